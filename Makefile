@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint lock
+
+demo: .venv/.product
+	$(BIN)/antimode demo
+
+test: .venv/.tools
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Needs uv. Run it after changing the dependencies in pyproject.toml.
+lock:
+	uv pip compile -q --universal --no-header --no-annotate pyproject.toml -o requirements.lock
+	uv pip compile -q --universal --no-header --no-annotate pyproject.toml --group dev \
+		-c requirements.lock -o requirements-dev.lock
+
+.venv/.product: pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -r requirements.lock -e .
+	touch $@
+
+.venv/.tools: .venv/.product requirements-dev.lock
+	$(BIN)/python -m pip install -q -r requirements-dev.lock
+	touch $@

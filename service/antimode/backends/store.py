@@ -1,0 +1,65 @@
+"""The store: named tables of records, changed atomically and conditionally.
+
+Counters, queues and lists are all built on this, above the backends, so no rule is written twice.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+
+from antimode.errors import UnavailableError
+
+Result = TypeVar("Result")
+_MAX_CONFLICTS = 100
+
+
+@dataclass
+class Change:
+    """Writes that land together, and only if every expected record is still as it was read."""
+
+    expected: dict[tuple[str, str], bytes | None] = field(default_factory=dict)
+    """(table, key) to its exact bytes, or None for "absent"."""
+    writes: dict[tuple[str, str], bytes | None] = field(default_factory=dict)
+    """(table, key) to its new bytes, or None to delete it."""
+    lifetimes: dict[str, float] = field(default_factory=dict)
+    """Seconds from now after which a whole table is dropped, applied after the writes."""
+
+    def expect(self, table: str, key: str, value: bytes | None) -> None:
+        self.expected[table, key] = value
+
+    def put(self, table: str, key: str, value: bytes) -> None:
+        self.writes[table, key] = value
+
+    def delete(self, table: str, key: str) -> None:
+        self.writes[table, key] = None
+
+    def expire(self, table: str, seconds: float) -> None:
+        self.lifetimes[table] = seconds
+
+
+class Store(Protocol):
+    """Safe to share between threads. Every method may raise UnavailableError."""
+
+    def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]: ...
+
+    def keys(self, table: str) -> list[str]: ...
+
+    def read(self, table: str) -> dict[str, bytes]:
+        """One consistent view of a whole table."""
+        ...
+
+    def commit(self, change: Change) -> bool:
+        """Make the change durable, or return False and change nothing if an expectation fails."""
+        ...
+
+    def close(self) -> None: ...
+
+
+def transact(store: Store, attempt: Callable[[Change], Result]) -> Result:
+    """Let `attempt` read and fill a change, again and again until the change commits."""
+    for _ in range(_MAX_CONFLICTS):
+        change = Change()
+        result = attempt(change)
+        if not change.writes or store.commit(change):
+            return result
+    raise UnavailableError("the store is too busy with other changes to the same record")

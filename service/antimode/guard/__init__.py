@@ -1,0 +1,1 @@
+"""Canary against baseline: matching, checks and verdicts. No I/O."""

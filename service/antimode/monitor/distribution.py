@@ -1,0 +1,58 @@
+"""What one metric looked like for one variant and slice over some span of time."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from antimode.rubric.score import Scale
+from antimode.stats.arrays import Floats
+from antimode.stats.grids import Grid, LinearGrid, LogGrid
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    kind: Literal["score", "amount", "rate"]
+    grid: Grid
+    lower_is_better: bool = True
+    fingerprint: str = ""
+
+
+OPERATIONAL = (
+    Metric("latency_ms", "amount", LogGrid(0.01, 1e8)),
+    Metric("cost", "amount", LogGrid(1e-9, 1e5)),
+    Metric("escalation", "rate", LinearGrid(steps=1)),
+    Metric("errors", "rate", LinearGrid(steps=1)),
+)
+
+
+def metrics_of(scales: list[Scale]) -> list[Metric]:
+    """Every metric, in the order of a batch's value columns."""
+    criteria = [
+        Metric(s.name, "score", LinearGrid(s.low, s.high), s.lower_is_better, s.fingerprint)
+        for s in scales
+    ]
+    return [*criteria, *OPERATIONAL]
+
+
+class Series(NamedTuple):
+    variant: str
+    slice: str
+    metric: str
+
+
+@dataclass(frozen=True)
+class Distribution:
+    metric: Metric
+    counts: Floats
+    """Events in each cell of the metric's grid."""
+    missing: int
+    """Events to which the metric applies but that have no value."""
+    mean: float | None
+    standard_error: float | None
+    """Of the mean, clustered by unit."""
+    design_effect: float = 1.0
+    """How many events carry the information of one independent event. At least 1."""
+
+    @property
+    def n(self) -> int:
+        return round(self.counts.sum())

@@ -1,0 +1,1 @@
+"""Criteria, and the one scoring function that files and live traffic share."""

@@ -1,0 +1,65 @@
+"""What every section of the configuration is built from."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) *(ms|s|m|h|d) *", re.IGNORECASE)
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of an error message: the nearest choice, or all of them."""
+    known = list(choices)
+    if near := difflib.get_close_matches(word.lower(), known, n=1):
+        return f"did you mean '{near[0]}'?"
+    return f"choose from: {', '.join(known)}"
+
+
+def parse_duration(value: Any) -> Any:
+    """Seconds from `90`, `10s`, `5m` or `1h30m`."""
+    if isinstance(value, bool):
+        raise ValueError("expected a duration such as 10s, 5m or 1h")
+    if not isinstance(value, str) or re.fullmatch(r"\d+(\.\d+)?", value.strip()):
+        return value
+    parts = _DURATION_PART.findall(value)
+    if not parts or _DURATION_PART.sub("", value).strip():
+        raise ValueError(f"'{value}' is not a duration such as 10s, 5m or 1h")
+    return sum(float(amount) * _SECONDS[unit.lower()] for amount, unit in parts)
+
+
+def format_duration(seconds: float) -> str:
+    for unit in ("d", "h", "m"):
+        if seconds >= 2 * _SECONDS[unit] or seconds == _SECONDS[unit]:
+            return f"{seconds / _SECONDS[unit]:.3g}{unit}"
+    return f"{seconds:.3g}s"
+
+
+def moment(unix_seconds: float) -> datetime:
+    return datetime.fromtimestamp(unix_seconds, UTC)
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration), Field(ge=0, allow_inf_nan=False)]
+PositiveDuration = Annotated[Duration, Field(gt=0)]
+
+
+class Section(BaseModel):
+    """Immutable settings that refuse an unknown key and suggest the near match."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in given:
+                if key not in known:
+                    raise ValueError(f"unknown key '{key}'; {suggest(str(key), known)}")
+        return given

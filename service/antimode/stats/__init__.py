@@ -1,0 +1,1 @@
+"""Numerics that know nothing of events, rubrics or rollouts."""

@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may skip in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def datasets():
+    """The folder of public data sets with published answers."""
+    folder = os.environ.get("ANTIMODE_DATASETS")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("ANTIMODE_DATASETS does not name the folder of public data sets")
+    return Path(folder)
