@@ -1,0 +1,120 @@
+"""The store in one SQLite file, for a service on a single machine."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from antimode.backends.store import Change
+from antimode.errors import UnavailableError
+
+_SWEEP_SECONDS = 5.0
+_SETUP = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = FULL;
+PRAGMA fullfsync = ON;
+PRAGMA secure_delete = ON;
+CREATE TABLE IF NOT EXISTS records (
+    name TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY (name, key)
+);
+CREATE TABLE IF NOT EXISTS lifetimes (name TEXT PRIMARY KEY, until REAL NOT NULL);
+CREATE INDEX IF NOT EXISTS lifetimes_by_end ON lifetimes (until);
+"""
+_LIVE = """FROM records WHERE name = :name
+    AND NOT EXISTS (SELECT 1 FROM lifetimes WHERE name = :name AND until <= :now)"""
+_GET = "SELECT value FROM records WHERE name = ? AND key = ?"
+_PUT = """INSERT INTO records VALUES (?, ?, ?)
+    ON CONFLICT (name, key) DO UPDATE SET value = excluded.value"""
+
+
+class SqliteStore:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._next_sweep = 0.0
+        with self._exclusive():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch(mode=0o600)
+            self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            self._db.executescript(_SETUP)
+
+    def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]:
+        with self._transaction("DEFERRED"):
+            ended = "SELECT 1 FROM lifetimes WHERE name = ? AND until <= ?"
+            if self._db.execute(ended, (table, time.time())).fetchone():
+                return [None] * len(keys)
+            return [self._value(table, key) for key in keys]
+
+    def keys(self, table: str) -> list[str]:
+        with self._transaction("DEFERRED"):
+            return [key for (key,) in self._select("key", table)]
+
+    def read(self, table: str) -> dict[str, bytes]:
+        with self._transaction("DEFERRED"):
+            return dict(self._select("key, value", table))
+
+    def commit(self, change: Change) -> bool:
+        with self._transaction("IMMEDIATE"):
+            self._drop_expired()
+            if any(self._value(*place) != value for place, value in change.expected.items()):
+                return False
+            writes = change.writes.items()
+            self._db.executemany(
+                _PUT, ((*place, value) for place, value in writes if value is not None)
+            )
+            self._db.executemany(
+                "DELETE FROM records WHERE name = ? AND key = ?",
+                (place for place, value in writes if value is None),
+            )
+            self._db.executemany(
+                "REPLACE INTO lifetimes VALUES (?, ?)",
+                ((table, time.time() + seconds) for table, seconds in change.lifetimes.items()),
+            )
+            return True
+
+    def close(self) -> None:
+        with self._exclusive():
+            self._db.close()
+
+    def _value(self, table: str, key: str) -> bytes | None:
+        row = self._db.execute(_GET, (table, key)).fetchone()
+        return row[0] if row else None
+
+    def _select(self, columns: str, table: str) -> sqlite3.Cursor:
+        return self._db.execute(f"SELECT {columns} {_LIVE}", {"name": table, "now": time.time()})
+
+    def _drop_expired(self) -> None:
+        ended = self._db.execute(
+            "SELECT name FROM lifetimes WHERE until <= ?", (time.time(),)
+        ).fetchall()
+        self._db.executemany("DELETE FROM records WHERE name = ?", ended)
+        self._db.executemany("DELETE FROM lifetimes WHERE name = ?", ended)
+
+    def _sweep(self) -> None:
+        """Erase what has expired even if nobody writes, and its copies in the write-ahead log."""
+        self._next_sweep = time.monotonic() + _SWEEP_SECONDS
+        # A full disk must not fail a read; the next commit reports it.
+        with suppress(sqlite3.OperationalError):
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                self._drop_expired()
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    @contextmanager
+    def _transaction(self, mode: str) -> Iterator[None]:
+        with self._exclusive():
+            if time.monotonic() >= self._next_sweep:
+                self._sweep()
+            with self._db:
+                self._db.execute(f"BEGIN {mode}")
+                yield
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except (sqlite3.Error, OSError) as error:
+                raise UnavailableError(f"the store {self._path} is unavailable: {error}") from error

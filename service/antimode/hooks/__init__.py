@@ -1,0 +1,1 @@
+"""Telling the outside world: a durable outbox, and the receivers that it delivers to."""

@@ -1,0 +1,145 @@
+"""The threads that empty the outbox: one for each hook, so that none waits for another."""
+
+import asyncio
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+from antimode.backends.store import Store
+from antimode.errors import InputError, UnavailableError
+from antimode.hooks.config import Hooks
+from antimode.hooks.message import Message
+from antimode.hooks.outbox import Outbox
+from antimode.hooks.queue import LEASE_SECONDS, Claim, HookQueue
+from antimode.hooks.receiver import DeliveryError, Receiver
+from antimode.schema import moment
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.25
+_PRUNE_SECONDS = 30.0
+_GRACE_SECONDS = 5.0
+
+
+class Dispatcher:
+    def __init__(self, store: Store, hooks: Hooks) -> None:
+        for hook in hooks:
+            hook.check()
+        self._store = store
+        self._hooks = hooks
+        self._stopped_at: float | None = None
+        self._wakers = {hook.identity: threading.Event() for hook in hooks}
+        self._pruner_waker = threading.Event()
+        self._threads: list[threading.Thread] = []
+
+    def start(self) -> None:
+        self._stopped_at = None
+        for hook in self._hooks:
+            deliver = partial(self._deliver_next, hook, HookQueue(self._store, hook))
+            self._spawn(
+                f"hook {hook.identity}", deliver, self._wakers[hook.identity], _POLL_SECONDS
+            )
+        outbox = Outbox(self._store, self._hooks)
+        self._spawn("outbox", lambda: outbox.prune(time.time()), self._pruner_waker, _PRUNE_SECONDS)
+
+    def wake(self) -> None:
+        """Look at the outbox now."""
+        for waker in self._wakers.values():
+            waker.set()
+
+    def stop(self) -> None:
+        """Give attempts under way a few seconds. What is undelivered stays in the outbox."""
+        self._stopped_at = time.monotonic()
+        self.wake()
+        self._pruner_waker.set()
+        while self._threads:
+            self._threads.pop().join()
+
+    def _spawn(
+        self, name: str, work: Callable[[], bool | None], waker: threading.Event, pause: float
+    ) -> None:
+        """Run `work` again at once while it returns True, else when woken or after the pause."""
+
+        def loop() -> None:
+            failing = False
+            while self._stopped_at is None:
+                try:
+                    more, failing = work(), False
+                except Exception as error:
+                    if not failing:
+                        unexpected = not isinstance(error, UnavailableError)
+                        logger.warning("%s is held up: %s", name, error, exc_info=unexpected)
+                    more, failing = False, True
+                if not more:
+                    waker.wait(pause)
+                    waker.clear()
+
+        self._threads.append(threading.Thread(target=loop, name=name, daemon=True))
+        self._threads[-1].start()
+
+    def _deliver_next(self, hook: Receiver, queue: HookQueue) -> bool:
+        claim = queue.claim()
+        if claim is None:
+            return False
+        error = asyncio.run(self._attempt_while_renewing(hook, queue, claim))
+        if error:
+            logger.warning("hook %s, %s: %s", hook.identity, claim.message.event, error.reason)
+        queue.settle(claim, error)
+        return True
+
+    async def _attempt_while_renewing(
+        self, hook: Receiver, queue: HookQueue, claim: Claim
+    ) -> DeliveryError | None:
+        attempt = asyncio.create_task(_attempt(hook, claim.message, claim.deadline))
+        while not (await asyncio.wait([attempt], timeout=LEASE_SECONDS / 3))[0]:
+            if self._stopped_at and time.monotonic() - self._stopped_at > _GRACE_SECONDS:
+                attempt.cancel()
+                await asyncio.wait([attempt])
+                return DeliveryError("interrupted by a shutdown")
+            with suppress(UnavailableError):
+                await asyncio.to_thread(queue.renew, claim)
+        return attempt.result()
+
+
+async def _attempt(hook: Receiver, message: Message, deadline: float) -> DeliveryError | None:
+    # A process that was frozen since its claim may by now hold a stale message.
+    if (seconds := deadline - time.time()) <= 0:
+        return DeliveryError("the attempt's time was up before it began")
+    try:
+        await hook.send(message, seconds)
+    except DeliveryError as error:
+        return error
+    except Exception as error:  # Its text could quote a URL.
+        return DeliveryError(f"unexpected {type(error).__name__}")
+    return None
+
+
+def send_test(hooks: Hooks) -> list[tuple[str, str | None]]:
+    """Each hook's name and what went wrong. A hook with `test` off is checked, but sent nothing."""
+    test_id = f"test-{uuid.uuid4().hex}"
+    message = Message(
+        id=test_id,
+        event="test",
+        subject=test_id,
+        time=moment(time.time()),
+        title="A test from Antimode",
+        text="This hook works. Nothing has happened, and there is nothing to do.",
+    )
+
+    def test(hook: Receiver) -> tuple[str, str | None]:
+        try:
+            hook.check()
+        except InputError as problem:
+            return hook.identity, str(problem).removeprefix(f"hook {hook.identity}: ")
+        if not hook.test:
+            return f"{hook.identity} (settings only; 'test: true' sends to it)", None
+        error = asyncio.run(_attempt(hook, message, time.time() + hook.timeout))
+        return hook.identity, error.reason if error else None
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(test, hooks))

@@ -1,0 +1,91 @@
+"""What all kinds of hook share: common settings, one method to send, and one way to fail."""
+
+import hashlib
+import os
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Annotated, Any, get_args
+
+from pydantic import AfterValidator, Field, field_validator
+
+from antimode.errors import InputError
+from antimode.hooks.message import Event, Message
+from antimode.schema import PositiveDuration, Section, suggest
+
+_SUBSCRIBABLE = [event for event in get_args(Event) if event != "test"]
+
+
+@dataclass
+class DeliveryError(Exception):
+    """A failed attempt. The reason is stored and shown, so it quotes no URL, secret or reply."""
+
+    reason: str
+    retry_after: float = 0.0
+    final: bool = False
+    """The receiver wants no further attempt."""
+    arrived: bool = False
+    """Some replicas of the receiver took the message, which is enough."""
+
+
+def _variable_name(name: str) -> str:
+    if not (name.isascii() and name.isidentifier()) or name.startswith("whsec_"):
+        raise ValueError("expected the name of an environment variable, not its value")
+    return name
+
+
+Variable = Annotated[str, AfterValidator(_variable_name)]
+
+
+class Receiver(Section):
+    type: str
+    name: str | None = Field(None, pattern=r"^[\w.-]{1,64}$")
+    events: tuple[Event, ...]
+    observed: bool = False
+    """Whether it also hears from observe-only rollouts."""
+    test: bool = True
+    """Whether it is sent test messages."""
+    timeout: PositiveDuration = Field(10.0, le=600)
+
+    @field_validator("events", mode="before")
+    @classmethod
+    def _known_events(cls, given: Any) -> Any:
+        events = [given] if isinstance(given, str) else given
+        if not isinstance(events, list | tuple) or not events:
+            raise ValueError(f"expected a list of events from: {', '.join(_SUBSCRIBABLE)}")
+        for event in events:
+            if event not in _SUBSCRIBABLE:
+                raise ValueError(f"unknown event '{event}'; {suggest(str(event), _SUBSCRIBABLE)}")
+        return events
+
+    @property
+    def identity(self) -> str:
+        """Its name in the outbox, which does not depend on its place in the list."""
+        return self.name or f"{self.type}-{hashlib.sha256(self.target.encode()).hexdigest()[:8]}"
+
+    @property
+    @abstractmethod
+    def target(self) -> str:
+        """What tells it from other hooks of its type. Never shown."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise InputError if this process lacks something that sending needs."""
+
+    @abstractmethod
+    async def send(self, message: Message, seconds: float) -> None:
+        """Make one attempt that is over within `seconds`, or raise DeliveryError."""
+
+    def subscriptions(self) -> set[Event]:
+        return set(self.events)
+
+    def wants(self, message: Message) -> bool:
+        return message.event in self.subscriptions() and (self.observed or not message.observe_only)
+
+    def repeat_after(self, event: Event, age: float) -> float | None:
+        """Seconds until a message of this age is sent again although it has arrived."""
+        return None
+
+    def secret(self, variable: str) -> str:
+        if value := os.environ.get(variable, "").strip():
+            return value
+        raise InputError(f"hook {self.identity}: the environment variable {variable} is not set")

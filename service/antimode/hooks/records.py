@@ -1,0 +1,140 @@
+"""The outbox as it lies in the store."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal, Self
+
+from pydantic import BaseModel, PrivateAttr
+
+from antimode.backends.store import Change, Store
+from antimode.hooks.message import Event
+
+OPEN = "outbox/open"
+"""Entries with work left. Every replica polls this table, so it holds nothing else."""
+CLOSED = "outbox/closed"
+MESSAGES = "outbox/messages"
+"""By entry, for as long as it may be sent."""
+SUBJECTS = "outbox/subjects"
+
+GIVE_UP_SECONDS = 24 * 3600
+RETENTION_SECONDS = 7 * 24 * 3600
+
+State = Literal["pending", "sending", "firing", "delivered", "failed", "superseded"]
+
+_SUPERSEDED_BY: dict[Event, tuple[Event, ...]] = {
+    "stop": ("stop", "resume", "step", "promote", "revert"),
+    "step": ("stop", "step", "promote", "revert"),
+    "resume": ("stop", "revert"),
+    "promote": ("revert",),
+    "alert": ("alert", "resolved"),
+    "resolved": ("alert",),
+}
+
+
+class Delivery(BaseModel):
+    """One message on its way to one hook."""
+
+    id: str
+    message_id: str
+    hook: str
+    event: Event
+    subject: str
+    state: State
+    attempts: int
+    last_error: str | None
+    created_at: datetime
+    last_attempt_at: datetime | None
+    next_attempt_at: datetime | None
+    delivered_at: datetime | None
+
+
+class Subject(BaseModel):
+    """Which messages a subject has had. Whoever relies on it expects it unchanged."""
+
+    version: int = 0
+    latest: dict[Event, int] = {}
+    """The version at which each event last happened."""
+
+    @classmethod
+    def parse(cls, stored: bytes | None) -> Self:
+        return cls.model_validate_json(stored) if stored else cls()
+
+    def superseding(self, entry: "Entry") -> Event | None:
+        later = _SUPERSEDED_BY.get(entry.event, ())
+        return next((event for event in later if self.latest.get(event, 0) > entry.version), None)
+
+
+class Entry(BaseModel):
+    """A delivery with its bookkeeping. Times are Unix seconds."""
+
+    id: str
+    message_id: str
+    hook: str
+    event: Event
+    subject: str
+    version: int
+    created_at: float
+    give_up_at: float
+    state: State = "pending"
+    attempts: int = 0
+    failures_in_a_row: int = 0
+    last_error: str | None = None
+    last_attempt_at: float | None = None
+    next_attempt_at: float | None = None
+    delivered_at: float | None = None
+    asked_to_wait: bool = False
+    claim: str | None = None
+    lease_until: float = 0.0
+    """After this, the claim's holder is taken for dead and another may send the same message."""
+    busy_until: float = 0.0
+    """Until this, an attempt may be under way somewhere, so no later message may follow."""
+
+    _read_as: tuple[str, bytes] | None = PrivateAttr(None)
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("delivered", "failed", "superseded")
+
+    @property
+    def urgency(self) -> int:
+        """Lower goes first and is dropped last: a flood of alerts must not hold up a revert."""
+        return {"revert": 0, "alert": 2, "resolved": 2}.get(self.event, 1)
+
+    @property
+    def last_active_at(self) -> float:
+        return self.last_attempt_at or self.created_at
+
+    def public(self) -> Delivery:
+        return Delivery.model_validate(self.model_dump())
+
+    def finish(self, state: State) -> None:
+        self.state, self.next_attempt_at, self.claim = state, None, None
+
+    def save(self, change: Change, now: float) -> None:
+        """Write it where it now belongs, provided that nobody has changed it since it was read."""
+        closed = self.finished and self.busy_until <= now
+        self._leave_table(change)
+        change.put(CLOSED if closed else OPEN, self.id, self.model_dump_json().encode())
+        if closed and self.state != "failed":
+            change.delete(MESSAGES, self.id)
+
+    def remove(self, change: Change) -> None:
+        self._leave_table(change)
+        change.delete(MESSAGES, self.id)
+
+    def _leave_table(self, change: Change) -> None:
+        if self._read_as:
+            table, stored = self._read_as
+            change.expect(table, self.id, stored)
+            change.delete(table, self.id)
+
+
+def load(store: Store, table: str, ids: Iterable[str] | None = None) -> list[Entry]:
+    """The entries with these ids, or all of the table."""
+    entries = []
+    for stored in store.read(table).values() if ids is None else store.get(table, list(ids)):
+        if stored:
+            entry = Entry.model_validate_json(stored)
+            entry._read_as = table, stored
+            entries.append(entry)
+    return entries
