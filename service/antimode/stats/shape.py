@@ -15,8 +15,8 @@ from antimode.stats.arrays import Floats, Ints
 
 MIN_EVENTS = 30
 MIN_MODE_SHARE = 0.01
-_MAX_VALLEY_HEIGHT = 0.6  # of the lower of the two peaks
-_MIN_VALLEY_Z = 3.3
+_MAX_VALLEY_HEIGHT = 0.5  # of the lower of the two peaks
+_MIN_VALLEY_Z = 3.5
 _MAX_DIP_SAMPLE = 5000
 
 # Widths are in cells. Eighteen are a tenth of a score's range, or a factor of 1.4 in an amount.
@@ -84,13 +84,24 @@ def find_valleys(counts: Floats, design_effect: float = 1.0) -> Ints:
 
 
 def _step(counts: Floats, bounded: bool) -> int:
-    """The usual distance, in cells, from a common value to the next that is about as common."""
+    """The distance, in cells, between the values that the scale allows."""
     occupied = np.flatnonzero(counts)
-    if bounded and len(counts) > _WIDEST_STEP:
-        for points in (3, 4):
-            step = (len(counts) - 1) // (points - 1)
-            if not (occupied % step).any():
-                return step
+    step = _usual_gap(counts, occupied)
+    if not bounded or len(occupied) < 2 or len(counts) <= _WIDEST_STEP:
+        return step
+    for points in (3, 4):
+        coarse = (len(counts) - 1) // (points - 1)
+        if not (occupied % coarse).any():
+            return coarse
+    # Clipping piles scores on an end, and ratios of small counts leave their widest gap beside it.
+    for end, gap in ((0, occupied[1]), (-1, len(counts) - 1 - occupied[-2])):
+        if counts[end] >= 0.03 * counts.sum() and gap <= _WIDEST_STEP:
+            step = max(step, int(gap), _TIED_STEP)
+    return step
+
+
+def _usual_gap(counts: Floats, occupied: Ints) -> int:
+    """The median distance from a common value to the next that is about as common."""
     common = occupied[np.argsort(-counts[occupied], kind="stable")[:24]]
     distance = np.abs(common[:, None] - occupied)
     peers = (distance > 0) & (counts[occupied] >= counts[common, None] / 2)
