@@ -1,11 +1,19 @@
 """One answered request."""
 
+import hashlib
+import re
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 Scalar = str | int | float | bool
 DEFAULT_VARIANT = "default"
+MAX_LABEL_CHARS = 128
+"""The longest variant, attribute name or attribute value."""
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 
 
 class ToolCall(msgspec.Struct):
@@ -37,3 +45,41 @@ class Event(msgspec.Struct, kw_only=True, gc=False):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int | None = None
+
+
+def printable(text: str) -> str:
+    """Trimmed, with control characters and lone surrogates spelled out: safe to store and show."""
+    text = text.strip()
+    if text.isprintable():
+        return text
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def digest(text: str, chars: int) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:chars]
+
+
+def shorten(text: str, limit: int = MAX_LABEL_CHARS) -> str:
+    """At most `limit` characters. Texts that differ still differ."""
+    return text if len(text) <= limit else f"{text[: limit - 13]}~{digest(text, 12)}"
+
+
+def number_text(number: int | float) -> str:
+    return str(int(number)) if isinstance(number, float) and number.is_integer() else str(number)
+
+
+def without_zero_fraction(text: str) -> str:
+    """2.0 is 2, but version 3.10 is not 3.1 and postcode 007 is not 7."""
+    whole = _WHOLE.fullmatch(text)
+    return whole[1] if whole else text
+
+
+@lru_cache(maxsize=4096, typed=True)
+def attribute_text(value: Scalar) -> str:
+    """The one spelling of an attribute's value, whether it came from CSV, JSON or YAML."""
+    if not isinstance(value, str):
+        return shorten(number_text(value).lower())
+    text = printable(value)
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    return shorten(without_zero_fraction(text))

@@ -1,0 +1,126 @@
+"""JSON bytes to records, within stated limits. No error quotes the text."""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator
+
+import pydantic_core
+
+from antimode.errors import InputError
+
+MAX_EVENT_BYTES = 1 << 20
+MAX_DEPTH = 200
+"""The limit of pydantic-core's parser, which enforces it."""
+TOO_LARGE = f"the event is larger than {MAX_EVENT_BYTES >> 20} MiB"
+
+_ESCAPES = re.compile(rb"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)")
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_TO_BRACKET = re.compile(rb'(?s)(?:[^"\[\]{}]++|' + _STRING + rb")*+([\[\]{}])")
+_SCALAR = re.compile(rb"(?s)" + _STRING + rb'|[^\s,"\[\]{}]++(?=[\s,\]])')
+_NEXT = re.compile(rb"[^\s,]")
+_OBJECT_LINE = re.compile(rb"(?m)^\{.*\}[ \t\r]*$")
+_UNFINISHED_ARRAY_LINE = re.compile(rb"\[\s*\{(?!.*\][ \t\r]*\n)")
+_LINE = re.compile(rb"\S[^\n]*")
+
+
+def decode_record(data: bytes) -> object:
+    """One JSON value. Bare NaN and Infinity are read as Python writes them."""
+    if len(data) > MAX_EVENT_BYTES:
+        raise InputError(TOO_LARGE)
+    try:
+        return pydantic_core.from_json(data)
+    except ValueError as error:
+        cause = str(error)
+    # JavaScript that cuts a string in the middle of an emoji logs half of a surrogate pair.
+    mended = _ESCAPES.sub(lambda found: b"\\ufffd" if found[1] else found[0], data)
+    if mended != data:
+        return decode_record(mended)
+    if cause.startswith("recursion limit"):
+        raise InputError(f"the event is nested deeper than {MAX_DEPTH} levels")
+    if cause.startswith("invalid unicode") or b"\0" in data[:4]:
+        raise InputError("the text is not UTF-8")
+    raise InputError(f"not valid JSON: {cause.replace(' line 1 column', ' column')}")
+
+
+def split_body(body: bytes) -> Iterator[bytes]:
+    """Each record of a body that is one event, an array or JSON Lines.
+
+    A body that cannot be split raises before any record is given.
+    """
+    body = body.removeprefix(codecs.BOM_UTF8).strip()
+    if not body:
+        raise InputError("the body is empty")
+    is_array = body.startswith(b"[")
+    has_lines = _OBJECT_LINE.search(body) and not _UNFINISHED_ARRAY_LINE.match(body)
+    if has_lines and not is_array:
+        return iter([body]) if _is_one_value(body) else _lines(body)
+    try:
+        return iter([record for _, record in split_document([body], len(body))])
+    except InputError as error:
+        if has_lines:
+            return _lines(body)
+        raise InputError(f"the body is not an event, an array or JSON Lines: {error}") from None
+
+
+def _lines(body: bytes) -> Iterator[bytes]:
+    return (line[0].rstrip() for line in _LINE.finditer(body))
+
+
+def _is_one_value(body: bytes) -> bool:
+    if b"\n" not in body:
+        return True
+    try:
+        decode_record(body)
+    except InputError:
+        return False
+    return True
+
+
+def split_document(
+    chunks: Iterable[bytes], limit: int = MAX_EVENT_BYTES
+) -> Iterator[tuple[int, bytes]]:
+    """The line and bytes of each item of an array, or of each object in a series of them.
+
+    Only brackets and strings are followed here, so a bad item does not spoil its neighbours.
+    Errors start with the line.
+    """
+    buffer, line, in_array = b"", 1, False
+    for chunk in chunks:
+        buffer += chunk
+        done = 0
+        while found := _NEXT.search(buffer, done):
+            start = found.start()
+            line += buffer.count(b"\n", done, start)
+            done = start
+            if found[0] == (b"]" if in_array else b"["):
+                in_array, done = not in_array, start + 1
+                continue
+            if found[0] in b"]}" or not (in_array or found[0] == b"{"):
+                raise InputError(f"line {line}: not valid JSON: expected an object")
+            if (end := _end_of_value(buffer, start)) is None:
+                if len(buffer) - start > limit:
+                    raise InputError(f"line {line}: {TOO_LARGE}, or is never closed")
+                break
+            yield line, buffer[start:end]
+            line += buffer.count(b"\n", start, end)
+            done = end
+        else:
+            line += buffer.count(b"\n", done)
+            done = len(buffer)
+        buffer = buffer[done:]
+    if buffer or in_array:
+        raise InputError(f"line {line}: not valid JSON: a bracket or quote is never closed")
+
+
+def _end_of_value(buffer: bytes, position: int) -> int | None:
+    """None where the value does not end within the buffer."""
+    if buffer[position] not in b"[{":
+        scalar = _SCALAR.match(buffer, position)
+        return scalar.end() if scalar else None
+    depth = 0
+    while bracket := _TO_BRACKET.match(buffer, position):
+        position = bracket.end()
+        depth += 1 if bracket[1] in b"[{" else -1
+        if depth == 0:
+            return position
+    return None

@@ -1,0 +1,73 @@
+"""Records from files, streamed."""
+
+import codecs
+import gzip
+import io
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+from antimode.errors import InputError
+from antimode.events.csv_file import read_csv
+from antimode.events.json_file import read_json
+from antimode.schema import suggest
+
+Reader = Callable[[IO[bytes]], Iterator[tuple[int, dict[str, Any]]]]
+"""Yields each record with its line. Its InputErrors start with the line."""
+
+FORMATS: dict[str, Reader] = {"jsonl": read_json, "json": read_json, "csv": read_csv}
+_EXTENSIONS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".csv": "csv", ".tsv": "csv"}
+_BUFFER_BYTES = 1 << 18
+
+
+class _Counted(io.RawIOBase):
+    def __init__(self, source: Any, on_bytes: Callable[[int], None] | None) -> None:
+        self._source = source
+        self._on_bytes = on_bytes
+        self._total = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count: int = self._source.readinto1(buffer)
+        self._total += count
+        if self._on_bytes:
+            self._on_bytes(self._total)
+        return count
+
+
+def read_records(
+    path: str, format: str | None = None, on_bytes: Callable[[int], None] | None = None
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each record with its place, such as `runs.csv, line 12`. The path `-` is standard input."""
+    if format is not None and format not in FORMATS:
+        raise InputError(f"unknown format '{format}'; {suggest(format, FORMATS)}")
+    name = "standard input" if path == "-" else path
+    line = 0
+    try:
+        with ExitStack() as stack:
+            source = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
+            stream: Any = io.BufferedReader(_Counted(source, on_bytes), _BUFFER_BYTES)
+            if stream.peek(2).startswith(b"\x1f\x8b"):
+                stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
+            for line, record in FORMATS[format or _format_of(path, stream)](stream):
+                yield f"{name}, line {line}", record
+    except InputError as error:
+        raise InputError(f"{name}, {error}") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise InputError(
+            f"{name}, after line {line}: the gzip data is cut short or damaged"
+        ) from None
+    except OSError as error:
+        raise InputError(f"{name}: {error.strerror or 'cannot be read'}") from None
+
+
+def _format_of(path: str, stream: io.BufferedReader) -> str:
+    if known := _EXTENSIONS.get(Path(path.lower().removesuffix(".gz")).suffix):
+        return known
+    start = stream.peek(64).removeprefix(codecs.BOM_UTF8).lstrip()
+    return "json" if start[:1] in b"[{" else "csv"

@@ -1,0 +1,40 @@
+"""JSON Lines, one array, or pretty-printed objects. The content decides, as names often mislead."""
+
+import codecs
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import IO, Any
+
+from antimode.errors import InputError
+from antimode.events.decode import MAX_EVENT_BYTES, decode_record, split_document
+
+
+def read_json(stream: IO[bytes]) -> Iterator[tuple[int, dict[str, Any]]]:
+    lines = iter(partial(stream.readline, MAX_EVENT_BYTES + 2), b"")
+    first = next(lines, b"").removeprefix(codecs.BOM_UTF8)
+    if b"\0" in first[:4]:
+        raise InputError("line 1: the text is not UTF-8")
+    items: Iterable[tuple[int, bytes]]
+    if _is_object(first):
+        items = enumerate(chain([first], lines), 1)
+    else:
+        items = split_document(chain([first], iter(partial(stream.read, 1 << 18), b"")))
+    for line, data in items:
+        # Files joined with `cat` keep their byte order marks.
+        if not (data := data.rstrip(b"\r\n").removeprefix(codecs.BOM_UTF8)) or data.isspace():
+            continue
+        try:
+            record = decode_record(data)
+        except InputError as error:
+            raise InputError(f"line {line}: {error}") from None
+        if not isinstance(record, dict):
+            raise InputError(f"line {line}: an event must be a JSON object")
+        yield line, record
+
+
+def _is_object(line: bytes) -> bool:
+    try:
+        return line.lstrip().startswith(b"{") and decode_record(line) is not None
+    except InputError:
+        return False

@@ -1,0 +1,282 @@
+"""From a record as the user's own logs write it to an event."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+from pydantic import AfterValidator
+
+from antimode.errors import InputError
+from antimode.events import content, values
+from antimode.events.event import Event, Scalar, printable, shorten
+from antimode.events.paths import find_key, first_step, folded, follow
+from antimode.events.times import read_time
+from antimode.schema import suggest
+
+MAX_ATTRIBUTES = 256
+_MAX_KEYS = 1024
+_MAX_PLANS = 256
+_MAX_PLAN_KEY_CHARS = 16_384
+
+Reader = Callable[[Any], Any]
+
+_READERS: dict[str, Reader] = {
+    "id": values.read_identifier,
+    "time": read_time,
+    "variant": values.read_label,
+    "pair": values.read_identifier,
+    "unit": values.read_identifier,
+    "input": content.read_input,
+    "output": content.read_output,
+    "reference": content.read_reference,
+    "context": content.read_context,
+    "tool_calls": content.read_tool_calls,
+    "latency_s": values.read_seconds_as_ms,
+    "latency_ms": values.read_amount,
+    "cost_usd": values.read_amount,
+    "escalated": values.read_flag,
+    "error": values.read_flag,
+    "model": values.read_identifier,
+    "input_tokens": values.read_count,
+    "output_tokens": values.read_count,
+    "cached_tokens": values.read_count,
+}
+_GROUPS = ("attributes", "scores")
+_FIELDS = (*_READERS, *_GROUPS)
+_TEXT_FIELDS = ("input", "output", "reference", "context")
+_CONTAINERS = (*_TEXT_FIELDS, *_GROUPS, "toolcalls", "error")
+_BORROWING_FIELDS = ("id", "variant", "pair", "unit", "model", "escalated", "error")
+"""Mapped to another field's column, these share it: `variant: model` leaves `model` filled."""
+
+
+def _check_fields(fields: dict[str, str]) -> dict[str, str]:
+    for field in fields:
+        group, _, name = field.partition(".")
+        if field not in _FIELDS and not (group in _GROUPS and name):
+            raise ValueError(f"unknown event field '{field}'; {suggest(field, _FIELDS)}")
+    return fields
+
+
+Fields = Annotated[dict[str, str], AfterValidator(_check_fields)]
+
+
+class _Step(NamedTuple):
+    key: Any
+    """Where the value is, among the keys that the plan was made for."""
+    name: str
+    """The event field, attribute or score to fill."""
+    read: Reader
+    field: str
+    """What an error calls it."""
+
+
+class _Plan(NamedTuple):
+    """How to read every record with one set of keys. A later step overrides an earlier one."""
+
+    fields: list[_Step]
+    attributes: list[_Step]
+    scores: list[_Step]
+
+
+Start = tuple[Any, str]
+"""A top-level key, and the path below it."""
+Planned = TypeVar("Planned")
+
+
+class _Plans(dict[tuple[Any, ...], Planned]):
+    """Logs repeat a few sets of keys, so the work of matching names is done once for each."""
+
+    def __init__(self, make: Callable[[Collection[Any]], Planned]) -> None:
+        self._make = make
+
+    def __missing__(self, keys: tuple[Any, ...]) -> Planned:
+        if len(keys) > _MAX_KEYS:
+            raise ValueError(f"more than {_MAX_KEYS} keys")
+        plan = self._make(dict.fromkeys(keys))
+        if len(self) >= _MAX_PLANS:
+            self.clear()
+        if len(repr(keys)) <= _MAX_PLAN_KEY_CHARS:
+            self[keys] = plan
+        return plan
+
+
+def _step(start: Start, name: str, read: Reader, field: str = "") -> _Step:
+    key, rest = start
+    field = field or name
+    source = f"{_attribute_name(key)}.{rest}".rstrip(".")
+    label = f"field '{field}'" if source == field else f"field '{field}' (from '{source}')"
+    return _Step(key, name, (lambda value: read(follow(value, rest))) if rest else read, label)
+
+
+def _read_group(value: Any) -> dict[Any, Any]:
+    value = values.structure(value)
+    if isinstance(value, dict):
+        return value
+    if value:
+        raise ValueError("expected an object of names and values")
+    return {}
+
+
+def _score_in_group(name: str) -> Reader:
+    def read(value: Any) -> float | None:
+        group = value if type(value) is dict else _read_group(value)
+        return values.read_score(group[name] if name in group else follow(group, name))
+
+    return read
+
+
+def _read_call_count(value: Any) -> Scalar | None:
+    return values.read_attribute(value) if content.is_count(value) else None
+
+
+def _attribute_name(key: object) -> str:
+    return shorten(printable(str(key)))
+
+
+class EventParser:
+    """`provided` and `attributes` are the score and attribute names that the configuration uses."""
+
+    def __init__(
+        self, fields: Mapping[str, str], provided: Collection[str], attributes: Collection[str] = ()
+    ) -> None:
+        self._fields = dict(fields)
+        self._provided = sorted(provided)
+        self._attributes = sorted(attributes)
+        self._sliced_fields = [name for name in self._attributes if name in Event.__struct_fields__]
+        self._plans = _Plans(self._plan)
+        self._group_plans = _Plans(self._plan_group)
+
+    def parse(self, record: object) -> Event:
+        if type(record) is not dict:
+            if not isinstance(record, Mapping):
+                raise InputError("an event must be an object of fields and values")
+            record = dict(record)
+        event = Event()
+        field = "the record"
+        try:
+            field_steps, attribute_steps, score_steps = self._plans[tuple(record)]
+            for key, name, read, field in field_steps:  # noqa: B007
+                if (value := record[key]) is not None and (value := read(value)) is not None:
+                    setattr(event, name, value)
+            attributes = event.attributes
+            for key, name, read, field in attribute_steps:  # noqa: B007
+                if (value := read(record[key])) is not None:
+                    attributes[name] = value
+            for key, name, read, field in score_steps:  # noqa: B007
+                if (value := read(record[key])) is not None:
+                    event.scores[name] = value
+        except ValueError as error:
+            raise InputError(f"{field}: {error}") from None
+        if len(attributes) > MAX_ATTRIBUTES:
+            raise InputError(f"field 'attributes': more than {MAX_ATTRIBUTES} attributes")
+        if not field_steps and not score_steps:
+            _refuse_wrapper(record)
+        for name in self._sliced_fields:
+            if (value := values.read_attribute(getattr(event, name))) is not None:
+                attributes.setdefault(name, value)
+        return event
+
+    def _locate(self, keys: Collection[Any]) -> dict[str, Start]:
+        """Where each field is: under its own name, unless `fields` says otherwise."""
+        mapped = {
+            field: start
+            for field, path in self._fields.items()
+            if path and (start := first_step(path, keys))
+        }
+        taken = {
+            key
+            for field, (key, rest) in mapped.items()
+            if (field in _FIELDS and field not in _BORROWING_FIELDS and not rest)
+            # An id that many events share must not make them resends of each other.
+            or (field == "unit" and folded(key) == "id")
+        }
+        # `variant: model.name` shows that `model` is an object of the user's own.
+        taken |= {key for key, rest in mapped.values() if rest and folded(key) not in _CONTAINERS}
+        own = {
+            field: (key, "")
+            for field in _FIELDS
+            if field not in mapped
+            and self._fields.get(field) != ""
+            and (key := find_key(field, keys)) is not None
+            and key not in taken
+        }
+        return own | mapped
+
+    def _plan(self, keys: Collection[Any]) -> _Plan:
+        starts = self._locate(keys)
+        fields, attributes = [], []
+        if start := starts.get("output"):
+            fields.append(_step(start, "tool_calls", content.calls_in_output, "output"))
+        for field, start in starts.items():
+            if field in _READERS:
+                name = "latency_ms" if field == "latency_s" else field
+                fields.append(_step(start, name, _READERS[field], field))
+        if start := starts.get("attributes"):
+            fields.append(_step(start, "attributes", self._read_attributes))
+        if start := starts.get("tool_calls"):
+            attributes.append(_step(start, "tool_calls", _read_call_count))
+
+        scores = [
+            _step(start, name, values.read_score)
+            for name in self._provided
+            for start in _flat(name, "scores", keys)
+        ]
+        if start := starts.get("scores"):
+            scores += [_step(start, n, _score_in_group(n), "scores") for n in self._provided]
+        named = [
+            _step(start, name, values.read_attribute)
+            for name in self._attributes
+            for start in _flat(name, "attributes", keys)
+            if name not in self._sliced_fields or start != starts.get(name)
+        ]
+        for field, start in starts.items():
+            group, _, name = field.partition(".")
+            if name and group == "scores":
+                scores.append(_step(start, name, values.read_score))
+            elif name:
+                named.append(_step(start, name, values.read_attribute))
+
+        used = {key for key, _ in starts.values()} | {step.key for step in (*named, *scores)}
+        names = {step.name for step in named}
+        for key in keys:
+            name = _attribute_name(key).removeprefix("attributes.")
+            if key not in used and name and name not in names and folded(name) not in _TEXT_FIELDS:
+                attributes.append(_step((key, ""), name, values.read_stray_attribute))
+        return _Plan(fields, attributes + named, scores)
+
+    def _plan_group(self, keys: Collection[Any]) -> list[_Step]:
+        named = [
+            _step(start, name, values.read_attribute)
+            for name in self._attributes
+            if (start := first_step(name, keys))
+        ]
+        used = {step.key for step in named}
+        return named + [
+            _step((key, ""), _attribute_name(key), values.read_stray_attribute)
+            for key in keys
+            if key not in used
+        ]
+
+    def _read_attributes(self, value: Any) -> dict[str, Scalar]:
+        group = value if type(value) is dict else _read_group(value)
+        attributes = {}
+        for key, name, read, _ in self._group_plans[tuple(group)]:
+            if (value := read(group[key])) is not None:
+                attributes[name] = value
+        return attributes
+
+
+def _flat(name: str, group: str, keys: Collection[Any]) -> list[Start]:
+    """Where a score or attribute is outside its object: `language` or `attributes.language`."""
+    starts = [first_step(name, keys)]
+    if (key := find_key(f"{group}.{name}", keys)) is not None:
+        starts.append((key, ""))
+    return [start for start in starts if start]
+
+
+def _refuse_wrapper(record: dict[Any, Any]) -> None:
+    for key, value in record.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            raise InputError(
+                f"the record has no event field, but a list under '{_attribute_name(key)}'; "
+                "give that list on its own, or map the record's keys under `fields`"
+            )

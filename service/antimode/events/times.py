@@ -1,0 +1,89 @@
+"""A request's time, in Unix seconds, from any spelling that has only one meaning."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from typing import Any
+
+from dateutil import parser
+
+from antimode.events.values import BLANKS, read_number
+
+_YEAR_10000 = 253_402_300_800.0
+_MILLISECONDS_FROM = 1e11  # the year 5138 in seconds, 1973 in milliseconds
+_EXPECTED = "expected RFC 3339, such as 2025-03-01T14:30:00Z, or Unix seconds or milliseconds"
+_YEAR_FIRST = re.compile(r"\d{4}\D")
+_DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d{4}")
+_NAMED_OFFSET = re.compile(r"\b(?:GMT|UTC) ?(?=[-+]\d)")
+
+
+def read_time(value: Any) -> float | None:
+    """A time without a zone is UTC."""
+    if isinstance(value, str) and ":" in value:
+        seconds = _seconds(_spelled(value.strip()))
+    elif isinstance(value, date):
+        text = value.isoformat()
+        if text.lower() in BLANKS:
+            return None
+        seconds = _seconds(_spelled(text))
+    else:
+        try:
+            number = value if type(value) is float and value >= 0 else read_number(value)
+        except ValueError:
+            if not isinstance(value, str):
+                raise ValueError(_EXPECTED) from None
+            seconds = _seconds(_spelled(value.strip()))
+        else:
+            if number is None:
+                return None
+            seconds = number / 1000 if number >= _MILLISECONDS_FROM else number
+    if not 0 <= seconds < _YEAR_10000 - 1:
+        raise ValueError(f"is before 1970 or after 9999; {_EXPECTED}")
+    return seconds
+
+
+def _seconds(moment: datetime) -> float:
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _spelled(text: str) -> datetime:
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)
+    if len(text) > 80:
+        raise ValueError(_EXPECTED)
+    # dateutil reads GMT+2 in the POSIX sense, as two hours behind.
+    text = _NAMED_OFFSET.sub("", text)
+    if _YEAR_FIRST.match(text):
+        orders = [False]
+    else:
+        orders = [True] if _DOTTED_DATE.match(text) else [True, False]
+    readings = {_complete(text, day_first) for day_first in orders}
+    if len(readings) > 1:
+        raise ValueError("the date could be day first or month first; write it as 2025-03-01")
+    return readings.pop()
+
+
+def _complete(text: str, day_first: bool) -> datetime:
+    """dateutil fills gaps from a default, so a whole date reads the same under two defaults."""
+    try:
+        one, other = (
+            parser.parse(text, default=default, dayfirst=day_first, tzinfos=_offset)
+            for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
+        )
+    except _ZoneNameError:
+        raise ValueError("a zone's name is ambiguous; use an offset such as +01:00") from None
+    except (ValueError, ArithmeticError):
+        raise ValueError(_EXPECTED) from None
+    if one != other:
+        raise ValueError(f"the date is incomplete; {_EXPECTED}")
+    return one
+
+
+class _ZoneNameError(Exception):
+    pass
+
+
+def _offset(zone_name: str | None, seconds: int | None) -> int:
+    if zone_name and seconds is None:
+        raise _ZoneNameError
+    return seconds or 0

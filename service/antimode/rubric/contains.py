@@ -1,0 +1,54 @@
+"""Whether the output holds, or avoids, fixed texts. With none given, it must hold the reference."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from antimode.events.event import Event
+from antimode.rubric.criterion import NO_OUTPUT, NO_REFERENCE, Criterion, Settings, Texts
+from antimode.rubric.score import Score
+
+_SATISFIED = Score(1.0, "the output meets every condition on its text")
+_NONE_OF_ANY = Score(0.0, "the output has none of the texts under `any`")
+_HAS_REFERENCE = Score(1.0, "the output contains the reference")
+_LACKS_REFERENCE = Score(0.0, "the output does not contain the reference")
+
+
+class ContainsSettings(Settings):
+    type: Literal["contains"] = "contains"
+    all: Texts = Field(default_factory=list)
+    any: Texts = Field(default_factory=list)
+    none: Texts = Field(default_factory=list)
+    ignore_case: bool = False
+
+    def build(self, name: str, base_dir: Path) -> Criterion:
+        return Contains(self)
+
+
+class Contains:
+    def __init__(self, settings: ContainsSettings) -> None:
+        self._fold = fold = str.casefold if settings.ignore_case else str
+        self._any = [fold(text) for text in settings.any]
+        # Reasons give positions, because the texts under `none` are often secrets.
+        self._conditions = [
+            (fold(text), wanted, Score(0.0, f"the output {fault} text {n} under `{key}`", text))
+            for key, wanted, fault in (("none", False, "has"), ("all", True, "lacks"))
+            for n, text in enumerate(getattr(settings, key), 1)
+        ]
+
+    def score(self, event: Event) -> Score:
+        if event.output is None:
+            return NO_OUTPUT
+        output = self._fold(event.output)
+        if not self._conditions and not self._any:
+            if event.reference is None:
+                return NO_REFERENCE
+            found = self._fold(event.reference.strip()) in output
+            return _HAS_REFERENCE if found else _LACKS_REFERENCE
+        for text, wanted, failure in self._conditions:
+            if (text in output) is not wanted:
+                return failure
+        if self._any and not any(map(output.__contains__, self._any)):
+            return _NONE_OF_ANY
+        return _SATISFIED

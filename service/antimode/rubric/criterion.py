@@ -1,0 +1,88 @@
+"""What every type of criterion has in common."""
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import Annotated, Any, Protocol, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from antimode.events.event import Event, Scalar
+from antimode.events.slices import AttributeName
+from antimode.rubric.score import UNSCORED, Score
+from antimode.schema import Section
+
+NO_OUTPUT = Score(UNSCORED, "the event has no output")
+NO_REFERENCE = Score(UNSCORED, "the event has no reference")
+_DETAIL_CHARS = 120
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Texts = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_listed)]
+"""One text or a list of them."""
+_Values = Annotated[list[Scalar], BeforeValidator(_listed), Field(min_length=1)]
+
+
+def excerpt(text: str) -> str:
+    """Short enough for a score's detail."""
+    return text if len(text) <= _DETAIL_CHARS else f"{text[:_DETAIL_CHARS]}..."
+
+
+class Criterion(Protocol):
+    def score(self, event: Event) -> Score: ...
+
+
+class Settings(Section):
+    """One entry under `rubric`."""
+
+    type: str
+    gate: bool | None = None
+    gate_at: float | None = None
+    lower_is_better: bool = False
+    when: dict[AttributeName, _Values] = Field(default_factory=dict)
+    weight: float = Field(default=1.0, gt=0)
+
+    @abstractmethod
+    def build(self, name: str, base_dir: Path) -> Criterion:
+        """Raises InputError where a file or function that the settings name is unusable."""
+
+    def definition(self, base_dir: Path) -> dict[str, Any]:
+        """What decides a score, for the fingerprint. Options at their defaults are left out."""
+        return self.model_dump(
+            mode="json", exclude_defaults=True, exclude={*Settings.model_fields, "range"}
+        )
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    @property
+    def gate_threshold(self) -> float | None:
+        if self.gate is False:
+            return None
+        return sum(self.bounds) / 2 if self.gate and self.gate_at is None else self.gate_at
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        low, high = self.bounds
+        if not 0 < high - low < 1e100:
+            raise ValueError("range must be [lowest, highest]; see also lower_is_better")
+        worst = high if self.lower_is_better else low
+        if self.gate_at is not None and (self.gate_at == worst or not low <= self.gate_at <= high):
+            raise ValueError(
+                f"gate_at must be within {low:g} to {high:g}, and not {worst:g}: "
+                "only a score worse than gate_at breaks the gate"
+            )
+        return self
+
+
+class RangedSettings(Settings):
+    """For types whose scores come from elsewhere, on a scale of the user's choosing."""
+
+    range: tuple[float, float] = (0.0, 1.0)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.range

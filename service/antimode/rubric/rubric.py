@@ -1,0 +1,137 @@
+"""The rubric: its section of the configuration, its fingerprint, and the scoring function."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, SerializeAsAny, TypeAdapter
+
+from antimode.errors import InputError
+from antimode.events.event import Event, attribute_text, digest
+from antimode.events.slices import ALL
+from antimode.rubric.contains import ContainsSettings
+from antimode.rubric.criterion import Criterion, Settings
+from antimode.rubric.json_output import JsonSettings
+from antimode.rubric.match import MatchSettings
+from antimode.rubric.provided import ProvidedSettings
+from antimode.rubric.python import PythonSettings
+from antimode.rubric.regex import RegexSettings
+from antimode.rubric.score import SKIPPED, UNSCORED, Scale, Score
+from antimode.rubric.tools import ToolsSettings
+from antimode.schema import suggest
+
+_TYPES: dict[str, type[Settings]] = {
+    "provided": ProvidedSettings,
+    "match": MatchSettings,
+    "contains": ContainsSettings,
+    "regex": RegexSettings,
+    "json": JsonSettings,
+    "tools": ToolsSettings,
+    "python": PythonSettings,
+}
+_RESERVED = ("latency_ms", "latency_p95", "cost", "escalation", "errors", ALL)
+_MAX_NAME_CHARS = 64
+
+
+def _choose_type(given: Any) -> Settings:
+    if isinstance(given, Settings):
+        return given
+    if not isinstance(given, dict) or "type" not in given:
+        raise ValueError(f"a criterion needs a `type`, one of: {', '.join(_TYPES)}")
+    kind = str(given["type"])
+    if kind not in _TYPES:
+        raise ValueError(f"unknown type '{kind}'; {suggest(kind, _TYPES)}")
+    return _TYPES[kind].model_validate(given)
+
+
+def _check_names(criteria: dict[str, Settings]) -> dict[str, Settings]:
+    if not criteria:
+        raise ValueError("the rubric needs at least one criterion")
+    for name in criteria:
+        if name in _RESERVED:
+            raise ValueError(f"'{name}' is the name of a built-in metric or slice; choose another")
+        if "." in name:
+            raise ValueError(f"the name '{name}' has a dot, which marks checks such as NAME.low")
+        if not name.strip() or not name.isprintable() or len(name) > _MAX_NAME_CHARS:
+            raise ValueError(
+                f"a criterion's name must be 1 to {_MAX_NAME_CHARS} printable characters"
+            )
+    return criteria
+
+
+RubricConfig = Annotated[
+    dict[str, Annotated[SerializeAsAny[Settings], BeforeValidator(_choose_type)]],
+    AfterValidator(_check_names),
+]
+_CONFIG: TypeAdapter[dict[str, Settings]] = TypeAdapter(RubricConfig)
+
+
+def _fingerprint(definition: Any) -> str:
+    return digest(json.dumps(definition, sort_keys=True), 12)
+
+
+def _conditions(settings: Settings) -> dict[str, list[str]]:
+    return {name: sorted({*map(attribute_text, values)}) for name, values in settings.when.items()}
+
+
+def _scale(name: str, settings: Settings, base_dir: Path) -> Scale:
+    low, high = settings.bounds
+    meaning: dict[str, Any] = {
+        "low": low,
+        "high": high,
+        "lower_is_better": settings.lower_is_better,
+        "gate_at": settings.gate_threshold,
+    }
+    definition = [settings.type, meaning, _conditions(settings), settings.definition(base_dir)]
+    return Scale(name=name, fingerprint=_fingerprint(definition), weight=settings.weight, **meaning)
+
+
+class _Conditional:
+    """A criterion that applies only where every attribute has one of its values."""
+
+    def __init__(self, criterion: Criterion, when: dict[str, list[str]]) -> None:
+        self._criterion = criterion
+        self._conditions = [
+            (name, frozenset(texts), Score(SKIPPED, f"does not apply at this value of `{name}`"))
+            for name, texts in when.items()
+        ]
+
+    def score(self, event: Event) -> Score:
+        for name, texts, skipped in self._conditions:
+            value = event.attributes.get(name)
+            if value is None or attribute_text(value) not in texts:
+                return skipped
+        return self._criterion.score(event)
+
+
+class Rubric:
+    """`base_dir` is where schema files and scorers are looked for: the configuration's folder."""
+
+    def __init__(self, criteria: RubricConfig, base_dir: Path | None = None) -> None:
+        criteria = _CONFIG.validate_python(criteria)
+        base_dir = base_dir or Path.cwd()
+        self.scales: list[Scale] = []
+        self._scorers: list[Callable[[Event], Score]] = []
+        for name, settings in criteria.items():
+            try:
+                criterion = settings.build(name, base_dir)
+                self.scales.append(_scale(name, settings, base_dir))
+            except InputError as error:
+                raise InputError(f"rubric.{name}: {error}") from None
+            if settings.when:
+                criterion = _Conditional(criterion, _conditions(settings))
+            self._scorers.append(criterion.score)
+        self.fingerprint = _fingerprint({scale.name: scale.fingerprint for scale in self.scales})
+        self.provided = {name for name, s in criteria.items() if isinstance(s, ProvidedSettings)}
+        self.attributes = {name for settings in criteria.values() for name in settings.when}
+
+    def score(self, event: Event) -> list[Score]:
+        """One score for each scale. Never raises: one odd event must not stop a stream."""
+        scores = []
+        for scorer in self._scorers:
+            try:
+                scores.append(scorer(event))
+            except Exception as error:
+                scores.append(Score(UNSCORED, f"scoring failed with {type(error).__name__}"))
+        return scores
