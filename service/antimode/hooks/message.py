@@ -32,7 +32,7 @@ class Message(BaseModel):
         return f"[observe only] {self.title}" if self.observe_only else self.title
 
     def payload(self) -> bytes:
-        """The JSON for programs. Only a verdict to act on has `verdict`, at the top or in `data`."""
+        """The JSON for programs. Only a verdict to act on has `verdict`, at any level."""
         body: dict[str, Any] = {
             "type": _TYPES.get(self.event, f"rollout.{self.event}"),
             "timestamp": self.time,

@@ -1,0 +1,47 @@
+"""The `*_server` fixtures are shared. A test that harms a server starts its own."""
+
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from tests.servers.kafka import Kafka
+from tests.servers.receiver import HookReceiver
+from tests.servers.redis import Redis
+from tests.servers.server import MissingProgramError
+
+
+@contextmanager
+def _starter(tmp_path_factory):
+    def start(kind, **options):
+        try:
+            return running.enter_context(kind(tmp_path_factory.mktemp(kind.__name__), **options))
+        except MissingProgramError as missing:
+            pytest.skip(str(missing))
+
+    with ExitStack() as running:
+        yield start
+
+
+@pytest.fixture
+def start_server(tmp_path_factory):
+    """`start_server(Redis, aof=True)` gives a server that ends with the test."""
+    with _starter(tmp_path_factory) as start:
+        yield start
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    with _starter(tmp_path_factory) as start:
+        yield start(Redis)
+
+
+@pytest.fixture(scope="session")
+def kafka_server(tmp_path_factory):
+    with _starter(tmp_path_factory) as start:
+        yield start(Kafka, sasl_ssl=True)
+
+
+@pytest.fixture
+def hook_receiver():
+    with HookReceiver() as receiver:
+        yield receiver

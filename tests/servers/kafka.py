@@ -1,0 +1,99 @@
+import subprocess
+from pathlib import Path
+
+from tests.servers.server import (
+    HOST,
+    PASSWORD,
+    MissingProgramError,
+    Server,
+    free_port,
+    program,
+    self_signed,
+)
+
+_JARS = Path(__file__).parents[2] / ".servers" / "kafka"
+_USER = "antimode"
+_SMALL_AND_QUICK = {
+    "offsets.topic.replication.factor": 1,
+    "offsets.topic.num.partitions": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+    "auto.create.topics.enable": "false",
+    "group.initial.rebalance.delay.ms": 0,
+    "group.min.session.timeout.ms": 500,
+    "log.cleaner.dedupe.buffer.size": 4 << 20,
+    "log.index.size.max.bytes": 1 << 20,
+    # A killed broker cannot register again until its last session has run out.
+    "broker.heartbeat.interval.ms": 500,
+    "broker.session.timeout.ms": 4000,
+}
+
+
+class Kafka(Server):
+    """One KRaft node at `address`, which creates no topic unasked.
+
+    With `sasl_ssl` it has a second listener, and `secure_client` holds kafka-python's arguments
+    for it. `settings` are further broker properties.
+    """
+
+    def __init__(self, folder, *, sasl_ssl=False, settings=None):
+        super().__init__(folder)
+        if not any(_JARS.glob("kafka_*.jar")):
+            raise MissingProgramError("Apache Kafka")
+        controller = f"{HOST}:{free_port()}"
+        listeners = f"PLAINTEXT://{self.address}"
+        security = {}
+        if sasl_ssl:
+            security = self._secure()
+            listeners += f",SASL_SSL://{self.secure_client['bootstrap_servers']}"
+        properties = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.quorum.voters": f"1@{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "listeners": f"{listeners},CONTROLLER://{controller}",
+            "advertised.listeners": listeners,
+            "listener.security.protocol.map": (
+                "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL"
+            ),
+            "log.dirs": "data",
+            **_SMALL_AND_QUICK,
+            **security,
+            **(settings or {}),
+        }
+        lines = (f"{key}={value}\n" for key, value in properties.items())
+        (self.folder / "server.properties").write_text("".join(lines))
+        storage = "kafka.tools.StorageTool format -t YW50aW1vZGUtdGVzdHMtMQ -c server.properties"
+        subprocess.run(_java(*storage.split()), cwd=self.folder, check=True, capture_output=True)
+
+    def command(self):
+        return _java("kafka.Kafka", "server.properties")
+
+    def ready(self):
+        return "Kafka Server started" in self.log.read_text()
+
+    def _secure(self):
+        certificate, key = self_signed(self.folder)
+        (self.folder / "keystore.pem").write_text(key.read_text() + certificate.read_text())
+        self.secure_client = {
+            "bootstrap_servers": f"{HOST}:{free_port()}",
+            "security_protocol": "SASL_SSL",
+            "ssl_cafile": str(certificate),
+            "sasl_mechanism": "PLAIN",
+            "sasl_plain_username": _USER,
+            "sasl_plain_password": PASSWORD,
+        }
+        login = "org.apache.kafka.common.security.plain.PlainLoginModule"
+        return {
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": "keystore.pem",
+            "sasl.enabled.mechanisms": "PLAIN",
+            "listener.name.sasl_ssl.plain.sasl.jaas.config": (
+                f'{login} required user_{_USER}="{PASSWORD}";'
+            ),
+        }
+
+
+def _java(*arguments):
+    quick_start = ["-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+    return [program("java"), *quick_start, "-cp", f"{_JARS}/*", *arguments]

@@ -1,0 +1,32 @@
+import shutil
+
+from tests.servers.server import HOST, PASSWORD, Server, program, self_signed
+
+
+class Redis(Server):
+    """With `aof`, data survives a kill. With `tls`, `url` is rediss:// with a password."""
+
+    def __init__(self, folder, *, aof=False, tls=False):
+        super().__init__(folder)
+        self.url = f"redis://{self.address}/0"
+        self._options = ["--bind", HOST, "--save", ""]
+        if aof:
+            self._options += ["--appendonly", "yes", "--appendfsync", "always"]
+        if tls:
+            self.certificate, key = self_signed(self.folder)
+            self.url = f"rediss://:{PASSWORD}@{self.address}/0?ssl_ca_certs={self.certificate}"
+            self._options += ["--tls-port", str(self.port), "--tls-auth-clients", "no"]
+            self._options += ["--tls-cert-file", self.certificate, "--tls-key-file", key]
+            self._options += ["--requirepass", PASSWORD]
+        self._options += ["--port", "0" if tls else str(self.port)]
+
+    def command(self):
+        return [program("redis-server"), *self._options]
+
+    def ready(self):
+        return "Ready to accept connections" in self.log.read_text()
+
+    def restart_empty(self):
+        self.kill()
+        shutil.rmtree(self.folder / "appendonlydir", ignore_errors=True)
+        self.start()
