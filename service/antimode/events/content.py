@@ -168,7 +168,8 @@ def _call(item: Any) -> ToolCall:
                 (item[key] for key in ("arguments", "args", "input") if key in item), None
             )
             return ToolCall(_text(name.strip()) or "", arguments)
-    raise ValueError("expected each tool call to be a name or {name, arguments}")
+    # Refusing the event here would hide a forbidden call beside this one.
+    return ToolCall("")
 
 
 def calls_in_output(value: Any) -> list[ToolCall] | None:

@@ -13,12 +13,15 @@ from typing import IO, Any
 from antimode.errors import InputError
 from antimode.events.decode import MAX_EVENT_BYTES, TOO_LARGE, decode_record
 from antimode.events.event import printable, shorten
-from antimode.events.values import Cell, numeral
+from antimode.events.values import Cell, DayCount, numeral
 
 _SEPARATORS = "\t;,|"
 _SAMPLE = 100
 _SEPARATOR_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _NUMBER_STARTS = frozenset("+-0123456789")
+_SERIAL_DATE = re.compile(r"4[0-9]{4}([.,][0-9]+)?")
+"""Days since 1900, for the years 2009 to 2036."""
+_SUMMARIES = ("total", "totals", "grand total", "sum", "average", "mean")
 
 Row = tuple[int, list[str]]
 
@@ -37,7 +40,9 @@ def read_csv(stream: IO[bytes]) -> Iterator[tuple[int, dict[str, Any]]]:
         return
     (header_line, header), *sample = _without_titles(sample)
     names = _names(header_line, header)
-    marks = _decimal_marks([cells for _, cells in sample], len(names))
+    sampled = [cells for _, cells in sample]
+    marks, day_counts = _decimal_marks(sampled, len(names)), _day_counts(sampled, names)
+    last = before_last = (header_line, header)
     for line, cells in chain(sample, rows):
         if cells == header:
             continue
@@ -46,7 +51,13 @@ def read_csv(stream: IO[bytes]) -> Iterator[tuple[int, dict[str, Any]]]:
                 f"line {line}: {len(cells)} cells, but the header on line {header_line} has "
                 f"{len(names)}; check the row's quotes and separators"
             )
-        yield line, dict(zip(names, map(_value, cells, marks), strict=True))
+        record = dict(zip(names, map(_value, cells, marks), strict=True))
+        for name in day_counts:
+            if cell := record[name]:
+                record[name] = DayCount.meaning(cell, getattr(cell, "value", str(cell)))
+        yield line, record
+        before_last, last = last, (line, cells)
+    _refuse_summary(last, before_last)
 
 
 def _lines(stream: IO[bytes]) -> Iterator[str]:
@@ -133,6 +144,25 @@ def _decimal_marks(rows: list[list[str]], width: int) -> list[str | None]:
                 marks.add(possible[0])
     anywhere = set().union(*seen)
     return [min(marks) if len(marks) == 1 else None for marks in (own or anywhere for own in seen)]
+
+
+def _day_counts(rows: list[list[str]], names: list[str]) -> list[str]:
+    columns = zip(names, zip(*rows, strict=False), strict=False)
+    return [
+        name
+        for name, cells in columns
+        if any(cells) and all(map(_SERIAL_DATE.fullmatch, filter(None, cells)))
+    ]
+
+
+def _refuse_summary(last: Row, before_last: Row) -> None:
+    (line, cells), (_, above) = last, before_last
+    label = next(filter(None, map(str.strip, cells)))
+    is_summary = label.lower().rstrip(":") in _SUMMARIES and label not in above
+    if is_summary and cells.count("") > above.count(""):
+        raise InputError(
+            f"line {line}: the last row is a summary ('{label}'), not an event; remove it"
+        )
 
 
 def _value(cell: str, decimal_mark: str | None) -> str | None:

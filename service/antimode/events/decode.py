@@ -1,9 +1,12 @@
 """JSON bytes to records, within stated limits. No error quotes the text."""
 
 import codecs
+import io
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
+import msgspec
 import pydantic_core
 
 from antimode.errors import InputError
@@ -12,15 +15,16 @@ MAX_EVENT_BYTES = 1 << 20
 MAX_DEPTH = 200
 """The limit of pydantic-core's parser, which enforces it."""
 TOO_LARGE = f"the event is larger than {MAX_EVENT_BYTES >> 20} MiB"
+_TOO_DEEP = f"the event is nested deeper than {MAX_DEPTH} levels"
 
 _ESCAPES = re.compile(rb"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)")
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _TO_BRACKET = re.compile(rb'(?s)(?:[^"\[\]{}]++|' + _STRING + rb")*+([\[\]{}])")
 _SCALAR = re.compile(rb"(?s)" + _STRING + rb'|[^\s,"\[\]{}]++(?=[\s,\]])')
 _NEXT = re.compile(rb"[^\s,]")
-_OBJECT_LINE = re.compile(rb"(?m)^\{.*\}[ \t\r]*$")
+_OBJECT_LINE = re.compile(rb'(?m)^\{[ \t]*+".*\}[ \t\r]*$')
 _UNFINISHED_ARRAY_LINE = re.compile(rb"\[\s*\{(?!.*\][ \t\r]*\n)")
-_LINE = re.compile(rb"\S[^\n]*")
+_ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 
 
 def decode_record(data: bytes) -> object:
@@ -36,7 +40,7 @@ def decode_record(data: bytes) -> object:
     if mended != data:
         return decode_record(mended)
     if cause.startswith("recursion limit"):
-        raise InputError(f"the event is nested deeper than {MAX_DEPTH} levels")
+        raise InputError(_TOO_DEEP)
     if cause.startswith("invalid unicode") or b"\0" in data[:4]:
         raise InputError("the text is not UTF-8")
     raise InputError(f"not valid JSON: {cause.replace(' line 1 column', ' column')}")
@@ -51,6 +55,10 @@ def split_body(body: bytes) -> Iterator[bytes]:
     if not body:
         raise InputError("the body is empty")
     is_array = body.startswith(b"[")
+    if is_array:
+        # The quick way, for an array that is strict JSON throughout.
+        with suppress(msgspec.DecodeError, RecursionError):
+            return map(bytes, _ARRAY.decode(body))
     has_lines = _OBJECT_LINE.search(body) and not _UNFINISHED_ARRAY_LINE.match(body)
     if has_lines and not is_array:
         return iter([body]) if _is_one_value(body) else _lines(body)
@@ -63,7 +71,7 @@ def split_body(body: bytes) -> Iterator[bytes]:
 
 
 def _lines(body: bytes) -> Iterator[bytes]:
-    return (line[0].rstrip() for line in _LINE.finditer(body))
+    return filter(None, map(bytes.strip, io.BytesIO(body)))
 
 
 def _is_one_value(body: bytes) -> bool:
@@ -97,7 +105,7 @@ def split_document(
                 continue
             if found[0] in b"]}" or not (in_array or found[0] == b"{"):
                 raise InputError(f"line {line}: not valid JSON: expected an object")
-            if (end := _end_of_value(buffer, start)) is None:
+            if (end := _end_of_value(buffer, start, line)) is None:
                 if len(buffer) - start > limit:
                     raise InputError(f"line {line}: {TOO_LARGE}, or is never closed")
                 break
@@ -112,7 +120,7 @@ def split_document(
         raise InputError(f"line {line}: not valid JSON: a bracket or quote is never closed")
 
 
-def _end_of_value(buffer: bytes, position: int) -> int | None:
+def _end_of_value(buffer: bytes, position: int, line: int) -> int | None:
     """None where the value does not end within the buffer."""
     if buffer[position] not in b"[{":
         scalar = _SCALAR.match(buffer, position)
@@ -123,4 +131,6 @@ def _end_of_value(buffer: bytes, position: int) -> int | None:
         depth += 1 if bracket[1] in b"[{" else -1
         if depth == 0:
             return position
+        if depth > 10 * MAX_DEPTH:
+            raise InputError(f"line {line}: {_TOO_DEEP}")
     return None

@@ -13,6 +13,7 @@ MAX_LABEL_CHARS = 128
 """The longest variant, attribute name or attribute value."""
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_EXPONENT = re.compile(r"-?[0-9](\.[0-9]+)?[eE][-+][0-9]{1,2}")
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 
 
@@ -82,4 +83,6 @@ def attribute_text(value: Scalar) -> str:
     text = printable(value)
     if text.lower() in ("true", "false"):
         return text.lower()
+    if _EXPONENT.fullmatch(text):
+        return number_text(float(text))
     return shorten(without_zero_fraction(text))

@@ -44,6 +44,18 @@ _GROUPS = ("attributes", "scores")
 _FIELDS = (*_READERS, *_GROUPS)
 _TEXT_FIELDS = ("input", "output", "reference", "context")
 _CONTAINERS = (*_TEXT_FIELDS, *_GROUPS, "toolcalls", "error")
+_TEXT_NAMES = (
+    *_TEXT_FIELDS,
+    "error",
+    "question",
+    "query",
+    "answer",
+    "response",
+    "completion",
+    "message",
+    "content",
+    "text",
+)
 _BORROWING_FIELDS = ("id", "variant", "pair", "unit", "model", "escalated", "error")
 """Mapped to another field's column, these share it: `variant: model` leaves `model` filled."""
 
@@ -239,8 +251,8 @@ class EventParser:
         names = {step.name for step in named}
         for key in keys:
             name = _attribute_name(key).removeprefix("attributes.")
-            if key not in used and name and name not in names and folded(name) not in _TEXT_FIELDS:
-                attributes.append(_step((key, ""), name, values.read_stray_attribute))
+            if key not in used and name not in names:
+                attributes += _stray(key, name)
         return _Plan(fields, attributes + named, scores)
 
     def _plan_group(self, keys: Collection[Any]) -> list[_Step]:
@@ -251,9 +263,7 @@ class EventParser:
         ]
         used = {step.key for step in named}
         return named + [
-            _step((key, ""), _attribute_name(key), values.read_stray_attribute)
-            for key in keys
-            if key not in used
+            step for key in keys if key not in used for step in _stray(key, _attribute_name(key))
         ]
 
     def _read_attributes(self, value: Any) -> dict[str, Scalar]:
@@ -271,6 +281,14 @@ def _flat(name: str, group: str, keys: Collection[Any]) -> list[Start]:
     if (key := find_key(f"{group}.{name}", keys)) is not None:
         starts.append((key, ""))
     return [start for start in starts if start]
+
+
+def _stray(key: Any, name: str) -> list[_Step]:
+    """An attribute that the configuration never names. Attributes are stored; text must not be."""
+    if not name or folded(name) in _TEXT_NAMES:
+        return []
+    read = values.read_prompt_name if folded(name) == "prompt" else values.read_stray_attribute
+    return [_step((key, ""), name, read)]
 
 
 def _refuse_wrapper(record: dict[Any, Any]) -> None:

@@ -6,13 +6,13 @@ from typing import Any
 
 from antimode.events.values import structure
 
-_GAPS = re.compile(r"[\s_-]+")
+_GAPS = re.compile(r"[\s_()-]+")
 _BRACKETS = re.compile(r"\[(-?\d+)\]")
 _INDEX = re.compile(r"-?[0-9]{1,9}")
 
 
 def folded(key: object) -> str:
-    """`Latency MS`, `latency-ms` and `latencyMs` all stand for `latency_ms`."""
+    """`Latency (ms)`, `latency-ms` and `latencyMs` all stand for `latency_ms`."""
     return _GAPS.sub("", str(key).casefold())
 
 

@@ -1,13 +1,12 @@
 """A request's time, in Unix seconds, from any spelling that has only one meaning."""
 
 import re
-from contextlib import suppress
 from datetime import UTC, date, datetime
 from typing import Any
 
 from dateutil import parser
 
-from antimode.events.values import BLANKS, read_number
+from antimode.events.values import DayCount, plain, read_number
 
 _YEAR_10000 = 253_402_300_800.0
 _MILLISECONDS_FROM = 1e11  # the year 5138 in seconds, 1973 in milliseconds
@@ -19,27 +18,29 @@ _NAMED_OFFSET = re.compile(r"\b(?:GMT|UTC) ?(?=[-+]\d)")
 
 def read_time(value: Any) -> float | None:
     """A time without a zone is UTC."""
-    if isinstance(value, str) and ":" in value:
+    if type(value) is float and value >= 0:
+        seconds: float | None = value / 1000 if value >= _MILLISECONDS_FROM else value
+    elif isinstance(value, str) and ":" in value:
         seconds = _seconds(_spelled(value.strip()))
-    elif isinstance(value, date):
-        text = value.isoformat()
-        if text.lower() in BLANKS:
-            return None
-        seconds = _seconds(_spelled(text))
     else:
-        try:
-            number = value if type(value) is float and value >= 0 else read_number(value)
-        except ValueError:
-            if not isinstance(value, str):
-                raise ValueError(_EXPECTED) from None
-            seconds = _seconds(_spelled(value.strip()))
-        else:
-            if number is None:
-                return None
-            seconds = number / 1000 if number >= _MILLISECONDS_FROM else number
-    if not 0 <= seconds < _YEAR_10000 - 1:
+        seconds = _other_seconds(value)
+    if seconds is not None and not 0 <= seconds < _YEAR_10000 - 1:
         raise ValueError(f"is before 1970 or after 9999; {_EXPECTED}")
     return seconds
+
+
+def _other_seconds(value: Any) -> float | None:
+    if isinstance(value, DayCount):
+        raise ValueError("looks like a spreadsheet's count of days; format the column as a date")
+    if isinstance(value, date) and plain(value) is not None:
+        return _seconds(_spelled(value.isoformat()))
+    try:
+        number = read_number(value)
+    except ValueError:
+        if not isinstance(value, str):
+            raise ValueError(_EXPECTED) from None
+        return _seconds(_spelled(value.strip()))
+    return number / 1000 if number and number >= _MILLISECONDS_FROM else number
 
 
 def _seconds(moment: datetime) -> float:
@@ -47,10 +48,11 @@ def _seconds(moment: datetime) -> float:
 
 
 def _spelled(text: str) -> datetime:
-    with suppress(ValueError):
+    try:
         return datetime.fromisoformat(text)
-    if len(text) > 80:
-        raise ValueError(_EXPECTED)
+    except ValueError:
+        if len(text) > 80:
+            raise ValueError(_EXPECTED) from None
     # dateutil reads GMT+2 in the POSIX sense, as two hours behind.
     text = _NAMED_OFFSET.sub("", text)
     if _YEAR_FIRST.match(text):

@@ -7,7 +7,7 @@ for one that it cannot read.
 import math
 import re
 from decimal import Decimal
-from typing import Any
+from typing import Any, Self
 
 from antimode.events.decode import decode_record
 from antimode.events.event import (
@@ -28,7 +28,10 @@ BLANKS = frozenset(
 )
 """How exports write a missing number, time or flag."""
 _NO = frozenset({"false", "f", "no", "n", "off", "falsch", "faux", "falso", "onwaar", "{}", "[]"})
+_NO_IDENTIFIER = frozenset({"", "null", "NULL", "None", "nan", "NaN", "undefined", "N/A", "\\N"})
+"""Taken at their word, these would make unrelated events resends of each other."""
 _GAP = " '\u2019\u00a0\u202f"
+_PROMPT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,24}")
 _NUMERALS = {
     mark: re.compile(
         rf"[-+]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{other}{_GAP}][0-9]{{3}})+)"
@@ -44,14 +47,18 @@ class Cell(str):
     value: Any
 
     @classmethod
-    def meaning(cls, text: str, value: Any) -> "Cell":
+    def meaning(cls, text: str, value: Any) -> Self:
         cell = cls(text)
         cell.value = value
         return cell
 
 
+class DayCount(Cell):
+    """A CSV cell in a column whose numbers all look like a spreadsheet's serial dates."""
+
+
 def plain(value: Any) -> Any:
-    """A JSON type for a cell, a numpy value or a Decimal. NaN, a data frame's blank, is None."""
+    """A JSON type for a cell, a numpy value or a Decimal. A data frame's blanks are None."""
     if isinstance(value, Cell):
         return value.value
     if isinstance(value, Decimal):
@@ -60,6 +67,8 @@ def plain(value: Any) -> Any:
         value = value.tolist()
     elif isinstance(value, tuple):
         return list(value)
+    elif type(value).__name__ in ("NAType", "NaTType"):
+        return None
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
@@ -158,7 +167,9 @@ def read_identifier(value: Any) -> str | None:
     text = value.strip() if type(value) is str and value.isprintable() else _name(value)
     if ".0" in text:
         text = without_zero_fraction(text)
-    return (text or None) if len(text) <= MAX_IDENTIFIER_CHARS else digest(text, 32)
+    if text in _NO_IDENTIFIER:
+        return None
+    return text if len(text) <= MAX_IDENTIFIER_CHARS else digest(text, 32)
 
 
 def read_label(value: Any) -> str | None:
@@ -187,6 +198,13 @@ def read_attribute(value: Any) -> Scalar | None:
 def read_stray_attribute(value: Any) -> Scalar | None:
     """A column that the configuration never names. Prose there is likely a prompt: drop it."""
     if isinstance(value, str) and (len(value) > MAX_LABEL_CHARS or "\n" in value):
+        return None
+    return read_attribute(value)
+
+
+def read_prompt_name(value: Any) -> Scalar | None:
+    """A stray `prompt` holds either the prompt or its name, such as `v2`. Only a name is kept."""
+    if isinstance(value, str) and not _PROMPT_NAME.fullmatch(value):
         return None
     return read_attribute(value)
 

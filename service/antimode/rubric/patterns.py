@@ -8,8 +8,8 @@ from pydantic import AfterValidator, Field
 # The public wrapper builds a generator and a match object and recounts offsets in characters,
 # which takes several times as long as the search. So Pattern calls the binding beneath it.
 _ANYWHERE = re2._re2.RE2.Anchor.UNANCHORED
-_AT_START = re2._re2.RE2.Anchor.ANCHOR_START
-_RESCAN_BYTES = 1 << 24
+_THROUGHOUT = re2._re2.RE2.Anchor.ANCHOR_BOTH
+_RESCAN_BYTES = 1 << 22
 
 
 class Pattern:
@@ -19,7 +19,7 @@ class Pattern:
         options.case_sensitive = not ignore_case
         try:
             self._match = re2.compile(source, options)._regexp.Match
-            self._match_all = re2.compile(f"(?:(?s:.*?)({source}))*", options)._regexp.Match
+            self._match_all = re2.compile(f"(?:({source})|\\C)*", options)._regexp.Match
         except re2.error as error:
             raise ValueError(
                 f"not a valid RE2 pattern ({error.args[0].decode(errors='replace')}); "
@@ -47,7 +47,7 @@ class Pattern:
             if start < 0 or position >= size:
                 break
         else:
-            found = self._match_all(_AT_START, data, position, size)[1:]
+            found = self._match_all(_THROUGHOUT, data, position, size)[1:]
             spans = found if found[0][1] > found[0][0] else spans
         if spans is None:
             return None

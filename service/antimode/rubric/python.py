@@ -6,6 +6,7 @@ import inspect
 import math
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
@@ -38,7 +39,8 @@ class PythonSettings(RangedSettings):
     def definition(self, base_dir: Path) -> dict[str, Any]:
         """The whole module counts, as the function may lean on its helpers and constants."""
         module, function = self._load(base_dir)
-        home = inspect.getmodule(inspect.unwrap(function))
+        inner = function.func if isinstance(function, partial) else function
+        home = inspect.getmodule(inspect.unwrap(inner))
         return {"function": self.function, "source": [_source(module), _source(home)]}
 
     def _load(self, base_dir: Path) -> tuple[ModuleType, Callable[..., Any]]:

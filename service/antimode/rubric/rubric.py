@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, SerializeAsAny, TypeAdapter
 
 from antimode.errors import InputError
-from antimode.events.event import Event, attribute_text, digest
+from antimode.events.event import Event, Scalar, attribute_text, digest
 from antimode.events.slices import ALL
 from antimode.rubric.contains import ContainsSettings
 from antimode.rubric.criterion import Criterion, Settings
@@ -71,8 +71,13 @@ def _fingerprint(definition: Any) -> str:
     return digest(json.dumps(definition, sort_keys=True), 12)
 
 
+def _comparable(value: Scalar) -> str:
+    """Whatever the letter case, so that `Pro` in a log does not slip past a gate on `pro`."""
+    return attribute_text(value).casefold()
+
+
 def _conditions(settings: Settings) -> dict[str, list[str]]:
-    return {name: sorted({*map(attribute_text, values)}) for name, values in settings.when.items()}
+    return {name: sorted({*map(_comparable, values)}) for name, values in settings.when.items()}
 
 
 def _scale(name: str, settings: Settings, base_dir: Path) -> Scale:
@@ -100,7 +105,7 @@ class _Conditional:
     def score(self, event: Event) -> Score:
         for name, texts, skipped in self._conditions:
             value = event.attributes.get(name)
-            if value is None or attribute_text(value) not in texts:
+            if value is None or _comparable(value) not in texts:
                 return skipped
         return self._criterion.score(event)
 

@@ -13,7 +13,10 @@ from antimode.rubric.score import UNSCORED, Score
 
 _OBEYED = Score(1.0, "the tool calls keep to the rules")
 _UNANSWERED = Score(UNSCORED, "the event has no output and no tool calls")
-_UNNAMED = Score(UNSCORED, "`tool_calls` is a count; map it to the calls' names under `fields`")
+_NAMELESS = Score(UNSCORED, "a tool call has no name")
+_ONLY_COUNTED = Score(
+    UNSCORED, "`tool_calls` is a count; map it to the calls' names under `fields`"
+)
 
 
 class ToolsSettings(Settings):
@@ -51,7 +54,7 @@ class Tools:
         if calls is None:
             count = event.attributes.get("tool_calls")
             if count is not None and attribute_text(count) != "0":
-                return _UNNAMED
+                return _ONLY_COUNTED
             if count is None and event.output is None:
                 return _UNANSWERED
             calls = []
@@ -59,6 +62,8 @@ class Tools:
             for glob, reason in self._forbidden:
                 if glob.match(call.name):
                     return Score(0.0, reason, excerpt(call.name))
+        if calls and not all(call.name for call in calls):
+            return _NAMELESS
         for glob, failure in self._required:
             if not any(glob.match(call.name) for call in calls):
                 return failure
