@@ -32,7 +32,7 @@ def test_long_values_are_shortened_and_stay_distinct():
     assert [len(label) for label in labels] == [len("url=") + 64] * 2
 
 
-@pytest.mark.parametrize(("names", "cause"), [(["a", "a"], "twice"), (["a=b"], "not an attribute")])
+@pytest.mark.parametrize(("names", "cause"), [(["a", "a"], "twice"), (["a>b"], "not a number")])
 def test_bad_slices(names, cause):
     with pytest.raises(ValidationError, match=cause):
         TypeAdapter(Slices).validate_python(names)

@@ -19,6 +19,11 @@ class DriftConfig(Section):
     min_ratio: float = Field(default=1.2, gt=1)
     """The least factor that matters in latency or cost."""
 
+    @property
+    def step(self) -> float:
+        """Seconds between looks."""
+        return self.window / 4
+
     @model_validator(mode="after")
     def _reference_covers_a_window(self) -> Self:
         if self.reference < self.window:

@@ -128,7 +128,7 @@ def _valleys(counts: Floats, step: int) -> Ints:
         overhang = (step + window) // 2 - 1
         share_below = below[(np.arange(len(heights)) - overhang + 1).clip(0, len(counts))]
         if found := _split(heights, share_below):
-            return np.array(found) - overhang
+            return np.array([at - overhang for at in found])
     return np.empty(0, dtype=np.int64)
 
 

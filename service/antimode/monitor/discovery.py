@@ -1,0 +1,149 @@
+"""The slice behind a low mode: searched for on half of the units, and tested on the other half."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from pydantic import BaseModel
+from scipy.stats import hypergeom
+
+from antimode.events.features import Feature
+from antimode.events.rules import Rule, rule_text
+from antimode.monitor.discovery_columns import MIN_ROWS, columns_of
+from antimode.monitor.discovery_search import Search, packed
+from antimode.monitor.distribution import Metric
+from antimode.stats.arrays import Flags, Floats, Hashes
+from antimode.stats.shape import MIN_EVENTS, find_valleys
+
+ALPHA = 0.01
+_MIN_ODDS_RATIO = 2.0
+_WORST_SHARE = 0.2
+
+
+class FoundSlice(BaseModel):
+    """Every figure is from the held-out half."""
+
+    rule: str
+    n: int
+    mean: float
+    rest_mean: float
+    low_share: float
+    """The share of its events that are in the low mode."""
+    rest_low_share: float
+    p_value: float
+    """Corrected for the number of rules tested."""
+    explains: float
+    """The share of the low mode that it holds, beyond the slices before it."""
+
+
+class Discovery(BaseModel):
+    metric: str
+    found: bool = False
+    summary: str
+    n: int
+    held_out: int = 0
+    threshold: float | None = None
+    """The low mode is the values on the worse side of this."""
+    low_share: float | None = None
+    unexplained: float = 1.0
+    """The share of the low mode in none of the slices."""
+    slices: list[FoundSlice] = []
+    configuration: str | None = None
+    """The slices as a section of the configuration file, with those already declared."""
+
+
+def find_slices(
+    metric: Metric,
+    values: Floats,
+    units: Hashes,
+    rows: Sequence[Mapping[str, Feature]],
+    threshold: float | None = None,
+    declared: Sequence[str] = (),
+) -> Discovery:
+    """`values` are finite, `units` well-mixed hashes, and `rows` each event's features."""
+    result = Discovery(metric=metric.name, n=len(values), summary="Too few events to search.")
+    searched = units >> np.uint64(17) & np.uint64(1) == 0
+    held_out = ~searched
+    if min(searched.sum(), held_out.sum()) < MIN_EVENTS:
+        return result
+    threshold, name = (threshold, "the low mode") if threshold is not None else _low(metric, values)
+    low = values > threshold if metric.lower_is_better else values < threshold
+    result.held_out, result.threshold = int(held_out.sum()), threshold
+    result.low_share = float(low.mean())
+    if min(low.sum(), (~low).sum()) < MIN_ROWS:
+        result.summary = f"There is nothing to explain: {metric.name} has no low mode."
+        return result
+
+    columns = columns_of(rows)
+    conditions = [c for column in columns.values() for c in column.conditions(searched, low)]
+    rules: list[Rule] = []
+    if conditions:
+        bits = np.array([packed(columns[c.feature].rows(c)[searched]) for c in conditions])
+        # Conditions on a whole unit are the ones that clustering flatters most.
+        effect = _design_effect(low[searched] - low[searched].mean(), units[searched])
+        rules = Search(conditions, bits, low[searched], effect).rules()
+
+    values, units, low = values[held_out], units[held_out], low[held_out]
+    tested = np.zeros(len(low), dtype=bool)
+    explained = tested.copy()
+    for rule in rules:
+        inside = np.logical_and.reduce([columns[c.feature].rows(c)[held_out] for c in rule])
+        p_value = min(_p_value(inside[~tested], low[~tested], units[~tested]) * len(rules), 1.0)
+        tested |= inside
+        if p_value <= ALPHA:
+            found = FoundSlice(
+                rule=rule_text(rule),
+                n=int(inside.sum()),
+                mean=float(values[inside].mean()),
+                rest_mean=float(values[~inside].mean()),
+                low_share=float(low[inside].mean()),
+                rest_low_share=float(low[~inside].mean()),
+                p_value=p_value,
+                explains=float((low & inside & ~explained).sum() / low.sum()),
+            )
+            result.slices.append(found)
+            explained |= inside
+    if not result.slices:
+        result.summary = f"Nothing logged separates {name} from the rest."
+        return result
+    result.found, result.unexplained = True, float((low & ~explained).sum() / low.sum())
+    first, more = result.slices[0], len(result.slices) - 1
+    result.summary = f"{first.rule} holds {first.explains:.0%} of {name}" + (
+        f"; with {more} more, {result.unexplained:.0%} stays unexplained." if more else "."
+    )
+    entries = dict.fromkeys([*declared, *(found.rule for found in result.slices)])
+    lines = [f"  - {json.dumps(entry, ensure_ascii=False)}" for entry in entries]
+    result.configuration = "\n".join(["slices:", *lines])
+    return result
+
+
+def _low(metric: Metric, values: Floats) -> tuple[float, str]:
+    """Where the low mode ends, and what to call it. Without one, the worst fifth stands in."""
+    grid = metric.grid.values()
+    counts = np.bincount(metric.grid.cells(values), minlength=len(grid)).astype(float)
+    if not counts[1:-1].any():
+        return float(grid[0] + grid[-1]) / 2, "the failures"
+    if len(valleys := find_valleys(counts)):
+        last = valleys[-1 if metric.lower_is_better else 0]
+        return float(grid[last : last + 2].mean()), "the low mode"
+    # Ties may put the fifth's edge on the very worst value. Then take all that share it.
+    badness = values if metric.lower_is_better else -values
+    edge = np.quantile(badness, 1 - _WORST_SHARE, method="lower")
+    if edge == badness.max() and (badness < edge).any():
+        edge = badness[badness < edge].max()
+    return float(edge if metric.lower_is_better else -edge), "the worst values"
+
+
+def _design_effect(residuals: Floats, units: Hashes) -> float:
+    totals = np.bincount(np.unique(units, return_inverse=True)[1], residuals)
+    return max(float(totals @ totals) / max(float(residuals @ residuals), 1e-12), 1.0)
+
+
+def _p_value(inside: Flags, low: Flags, units: Hashes) -> float:
+    """Fisher's exact test on counts reduced for clustering; 1 for a difference too small to use."""
+    table = np.bincount(2 * inside + low, minlength=4)
+    if table[3] * table[0] <= _MIN_ODDS_RATIO * table[2] * table[1]:
+        return 1.0
+    effect = _design_effect((inside - inside.mean()) * (low - low.mean()), units)
+    _, rest_low, fine, bad = reduced = np.rint(table / effect).astype(int)
+    return float(hypergeom.sf(bad - 1, reduced.sum(), bad + rest_low, bad + fine))

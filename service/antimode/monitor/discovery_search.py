@@ -1,0 +1,99 @@
+"""Beam search for rules that gather the low scores, on rows packed as bits."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from antimode.events.rules import Condition, Rule
+from antimode.monitor.discovery_columns import MIN_ROWS
+from antimode.stats.arrays import Flags, Floats, Hashes, Ints
+from antimode.stats.proportions import excess_z, share
+
+MAX_RULES = 8
+MAX_CONDITIONS = 3
+_BEAM = 6
+
+
+def packed(rows: Flags) -> Hashes:
+    return np.packbits(np.pad(rows, (0, -len(rows) % 64))).view(np.uint64)
+
+
+def _count(bits: Hashes) -> Ints:
+    return np.asarray(np.bitwise_count(bits).sum(axis=-1, dtype=np.int64))
+
+
+class Search:
+    def __init__(
+        self, conditions: Sequence[Condition], bits: Hashes, low: Flags, design_effect: float
+    ) -> None:
+        self._conditions, self._bits, self._design_effect = conditions, bits, design_effect
+        self._low, self._left = packed(low), packed(np.ones(len(low), dtype=bool))
+        # A condition must gain more than the best of this many would by chance.
+        self._price = math.log(len(conditions)) + 1.5
+        self._values_of: dict[str, list[int]] = {}
+        for index, condition in enumerate(conditions):
+            if condition.operator == "=":
+                self._values_of.setdefault(condition.feature, []).append(index)
+
+    def rules(self) -> list[Rule]:
+        """The best rule, then the best among the rows that it leaves, and so on."""
+        found: list[Rule] = []
+        while len(found) < MAX_RULES:
+            score, chosen = self._best(np.arange(len(self._conditions)))
+            # Several bad values of one attribute beat a proxy that happens to span some of them.
+            joint, values = max(map(self._joint, self._values_of.values()), default=(0.0, []))
+            if joint > score:
+                score, chosen = self._best(np.array(values))
+            if score <= 0:
+                break
+            found.append(tuple(self._conditions[index] for index in chosen))
+            self._left = self._left & ~self._rows(chosen)
+        return found
+
+    def _rows(self, chosen: tuple[int, ...]) -> Hashes:
+        return np.asarray(np.bitwise_and.reduce(self._bits[list(chosen)]) & self._left)
+
+    def _gain(self, bad: Ints, total: Ints) -> Floats:
+        """The log likelihood ratio of these rows against the rest."""
+        counts = (bad, total, _count(self._left & self._low) - bad, _count(self._left) - total)
+        z = excess_z(*(count / self._design_effect for count in counts))
+        return np.where(total >= MIN_ROWS, z**2 / 2, 0.0)
+
+    def _tallies(self, bits: Hashes, within: Hashes) -> tuple[Ints, Ints]:
+        return _count(bits & (within & self._low)), _count(bits & within)
+
+    def _best(self, first: Ints) -> tuple[float, tuple[int, ...]]:
+        gains = self._gain(*self._tallies(self._bits[first], self._left))
+        beam = self._varied({(int(i),): float(g) for i, g in zip(first, gains, strict=True)})
+        best = max(((gain - self._price, rule) for rule, gain in beam.items()), default=(0.0, ()))
+        for length in range(2, MAX_CONDITIONS + 1):
+            longer: dict[tuple[int, ...], float] = {}
+            for rule, gain in beam.items():
+                gains = self._gain(*self._tallies(self._bits, self._rows(rule)))
+                for index in np.argsort(-gains, kind="stable")[:_BEAM].tolist():
+                    if gains[index] > gain + self._price:
+                        longer[*rule, index] = float(gains[index])
+            beam = self._varied(longer)
+            for rule, gain in beam.items():
+                best = max(best, (gain - length * self._price, rule), key=lambda pair: pair[0])
+        return best
+
+    def _varied(self, gains: dict[tuple[int, ...], float]) -> dict[tuple[int, ...], float]:
+        """The best few, at most two on the same features, or one number's limits fill the beam."""
+        kept: dict[tuple[int, ...], float] = {}
+        used: list[set[str]] = []
+        for rule in sorted(gains, key=lambda rule: -gains[rule]):
+            names = {self._conditions[index].feature for index in rule}
+            if gains[rule] > 0 and used.count(names) < 2 and len(kept) < _BEAM:
+                kept[rule] = gains[rule]
+                used.append(names)
+        return kept
+
+    def _joint(self, values: list[int]) -> tuple[float, list[int]]:
+        """The score of an attribute's worst values taken together, and those values."""
+        bad, total = self._tallies(self._bits[values], self._left)
+        order = np.argsort(-share(bad, total), kind="stable")
+        gains = self._gain(np.cumsum(bad[order]), np.cumsum(total[order]))
+        worst = [values[index] for index in order[: gains.argmax() + 1]]
+        return float(gains.max()) - self._price - len(values) * math.log(2), worst

@@ -1,0 +1,250 @@
+"""Whether one series is worse in the window than in its reference.
+
+Every metric is judged the same way: by the share of events beyond a cut, at several cuts. A change
+counts only if it is both significant and large enough to matter.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from antimode.monitor.distribution import Distribution, Metric, Series
+from antimode.monitor.drift_config import DriftConfig
+from antimode.stats.arrays import Floats, Ints
+from antimode.stats.grids import LinearGrid, quantiles
+from antimode.stats.proportions import excess_z, share
+from antimode.stats.shape import MIN_EVENTS, find_valleys
+
+Distributions = Mapping[Series, Distribution]
+DriftKind = Literal["bimodal_drift", "shift"]
+
+_LOOK_ALPHA = 8e-6  # for each cut, shared among the series of one look
+_FEWEST_SERIES = 50
+_SCORE_CUTS = np.arange(5, 180, 9)  # between twentieths, so that no rounded score lies on one
+_AMOUNT_TAILS = np.array([0.75, 0.5, 0.25, 0.1, 0.05, 0.01])
+_VALLEY_Z = 4.0
+_WORST_FIFTH = 36
+_NEARLY_ALL = 0.75
+
+
+class Tally(NamedTuple):
+    """Events beyond a cut, out of all."""
+
+    bad: float
+    total: float
+    design_effect: float = 1.0
+
+    @property
+    def share(self) -> float:
+        return float(share(self.bad, self.total))
+
+    def z_over(self, other: "Tally") -> float:
+        # A window of few units can underestimate its own clustering.
+        effect = max(self.design_effect, other.design_effect)
+        return float(excess_z(*np.array([self.bad, self.total, other.bad, other.total]) / effect))
+
+    def without(self, part: "Tally") -> "Tally":
+        return Tally(max(self.bad - part.bad, 0), max(self.total - part.total, 0), self[2])
+
+
+def worst_first(distribution: Distribution) -> Floats:
+    return distribution.counts[::-1] if distribution.metric.lower_is_better else distribution.counts
+
+
+def tally(distribution: Distribution | None, cut: int) -> Tally:
+    """A cut is a number of cells, counted from the worst end of the grid."""
+    if distribution is None:
+        return Tally(0.0, 0.0)
+    counts = worst_first(distribution)
+    return Tally(float(counts[:cut].sum()), float(counts.sum()), distribution.design_effect)
+
+
+def cut_value(metric: Metric, cut: int) -> float:
+    """The value that divides the worst `cut` cells from the rest."""
+    values = metric.grid.values()[:: -1 if metric.lower_is_better else 1]
+    return float(values[max(cut - 1, 0) : cut + 1].mean())
+
+
+class Finding(NamedTuple):
+    kind: DriftKind
+    cut: int
+    z: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    now: Distribution
+    reference: Distribution
+    config: DriftConfig
+    latest: Distribution | None = None
+    """The window's last step alone."""
+
+    def z(self, cut: int) -> float:
+        return tally(self.now, cut).z_over(tally(self.reference, cut))
+
+    def growth(self, cut: int) -> float:
+        return tally(self.now, cut).share - tally(self.reference, cut).share
+
+    def recovery(self, cut: int, growth: float) -> float:
+        """The log likelihood ratio of "as in the reference" against "half of `growth` remains"."""
+        seen, half = tally(self.now, cut), growth / 2
+        remains = tally(self.reference, cut).share + half
+        events = seen.total / max(seen.design_effect, self.reference.design_effect)
+        return events * half * (half / 2 - self.growth(cut)) / (remains * (1 - remains))
+
+    @cached_property
+    def is_pass_fail(self) -> bool:
+        return not (self.now.counts[1:-1].any() or self.reference.counts[1:-1].any())
+
+    def size(self, kind: DriftKind, cut: int) -> float:
+        """The change for the worse, as a multiple of the least that matters."""
+        metric, growth = self.now.metric, self.growth(cut) / self.config.min_share
+        if kind == "bimodal_drift" or metric.kind == "rate":
+            return growth
+        now, before = self.now.mean or 0.0, self.reference.mean or 0.0
+        if metric.kind == "score":
+            worse = now - before if metric.lower_is_better else before - now
+            return worse / float(np.ptp(metric.grid.values())) / self.config.min_shift
+        tails = self._factor(p95(self.now), p95(self.reference))
+        # A percentile of a few fixed prices jumps on a tiny change of mix, so a share must move.
+        return max(self._factor(now, before), min(tails, growth))
+
+    def _factor(self, now: float, before: float) -> float:
+        return math.log(max(now, 1e-12) / max(before, 1e-12), self.config.min_ratio)
+
+    def finding(self, cut: int, overall: Distribution) -> Finding | None:
+        """What a significant excess beyond `cut` amounts to, if it is large enough to matter."""
+        low = self._low_mode(cut, overall) if self.now.metric.kind == "score" else None
+        if low is not None and self.size("bimodal_drift", low) >= 1:
+            return Finding("bimodal_drift", low, self.z(low))
+        return Finding("shift", cut, self.z(cut)) if self.size("shift", cut) >= 1 else None
+
+    def confirm(self, finding: Finding, latest_overall: Distribution | None) -> Finding | None:
+        """Tell a split from a move of everything, by the window's last step alone.
+
+        A window that straddles a plain move holds two populations too: the old and the new.
+        None where the change began within that step, so that only the next look can tell.
+        """
+        cut, latest = finding.cut, self.latest
+        seen, fresh, usual = tally(self.now, cut), tally(latest, cut), tally(self.reference, cut)
+        excess, fresh_excess = (side.bad - side.total * usual.share for side in (seen, fresh))
+        if fresh.total < seen.total and fresh_excess > 0.85 * excess:
+            return None
+        if latest is None or latest_overall is None or fresh.share < _NEARLY_ALL:
+            return finding
+        fall = Comparison(latest, self.reference, self.config).size("shift", cut)
+        # A slice that falls this far from the rest is a population of its own.
+        stands_apart = fall * self.config.min_shift > 1 / 3
+        if stands_apart and tally(latest_overall, cut).share < _NEARLY_ALL:
+            return finding
+        if _valleys(latest):
+            return finding
+        return finding._replace(kind="shift") if self.size("shift", cut) >= 1 else None
+
+    def _low_mode(self, cut: int, overall: Distribution) -> int | None:
+        if self.is_pass_fail:
+            return len(self.now.counts) // 2
+        # A slice that collapsed whole has one mode; the valley then shows in the variant's total.
+        # The excess is already significant, so a valley needs only half the usual evidence.
+        valleys = [*_valleys(self.now, 0.5), *_valleys(overall, 0.5)]
+        best = max(valleys, key=self.z, default=None)
+        if best is not None and self.z(best) >= max(_VALLEY_Z, 0.6 * self.z(cut)):
+            return best
+        # Where one hump split in two, the valley is its old middle, and as much lies below as did.
+        split = max([*_valleys(self.now), *_valleys(self.latest)], default=0)
+        if split >= cut > max(_valleys(self.reference, 0.5), default=0):
+            return cut
+        # On a coarse scale or under a broad hump, a collapse fills the worst end without a valley.
+        return cut if cut <= _WORST_FIFTH and tally(self.reference, cut).share < 0.25 else None
+
+
+def _valleys(seen: Distribution | None, evidence: float = 1.0) -> list[int]:
+    """The cuts between modes. An `evidence` of a half finds them as if with twice the events."""
+    if seen is None or not seen.n:
+        return []
+    return [
+        int(last) + 1 for last in find_valleys(worst_first(seen), seen.design_effect * evidence)
+    ]
+
+
+def p95(distribution: Distribution) -> float:
+    values = distribution.metric.grid.values()
+    return float(quantiles(values, distribution.counts, np.array([0.95]))[0])
+
+
+def z_threshold(series_count: int) -> float:
+    return -float(ndtri(_LOOK_ALPHA / max(series_count, _FEWEST_SERIES)))
+
+
+def significant_cuts(
+    window: Distributions, reference: Distributions, threshold: float
+) -> dict[Series, int]:
+    """For each series with a significant excess of bad events, the cut where it is clearest."""
+    by_metric: dict[str, list[Series]] = defaultdict(list)
+    for series, now in window.items():
+        if (before := reference.get(series)) is not None and before.metric == now.metric:
+            by_metric[series.metric].append(series)
+    found = {}
+    for members in by_metric.values():
+        effects = [max(window[s].design_effect, reference[s].design_effect) for s in members]
+        effect = np.array(effects)[:, None]
+        bad, bad_before = (_running_totals(side, members) for side in (window, reference))
+        total, total_before = bad[:, -1:], bad_before[:, -1:]
+        cuts = _cuts(window[members[0]].metric, bad_before)
+        rows = np.arange(len(members))[:, None]
+        z = excess_z(
+            bad[rows, cuts] / effect,
+            total / effect,
+            bad_before[rows, cuts] / effect,
+            total_before / effect,
+        )
+        for row in np.flatnonzero(
+            (z.max(axis=1) >= threshold) & (total_before[:, 0] >= MIN_EVENTS)
+        ):
+            found[members[row]] = int(cuts[row, z[row].argmax()])
+    return found
+
+
+def _running_totals(distributions: Distributions, members: list[Series]) -> Floats:
+    """Row by series; column `c` counts the events in the worst `c` cells."""
+    counts = np.array([worst_first(distributions[series]) for series in members])
+    totals = np.zeros((len(members), counts.shape[1] + 1))
+    np.cumsum(counts, axis=1, out=totals[:, 1:])
+    return totals
+
+
+def _cuts(metric: Metric, reference_totals: Floats) -> Ints:
+    if metric.kind == "amount":
+        limits = reference_totals[:, -1:] * _AMOUNT_TAILS
+        return np.array(
+            [np.searchsorted(row[1:], at) for row, at in zip(reference_totals, limits, strict=True)]
+        )
+    cuts = _SCORE_CUTS if metric.kind == "score" else np.array([1])
+    return np.tile(cuts, (len(reference_totals), 1))
+
+
+def with_unscored_shares(distributions: Distributions) -> dict[Series, Distribution]:
+    """The same, and for each criterion a rate named `<criterion>.missing`."""
+    extended = dict(distributions)
+    rates: dict[str, Metric] = {}
+    # Scoring tends to fail for a whole unit, even where the scores themselves do not cluster.
+    effects: dict[tuple[str, str], float] = defaultdict(lambda: 1.0)
+    for series, seen in distributions.items():
+        effects[series[:2]] = max(effects[series[:2]], seen.design_effect)
+    for series, seen in distributions.items():
+        if seen.metric.kind != "score" or not (total := (scored := seen.n) + seen.missing):
+            continue
+        name = f"{series.metric}.missing"
+        if name not in rates:
+            rates[name] = Metric(name, "rate", LinearGrid(steps=1), True, seen.metric.fingerprint)
+        counts = np.array([scored, seen.missing], dtype=float)
+        extended[Series(series.variant, series.slice, name)] = Distribution(
+            rates[name], counts, 0, seen.missing / total, None, effects[series[:2]]
+        )
+    return extended

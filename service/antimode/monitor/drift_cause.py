@@ -1,0 +1,118 @@
+"""Which declared slice best explains a change, and whether it got worse or only got bigger."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from scipy.special import ndtri
+
+from antimode.events.slices import ALL
+from antimode.monitor.distribution import Distribution
+from antimode.monitor.drift import Tally, tally
+
+Cause = Literal["slice_worse", "traffic_moved", "unlocated"]
+_NOTHING = Tally(0.0, 0.0)
+_CLEAR_Z = 3.0
+_ALPHA = 0.005  # of blaming any one slice for what befell them all
+
+
+class Explanation(NamedTuple):
+    slice: str
+    cause: Cause
+    sentence: str
+
+
+def explain(
+    window: Mapping[str, Distribution], reference: Mapping[str, Distribution], cut: int
+) -> Explanation:
+    """From one variant's metric, by slice."""
+    now, before = (
+        {n: tally(seen, cut) for n, seen in side.items()} for side in (window, reference)
+    )
+    overall = now[ALL].z_over(before[ALL])
+    slices = [name for name in now if name != ALL and now[name].total]
+    if overall >= _CLEAR_Z and (moved := _traffic_moved(slices, now, before)):
+        return moved
+    apart = {
+        name: _apart_z(name, now, before)
+        for name in slices
+        if name in before and now[name].z_over(before[name]) >= _CLEAR_Z
+    }
+    best = max(apart, key=apart.__getitem__, default=None)
+    if best is not None and apart[best] >= -ndtri(_ALPHA / len(slices)):
+        return Explanation(best, "slice_worse", "That slice itself got worse.")
+    return Explanation(ALL, "unlocated", "No declared slice explains it.")
+
+
+def _apart_z(name: str, now: Mapping[str, Tally], before: Mapping[str, Tally]) -> float:
+    """How surely the slice's bad share grew by more than twice that of the rest."""
+    rest = (now[ALL].without(now[name]), before[ALL].without(before[name]))
+    common = now[ALL].share - before[ALL].share
+    growths, variance = [], 0.0
+    for seen, usual in ((now[name], before[name]), rest):
+        if not (seen.total and usual.total):
+            return 0.0
+        growths.append(seen.share - usual.share)
+        # The variance as if every slice had changed alike.
+        expected = min(max(usual.share + common, 1 / now[ALL].total), 0.5)
+        effect = max(seen.design_effect, usual.design_effect)
+        variance += effect * (
+            expected * (1 - expected) / seen.total + usual.share * (1 - usual.share) / usual.total
+        )
+    # The rest is a mixture, and noisy. Its largest part is a cleaner witness to a common cause.
+    siblings = [n for n in now if n != name and n in before and family(n) == family(name)]
+    if largest := max(siblings, key=lambda n: now[n].total, default=None):
+        shown = now[largest].z_over(before[largest]) >= _CLEAR_Z
+        growths += [now[largest].share - before[largest].share] * shown
+    if growths[0] <= 2 * max(growths[1:]):
+        return 0.0
+    continuity = now[name].design_effect / now[name].total
+    return (growths[0] - growths[1] - continuity) / math.sqrt(variance)
+
+
+def family(name: str) -> str:
+    """The same for the values of one attribute, which do not overlap. A rule may overlap any."""
+    attribute = name.partition("=")[0]
+    return name if " & " in name or attribute.endswith(("<", ">", "!")) else attribute
+
+
+def _traffic_moved(
+    slices: list[str], now: Mapping[str, Tally], before: Mapping[str, Tally]
+) -> Explanation | None:
+    """Would today's mix, at the reference's own rates, give most of the growth?"""
+    attributes: dict[str, list[str]] = defaultdict(list)
+    for name in slices:
+        attributes[family(name)].append(name)
+    whole, whole_before = now[ALL], before[ALL]
+
+    def rate(name: str) -> float:
+        return (before[name] if before.get(name, _NOTHING).total else now[name]).share
+
+    def weights(name: str) -> tuple[float, float]:
+        return before.get(name, _NOTHING).total / whole_before.total, now[name].total / whole.total
+
+    def expected(names: list[str]) -> float:
+        rest, rest_before = whole, whole_before
+        for name in names:
+            rest, rest_before = (
+                rest.without(now[name]),
+                rest_before.without(before.get(name, _NOTHING)),
+            )
+        bad = sum(now[name].total * rate(name) for name in names) + rest.total * rest_before.share
+        return bad / whole.total
+
+    names = max(attributes.values(), key=expected, default=[])
+    if not names or expected(names) < (whole.share + whole_before.share) / 2:
+        return None
+    top = max(names, key=lambda n: (weights(n)[1] - weights(n)[0]) * (rate(n) - whole_before.share))
+    was, has = weights(top)
+    if was and has > was:
+        move = f"Traffic moved toward {top}, which was always worse"
+    elif was:
+        move = f"Traffic moved away from {top}, which was always better"
+    elif rate(top) > whole_before.share and now[top].z_over(whole.without(now[top])) >= _CLEAR_Z:
+        move = f"Traffic moved toward {top}, which is new and worse than the rest"
+    else:
+        return None
+    return Explanation(top, "traffic_moved", f"{move}: from {was:.0%} to {has:.0%} of events.")

@@ -1,0 +1,151 @@
+"""Whether an empty window is an outage, a usual lull, or traffic that went elsewhere."""
+
+import math
+from collections.abc import Collection, Mapping
+
+from pydantic import BaseModel
+
+from antimode.events.slices import ALL
+from antimode.monitor.alert import Alert, silence_alert
+from antimode.monitor.drift_cause import family
+from antimode.monitor.drift_config import DriftConfig
+
+_SILENCE_ALPHA = 1e-7
+_MEMORY_SECONDS = 8 * 86400  # a week's rhythm, and a day to spare
+
+
+class Flow(BaseModel):
+    """The events a window of one variant and slice usually has."""
+
+    first_seen: float
+    looks: int = 0
+    mean: float = 0.0
+    square: float = 0.0
+    empty_since: float | None = None
+    longest_lull: float = 0.0
+    lull_ended: float = 0.0
+    alerted: bool = False
+    accepted: bool = False
+
+    def observe(self, count: int, now: float, config: DriftConfig) -> None:
+        if now - self.lull_ended > max(_MEMORY_SECONDS, config.reference):
+            self.longest_lull = 0.0
+        # An outage teaches nothing about what is usual, unless a person says that it was none.
+        if self.empty_since is not None and (self.accepted or not self.alerted):
+            lull = self.silence(now, config) - config.step
+            if lull >= self.longest_lull:
+                self.longest_lull, self.lull_ended = lull, now
+        self.empty_since, self.alerted, self.accepted = None, False, False
+        self.looks += 1
+        weight = max(1 / self.looks, config.step / config.reference)
+        self.mean += weight * (count - self.mean)
+        self.square += weight * (count**2 - self.square)
+
+    def silence(self, now: float, config: DriftConfig) -> float:
+        return 0.0 if self.empty_since is None else config.window + now - self.empty_since
+
+    def is_overdue(self, now: float, history: float, config: DriftConfig) -> bool:
+        """Too long for chance, with window counts taken as negative binomial."""
+        silence = self.silence(now, config)
+        if not silence or (self.empty_since or 0.0) - self.first_seen < history:
+            return False
+        excess = max((self.square - self.mean**2) / self.mean - 1, 1e-9)
+        surprise = self.mean * math.log1p(excess) / excess * silence / config.window
+        return surprise > -math.log(_SILENCE_ALPHA) and silence > 2 * self.longest_lull
+
+
+class Traffic(BaseModel):
+    flows: dict[str, dict[str, Flow]] = {}
+    """By variant and slice. Traffic that has ended for good has no entry."""
+    alerts: list[Alert] = []
+
+    def look(
+        self,
+        counts: Mapping[tuple[str, str], int],
+        now: float,
+        retired: Collection[str],
+        config: DriftConfig,
+    ) -> list[Alert]:
+        for (variant, name), count in counts.items():
+            if count:
+                flows = self.flows.setdefault(variant, {})
+                if name not in flows:
+                    flows[name] = Flow(first_seen=now)
+                flows[name].observe(count, now, config)
+        started = []
+        for variant, flows in list(self.flows.items()):
+            silent = [name for name in flows if not counts.get((variant, name))]
+            for name in silent:
+                flows[name].empty_since = flows[name].empty_since or now
+            for name in silent:
+                forgotten = flows[name].silence(now, config) > max(
+                    _MEMORY_SECONDS, config.reference
+                )
+                if forgotten or variant in retired or self._replaced(variant, name, counts, config):
+                    del flows[name]
+            if ALL not in flows:
+                del self.flows[variant]
+            elif silent and (alert := self._start(variant, now, config)):
+                started.append(alert)
+        ended = [ending for alert in list(self.alerts) if (ending := self._end(alert, now))]
+        self.alerts += started
+        return [*ended, *started]
+
+    def accept(self, alert: Alert) -> None:
+        self.alerts.remove(alert)
+        for flow in self.flows.get(alert.variant, {}).values():
+            flow.accepted = flow.alerted
+
+    def _replaced(
+        self, variant: str, name: str, counts: Mapping[tuple[str, str], int], config: DriftConfig
+    ) -> bool:
+        """Whether another variant, or another value of the attribute, took over the traffic."""
+        own = self.flows[variant][name]
+        if name == ALL:
+            peers = {(other, ALL): flows.get(ALL) for other, flows in self.flows.items()}
+        else:
+            peers = {
+                (variant, other): flow
+                for other, flow in self.flows[variant].items()
+                if family(other) == family(name)
+            }
+        usual = gained = 0.0
+        for key, peer in peers.items():
+            if peer is None or peer is own:
+                continue
+            if peer.first_seen > own.first_seen + config.window:
+                if counts.get(key, 0) >= own.mean / 4:
+                    return True
+            else:
+                usual, gained = usual + peer.mean, gained + counts.get(key, 0) - peer.mean
+        # A small share is lost in the others' own rise and fall.
+        return not own.alerted and gained >= max(own.mean, usual) / 2
+
+    def _start(self, variant: str, now: float, config: DriftConfig) -> Alert | None:
+        flows = self.flows[variant]
+        if flows[ALL].empty_since is not None:
+            due = [ALL] if flows[ALL].is_overdue(now, 2 * config.window, config) else []
+        else:
+            # A slice, such as a language, may sleep for part of each day, so see a whole one first.
+            history = config.reference + config.window
+            due = [name for name, flow in flows.items() if flow.is_overdue(now, history, config)]
+        due = sorted((n for n in due if not flows[n].alerted), key=lambda n: -flows[n].mean)
+        if not due:
+            return None
+        first = flows[due[0]]
+        for flow in flows.values():
+            # Whatever fell silent with it is the same outage.
+            if flow.empty_since and (
+                due == [ALL] or abs(flow.empty_since - (first.empty_since or 0)) <= config.window
+            ):
+                flow.alerted = True
+        for name in due:
+            flows[name].alerted = True
+        return silence_alert(variant, due, first.mean, first.silence(now, config), now)
+
+    def _end(self, alert: Alert, now: float) -> Alert | None:
+        flow = self.flows.get(alert.variant, {}).get(alert.slice)
+        if flow is not None and flow.alerted:
+            return None
+        self.alerts.remove(alert)
+        return alert.resolved(now, "Events arrive again." if flow else "Its traffic has ended.")

@@ -1,0 +1,210 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from antimode.errors import NotFoundError
+from antimode.monitor.alerting import Alerting, AlertState
+from antimode.monitor.distribution import Series
+from benchmarks.drift_traffic import (
+    COLLAPSED,
+    CONFIG,
+    COST,
+    ERRORS,
+    FIVE_POINT,
+    HEALTHY,
+    LATENCY,
+    SCORE,
+    Source,
+    Stream,
+    cells_of,
+    hump,
+    mix,
+    points,
+)
+
+H = HEALTHY
+
+
+def one(chances, variant="v", **options):
+    return {(variant, "all"): Source(chances, **options)}
+
+
+def sliced(*chances, events=(450, 270, 135, 45)):
+    names = ("language=en", "language=de", "language=fr", "language=ja")
+    return {("v", n): Source(c, e) for n, c, e in zip(names, chances, events, strict=False)}
+
+
+def latency(median):
+    return one(cells_of(stats.lognorm(0.6, scale=median), LATENCY), metric=LATENCY)
+
+
+def prices(dear_share):
+    cells = COST.grid.cells(np.array([0.001, 0.02]))
+    return one(np.bincount(cells, [1 - dear_share, dear_share], COST.grid.size), metric=COST)
+
+
+def errors(share):
+    return one(np.array([1 - share, share]), metric=ERRORS)
+
+
+def watched(sources, seed=0):
+    return Stream(seed).fill(sources, 22).run(sources, 3)
+
+
+def story(stream):
+    return [(alert.kind, alert.slice, alert.state) for alert in stream.changes]
+
+
+COST_SCORE = replace(SCORE, lower_is_better=True)
+CHANGES = {
+    "broad hump": (one(hump(0.7, 0.16)), one(mix(0.06, hump(0.7, 0.16))), "bimodal_drift"),
+    "five points": (one(FIVE_POINT), one(mix(0.08, FIVE_POINT, points([1, 0]))), "bimodal_drift"),
+    "pass or fail": (one(points([0.1, 0.9])), one(points([0.2, 0.8])), "bimodal_drift"),
+    "clustered": (one(H, unit_size=4), one(mix(0.1), unit_size=4), "bimodal_drift"),
+    "lower is better": (
+        one(COLLAPSED, metric=COST_SCORE),
+        one(mix(0.95), metric=COST_SCORE),
+        "bimodal_drift",
+    ),
+    "everything slides": (one(H), one(cells_of(stats.beta(8, 3))), "shift"),
+    "everything jumps": (one(hump(0.85, 0.04)), one(hump(0.6, 0.04)), "shift"),
+    "latency": (latency(800), latency(1200), "shift"),
+    "dearer mix": (prices(0.2), prices(0.35), "shift"),
+    "errors": (errors(0.005), errors(0.05), "shift"),
+    "silence": (sliced(H, H, H, H), {}, "no_data"),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_fires_once_and_resolves_once(name):
+    before, after, kind = CHANGES[name]
+    stream = watched(before).run(after, 6)
+    assert story(stream) == [(kind, "all", "firing")]
+    assert story(stream.run(before, 3))[1:] == [(kind, "all", "resolved")]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (one(mix(0.25)), one(H)),
+        (latency(800), latency(400)),
+        (latency(800), latency(850)),
+        (one(mix(0.25), events=1e8), one(mix(0.26), events=1e8)),
+        (one(hump(0.8, 0.05), events=1e8), one(hump(0.79, 0.05), events=1e8)),
+    ],
+)
+def test_a_gain_or_a_trifle_is_no_alert(before, after):
+    assert not watched(before).run(after, 4).changes
+
+
+@pytest.mark.parametrize(
+    ("after", "name", "cause"),
+    [
+        (sliced(H, mix(0.3), mix(0.7), H), "language=de", "slice_worse"),
+        (sliced(H, H, mix(0.7), COLLAPSED), "language=ja", "slice_worse"),
+        (sliced(H, H, mix(0.7), H, events=(300, 200, 360, 40)), "language=fr", "traffic_moved"),
+        (sliced(mix(0.1), mix(0.1), mix(0.73), mix(0.1)), "all", "unlocated"),
+    ],
+)
+def test_one_cause_is_one_alert_that_names_it(after, name, cause):
+    [alert] = watched(sliced(H, H, mix(0.7), H)).run(after, 8).changes
+    assert (alert.kind, alert.slice, alert.cause) == ("bimodal_drift", name, cause)
+    assert alert.now.bad_share > alert.reference.bad_share
+    assert alert.now.histogram.edges == alert.reference.histogram.edges
+    assert sum(alert.now.histogram.counts) == alert.now.n
+
+
+def test_a_second_cause_is_not_hidden_by_the_first():
+    stream = watched(sliced(H, H, H, H)).run(sliced(H, mix(0.3), H, H), 3)
+    stream.run(sliced(H, mix(0.6), H, H), 3).run(sliced(H, mix(0.6), mix(0.5), H), 3)
+    assert [alert.slice for alert in stream.changes] == ["language=de", "language=fr"]
+
+
+def test_the_reference_does_not_absorb_a_drift_even_across_restarts():
+    stream = watched(one(mix(0.25)))
+    for _ in range(30):
+        stored = stream.run(one(mix(0.4)), 2).alerting.state.model_dump_json()
+        stream.alerting = Alerting(CONFIG, AlertState.model_validate_json(stored))
+    assert story(stream) == [("bimodal_drift", "all", "firing")]
+    stream.run(one(mix(0.25)), 3).run(one(mix(0.4)), 2)
+    assert [alert.state for alert in stream.changes] == ["firing", "resolved", "firing"]
+
+
+def test_thin_traffic_is_not_a_recovery():
+    stream = watched(one(mix(0.25))).run(one(mix(0.4)), 3).run(one(mix(0.4), events=30), 6)
+    assert story(stream) == [("bimodal_drift", "all", "firing")]
+
+
+def test_an_accepted_level_becomes_the_reference():
+    stream = watched(one(H)).run(one(mix(0.3)), 0.5)
+    [accepted] = stream.alerting.accept(stream.started[0].id, stream.now, "harder questions")
+    assert (accepted.state, accepted.resolution) == ("resolved", "Accepted: harder questions")
+    with pytest.raises(NotFoundError):
+        stream.alerting.accept(accepted.id, stream.now)
+    assert len(stream.run(one(mix(0.3)), 30).changes) == 1
+    assert not stream.alerting.state.references.holds
+    assert len(stream.run(one(mix(0.5)), 2).started) == 2
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+def test_only_a_pinned_reference_catches_slow_creep(pinned):
+    stream = watched(one(mix(0.2)))
+    if pinned:
+        stream.alerting.state.references.pin("v", stream.trailing(), "launch week")
+    for hour in range(150):
+        stream.run(one(mix(0.2 + hour / 1000)), 1)
+    assert [alert.reference_source for alert in stream.changes] == ["launch week"] * pinned
+
+
+@pytest.mark.parametrize("inherits", [False, True])
+def test_a_promoted_variant_is_judged_against_its_baseline(inherits):
+    stream = watched(one(H, "v1"))
+    if inherits:
+        stream.alerting.inherit("v2", "v1", stream.trailing(), stream.now)
+    stream.run(one(mix(0.1), "v2"), 4)
+    assert [(a.variant, a.kind) for a in stream.changes] == [("v2", "bimodal_drift")] * inherits
+
+
+@pytest.mark.parametrize(("retired", "expected"), [((), ["v2"]), (("v2",), [])])
+def test_a_retired_variant_may_fall_silent(retired, expected):
+    stream = watched(one(H, "v1") | one(H, "v2", events=200))
+    stream.run(one(H, "v1"), 4, retired=retired)
+    assert [alert.variant for alert in stream.changes] == expected
+
+
+def test_a_small_canary_does_not_excuse_a_silent_baseline():
+    canary = one(H, "v2", events=45)
+    stream = watched(one(H, "v1")).run(one(H, "v1") | canary, 2).run(canary, 2)
+    assert [(alert.variant, alert.kind) for alert in stream.changes] == [("v1", "no_data")]
+
+
+def test_a_slice_may_sleep_every_night_but_not_vanish():
+    both, english = sliced(H, H), sliced(H)
+    stream = Stream(0)
+    for _ in range(3):
+        stream.run(both, 14).run(english, 10)
+    assert not stream.changes
+    assert story(stream.run(english, 14)) == [("no_data", "language=de", "firing")]
+
+
+def test_an_accepted_silence_is_usual_from_then_on():
+    stream = watched(one(H)).run({}, 3)
+    stream.alerting.accept(stream.started[0].id, stream.now)
+    assert len(stream.run({}, 5).run(one(H), 16).run({}, 8).run(one(H), 1).changes) == 1
+
+
+def test_a_rising_unscored_share_is_a_shift():
+    stream = watched(one(H))
+    window = {s: replace(seen, missing=2000) for s, seen in stream.trailing().items()}
+    [alert] = stream.alerting.look(stream.now + CONFIG.step, window, stream.trailing())
+    assert (alert.kind, alert.metric) == ("shift", "faithful.missing")
+
+
+def test_a_changed_criterion_is_not_compared_with_the_old_one():
+    stream = watched(one(H)).run(one(mix(0.3)), 2)
+    seen = stream.trailing()[series := Series("v", "all", SCORE.name)]
+    window = {series: replace(seen, metric=replace(SCORE, fingerprint="new"))}
+    [alert] = stream.alerting.look(stream.now + CONFIG.step, window, {})
+    assert alert.resolution == "The criterion was changed."
