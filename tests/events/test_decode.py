@@ -32,6 +32,18 @@ def test_python_and_javascript_quirks_are_read():
     assert decode_record(rb'"\ud83d\ude00 \\ud83d \ud83d"') == "\U0001f600 \\ud83d \ufffd"
 
 
+@pytest.mark.parametrize("rest", ["", "x", "\n", "\xe9", "\ud83d"])
+@pytest.mark.parametrize("half", ["\ud83d", "\ude00"])
+def test_half_an_emoji_does_not_lose_the_event(half, rest):
+    text = decode_record(json.dumps(half + rest).encode())
+    assert text == "\ufffd" + rest.replace("\ud83d", "\ufffd")
+
+
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
+def test_line_ends(end):
+    assert list(outcomes(b'{"a": 1}' + end * 2 + b'{"a": 2}')) == [{"a": 1}, {"a": 2}]
+
+
 def test_the_stated_depth_is_the_real_one():
     assert decode_record(nested(MAX_DEPTH))
     with pytest.raises(InputError, match="nested deeper"):

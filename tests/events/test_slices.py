@@ -11,6 +11,7 @@ from antimode.events.slices import Slicer, Slices
         ("true", [True, "true", "True", "TRUE"]),
         ("1", [1, 1.0, "1", "1.0", " 1 "]),
         ("0.7", [0.7, "0.7", "7.00E-01"]),
+        ("caf\xe9", ["caf\xe9", "cafe\u0301"]),
         ("007", ["007"]),
         ("3.10", ["3.10"]),
         ("a\\nb", ["a\nb"]),

@@ -1,7 +1,6 @@
 """JSON bytes to records, within stated limits. No error quotes the text."""
 
 import codecs
-import io
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -36,9 +35,10 @@ def decode_record(data: bytes) -> object:
     except ValueError as error:
         cause = str(error)
     # JavaScript that cuts a string in the middle of an emoji logs half of a surrogate pair.
-    mended = _ESCAPES.sub(lambda found: b"\\ufffd" if found[1] else found[0], data)
-    if mended != data:
-        return decode_record(mended)
+    if "hex escape" in cause:
+        mended = _ESCAPES.sub(lambda found: b"\\ufffd" if found[1] else found[0], data)
+        if mended != data:
+            return decode_record(mended)
     if cause.startswith("recursion limit"):
         raise InputError(_TOO_DEEP)
     if cause.startswith("invalid unicode") or b"\0" in data[:4]:
@@ -71,12 +71,10 @@ def split_body(body: bytes) -> Iterator[bytes]:
 
 
 def _lines(body: bytes) -> Iterator[bytes]:
-    return filter(None, map(bytes.strip, io.BytesIO(body)))
+    return filter(None, map(bytes.strip, body.splitlines()))
 
 
 def _is_one_value(body: bytes) -> bool:
-    if b"\n" not in body:
-        return True
     try:
         decode_record(body)
     except InputError:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from functools import lru_cache
 from typing import Any
 
@@ -80,7 +81,7 @@ def attribute_text(value: Scalar) -> str:
     """The one spelling of an attribute's value, whether it came from CSV, JSON or YAML."""
     if not isinstance(value, str):
         return shorten(number_text(value).lower())
-    text = printable(value)
+    text = unicodedata.normalize("NFC", printable(value))
     if text.lower() in ("true", "false"):
         return text.lower()
     if _EXPONENT.fullmatch(text):
