@@ -9,6 +9,10 @@ class InputError(AntimodeError, ValueError):
     """A bad configuration, file, row or request. The message names the place."""
 
 
+class TooLargeError(InputError):
+    """Input past a stated limit of size or nesting."""
+
+
 class NotFoundError(AntimodeError):
     """A name that the service does not know."""
 

@@ -2,11 +2,21 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+
+from antimode.errors import InputError
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) *(ms|s|m|h|d) *", re.IGNORECASE)
@@ -47,6 +57,13 @@ Duration = Annotated[float, BeforeValidator(parse_duration), Field(ge=0, allow_i
 PositiveDuration = Annotated[Duration, Field(gt=0)]
 
 
+def seconds_of(text: str, place: str) -> float:
+    try:
+        return TypeAdapter(PositiveDuration).validate_python(text)
+    except ValidationError as error:
+        raise InputError(f"{place}: {explain(error.errors())}") from None
+
+
 class Section(BaseModel):
     """Immutable settings that refuse an unknown key and suggest the near match."""
 
@@ -63,3 +80,13 @@ class Section(BaseModel):
                 if key not in known:
                     raise ValueError(f"unknown key '{key}'; {suggest(str(key), known)}")
         return given
+
+
+def explain(errors: Sequence[Any]) -> str:
+    """Pydantic's errors as `place: problem`, without the values, which may be secrets or text."""
+    lines = []
+    for error in errors[:5]:
+        place = ".".join(str(part) for part in error["loc"] if "[" not in str(part))
+        problem = error["msg"].removeprefix("Value error, ")
+        lines.append(f"{place}: {problem}" if place else problem)
+    return "; ".join(dict.fromkeys(lines))

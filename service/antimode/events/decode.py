@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 import pydantic_core
 
-from antimode.errors import InputError
+from antimode.errors import InputError, TooLargeError
 
 MAX_EVENT_BYTES = 1 << 20
 MAX_DEPTH = 200
@@ -29,7 +29,7 @@ _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 def decode_record(data: bytes) -> object:
     """One JSON value. Bare NaN and Infinity are read as Python writes them."""
     if len(data) > MAX_EVENT_BYTES:
-        raise InputError(TOO_LARGE)
+        raise TooLargeError(TOO_LARGE)
     try:
         return pydantic_core.from_json(data)
     except ValueError as error:
@@ -40,7 +40,7 @@ def decode_record(data: bytes) -> object:
         if mended != data:
             return decode_record(mended)
     if cause.startswith("recursion limit"):
-        raise InputError(_TOO_DEEP)
+        raise TooLargeError(_TOO_DEEP)
     if cause.startswith("invalid unicode") or b"\0" in data[:4]:
         raise InputError("the text is not UTF-8")
     raise InputError(f"not valid JSON: {cause.replace(' line 1 column', ' column')}")

@@ -55,4 +55,4 @@ class Distribution:
 
     @property
     def n(self) -> int:
-        return round(self.counts.sum())
+        return round(float(self.counts.sum()))

@@ -30,6 +30,7 @@ _TYPES: dict[str, type[Settings]] = {
     "tools": ToolsSettings,
     "python": PythonSettings,
 }
+_PASS_FAIL = ("match", "contains", "regex", "json", "tools")
 _RESERVED = ("latency_ms", "latency_p95", "cost", "escalation", "errors", ALL)
 _MAX_NAME_CHARS = 64
 
@@ -89,7 +90,13 @@ def _scale(name: str, settings: Settings, base_dir: Path) -> Scale:
         "gate_at": settings.gate_threshold,
     }
     definition = [settings.type, meaning, _conditions(settings), settings.definition(base_dir)]
-    return Scale(name=name, fingerprint=_fingerprint(definition), weight=settings.weight, **meaning)
+    return Scale(
+        name=name,
+        fingerprint=_fingerprint(definition),
+        weight=settings.weight,
+        pass_fail=settings.type in _PASS_FAIL,
+        **meaning,
+    )
 
 
 class _Conditional:

@@ -3,7 +3,10 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from antimode.schema import Section
+from antimode.stats.arrays import Flags, Floats
 
 UNSCORED = math.nan
 """The criterion applies but could not be scored. It counts toward the unscored share."""
@@ -31,7 +34,22 @@ class Scale(Section):
     gate_at: float | None = None
     """For a hard gate: a score worse than this is a violation."""
     weight: float = 1.0
+    pass_fail: bool = False
+    """Known to score nothing but the two ends of its range."""
 
     @property
     def span(self) -> float:
         return self.high - self.low
+
+    def badness(self, scores: Floats) -> Floats:
+        """Scores as a share of the range, from 0 at the best end to 1 at the worst."""
+        return (scores - self.low if self.lower_is_better else self.high - scores) / self.span
+
+    def in_worst_third(self, scores: Floats) -> Flags:
+        return self.badness(scores) > 2 / 3 + 1e-9
+
+    def breaks_gate(self, scores: Floats) -> Flags:
+        if self.gate_at is None:
+            return np.zeros(len(scores), dtype=bool)
+        beyond = scores > self.gate_at if self.lower_is_better else scores < self.gate_at
+        return beyond & np.isfinite(scores)

@@ -1,5 +1,7 @@
 """Array types, and grouping over sorted keys."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -31,3 +33,21 @@ def run_means(values: Floats, starts: Flags) -> Floats:
 def ratio(totals: Floats, counts: Floats) -> Floats:
     """`totals / counts`, and NaN where the count is zero."""
     return totals / np.where(counts > 0, counts, np.nan)
+
+
+def grown(array: Floats, rows: int, fill: float = 0.0) -> Floats:
+    """The array with rows of `fill` added until it has that many."""
+    if len(array) >= rows:
+        return array
+    return np.concatenate([array, np.full((rows - len(array), *array.shape[1:]), fill)])
+
+
+def summed(index: Ints, weights: Floats | Flags | None, *shape: int) -> Floats:
+    """The weights, or ones, added up at their flat positions in an array of this shape."""
+    totals = np.bincount(index, weights, minlength=math.prod(shape))
+    return totals.astype(float, copy=False).reshape(shape)
+
+
+def finite(value: float) -> float | None:
+    """A plain float for JSON, where NaN must read as absent."""
+    return float(value) if math.isfinite(value) else None

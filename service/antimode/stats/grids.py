@@ -73,4 +73,5 @@ def quantiles(values: Floats, counts: Floats, shares: Floats) -> Floats:
     rank = np.clip(shares, 0, 1) * (cumulative[-1] - 1)
     below = values[np.searchsorted(cumulative, np.floor(rank), side="right")]
     above = values[np.searchsorted(cumulative, np.ceil(rank), side="right")]
-    return below + (above - below) * (rank - np.floor(rank))
+    found: Floats = below + (above - below) * (rank - np.floor(rank))
+    return found

@@ -1,0 +1,51 @@
+"""A thread that repeats one piece of work and outlives its failures."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from antimode.errors import UnavailableError
+
+logger = logging.getLogger(__name__)
+
+
+class Loop:
+    """Runs `work` again at once while it returns True, else when woken or after the pause."""
+
+    def __init__(self, name: str, work: Callable[[], bool | None], pause: float) -> None:
+        self.name = name
+        self.trouble: str | None = None
+        """Why the last run failed. None once one succeeds."""
+        self._work, self._pause = work, pause
+        self._woken, self._stopping = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+
+    @property
+    def alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self.wake()
+        if self.alive:
+            self._thread.join()
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                more, self.trouble = self._work(), None
+            except Exception as error:
+                expected = isinstance(error, UnavailableError)
+                trouble = str(error) if expected else type(error).__name__
+                if trouble != self.trouble:
+                    logger.warning("%s is held up: %s", self.name, trouble, exc_info=not expected)
+                more, self.trouble = False, trouble
+            if not more:
+                self._woken.wait(self._pause)
+                self._woken.clear()

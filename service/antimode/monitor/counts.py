@@ -1,0 +1,156 @@
+"""Distributions as counts that add, so that workers, windows and batches merge with a sum.
+
+A key is a variant, a slice and a metric, then a cell: one of the metric's grid, or one of those
+below, which hold the sums behind the mean and its standard error.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from antimode.monitor.distribution import Distribution, Metric, Series
+from antimode.monitor.labels import ID_BITS, Labels
+from antimode.rubric.batch import Batch, memberships, recoded
+from antimode.stats.arrays import Flags, Floats, Ints, finite, run_starts, summed
+from antimode.stats.sparse import Sparse
+
+_CELL_BITS = 12
+_MISSING, _LONE_COUNT, _LONE_SUM, _LONE_SQUARES = range(4000, 4004)
+# Events with a unit are summed in random groups of whole units. The spread of those sums gives a
+# clustered standard error (Wolter's random groups) without remembering any unit.
+_GROUPS = 40
+_GROUP_COUNT, _GROUP_SUM = 4004, 4004 + _GROUPS
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A batch with the ids under which it is counted."""
+
+    batch: Batch
+    variant: Ints
+    slices: Ints
+    metrics: Sequence[Metric]
+    metric_ids: Ints
+
+    @classmethod
+    def of(
+        cls,
+        batch: Batch,
+        labels: Labels,
+        metrics: Sequence[Metric],
+        dimensions: Sequence[str],
+        max_slice_values: int,
+        now: float,
+    ) -> "Labelled":
+        """Adds new names to `labels`."""
+        slice_ids = [
+            labels.slice_ids(dimension, names, now, max_slice_values)
+            for dimension, names in zip(dimensions, batch.slice_names, strict=True)
+        ]
+        return cls(
+            batch,
+            np.array(labels.variant_ids(batch.variant_names, now))[batch.variant],
+            recoded(batch.slices, slice_ids),
+            metrics,
+            np.array(labels.metric_ids(metrics, now)),
+        )
+
+
+def count(labelled: Labelled, bucket: Ints) -> Iterator[tuple[int, Sparse]]:
+    """The counts of a batch, for each distinct value in its `bucket` column."""
+    batch = labelled.batch
+    row, member_of = memberships(labelled.slices)
+    buckets, bucket_index = np.unique(bucket, return_inverse=True)
+    place = (((bucket_index << ID_BITS) | labelled.variant)[row] << ID_BITS) | member_of
+    places, place_index = np.unique(place, return_inverse=True)
+    grouped = batch.has_unit[row]
+    group = (batch.unit[row] >> np.uint64(32)).astype(np.int64) % _GROUPS
+
+    keys, amounts, owners = [], [], []
+    for column, metric in enumerate(labelled.metrics):
+        values = batch.values[:, column]
+        known = np.isfinite(values)
+        cells = np.where(known, metric.grid.cells(np.where(known, values, 0)), _MISSING)
+        applies = (known | np.isnan(values))[row]
+        at, counted = np.unique(
+            ((place_index << _CELL_BITS) | cells[row])[applies], return_counts=True
+        )
+        has = known[row]
+        sums_at, sums = _sums(place_index[has], values[row][has], grouped[has], group[has])
+        at = np.append(at, sums_at)
+        owner = places[at >> _CELL_BITS]
+        series = ((owner % 2 ** (2 * ID_BITS)) << ID_BITS) | labelled.metric_ids[column]
+        keys.append((series << _CELL_BITS) | (at % 2**_CELL_BITS))
+        amounts.append(np.append(counted, sums))
+        owners.append(owner >> (2 * ID_BITS))
+
+    owner = np.concatenate(owners)
+    order = np.argsort(owner, kind="stable")
+    key, amount = np.concatenate(keys).astype(np.uint64)[order], np.concatenate(amounts)[order]
+    bounds = np.searchsorted(owner[order], np.arange(len(buckets) + 1))
+    for index, number in enumerate(buckets.tolist()):
+        part = slice(bounds[index], bounds[index + 1])
+        yield number, Sparse.of(key[part], amount[part].astype(float))
+
+
+def _sums(place: Ints, value: Floats, grouped: Flags, group: Ints) -> tuple[Ints, Floats]:
+    lone = place[~grouped]
+    places = int(lone.max(initial=-1)) + 1
+    moments = np.column_stack([summed(lone, value[~grouped] ** k, places) for k in range(3)])
+    used = np.flatnonzero(moments[:, 0])
+    lone_at = (used[:, None] << _CELL_BITS) | np.arange(_LONE_COUNT, _LONE_SQUARES + 1)
+    group_at, index = np.unique((place << _CELL_BITS | group)[grouped], return_inverse=True)
+    return (
+        np.concatenate([lone_at.ravel(), group_at + _GROUP_COUNT, group_at + _GROUP_SUM]),
+        np.concatenate(
+            [moments[used].ravel(), np.bincount(index), np.bincount(index, value[grouped])]
+        ),
+    )
+
+
+def distributions(
+    counts: Sparse, labels: Labels, metrics: Sequence[Metric]
+) -> dict[Series, Distribution]:
+    """Every series in the counts whose metric is one of these."""
+    variants, slices, by_id = labels.variants(), labels.slices(), labels.metrics(metrics)
+    series, cell = np.divmod(counts.keys.astype(np.int64), 2**_CELL_BITS)
+    bounds = np.append(np.flatnonzero(run_starts(series)), len(series)).tolist()
+    found = {}
+    for start, stop in pairwise(bounds):
+        rest, metric_id = divmod(int(series[start]), 2**ID_BITS)
+        variant_id, slice_id = divmod(rest, 2**ID_BITS)
+        if metric_id in by_id and variant_id in variants and slice_id in slices:
+            cells = np.zeros(2**_CELL_BITS)
+            cells[cell[start:stop]] = counts.values[start:stop]
+            metric = by_id[metric_id]
+            name = Series(variants[variant_id], slices[slice_id], metric.name)
+            found[name] = _distribution(metric, cells)
+    return found
+
+
+def _distribution(metric: Metric, cells: Floats) -> Distribution:
+    counts, missing = cells[: metric.grid.size].copy(), round(cells[_MISSING])
+    lone, lone_sum, lone_squares = cells[_LONE_COUNT : _LONE_SQUARES + 1].tolist()
+    sizes, sums = cells[_GROUP_COUNT : _GROUP_SUM + _GROUPS].reshape(2, _GROUPS)
+    n, clusters = lone + sizes.sum(), lone + np.count_nonzero(sizes)
+    if not n:
+        return Distribution(metric, counts, missing, None, None)
+    mean = float((lone_sum + sums.sum()) / n)
+    if clusters < 2:
+        return Distribution(metric, counts, missing, mean, None, float(n))
+    residuals = sums - mean * sizes
+    spread = max(lone_squares - 2 * mean * lone_sum + lone * mean**2, 0) + residuals @ residuals
+    error = math.sqrt(spread * clusters / (clusters - 1)) / n
+    effect = 1.0 if lone == n else design_effect(metric, counts, error)
+    return Distribution(metric, counts, missing, mean, finite(error), effect)
+
+
+def design_effect(metric: Metric, counts: Floats, clustered_error: float) -> float:
+    values, n = metric.grid.values(), counts.sum()
+    variance = counts @ (values - counts @ values / n) ** 2 / max(n - 1, 1)
+    if np.count_nonzero(counts) < 2 or math.isnan(clustered_error):
+        return 1.0
+    return float(np.clip(clustered_error**2 * n / variance, 1, n))

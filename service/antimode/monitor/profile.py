@@ -1,0 +1,133 @@
+"""Distributions by variant, slice and metric, as users see them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from antimode.events.slices import ALL
+from antimode.monitor.counts import Labelled, design_effect
+from antimode.monitor.distribution import Distribution, Metric, Series
+from antimode.monitor.labels import ID_BITS, Labels
+from antimode.rubric.batch import memberships
+from antimode.rubric.score import SKIPPED
+from antimode.stats.arrays import Floats, Hashes, finite, run_starts, summed
+from antimode.stats.bounds import clustered_error
+from antimode.stats.grids import quantiles
+from antimode.stats.histogram import Histogram, bars
+from antimode.stats.shape import Shape, describe_shape
+
+PERCENTILES = (10, 25, 50, 75, 90, 95, 99)
+_SHARES = np.array(PERCENTILES) / 100
+
+
+class Mode(BaseModel):
+    center: float
+    share: float
+
+
+class ProfileRow(BaseModel):
+    variant: str
+    slice: str
+    metric: str
+    n: int
+    missing: int
+    mean: float | None
+    standard_error: float | None
+    percentiles: dict[str, float | None]
+    histogram: Histogram
+    middle_mass: float | None
+    dip_p: float | None
+    modes: list[Mode]
+    shape: Literal["unimodal", "bimodal", "binary", "too_few"]
+
+
+class Profile(BaseModel):
+    rubric: str
+    """The rubric's fingerprint."""
+    start: datetime | None = None
+    end: datetime | None = None
+    rows: list[ProfileRow]
+
+
+def profile_row(
+    series: Series, distribution: Distribution, percentiles: Floats | None = None
+) -> ProfileRow:
+    """`percentiles` are exact ones, where the values themselves are at hand."""
+    grid, counts = distribution.metric.grid, distribution.counts
+    if percentiles is None:
+        unknown = np.full(len(_SHARES), np.nan)
+        percentiles = quantiles(grid.values(), counts, _SHARES) if distribution.n else unknown
+    shape = _shape(distribution)
+    return ProfileRow(
+        **series._asdict(),
+        n=distribution.n,
+        missing=distribution.missing,
+        mean=distribution.mean,
+        standard_error=distribution.standard_error,
+        percentiles={f"p{p}": finite(v) for p, v in zip(PERCENTILES, percentiles, strict=True)},
+        histogram=bars(grid, counts),
+        middle_mass=shape.middle_mass,
+        dip_p=shape.dip_p,
+        modes=[Mode(center=mode.center, share=mode.share) for mode in shape.modes],
+        shape=shape.kind,
+    )
+
+
+def _shape(distribution: Distribution) -> Shape:
+    values, counts = distribution.metric.grid.values(), distribution.counts
+    if distribution.metric.kind != "amount":
+        return describe_shape(values, counts, distribution.design_effect)
+    # Latency and cost are judged on a log scale, which has no place for zero.
+    occupied = np.flatnonzero(counts[1:]) + 1
+    if not len(occupied):
+        return Shape("too_few", [])
+    span = slice(occupied[0], occupied[-1] + 1)
+    shape = describe_shape(
+        np.log(values[span]), counts[span], distribution.design_effect, bounded=False
+    )
+    positive = counts[span].sum() / distribution.n
+    modes = [
+        m._replace(center=float(np.exp(m.center)), share=m.share * positive) for m in shape.modes
+    ]
+    return shape._replace(modes=modes, antimode=None)
+
+
+def in_order(rows: list[ProfileRow], metrics: Sequence[Metric]) -> list[ProfileRow]:
+    position = {metric.name: index for index, metric in enumerate(metrics)}
+    return sorted(rows, key=lambda r: (r.variant, r.slice != ALL, r.slice, position[r.metric]))
+
+
+def exact_rows(batches: Sequence[Labelled], labels: Labels) -> Iterator[ProfileRow]:
+    """Rows from the values themselves, with exact percentiles and exact clusters."""
+    variant = np.concatenate([part.variant for part in batches])
+    row, member_of = memberships(np.concatenate([part.slices for part in batches]))
+    values = np.concatenate([part.batch.values for part in batches])
+    unit = np.concatenate([part.batch.unit for part in batches])
+    place = (variant[row] << ID_BITS) | member_of
+    order = np.lexsort((unit[row], place))
+    row, place = row[order], place[order]
+    first = np.flatnonzero(run_starts(place))
+    variants: Mapping[int, str] = labels.variants()
+    slices = labels.slices()
+    for key, rows in zip(place[first].tolist(), np.split(row, first[1:]), strict=True):
+        for column, metric in enumerate(batches[0].metrics):
+            series = Series(variants[key >> ID_BITS], slices[key % 2**ID_BITS], metric.name)
+            if (column_values := values[rows, column]).max() != SKIPPED:
+                yield _exact_row(series, metric, column_values, unit[rows])
+
+
+def _exact_row(series: Series, metric: Metric, values: Floats, unit: Hashes) -> ProfileRow:
+    known, missing = np.isfinite(values), int(np.isnan(values).sum())
+    values = values[known]
+    counts = summed(metric.grid.cells(values), None, metric.grid.size)
+    if not len(values):
+        return profile_row(series, Distribution(metric, counts, missing, None, None))
+    cluster = np.cumsum(run_starts(unit[known])) - 1
+    clusters = int(cluster[-1]) + 1
+    error = clustered_error(summed(cluster, values, clusters), summed(cluster, None, clusters))
+    effect = 1.0 if clusters == len(values) else design_effect(metric, counts, error)
+    distribution = Distribution(metric, counts, missing, values.mean(), finite(error), effect)
+    return profile_row(series, distribution, np.quantile(values, _SHARES))

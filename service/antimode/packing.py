@@ -1,0 +1,33 @@
+"""Compact bytes for state that holds arrays: MessagePack, compressed with Zstandard."""
+
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+import zstandard
+from pydantic import BaseModel
+
+State = TypeVar("State")
+
+
+def pack(state: object) -> bytes:
+    return zstandard.compress(msgspec.msgpack.encode(state, enc_hook=_pack_other), 1)
+
+
+def unpack(packed: bytes, kind: type[State]) -> State:
+    return msgspec.msgpack.decode(zstandard.decompress(packed), type=kind, dec_hook=_unpack_other)
+
+
+def _pack_other(value: BaseModel | np.generic | np.ndarray[Any, Any]) -> object:
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json")
+    if isinstance(value, np.generic):
+        return value.item()
+    return value.dtype.str, value.shape, value.tobytes()
+
+
+def _unpack_other(kind: type, packed: Any) -> object:
+    if isinstance(packed, dict) and issubclass(kind, BaseModel):
+        return kind.model_validate(packed)
+    dtype, shape, data = packed
+    return np.frombuffer(data, dtype).reshape(shape).copy()

@@ -1,0 +1,22 @@
+"""An event after scoring: all that is kept of it once its text is dropped."""
+
+import msgspec
+
+LATENCY, COST, ESCALATION, ERRORS = range(-4, 0)
+"""Where the operational outcomes stand in `values`, after the criteria."""
+OPERATIONAL_COLUMNS = 4
+
+
+class Scored(msgspec.Struct, array_like=True, gc=False):
+    id: str | None
+    time: float | None
+    variant: str
+    pair: str | None
+    unit: str | None
+    slices: list[str | None]
+    """For each declared dimension, the slice that the event is in."""
+    values: list[float]
+    """Each criterion's score, then the operational outcomes. NaN is missing."""
+    reasons: list[str]
+    duration: float
+    """Seconds until the request ended, with or without an error. Zero where unknown."""

@@ -1,0 +1,46 @@
+"""Fixed-sample standard errors and confidence bounds."""
+
+import math
+
+import numpy as np
+from scipy.special import betaincinv, stdtrit
+
+from antimode.stats.arrays import Floats
+
+
+def clustered_error(sums: Floats, sizes: Floats) -> float:
+    """The standard error of a mean over all values, from each cluster's sum and size."""
+    sums, sizes = sums[sizes > 0], sizes[sizes > 0]
+    if len(sums) < 2:
+        return math.nan
+    residuals = sums - sizes * (sums.sum() / sizes.sum())
+    return math.sqrt(len(sums) / (len(sums) - 1) * (residuals @ residuals)) / float(sizes.sum())
+
+
+def t_margin(error: Floats, clusters: Floats, alpha: Floats | float) -> Floats:
+    """The one-sided margin of Student's t. NaN with fewer than two clusters."""
+    margin: Floats = -stdtrit(np.where(clusters > 1, clusters - 1, np.nan), alpha) * error
+    return margin
+
+
+def mean_upper_bound(
+    mean: Floats, error: Floats, clusters: Floats, alpha: Floats | float
+) -> Floats:
+    """A one-sided bound on the mean of values in [-1, 1] that does not collapse on rare events.
+
+    Student's t alone calls ten equal values certain. This widens it by the share of worst-case
+    values that the sample could have missed, in the manner of Wilson's score interval. On counts
+    of rare events it follows the exact binomial bound.
+    """
+    unseen = (1 - mean) * (1 - alpha ** (1 / np.maximum(clusters, 1))) / 2
+    bound: Floats = mean + unseen + np.hypot(unseen, t_margin(error, clusters, alpha))
+    return bound
+
+
+def share_upper_bound(hits: float, trials: float, alpha: float) -> float:
+    """The one-sided Clopper-Pearson bound."""
+    return 1.0 if hits >= trials else float(betaincinv(hits + 1, trials - hits, 1 - alpha))
+
+
+def share_lower_bound(hits: float, trials: float, alpha: float) -> float:
+    return 1 - share_upper_bound(trials - hits, trials, alpha)

@@ -1,0 +1,34 @@
+"""Numbers filed under 64-bit keys. Two such maps merge in linear time, in any order."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from antimode.stats.arrays import Floats, Hashes, run_starts
+
+
+class Sparse(msgspec.Struct):
+    keys: Hashes
+    """Ascending and distinct."""
+    values: Floats
+
+    @classmethod
+    def of(cls, keys: Hashes, values: Floats, combine: np.ufunc = np.add) -> "Sparse":
+        order = np.argsort(keys, kind="stable")
+        keys = keys[order]
+        first = np.flatnonzero(run_starts(keys))
+        return cls(keys[first], combine.reduceat(values[order], first))
+
+    @classmethod
+    def merged(cls, parts: Sequence["Sparse"], combine: np.ufunc = np.add) -> "Sparse":
+        keys = np.concatenate([np.zeros(0, np.uint64), *[part.keys for part in parts]])
+        return cls.of(keys, np.concatenate([np.zeros(0), *[p.values for p in parts]]), combine)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def get(self, keys: Hashes) -> Floats:
+        """NaN for a key that is absent. Quickest for ascending keys."""
+        at = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        return np.where(self.keys[at] == keys, self.values[at], np.nan)
