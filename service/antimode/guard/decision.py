@@ -1,0 +1,181 @@
+"""What the guard concludes, as users see it."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from antimode.errors import InputError
+from antimode.events.slices import ALL
+from antimode.stats.histogram import Histogram
+
+Verdict = Literal["wait", "promote", "stop", "revert"]
+State = Literal["pass", "open", "worse", "fail"]
+Action = Literal["start", "weight", "step", "stop", "resume", "revert", "promote"]
+_Note = Annotated[str, Field(max_length=2000, coerce_numbers_to_str=True)]
+VariantNotes = dict[str, Annotated[dict[_Note, _Note], Field(max_length=50)]]
+EXIT_CODES: dict[Verdict | None, int] = {"promote": 0, "stop": 1, "revert": 1, "wait": 3, None: 0}
+HISTORY_GROWTH = 1.2
+_SLICE_CHECKS_REMEMBERED = 12
+
+
+class Recent(BaseModel):
+    """The latest observations of a check that failed late, after a good start."""
+
+    observations: int
+    baseline: float
+    canary: float
+
+
+class Check(BaseModel):
+    metric: str
+    slice: str
+    state: State
+    baseline: float | None
+    canary: float | None
+    difference: float | None
+    """Canary minus baseline, in the metric's own units."""
+    interval: tuple[float, float] | None
+    n_baseline: int
+    n_canary: int
+    tolerance: float | None
+    """The difference at which harm stops being acceptable."""
+    lower_is_better: bool
+    blocking: bool = False
+    """Promotion is waiting for this check to pass."""
+    improved: bool = False
+    units_needed: int | None = None
+    """Roughly how many more canary units until it passes. None where it is not on course to."""
+    recent: Recent | None = None
+    standard_error: float | None = None
+    lost: int | None = None
+    won: int | None = None
+
+
+class Gate(BaseModel):
+    criterion: str
+    n_baseline: int
+    n_canary: int
+    baseline_violations: int
+    canary_violations: int
+    upper_bound: float | None
+    """After zero violations: with 95% confidence, under this share of canary units break it."""
+
+
+class Case(BaseModel):
+    """A request on which the canary did badly."""
+
+    metric: str
+    id: str | None
+    pair: str | None
+    slices: list[str]
+    baseline: float | None
+    canary: float
+    loss: float
+    """As a share of the range."""
+    reason: str
+
+
+class SliceCount(BaseModel):
+    slice: str
+    n_baseline: int
+    n_canary: int
+
+
+class Overlay(BaseModel):
+    metric: str
+    slice: str
+    baseline: Histogram
+    canary: Histogram
+
+
+class Summary(BaseModel):
+    """The weighted mean of the criteria that are not gates, from 0 to 1. It decides nothing."""
+
+    baseline: float
+    canary: float
+    difference: float
+
+
+class LeftOut(BaseModel):
+    """Events that reached the profile and the gates but are not evidence."""
+
+    before_start: int = 0
+    beyond_unit_window: int = 0
+    late_baseline: int = 0
+    late_canary: int = 0
+
+
+class Manifest(BaseModel):
+    rubric: str
+    data_hash: str | None = None
+    alpha: float
+    variants: VariantNotes = {}
+
+
+class Transition(BaseModel):
+    """One entry in a rollout's audit trail."""
+
+    action: Action
+    verdict: Verdict
+    time: datetime
+    reason: str
+    by: str = "guard"
+    canary_units: int = 0
+    checks: list[Check] = []
+    """The checks that caused it."""
+
+
+class Snapshot(BaseModel):
+    """Some checks' intervals at one moment, by metric and then by slice."""
+
+    time: datetime
+    canary_units: int
+    intervals: dict[str, dict[str, tuple[float, float]]]
+
+
+class Decision(BaseModel):
+    verdict: Verdict | None
+    reason: str
+    baseline: str | None = None
+    canary: str | None = None
+    canary_units: int = 0
+    not_covered: list[str] = []
+    why_not_covered: dict[str, str] = {}
+    checks: list[Check] = []
+    """Worst first."""
+    gates: list[Gate] = []
+    slices: list[SliceCount] = []
+    cases: list[Case] = []
+    histograms: list[Overlay] = []
+    summary: Summary | None = None
+    left_out: LeftOut = LeftOut()
+    sample: float = 1.0
+    """The share of units used as evidence. Under 1 only on very heavy traffic."""
+    history: list[Snapshot] = []
+    manifest: Manifest | None = None
+
+    def add_to_manifest(self, variants: VariantNotes | None, data_hash: str | None = None) -> None:
+        for name in variants or {}:
+            if name not in (self.baseline, self.canary):
+                raise InputError(
+                    f"variants: '{name}' is neither the baseline ({self.baseline}) "
+                    f"nor the canary ({self.canary})"
+                )
+        if self.manifest:
+            self.manifest.variants = variants or {}
+            self.manifest.data_hash = data_hash or self.manifest.data_hash
+
+
+def remember(history: list[Snapshot], decision: Decision, time: datetime) -> list[Snapshot]:
+    """The history with this look in it, thinned to steps of a fifth more evidence."""
+    if not decision.canary_units or (history and decision.canary_units == history[-1].canary_units):
+        return history
+    intervals: dict[str, dict[str, tuple[float, float]]] = {}
+    for rank, check in enumerate(decision.checks):
+        if check.interval and (check.slice == ALL or rank < _SLICE_CHECKS_REMEMBERED):
+            intervals.setdefault(check.metric, {})[check.slice] = check.interval
+    # The latest look always ends the history, and stays only once it is far enough on.
+    if len(history) > 1 and history[-1].canary_units < HISTORY_GROWTH * history[-2].canary_units:
+        history = history[:-1]
+    return [*history, Snapshot(time=time, canary_units=decision.canary_units, intervals=intervals)]

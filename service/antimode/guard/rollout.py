@@ -1,0 +1,176 @@
+"""A rollout's life: what was asked for, where it stands, and who may change that."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Annotated, Literal, Self
+
+from pydantic import AwareDatetime, BaseModel, Field, model_validator
+
+from antimode.errors import ConflictError, InputError
+from antimode.guard.config import Share
+from antimode.guard.decision import Action, Check, Transition, Verdict
+from antimode.guard.plan import Plan
+from antimode.schema import PositiveDuration, Section, moment
+
+Override = Literal["stop", "resume", "revert", "promote"]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=200)]
+Variant = Annotated[str, Field(min_length=1, max_length=256)]
+_VERDICT_AFTER: dict[Action, Verdict] = {
+    "stop": "stop",
+    "resume": "wait",
+    "revert": "revert",
+    "promote": "promote",
+}
+_MAX_TRAIL = 200
+
+
+class RolloutSpec(Section):
+    name: Name
+    baseline: Variant
+    canary: Variant
+    weight: Share | None = None
+    """The canary's share of the units that the two arms serve."""
+    mirror: Annotated[Share, Field(gt=0)] | None = None
+    """The share of the baseline's pairs that the canary is asked too. Default: all."""
+    steps: list[Annotated[Share, Field(gt=0)]] = Field(default=[], max_length=20)
+    deadline: PositiveDuration | AwareDatetime | None = None
+    observe_only: bool = False
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if self.baseline == self.canary:
+            raise ValueError("baseline and canary must be different variants")
+        if any(later <= earlier for earlier, later in pairwise(self.steps)):
+            raise ValueError("steps must rise")
+        if self.steps and self.weight not in (None, self.steps[0]):
+            raise ValueError("with steps, the weight starts at the first step: leave weight out")
+        if 1 in (self.weight, *self.steps[:1]):
+            raise ValueError("at a weight of 1 there is no baseline to compare with")
+        return self
+
+    @property
+    def guarded_steps(self) -> list[float]:
+        """A last step of 1 is the promotion itself."""
+        return [weight for weight in self.steps if weight < 1]
+
+
+class Rollout(BaseModel):
+    """One attempt. Its id is never used again, so it can never meet another's evidence."""
+
+    id: str
+    attempt: int
+    spec: RolloutSpec
+    plan: Plan
+    started: float
+    verdict: Verdict = "wait"
+    step: int = 0
+    step_started: float
+    weights: list[tuple[float, float | None]]
+    """Each declared weight, and since when."""
+    sample: float = 1.0
+    causes: list[str] = []
+    """The grounds for a stop that the last look found."""
+    accepted: list[str] = []
+    """Grounds on which a person has already resumed."""
+    trail: list[Transition] = []
+    sequence: int = 0
+
+    @classmethod
+    def begin(
+        cls, identity: str, spec: RolloutSpec, plan: Plan, now: float, attempt: int = 1
+    ) -> Self:
+        weight = spec.steps[0] if spec.steps else spec.weight
+        rollout = cls(
+            id=identity,
+            attempt=attempt,
+            spec=spec,
+            plan=plan,
+            started=now,
+            step_started=now,
+            weights=[(now, weight)],
+        )
+        if rollout.deadline is not None and rollout.deadline <= now:
+            raise InputError("deadline: that time has already passed")
+        rollout.record("start", f"Comparing {spec.canary} with {spec.baseline}.", now, by="user")
+        return rollout
+
+    @property
+    def final(self) -> bool:
+        return self.verdict in ("revert", "promote")
+
+    @property
+    def halt_reason(self) -> str | None:
+        """Why the verdict is anything but `wait`."""
+        causing = (entry for entry in reversed(self.trail) if entry.action == self.verdict)
+        return next((entry.reason for entry in causing), None)
+
+    @property
+    def weight(self) -> float | None:
+        """The share of units that the canary should be getting now."""
+        return float(self.verdict == "promote") if self.final else self.weights[-1][1]
+
+    @property
+    def deadline(self) -> float | None:
+        deadline = self.spec.deadline
+        if isinstance(deadline, int | float):
+            return self.started + deadline
+        return deadline.timestamp() if deadline else None
+
+    @property
+    def next_weight(self) -> float | None:
+        """The weight of the next step. None on the last, where a pass promotes."""
+        ahead = self.spec.guarded_steps[self.step + 1 :]
+        return ahead[0] if ahead else None
+
+    def record(
+        self,
+        action: Action,
+        reason: str,
+        now: float,
+        by: str = "guard",
+        canary_units: int = 0,
+        checks: Sequence[Check] = (),
+    ) -> Transition:
+        self._must_be_running()
+        self.verdict = _VERDICT_AFTER.get(action, self.verdict)
+        transition = Transition(
+            action=action,
+            verdict=self.verdict,
+            time=moment(now),
+            reason=reason,
+            by=by,
+            canary_units=canary_units,
+            checks=list(checks),
+        )
+        self.trail = [*self.trail, transition][-_MAX_TRAIL:]
+        self.sequence += 1
+        return transition
+
+    def override(
+        self, action: Override, reason: str, by: str, now: float, canary_units: int = 0
+    ) -> Transition:
+        self._must_be_running()
+        if action == "resume" and self.verdict != "stop":
+            raise ConflictError(f"rollout '{self.spec.name}' is not stopped")
+        if action == "stop" and self.verdict == "stop":
+            raise ConflictError(f"rollout '{self.spec.name}' is already stopped")
+        if action == "resume":
+            self.accepted = sorted({*self.accepted, *self.causes})
+        sentence = f"{action.capitalize()} by {by}: {reason}"
+        return self.record(action, sentence, now, by, canary_units)
+
+    def declare_weight(self, weight: float | None, now: float) -> None:
+        self._must_be_running()
+        self.weights = [*self.weights, (now, weight)][-_MAX_TRAIL:]
+
+    def begin_step(self, weight: float | None, now: float) -> None:
+        """From now on a pass needs fresh evidence, since some failures come only with load."""
+        self.declare_weight(weight, now)
+        self.step, self.step_started = self.step + 1, now
+
+    def _must_be_running(self) -> None:
+        if self.final:
+            raise ConflictError(
+                f"rollout '{self.spec.name}' ended in {self.verdict}, which is final; "
+                "start it again for a new attempt"
+            )

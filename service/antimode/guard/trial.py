@@ -1,0 +1,285 @@
+"""One attempt's evidence, and the look that turns it into a verdict."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from antimode.guard import wording
+from antimode.guard.arrivals import BASELINE, CANARY, Arrivals, Breach, OtherRubric, Rows
+from antimode.guard.cases import worst_cases
+from antimode.guard.census import SliceTable
+from antimode.guard.checks import FAIL, PASS, WORSE, checks_of, findings_of
+from antimode.guard.coverage import coverage, vouches
+from antimode.guard.decision import Action, Case, Decision, LeftOut, Manifest, Transition
+from antimode.guard.evidence import Evidence, harm_returns
+from antimode.guard.matching import BLOCK, line_up
+from antimode.guard.pending import Pending, Progress
+from antimode.guard.rollout import Rollout
+from antimode.guard.sequential import Reading
+from antimode.guard.sight import Doubt, Sight, deadline_doubts, field_doubts, late_doubts
+from antimode.schema import format_duration
+from antimode.stats.arrays import Floats
+
+_LEAST_PAIRS, _MOST_UNITS, _GROWTH = 8, 4096, 32
+"""Evidence enters in portions of a thirty-second of what is already in, within these bounds."""
+_CHECKS_ON_RECORD = 10
+
+
+@dataclass(frozen=True)
+class View:
+    """What is known of the stream at one look."""
+
+    clock: float
+    """Everything that reached the log before this has been admitted."""
+    now: float
+    stale: bool = False
+    loss: str | None = None
+    """Why events of this rollout may be gone for good."""
+    variants: Sequence[str] = ()
+    ended: bool = False
+    """Nothing more will ever come, so nothing needs to wait."""
+
+
+class TrialState(msgspec.Struct):
+    slices: SliceTable
+    evidence: Evidence
+    gated: Floats
+    progress: Progress = msgspec.field(default_factory=Progress)
+    sight: Sight = msgspec.field(default_factory=Sight)
+    breach: Breach | None = None
+    other_rubric: str | None = None
+    cases: list[Case] = []
+    digest: int = 0
+
+
+class Trial:
+    def __init__(self, rollout: Rollout, state: TrialState | None = None) -> None:
+        plan = rollout.plan
+        self.rollout = rollout
+        self.state = state or TrialState(
+            SliceTable.empty(plan), Evidence.empty(plan), np.zeros((len(plan.gates), 2, 2))
+        )
+        self.pending = Pending(plan.settings, rollout.started, self.state.progress)
+        self._returns = harm_returns(plan)
+
+    def admit(self, arrivals: Arrivals | OtherRubric) -> None:
+        state = self.state
+        if isinstance(arrivals, OtherRubric):
+            state.other_rubric = arrivals.fingerprint
+            return
+        state.gated += arrivals.gated
+        state.breach = state.breach or arrivals.breach
+        self.pending.admit(self._numbered(arrivals))
+
+    def restore(self, admitted: Iterable[Arrivals | OtherRubric]) -> None:
+        """Take back, after a restart, arrivals that the state has already counted."""
+        for arrivals in admitted:
+            if isinstance(arrivals, Arrivals):
+                self.pending.hold(self._numbered(arrivals))
+        self.pending.drop_settled()
+
+    def last_due(self, arrivals: Arrivals | OtherRubric) -> float:
+        """Once the frontier has passed this, a restart no longer needs these arrivals."""
+        if isinstance(arrivals, OtherRubric):
+            return -math.inf
+        return float(self.pending.due(arrivals.rows).max(initial=-math.inf))
+
+    def _numbered(self, arrivals: Arrivals) -> Arrivals:
+        table = self.state.slices
+        slices = table.numbered(self.rollout.plan, arrivals.rows.slices, arrivals.slice_names)
+        self.state.evidence.grow(len(table.names))
+        rows = msgspec.structs.replace(arrivals.rows, slices=slices)
+        return msgspec.structs.replace(arrivals, rows=rows)
+
+    def look(self, view: View) -> Transition | None:
+        """Take in what has settled, and move the rollout on if the evidence says so."""
+        rollout, state = self.rollout, self.state
+        if rollout.final:
+            return None
+        self._follow_step()
+        clock = math.inf if view.ended else view.clock
+        if not state.breach and (rows := self.pending.settle(clock)):
+            self._take_in(rows)
+        rollout.sample = state.progress.sample
+        action = self._action(view)
+        return self._act(action, view) if action else None
+
+    def _follow_step(self) -> None:
+        if self.state.evidence.step_started != self.rollout.step_started:
+            self.state.evidence.begin_step(self.rollout.step_started)
+
+    def _take_in(self, rows: Rows) -> None:
+        plan, state = self.rollout.plan, self.state
+        lineup = line_up(rows, plan.settings.unit_window)
+        state.progress.beyond_window += lineup.left_out
+        least = _LEAST_PAIRS if lineup.roster.paired.all() else BLOCK
+        start, units = 0, len(lineup.roster.began)
+        while start < units and not self._reading().failed.any():
+            size = min(max(state.sight.units // _GROWTH, least), _MOST_UNITS)
+            stop = units if units - start < 1.5 * size else start + size
+            portion, start = lineup.units(start, stop), stop
+            state.sight.watch(self.rollout, portion.roster)
+            if len(portion.rows):
+                state.evidence.add(plan, self._returns, portion)
+                notes, names = self.pending.notes, state.slices.names
+                state.cases = worst_cases(plan, portion, notes, names, state.cases)
+                state.digest = (state.digest + _digest(portion.rows)) % 2**64
+
+    def _reading(self) -> Reading:
+        plan = self.rollout.plan
+        alphas = plan.alphas(self.state.slices.shares())
+        return Reading(plan, self.state.evidence, self._returns, alphas)
+
+    def _action(self, view: View) -> Action | None:
+        rollout, plan, state = self.rollout, self.rollout.plan, self.state
+        states, names = self._reading().states(), state.slices.names
+        if state.breach or (states == FAIL).any():
+            return "revert"
+        doubts = list(self._doubts(view))
+        rollout.causes = sorted(
+            {f"worse:{plan.rules[r].subject}:{names[s]}" for s, r in np.argwhere(states == WORSE)}
+            | {doubt.cause for doubt in doubts if doubt.shown}
+        )
+        if rollout.verdict == "stop":
+            return None
+        if not set(rollout.causes) <= set(rollout.accepted):
+            return "stop"
+        passed = states == PASS
+        if (
+            view.stale
+            or state.evidence.step_units < plan.settings.min_units
+            or self._holds(doubts)
+            or not vouches(
+                coverage(plan, names, state.evidence.census, passed), passed, state.gated
+            )
+        ):
+            return None
+        return "promote" if rollout.next_weight is None else "step"
+
+    def _doubts(self, view: View) -> Iterator[Doubt]:
+        rollout, state = self.rollout, self.state
+        names = rollout.spec.baseline, rollout.spec.canary
+        if view.loss:
+            sentence = f"events were lost: {view.loss}. Start a new attempt"
+            yield Doubt("loss", sentence, waivable=False)
+        if state.other_rubric:
+            yield Doubt(
+                "rubric",
+                f"the rubric or the slices changed (rubric {rollout.plan.fingerprint} at the "
+                f"start, {state.other_rubric} now), and events scored that way are not evidence. "
+                "Start a new attempt",
+                waivable=False,
+            )
+        yield from state.sight.doubts(rollout, min(state.progress.frontier, view.clock))
+        yield from late_doubts(names, state.progress.late, state.evidence.census)
+        yield from field_doubts(rollout.plan, names, state.evidence.census)
+        yield from deadline_doubts(rollout, view.clock)
+
+    def _holds(self, doubts: Sequence[Doubt]) -> list[Doubt]:
+        accepted = self.rollout.accepted
+        return [doubt for doubt in doubts if doubt.cause not in accepted or not doubt.waivable]
+
+    def _act(self, action: Action, view: View) -> Transition:
+        rollout, spec = self.rollout, self.rollout.spec
+        decision = self._findings()
+        causes = [check for check in decision.checks if check.state in ("worse", "fail")]
+        units = self.state.evidence.step_units
+        if action == "revert":
+            why = wording.failure(decision, self.state.breach)
+            reason = f"Revert {spec.canary}: {why} Send all traffic back to {spec.baseline}."
+        elif action == "stop":
+            why = self._grounds_to_stop(decision, view)
+            reason = f"Stop {spec.canary}: {why} Hold its weight until someone resumes or reverts."
+        elif action == "step":
+            why = wording.success(decision, units)
+            reason = f"Raise {spec.canary} to {rollout.next_weight:.0%}: {why}"
+            rollout.begin_step(rollout.next_weight, view.now)
+            self._follow_step()
+        else:
+            reason = f"Promote {spec.canary}: {wording.success(decision, units)}"
+        return rollout.record(
+            action, reason, view.now, "guard", decision.canary_units, causes[:_CHECKS_ON_RECORD]
+        )
+
+    def _grounds_to_stop(self, decision: Decision, view: View) -> str:
+        accepted = self.rollout.accepted
+        blind = [d.sentence for d in self._doubts(view) if d.shown and d.cause not in accepted]
+        if blind:
+            return f"the guard cannot see, because {'. Also, '.join(blind[:2])}."
+        new = [
+            check
+            for check in decision.checks
+            if check.state != "worse"
+            or f"worse:{check.metric.partition('.')[0]}:{check.slice}" not in accepted
+        ]
+        return wording.worsening(decision.model_copy(update={"checks": new}))
+
+    def _findings(self) -> Decision:
+        rollout, plan, state = self.rollout, self.rollout.plan, self.state
+        census, names, progress = state.evidence.census, state.slices.names, state.progress
+        reading = self._reading()
+        states = reading.states()
+        covered = coverage(plan, names, census, states == PASS)
+        if not state.sight.paired_units and rollout.weights[-1][1] is None:
+            covered.gaps["dropped requests"] = "without `pair` or a `weight` they cannot be seen"
+        checks = checks_of(plan, names, census, reading.standing(states), covered.required)
+        reading.annotate(checks, states)
+        decision = findings_of(plan, names, census, list(checks.values()), state.gated, covered)
+        decision.baseline, decision.canary = rollout.spec.baseline, rollout.spec.canary
+        decision.cases, decision.sample = state.cases, progress.sample
+        decision.left_out = LeftOut(
+            before_start=progress.before_start,
+            beyond_unit_window=progress.beyond_window,
+            late_baseline=int(progress.late[BASELINE]),
+            late_canary=int(progress.late[CANARY]),
+        )
+        decision.manifest = Manifest(
+            rubric=plan.fingerprint, data_hash=f"{state.digest:016x}", alpha=plan.settings.alpha
+        )
+        return decision
+
+    def decision(self, view: View) -> Decision:
+        decision = self._findings()
+        decision.verdict = self.rollout.verdict
+        decision.reason = self.rollout.halt_reason or self._why_waiting(decision, view)
+        return decision
+
+    def _why_waiting(self, decision: Decision, view: View) -> str:
+        spec, state, left_out = self.rollout.spec, self.state, decision.left_out
+        units, least = state.evidence.step_units, self.rollout.plan.settings.min_units
+        parts = []
+        if view.stale:
+            lag = format_duration(view.now - view.clock)
+            parts.append(f"The guard is {lag} behind the log, and never promotes on a stale view.")
+        if not state.progress.received.all():
+            arms = zip((spec.baseline, spec.canary), state.progress.received, strict=True)
+            unseen = " or ".join(name for name, received in arms if not received)
+            seen = ", ".join(view.variants[:10]) or "none"
+            parts.append(f"No traffic from {unseen} since the start. Variants seen: {seen}.")
+        elif not decision.canary_units and state.sight.paired_units:
+            parts.append("No pair has an answer from both arms: on split traffic leave `pair` out.")
+        elif units < least:
+            parts.append(f"{units:,} of at least {least:,} canary units are in.")
+        if waiting := len(self.pending):
+            wait = format_duration(self.pending.wait())
+            parts += [f"{waiting:,} events are settling, which takes {wait}."] * (units < least)
+        if (late := left_out.late_baseline + left_out.late_canary) > decision.canary_units:
+            parts.append(f"{late:,} events came too late to be evidence: raise `guard.lateness`.")
+        if left_out.before_start > decision.canary_units:
+            parts.append(f"{left_out.before_start:,} events began before the rollout did.")
+        if decision.canary_units:
+            parts.append(wording.open_checks(decision))
+        parts += [f"Promotion is held: {d.sentence}." for d in self._holds([*self._doubts(view)])]
+        return f"Wait. {' '.join(filter(None, parts)) or 'No check has any data to pass on.'}"
+
+
+def _digest(rows: Rows) -> int:
+    """A hash of evidence that does not depend on its order or on how it was batched."""
+    bits = np.nan_to_num(rows.values, nan=-1.5).view(np.uint64)
+    mixed = rows.unit + rows.canary
+    for column in bits.T:
+        mixed = (mixed ^ column ^ (mixed >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
+    return int(mixed.sum())
