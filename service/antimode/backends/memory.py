@@ -1,5 +1,6 @@
 """A store that lives and dies with the process, for replay."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ class MemoryStore:
 
     def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]:
         with self._lock:
-            records = self._tables.get(table, {})
+            records = self._live(table)
             return [records.get(key) for key in keys]
 
     def keys(self, table: str) -> list[str]:
@@ -24,7 +25,11 @@ class MemoryStore:
 
     def read(self, table: str) -> dict[str, bytes]:
         with self._lock:
-            return dict(self._tables.get(table, {}))
+            return dict(self._live(table))
+
+    def _live(self, table: str) -> dict[str, bytes]:
+        expired = self._expiries.get(table, math.inf) <= self._clock()
+        return {} if expired else self._tables.get(table, {})
 
     def commit(self, change: Change) -> bool:
         with self._lock:

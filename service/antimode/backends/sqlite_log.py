@@ -1,0 +1,105 @@
+"""The log in one SQLite file. A record is overwritten on disk as soon as it has been scored."""
+
+import sqlite3
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from antimode.backends.log import Fetch, Offsets, Record
+from antimode.errors import InputError, UnavailableError
+
+_BATCH_RECORDS, _BATCH_BYTES = 4096, 32 << 20
+# A rollback journal cut to nothing at each commit, unlike a write-ahead log, keeps no old text.
+_SETUP = """
+PRAGMA auto_vacuum = FULL;
+PRAGMA journal_mode = TRUNCATE;
+PRAGMA synchronous = FULL;
+PRAGMA fullfsync = ON;
+PRAGMA secure_delete = ON;
+PRAGMA locking_mode = EXCLUSIVE;
+BEGIN EXCLUSIVE;
+CREATE TABLE IF NOT EXISTS identity (source TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS records (
+    position INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, value BLOB NOT NULL
+);
+COMMIT;
+"""
+_SIZE = "SELECT count(*), coalesce(sum(length(value)), 0) FROM records WHERE position < ?"
+
+
+class SqliteLog:
+    shards = 1
+
+    def __init__(self, path: Path, max_backlog_bytes: int) -> None:
+        self._max_bytes = max_backlog_bytes
+        self._changed = threading.Condition()
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            path.touch(mode=0o600)
+            self._db = sqlite3.connect(path, timeout=2, check_same_thread=False)
+            self._db.executescript(_SETUP)
+        except (OSError, sqlite3.Error) as error:
+            locked = "another service is using it" if "locked" in str(error) else error
+            raise InputError(f"cannot open {path}: {locked}") from None
+        with self._transaction():
+            # Offsets are filed under this name, so a new file never meets an old file's offsets.
+            if not self._db.execute("SELECT 1 FROM identity").fetchone():
+                self._db.execute("INSERT INTO identity VALUES (?)", (f"log-{uuid.uuid4().hex}",))
+            (self._source,) = self._db.execute("SELECT source FROM identity").fetchone()
+            self._records, self._bytes = self._db.execute(_SIZE, (2**63 - 1,)).fetchone()
+
+    def append(self, entries: Sequence[tuple[str | None, bytes]]) -> None:
+        size = sum(len(value) for _, value in entries)
+        with self._changed:
+            if self._records and self._bytes + size > self._max_bytes:
+                raise UnavailableError(f"the backlog is at its limit of {self._max_bytes >> 20} MB")
+            now = time.time()
+            with self._transaction():
+                self._db.executemany(
+                    "INSERT INTO records (time, value) VALUES (?, ?)",
+                    ((now, value) for _, value in entries),
+                )
+            self._records, self._bytes = self._records + len(entries), self._bytes + size
+            self._changed.notify_all()
+
+    def poll(self, offsets: Offsets, timeout: float) -> list[Fetch]:
+        offset = offsets(0).get(self._source, 0)
+        # After a crash between the commit and its acknowledgement, scored text is still here.
+        self.acknowledge(0, self._source, offset)
+        with self._transaction():
+            self._changed.wait_for(lambda: self._records, timeout)
+            records: list[Record] = []
+            size, through = 0, time.time()
+            for row in self._db.execute("SELECT * FROM records ORDER BY position"):
+                if len(records) >= _BATCH_RECORDS or size >= _BATCH_BYTES:
+                    through = row[1]
+                    break
+                records.append(Record(*row))
+                size += len(row[2])
+        return [Fetch(0, self._source, records, through)]
+
+    def acknowledge(self, shard: int, source: str, next_offset: int) -> None:
+        with self._changed:
+            with self._transaction():
+                records, size = self._db.execute(_SIZE, (next_offset,)).fetchone()
+                if records:
+                    self._db.execute("DELETE FROM records WHERE position < ?", (next_offset,))
+            self._records, self._bytes = self._records - records, self._bytes - size
+
+    def backlog(self) -> int:
+        return int(self._records)
+
+    def close(self) -> None:
+        with self._changed:
+            self._db.close()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        try:
+            with self._changed, self._db:
+                yield
+        except sqlite3.Error as error:
+            raise UnavailableError(f"the log cannot be used: {error}") from None

@@ -1,0 +1,51 @@
+"""Calling a running service."""
+
+import os
+from typing import Annotated, Any, TypeVar
+
+import httpx
+import typer
+from pydantic import BaseModel, ValidationError
+
+from antimode.errors import InputError, UnavailableError
+from antimode.web.settings import DEFAULT_PORT
+
+Model = TypeVar("Model", bound=BaseModel)
+DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
+ServiceUrl = Annotated[
+    str, typer.Option(envvar="ANTIMODE_URL", help="The service. Its token is ANTIMODE_TOKEN.")
+]
+
+
+def call(
+    url: str, path: str, answer: type[Model], body: dict[str, Any] | None = None, **query: Any
+) -> Model:
+    """GET, or with a body POST. Absent values are left out of both."""
+    token = os.environ.get("ANTIMODE_TOKEN")
+    try:
+        response = httpx.request(
+            "GET" if body is None else "POST",
+            url.rstrip("/") + path,
+            json=body and {key: value for key, value in body.items() if value is not None},
+            params={key: value for key, value in query.items() if value is not None},
+            headers={"Authorization": f"Bearer {token}"} if token else None,
+            timeout=30,
+        )
+    except (httpx.UnsupportedProtocol, httpx.InvalidURL):
+        raise InputError(f"--url: expected an address such as {DEFAULT_URL}") from None
+    except httpx.HTTPError as error:
+        cause = type(error).__name__
+        raise UnavailableError(f"cannot reach the service ({cause}); check --url") from None
+    try:
+        if response.is_success:
+            return answer.model_validate_json(response.content)
+        detail = _Refusal.model_validate_json(response.content).detail
+    except ValidationError:
+        detail = f"the answer (status {response.status_code}) is not Antimode's; check --url"
+    if response.status_code == 401:
+        detail = "the service needs its token: set ANTIMODE_TOKEN"
+    raise (UnavailableError if response.is_server_error else InputError)(detail)
+
+
+class _Refusal(BaseModel):
+    detail: str

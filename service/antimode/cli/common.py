@@ -1,0 +1,87 @@
+"""Options, consoles and input that several commands share."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import DownloadColumn, Progress, TaskID
+
+from antimode.errors import InputError
+from antimode.guard.decision import VariantNotes
+from antimode.pipeline.files import FileEvents
+
+DEFAULT_CONFIG = Path("antimode.yaml")
+_LONG_FILE = 8 << 20
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+ConfigPath = Annotated[
+    Path, typer.Option("-c", "--config", envvar="ANTIMODE_CONFIG", help="The configuration file.")
+]
+UnusedConfig = Annotated[Path | None, typer.Option("-c", "--config", hidden=True)]
+"""Every command takes -c, so that a script can pass it throughout."""
+Files = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="FILE...", help="JSON Lines, JSON or CSV, gzip too. - is standard input."
+    ),
+]
+Format = Annotated[str | None, typer.Option(help="The files' format, if their names do not say.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+ReportPath = Annotated[
+    Path | None, typer.Option("--report", help="Also write a decision report in Markdown here.")
+]
+Notes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--record",
+        metavar="ARM.KEY=VALUE",
+        help="For the manifest, such as canary.prompt=v7. ARM is baseline or canary. Repeatable.",
+    ),
+]
+Weight = Annotated[float | None, typer.Option(help="The canary's share of split traffic, 0 to 1.")]
+Mirror = Annotated[float | None, typer.Option(help="The share of pairs that the canary is asked.")]
+Deadline = Annotated[
+    str | None, typer.Option(help="Stop if undecided after this long, such as 6h.")
+]
+
+# Markup is off, so that a slice named [red] is shown as it is.
+console = Console(markup=False, highlight=False, emoji=False)
+errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Users' text without the control characters that a terminal would obey."""
+    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+@contextmanager
+def reading(paths: Sequence[str], format: str | None, bar: bool = True) -> Iterator[FileEvents]:
+    """The files' events, with a progress bar on a terminal for each file that is long."""
+    columns = [*Progress.get_default_columns()[1:], DownloadColumn()]
+    hidden = not (bar and errors.is_terminal)
+    tasks: dict[str, TaskID] = {}
+    with Progress(
+        *columns, console=errors, transient=True, disable=hidden, redirect_stdout=False
+    ) as progress:
+
+        def advance(path: str, read: int) -> None:
+            size = Path(path).stat().st_size if Path(path).is_file() else None
+            if max(read, size or 0) >= _LONG_FILE:
+                if path not in tasks:
+                    tasks[path] = progress.add_task("", total=size)
+                progress.update(tasks[path], completed=read)
+
+        yield FileEvents(*paths, format=format, on_bytes=advance)
+
+
+def variant_notes(given: Sequence[str] | None, baseline: str, canary: str) -> VariantNotes:
+    notes: VariantNotes = {}
+    for note in given or ():
+        if not (match := re.fullmatch(r"(baseline|canary)\.([^=]+)=(.*)", note, re.DOTALL)):
+            raise InputError(f"--record {note}: write baseline.KEY=VALUE or canary.KEY=VALUE")
+        notes.setdefault(baseline if match[1] == "baseline" else canary, {})[match[2]] = match[3]
+    return notes

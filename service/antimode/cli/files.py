@@ -1,0 +1,155 @@
+"""Commands that work on files."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from antimode.cli.common import (
+    DEFAULT_CONFIG,
+    AsJson,
+    ConfigPath,
+    Deadline,
+    Files,
+    Format,
+    Mirror,
+    Notes,
+    ReportPath,
+    Weight,
+    reading,
+    variant_notes,
+)
+from antimode.cli.display import say, show_decision, show_profile, show_trail
+from antimode.config import load_config
+from antimode.guard.decision import EXIT_CODES, Decision, Transition
+from antimode.guard.report import report
+from antimode.pipeline import files, sizing
+from antimode.pipeline.replay import replay
+
+app = typer.Typer()
+
+
+@app.command()
+def score(paths: Files, config: ConfigPath = DEFAULT_CONFIG, format: Format = None) -> None:
+    """Print each event's scores and their reasons, one JSON line an event."""
+    with reading(paths, format, bar=not sys.stdout.isatty()) as events:
+        for scored in files.score(events, load_config(config)):
+            print(scored.model_dump_json())
+
+
+@app.command()
+def profile(
+    paths: Files,
+    config: ConfigPath = DEFAULT_CONFIG,
+    format: Format = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show distributions by variant, slice and metric."""
+    with reading(paths, format) as events:
+        result = files.profile(events, load_config(config))
+    if as_json:
+        print(result.model_dump_json())
+    else:
+        show_profile(result)
+
+
+@app.command()
+def compare(
+    paths: Files,
+    baseline: Annotated[str, typer.Option(help="The variant in production.")],
+    canary: Annotated[str, typer.Option(help="The variant that would replace it.")],
+    config: ConfigPath = DEFAULT_CONFIG,
+    format: Format = None,
+    record: Notes = None,
+    report_path: ReportPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Decide on an offline set. Exits 0 on promote, 1 on stop or revert, 3 on wait."""
+    notes = variant_notes(record, baseline, canary)
+    with reading(paths, format) as events:
+        decision = files.compare(
+            events, load_config(config), baseline=baseline, canary=canary, variants=notes
+        )
+    present(decision, as_json, report_path)
+    raise typer.Exit(EXIT_CODES[decision.verdict])
+
+
+@app.command("replay")
+def replay_files(
+    paths: Files,
+    baseline: Annotated[str | None, typer.Option(help="With --canary, guard a rollout.")] = None,
+    canary: Annotated[str | None, typer.Option(help="The variant on trial.")] = None,
+    config: ConfigPath = DEFAULT_CONFIG,
+    format: Format = None,
+    weight: Weight = None,
+    mirror: Mirror = None,
+    deadline: Deadline = None,
+    record: Notes = None,
+    report_path: ReportPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the live pipeline on event time. With arms, exits as `compare` does."""
+    with reading(paths, format) as events:
+        result = replay(
+            events,
+            load_config(config),
+            baseline,
+            canary,
+            weight=weight,
+            mirror=mirror,
+            deadline=deadline,
+            variants=variant_notes(record, baseline or "", canary or ""),
+        )
+    present(result, as_json, report_path, result.transitions)
+    raise typer.Exit(EXIT_CODES[result.verdict])
+
+
+@app.command()
+def plan(
+    paths: Files,
+    drop: Annotated[float, typer.Option(help="The fall to catch, in the criterion's own units.")],
+    metric: Annotated[str | None, typer.Option(help="The criterion. Default: the first.")] = None,
+    baseline: Annotated[str | None, typer.Option(help="Default: the busiest variant.")] = None,
+    canary: Annotated[
+        str | None, typer.Option(help="Plan paired traffic from these pairs.")
+    ] = None,
+    weight: Annotated[float, typer.Option(help="The canary's share of split traffic.")] = 0.1,
+    config: ConfigPath = DEFAULT_CONFIG,
+    format: Format = None,
+    as_json: AsJson = False,
+) -> None:
+    """Estimate the units that a rollout needs to catch a drop, and to promote an equal canary."""
+    with reading(paths, format) as events:
+        result = sizing.plan(
+            events,
+            load_config(config),
+            drop=drop,
+            metric=metric,
+            baseline=baseline,
+            canary=canary,
+            weight=weight,
+        )
+    if as_json:
+        print(result.model_dump_json())
+    else:
+        say(result.summary)
+
+
+def present(
+    decision: Decision,
+    as_json: bool,
+    report_path: Path | None,
+    trail: Sequence[Transition] = (),
+    offline: Decision | None = None,
+) -> None:
+    if as_json:
+        print(decision.model_dump_json())
+    elif decision.verdict is None:
+        say(decision.reason)
+    else:
+        show_trail([entry for entry in trail if entry.reason != decision.reason])
+        show_decision(decision, offline)
+    if report_path:
+        report_path.write_text(report(decision, trail, offline), encoding="utf-8")

@@ -1,0 +1,206 @@
+"""Commands that drive rollouts on a running service."""
+
+import getpass
+import time
+from pathlib import Path
+from typing import Annotated, get_args
+from urllib.parse import quote
+
+import typer
+from pydantic import ValidationError
+
+from antimode.cli.client import DEFAULT_URL, ServiceUrl, call
+from antimode.cli.common import (
+    AsJson,
+    Deadline,
+    Mirror,
+    Notes,
+    ReportPath,
+    UnusedConfig,
+    Weight,
+    errors,
+    printable,
+    variant_notes,
+)
+from antimode.cli.display import say, show_table
+from antimode.cli.files import present
+from antimode.errors import InputError, UnavailableError
+from antimode.guard.decision import EXIT_CODES, Decision
+from antimode.guard.rollout import Override
+from antimode.pipeline.rollouts import RolloutStatus
+from antimode.schema import seconds_of
+from antimode.web.rollouts import RolloutList
+
+app = typer.Typer(help="Start, watch and override rollouts.", no_args_is_help=True)
+Name = Annotated[str, typer.Argument(help="The rollout's name.")]
+By = Annotated[str | None, typer.Option(help="Who, for the audit trail. Default: your login.")]
+_OVERRIDE_HELP: dict[Override, str] = {
+    "stop": "Hold the canary's weight until someone resumes.",
+    "resume": "Lift a stop. Only a failed check or a new cause will halt it again.",
+    "revert": "Send all traffic back to the baseline. This is final.",
+    "promote": "Send all traffic to the canary. This is final.",
+}
+_POLL_SECONDS = 1.0
+_OUTAGE_SECONDS = 300
+_REPEAT_SECONDS = 30
+
+
+def _path(name: str) -> str:
+    return f"/v1/rollouts/{quote(name, safe='')}"
+
+
+def _tell(status: RolloutStatus, as_json: bool) -> None:
+    if as_json:
+        print(status.model_dump_json())
+    else:
+        say(f"{status.name}, attempt {status.attempt}: {status.transitions[-1].reason}")
+
+
+@app.command()
+def start(
+    name: Name,
+    baseline: Annotated[str, typer.Option(help="The variant in production.")],
+    canary: Annotated[str, typer.Option(help="The variant on trial.")],
+    weight: Weight = None,
+    mirror: Mirror = None,
+    steps: Annotated[
+        str | None, typer.Option(help="Rising weights, such as 0.05,0.25,0.5.")
+    ] = None,
+    deadline: Deadline = None,
+    observe_only: Annotated[
+        bool, typer.Option("--observe-only", help="Reach verdicts, but have nothing act on them.")
+    ] = False,
+    offline: Annotated[Path | None, typer.Option(help="The output of `compare --json`.")] = None,
+    record: Notes = None,
+    url: ServiceUrl = DEFAULT_URL,
+    as_json: AsJson = False,
+    _: UnusedConfig = None,
+) -> None:
+    """Start guarding a canary. A name that was used before gets a new attempt."""
+    body = {
+        "name": name,
+        "baseline": baseline,
+        "canary": canary,
+        "weight": weight,
+        "mirror": mirror,
+        "steps": steps and [step.strip() for step in steps.split(",")],
+        "deadline": deadline,
+        "observe_only": observe_only,
+        "variants": variant_notes(record, baseline, canary),
+        "offline": offline and _offline_result(offline),
+    }
+    _tell(call(url, "/v1/rollouts", RolloutStatus, body), as_json)
+
+
+def _offline_result(path: Path) -> object:
+    try:
+        return Decision.model_validate_json(path.read_bytes()).model_dump(mode="json")
+    except ValidationError:
+        raise InputError(f"{path}: this is not the output of `antimode compare --json`") from None
+
+
+@app.command("list")
+def list_rollouts(
+    url: ServiceUrl = DEFAULT_URL, as_json: AsJson = False, _: UnusedConfig = None
+) -> None:
+    """List each rollout's latest attempt."""
+    listing = call(url, "/v1/rollouts", RolloutList)
+    if as_json:
+        print(listing.model_dump_json())
+        return
+    show_table(
+        ["name", "attempt", "verdict", "baseline", "canary", "canary units", "started (UTC)"],
+        (
+            [
+                r.name,
+                str(r.attempt),
+                f"{r.verdict}{' (observe only)' * r.observe_only}",
+                *map(str, (r.baseline, r.canary)),
+                f"{r.canary_units:,}",
+                f"{r.started:%Y-%m-%d %H:%M}",
+            ]
+            for r in listing.rollouts
+        ),
+    )
+
+
+@app.command()
+def status(
+    name: Name,
+    attempt: Annotated[int | None, typer.Option(help="Default: the latest.")] = None,
+    report_path: ReportPath = None,
+    url: ServiceUrl = DEFAULT_URL,
+    as_json: AsJson = False,
+    _: UnusedConfig = None,
+) -> None:
+    """Show the verdict and the checks behind it."""
+    found = call(url, _path(name), RolloutStatus, attempt=attempt)
+    present(found, as_json, report_path, found.transitions, found.offline)
+
+
+@app.command()
+def watch(
+    name: Name,
+    timeout: Annotated[str | None, typer.Option(help="Give up after this long, with 3.")] = None,
+    report_path: ReportPath = None,
+    url: ServiceUrl = DEFAULT_URL,
+    as_json: AsJson = False,
+    _: UnusedConfig = None,
+) -> None:
+    """Wait for the verdict. Exits 0 on promote, and 1 on stop or revert."""
+    give_up = time.monotonic() + (seconds_of(timeout, "--timeout") if timeout else float("inf"))
+    found = call(url, _path(name), RolloutStatus)
+    heard, told = time.monotonic(), -float("inf")
+    while found.verdict == "wait" and time.monotonic() < give_up:
+        if time.monotonic() - told >= _REPEAT_SECONDS:
+            errors.print(printable(found.reason))
+            told = time.monotonic()
+        time.sleep(_POLL_SECONDS)
+        try:
+            # By its number, so that a later attempt's verdict is never taken for this one's.
+            found = call(url, _path(name), RolloutStatus, attempt=found.attempt)
+            heard = time.monotonic()
+        except UnavailableError:
+            if time.monotonic() - heard > _OUTAGE_SECONDS:
+                raise
+    present(found, as_json, report_path, found.transitions, found.offline)
+    raise typer.Exit(EXIT_CODES[found.verdict])
+
+
+@app.command("weight")
+def declare_weight(
+    name: Name,
+    weight: Annotated[float, typer.Argument(help="The canary's new share, from 0 to under 1.")],
+    by: By = None,
+    url: ServiceUrl = DEFAULT_URL,
+    as_json: AsJson = False,
+    _: UnusedConfig = None,
+) -> None:
+    """Tell the guard that you have changed the canary's share of traffic."""
+    body = {"weight": weight, "by": by or _login()}
+    _tell(call(url, f"{_path(name)}/weight", RolloutStatus, body), as_json)
+
+
+def _login() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return None
+
+
+def _add_override(action: Override) -> None:
+    @app.command(action, help=_OVERRIDE_HELP[action])
+    def override(
+        name: Name,
+        reason: Annotated[str, typer.Option(help="Why, for the audit trail.")],
+        by: By = None,
+        url: ServiceUrl = DEFAULT_URL,
+        as_json: AsJson = False,
+        _: UnusedConfig = None,
+    ) -> None:
+        body = {"reason": reason, "by": by or _login()}
+        _tell(call(url, f"{_path(name)}/{action}", RolloutStatus, body), as_json)
+
+
+for _action in get_args(Override):
+    _add_override(_action)

@@ -1,0 +1,61 @@
+"""Commands that set up and run the service."""
+
+import signal
+import sys
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic import ValidationError
+
+from antimode.cli.common import DEFAULT_CONFIG, ConfigPath, UnusedConfig, errors
+from antimode.cli.demo import run_demo
+from antimode.cli.display import say
+from antimode.config import load_config
+from antimode.errors import InputError
+from antimode.pipeline.service import Service
+from antimode.schema import explain
+from antimode.web.server import Server
+from antimode.web.settings import DEFAULT_PORT, ServerSettings
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(_: UnusedConfig = None) -> None:
+    """Play a rollout on generated traffic, through the real service."""
+    run_demo()
+
+
+@app.command()
+def init(config: ConfigPath = DEFAULT_CONFIG) -> None:
+    """Write a commented starter configuration."""
+    if config.exists():
+        raise InputError(f"{config} already exists; move it away, or name another file with -c")
+    config.write_bytes(files("antimode.cli").joinpath("starter.yaml").read_bytes())
+    say(f"Wrote {config}. Edit its rubric, then try `antimode profile FILE` or `antimode serve`.")
+
+
+@app.command()
+def serve(
+    config: ConfigPath = DEFAULT_CONFIG,
+    host: Annotated[
+        str | None, typer.Option(help="Default: 127.0.0.1. Beyond loopback, set ANTIMODE_TOKEN.")
+    ] = None,
+    port: Annotated[int | None, typer.Option(help=f"Default: {DEFAULT_PORT}.")] = None,
+    data_dir: Annotated[Path | None, typer.Option(help="Default: ./antimode-data.")] = None,
+    public_url: Annotated[str | None, typer.Option(help="For links in hook messages.")] = None,
+) -> None:
+    """Run the service. Each option can also be set as ANTIMODE_ and its name."""
+    given = {"host": host, "port": port, "data_dir": data_dir, "public_url": public_url}
+    try:
+        settings = ServerSettings(**{k: v for k, v in given.items() if v is not None})  # type: ignore[arg-type]
+    except ValidationError as error:
+        raise InputError(explain(error.errors())) from None
+    loaded, server = load_config(config), Server(settings)
+    # The server passes the signal on once it has drained, and the loops must still get to stop.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with Service.embedded(loaded, settings.data_dir, server.public_url) as service:
+        errors.print(f"Antimode is serving {loaded.name} at {server.url}")
+        server.run(service)

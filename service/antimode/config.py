@@ -1,0 +1,118 @@
+"""The configuration file. Each package owns the model of its own section."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PrivateAttr, ValidationError, model_validator
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from antimode.errors import InputError
+from antimode.events.mapping import Fields
+from antimode.events.slices import Slicer, Slices
+from antimode.guard.config import GuardConfig
+from antimode.guard.plan import Plan, rules_of
+from antimode.hooks.config import Hooks
+from antimode.monitor.distribution import Metric, metrics_of
+from antimode.monitor.drift_config import DriftConfig
+from antimode.rubric.rubric import Rubric, RubricConfig
+from antimode.schema import PositiveDuration, Section, explain
+
+_MAX_BYTES = 1 << 20
+
+
+class Limits(Section):
+    slice_values: int = Field(default=100, ge=1, le=1000)
+    """Values of one attribute that get a slice each. The rest share an overflow slice."""
+    resend_window: PositiveDuration = 3600
+    unit_memory: PositiveDuration = 86400
+    """How long after its last event a unit is still known to have begun."""
+    ids: int = Field(default=4_000_000, ge=1000)
+    """Event ids remembered over all partitions, and as many units."""
+    history: PositiveDuration = 8 * 86400
+    """How long hourly counts are kept."""
+    backlog_mb: int = Field(default=1024, ge=1)
+
+
+class Config(Section):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)] = "antimode"
+    fields: Fields = {}
+    rubric: RubricConfig
+    slices: Slices = []
+    guard: GuardConfig = GuardConfig()
+    drift: DriftConfig = DriftConfig()
+    hooks: Hooks = ()
+    limits: Limits = Limits()
+    _base_dir: Path | None = PrivateAttr(default=None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_section_is_default(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            return {k: v for k, v in given.items() if v is not None or k not in cls.model_fields}
+        return given
+
+    @cached_property
+    def criteria(self) -> Rubric:
+        """The rubric, ready to score."""
+        return Rubric(self.rubric, self._base_dir)
+
+    @cached_property
+    def slicer(self) -> Slicer:
+        return Slicer(self.slices)
+
+    @cached_property
+    def metrics(self) -> list[Metric]:
+        return metrics_of(self.criteria.scales)
+
+    @cached_property
+    def plan(self) -> Plan:
+        """The checks that a decision begun now would make."""
+        return Plan(
+            settings=self.guard,
+            fingerprint=self.criteria.fingerprint,
+            scales=self.criteria.scales,
+            dimensions=self.slicer.dimensions,
+            max_slice_values=self.limits.slice_values,
+            rules=rules_of(self.guard, self.criteria.scales),
+        )
+
+    @classmethod
+    def parse(cls, given: object, base_dir: Path | None = None) -> Self:
+        """From plain data, with every error that the rubric or the tolerances hold raised now."""
+        try:
+            config = cls.model_validate(given)
+        except ValidationError as error:
+            raise InputError(explain(error.errors())) from None
+        config._base_dir = base_dir
+        _ = config.plan
+        return config
+
+
+def load_config(path: str | os.PathLike[str]) -> Config:
+    """Read `antimode.yaml`. Schema files and Python scorers are looked for beside it."""
+    try:
+        return Config.parse(read_yaml(Path(path)), Path(path).resolve().parent)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise InputError("larger than the limit of 1 MiB")
+        given = YAML(typ="safe", pure=True).load(path.read_bytes())
+    except FileNotFoundError:
+        raise InputError("no such file; `antimode init` writes a starter configuration") from None
+    except OSError as error:
+        raise InputError(str(error.strerror)) from None
+    except MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise InputError(f"{line}{error.problem}") from None
+    except (YAMLError, ValueError, RecursionError):
+        raise InputError("not readable as YAML; save it as UTF-8 text") from None
+    if not isinstance(given, dict):
+        raise InputError("expected keys and values, such as `rubric:`")
+    return given

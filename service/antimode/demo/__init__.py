@@ -1,0 +1,1 @@
+"""A documentation assistant that exists only as generated traffic."""

@@ -1,0 +1,64 @@
+"""What a shard remembers of past events: which were counted, and when each unit began."""
+
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from antimode.backends.store import Change, Store
+from antimode.config import Limits
+from antimode.guard.rollout import Rollout
+from antimode.pipeline.runs import Recent
+from antimode.rubric.batch import Batch, first_sightings
+from antimode.stats.arrays import Flags, Floats, Hashes
+from antimode.stats.sparse import Sparse
+
+
+class Arms(NamedTuple):
+    """The part of a batch that concerns one rollout."""
+
+    batch: Batch
+    began: Floats
+    canary: Flags
+
+
+class Recall:
+    def __init__(self, store: Store, limits: Limits, shard: int = 0, shards: int = 1) -> None:
+        limit = -(-limits.ids // shards)
+        self._ids = Recent(store, "ids", shard, limits.resend_window, limit)
+        self._units = Recent(store, "units", shard, limits.unit_memory, limit)
+
+    def without_resends(self, change: Change, batch: Batch, clock: float) -> Batch:
+        new = first_sightings(batch.identity)
+        named = np.flatnonzero(new & (batch.identity > 0))
+        named = named[np.argsort(batch.identity[named])]
+        new[named] = np.isnan(self._ids.get(batch.identity[named], clock))
+        named = named[new[named]]
+        self._ids.add(change, Sparse(batch.identity[named], batch.time[named]), clock)
+        return batch if new.all() else batch.take(new)
+
+    def beginnings(self, change: Change, batch: Batch, clock: float) -> Floats:
+        """When each event's unit began. Kept with no rollout running, for the next one's sake."""
+        began, rows = batch.time.copy(), batch.has_unit
+        began[rows] = self._earliest(change, batch.unit[rows], batch.time[rows], clock)
+        return began
+
+    def arms(
+        self, change: Change, rollout: Rollout, batch: Batch, began: Floats, clock: float
+    ) -> Arms:
+        canary = batch.of_variant(rollout.spec.canary)
+        rows = (canary | batch.of_variant(rollout.spec.baseline)) & (batch.time >= rollout.started)
+        batch, began = batch.take(rows), began[rows]
+        # A pair is one observation in an attempt however often it recurs, and new in the next.
+        pairs = (batch.pair > 0) & ~batch.has_unit
+        keys = batch.pair[pairs] ^ np.uint64(xxh3_64_intdigest(rollout.id.encode()))
+        began[pairs] = self._earliest(change, keys, batch.time[pairs], clock)
+        return Arms(batch, began, canary[rows])
+
+    def _earliest(self, change: Change, keys: Hashes, times: Floats, clock: float) -> Floats:
+        if not len(keys):
+            return times
+        seen = Sparse.of(keys, times, np.minimum)
+        seen.values = np.fmin(seen.values, self._units.get(seen.keys, clock))
+        self._units.add(change, seen, clock)
+        return seen.get(keys)

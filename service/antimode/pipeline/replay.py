@@ -1,0 +1,124 @@
+"""The live pipeline on a file, with event time for its clock."""
+
+import math
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+
+import msgspec
+from pydantic import ValidationError
+
+from antimode.backends.memory import MemoryStore
+from antimode.backends.store import Change
+from antimode.config import Config
+from antimode.errors import InputError
+from antimode.guard.decision import Decision, Transition, VariantNotes
+from antimode.guard.rollout import Rollout, RolloutSpec
+from antimode.pipeline.files import Events, Source, batches
+from antimode.pipeline.playback import Playback
+from antimode.pipeline.recall import Recall
+from antimode.pipeline.windows import WindowWriter
+from antimode.rubric.batch import columns_of
+from antimode.rubric.scored import Scored
+from antimode.schema import explain
+
+
+class Replay(Decision):
+    transitions: list[Transition] = []
+    events: int = 0
+    """Counted, so without resends."""
+
+
+class Spool:
+    """Scored events, given back in the order in which they would have reached the log.
+
+    They are sorted in a temporary file, so neither the input's order nor its size matters.
+    """
+
+    def __init__(self, records: Iterable[Scored]) -> None:
+        self.first_seen: dict[str, float] = {}
+        self._db = sqlite3.connect("")
+        self._db.execute("CREATE TABLE spool (arrival REAL, record BLOB)")
+        self._db.executemany("INSERT INTO spool VALUES (?, ?)", self._timed(records))
+
+    def _timed(self, records: Iterable[Scored]) -> Iterator[tuple[float, bytes]]:
+        encode, first_seen = msgspec.msgpack.Encoder().encode, self.first_seen
+        pair_times: dict[str, float] = {}
+        row_time = -1.0
+        for record in records:
+            row_time = time = row_time + 1 if record.time is None else record.time
+            if record.time is None:
+                record.time = time = (
+                    pair_times.setdefault(record.pair, time) if record.pair else time
+                )
+            if time < first_seen.get(record.variant, math.inf):
+                first_seen[record.variant] = time
+            yield time + record.duration, encode(record)
+
+    def __iter__(self) -> Iterator[Scored]:
+        decode = msgspec.msgpack.Decoder(Scored).decode
+        for (record,) in self._db.execute("SELECT record FROM spool ORDER BY arrival, rowid"):
+            yield decode(record)
+
+    def close(self) -> None:
+        self._db.close()
+
+
+def replay(
+    events: Events,
+    config: Config,
+    baseline: str | None = None,
+    canary: str | None = None,
+    *,
+    weight: float | None = None,
+    mirror: float | None = None,
+    deadline: float | str | None = None,
+    variants: VariantNotes | None = None,
+) -> Replay:
+    """Verdicts and alerts as the service would have reached them."""
+    spec = _spec(baseline, canary, weight=weight, mirror=mirror, deadline=deadline)
+    source = Source(events, config)
+    with closing(Spool(source.scored())) as spool:
+        clock = min(spool.first_seen.values())
+        store = MemoryStore(lambda: clock)
+        recall, windows = Recall(store, config.limits), WindowWriter(store, config)
+        playback = spec and Playback(_rollout(spec, config, spool.first_seen))
+        counted = 0
+        for number, records in enumerate(batches(spool)):
+            change, batch = Change(), columns_of(records, str(number))
+            clock = float(batch.time[0] + batch.duration[0])
+            batch = recall.without_resends(change, batch, clock)
+            counted += len(batch)
+            windows.add(change, batch, clock)
+            if playback and not playback.trial.rollout.final:
+                began = recall.beginnings(change, batch, clock)
+                playback.feed(recall.arms(change, playback.trial.rollout, batch, began, clock))
+            store.commit(change)
+            ended = (records[-1].time or 0) + records[-1].duration
+    if not playback:
+        return Replay(
+            verdict=None, reason=f"Replayed {counted:,} events with no rollout.", events=counted
+        )
+    playback.end(ended, sorted(spool.first_seen))
+    decision = playback.decision()
+    decision.add_to_manifest(variants, source.data_hash)
+    return Replay(**dict(decision), transitions=playback.trial.rollout.trail[1:], events=counted)
+
+
+def _spec(baseline: str | None, canary: str | None, **declared: object) -> RolloutSpec | None:
+    if baseline is None and canary is None:
+        return None
+    if baseline is None or canary is None:
+        raise InputError("give both a baseline and a canary, or neither")
+    try:
+        return RolloutSpec.model_validate(
+            {"name": "replay", "baseline": baseline, "canary": canary, **declared}
+        )
+    except ValidationError as error:
+        raise InputError(explain(error.errors())) from None
+
+
+def _rollout(spec: RolloutSpec, config: Config, first_seen: dict[str, float]) -> Rollout:
+    """It starts just before the canary's first event, since a log may reach further back."""
+    appeared = first_seen.get(spec.canary, -math.inf) - config.guard.lateness
+    return Rollout.begin("replay", spec, config.plan, max(min(first_seen.values()), appeared))

@@ -1,0 +1,82 @@
+"""A growing map kept in the store as a few sorted runs, so that a commit writes little of it.
+
+A new run is merged with the one before it while they are of like size, as in a log-structured
+merge tree. Each shard writes only its own runs, in the same change as its offset.
+"""
+
+import math
+
+import msgspec
+import numpy as np
+
+from antimode.backends.store import Change, Store
+from antimode.packing import pack, unpack
+from antimode.stats.arrays import Floats, Hashes
+from antimode.stats.sparse import Sparse
+
+_ALWAYS_MERGED = 256
+_RUNS_IN_A_BOUND = 12
+_IDLE_LIFETIME = 7 * 86400
+
+
+class Run(msgspec.Struct):
+    number: int
+    oldest: float
+    newest: float
+    entries: Sparse
+
+
+class Runs:
+    def __init__(self, store: Store, table: str, shard: int, combine: np.ufunc) -> None:
+        self._table, self._prefix, self._combine = table, f"{shard}/", combine
+        keys = [key for key in store.keys(table) if key.startswith(self._prefix)]
+        stored = [unpack(value, Run) for value in store.get(table, keys) if value]
+        self._runs = sorted(stored, key=lambda run: run.number)
+        self._max_entries = self._max_span = math.inf
+
+    def add(self, change: Change, entries: Sparse, clock: float) -> None:
+        runs = self._runs
+        run = Run(runs[-1].number + 1 if runs else 0, clock, clock, entries)
+        while runs and self._should_merge(runs[-1], run):
+            earlier = runs.pop()
+            change.delete(self._table, f"{self._prefix}{run.number}")
+            merged = Sparse.merged([earlier.entries, run.entries], self._combine)
+            run = Run(earlier.number, earlier.oldest, clock, merged)
+        runs.append(run)
+        change.put(self._table, f"{self._prefix}{run.number}", pack(run))
+
+    def _should_merge(self, earlier: Run, later: Run) -> bool:
+        return (
+            len(earlier.entries) <= max(2 * len(later.entries), _ALWAYS_MERGED)
+            and len(earlier.entries) + len(later.entries) <= self._max_entries
+            and later.newest - earlier.oldest <= self._max_span
+        )
+
+
+class Recent(Runs):
+    """The least value given for each key, for at least `seconds` and up to `limit` keys."""
+
+    def __init__(self, store: Store, name: str, shard: int, seconds: float, limit: int) -> None:
+        super().__init__(store, f"{name}/{shard}", shard, np.minimum)
+        self._seconds, self._limit = seconds, limit
+        # Runs are forgotten whole, so each must be a small part of the bound.
+        self._max_entries, self._max_span = limit / _RUNS_IN_A_BOUND, seconds / _RUNS_IN_A_BOUND
+
+    def get(self, keys: Hashes, clock: float) -> Floats:
+        """NaN for a key that is not known. Quickest for ascending keys."""
+        found = np.full(len(keys), np.nan)
+        for run in self._runs:
+            if run.newest >= clock - self._seconds:
+                np.fmin(found, run.entries.get(keys), out=found)
+        return found
+
+    def add(self, change: Change, entries: Sparse, clock: float) -> None:
+        if not len(entries):
+            return
+        super().add(change, entries, clock)
+        runs = self._runs
+        held = sum(len(run.entries) for run in runs)
+        while runs[0].newest < clock - self._seconds or held - len(runs[0].entries) >= self._limit:
+            held -= len(runs[0].entries)
+            change.delete(self._table, f"{self._prefix}{runs.pop(0).number}")
+        change.expire(self._table, self._seconds + _IDLE_LIFETIME)

@@ -1,0 +1,45 @@
+"""From a user's record to a scored event. Files and live traffic both go through here."""
+
+import math
+
+from antimode.config import Config
+from antimode.events.event import Event
+from antimode.events.mapping import EventParser
+from antimode.rubric.scored import Scored
+
+
+class Scorer:
+    """With `quote`, reasons may quote the event's text, so they must not be stored or sent."""
+
+    def __init__(self, config: Config, quote: bool = False) -> None:
+        self._rubric, self._slicer, self._quote = config.criteria, config.slicer, quote
+        attributes = self._rubric.attributes | self._slicer.attributes
+        self.parse = EventParser(config.fields, self._rubric.provided, attributes).parse
+
+    def score(self, event: Event) -> Scored:
+        scores = self._rubric.score(event)
+        latency, cost = event.latency_ms, event.cost_usd
+        values = [score.value for score in scores]
+        # A quick failure must not flatter the latency. The error rate answers for it.
+        values += (
+            math.nan if latency is None or event.error else latency,
+            math.nan if cost is None else cost,
+            float(event.escalated),
+            float(event.error),
+        )
+        return Scored(
+            event.id,
+            event.time,
+            event.variant,
+            event.pair,
+            event.unit,
+            self._slicer.labels(event),
+            values,
+            [s.detail or s.reason for s in scores] if self._quote else [s.reason for s in scores],
+            (latency or 0.0) / 1000,
+        )
+
+
+def routing_key(event: Event) -> str | None:
+    """Events that must meet in one shard share this: a unit's, a pair's, and a resend."""
+    return event.unit or event.pair or event.id

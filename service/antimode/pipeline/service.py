@@ -1,0 +1,143 @@
+"""The running service: a log, a store, and the loops that work between them."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from antimode.backends.log import Log
+from antimode.backends.sqlite_log import SqliteLog
+from antimode.backends.sqlite_store import SqliteStore
+from antimode.backends.store import Store
+from antimode.config import Config
+from antimode.errors import UnavailableError
+from antimode.hooks.dispatcher import Dispatcher
+from antimode.hooks.outbox import Outbox
+from antimode.loop import Loop
+from antimode.monitor.profile import Profile, in_order, profile_row
+from antimode.pipeline.format import claim_format
+from antimode.pipeline.guarding import Guard
+from antimode.pipeline.ingest import Ingest
+from antimode.pipeline.positions import DeadLetter, read_positions, stream_clock, total_counts
+from antimode.pipeline.rollouts import Rollouts
+from antimode.pipeline.windows import Windows, read_labels
+from antimode.pipeline.worker import Worker
+from antimode.schema import moment
+from antimode.stats.arrays import finite
+
+
+class Status(BaseModel):
+    """Whether data is flowing. Counts are over all replicas, since the store was new."""
+
+    name: str
+    rubric: str
+    accepted: int
+    rejected: int
+    counted: int
+    resends: int
+    unscored: int
+    """Counted events with at least one criterion that could not be scored."""
+    dead_letters: int
+    recent_dead_letters: list[DeadLetter]
+    backlog: int
+    lag_seconds: float | None
+    variants: list[str]
+    """Seen within about the last hour."""
+    troubles: list[str]
+
+
+class Service:
+    def __init__(
+        self, config: Config, log: Log, store: Store, public_url: str | None = None
+    ) -> None:
+        self.config, self.log, self.store = config, log, store
+        self._dispatcher = Dispatcher(store, config.hooks)
+        claim_format(store)
+        self.outbox = Outbox(store, config.hooks)
+        self.ingest = Ingest(config, log, store)
+        self.windows = Windows(store, config)
+        self.rollouts = Rollouts(store, config, self.outbox, self.wake_hooks, public_url)
+        guard = Guard(store, self.rollouts, self.wake_hooks)
+        guard_loop = Loop("the guard", guard.run_once, min(config.guard.interval / 2, 0.2))
+        worker = Worker(config, log, store, self.rollouts, guard_loop.wake)
+        self._loops = [
+            Loop("the worker", worker.run_once, 0.5),
+            guard_loop,
+            Loop("counting", self.ingest.save_counts, 1.0),
+        ]
+
+    @classmethod
+    def embedded(cls, config: Config, data_dir: Path, public_url: str | None = None) -> Self:
+        log = SqliteLog(data_dir / "log.sqlite", config.limits.backlog_mb << 20)
+        return cls(config, log, SqliteStore(data_dir / "state.sqlite"), public_url)
+
+    def __enter__(self) -> Self:
+        self._dispatcher.start()
+        for loop in self._loops:
+            loop.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for loop in self._loops:
+            loop.stop()
+        self._dispatcher.stop()
+        with suppress(UnavailableError):
+            self.ingest.save_counts()
+        self.log.close()
+        self.store.close()
+
+    def wake_hooks(self) -> None:
+        self._dispatcher.wake()
+
+    @property
+    def alive(self) -> bool:
+        return all(loop.alive for loop in self._loops)
+
+    def troubles(self) -> list[str]:
+        """Why the service is not ready. Empty when it is."""
+        return [f"{loop.name}: {loop.trouble}" for loop in self._loops if loop.trouble]
+
+    def status(self) -> Status:
+        positions, now = read_positions(self.store), time.time()
+        counts = total_counts(positions) + self.ingest.counts()
+        letters = [letter for position in positions for letter in position.dead_letters]
+        return Status(
+            name=self.config.name,
+            rubric=self.config.criteria.fingerprint,
+            accepted=counts["accepted"],
+            rejected=counts["rejected"],
+            counted=counts["counted"],
+            resends=counts["resends"],
+            unscored=counts["unscored"],
+            dead_letters=counts["dead_letters"],
+            recent_dead_letters=sorted(letters, key=lambda letter: letter.time)[-100:],
+            backlog=self.log.backlog(),
+            lag_seconds=finite(max(now - stream_clock(positions), 0)),
+            variants=sorted(read_labels(self.store).variants(now - 3600).values()),
+            troubles=self.troubles(),
+        )
+
+    def profile(
+        self,
+        window: float,
+        variant: str | None = None,
+        slice: str | None = None,
+        metric: str | None = None,
+    ) -> Profile:
+        """Requests that started in the last `window` seconds."""
+        now = time.time()
+        start, _ = self.windows.span(now - window, now, now)
+        wanted = variant, slice, metric
+        rows = [
+            profile_row(series, distribution)
+            for series, distribution in self.windows.read(now - window, now, now).items()
+            if all(name in (None, part) for name, part in zip(wanted, series, strict=True))
+        ]
+        return Profile(
+            rubric=self.config.criteria.fingerprint,
+            start=moment(start),
+            end=moment(now),
+            rows=in_order(rows, self.config.metrics),
+        )

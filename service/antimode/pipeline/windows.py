@@ -1,0 +1,128 @@
+"""Rolling counts in the store, bucketed by request time at two or three widths."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from antimode.backends.store import Change, Store, transact
+from antimode.config import Config
+from antimode.monitor.counts import Labelled, count, distributions
+from antimode.monitor.distribution import Distribution, Series
+from antimode.monitor.labels import Labels
+from antimode.packing import unpack
+from antimode.pipeline.runs import Run, Runs
+from antimode.rubric.batch import Batch
+from antimode.stats.sparse import Sparse
+
+_LABELS = "service", "labels"
+_HOUR = 3600
+_OPEN_BUCKETS = 16
+
+
+class Tier(NamedTuple):
+    width: int
+    retention: float
+
+
+def tiers_of(config: Config) -> list[Tier]:
+    """Widest first. Seconds are counted only for a drift window too short for minutes."""
+    window, reference = config.drift.window, config.drift.reference
+    tiers = [
+        Tier(_HOUR, max(config.limits.history, 2 * (window + reference))),
+        Tier(60, max(3 * _HOUR, min(2 * window + _HOUR, 26 * _HOUR))),
+    ]
+    return [*tiers, Tier(1, 1800)] if window < 600 else tiers
+
+
+def read_labels(store: Store) -> Labels:
+    return _labels(store.get(_LABELS[0], [_LABELS[1]])[0])
+
+
+def _labels(stored: bytes | None) -> Labels:
+    return msgspec.json.decode(stored, type=Labels) if stored else Labels()
+
+
+def _table(width: int, bucket: int) -> str:
+    return f"counts/{width}/{bucket}"
+
+
+class WindowWriter:
+    """One shard's part of the counts."""
+
+    def __init__(self, store: Store, config: Config, shard: int = 0) -> None:
+        self._store, self._config, self._shard = store, config, shard
+        self._tiers = tiers_of(config)
+        self._open: dict[str, Runs] = {}
+
+    def add(self, change: Change, batch: Batch, clock: float) -> None:
+        """Call it once for a change."""
+        labelled = transact(self._store, partial(self._label, batch, clock))
+        for width, retention in self._tiers:
+            for bucket, counts in count(labelled, (batch.time // width).astype(np.int64)):
+                if (lifetime := (bucket + 1) * width + retention - clock) > 0:
+                    table = _table(width, bucket)
+                    runs = self._open.pop(table, None) or Runs(
+                        self._store, table, self._shard, np.add
+                    )
+                    runs.add(change, counts, clock)
+                    change.expire(table, lifetime)
+                    self._open[table] = runs
+        self._open = dict(list(self._open.items())[-_OPEN_BUCKETS:])
+
+    def _label(self, batch: Batch, clock: float, change: Change) -> Labelled:
+        """All shards agree on the ids, so new names are committed first and by themselves."""
+        config = self._config
+        (stored,) = self._store.get(_LABELS[0], [_LABELS[1]])
+        labels = _labels(stored)
+        labels.forget(clock - self._tiers[0].retention - _HOUR)
+        labelled = Labelled.of(
+            batch,
+            labels,
+            config.metrics,
+            config.slicer.dimensions,
+            config.limits.slice_values,
+            clock,
+        )
+        if (updated := msgspec.json.encode(labels)) != stored:
+            change.expect(*_LABELS, stored)
+            change.put(*_LABELS, updated)
+        return labelled
+
+
+class Windows:
+    """All shards' counts, added up."""
+
+    def __init__(self, store: Store, config: Config) -> None:
+        self._store, self._config = store, config
+        self._tiers = tiers_of(config)
+
+    def span(self, start: float, end: float, now: float) -> tuple[int, int]:
+        """The span widened to whole buckets of the narrowest width that is still kept there."""
+        start = max(start, now - self._tiers[0].retention)
+        first, last = self._width_at(start, now), self._width_at(end, now)
+        return math.floor(start / first) * first, math.ceil(end / last) * last
+
+    def read(self, start: float, end: float, now: float) -> dict[Series, Distribution]:
+        """The distributions of requests that started within the `span`."""
+        total = Sparse.merged([])
+        parts: list[Sparse] = []
+        for table in self._tables(*self.span(start, end, now)):
+            parts += [unpack(run, Run).entries for run in self._store.read(table).values()]
+            if sum(map(len, parts)) > max(4 * len(total), 500_000):
+                total, parts = Sparse.merged([total, *parts]), []
+        total = Sparse.merged([total, *parts])
+        return distributions(total, read_labels(self._store), self._config.metrics)
+
+    def _width_at(self, time: float, now: float) -> int:
+        kept = [width for width, retention in self._tiers if time >= now - retention]
+        return min(kept, default=_HOUR)
+
+    def _tables(self, start: int, end: int) -> Iterator[str]:
+        while start < end:
+            fitting = [w for w, _ in self._tiers if start % w == 0 and start + w <= end]
+            yield _table(fitting[0], start // fitting[0])
+            start += fitting[0]

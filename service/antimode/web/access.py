@@ -1,0 +1,69 @@
+"""Who may call what, decided before a request's body is read."""
+
+import secrets
+from urllib.parse import urlsplit
+
+from fastapi import Request
+from fastapi.responses import JSONResponse
+from pydantic import SecretStr
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from antimode.web.settings import ServerSettings, is_loopback
+
+_OPEN = {"/healthz", "/readyz"}
+_INGEST = {("POST", "/v1/events")}
+
+
+class Access:
+    """Every route is closed unless it is listed here, so a new one cannot be left open."""
+
+    def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
+        self._app, self._settings = app, settings
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = self._refusal(Request(scope)) if scope["type"] == "http" else None
+        await (refusal or self._app)(scope, receive, send)
+
+    def _refusal(self, request: Request) -> JSONResponse | None:
+        path, settings = request.scope["path"], self._settings
+        if path in _OPEN:
+            return None
+        if request.method not in ("GET", "HEAD") and _from_another_site(request):
+            return _refuse(403, "a page on another origin may not call this API")
+        if not settings.token:
+            # A page can point a name of its own at loopback, and then counts as the same origin.
+            if not is_loopback(_hostname(request.headers.get("host", ""))):
+                return _refuse(403, "without ANTIMODE_TOKEN, call the service as localhost")
+            return None
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        given = given.strip() if scheme.lower() == "bearer" else ""
+        if matches(given, settings.token):
+            return None
+        if matches(given, settings.ingest_token):
+            allowed = (request.method, path) in _INGEST
+            return None if allowed else _refuse(403, "the ingest token may only send events")
+        return _refuse(401, "send the token as `Authorization: Bearer TOKEN`")
+
+
+def matches(given: str, token: SecretStr | None) -> bool:
+    return bool(token and secrets.compare_digest(given.encode(), token.get_secret_value().encode()))
+
+
+def _from_another_site(request: Request) -> bool:
+    """Browsers say where a request comes from. Other clients send neither header."""
+    if site := request.headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
+    origin = request.headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != request.headers.get("host")
+
+
+def _hostname(host: str) -> str:
+    try:
+        return urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        return ""
+
+
+def _refuse(status: int, detail: str) -> JSONResponse:
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    return JSONResponse({"detail": detail}, status, headers)

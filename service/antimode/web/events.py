@@ -1,0 +1,40 @@
+"""Events in, and the rolling profile out."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from antimode.errors import InputError
+from antimode.events.decode import split_body
+from antimode.monitor.profile import Profile
+from antimode.pipeline.ingest import Receipt
+from antimode.pipeline.service import Status
+from antimode.schema import PositiveDuration, suggest
+from antimode.web.dependencies import RawBody, TheService
+
+router = APIRouter(prefix="/v1")
+
+
+@router.post("/events", status_code=202)
+def post_events(service: TheService, body: RawBody) -> Receipt:
+    """One event, an array or JSON Lines. Answers once the accepted ones are durable."""
+    return service.ingest.accept(split_body(body))
+
+
+@router.get("/profile")
+def get_profile(
+    service: TheService,
+    window: Annotated[PositiveDuration, Query()] = 3600,
+    variant: str | None = None,
+    slice: str | None = None,
+    metric: str | None = None,
+) -> Profile:
+    metrics = [metric.name for metric in service.config.metrics]
+    if metric is not None and metric not in metrics:
+        raise InputError(f"unknown metric '{metric}'; {suggest(metric, metrics)}")
+    return service.profile(window, variant, slice, metric)
+
+
+@router.get("/status")
+def get_status(service: TheService) -> Status:
+    return service.status()

@@ -1,0 +1,39 @@
+"""Where the service listens and who may call it. Each setting is also an ANTIMODE_ variable."""
+
+import ipaddress
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, SecretStr, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+DEFAULT_PORT = 8347
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+class ServerSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="ANTIMODE_", env_ignore_empty=True)
+
+    host: str = "127.0.0.1"
+    port: int = Field(default=DEFAULT_PORT, ge=0, le=65535)
+    data_dir: Path = Path("antimode-data")
+    public_url: Annotated[str, AfterValidator(lambda url: url.rstrip("/"))] | None = None
+    """The address at which people reach the service, for links in hook messages."""
+    token: SecretStr | None = None
+    ingest_token: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _is_safe(self) -> Self:
+        if not self.token and not is_loopback(self.host):
+            raise ValueError(f"set ANTIMODE_TOKEN to listen on {self.host}, which is not loopback")
+        if self.ingest_token and not self.token:
+            raise ValueError("ANTIMODE_INGEST_TOKEN protects nothing without ANTIMODE_TOKEN")
+        if self.ingest_token and self.ingest_token == self.token:
+            raise ValueError("ANTIMODE_INGEST_TOKEN must differ from ANTIMODE_TOKEN")
+        return self
