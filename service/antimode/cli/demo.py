@@ -4,71 +4,131 @@ import base64
 import os
 import queue
 import secrets
+import signal
+import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from importlib.resources import as_file, files
 from pathlib import Path
+from typing import Any
 
 import httpx
 
-from antimode.cli.display import say, show_decision, show_profile
+from antimode.cli.client import call
+from antimode.cli.common import console
+from antimode.cli.display import say, show_decision
 from antimode.config import Config, read_yaml
 from antimode.demo.receiver import Receiver
-from antimode.demo.traffic import Traffic, Version
-from antimode.errors import AntimodeError
-from antimode.monitor.profile import Profile
+from antimode.demo.stage import Stage
+from antimode.demo.traffic import Version
+from antimode.errors import AntimodeError, InputError
 from antimode.pipeline.rollouts import RolloutStatus
-from antimode.pipeline.service import Service
+from antimode.pipeline.service import Service, Status
 from antimode.web.server import Server
 from antimode.web.settings import ServerSettings
 
-_BASELINE = Version("v1")
-_CANARY = Version("v2", skill=0.05, lost_in="de")
+_FIRST = Version("v1")
+_GOOD = Version("v3", skill=0.03, effort=0.85)
 _SECRET_VARIABLE = "ANTIMODE_DEMO_HOOK_SECRET"
-_PAIRS_A_POST, _PAUSE, _PATIENCE = 25, 0.1, 45
+_PATIENCE, _INTERMISSION, _RETRY = 600, 30, 5
 
 
-def run_demo() -> None:
-    secret = os.environ[_SECRET_VARIABLE] = (
-        f"whsec_{base64.b64encode(secrets.token_bytes(24)).decode()}"
-    )
-    server = Server(ServerSettings.model_construct(port=0))
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Receiver(secret) as receiver,
-        Service.embedded(_config(receiver), Path(folder), server.url) as service,
-        server.in_background(service),
-        httpx.Client(base_url=server.url, trust_env=False, timeout=_PATIENCE) as client,
-    ):
-        say(f"Antimode is serving a documentation assistant at {server.url}.")
-        _play_rollout(client)
-        try:
-            hook = receiver.verified.get(timeout=10)
-        except queue.Empty:
-            raise AntimodeError("the demo's receiver got no webhook") from None
-        say(f"\nThe receiver got a signed webhook: {hook['verdict']} {hook['rollout']}.", "bold")
+def run_demo(url: str | None = None, repeat: bool = False) -> None:
+    # Ending by exception lets the service stop and its temporary folder go.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    if url:
+        _play(url.rstrip("/"), os.environ.get("ANTIMODE_TOKEN"), None, repeat)
+    else:
+        with _own_service() as (address, receiver):
+            _play(address, None, receiver, repeat)
 
 
-def _config(receiver: Receiver) -> Config:
-    hook = {"type": "webhook", "url": receiver.url, "secret_env": _SECRET_VARIABLE}
+def _config(*hooks: dict[str, Any]) -> Config:
     with as_file(files("antimode.demo") / "antimode.yaml") as path:
-        return Config.parse(read_yaml(path) | {"hooks": [hook | {"events": ["revert"]}]})
+        return Config.parse(read_yaml(path) | {"hooks": hooks})
 
 
-def _play_rollout(client: httpx.Client) -> None:
-    arms = {"name": "new-retriever", "baseline": _BASELINE.name, "canary": _CANARY.name}
-    status = RolloutStatus(**client.post("/v1/rollouts", json=arms).raise_for_status().json())
-    say(f"Rollout {status.name}: each question goes to {status.baseline} and {status.canary}.\n")
-    traffic, give_up = Traffic(seed=1), time.monotonic() + _PATIENCE
-    while status.verdict not in ("revert", "promote"):
-        if time.monotonic() > give_up:
-            raise AntimodeError(f"the demo reached no final verdict. {status.reason}")
-        questions = [traffic.question() for _ in range(_PAIRS_A_POST)]
-        events = [traffic.answer(q, version) for q in questions for version in (_BASELINE, _CANARY)]
-        client.post("/v1/events", json=events).raise_for_status()
-        time.sleep(_PAUSE)
-        status = RolloutStatus(**client.get(f"/v1/rollouts/{status.name}").json())
-    profile = Profile(**client.get("/v1/profile", params={"metric": "faithful"}).json())
-    profile.rows = [row for row in profile.rows if not row.slice.startswith("topic=")]
-    show_profile(profile)
-    show_decision(status)
+@contextmanager
+def _own_service() -> Iterator[tuple[str, Receiver]]:
+    secret = f"whsec_{base64.b64encode(secrets.token_bytes(24)).decode()}"
+    os.environ[_SECRET_VARIABLE] = secret
+    server = Server(ServerSettings.model_construct(port=0))
+    with tempfile.TemporaryDirectory() as folder, Receiver(secret) as receiver:
+        hook = {"type": "webhook", "url": receiver.url, "secret_env": _SECRET_VARIABLE}
+        config = _config(hook | {"events": ["revert", "promote"]})
+        with (
+            Service.embedded(config, Path(folder), server.url) as service,
+            server.in_background(service),
+        ):
+            yield server.url, receiver
+
+
+def _play(url: str, token: str | None, receiver: Receiver | None, repeat: bool) -> None:
+    headers = {"Authorization": f"Bearer {token}"} if token else None
+    with httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=120) as client:
+        show = _Show(Stage(client), url, receiver)
+        while repeat:
+            try:
+                show.play()
+                show.stage.flow([show.production], _INTERMISSION)
+            except InputError:
+                raise
+            except AntimodeError as error:
+                say(f"{error}; trying again in {_RETRY} s.", "dim")
+                time.sleep(_RETRY)
+        show.play()
+        if receiver and console.is_terminal:
+            say(f"Still serving at {url}, with traffic flowing. Ctrl-C ends it.", "bold")
+            with suppress(KeyboardInterrupt):
+                show.stage.flow([show.production], float("inf"))
+
+
+class _Show:
+    def __init__(self, stage: Stage, url: str, receiver: Receiver | None) -> None:
+        self.stage, self._url, self._receiver = stage, url, receiver
+        self._config, self.production = _config(), _FIRST
+
+    def play(self) -> None:
+        if not self._receiver:
+            self._check_service()
+        say(f"Antimode is watching a documentation assistant. The page: {self._url}\n", "bold")
+        better = replace(self.production, name="v2", skill=self.production.skill + 0.07)
+        self._rollout(
+            "new-retriever", replace(better, lost_in=frozenset({"de"})), "a new retriever"
+        )
+        # Names take turns, since a service keeps only so many variants apart.
+        good = _GOOD if self.production.name != _GOOD.name else replace(_GOOD, name=_FIRST.name)
+        self._rollout("shorter-prompt", good, "a shorter prompt")
+
+    def _check_service(self) -> None:
+        """Made-up events must not end up among real ones."""
+        status, ours = call(self._url, "/v1/status", Status), self._config
+        if (status.name, status.rubric) != (ours.name, ours.criteria.fingerprint):
+            path = files("antimode.demo") / "antimode.yaml"
+            raise InputError(f"--url: that service is not the demo's; start one with -c {path}")
+
+    def _rollout(self, name: str, canary: Version, what: str) -> None:
+        def final() -> RolloutStatus | None:
+            status = self.stage.rollout(name)
+            return status if status.verdict in ("revert", "promote") else None
+
+        baseline = self.production
+        self.stage.start(name, baseline, canary)
+        say(f"{canary.name} has {what}. Each question goes to {baseline.name} and to it.", "bold")
+        say(f"{self._url}/rollouts/{name}\n")
+        status = self.stage.flow_until([baseline, canary], final, _PATIENCE)
+        if not status:
+            raise AntimodeError(f"{name} reached no verdict. {self.stage.rollout(name).reason}")
+        if status.verdict == "promote":
+            self.production = canary
+        show_decision(status)
+        if self._receiver:
+            try:
+                hook = self._receiver.verified.get(timeout=_PATIENCE)
+            except queue.Empty:
+                raise AntimodeError("the demo's receiver got no webhook") from None
+            say(f"The receiver got a signed webhook: {hook['verdict']} {hook['rollout']}.", "bold")
+        say("")

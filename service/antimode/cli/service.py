@@ -23,9 +23,16 @@ app = typer.Typer()
 
 
 @app.command()
-def demo(_: UnusedConfig = None) -> None:
-    """Play a rollout on generated traffic, through the real service."""
-    run_demo()
+def demo(
+    url: Annotated[
+        str | None,
+        typer.Option(help="Play into this running service. Its token is ANTIMODE_TOKEN."),
+    ] = None,
+    repeat: Annotated[bool, typer.Option("--repeat", help="Go on for ever.")] = False,
+    _: UnusedConfig = None,
+) -> None:
+    """Play an alert and two rollouts on generated traffic, through the real service."""
+    run_demo(url, repeat)
 
 
 @app.command()

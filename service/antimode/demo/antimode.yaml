@@ -4,5 +4,6 @@ rubric:
   cites_source: {type: regex, pattern: '\[docs/[a-z]+\]'}
   no_write: {type: tools, forbid: ['delete_*', 'update_*'], gate: true}
 slices: [language, topic]
-# Hours are played in seconds here, so the guard looks more often and waits less than by default.
+# Hours are played in seconds here, so everything looks more often and waits less than by default.
 guard: {interval: 500ms, lateness: 1s}
+drift: {window: 6s, reference: 1m}
