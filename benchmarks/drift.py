@@ -12,9 +12,9 @@ from pathlib import Path
 
 import diptest
 import numpy as np
-from antimode.config import Config
 
 import antimode
+from antimode.config import Config
 from antimode.stats.shape import describe_shape
 from benchmarks.drift_traffic import (
     CONFIG,
@@ -140,7 +140,7 @@ def attribute_events(seed, n, attributes, planted):
 
 
 def discover(events, metric="faithful", **sections):
-    config = Config.model_validate({"rubric": {metric: {"type": "provided"}}, **sections})
+    config = Config.parse({"rubric": {metric: {"type": "provided"}}, **sections})
     return antimode.discover(events, config, metric=metric)
 
 

@@ -139,8 +139,8 @@ def test_thin_traffic_is_not_a_recovery():
 
 def test_an_accepted_level_becomes_the_reference():
     stream = watched(one(H)).run(one(mix(0.3)), 0.5)
-    [accepted] = stream.alerting.accept(stream.started[0].id, stream.now, "harder questions")
-    assert (accepted.state, accepted.resolution) == ("resolved", "Accepted: harder questions")
+    [accepted] = stream.alerting.accept(stream.started[0].id, stream.now, "Harder questions.")
+    assert (accepted.state, accepted.resolution) == ("resolved", "Harder questions.")
     with pytest.raises(NotFoundError):
         stream.alerting.accept(accepted.id, stream.now)
     assert len(stream.run(one(mix(0.3)), 30).changes) == 1

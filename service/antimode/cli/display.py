@@ -11,6 +11,7 @@ from antimode.events.slices import ALL
 from antimode.guard.decision import Decision, Transition
 from antimode.guard.wording import amount, listed, span, title
 from antimode.monitor.profile import Profile, ProfileRow
+from antimode.stats.histogram import Histogram
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _COLOURS = {
@@ -44,15 +45,22 @@ def _number(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
 
 
-def _histogram(row: ProfileRow) -> str:
+def draw(histogram: Histogram) -> str:
     """Any bar with something in it is visible, however small."""
-    counts, edges = row.histogram.counts, row.histogram.edges
+    counts, edges = histogram.counts, histogram.edges
     tallest = max(*counts, 1)
     drawn = "".join(_BLOCKS[-(-count * (len(_BLOCKS) - 1) // tallest)] for count in counts)
-    return f"{_number(edges[0])} |{drawn}| {_number(edges[-1])}" if row.n else ""
+    return f"{_number(edges[0])} |{drawn}| {_number(edges[-1])}" if any(counts) else ""
 
 
 def show_profile(profile: Profile) -> None:
+    split = sorted(profile.split_scores(), key=lambda row: row.slice != ALL)
+    for row in split[:_CASES_SHOWN]:
+        say(f"{row.metric} ({row.variant}, {row.slice}) {row.populations}", "bold yellow")
+    if split:
+        more = len(split) - _CASES_SHOWN
+        others = f"{more:,} more rows are bimodal. " if more > 0 else ""
+        say(f"{others}`antimode discover` looks for the slice behind a low mode.\n")
     metrics = list(dict.fromkeys(row.metric for row in profile.rows))
     ordered = sorted(profile.rows, key=lambda row: metrics.index(row.metric))
     for metric, group in groupby(ordered, key=lambda row: row.metric):
@@ -89,7 +97,7 @@ def _profile_cells(row: ProfileRow) -> list[str]:
         f"{row.missing:,}",
         _number(row.mean) + error,
         *[_number(row.percentiles[name]) for name in ("p50", "p95")],
-        _histogram(row),
+        draw(row.histogram),
         row.shape,
     ]
 

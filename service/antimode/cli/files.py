@@ -3,10 +3,11 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
+from antimode.cli.alerts import show_alerts
 from antimode.cli.common import (
     DEFAULT_CONFIG,
     AsJson,
@@ -44,6 +45,10 @@ def profile(
     paths: Files,
     config: ConfigPath = DEFAULT_CONFIG,
     format: Format = None,
+    fail_on: Annotated[
+        Literal["bimodal"] | None,
+        typer.Option(help="Exit 1 if a criterion has this shape in any variant or slice."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show distributions by variant, slice and metric."""
@@ -53,6 +58,8 @@ def profile(
         print(result.model_dump_json())
     else:
         show_profile(result)
+    if fail_on and result.split_scores():
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -103,6 +110,8 @@ def replay_files(
             variants=variant_notes(record, baseline or "", canary or ""),
         )
     present(result, as_json, report_path, result.transitions)
+    if not as_json:
+        show_alerts(result.alerts)
     raise typer.Exit(EXIT_CODES[result.verdict])
 
 

@@ -56,6 +56,8 @@ DERIVED: dict[str, Callable[[Event], Feature | None]] = {
     "input_tokens": lambda event: event.input_tokens,
     **SETS,
 }
+_WITH_WORDS = tuple(DERIVED.items())
+_WITHOUT_WORDS = tuple(entry for entry in _WITH_WORDS if entry[0] != "input")
 
 
 def feature(event: Event, name: str) -> Feature | None:
@@ -68,8 +70,8 @@ def feature(event: Event, name: str) -> Feature | None:
 def features(event: Event, *, words: bool) -> dict[str, Feature]:
     derived = {
         name: value
-        for name, derive in DERIVED.items()
-        if (words or name != "input") and (value := derive(event)) is not None
+        for name, derive in (_WITH_WORDS if words else _WITHOUT_WORDS)
+        if (value := derive(event)) is not None
     }
     return derived | event.attributes
 

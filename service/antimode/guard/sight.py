@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from antimode.events.rules import is_rule
 from antimode.guard.arrivals import BASELINE, CANARY
 from antimode.guard.census import Census
 from antimode.guard.matching import Roster
@@ -175,7 +176,9 @@ def field_doubts(plan: Plan, names: tuple[str, str], census: Census) -> Iterator
     checked = {rule.column: rule.subject for rule in plan.rules}
     checked |= {column: plan.scales[column].name for column in plan.gates}
     fields = [(name, census.reported[0, :, c], c in (LATENCY, COST)) for c, name in checked.items()]
-    fields += [(name, census.sliced[:, d], False) for d, name in enumerate(plan.dimensions)]
+    # A rule, such as output_chars>2000, may well hold in one arm alone.
+    attributes = [(d, name) for d, name in enumerate(plan.dimensions) if not is_rule(name)]
+    fields += [(name, census.sliced[:, d], False) for d, name in attributes]
     for name, counts, partly in fields:
         shares = counts / events
         full = int(shares.argmax())

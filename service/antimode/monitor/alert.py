@@ -58,6 +58,13 @@ class Alert(BaseModel):
         what = {"bimodal_drift": "Bimodal drift in", "shift": "Shift in", "no_data": "No"}
         return f"{what[self.kind]} {self.metric or 'data'}: {self.variant}, {self.slice}"
 
+    @property
+    def explanation(self) -> str:
+        """The summary, and the rule behind it where discovery adds to that."""
+        found = self.discovery
+        adds = found and found.found and found.slices[0].rule != self.slice
+        return f"{self.summary} Discovery: {found.summary}" if found and adds else self.summary
+
     def resolved(self, now: float, resolution: str) -> "Alert":
         ending = {"state": "resolved", "resolved_at": moment(now), "resolution": resolution}
         return self.model_copy(update=ending)

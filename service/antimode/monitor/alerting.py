@@ -78,16 +78,18 @@ class Alerting:
         trailing: Distributions,
         latest: Callable[[], Distributions] | None = None,
         retired: Collection[str] = (),
+        blind: bool = False,
     ) -> list[Alert]:
         """Judge the window that ends `now`. Call it once every `config.step`.
 
         `latest` gives the window's last step alone. Leave it out where no look will follow.
         `retired` names the variants whose traffic is expected to stop.
+        `blind` says that an empty window may be the monitor's own fault, and so means nothing.
         """
         counts: dict[tuple[str, str], int] = defaultdict(int)
         for series, seen in window.items():
             counts[series[:2]] = max(counts[series[:2]], seen.n + seen.missing)
-        changes = self.state.traffic.look(counts, now, retired, self.config)
+        changes = self.state.traffic.look(counts, now, retired, blind, self.config)
 
         window = with_unscored_shares(window)
         current, references = by_subject(window), self.state.references
@@ -113,12 +115,11 @@ class Alerting:
             changes += [alert] if alert else []
         return changes
 
-    def accept(self, alert_id: str, now: float, reason: str = "") -> list[Alert]:
+    def accept(self, alert_id: str, now: float, resolution: str = "Accepted.") -> list[Alert]:
         """Make the level behind a firing alert the reference, or its silence a usual lull."""
         alert = next((alert for alert in self.state.firing if alert.id == alert_id), None)
         if alert is None:
             raise NotFoundError(f"no alert '{alert_id}' is firing")
-        resolution = f"Accepted: {reason}" if reason else "Accepted."
         if alert.metric is None:
             self.state.traffic.accept(alert)
             return [alert.resolved(now, resolution)]

@@ -96,7 +96,7 @@ class Comparison:
         seen, half = tally(self.now, cut), growth / 2
         remains = tally(self.reference, cut).share + half
         events = seen.total / max(seen.design_effect, self.reference.design_effect)
-        return events * half * (half / 2 - self.growth(cut)) / (remains * (1 - remains))
+        return events * half * (half / 2 - self.growth(cut)) / max(remains * (1 - remains), 1e-6)
 
     @cached_property
     def is_pass_fail(self) -> bool:

@@ -20,9 +20,14 @@ class DriftConfig(Section):
     """The least factor that matters in latency or cost."""
 
     @property
+    def bucket(self) -> int:
+        """A window ends on a multiple of this, so that it is made of whole buckets of counts."""
+        return 3600 if self.window > 12 * 3600 else 60 if self.window >= 600 else 1
+
+    @property
     def step(self) -> float:
-        """Seconds between looks."""
-        return self.window / 4
+        """Seconds between looks: about a quarter of the window."""
+        return max(self.window // (4 * self.bucket), 1) * self.bucket
 
     @model_validator(mode="after")
     def _reference_covers_a_window(self) -> Self:

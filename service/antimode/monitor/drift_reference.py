@@ -1,14 +1,15 @@
 """References that stand still: pinned, inherited, accepted, or frozen while an alert fires."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from typing import Self
+from collections.abc import Collection, Mapping, Sequence
+from typing import Annotated, Self
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt
 
+from antimode.errors import InputError
 from antimode.events.slices import ALL
-from antimode.monitor.distribution import Distribution, Metric
+from antimode.monitor.distribution import Distribution, Metric, Series
 from antimode.monitor.drift import Distributions, with_unscored_shares
 from antimode.stats.shape import MIN_EVENTS
 
@@ -16,6 +17,7 @@ Slices = dict[str, Distribution]
 Subject = tuple[str, str]
 """A variant and a metric."""
 
+Count = Annotated[float, Field(ge=0, le=1e15)]
 TRAILING = "trailing"
 
 
@@ -29,10 +31,11 @@ def by_subject(distributions: Distributions) -> dict[Subject, Slices]:
 class Snapshot(BaseModel):
     """A distribution that can be stored."""
 
-    cells: list[int]
-    counts: list[float]
-    mean: float | None
-    design_effect: float
+    cells: list[NonNegativeInt]
+    counts: list[Count]
+    mean: FiniteFloat | None
+    design_effect: Annotated[Count, Field(ge=1)]
+    missing: Annotated[int, Field(ge=0, le=10**15)] = 0
 
     @classmethod
     def of(cls, seen: Distribution) -> Self:
@@ -42,16 +45,62 @@ class Snapshot(BaseModel):
             counts=seen.counts[cells].tolist(),
             mean=seen.mean,
             design_effect=seen.design_effect,
+            missing=seen.missing,
         )
 
     def restore(self, metric: Metric) -> Distribution:
         counts = np.zeros(metric.grid.size)
         counts[self.cells] = self.counts
-        return Distribution(metric, counts, 0, self.mean, None, self.design_effect)
+        return Distribution(metric, counts, self.missing, self.mean, None, self.design_effect)
 
 
 def snapshots(slices: Slices) -> dict[str, Snapshot]:
     return {name: Snapshot.of(seen) for name, seen in slices.items()}
+
+
+class RunSeries(BaseModel):
+    slice: Annotated[str, Field(max_length=1024)]
+    criterion: str
+    fingerprint: str
+    counts: Snapshot
+
+
+class Run(BaseModel):
+    """One variant's scores in an offline run. Its latency and errors say nothing of live ones."""
+
+    name: Annotated[str, Field(max_length=200)]
+    series: Annotated[list[RunSeries], Field(max_length=20_000)]
+
+    @classmethod
+    def of(cls, name: str, distributions: Distributions) -> Self:
+        series = [
+            RunSeries(
+                slice=series.slice,
+                criterion=series.metric,
+                fingerprint=seen.metric.fingerprint,
+                counts=Snapshot.of(seen),
+            )
+            for series, seen in distributions.items()
+            if seen.metric.kind == "score"
+        ]
+        return cls(name=name, series=series)
+
+    def distributions(self, metrics: Sequence[Metric]) -> Distributions:
+        criteria = {(m.name, m.fingerprint): m for m in metrics if m.kind == "score"}
+        restored = {}
+        for series in self.series:
+            metric, counts = criteria.get((series.criterion, series.fingerprint)), series.counts
+            if metric is None:
+                raise InputError(
+                    f"the service does not define '{series.criterion}' as the run did; "
+                    "score the run with the service's configuration"
+                )
+            outside = max(counts.cells, default=0) >= metric.grid.size
+            unequal = len(counts.cells) != len(counts.counts)
+            if outside or unequal or (counts.cells and counts.mean is None):
+                raise InputError(f"the counts of '{series.criterion}' do not fit its scale")
+            restored[Series("", series.slice, metric.name)] = counts.restore(metric)
+        return restored
 
 
 class Hold(BaseModel):
@@ -133,11 +182,18 @@ class References(BaseModel):
                 pinned.append(metric)
         return pinned
 
-    def unpin(self, variant: str, now: float) -> list[str]:
-        pins = {m: hold for m, hold in self.holds.get(variant, {}).items() if hold.until is None}
-        for hold in pins.values():
-            hold.until = now
-        return list(pins)
+    def pinned_variants(self) -> list[str]:
+        return [
+            v for v, holds in self.holds.items() if any(h.until is None for h in holds.values())
+        ]
+
+    def unpin(self, variant: str, firing: Collection[Subject]) -> None:
+        """A firing alert keeps the reference that it started with."""
+        for metric, hold in list(self.holds[variant].items()):
+            if hold.until is None:
+                hold.until = 0.0
+                if (variant, metric) not in firing:
+                    del self.holds[variant][metric]
 
     def inherit(self, variant: str, baseline: str, trailing: Distributions, until: float) -> None:
         """Judge `variant` as `baseline` was judged, until it has a history of its own."""

@@ -64,6 +64,7 @@ class Traffic(BaseModel):
         counts: Mapping[tuple[str, str], int],
         now: float,
         retired: Collection[str],
+        blind: bool,
         config: DriftConfig,
     ) -> list[Alert]:
         for (variant, name), count in counts.items():
@@ -74,7 +75,7 @@ class Traffic(BaseModel):
                 flows[name].observe(count, now, config)
         started = []
         for variant, flows in list(self.flows.items()):
-            silent = [name for name in flows if not counts.get((variant, name))]
+            silent = [name for name in flows if not (blind or counts.get((variant, name)))]
             for name in silent:
                 flows[name].empty_since = flows[name].empty_since or now
             for name in silent:

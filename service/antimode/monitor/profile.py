@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from antimode.events.slices import ALL
 from antimode.monitor.counts import Labelled, design_effect
-from antimode.monitor.distribution import Distribution, Metric, Series
+from antimode.monitor.distribution import OPERATIONAL, Distribution, Metric, Series
 from antimode.monitor.labels import ID_BITS, Labels
 from antimode.rubric.batch import memberships
 from antimode.rubric.score import SKIPPED
@@ -43,6 +43,13 @@ class ProfileRow(BaseModel):
     modes: list[Mode]
     shape: Literal["unimodal", "bimodal", "binary", "too_few"]
 
+    @property
+    def populations(self) -> str:
+        """What to say first of a bimodal row, after its name."""
+        parts = ", ".join(f"{mode.share:.0%} near {mode.center:.2g}" for mode in self.modes)
+        count, none = ("two", "neither") if len(self.modes) == 2 else ("several", "none of them")
+        return f"is {count} populations: {parts}. The mean, {self.mean:.2g}, describes {none}."
+
 
 class Profile(BaseModel):
     rubric: str
@@ -50,6 +57,11 @@ class Profile(BaseModel):
     start: datetime | None = None
     end: datetime | None = None
     rows: list[ProfileRow]
+
+    def split_scores(self) -> list[ProfileRow]:
+        """Bimodal criteria. Two latencies or prices, as with a cache, are no fault."""
+        operational = {metric.name for metric in OPERATIONAL}
+        return [r for r in self.rows if r.shape == "bimodal" and r.metric not in operational]
 
 
 def profile_row(

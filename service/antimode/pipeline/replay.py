@@ -14,10 +14,12 @@ from antimode.config import Config
 from antimode.errors import InputError
 from antimode.guard.decision import Decision, Transition, VariantNotes
 from antimode.guard.rollout import Rollout, RolloutSpec
+from antimode.monitor.alert import Alert
+from antimode.pipeline.alert_watch import ReplayWatch
 from antimode.pipeline.files import Events, Source, batches
 from antimode.pipeline.playback import Playback
 from antimode.pipeline.recall import Recall
-from antimode.pipeline.windows import WindowWriter
+from antimode.pipeline.windows import Windows, WindowWriter
 from antimode.rubric.batch import columns_of
 from antimode.rubric.scored import Scored
 from antimode.schema import explain
@@ -25,6 +27,7 @@ from antimode.schema import explain
 
 class Replay(Decision):
     transitions: list[Transition] = []
+    alerts: list[Alert] = []
     events: int = 0
     """Counted, so without resends."""
 
@@ -78,11 +81,13 @@ def replay(
     """Verdicts and alerts as the service would have reached them."""
     spec = _spec(baseline, canary, weight=weight, mirror=mirror, deadline=deadline)
     source = Source(events, config)
-    with closing(Spool(source.scored())) as spool:
+    with closing(Spool(source.scored(with_features=True))) as spool:
         clock = min(spool.first_seen.values())
         store = MemoryStore(lambda: clock)
         recall, windows = Recall(store, config.limits), WindowWriter(store, config)
         playback = spec and Playback(_rollout(spec, config, spool.first_seen))
+        watch = ReplayWatch(config, Windows(store, config), clock)
+        rollouts = [playback.trial.rollout] if playback else []
         counted = 0
         for number, records in enumerate(batches(spool)):
             change, batch = Change(), columns_of(records, str(number))
@@ -94,15 +99,17 @@ def replay(
                 began = recall.beginnings(change, batch, clock)
                 playback.feed(recall.arms(change, playback.trial.rollout, batch, began, clock))
             store.commit(change)
+            watch.feed(batch, rollouts)
             ended = (records[-1].time or 0) + records[-1].duration
+    alerts = watch.finish(rollouts)
     if not playback:
-        return Replay(
-            verdict=None, reason=f"Replayed {counted:,} events with no rollout.", events=counted
-        )
+        reason = f"Replayed {counted:,} events with no rollout."
+        return Replay(verdict=None, reason=reason, alerts=alerts, events=counted)
     playback.end(ended, sorted(spool.first_seen))
     decision = playback.decision()
     decision.add_to_manifest(variants, source.data_hash)
-    return Replay(**dict(decision), transitions=playback.trial.rollout.trail[1:], events=counted)
+    transitions = playback.trial.rollout.trail[1:]
+    return Replay(**dict(decision), transitions=transitions, alerts=alerts, events=counted)
 
 
 def _spec(baseline: str | None, canary: str | None, **declared: object) -> RolloutSpec | None:

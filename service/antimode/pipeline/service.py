@@ -17,6 +17,7 @@ from antimode.hooks.dispatcher import Dispatcher
 from antimode.hooks.outbox import Outbox
 from antimode.loop import Loop
 from antimode.monitor.profile import Profile, in_order, profile_row
+from antimode.pipeline.alerts import Alerts
 from antimode.pipeline.format import claim_format
 from antimode.pipeline.guarding import Guard
 from antimode.pipeline.ingest import Ingest
@@ -59,12 +60,14 @@ class Service:
         self.ingest = Ingest(config, log, store)
         self.windows = Windows(store, config)
         self.rollouts = Rollouts(store, config, self.outbox, self.wake_hooks, public_url)
+        self.alerts = Alerts(store, config, self.rollouts, self.outbox, self.wake_hooks, public_url)
         guard = Guard(store, self.rollouts, self.wake_hooks)
         guard_loop = Loop("the guard", guard.run_once, min(config.guard.interval / 2, 0.2))
         worker = Worker(config, log, store, self.rollouts, guard_loop.wake)
         self._loops = [
             Loop("the worker", worker.run_once, 0.5),
             guard_loop,
+            Loop("alerting", self.alerts.run_once, min(config.drift.step / 4, 1.0)),
             Loop("counting", self.ingest.save_counts, 1.0),
         ]
 

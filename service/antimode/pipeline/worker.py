@@ -11,6 +11,7 @@ from antimode.errors import InputError
 from antimode.events.decode import decode_record
 from antimode.pipeline.positions import DeadLetter
 from antimode.pipeline.rollouts import Rollouts
+from antimode.pipeline.sample import Sampler
 from antimode.pipeline.scoring import Scorer
 from antimode.pipeline.shard import Intake, Shard
 from antimode.schema import moment
@@ -31,6 +32,7 @@ class Worker:
         self._config, self._log, self._store = config, log, store
         self._rollouts, self._on_commit = rollouts, on_commit
         self._scorer = Scorer(config)
+        self._sampler = Sampler(config)
         self._shards: dict[int, Shard] = {}
 
     def run_once(self) -> bool:
@@ -63,7 +65,10 @@ class Worker:
                 break
             intake.offsets[fetch.source] = offset + 1
             try:
-                record = score(parse(decode_record(value)))
+                event = parse(decode_record(value))
+                # A request cannot start after it was logged, whatever its sender's clock says.
+                event.time = arrived if event.time is None else min(event.time, arrived)
+                record = score(event)
             except InputError as error:
                 place = {"shard": fetch.shard, "source": fetch.source, "offset": offset}
                 letter = DeadLetter.model_validate(
@@ -71,6 +76,5 @@ class Worker:
                 )
                 intake.dead_letters.append(letter)
                 continue
-            # A request cannot start after it was logged, whatever its sender's clock says.
-            record.time = arrived if record.time is None else min(record.time, arrived)
+            record.features = self._sampler.features(event, arrived)
             intake.records.append(record)

@@ -20,3 +20,5 @@ class Scored(msgspec.Struct, array_like=True, gc=False):
     reasons: list[str]
     duration: float
     """Seconds until the request ended, with or without an error. Zero where unknown."""
+    features: bytes = b""
+    """For an event sampled for discovery: its attributes and derived facts, in MessagePack."""

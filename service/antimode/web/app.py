@@ -16,7 +16,7 @@ from antimode.errors import (
 )
 from antimode.pipeline.service import Service
 from antimode.schema import explain
-from antimode.web import events, rollouts
+from antimode.web import alerts, events, rollouts
 from antimode.web.access import Access
 from antimode.web.bodies import BodyLimit
 from antimode.web.metrics import ServiceCollector
@@ -36,6 +36,7 @@ def create_app(service: Service, settings: ServerSettings) -> FastAPI:
     app.exception_handler(RequestValidationError)(_invalid)
     app.include_router(events.router)
     app.include_router(rollouts.router)
+    app.include_router(alerts.router)
 
     registry = CollectorRegistry()
     registry.register(ServiceCollector(service))

@@ -1,0 +1,162 @@
+"""Single events as discovery sees them, and what of them is safe to keep."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from itertools import compress
+
+import msgspec
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from antimode.errors import InputError
+from antimode.events.features import Feature
+from antimode.monitor.alert import Alert
+from antimode.monitor.discovery import Discovery, find_slices
+from antimode.monitor.discovery_columns import WITHHELD
+from antimode.monitor.distribution import Metric
+from antimode.rubric.scored import Scored
+from antimode.schema import suggest
+
+MAX_EXAMPLES = 10
+_MAX_FEATURES = 64
+_MAX_TOOLS = 16
+_MAX_TRACKED = 20_000
+_MIN_UNITS = 5
+_NAME = re.compile(r"[\w.:/-]{1,64}( [\w()]{1,16})?", re.ASCII)
+_LABEL = re.compile(r"(?=.{1,40}$)[\w.:/+-]+( [\w.()-]+)?", re.ASCII)
+_SHORT_WORD = re.compile(r"\w{1,10}")
+_PRIVATE = re.compile(
+    "prompt|question|query|request|instruction|answer|response|reply|completion|prediction|"
+    "generat|message|text|content|body|comment|input|output|target|expected|extract|"
+    "key|token|secret|passw|auth|cookie|mail|phone"
+)
+_ABOUT_TEXT = re.compile(
+    r"[._ -](chars|tokens|length|len|count|version|type|kind|class|category|language|lang|format|"
+    r"template|mode|method|source|status)$"
+)
+_decode_features = msgspec.msgpack.Decoder(dict[str, Feature]).decode
+
+
+class Sampled(msgspec.Struct, array_like=True, gc=False):
+    id: str | None
+    time: float
+    variant: str
+    unit: int
+    """A hash, or zero for an event that is a unit of its own."""
+    slices: list[str | None]
+    values: list[float]
+    features: dict[str, Feature]
+
+    @classmethod
+    def of(cls, record: Scored, features: dict[str, Feature]) -> "Sampled":
+        name = record.unit or record.pair or record.id
+        unit = xxh3_64_intdigest(name.encode()) if name else 0
+        time = record.time or 0.0
+        return cls(record.id, time, record.variant, unit, record.slices, record.values, features)
+
+    @classmethod
+    def carried_by(cls, record: Scored) -> "Sampled":
+        return cls.of(record, _decode_features(record.features))
+
+
+class Categories:
+    """Withholds whatever is not demonstrably a category, since any column may hold a prompt.
+
+    Text is kept only if the attribute is declared, or else if its name does not suggest content or
+    a credential, its values nearly all look like labels, and this one recurs in several units.
+    """
+
+    def __init__(self, declared: Collection[str]) -> None:
+        self._declared = declared
+        self._label_credit: Counter[str] = Counter()
+        self._units: dict[tuple[str, str], set[str]] = {}
+
+    def screen(self, features: dict[str, Feature], unit: str) -> dict[str, Feature]:
+        if len(self._units) + len(self._label_credit) > _MAX_TRACKED:
+            shown = [item for item in self._units.items() if len(item[1]) >= _MIN_UNITS]
+            self._units = dict(shown[-_MAX_TRACKED // 2 :])
+            self._label_credit = Counter({n: self._label_credit[n] for n, _ in self._units})
+        kept: dict[str, Feature] = {}
+        for name, value in features.items():
+            if name in self._declared or name == "variant":
+                kept[name] = value
+            elif len(kept) >= _MAX_FEATURES or not _is_public(name):
+                continue
+            elif isinstance(value, tuple):
+                kept[name] = tuple(t for t in value[:_MAX_TOOLS] if self._recurs(name, t, unit))
+            else:
+                shown_safe = not isinstance(value, str) or self._recurs(name, value, unit)
+                kept[name] = value if shown_safe else WITHHELD
+        return kept
+
+    def _recurs(self, name: str, value: str, unit: str) -> bool:
+        if not (_LABEL.fullmatch(value) or _SHORT_WORD.fullmatch(value)):
+            self._label_credit[name] -= 10
+            return False
+        self._label_credit[name] += 1
+        units = self._units.setdefault((name, value), set())
+        if len(units) < _MIN_UNITS:
+            units.add(unit)
+        return len(units) >= _MIN_UNITS and self._label_credit[name] > 0
+
+
+@lru_cache(maxsize=4096)
+def _is_public(name: str) -> bool:
+    lower = name.lower()
+    return bool(_NAME.fullmatch(name) and (_ABOUT_TEXT.search(lower) or not _PRIVATE.search(lower)))
+
+
+def column_of(name: str, metrics: Sequence[Metric]) -> int:
+    names = [metric.name for metric in metrics]
+    if name not in names:
+        raise InputError(f"unknown metric '{name}'; {suggest(name, names)}")
+    return names.index(name)
+
+
+def discover_in(
+    sample: Sequence[Sampled],
+    metrics: Sequence[Metric],
+    name: str,
+    declared: Sequence[str],
+    threshold: float | None = None,
+) -> Discovery:
+    column = column_of(name, metrics)
+    sample = [event for event in sample if math.isfinite(event.values[column])]
+    units = [event.unit or xxh3_64_intdigest(b"%d" % row) for row, event in enumerate(sample)]
+    return find_slices(
+        metrics[column],
+        np.array([event.values[column] for event in sample]),
+        np.array(units, dtype=np.uint64),
+        [event.features for event in sample],
+        threshold,
+        declared,
+    )
+
+
+def illustrate(
+    alert: Alert, sample: Sequence[Sampled], metrics: Sequence[Metric], declared: Sequence[str]
+) -> None:
+    """Give an alert its example events and, for a low mode, the rule behind it."""
+    if alert.metric is None or alert.threshold is None:
+        return
+    unscored = all(metric.name != alert.metric for metric in metrics)
+    column = column_of(alert.metric.removesuffix(".missing") if unscored else alert.metric, metrics)
+    sample = [event for event in sample if event.variant == alert.variant]
+    values = np.array([event.values[column] for event in sample])
+    beyond = (
+        values > alert.threshold if metrics[column].lower_is_better else values < alert.threshold
+    )
+    bad = np.isnan(values) if unscored else beyond & np.isfinite(values)
+    latest_first = sorted(compress(sample, bad), key=lambda event: -event.time)
+    if in_slice := [event for event in latest_first if alert.slice in event.slices]:
+        latest_first = in_slice
+    alert.examples = [event.id for event in latest_first if event.id][
+        :MAX_EXAMPLES
+    ] or alert.examples
+    if alert.kind == "bimodal_drift":
+        found = discover_in(sample, metrics, alert.metric, declared, alert.threshold)
+        if found.found or alert.discovery is None:
+            alert.discovery = found

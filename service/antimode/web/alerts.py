@@ -1,0 +1,99 @@
+"""Alerts, the references they are judged against, and discovery on recent events."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal, Self
+
+from fastapi import APIRouter, Query
+from pydantic import AwareDatetime, BaseModel, model_validator
+
+from antimode.guard.rollout import Variant
+from antimode.monitor.alert import Alert
+from antimode.monitor.discovery import Discovery
+from antimode.monitor.drift_reference import Run
+from antimode.pipeline.alerts import Reference
+from antimode.schema import PositiveDuration, Section
+from antimode.web.dependencies import TheService
+from antimode.web.rollouts import OverrideRequest
+
+router = APIRouter(prefix="/v1")
+
+
+class AlertList(BaseModel):
+    alerts: list[Alert]
+
+
+class ReferenceList(BaseModel):
+    references: list[Reference]
+
+
+class UnpinRequest(Section):
+    variant: Variant
+
+
+class PinRequest(UnpinRequest):
+    """Either a period, or an offline run as `antimode alerts pin` sends it."""
+
+    start: AwareDatetime | None = None
+    end: AwareDatetime | None = None
+    of: Variant | None = None
+    """Whose period it is, if not the variant's own."""
+    run: Run | None = None
+
+    @model_validator(mode="after")
+    def _is_one_reference(self) -> Self:
+        if (self.start is None) == (self.run is None):
+            raise ValueError("give either a period, with start, or an offline run")
+        if self.start and self.start >= (self.end or datetime.now(UTC)):
+            raise ValueError("the period must start before it ends")
+        return self
+
+
+@router.get("/alerts")
+def list_alerts(
+    service: TheService, state: Literal["firing", "resolved"] | None = None
+) -> AlertList:
+    return AlertList(alerts=[a for a in service.alerts.all() if state in (None, a.state)])
+
+
+@router.get("/alerts/{alert_id}")
+def get_alert(service: TheService, alert_id: str) -> Alert:
+    return service.alerts.get(alert_id)
+
+
+@router.post("/alerts/{alert_id}/accept")
+def accept_alert(service: TheService, alert_id: str, request: OverrideRequest) -> Alert:
+    """Resolve the alert, and make the level behind it the reference."""
+    return service.alerts.accept(alert_id, request.reason, request.by)
+
+
+@router.get("/references")
+def list_references(service: TheService) -> ReferenceList:
+    """The references that do not trail at present."""
+    return ReferenceList(references=service.alerts.references())
+
+
+@router.post("/references/pin")
+def pin_reference(service: TheService, request: PinRequest) -> ReferenceList:
+    if request.run:
+        service.alerts.pin_run(request.variant, request.run)
+    elif request.start:
+        of, end = request.of or request.variant, request.end or datetime.now(UTC)
+        service.alerts.pin_period(request.variant, of, request.start, end)
+    return list_references(service)
+
+
+@router.post("/references/unpin")
+def unpin_reference(service: TheService, request: UnpinRequest) -> ReferenceList:
+    service.alerts.unpin(request.variant)
+    return list_references(service)
+
+
+@router.get("/discover")
+def discover(
+    service: TheService,
+    metric: str | None = None,
+    variant: str | None = None,
+    window: Annotated[PositiveDuration | None, Query()] = None,
+) -> Discovery:
+    """The slices behind a low mode, in the sample of recent events."""
+    return service.alerts.discover(metric, variant, window)
