@@ -31,6 +31,9 @@ class Limits(Section):
     """How long after its last event a unit is still known to have begun."""
     ids: int = Field(default=4_000_000, ge=1000)
     """Event ids remembered over all partitions, and as many units."""
+    late_window: PositiveDuration = 86400
+    """How long an event and its late score wait for each other."""
+    late_events: int = Field(default=500_000, ge=1000)
     history: PositiveDuration = 8 * 86400
     """How long hourly counts are kept."""
     backlog_mb: int = Field(default=1024, ge=1)

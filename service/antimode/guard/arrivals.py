@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from antimode.guard.plan import Plan
 from antimode.rubric.batch import Batch
@@ -12,7 +11,7 @@ from antimode.stats.arrays import Flags, Floats, Hashes, Ints
 
 BASELINE, CANARY = 0, 1
 NO_NOTE = -1
-_NOTES_A_CRITERION = 16
+_NOTES_A_CRITERION = 128
 
 
 class Rows(msgspec.Struct):
@@ -21,6 +20,7 @@ class Rows(msgspec.Struct):
     time: Floats
     began: Floats
     """The earliest start known in the event's unit."""
+    identity: Hashes
     unit: Hashes
     has_unit: Flags
     pair: Hashes
@@ -64,6 +64,8 @@ class Arrivals(msgspec.Struct):
     gated: Floats
     """By gate and arm: the events scored, and those that broke it. Never sampled."""
     breach: Breach | None
+    late_scores: bool = False
+    """The rows are not new events, but scores for the earlier rows of the same identity."""
 
 
 class OtherRubric(msgspec.Struct):
@@ -87,6 +89,7 @@ def select_arrivals(
     rows = Rows(
         batch.time,
         began,
+        batch.identity,
         batch.unit,
         batch.has_unit,
         batch.pair,
@@ -120,10 +123,12 @@ def _count_gates(batch: Batch, canary: Flags, plan: Plan) -> tuple[Floats, Breac
     return gated, breach
 
 
-def _worst_answers(batch: Batch, canary: Flags, plan: Plan) -> NDArray[np.int64]:
+def _worst_answers(batch: Batch, canary: Flags, plan: Plan) -> Ints:
     noted = np.zeros(len(batch), dtype=bool)
     for column, scale in enumerate(plan.scales):
         badness = scale.badness(batch.values[:, column])
         flawed = np.flatnonzero(canary & np.isfinite(badness) & (badness > 0))
-        noted[flawed[np.argsort(-badness[flawed], kind="stable")[:_NOTES_A_CRITERION]]] = True
+        # Among equals, those that will be evidence first, since a verdict may come on those alone.
+        order = np.lexsort((batch.unit[flawed], batch.time[flawed], -badness[flawed]))
+        noted[flawed[order[:_NOTES_A_CRITERION]]] = True
     return np.flatnonzero(noted)

@@ -90,14 +90,17 @@ class Census(msgspec.Struct):
         for name in self.__struct_fields__[:-1]:
             setattr(self, name, grown(getattr(self, name), slices))
 
-    def add(self, plan: Plan, rows: Rows, unit: Ints, row: Ints, member_of: Ints) -> None:
+    def add_units(self, rows: Rows, unit: Ints, row: Ints, member_of: Ints) -> None:
         """Count the rows of a lineup, given their `memberships`."""
-        canary, values = rows.canary[row], rows.values[row]
-        place = member_of * 2 + canary
+        canary = rows.canary[row]
         run = np.cumsum(run_starts(member_of, unit[row])) - 1
         first_of_arm = np.unique(run * 2 + canary, return_index=True)[1]
-        self.units += summed(place[first_of_arm], None, *self.units.shape)
+        self.units += summed((member_of * 2 + canary)[first_of_arm], None, *self.units.shape)
+        for arm in (0, 1):
+            self.sliced[arm] += (rows.slices[rows.canary == arm] != NO_SLICE).sum(axis=0)
 
+    def add_values(self, plan: Plan, rows: Rows, row: Ints, member_of: Ints) -> None:
+        place, values = member_of * 2 + rows.canary[row], rows.values[row]
         known = np.isfinite(values)
         cell = place[:, None] * values.shape[1] + np.arange(values.shape[1])
         self.applies += summed(cell[values != SKIPPED], None, *self.applies.shape)
@@ -111,8 +114,6 @@ class Census(msgspec.Struct):
             cells = LinearGrid(scale.low, scale.high).cells(values[scored, column])
             first_cell = (place[scored] * len(plan.scales) + column) * _SCORE_CELLS
             np.add.at(self.scores.reshape(-1), first_cell + cells, 1.0)
-        for arm in (0, 1):
-            self.sliced[arm] += (rows.slices[rows.canary == arm] != NO_SLICE).sum(axis=0)
 
     def thresholds(self) -> Thresholds:
         return Thresholds.of(

@@ -87,14 +87,16 @@ class Evidence(msgspec.Struct):
             self.whole += nothing
             self.step += nothing
 
-    def add(self, plan: Plan, returns: Floats, lineup: Lineup) -> None:
+    def add(self, plan: Plan, returns: Floats, lineup: Lineup, first_sight: bool) -> None:
         """Take in the next units. `returns` is `harm_returns(plan)`."""
         rows = lineup.rows
         row, member_of = memberships(rows.slices)
         # Read before these rows are counted: a threshold must not know the values it bounds.
         thresholds = self.census.thresholds()
         units_before = self.canary_units
-        self.census.add(plan, rows, lineup.unit, row, member_of)
+        if first_sight:
+            self.census.add_units(rows, lineup.unit, row, member_of)
+        self.census.add_values(plan, rows, row, member_of)
         canary, unit, paired = rows.canary[row], lineup.unit[row], rows.pair[row] > 0
         values = measure(plan, rows.values[row], canary, member_of, thresholds)
 

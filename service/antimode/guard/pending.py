@@ -4,14 +4,14 @@ Without the wait, quick answers would be judged before slow ones, and a canary t
 judged on its survivors.
 """
 
-import math
-
 import msgspec
 import numpy as np
 
 from antimode.guard.arrivals import NO_NOTE, Arrivals, Note, Rows, in_sample
-from antimode.guard.config import GuardConfig
 from antimode.guard.matching import BLOCK
+from antimode.guard.plan import Plan
+from antimode.rubric.score import SKIPPED
+from antimode.rubric.scored import OPERATIONAL_COLUMNS
 from antimode.stats.arrays import Flags, Floats, summed
 from antimode.stats.grids import LogGrid
 
@@ -25,22 +25,23 @@ _LOOKS_TO_FILL_A_BLOCK = 6
 class Progress(msgspec.Struct):
     """What must be stored of the wait. The waiting rows are stored as the arrivals they came in."""
 
+    frontiers: list[float]
+    """For each of the plan's waits: units that were due before this have settled."""
     durations: Floats = msgspec.field(default_factory=lambda: np.zeros((2, _DURATIONS.size)))
     received: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
     late: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
-    frontier: float = -math.inf
-    """Units that were due before this have settled."""
     before_start: int = 0
     beyond_window: int = 0
     sample: float = 1.0
 
 
 class Pending:
-    def __init__(self, settings: GuardConfig, started: float, progress: Progress) -> None:
-        self._settings = settings
+    def __init__(self, plan: Plan, started: float, progress: Progress) -> None:
+        self._plan, self._settings = plan, plan.settings
         self._started = started
         self.progress = progress
         self._parts: list[Rows] = []
+        self._late_scores: list[Rows] = []
         self._notes_given = 0
         self.notes: dict[int, Note] = {}
 
@@ -58,19 +59,26 @@ class Pending:
         return self._settings.lateness + float(_DURATIONS.values()[cell]) * _DURATIONS.growth
 
     def admit(self, arrivals: Arrivals) -> None:
-        rows, progress = arrivals.rows, self.progress
-        cell = rows.canary * _DURATIONS.size + _DURATIONS.cells(arrivals.durations)
-        progress.durations += summed(cell, None, *progress.durations.shape)
-        progress.received += np.bincount(rows.canary, minlength=2)
-        due = self.due(rows)
-        overdue = (due < progress.frontier) & (rows.began >= self._started)
-        late = overdue & (~rows.has_unit | (rows.time <= due))
-        progress.late += np.bincount(rows.canary[late], minlength=2)
-        progress.beyond_window += int((overdue & ~late).sum())
+        progress = self.progress
+        if not arrivals.late_scores:
+            self._count(arrivals.rows, arrivals.durations)
         self.hold(arrivals)
         while len(self) > MAX_PENDING and progress.sample > 2**-32:
             progress.sample /= 2
-            self._parts = [part.take(in_sample(part.unit, progress.sample)) for part in self._parts]
+            for parts in (self._parts, self._late_scores):
+                parts[:] = [part.take(in_sample(part.unit, progress.sample)) for part in parts]
+
+    def _count(self, rows: Rows, durations: Floats) -> None:
+        progress, due = self.progress, self.due(rows)
+        cell = rows.canary * _DURATIONS.size + _DURATIONS.cells(durations)
+        progress.durations += summed(cell, None, *progress.durations.shape)
+        progress.received += np.bincount(rows.canary, minlength=2)
+        early = rows.began < self._started
+        overdue = (due < progress.frontiers[0]) & ~early
+        late = overdue & (~rows.has_unit | (rows.time <= due))
+        progress.late += np.bincount(rows.canary[late], minlength=2)
+        progress.before_start += int(early.sum())
+        progress.beyond_window += int((overdue & ~late).sum())
 
     def hold(self, arrivals: Arrivals) -> None:
         """Keep rows without counting them, as after a restart."""
@@ -81,55 +89,86 @@ class Pending:
         rows = msgspec.structs.replace(rows, note=note)
         if self.progress.sample < 1:
             rows = rows.take(in_sample(rows.unit, self.progress.sample))
-        self._parts.append(rows)
+        (self._late_scores if arrivals.late_scores else self._parts).append(rows)
 
-    def settle(self, clock: float) -> Rows | None:
-        """Remove and return the whole units whose wait has ended by the stream's `clock`."""
-        progress = self.progress
-        settled, frontier = progress.frontier, max(progress.frontier, clock - self.wait())
+    def settle(self, clock: float, lane: int) -> Rows | None:
+        """The whole units for which one of the plan's waits has ended by the stream's `clock`.
+
+        Values that wait for a different time are blanked out.
+        """
+        frontiers, waits = self.progress.frontiers, self._plan.waits
+        settled = frontiers[lane]
+        frontier = max(settled, clock - self.wait() - waits[lane])
         if not self._parts:
-            progress.frontier = frontier
+            frontiers[lane] = frontier
             return None
-        rows = Rows.joined(self._parts)
-        self._parts = [rows]
-        self._forget_notes(rows)
+        rows = _joined(self._parts)
         due = self.due(rows)
-        if self._block_is_short(rows, due, frontier):
+        ready = (due >= settled) & (due < frontier)
+        if self._block_is_short(rows, ready, frontier):
             return None
-        progress.frontier = frontier
-        leaving = _whole_units(rows, due < frontier)
-        if not leaving.any():
+        frontiers[lane] = frontier
+        if not ready.any():
             return None
-        self._parts, rows = [rows.take(~leaving)], rows.take(leaving)
-
+        rows = rows.take(_whole_units(rows, ready))
         units, unit = np.unique(rows.unit, return_inverse=True)
         began = np.full(len(units), np.inf)
         np.minimum.at(began, unit, rows.began)
         rows.began = began[unit]
-        early = rows.began < self._started
-        progress.before_start += int(early.sum())
-        rows = rows.take(~early & ~_whole_units(rows, self.due(rows) < settled))
-        return rows if len(rows) else None
+        rows = rows.take(
+            (rows.began >= self._started) & ~_whole_units(rows, self.due(rows) < settled)
+        )
+        if not len(rows):
+            return None
+        columns = [scale.wait for scale in self._plan.scales] + [0.0] * OPERATIONAL_COLUMNS
+        self._add_late_scores(rows, np.equal(columns, waits[lane]))
+        rows.values[:, np.not_equal(columns, waits[lane])] = SKIPPED
+        return rows
+
+    def _add_late_scores(self, rows: Rows, columns: Flags) -> None:
+        if not self._late_scores:
+            return
+        scores = _joined(self._late_scores)
+        order = np.argsort(rows.identity)
+        at = order[
+            np.minimum(np.searchsorted(rows.identity[order], scores.identity), len(rows) - 1)
+        ]
+        theirs = (rows.identity[at] == scores.identity)[:, None]
+        score, column = np.nonzero(theirs & columns & np.isfinite(scores.values))
+        rows.values[at[score], column] = scores.values[score, column]
+        for row, key in zip(at[score].tolist(), scores.note[score].tolist(), strict=True):
+            if key != NO_NOTE:
+                if own := self.notes.get(rows.note[row]):
+                    pairs = zip(self.notes[key].reasons, own.reasons, strict=True)
+                    self.notes[key] = Note(own.id, own.pair, [new or old for new, old in pairs])
+                rows.note[row] = key
 
     def drop_settled(self) -> None:
-        """After a restart, drop the held rows that had already settled."""
-        if self._parts:
-            rows = Rows.joined(self._parts)
-            self._parts = [rows.take(~_whole_units(rows, self.due(rows) < self.progress.frontier))]
+        """Let go of what no wait needs any more."""
+        frontier, needed = min(self.progress.frontiers), []
+        for parts in (self._parts, self._late_scores):
+            if parts:
+                rows = _joined(parts)
+                settled = self.due(rows) < frontier
+                if settled.any():
+                    # A late score knows its own request's start, but not its unit's.
+                    whole = _whole_units(rows, settled) if parts is self._parts else settled
+                    parts[0] = rows = rows.take(~whole)
+                needed += rows.note[rows.note != NO_NOTE].tolist()
+        self.notes = {key: self.notes[key] for key in needed}
 
-    def _block_is_short(self, rows: Rows, due: Floats, frontier: float) -> bool:
+    def _block_is_short(self, rows: Rows, ready: Flags, frontier: float) -> bool:
         """Split traffic is dealt into more even hands if a few looks' worth is gathered first."""
-        ready = (due < frontier) & (due >= self.progress.frontier)
-        patience = _LOOKS_TO_FILL_A_BLOCK * self._settings.interval
-        return bool(
-            0 < ready.sum() < BLOCK
-            and (rows.canary & (rows.pair > 0))[ready].sum() == 0
-            and frontier - due[ready].min() < patience
-        )
+        if not 0 < ready.sum() < BLOCK or (rows.canary & (rows.pair > 0) & ready).any():
+            return False
+        waited = frontier - self.due(rows)[ready].min()
+        return bool(waited < _LOOKS_TO_FILL_A_BLOCK * self._settings.interval)
 
-    def _forget_notes(self, rows: Rows) -> None:
-        if self.notes:
-            self.notes = {key: self.notes[key] for key in rows.note[rows.note >= 0].tolist()}
+
+def _joined(parts: list[Rows]) -> Rows:
+    """The parts as one, which they then remain."""
+    parts[:] = [Rows.joined(parts)]
+    return parts[0]
 
 
 def _whole_units(rows: Rows, chosen: Flags) -> Flags:

@@ -57,6 +57,11 @@ class Plan(Section):
     def gates(self) -> list[int]:
         return [column for column, scale in enumerate(self.scales) if scale.gate_at is not None]
 
+    @cached_property
+    def waits(self) -> list[float]:
+        """Evidence settles once for each of these, so late scores hold up nothing else."""
+        return sorted({0.0, *[scale.wait for scale in self.scales]})
+
     def measures_like(self, other: "Plan") -> bool:
         """Events scored and sliced for one have the very columns that the other expects."""
         ours, theirs = ([(s.name, s.fingerprint) for s in plan.scales] for plan in (self, other))
@@ -85,12 +90,12 @@ class Plan(Section):
         Latency and cost accept none, because the canary's values carry their allowance.
         """
         pairs = [(0, 0) if r.relative else (r.tolerance, r.slice_tolerance) for r in self.rules]
-        return np.array(pairs, dtype=float).reshape(-1, 2).T
+        return np.array(pairs, dtype=float).reshape(-1, 2).transpose()
 
     def alphas(self, slice_shares: Floats) -> Floats:
         """By slice, as a column: the chance of a false halt that each of its checks may spend."""
         overall = OVERALL_SHARE_OF_ALPHA if self.dimensions else 1.0
-        shares = np.append(overall, (1 - overall) * slice_shares)
+        shares: Floats = np.append(overall, (1 - overall) * slice_shares)
         return shares[:, None] * self.settings.alpha / max(len(self.rules), 1)
 
 

@@ -54,6 +54,18 @@ class RolloutSpec(Section):
         return [weight for weight in self.steps if weight < 1]
 
 
+class Control(BaseModel):
+    """Where a deploy stands with the controller that moves its traffic."""
+
+    controller: str
+    revision: str
+    position: int | None = None
+    pass_taken: bool = False
+    """The controller was told of this step's pass, which must not buy a second step."""
+    over: bool = False
+    """The controller has finished with it, or has begun another deploy."""
+
+
 class Rollout(BaseModel):
     """One attempt. Its id is never used again, so it can never meet another's evidence."""
 
@@ -74,6 +86,10 @@ class Rollout(BaseModel):
     """Grounds on which a person has already resumed."""
     trail: list[Transition] = []
     sequence: int = 0
+    control: Control | None = None
+    looked: float | None = None
+    passing: bool = False
+    """The last look found this step passed, and left the next move to the controller."""
 
     @classmethod
     def begin(
@@ -105,6 +121,11 @@ class Rollout(BaseModel):
         return next((entry.reason for entry in causing), None)
 
     @property
+    def waits_for_controller(self) -> bool:
+        """A controller asks nothing of an observed rollout, which so ends at its first pass."""
+        return self.control is not None and not self.spec.observe_only
+
+    @property
     def weight(self) -> float | None:
         """The share of units that the canary should be getting now."""
         return float(self.verdict == "promote") if self.final else self.weights[-1][1]
@@ -133,6 +154,7 @@ class Rollout(BaseModel):
     ) -> Transition:
         self._must_be_running()
         self.verdict = _VERDICT_AFTER.get(action, self.verdict)
+        self.passing &= self.verdict == "wait"
         transition = Transition(
             action=action,
             verdict=self.verdict,
@@ -166,7 +188,7 @@ class Rollout(BaseModel):
     def begin_step(self, weight: float | None, now: float) -> None:
         """From now on a pass needs fresh evidence, since some failures come only with load."""
         self.declare_weight(weight, now)
-        self.step, self.step_started = self.step + 1, now
+        self.step, self.step_started, self.passing = self.step + 1, now, False
 
     def _must_be_running(self) -> None:
         if self.final:

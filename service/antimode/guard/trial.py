@@ -47,7 +47,7 @@ class TrialState(msgspec.Struct):
     slices: SliceTable
     evidence: Evidence
     gated: Floats
-    progress: Progress = msgspec.field(default_factory=Progress)
+    progress: Progress
     sight: Sight = msgspec.field(default_factory=Sight)
     breach: Breach | None = None
     other_rubric: str | None = None
@@ -60,9 +60,12 @@ class Trial:
         plan = rollout.plan
         self.rollout = rollout
         self.state = state or TrialState(
-            SliceTable.empty(plan), Evidence.empty(plan), np.zeros((len(plan.gates), 2, 2))
+            SliceTable.empty(plan),
+            Evidence.empty(plan),
+            np.zeros((len(plan.gates), 2, 2)),
+            Progress([-math.inf] * len(plan.waits)),
         )
-        self.pending = Pending(plan.settings, rollout.started, self.state.progress)
+        self.pending = Pending(plan, rollout.started, self.state.progress)
         self._returns = harm_returns(plan)
 
     def admit(self, arrivals: Arrivals | OtherRubric) -> None:
@@ -101,29 +104,35 @@ class Trial:
             return None
         self._follow_step()
         clock = math.inf if view.ended else view.clock
-        if not state.breach and (rows := self.pending.settle(clock)):
-            self._take_in(rows)
+        for lane in range(len(rollout.plan.waits)):
+            if not state.breach and (rows := self.pending.settle(clock, lane)):
+                self._take_in(rows, first_sight=lane == 0)
+        self.pending.drop_settled()
         rollout.sample = state.progress.sample
         action = self._action(view)
-        return self._act(action, view) if action else None
+        rollout.looked = view.now
+        rollout.passing = action == "promote" and rollout.waits_for_controller
+        return self._act(action, view) if action and not rollout.passing else None
 
     def _follow_step(self) -> None:
         if self.state.evidence.step_started != self.rollout.step_started:
             self.state.evidence.begin_step(self.rollout.step_started)
 
-    def _take_in(self, rows: Rows) -> None:
+    def _take_in(self, rows: Rows, first_sight: bool) -> None:
+        """Units come once more for each longer wait, with the criteria that have that wait."""
         plan, state = self.rollout.plan, self.state
         lineup = line_up(rows, plan.settings.unit_window)
-        state.progress.beyond_window += lineup.left_out
+        state.progress.beyond_window += lineup.left_out * first_sight
         least = _LEAST_PAIRS if lineup.roster.paired.all() else BLOCK
         start, units = 0, len(lineup.roster.began)
         while start < units and not self._reading().failed.any():
             size = min(max(state.sight.units // _GROWTH, least), _MOST_UNITS)
             stop = units if units - start < 1.5 * size else start + size
             portion, start = lineup.units(start, stop), stop
-            state.sight.watch(self.rollout, portion.roster)
+            if first_sight:
+                state.sight.watch(self.rollout, portion.roster)
             if len(portion.rows):
-                state.evidence.add(plan, self._returns, portion)
+                state.evidence.add(plan, self._returns, portion, first_sight)
                 notes, names = self.pending.notes, state.slices.names
                 state.cases = worst_cases(plan, portion, notes, names, state.cases)
                 state.digest = (state.digest + _digest(portion.rows)) % 2**64
@@ -173,7 +182,7 @@ class Trial:
                 "Start a new attempt",
                 waivable=False,
             )
-        yield from state.sight.doubts(rollout, min(state.progress.frontier, view.clock))
+        yield from state.sight.doubts(rollout, min(state.progress.frontiers[0], view.clock))
         yield from late_doubts(names, state.progress.late, state.evidence.census)
         yield from field_doubts(rollout.plan, names, state.evidence.census)
         yield from deadline_doubts(rollout, view.clock)
@@ -196,7 +205,8 @@ class Trial:
         elif action == "step":
             why = wording.success(decision, units)
             reason = f"Raise {spec.canary} to {rollout.next_weight:.0%}: {why}"
-            rollout.begin_step(rollout.next_weight, view.now)
+            # Nothing acts on an observed pass, so the traffic stays as it is.
+            rollout.begin_step(rollout.weight if spec.observe_only else rollout.next_weight, view.now)
             self._follow_step()
         else:
             reason = f"Promote {spec.canary}: {wording.success(decision, units)}"
@@ -250,6 +260,8 @@ class Trial:
     def _why_waiting(self, decision: Decision, view: View) -> str:
         spec, state, left_out = self.rollout.spec, self.state, decision.left_out
         units, least = state.evidence.step_units, self.rollout.plan.settings.min_units
+        if self.rollout.passing:
+            return f"Passed at this weight: {wording.success(decision, units)}"
         parts = []
         if view.stale:
             lag = format_duration(view.now - view.clock)

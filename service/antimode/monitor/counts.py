@@ -59,8 +59,13 @@ class Labelled:
         )
 
 
-def count(labelled: Labelled, bucket: Ints) -> Iterator[tuple[int, Sparse]]:
-    """The counts of a batch, for each distinct value in its `bucket` column."""
+def count(
+    labelled: Labelled, bucket: Ints, in_place_of_missing: bool = False
+) -> Iterator[tuple[int, Sparse]]:
+    """The counts of a batch, for each distinct value in its `bucket` column.
+
+    `in_place_of_missing` is for late scores, whose events have been counted as missing.
+    """
     batch = labelled.batch
     row, member_of = memberships(labelled.slices)
     buckets, bucket_index = np.unique(bucket, return_inverse=True)
@@ -80,6 +85,11 @@ def count(labelled: Labelled, bucket: Ints) -> Iterator[tuple[int, Sparse]]:
         )
         has = known[row]
         sums_at, sums = _sums(place_index[has], values[row][has], grouped[has], group[has])
+        if in_place_of_missing:
+            at, counted = (
+                np.append(at, at >> _CELL_BITS << _CELL_BITS | _MISSING),
+                np.append(counted, -counted),
+            )
         at = np.append(at, sums_at)
         owner = places[at >> _CELL_BITS]
         series = ((owner % 2 ** (2 * ID_BITS)) << ID_BITS) | labelled.metric_ids[column]

@@ -16,6 +16,7 @@ from xxhash import xxh3_128_intdigest
 from antimode.config import Config
 from antimode.errors import InputError
 from antimode.events.event import Event
+from antimode.events.features import features
 from antimode.events.files import read_records
 from antimode.guard import offline
 from antimode.guard.decision import Decision, VariantNotes
@@ -24,6 +25,7 @@ from antimode.monitor.labels import Labels
 from antimode.monitor.profile import Profile, exact_rows, in_order
 from antimode.pipeline.scoring import Scorer
 from antimode.rubric.batch import columns_of, first_sightings
+from antimode.rubric.late import is_late_score
 from antimode.rubric.scored import Scored
 from antimode.schema import suggest
 from antimode.stats.arrays import finite
@@ -64,6 +66,8 @@ class Source:
         events, parse, number = self._events, self.scorer.parse, 0
         for number, record in enumerate(events, 1):
             try:
+                if is_late_score(record):
+                    raise InputError("a late score belongs in its event's `scores` in a file")
                 event = parse(record)
             except InputError as error:
                 place = events.place if isinstance(events, FileEvents) else f"event {number}"
@@ -72,11 +76,14 @@ class Source:
         if not number:
             raise InputError("there are no events in the input")
 
-    def scored(self) -> Iterator[Scored]:
+    def scored(self, with_features: bool = False) -> Iterator[Scored]:
         score, encode = self.scorer.score, msgspec.json.Encoder(enc_hook=repr).encode
         for event in self.parsed():
             self._digest += xxh3_128_intdigest(encode(event))
-            yield score(event)
+            record = score(event)
+            if with_features:
+                record.features = msgspec.msgpack.encode(features(event, words=False))
+            yield record
 
     @property
     def data_hash(self) -> str:

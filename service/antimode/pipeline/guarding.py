@@ -14,7 +14,7 @@ from antimode.guard.decision import Snapshot, remember
 from antimode.guard.rollout import Rollout
 from antimode.guard.trial import Trial, TrialState, View
 from antimode.packing import pack, unpack
-from antimode.pipeline import feed
+from antimode.pipeline import feed, late
 from antimode.pipeline.lease import Lease
 from antimode.pipeline.positions import read_positions, stream_clock
 from antimode.pipeline.rollouts import EVIDENCE, LOOKS, Rollouts
@@ -109,7 +109,8 @@ class Guard:
                 self._on_transition()
 
     def _view(self, rollout: Rollout) -> View:
-        clock, now = stream_clock(read_positions(self._store)), time.time()
+        clock = stream_clock(read_positions(self._store))
+        clock, now = min(clock, late.filed_through(self._store)), time.time()
         seen = read_labels(self._store).variants(min(rollout.started, now - 3600))
         return View(clock, now, now - clock > STALE_SECONDS, variants=sorted(seen.values()))
 
@@ -142,7 +143,7 @@ class Guard:
         unsettled: set[int] = set()
         for key, due in list(held.due.items()):
             shard = feed.place(key)[0]
-            if shard in unsettled or due >= held.trial.state.progress.frontier:
+            if shard in unsettled or due >= min(held.trial.state.progress.frontiers):
                 unsettled.add(shard)
             else:
                 change.delete(feed.table(held.trial.rollout.id), key)

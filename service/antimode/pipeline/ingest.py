@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import msgspec
 from pydantic import BaseModel
@@ -13,9 +13,11 @@ from antimode.config import Config
 from antimode.errors import InputError, TooLargeError, UnavailableError
 from antimode.events.decode import decode_record
 from antimode.pipeline.scoring import Scorer, routing_key
+from antimode.rubric.late import is_late_score, read_late_score
 
 MAX_EVENTS_A_REQUEST = 100_000
 _PLACE = "service", "ingested"
+_Entry = tuple[str | None, bytes]
 
 
 class Rejection(BaseModel):
@@ -33,18 +35,37 @@ class Ingest:
     def __init__(self, config: Config, log: Log, store: Store) -> None:
         self._log, self._store = log, store
         self._parse = Scorer(config).parse
+        self._scales = config.plan.scales
         self._unsaved: Counter[str] = Counter()
         self._lock = threading.Lock()
 
     def accept(self, records: Iterable[bytes]) -> Receipt:
         """Returns once the good ones are durable. If it raises, send them all again."""
+        return self._append(records, self._event_entry)
+
+    def accept_scores(self, records: Iterable[bytes]) -> Receipt:
+        return self._append(records, lambda record: self._score_entry(decode_record(record)))
+
+    def _event_entry(self, record: bytes) -> _Entry:
+        decoded = decode_record(record)
+        if is_late_score(decoded):
+            return self._score_entry(decoded)
+        return routing_key(self._parse(decoded)), record
+
+    def _score_entry(self, decoded: object) -> _Entry:
+        score = read_late_score(decoded, self._scales)
+        # A sender's own words might quote the answer.
+        score.reasons = {}
+        return score.id, score.record()
+
+    def _append(self, records: Iterable[bytes], entry: Callable[[bytes], _Entry]) -> Receipt:
         entries, rejected = [], []
         excess: TooLargeError | None = None
         for index, record in enumerate(records):
             if index >= MAX_EVENTS_A_REQUEST:
                 raise TooLargeError(f"a request may hold at most {MAX_EVENTS_A_REQUEST:,} events")
             try:
-                entries.append((routing_key(self._parse(decode_record(record))), record))
+                entries.append(entry(record))
             except InputError as error:
                 rejected.append(Rejection(index=index, reason=str(error)))
                 excess = error if isinstance(error, TooLargeError) else excess

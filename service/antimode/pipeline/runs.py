@@ -56,15 +56,23 @@ class Runs:
 class Recent(Runs):
     """The least value given for each key, for at least `seconds` and up to `limit` keys."""
 
-    def __init__(self, store: Store, name: str, shard: int, seconds: float, limit: int) -> None:
-        super().__init__(store, f"{name}/{shard}", shard, np.minimum)
-        self._seconds, self._limit = seconds, limit
+    def __init__(
+        self,
+        store: Store,
+        name: str,
+        shard: int,
+        seconds: float,
+        limit: int,
+        shape: tuple[int, ...] = (),
+    ) -> None:
+        super().__init__(store, f"{name}/{shard}", shard, np.fmin)
+        self._seconds, self._limit, self._shape = seconds, limit, shape
         # Runs are forgotten whole, so each must be a small part of the bound.
         self._max_entries, self._max_span = limit / _RUNS_IN_A_BOUND, seconds / _RUNS_IN_A_BOUND
 
     def get(self, keys: Hashes, clock: float) -> Floats:
         """NaN for a key that is not known. Quickest for ascending keys."""
-        found = np.full(len(keys), np.nan)
+        found = np.full((len(keys), *self._shape), np.nan)
         for run in self._runs:
             if run.newest >= clock - self._seconds:
                 np.fmin(found, run.entries.get(keys), out=found)

@@ -21,6 +21,7 @@ from antimode.pipeline.alerts import Alerts
 from antimode.pipeline.format import claim_format
 from antimode.pipeline.guarding import Guard
 from antimode.pipeline.ingest import Ingest
+from antimode.pipeline.late import Filer, read_tally
 from antimode.pipeline.positions import DeadLetter, read_positions, stream_clock, total_counts
 from antimode.pipeline.rollouts import Rollouts
 from antimode.pipeline.windows import Windows, read_labels
@@ -40,6 +41,9 @@ class Status(BaseModel):
     resends: int
     unscored: int
     """Counted events with at least one criterion that could not be scored."""
+    late_scores: int
+    late_scores_filed: int
+    """The rest wait for their events, repeat an earlier score, or name no event that lacks one."""
     dead_letters: int
     recent_dead_letters: list[DeadLetter]
     backlog: int
@@ -67,6 +71,7 @@ class Service:
         self._loops = [
             Loop("the worker", worker.run_once, 0.5),
             guard_loop,
+            Loop("late scores", Filer(store, config, self.rollouts.running).run_once, 0.2),
             Loop("alerting", self.alerts.run_once, min(config.drift.step / 4, 1.0)),
             Loop("counting", self.ingest.save_counts, 1.0),
         ]
@@ -105,6 +110,7 @@ class Service:
     def status(self) -> Status:
         positions, now = read_positions(self.store), time.time()
         counts = total_counts(positions) + self.ingest.counts()
+        late = read_tally(self.store)
         letters = [letter for position in positions for letter in position.dead_letters]
         return Status(
             name=self.config.name,
@@ -114,6 +120,8 @@ class Service:
             counted=counts["counted"],
             resends=counts["resends"],
             unscored=counts["unscored"],
+            late_scores=late.received,
+            late_scores_filed=late.filed,
             dead_letters=counts["dead_letters"],
             recent_dead_letters=sorted(letters, key=lambda letter: letter.time)[-100:],
             backlog=self.log.backlog(),

@@ -11,11 +11,13 @@ from antimode.config import Config
 from antimode.guard.arrivals import OtherRubric, select_arrivals
 from antimode.guard.rollout import Rollout
 from antimode.packing import pack, unpack
-from antimode.pipeline import feed, positions
+from antimode.pipeline import feed, late, positions
 from antimode.pipeline.positions import DeadLetter, Position
 from antimode.pipeline.recall import Recall
+from antimode.pipeline.sample import write_sample
 from antimode.pipeline.windows import WindowWriter
 from antimode.rubric.batch import Batch, columns_of
+from antimode.rubric.late import LateScore
 from antimode.rubric.scored import Scored
 
 _DEAD_LETTERS_KEPT = 100
@@ -26,6 +28,7 @@ class Intake:
     """What was read from a shard's sources since its last commit."""
 
     records: list[Scored] = field(default_factory=list)
+    late_scores: list[LateScore] = field(default_factory=list)
     dead_letters: list[DeadLetter] = field(default_factory=list)
     offsets: dict[str, int] = field(default_factory=dict)
     through: dict[str, float] = field(default_factory=dict)
@@ -50,6 +53,7 @@ class Shard:
         if intake.records:
             batch = columns_of(intake.records, f"{self._number}/{position.sequence}")
             counts += self._fold(change, batch, max(intake.through.values()), rollouts)
+        late.post_scores(change, intake.late_scores, position.clock)
         position.offsets |= intake.offsets
         position.through |= intake.through
         position.counts = dict(counts + Counter(position.counts))
@@ -65,7 +69,9 @@ class Shard:
     ) -> Counter[str]:
         batch = self._recall.without_resends(change, read, clock)
         began = self._recall.beginnings(change, batch, clock)
-        self._windows.add(change, batch, clock)
+        labelled = self._windows.add(change, batch, clock)
+        late.post_events(change, self._config, labelled, self.position.clock)
+        write_sample(change, self._config, f"{self._number}/{self.position.sequence}", batch, clock)
         ours = self._config.plan
         for rollout in rollouts:
             arms = self._recall.arms(change, rollout, batch, began, clock)
@@ -76,5 +82,6 @@ class Shard:
                     else OtherRubric(ours.fingerprint)
                 )
                 feed.publish(change, rollout.id, self._number, self.position.sequence, entry)
-        unscored = np.isnan(batch.values[:, : len(ours.scales)]).any(axis=1).sum()
+        prompt = [column for column, scale in enumerate(ours.scales) if not scale.wait]
+        unscored = np.isnan(batch.values[:, prompt]).any(axis=1).sum()
         return Counter(counted=len(batch), resends=len(read) - len(batch), unscored=int(unscored))

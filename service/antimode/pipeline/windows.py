@@ -58,11 +58,21 @@ class WindowWriter:
         self._tiers = tiers_of(config)
         self._open: dict[str, Runs] = {}
 
-    def add(self, change: Change, batch: Batch, clock: float) -> None:
-        """Call it once for a change."""
-        labelled = transact(self._store, partial(self._label, batch, clock))
+    def add(self, change: Change, batch: Batch, clock: float) -> Labelled:
+        """Call it, or `count`, once for a change."""
+        labelled = self.label(batch, clock)
+        self.count(change, labelled, clock)
+        return labelled
+
+    def label(self, batch: Batch, clock: float) -> Labelled:
+        return transact(self._store, partial(self._label, batch, clock))
+
+    def count(
+        self, change: Change, labelled: Labelled, clock: float, in_place_of_missing: bool = False
+    ) -> None:
         for width, retention in self._tiers:
-            for bucket, counts in count(labelled, (batch.time // width).astype(np.int64)):
+            buckets = (labelled.batch.time // width).astype(np.int64)
+            for bucket, counts in count(labelled, buckets, in_place_of_missing):
                 if (lifetime := (bucket + 1) * width + retention - clock) > 0:
                     table = _table(width, bucket)
                     runs = self._open.pop(table, None) or Runs(

@@ -14,6 +14,7 @@ from antimode.pipeline.rollouts import Rollouts
 from antimode.pipeline.sample import Sampler
 from antimode.pipeline.scoring import Scorer
 from antimode.pipeline.shard import Intake, Shard
+from antimode.rubric.late import is_late_score, read_late_score
 from antimode.schema import moment
 
 _SCORING_SECONDS = 0.5
@@ -65,7 +66,11 @@ class Worker:
                 break
             intake.offsets[fetch.source] = offset + 1
             try:
-                event = parse(decode_record(value))
+                decoded = decode_record(value)
+                if is_late_score(decoded):
+                    intake.late_scores.append(read_late_score(decoded, self._config.plan.scales))
+                    continue
+                event = parse(decoded)
                 # A request cannot start after it was logged, whatever its sender's clock says.
                 event.time = arrived if event.time is None else min(event.time, arrived)
                 record = score(event)

@@ -57,7 +57,7 @@ def columns_of(records: Sequence[Scored], origin: str = "") -> Batch:
     An event with no unit, pair or id is a unit of its own, told apart by `origin` and its row.
     """
     count = len(records)
-    identity = _hashes([r.id and f"{r.variant}\0{r.id}" for r in records], seed=1)
+    identity = identities([(r.variant, r.id) for r in records])
     pair = _hashes([r.pair for r in records], seed=2)
     given = _hashes([r.unit for r in records], seed=3)
     unit = np.where(given > 0, given, np.where(pair > 0, pair, identity))
@@ -81,6 +81,11 @@ def columns_of(records: Sequence[Scored], origin: str = "") -> Batch:
         source=np.arange(count),
         records=records,
     )
+
+
+def identities(events: Iterable[tuple[str, str | None]]) -> Hashes:
+    """From each event's variant and id."""
+    return _hashes([name and f"{variant}\0{name}" for variant, name in events], seed=1)
 
 
 def overflow_slice(dimension: str) -> str:

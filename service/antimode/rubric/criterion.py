@@ -51,12 +51,17 @@ class Settings(Section):
     def definition(self, base_dir: Path) -> dict[str, Any]:
         """What decides a score, for the fingerprint. Options at their defaults are left out."""
         return self.model_dump(
-            mode="json", exclude_defaults=True, exclude={*Settings.model_fields, "range"}
+            mode="json", exclude_defaults=True, exclude={*Settings.model_fields, "range", "wait"}
         )
 
     @property
     def bounds(self) -> tuple[float, float]:
         return 0.0, 1.0
+
+    @property
+    def late_wait(self) -> float | None:
+        """Seconds that evidence waits for a late score. None for a type that takes none."""
+        return None
 
     @property
     def gate_threshold(self) -> float | None:

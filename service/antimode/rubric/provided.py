@@ -8,6 +8,7 @@ from antimode.events.event import Event
 from antimode.events.values import read_score
 from antimode.rubric.criterion import Criterion, RangedSettings
 from antimode.rubric.score import UNSCORED, Score
+from antimode.schema import Duration
 
 _ABSENT = Score(UNSCORED, "no score was provided")
 _UNREADABLE = Score(UNSCORED, "the provided score is not a number")
@@ -15,6 +16,11 @@ _UNREADABLE = Score(UNSCORED, "the provided score is not a number")
 
 class ProvidedSettings(RangedSettings):
     type: Literal["provided"] = "provided"
+    wait: Duration = 0
+
+    @property
+    def late_wait(self) -> float:
+        return self.wait
 
     def build(self, name: str, base_dir: Path) -> Criterion:
         return Provided(name, *self.range)

@@ -95,6 +95,8 @@ def _scale(name: str, settings: Settings, base_dir: Path) -> Scale:
         fingerprint=_fingerprint(definition),
         weight=settings.weight,
         pass_fail=settings.type in _PASS_FAIL,
+        takes_late_scores=settings.late_wait is not None,
+        wait=settings.late_wait or 0,
         **meaning,
     )
 

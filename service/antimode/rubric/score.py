@@ -36,6 +36,9 @@ class Scale(Section):
     weight: float = 1.0
     pass_fail: bool = False
     """Known to score nothing but the two ends of its range."""
+    takes_late_scores: bool = False
+    wait: float = 0.0
+    """How much longer than other evidence this criterion's waits, for its late scores."""
 
     @property
     def span(self) -> float:

@@ -12,6 +12,7 @@ class Sparse(msgspec.Struct):
     keys: Hashes
     """Ascending and distinct."""
     values: Floats
+    """A number for each key, or a row of them."""
 
     @classmethod
     def of(cls, keys: Hashes, values: Floats, combine: np.ufunc = np.add) -> "Sparse":
@@ -22,8 +23,10 @@ class Sparse(msgspec.Struct):
 
     @classmethod
     def merged(cls, parts: Sequence["Sparse"], combine: np.ufunc = np.add) -> "Sparse":
-        keys = np.concatenate([np.zeros(0, np.uint64), *[part.keys for part in parts]])
-        return cls.of(keys, np.concatenate([np.zeros(0), *[p.values for p in parts]]), combine)
+        if not parts:
+            return cls(np.zeros(0, np.uint64), np.zeros(0))
+        keys = np.concatenate([part.keys for part in parts])
+        return cls.of(keys, np.concatenate([part.values for part in parts]), combine)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -31,4 +34,6 @@ class Sparse(msgspec.Struct):
     def get(self, keys: Hashes) -> Floats:
         """NaN for a key that is absent. Quickest for ascending keys."""
         at = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
-        return np.where(self.keys[at] == keys, self.values[at], np.nan)
+        found = self.values[at]
+        found[self.keys[at] != keys] = np.nan
+        return found

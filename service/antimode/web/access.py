@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from antimode.web.settings import ServerSettings, is_loopback
 
 _OPEN = {"/healthz", "/readyz"}
-_INGEST = {("POST", "/v1/events")}
+_INGEST = {("POST", "/v1/events"), ("POST", "/v1/scores")}
 
 
 class Access:

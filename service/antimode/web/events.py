@@ -21,6 +21,12 @@ def post_events(service: TheService, body: RawBody) -> Receipt:
     return service.ingest.accept(split_body(body))
 
 
+@router.post("/scores", status_code=202)
+def post_scores(service: TheService, body: RawBody) -> Receipt:
+    """Late scores, each `{id, variant, scores}`: one, an array or JSON Lines."""
+    return service.ingest.accept_scores(split_body(body))
+
+
 @router.get("/profile")
 def get_profile(
     service: TheService,

@@ -1,0 +1,69 @@
+"""Scores that come after their event, from a person or an outside evaluator."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from antimode.errors import InputError
+from antimode.events.event import DEFAULT_VARIANT
+from antimode.events.values import read_identifier, read_label, read_score
+from antimode.rubric.score import Scale
+from antimode.schema import suggest
+
+_KIND, _MARK = "kind", "late_score"
+_REASON = "provided after the event"
+_REASON_CHARS = 200
+
+
+class LateScore(msgspec.Struct):
+    id: str
+    variant: str
+    scores: dict[str, float]
+    reasons: dict[str, str] = {}
+    """They are stored, so they must not quote the event's text."""
+
+    def record(self) -> bytes:
+        """As it goes on the log, marked so that it is not taken for an event."""
+        return msgspec.json.encode({_KIND: _MARK, **msgspec.structs.asdict(self)})
+
+    def reason(self, criterion: str) -> str:
+        return self.reasons.get(criterion, _REASON) if criterion in self.scores else ""
+
+
+def is_late_score(record: object) -> bool:
+    return isinstance(record, dict) and record.get(_KIND) == _MARK
+
+
+def read_late_score(record: Any, scales: Sequence[Scale]) -> LateScore:
+    if not isinstance(record, dict):
+        raise InputError("expected an object with id, variant and scores")
+    try:
+        identity, variant = read_identifier(record.get("id")), read_label(record.get("variant"))
+    except ValueError as error:
+        raise InputError(f"id or variant: {error}") from None
+    if identity is None:
+        raise InputError("id: a late score needs the id of its event")
+    given, reasons = record.get("scores"), record.get("reasons")
+    if not isinstance(given, dict):
+        raise InputError("scores: expected an object of criteria and their scores")
+    known = {scale.name: scale for scale in scales if scale.takes_late_scores}
+    scores = {name: _score(name, v, known) for name, v in given.items() if v is not None}
+    if not scores:
+        raise InputError("scores: there is no score in it")
+    reasons = reasons if isinstance(reasons, dict) else {}
+    kept = {name: str(reasons[name])[:_REASON_CHARS] for name in scores if name in reasons}
+    return LateScore(identity, variant or DEFAULT_VARIANT, scores, kept)
+
+
+def _score(name: str, given: object, known: Mapping[str, Scale]) -> float:
+    if name not in known:
+        hint = suggest(name, known) if known else "the rubric has none"
+        raise InputError(f"scores.{name[:64]}: not a `provided` criterion; {hint}")
+    scale, value = known[name], read_score(given)
+    if value is None or math.isnan(value):
+        raise InputError(f"scores.{name}: not a number")
+    if not scale.low <= value <= scale.high:
+        raise InputError(f"scores.{name}: outside {scale.low:g} to {scale.high:g}")
+    return value
