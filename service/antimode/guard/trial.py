@@ -206,7 +206,8 @@ class Trial:
             why = wording.success(decision, units)
             reason = f"Raise {spec.canary} to {rollout.next_weight:.0%}: {why}"
             # Nothing acts on an observed pass, so the traffic stays as it is.
-            rollout.begin_step(rollout.weight if spec.observe_only else rollout.next_weight, view.now)
+            weight = rollout.weight if spec.observe_only else rollout.next_weight
+            rollout.begin_step(weight, view.now)
             self._follow_step()
         else:
             reason = f"Promote {spec.canary}: {wording.success(decision, units)}"

@@ -11,7 +11,7 @@ from antimode.backends.store import Change, Store, transact
 from antimode.config import Config
 from antimode.errors import ConflictError, InputError, NotFoundError
 from antimode.guard.decision import Decision, Transition, VariantNotes, Verdict
-from antimode.guard.rollout import Override, Rollout, RolloutSpec
+from antimode.guard.rollout import Control, Override, Rollout, RolloutSpec
 from antimode.guard.trial import Trial, View
 from antimode.hooks.message import Message
 from antimode.hooks.outbox import Outbox
@@ -75,8 +75,14 @@ class Rollouts:
         self._store, self._config, self._outbox = store, config, outbox
         self._on_change, self._public_url = on_change, public_url
         self._parsed: dict[bytes, Rollout] = {}
+        self._ended: dict[str, Rollout] = {}
 
-    def start(self, spec: RolloutSpec, attachments: Attachments | None = None) -> RolloutStatus:
+    def start(
+        self,
+        spec: RolloutSpec,
+        attachments: Attachments | None = None,
+        control: Control | None = None,
+    ) -> RolloutStatus:
         """A new attempt. The name may have been used before, but not by one that still runs."""
         attached = attachments or Attachments()
         self._check_offline(attached.offline)
@@ -97,6 +103,7 @@ class Rollouts:
             number, now = max((r.attempt for r in earlier), default=0) + 1, time.time()
             identity = f"{spec.name}.{number}.{uuid.uuid4().hex[:12]}"
             rollout = Rollout.begin(identity, spec, self._config.plan, now, number)
+            rollout.control = control
             seen = sorted(read_labels(self._store).variants(now - 3600).values())
             decision = Trial(rollout).decision(View(now, now, variants=seen))
             decision.add_to_manifest(attached.variants)
@@ -174,13 +181,17 @@ class Rollouts:
 
     def _message(self, rollout: Rollout, decision: Decision) -> Message | None:
         spec, latest = rollout.spec, rollout.trail[-1]
-        if latest.action == "start" or latest.action == "weight":
+        event = latest.action
+        if event == "revert" and rollout.control and rollout.control.over:
+            # The controller has moved on, and a receiver would undo the deploy that came after.
+            event = "resume" if rollout.trail[-2].verdict == "stop" else "start"
+        if event == "start" or event == "weight":
             return None
         summary = _summary(rollout, decision).model_copy(update={"reason": latest.reason})
         checks = [check.model_dump(mode="json") for check in decision.checks[:_CHECKS_IN_A_MESSAGE]]
         return Message(
             id=f"{rollout.id}.{rollout.sequence}".replace(".", "_"),
-            event=latest.action,
+            event=event,
             subject=subject_of(rollout),
             time=latest.time,
             title=f"{self._config.name}: {latest.action} {spec.canary} (rollout {spec.name})",
@@ -207,6 +218,16 @@ class Rollouts:
 
     def latest(self, name: str) -> Rollout:
         return Rollout.model_validate_json(self.stored(self._latest_id(name)))
+
+    def current(self) -> list[Rollout]:
+        """Each name's latest attempt, for reading only. One that has ended is read just once."""
+        ids = [identity.decode() for identity in self._store.read(_NAMES).values()]
+        ended = self._ended
+        unknown = [identity for identity in ids if identity not in ended]
+        stored = filter(None, self._store.get(ATTEMPTS, unknown)) if unknown else ()
+        found = [*map(Rollout.model_validate_json, stored), *filter(None, map(ended.get, ids))]
+        self._ended = {rollout.id: rollout for rollout in found if rollout.final}
+        return found
 
     def summaries(self) -> list[RolloutSummary]:
         """Each name's latest attempt: those that run, then the rest, newest first."""

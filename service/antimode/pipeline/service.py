@@ -18,10 +18,13 @@ from antimode.hooks.outbox import Outbox
 from antimode.loop import Loop
 from antimode.monitor.profile import Profile, in_order, profile_row
 from antimode.pipeline.alerts import Alerts
+from antimode.pipeline.deploys import Deploys
+from antimode.pipeline.flags import Flags
 from antimode.pipeline.format import claim_format
 from antimode.pipeline.guarding import Guard
 from antimode.pipeline.ingest import Ingest
 from antimode.pipeline.late import Filer, read_tally
+from antimode.pipeline.lease import Lease
 from antimode.pipeline.positions import DeadLetter, read_positions, stream_clock, total_counts
 from antimode.pipeline.rollouts import Rollouts
 from antimode.pipeline.windows import Windows, read_labels
@@ -65,6 +68,8 @@ class Service:
         self.windows = Windows(store, config)
         self.rollouts = Rollouts(store, config, self.outbox, self.wake_hooks, public_url)
         self.alerts = Alerts(store, config, self.rollouts, self.outbox, self.wake_hooks, public_url)
+        self.deploys, self.flags = Deploys(store, self.rollouts), Flags(self.rollouts)
+        self._reporting, self.reports_counts = Lease(store, "reporting"), False
         guard = Guard(store, self.rollouts, self.wake_hooks)
         guard_loop = Loop("the guard", guard.run_once, min(config.guard.interval / 2, 0.2))
         worker = Worker(config, log, store, self.rollouts, guard_loop.wake)
@@ -74,6 +79,7 @@ class Service:
             Loop("late scores", Filer(store, config, self.rollouts.running).run_once, 0.2),
             Loop("alerting", self.alerts.run_once, min(config.drift.step / 4, 1.0)),
             Loop("counting", self.ingest.save_counts, 1.0),
+            Loop("reporting", self._claim_reporting, 1.0),
         ]
 
     @classmethod
@@ -95,6 +101,13 @@ class Service:
             self.ingest.save_counts()
         self.log.close()
         self.store.close()
+
+    def _claim_reporting(self) -> None:
+        """One replica reports the shared counts to Prometheus, or their sum would be a multiple."""
+        self.reports_counts = self._reporting.hold()
+
+    def loop_health(self) -> dict[str, bool]:
+        return {loop.name: loop.alive and not loop.trouble for loop in self._loops}
 
     def wake_hooks(self) -> None:
         self._dispatcher.wake()

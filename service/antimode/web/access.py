@@ -8,17 +8,19 @@ from fastapi.responses import JSONResponse
 from pydantic import SecretStr
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from antimode.web.roles import RoleTokens
 from antimode.web.settings import ServerSettings, is_loopback
 
 _OPEN = {"/healthz", "/readyz"}
 _INGEST = {("POST", "/v1/events"), ("POST", "/v1/scores")}
+_OFREP, _FLAGGER = "/ofrep/v1/evaluate/flags/", "/v1/flagger/"
 
 
 class Access:
     """Every route is closed unless it is listed here, so a new one cannot be left open."""
 
-    def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
-        self._app, self._settings = app, settings
+    def __init__(self, app: ASGIApp, settings: ServerSettings, roles: RoleTokens) -> None:
+        self._app, self._settings, self._roles = app, settings, roles
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = self._refusal(Request(scope)) if scope["type"] == "http" else None
@@ -35,13 +37,18 @@ class Access:
             if not is_loopback(_hostname(request.headers.get("host", ""))):
                 return _refuse(403, "without ANTIMODE_TOKEN, call the service as localhost")
             return None
+        if path.startswith(_FLAGGER):
+            return None  # Flagger cannot send a header, so its router finds the token in the body.
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         given = given.strip() if scheme.lower() == "bearer" else ""
         if matches(given, settings.token):
             return None
         if matches(given, settings.ingest_token):
-            allowed = (request.method, path) in _INGEST
+            allowed = (request.method, path) in _INGEST or path.startswith(_OFREP)
             return None if allowed else _refuse(403, "the ingest token may only send events")
+        for only, token in self._roles.by_path().items():
+            if matches(given, token):
+                return None if path == only else _refuse(403, f"this token is only for {only}")
         return _refuse(401, "send the token as `Authorization: Bearer TOKEN`")
 
 

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from antimode.errors import (
     AntimodeError,
@@ -16,10 +16,11 @@ from antimode.errors import (
 )
 from antimode.pipeline.service import Service
 from antimode.schema import explain
-from antimode.web import alerts, events, rollouts
+from antimode.web import alerts, argo, events, flagger, ofrep, rollouts
 from antimode.web.access import Access
 from antimode.web.bodies import BodyLimit
-from antimode.web.metrics import ServiceCollector
+from antimode.web.metrics import registry_of
+from antimode.web.roles import RoleTokens
 from antimode.web.settings import ServerSettings
 
 _STATUSES = {TooLargeError: 413, NotFoundError: 404, ConflictError: 409, UnavailableError: 503}
@@ -30,16 +31,19 @@ def create_app(service: Service, settings: ServerSettings) -> FastAPI:
     # The interactive API pages are off because they load their scripts from a CDN.
     app = FastAPI(title="Antimode", version=version("antimode"), docs_url=None, redoc_url=None)
     app.state.service = service
+    app.state.settings, app.state.roles = settings, RoleTokens()
     app.add_middleware(BodyLimit)
-    app.add_middleware(Access, settings=settings)
+    app.add_middleware(Access, settings=settings, roles=app.state.roles)
     app.exception_handler(AntimodeError)(_refusal)
     app.exception_handler(RequestValidationError)(_invalid)
     app.include_router(events.router)
     app.include_router(rollouts.router)
     app.include_router(alerts.router)
+    app.include_router(argo.router)
+    app.include_router(flagger.router)
+    app.include_router(ofrep.router)
 
-    registry = CollectorRegistry()
-    registry.register(ServiceCollector(service))
+    registry = registry_of(service)
 
     @app.get("/metrics")
     def metrics() -> Response:

@@ -1,0 +1,21 @@
+"""Which arm a unit belongs to, for applications that have no router."""
+
+import hashlib
+
+from antimode.guard.rollout import Rollout
+
+
+def served_weight(rollout: Rollout) -> float:
+    """An observed verdict moves nothing, and with no weight nobody is sent to the canary."""
+    return (rollout.weights[-1][1] if rollout.spec.observe_only else rollout.weight) or 0.0
+
+
+def arm_of(rollout: Rollout, unit: str) -> str:
+    """Each unit has a fixed place in an attempt, so the canary keeps its units as the weight rises.
+
+    The hash is not the one by which the guard samples and groups units, or those would follow the
+    arms. It includes the attempt, so that the same users do not try every canary.
+    """
+    digest = hashlib.blake2b(f"{rollout.id}/{unit}".encode(), digest_size=6).digest()
+    on_canary = int.from_bytes(digest) < served_weight(rollout) * 2**48
+    return rollout.spec.canary if on_canary else rollout.spec.baseline

@@ -1,0 +1,130 @@
+"""A rollout whose traffic Argo Rollouts or Flagger moves.
+
+The guard then only reports a pass. The rollout goes on, and can still be reverted, until the
+controller has asked to promote.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from antimode.errors import ConflictError, InputError
+from antimode.guard.decision import Action, Decision, Verdict
+from antimode.guard.rollout import Control, Rollout, RolloutSpec
+from antimode.schema import explain
+
+_LOOKS_A_PASS_LASTS, _GRACE_SECONDS = 2, 3.0
+
+
+class Answer(BaseModel):
+    verdict: Verdict
+    """`promote` lets the controller take its next step. It is final only after the last."""
+    reason: str
+
+
+NO_EVIDENCE = Answer(verdict="wait", reason="Wait. There is no evidence on this deploy yet.")
+
+
+def deploy_spec(namespace: str, name: str, **settings: object) -> RolloutSpec:
+    try:
+        return RolloutSpec.model_validate({"name": f"{namespace}.{name}", **settings})
+    except ValidationError as error:
+        raise InputError(explain(error.errors())) from None
+
+
+@dataclass(frozen=True)
+class Deploy:
+    """What a controller says it is rolling out."""
+
+    controller: Literal["Argo Rollouts", "Flagger"]
+    spec: RolloutSpec
+    revision: str
+    position: int | None = None
+    """The index of the controller's present step, where it tells."""
+
+    def control(self) -> Control:
+        return Control(controller=self.controller, revision=self.revision, position=self.position)
+
+    def owns(self, rollout: Rollout) -> bool:
+        """Whether this is the deploy for which that attempt began, and not a later one."""
+        control, ours, theirs = rollout.control, self.spec, rollout.spec
+        return bool(
+            control
+            and not control.over
+            and (control.controller, control.revision) == (self.controller, self.revision)
+            and (ours.baseline, ours.canary) == (theirs.baseline, theirs.canary)
+            and (theirs.observe_only or not ours.observe_only)
+            and (self.position is None or self.position >= (control.position or 0))
+        )
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call by a controller. Its methods change the rollout, which the caller must store."""
+
+    rollout: Rollout
+    decision: Decision
+    now: float
+    caught_up: bool
+    """Nothing that the guard should have seen is waiting for it."""
+
+    @property
+    def _control(self) -> Control:
+        if not self.rollout.control:
+            raise ConflictError(
+                f"rollout '{self.rollout.spec.name}' was started by hand; end it first"
+            )
+        return self.rollout.control
+
+    def standing(self) -> Answer:
+        """The verdict, with no pass."""
+        rollout = self.rollout
+        if rollout.spec.observe_only:
+            return Answer(
+                verdict="wait", reason=f"Only observing; the guard says {rollout.verdict}."
+            )
+        return Answer(verdict=rollout.verdict, reason=rollout.halt_reason or self.decision.reason)
+
+    def arrive(self, weight: float | None, position: int | None = None) -> None:
+        """The canary now gets this weight. After a pass or a skipped step, evidence starts anew."""
+        rollout, control = self.rollout, self._control
+        if rollout.final:
+            return
+        if control.pass_taken if position is None else position != control.position:
+            control.pass_taken, control.position = False, position
+            rollout.begin_step(weight, self.now)
+        elif weight not in (None, rollout.weight) and not control.pass_taken:
+            rollout.declare_weight(weight, self.now)
+
+    def ask(self, last: bool) -> Answer:
+        """May the controller go on? Asking again in the same step changes nothing."""
+        rollout, control = self.rollout, self._control
+        if rollout.spec.observe_only or rollout.verdict != "wait" or not rollout.passing:
+            return self.standing()
+        lasts = _LOOKS_A_PASS_LASTS * rollout.plan.settings.interval + _GRACE_SECONDS
+        if not self.caught_up or abs(self.now - (rollout.looked or 0)) > lasts:
+            return Answer(verdict="wait", reason="Wait. The guard's last look is out of date.")
+        verb = "Promote" if last else "Raise"
+        reason = f"{verb} {rollout.spec.canary}. {self.decision.reason}"
+        if last:
+            self._record("promote", reason)
+        elif not control.pass_taken:
+            self._record("step", reason)
+            control.pass_taken = True
+            # Until the controller names its new weight, the old one would look like a wrong split.
+            rollout.declare_weight(None, self.now)
+        return Answer(verdict="promote", reason=reason)
+
+    def end(self, why: str, promoted: bool = False) -> None:
+        """The deploy is over, so no later call may meet this attempt's verdict."""
+        rollout = self.rollout
+        if rollout.final and not rollout.control:
+            return
+        self._control.over = True
+        if not rollout.final:
+            self._record("promote" if promoted else "revert", why)
+
+    def _record(self, action: Action, reason: str) -> None:
+        by, units = self._control.controller, self.decision.canary_units
+        self.rollout.record(action, reason, self.now, by, units)

@@ -1,0 +1,50 @@
+"""/metrics. The state is shared, so every replica reports states and just one reports counts.
+
+That keeps `sum()` right for whatever adds, and lets any replica raise the alarm.
+"""
+
+import threading
+from collections.abc import Iterable, Iterator
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from antimode.errors import UnavailableError
+from antimode.pipeline.service import Service
+from antimode.web.metrics import pipeline
+from antimode.web.metrics.histograms import Histograms
+from antimode.web.metrics.rollouts import rollout_metrics
+from antimode.web.metrics.shapes import Shapes
+
+
+def registry_of(service: Service) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(_ServiceCollector(service))
+    return registry
+
+
+class _ServiceCollector(Collector):
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._histograms, self._shapes = Histograms(service), Shapes(service)
+        self._counting = threading.Lock()
+
+    def collect(self) -> Iterable[Metric]:
+        try:
+            shared = list(self._shared())
+        except UnavailableError:
+            shared = []
+        up = GaugeMetricFamily("antimode_store_up", "1 if the store answered.", float(bool(shared)))
+        return [*pipeline.replica_metrics(self._service), up, *shared]
+
+    def _shared(self) -> Iterator[Metric]:
+        service = self._service
+        yield from pipeline.state_metrics(service)
+        yield from rollout_metrics(service.rollouts)
+        if service.reports_counts:
+            yield from pipeline.count_metrics(service)
+            with self._counting:
+                yield from self._histograms.collect()
+                yield from self._shapes.collect()

@@ -1,0 +1,82 @@
+"""The health of the service itself, and its alerts."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.metadata import version
+from typing import get_args
+
+from prometheus_client.core import CounterMetricFamily, Metric
+
+from antimode.errors import UnavailableError
+from antimode.hooks.records import State
+from antimode.pipeline.positions import read_positions, stream_clock, total_counts
+from antimode.pipeline.service import Service
+from antimode.web.metrics.families import gauge
+
+MAX_ALERTS = 200
+_VERSION = version("antimode")
+_COUNTERS = {
+    "accepted": "Events taken over HTTP.",
+    "rejected": "Events refused over HTTP.",
+    "counted": "Events scored and counted.",
+    "resends": "Events dropped because they had been counted before.",
+    "unscored": "Counted events with a criterion that could not be scored.",
+    "dead_letters": "Records in the log that could not be read.",
+}
+
+
+def replica_metrics(service: Service) -> Iterator[Metric]:
+    """Needs neither the store nor the log."""
+    info = gauge("build_info", "This replica's release and rubric.", "version", "name", "rubric")
+    info.add_metric([_VERSION, service.config.name, service.config.criteria.fingerprint], 1)
+    loops = gauge("loop_up", "1 if the loop's last run on this replica succeeded.", "loop")
+    for name, healthy in service.loop_health().items():
+        loops.add_metric([name.removeprefix("the ")], healthy)
+    yield from (info, loops)
+
+
+def state_metrics(service: Service) -> Iterator[Metric]:
+    lag = gauge("lag_seconds", "How far the slowest shard is behind the log.")
+    clock = stream_clock(read_positions(service.store))
+    lag.add_metric([], max(time.time() - clock, 0) if math.isfinite(clock) else math.inf)
+    about = "kind", "variant", "slice", "metric"
+    firing = gauge("alert_firing", "1 while a drift or no-data alert fires.", *about)
+    alerts = [alert for alert in service.alerts.all() if alert.state == "firing"]
+    for labels in dict.fromkeys(
+        (a.kind, a.variant, a.slice, a.metric or "") for a in alerts[:MAX_ALERTS]
+    ):
+        firing.add_metric(labels, 1)
+    yield from (lag, firing)
+
+
+def count_metrics(service: Service) -> Iterator[Metric]:
+    counts = total_counts(read_positions(service.store)) + service.ingest.counts()
+    for name, meaning in _COUNTERS.items():
+        yield CounterMetricFamily(f"antimode_events_{name}", meaning, counts[name])
+
+    firing = gauge("alerts", "Drift and no-data alerts that are firing.")
+    firing.add_metric([], sum(alert.state == "firing" for alert in service.alerts.all()))
+    backlog = gauge("backlog_events", "Events in the log that are not yet scored.")
+    with suppress(UnavailableError):
+        backlog.add_metric([], service.log.backlog())
+    yield from (firing, backlog)
+
+    deliveries = service.outbox.deliveries()
+    by_state = Counter((delivery.hook, delivery.state) for delivery in deliveries)
+    kept = gauge("hook_deliveries", "Deliveries in the outbox.", "hook", "state")
+    waited = gauge(
+        "hook_wait_seconds", "How long the oldest undelivered message has waited.", "hook"
+    )
+    for hook in (hook.identity for hook in service.config.hooks):
+        for state in get_args(State):
+            kept.add_metric([hook, state], by_state[hook, state])
+        waits = [
+            time.time() - d.created_at.timestamp()
+            for d in deliveries
+            if d.hook == hook and d.state in ("pending", "sending") and not d.delivered_at
+        ]
+        waited.add_metric([hook], max(waits, default=0))
+    yield from (kept, waited)
