@@ -137,17 +137,19 @@ class Stream:
     def trailing(self):
         return self.view(self._reference)
 
-    def looks(self, sources: Sources, windows, **options) -> Iterator[tuple[dict, dict]]:
+    def looks(self, sources: Sources, windows, retired=()) -> Iterator[tuple[dict, dict]]:
         """Look after every step, and give what was compared."""
         latest: Callable[[], dict] = lambda: self.view(self._steps[-1])  # noqa: E731
         for _ in range(round(windows * STEPS)):
             self.advance(sources)
             window, reference = self.view(self._window), self.trailing()
-            self.changes += self.alerting.look(self.now, window, reference, latest, **options)
+            events, traffic = {s[:2]: d.n for s, d in window.items()}, self.alerting.state.traffic
+            self.changes += traffic.look(events, self.now, retired, False, self.config)
+            self.changes += self.alerting.look(self.now, window, reference, latest)
             yield window, reference
 
-    def run(self, sources: Sources, windows, **options):
-        deque(self.looks(sources, windows, **options), maxlen=0)
+    def run(self, sources: Sources, windows, retired=()):
+        deque(self.looks(sources, windows, retired), maxlen=0)
         return self
 
     def fill(self, sources: Sources, windows=24):

@@ -1,7 +1,6 @@
 """The life of alerts: each fires once, for one cause, and resolves once."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pydantic import BaseModel
@@ -77,20 +76,11 @@ class Alerting:
         window: Distributions,
         trailing: Distributions,
         latest: Callable[[], Distributions] | None = None,
-        retired: Collection[str] = (),
-        blind: bool = False,
     ) -> list[Alert]:
-        """Judge the window that ends `now`. Call it once every `config.step`.
+        """Judge the window that ends `now`. Call it every step, after `state.traffic.look`.
 
         `latest` gives the window's last step alone. Leave it out where no look will follow.
-        `retired` names the variants whose traffic is expected to stop.
-        `blind` says that an empty window may be the monitor's own fault, and so means nothing.
         """
-        counts: dict[tuple[str, str], int] = defaultdict(int)
-        for series, seen in window.items():
-            counts[series[:2]] = max(counts[series[:2]], seen.n + seen.missing)
-        changes = self.state.traffic.look(counts, now, retired, blind, self.config)
-
         window = with_unscored_shares(window)
         current, references = by_subject(window), self.state.references
         firing = {incident.subject for incident in self.state.incidents}
@@ -101,6 +91,7 @@ class Alerting:
         fresh = latest() if latest and cuts else None
         findings = self._findings(cuts, window, reference, fresh or {})
 
+        changes = []
         for incident in list(self.state.incidents):
             subject = incident.subject
             found = incident.series.slice in findings.get(subject, {})

@@ -121,10 +121,10 @@ def _most_telling(bad: Ints, total: Ints, low: Flags) -> list[int]:
 
 def _round_limits(numbers: Floats) -> list[str]:
     """Quantiles, and round numbers between them, since limits in systems tend to be round."""
-    found = np.quantile(numbers, _THRESHOLDS, method="lower")
+    distinct, found = np.unique(numbers), np.quantile(numbers, _THRESHOLDS, method="lower")
     limits = {float(f"{limit:.{digits}g}") for limit in found for digits in (1, 2, 3)}
-    if len(limits) < len(np.unique(found)):
+    if len(distinct) <= _MAX_VALUES / 2:
+        limits = set(distinct.tolist())
+    elif len(limits) < len(np.unique(found)):
         limits = set(found.tolist())
-    return [
-        number_text(limit) for limit in sorted(limits) if numbers.min() <= limit < numbers.max()
-    ]
+    return [number_text(limit) for limit in sorted(limits) if distinct[0] <= limit < distinct[-1]]

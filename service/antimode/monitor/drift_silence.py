@@ -67,6 +67,11 @@ class Traffic(BaseModel):
         blind: bool,
         config: DriftConfig,
     ) -> list[Alert]:
+        """The `no_data` alerts that start or end, from the window's events by variant and slice.
+
+        `retired` names the variants whose traffic is expected to stop. `blind` says that an empty
+        window may be the monitor's own fault, and so means nothing.
+        """
         for (variant, name), count in counts.items():
             if count:
                 flows = self.flows.setdefault(variant, {})

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from pydantic import BaseModel
 
@@ -33,9 +33,14 @@ class WatchState(BaseModel):
 
 class Watch:
     def __init__(
-        self, config: Config, windows: Windows, sample: Callable[[float, float], Sequence[Sampled]]
+        self,
+        config: Config,
+        windows: Windows,
+        sample: Callable[[float, float], Sequence[Sampled]],
+        waits: Mapping[str, float],
     ) -> None:
-        self._config, self._windows, self._sample = config, windows, sample
+        """`waits` says, by criterion, how long its scores may take to follow their events."""
+        self._config, self._windows, self._sample, self._waits = config, windows, sample, waits
         self._trailing_end, self._trailing = math.nan, dict[Series, Distribution]()
 
     def look(
@@ -54,9 +59,12 @@ class Watch:
         """
         drift, alerting = self._config.drift, Alerting(self._config.drift, state.alerts)
         state.first_look, state.last_look = state.first_look or now, now
-        window = self._windows.read(now - drift.window, now, clock)
-        totals = [d.n for s, d in window.items() if s.slice == ALL and s.metric == "errors"]
-        state.window_events = sum(totals)
+        window = self._read(now - drift.window, now, clock)
+        # Every event has a value for errors, and it never comes late.
+        events = {
+            series[:2]: seen.n for series, seen in window.items() if series.metric == "errors"
+        }
+        state.window_events = sum(n for (_, name), n in events.items() if name == ALL)
         retired, promoted = _outcomes(rollouts, now, drift.window + drift.reference)
         heirs = [rollout.spec for rollout in promoted if rollout.id not in state.promotions]
         state.promotions = [rollout.id for rollout in promoted]
@@ -65,10 +73,11 @@ class Watch:
             alerting.inherit(spec.canary, spec.baseline, trailing, now)
 
         def latest() -> Distributions:
-            return self._windows.read(now - drift.step, now, clock)
+            return self._read(now - drift.step, now, clock)
 
         stages = set(map(_stage, state.alerts.incidents))
-        changes = alerting.look(now, window, trailing, None if last else latest, retired, blind)
+        changes = state.alerts.traffic.look(events, now, retired, blind, drift)
+        changes += alerting.look(now, window, trailing, None if last else latest)
         # Once when it fires, and again when a whole window shows it.
         if due := [i.alert for i in state.alerts.incidents if _stage(i) not in stages]:
             sample = self._sample(now - drift.window, now)
@@ -76,13 +85,22 @@ class Watch:
                 illustrate(alert, sample, self._config.metrics, self._config.slices)
         return changes
 
+    def _read(self, start: float, end: float, clock: float) -> dict[Series, Distribution]:
+        """A late criterion is read that much earlier, or its newest events would look unscored."""
+        return {
+            series: seen
+            for wait in sorted({0.0, *self._waits.values()})
+            for series, seen in self._windows.read(start - wait, end - wait, clock).items()
+            if self._waits.get(series.metric, 0.0) == wait
+        }
+
     def _reference(self, window_start: float, state: WatchState, clock: float) -> Distributions:
         """It moves once a window, since it is by far the longest read, except at the very start."""
         drift, end = self._config.drift, window_start
         if end - (state.first_look or end) > 2 * drift.window:
             end -= end % (4 * drift.step)
         if end != self._trailing_end:
-            self._trailing = self._windows.read(end - drift.reference, end, clock)
+            self._trailing = self._read(end - drift.reference, end, clock)
             self._trailing_end = end
         return self._trailing
 
@@ -111,7 +129,7 @@ class ReplayWatch:
 
     def __init__(self, config: Config, windows: Windows, start: float) -> None:
         self._drift, self._state = config.drift, WatchState()
-        self._watch = Watch(config, windows, self._sample)
+        self._watch = Watch(config, windows, self._sample, waits={})
         self._recent: deque[Scored] = deque(maxlen=MAX_READ)
         self._alerts: dict[str, Alert] = {}
         self._next = self._step_after(start)

@@ -71,22 +71,21 @@ class Alerts:
 
     def run_once(self) -> None:
         """Look once a step, and sooner after a burst, which may hold events of the past."""
-        drift, positions = self._config.drift, read_positions(self._store)
+        config, drift, positions = self._config, self._config.drift, read_positions(self._store)
         clock, counted = stream_clock(positions), total_counts(positions)["counted"]
-        settled = clock - min(self._config.guard.lateness, drift.step)
+        settled = clock - min(config.guard.lateness, drift.step)
         burst = counted >= self._next_count
         if not (clock > 0 and (settled >= self._next_look or burst) and self._lease.hold()):
             return
         now, wall = settled - settled % drift.bucket, time.time()
         # Nothing could arrive while the service was down, and a backlog may hold anything.
         blind = wall - clock > STALE_SECONDS or now - drift.window < self._started
+        waits = {scale.name: scale.wait for scale in config.criteria.scales}
 
         def look(state: WatchState) -> tuple[list[Alert], WatchState]:
             if not (now >= state.last_look + drift.step or (burst and now >= state.last_look)):
                 return [], state
-            watch = Watch(
-                self._config, self._windows, partial(read_sample, self._store, self._config)
-            )
+            watch = Watch(config, self._windows, partial(read_sample, self._store, config), waits)
             return watch.look(state, now, wall, self._rollouts.attempts(), blind=blind), state
 
         state = self._update(look)

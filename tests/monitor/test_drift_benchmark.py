@@ -1,0 +1,31 @@
+"""The benchmark's claims, on fewer runs."""
+
+import pytest
+
+from benchmarks import drift
+from benchmarks.drift_traffic import Stream, steady_sources
+
+
+@pytest.mark.parametrize("name", drift.SHAPES)
+def test_shapes(name):
+    assert drift.shape_accuracy(name, runs=40)[0] >= 0.95
+
+
+def test_steady_series_raise_no_alert(datasets):
+    assert not Stream(seed=1).run(steady_sources(datasets, 63), windows=60).changes
+
+
+@pytest.mark.parametrize("name", drift.DRIFTS)
+def test_a_drift_is_one_timely_alert(name):
+    assert drift.caught_once(name, runs=20)[0] >= 0.95
+
+
+def test_discovery_names_a_planted_rule_and_nothing_in_noise():
+    named, false = drift.discovery_rates(runs=5)
+    assert (named, false) == (1, 0)
+
+
+def test_discovery_names_tasks_in_big_bench_hard(datasets):
+    rules = drift.bbh_rules(datasets)
+    assert rules[0] == "task=multistep_arithmetic_two"
+    assert all(rule.startswith("task=") for rule in rules)
