@@ -25,6 +25,7 @@ from antimode.demo.receiver import Receiver
 from antimode.demo.stage import Stage
 from antimode.demo.traffic import Version
 from antimode.errors import AntimodeError, InputError
+from antimode.monitor.alert import Alert
 from antimode.pipeline.rollouts import RolloutStatus
 from antimode.pipeline.service import Service, Status
 from antimode.web.server import Server
@@ -33,6 +34,7 @@ from antimode.web.settings import ServerSettings
 _FIRST = Version("v1")
 _GOOD = Version("v3", skill=0.03, effort=0.85)
 _SECRET_VARIABLE = "ANTIMODE_DEMO_HOOK_SECRET"
+_HEALTHY_QUESTIONS, _INCIDENTS = 1000, 10
 _PATIENCE, _INTERMISSION, _RETRY = 600, 30, 5
 
 
@@ -95,6 +97,7 @@ class _Show:
         if not self._receiver:
             self._check_service()
         say(f"Antimode is watching a documentation assistant. The page: {self._url}\n", "bold")
+        self._incident()
         better = replace(self.production, name="v2", skill=self.production.skill + 0.07)
         self._rollout(
             "new-retriever", replace(better, lost_in=frozenset({"de"})), "a new retriever"
@@ -109,6 +112,25 @@ class _Show:
         if (status.name, status.rubric) != (ours.name, ours.criteria.fingerprint):
             path = files("antimode.demo") / "antimode.yaml"
             raise InputError(f"--url: that service is not the demo's; start one with -c {path}")
+
+    def _incident(self) -> None:
+        def raised() -> Alert | None:
+            new = (alert for alert in self.stage.alerts() if alert.id not in earlier)
+            return next((alert for alert in new if alert.kind == "bimodal_drift"), None)
+
+        healthy, window = self.production, self._config.drift.window
+        broken = replace(healthy, lost_in=frozenset({"billing", "widget"}))
+        # If the machine stalls, a break can slip into the reference unseen. Then it happens again.
+        for _ in range(_INCIDENTS):
+            say(f"{healthy.name} is in production, and all is well.")
+            self.stage.flow([healthy], window + 1, _HEALTHY_QUESTIONS)
+            say("Now part of its search index goes stale, and nothing reports an error.\n", "bold")
+            earlier = {alert.id for alert in self.stage.alerts()}
+            if alert := self.stage.flow_until([broken], raised, 5 * window):
+                say(f"ALERT  {alert.title}. {alert.explanation}", "bold yellow")
+                say(f"{self._url}/alerts/{alert.id}\nSomeone rebuilds the index.\n")
+                return
+        raise AntimodeError("the demo's incident raised no alert")
 
     def _rollout(self, name: str, canary: Version, what: str) -> None:
         def final() -> RolloutStatus | None:

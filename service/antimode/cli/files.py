@@ -19,24 +19,28 @@ from antimode.cli.common import (
     Notes,
     ReportPath,
     Weight,
+    config_of,
     reading,
     variant_notes,
 )
 from antimode.cli.display import say, show_decision, show_profile, show_trail
-from antimode.config import load_config
 from antimode.guard.decision import EXIT_CODES, Decision, Transition
 from antimode.guard.report import report
 from antimode.pipeline import files, sizing
 from antimode.pipeline.replay import replay
+from antimode.web.page.files import decision_html, profile_html
 
 app = typer.Typer()
+HtmlPath = Annotated[
+    Path | None, typer.Option("--html", help="Also write the views here, as one HTML file.")
+]
 
 
 @app.command()
 def score(paths: Files, config: ConfigPath = DEFAULT_CONFIG, format: Format = None) -> None:
     """Print each event's scores and their reasons, one JSON line an event."""
     with reading(paths, format, bar=not sys.stdout.isatty()) as events:
-        for scored in files.score(events, load_config(config)):
+        for scored in files.score(events, config_of(events, config)):
             print(scored.model_dump_json())
 
 
@@ -49,15 +53,19 @@ def profile(
         Literal["bimodal"] | None,
         typer.Option(help="Exit 1 if a criterion has this shape in any variant or slice."),
     ] = None,
+    html: HtmlPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Show distributions by variant, slice and metric."""
+    loaded = config_of(events, config)
     with reading(paths, format) as events:
-        result = files.profile(events, load_config(config))
+        result = files.profile(events, loaded)
     if as_json:
         print(result.model_dump_json())
     else:
         show_profile(result)
+    if html:
+        html.write_text(profile_html(result, loaded), encoding="utf-8")
     if fail_on and result.split_scores():
         raise typer.Exit(1)
 
@@ -71,15 +79,16 @@ def compare(
     format: Format = None,
     record: Notes = None,
     report_path: ReportPath = None,
+    html: HtmlPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Decide on an offline set. Exits 0 on promote, 1 on stop or revert, 3 on wait."""
-    notes = variant_notes(record, baseline, canary)
+    loaded, notes = config_of(events, config), variant_notes(record, baseline, canary)
     with reading(paths, format) as events:
-        decision = files.compare(
-            events, load_config(config), baseline=baseline, canary=canary, variants=notes
-        )
+        decision = files.compare(events, loaded, baseline=baseline, canary=canary, variants=notes)
     present(decision, as_json, report_path)
+    if html:
+        html.write_text(decision_html(decision, loaded), encoding="utf-8")
     raise typer.Exit(EXIT_CODES[decision.verdict])
 
 
@@ -95,13 +104,15 @@ def replay_files(
     deadline: Deadline = None,
     record: Notes = None,
     report_path: ReportPath = None,
+    html: HtmlPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Run the live pipeline on event time. With arms, exits as `compare` does."""
+    loaded = config_of(events, config)
     with reading(paths, format) as events:
         result = replay(
             events,
-            load_config(config),
+            loaded,
             baseline,
             canary,
             weight=weight,
@@ -112,6 +123,9 @@ def replay_files(
     present(result, as_json, report_path, result.transitions)
     if not as_json:
         show_alerts(result.alerts)
+    if html:
+        page = decision_html(result, loaded, result.transitions, result.alerts)
+        html.write_text(page, encoding="utf-8")
     raise typer.Exit(EXIT_CODES[result.verdict])
 
 
@@ -133,7 +147,7 @@ def plan(
     with reading(paths, format) as events:
         result = sizing.plan(
             events,
-            load_config(config),
+            config_of(events, config),
             drop=drop,
             metric=metric,
             baseline=baseline,

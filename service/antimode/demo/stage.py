@@ -8,6 +8,7 @@ import httpx
 
 from antimode.demo.traffic import Traffic, Version
 from antimode.errors import UnavailableError
+from antimode.monitor.alert import Alert
 from antimode.pipeline.rollouts import RolloutStatus
 from antimode.pipeline.service import Status
 
@@ -52,6 +53,9 @@ class Stage:
         while not (found := look()) and time.monotonic() < end:
             self.send(versions)
         return found
+
+    def alerts(self) -> list[Alert]:
+        return [Alert(**alert) for alert in self.call("/v1/alerts")["alerts"]]
 
     def rollout(self, name: str) -> RolloutStatus:
         return RolloutStatus(**self.call(f"/v1/rollouts/{name}"))

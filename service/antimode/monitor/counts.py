@@ -5,7 +5,7 @@ below, which hold the sums behind the mean and its standard error.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -119,6 +119,27 @@ def _sums(place: Ints, value: Floats, grouped: Flags, group: Ints) -> tuple[Ints
             [moments[used].ravel(), np.bincount(index), np.bincount(index, value[grouped])]
         ),
     )
+
+
+def only(
+    labels: Labels, metrics: Sequence[Metric], wanted: tuple[str | None, str | None, str | None]
+) -> Callable[[Sparse], Sparse]:
+    """What cuts counts down to one variant, slice and metric. None stands for any."""
+    metric_names = {number: metric.name for number, metric in labels.metrics(metrics).items()}
+    names = labels.variants(), labels.slices(), metric_names
+    mask = pattern = 0
+    for place, known, name in zip((2, 1, 0), names, wanted, strict=True):
+        if name is not None:
+            shift = _CELL_BITS + place * ID_BITS
+            mask |= (2**ID_BITS - 1) << shift
+            # An unknown name sets a bit outside the mask, which no key can match.
+            pattern |= next((number << shift for number in known if known[number] == name), 1)
+
+    def cut(counts: Sparse) -> Sparse:
+        kept = counts.keys & np.uint64(mask) == pattern
+        return Sparse(counts.keys[kept], counts.values[kept])
+
+    return cut if mask else lambda counts: counts
 
 
 def distributions(

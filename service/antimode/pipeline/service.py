@@ -25,7 +25,15 @@ from antimode.pipeline.guarding import Guard
 from antimode.pipeline.ingest import Ingest
 from antimode.pipeline.late import Filer, read_tally
 from antimode.pipeline.lease import Lease
-from antimode.pipeline.positions import DeadLetter, read_positions, stream_clock, total_counts
+from antimode.pipeline.positions import (
+    DeadLetter,
+    Loss,
+    losses,
+    offsets,
+    read_positions,
+    stream_clock,
+    total_counts,
+)
 from antimode.pipeline.rollouts import Rollouts
 from antimode.pipeline.windows import Windows, read_labels
 from antimode.pipeline.worker import Worker
@@ -49,6 +57,8 @@ class Status(BaseModel):
     """The rest wait for their events, repeat an earlier score, or name no event that lacks one."""
     dead_letters: int
     recent_dead_letters: list[DeadLetter]
+    losses: list[Loss]
+    """The latest that each shard has noticed, newest first."""
     backlog: int
     lag_seconds: float | None
     variants: list[str]
@@ -107,7 +117,8 @@ class Service:
         self.reports_counts = self._reporting.hold()
 
     def loop_health(self) -> dict[str, bool]:
-        return {loop.name: loop.alive and not loop.trouble for loop in self._loops}
+        health = {loop.name: loop.alive and not loop.trouble for loop in self._loops}
+        return health | {"the log": not self.log.trouble}
 
     def wake_hooks(self) -> None:
         self._dispatcher.wake()
@@ -118,7 +129,8 @@ class Service:
 
     def troubles(self) -> list[str]:
         """Why the service is not ready. Empty when it is."""
-        return [f"{loop.name}: {loop.trouble}" for loop in self._loops if loop.trouble]
+        parts = {"the log": self.log.trouble} | {loop.name: loop.trouble for loop in self._loops}
+        return [f"{name}: {trouble}" for name, trouble in parts.items() if trouble]
 
     def status(self) -> Status:
         positions, now = read_positions(self.store), time.time()
@@ -137,7 +149,8 @@ class Service:
             late_scores_filed=late.filed,
             dead_letters=counts["dead_letters"],
             recent_dead_letters=sorted(letters, key=lambda letter: letter.time)[-100:],
-            backlog=self.log.backlog(),
+            losses=losses(positions),
+            backlog=self.log.backlog(offsets(positions)),
             lag_seconds=finite(max(now - stream_clock(positions), 0)),
             variants=sorted(read_labels(self.store).variants(now - 3600).values()),
             troubles=self.troubles(),
@@ -153,12 +166,8 @@ class Service:
         """Requests that started in the last `window` seconds."""
         now = time.time()
         start, _ = self.windows.span(now - window, now, now)
-        wanted = variant, slice, metric
-        rows = [
-            profile_row(series, distribution)
-            for series, distribution in self.windows.read(now - window, now, now).items()
-            if all(name in (None, part) for name, part in zip(wanted, series, strict=True))
-        ]
+        seen = self.windows.read(now - window, now, now, variant, slice, metric)
+        rows = [profile_row(series, distribution) for series, distribution in seen.items()]
         return Profile(
             rubric=self.config.criteria.fingerprint,
             start=moment(start),

@@ -10,7 +10,7 @@ import numpy as np
 
 from antimode.backends.store import Change, Store, transact
 from antimode.config import Config
-from antimode.monitor.counts import Labelled, count, distributions
+from antimode.monitor.counts import Labelled, count, distributions, only
 from antimode.monitor.distribution import Distribution, Series
 from antimode.monitor.labels import Labels
 from antimode.packing import unpack
@@ -21,6 +21,7 @@ from antimode.stats.sparse import Sparse
 _LABELS = "service", "labels"
 _HOUR = 3600
 _OPEN_BUCKETS = 16
+_BUCKETS_OVER_TIME = 400
 
 
 class Tier(NamedTuple):
@@ -116,16 +117,47 @@ class Windows:
         first, last = self._width_at(start, now), self._width_at(end, now)
         return math.floor(start / first) * first, math.ceil(end / last) * last
 
-    def read(self, start: float, end: float, now: float) -> dict[Series, Distribution]:
+    def read(
+        self,
+        start: float,
+        end: float,
+        now: float,
+        variant: str | None = None,
+        slice: str | None = None,
+        metric: str | None = None,
+    ) -> dict[Series, Distribution]:
         """The distributions of requests that started within the `span`."""
-        total = Sparse.merged([])
+        total, labels, metrics = Sparse.merged([]), read_labels(self._store), self._config.metrics
+        pick = only(labels, metrics, (variant, slice, metric))
         parts: list[Sparse] = []
         for table in self._tables(*self.span(start, end, now)):
-            parts += [unpack(run, Run).entries for run in self._store.read(table).values()]
+            parts += map(pick, self._runs(table))
             if sum(map(len, parts)) > max(4 * len(total), 500_000):
                 total, parts = Sparse.merged([total, *parts]), []
         total = Sparse.merged([total, *parts])
-        return distributions(total, read_labels(self._store), self._config.metrics)
+        return distributions(total, read_labels(self._store), metrics)
+
+    def over_time(
+        self, series: Series, start: float, now: float, most: int
+    ) -> list[tuple[int, Distribution | None]]:
+        """From its first event to now, in about `most` even spans or fewer, each by its start."""
+        labels, metrics = read_labels(self._store), self._config.metrics
+        start, end = self.span(start, now, now)
+        width = self._width_at(start, now)
+        while (end - start) / width > _BUCKETS_OVER_TIME and width < _HOUR:
+            width *= 60
+        pick, buckets = only(labels, metrics, series), range(start // width, -(-end // width))
+        parts = {b: [*filter(len, map(pick, self._runs(_table(width, b))))] for b in buckets}
+        first = next((bucket for bucket in buckets if parts[bucket]), buckets.stop)
+        step = math.ceil((buckets.stop - first) / most) or 1
+        spans = []
+        for at in range(first - first % step, buckets.stop, step):
+            total = Sparse.merged([p for b in range(at, at + step) for p in parts.get(b, [])])
+            spans.append((at * width, distributions(total, labels, metrics).get(series)))
+        return spans
+
+    def _runs(self, table: str) -> list[Sparse]:
+        return [unpack(run, Run).entries for run in self._store.read(table).values()]
 
     def _width_at(self, time: float, now: float) -> int:
         kept = [width for width, retention in self._tiers if time >= now - retention]

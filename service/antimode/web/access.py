@@ -1,14 +1,15 @@
 """Who may call what, decided before a request's body is read."""
 
 import secrets
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
-from fastapi import Request
-from fastapi.responses import JSONResponse
+from fastapi import Request, Response
+from fastapi.responses import JSONResponse, RedirectResponse
 from pydantic import SecretStr
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from antimode.web.roles import RoleTokens
+from antimode.web.session import COOKIE, root_of
 from antimode.web.settings import ServerSettings, is_loopback
 
 _OPEN = {"/healthz", "/readyz"}
@@ -26,7 +27,7 @@ class Access:
         refusal = self._refusal(Request(scope)) if scope["type"] == "http" else None
         await (refusal or self._app)(scope, receive, send)
 
-    def _refusal(self, request: Request) -> JSONResponse | None:
+    def _refusal(self, request: Request) -> Response | None:
         path, settings = request.scope["path"], self._settings
         if path in _OPEN:
             return None
@@ -39,6 +40,10 @@ class Access:
             return None
         if path.startswith(_FLAGGER):
             return None  # Flagger cannot send a header, so its router finds the token in the body.
+        if path == "/sign-in" or path.startswith("/static/"):
+            return None
+        if "authorization" not in request.headers and _is_signed_in(request):
+            return None
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         given = given.strip() if scheme.lower() == "bearer" else ""
         if matches(given, settings.token):
@@ -49,11 +54,21 @@ class Access:
         for only, token in self._roles.by_path().items():
             if matches(given, token):
                 return None if path == only else _refuse(403, f"this token is only for {only}")
+        if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+            view = f"{path[1:]}?{request.url.query}".rstrip("?")
+            return RedirectResponse(f"{root_of(request)}sign-in?{urlencode({'next': view})}", 303)
         return _refuse(401, "send the token as `Authorization: Bearer TOKEN`")
 
 
 def matches(given: str, token: SecretStr | None) -> bool:
     return bool(token and secrets.compare_digest(given.encode(), token.get_secret_value().encode()))
+
+
+def _is_signed_in(request: Request) -> bool:
+    """A browser adds the cookie by itself, so a change must also say where it comes from."""
+    has_source = "origin" in request.headers or "sec-fetch-site" in request.headers
+    valid: bool = request.app.state.sessions.valid(request.cookies.get(COOKIE, ""))
+    return valid and (has_source or request.method in ("GET", "HEAD"))
 
 
 def _from_another_site(request: Request) -> bool:

@@ -20,7 +20,9 @@ from antimode.web import alerts, argo, events, flagger, ofrep, rollouts
 from antimode.web.access import Access
 from antimode.web.bodies import BodyLimit
 from antimode.web.metrics import registry_of
+from antimode.web.page import routes as page
 from antimode.web.roles import RoleTokens
+from antimode.web.session import Sessions
 from antimode.web.settings import ServerSettings
 
 _STATUSES = {TooLargeError: 413, NotFoundError: 404, ConflictError: 409, UnavailableError: 503}
@@ -32,6 +34,7 @@ def create_app(service: Service, settings: ServerSettings) -> FastAPI:
     app = FastAPI(title="Antimode", version=version("antimode"), docs_url=None, redoc_url=None)
     app.state.service = service
     app.state.settings, app.state.roles = settings, RoleTokens()
+    app.state.sessions = Sessions(settings.token) if settings.token else None
     app.add_middleware(BodyLimit)
     app.add_middleware(Access, settings=settings, roles=app.state.roles)
     app.exception_handler(AntimodeError)(_refusal)
@@ -42,6 +45,7 @@ def create_app(service: Service, settings: ServerSettings) -> FastAPI:
     app.include_router(argo.router)
     app.include_router(flagger.router)
     app.include_router(ofrep.router)
+    app.include_router(page.router)
 
     registry = registry_of(service)
 

@@ -1,0 +1,1 @@
+"""The web page: views rendered on the server, live or as one self-contained file."""

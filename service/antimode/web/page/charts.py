@@ -1,0 +1,211 @@
+"""Plotly figures.
+
+Plotly reads markup in its labels, so no figure holds a name or any other text of the user's.
+Titles and legends are HTML beside it. Colours name CSS variables, which `charts.js` looks up.
+"""
+
+import math
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from antimode.guard.decision import Check, Snapshot
+from antimode.guard.wording import amount
+from antimode.monitor.distribution import Distribution
+from antimode.monitor.profile import ProfileRow
+from antimode.stats.histogram import Histogram, bars
+from antimode.web.page.words import is_rate, measure, number, percent
+
+Figure = dict[str, Any]
+_MODES_LABELLED = 3
+_SHARE_AXIS = {"tickformat": ".0%", "nticks": 4, "rangemode": "tozero"}
+
+
+class _Axis:
+    """Bars are one unit wide, whether their edges are even, geometric, or begin with a zero."""
+
+    def __init__(self, histogram: Histogram, metric: str) -> None:
+        self._edges, self._metric = histogram.edges, metric
+        self.centers = [bar + 0.5 for bar in range(len(histogram.counts))]
+        self.names = [" to ".join(map(number, ends)) for ends in pairwise(self._edges)]
+        if is_rate(metric):
+            self.names = ["no", "yes"]
+
+    def at(self, value: float) -> float:
+        return float(np.interp(value, self._edges, range(len(self._edges))))
+
+    def layout(self, ticks: int = 5) -> Figure:
+        places = np.linspace(0, len(self.centers), ticks).round().astype(int).tolist()
+        marks: Figure = {"tickvals": places, "ticktext": [number(self._edges[p]) for p in places]}
+        if is_rate(self._metric):
+            marks = {"tickvals": self.centers, "ticktext": self.names}
+        return marks | {"range": [-0.15, len(self.centers) + 0.15], "showgrid": False}
+
+    def trace(self, histogram: Histogram, marker: Figure, **more: Any) -> Figure:
+        total = max(sum(histogram.counts), 1)
+        return {
+            "type": "bar",
+            "x": self.centers,
+            "y": [round(count / total, 5) for count in histogram.counts],
+            "hovertext": [
+                f"{span}: {count:,} ({percent(count / total)})"
+                for span, count in zip(self.names, histogram.counts, strict=True)
+            ],
+            "hoverinfo": "text",
+            "marker": marker,
+            **more,
+        }
+
+
+def _rule(axis: str, at: float, color: str, dash: str = "dash") -> Figure:
+    across = "y" if axis == "x" else "x"
+    ends = {f"{axis}0": at, f"{axis}1": at, f"{across}0": 0, f"{across}1": 1}
+    line = {"color": color, "width": 1.5, "dash": dash}
+    return {"type": "line", f"{across}ref": "paper", "line": line, **ends}
+
+
+def _flag(axis: _Axis, value: float, text: str) -> Figure:
+    """A label above the plot, on whichever side of its line has room."""
+    at = axis.at(value)
+    side = "right" if at > len(axis.centers) / 2 else "left"
+    place = {"x": at, "xanchor": side, "y": 1, "yref": "paper", "yanchor": "bottom"}
+    return {"text": text, "showarrow": False, "font": {"color": "--ink"}, **place}
+
+
+def histogram(row: ProfileRow) -> Figure:
+    """With its mean, and its modes where it has several."""
+    axis = _Axis(row.histogram, row.metric)
+    trace = axis.trace(row.histogram, {"color": "--bar"})
+    shapes, notes = [], []
+    if row.mean is not None and not is_rate(row.metric):
+        shapes = [_rule("x", axis.at(row.mean), "--ink")]
+        notes = [_flag(axis, row.mean, f"mean {measure(row.mean, row.metric)}")]
+    modes = sorted(row.modes, key=lambda mode: -mode.share) if row.shape == "bimodal" else []
+    for mode in modes[:_MODES_LABELLED]:
+        at = axis.at(mode.center)
+        height = max(trace["y"][max(int(at) - 1, 0) : int(at) + 2])
+        text = f"{percent(mode.share)} near {number(float(f'{mode.center:.2g}'))}"
+        arrow = {"ax": 0, "ay": -18, "arrowhead": 2, "arrowwidth": 1.2, "arrowcolor": "--ink"}
+        look = {"font": {"color": "--ink"}, "bgcolor": "--card"}
+        notes.append({"x": at, "y": height, "text": text, **arrow, **look})
+    headroom = {"range": [0, max(trace["y"]) * (1.4 if modes else 1.05)]}
+    layout = {"xaxis": axis.layout(), "yaxis": _SHARE_AXIS | headroom}
+    return {"data": [trace], "layout": layout | {"shapes": shapes, "annotations": notes}}
+
+
+def thumbnail(row: ProfileRow) -> Figure:
+    axis = _Axis(row.histogram, row.metric)
+    marked = row.mean is not None and not is_rate(row.metric)
+    layout = {
+        "xaxis": axis.layout(3),
+        "yaxis": {"visible": False},
+        "margin": {"l": 14, "r": 14, "t": 2, "b": 20},
+        "shapes": [_rule("x", axis.at(row.mean or 0), "--ink")] * marked,
+    }
+    return {"data": [axis.trace(row.histogram, {"color": "--bar"})], "layout": layout}
+
+
+def overlay(
+    metric: str, before: Histogram, after: Histogram, threshold: float | None = None
+) -> Figure:
+    """As shares, since the two may differ in size. Width tells them apart without colour."""
+    axis = _Axis(before, metric)
+    data = [
+        axis.trace(before, {"color": "--before"}),
+        axis.trace(after, {"color": "--after"}, width=0.44),
+    ]
+    layout = {"xaxis": axis.layout(), "yaxis": _SHARE_AXIS, "barmode": "overlay"}
+    if threshold is not None and not is_rate(metric):
+        layout["shapes"] = [_rule("x", axis.at(threshold), "--ink")]
+        layout["annotations"] = [_flag(axis, threshold, f"threshold {measure(threshold, metric)}")]
+    return {"data": data, "layout": layout}
+
+
+def intervals_of(check: Check, history: Sequence[Snapshot]) -> dict[int, tuple[float, float]]:
+    """By the number of canary units."""
+    seen = {s.canary_units: s.intervals.get(check.metric, {}).get(check.slice) for s in history}
+    return {units: interval for units, interval in seen.items() if interval}
+
+
+def narrowing(check: Check, history: Sequence[Snapshot]) -> Figure:
+    intervals = intervals_of(check, history)
+    units, (lows, highs) = list(intervals), zip(*intervals.values(), strict=True)
+    tolerance = check.tolerance or 0.0
+    labels = [
+        f"{n:,} units: {' to '.join(amount(check.metric, end, '+') for end in ends)}"
+        for n, ends in intervals.items()
+    ]
+    edge = {"x": units, "mode": "lines", "line": {"color": "--after", "width": 1.5}}
+    edge |= {"hovertext": labels, "hoverinfo": "text"}
+    # The first intervals span the whole scale, and would flatten the part that decides.
+    bottom, top = min(lows[-1], tolerance, 0), max(highs[-1], tolerance, 0)
+    room = 0.75 * (top - bottom) or 1
+    span = [
+        max(bottom - room, min(*lows, bottom) - room / 5),
+        min(top + room, max(*highs, top) + room / 5),
+    ]
+    label = {"text": "tolerance", "showarrow": False, "font": {"color": "--bad"}}
+    label |= {"x": 0, "xref": "paper", "xanchor": "left", "y": tolerance}
+    label["yanchor"] = "bottom" if check.lower_is_better else "top"
+    return {
+        "data": [
+            edge | {"y": lows},
+            edge | {"y": highs, "fill": "tonexty", "fillcolor": "--band"},
+        ],
+        "layout": {
+            "xaxis": {"title": {"text": "canary units"}, "tickformat": ",d", "nticks": 6},
+            "yaxis": {
+                "range": span,
+                "nticks": 5,
+                "tickformat": "+.2~%" if is_rate(check.metric) else "+,~g",
+            },
+            "shapes": [_rule("y", 0, "--soft", "solid"), _rule("y", tolerance, "--bad")],
+            "annotations": [label],
+        },
+    }
+
+
+def heatmap(columns: Sequence[tuple[datetime, Distribution | None]], total: Distribution) -> Figure:
+    """Each column's shares, on the bars of `total`, with the mean drawn over them."""
+    metric = total.metric
+    axis = _Axis(bars(metric.grid, total.counts), metric.name)
+    times = [f"{time:%Y-%m-%d %H:%M:%S}" for time, _ in columns]
+    shares: list[Sequence[float | None]] = []
+    means: list[float | None] = []
+    for _, seen in columns:
+        if seen and seen.mean is not None:
+            shares.append([n / seen.n for n in bars(metric.grid, seen.counts, total.counts).counts])
+            means.append(seen.mean)
+        else:
+            shares.append([None] * len(axis.centers))
+            means.append(None)
+    mean = {"x": times, "mode": "lines+markers", "marker": {"size": 4}}
+    mean["line"] = {"color": "--ink", "width": 1.5}
+    layout = {"xaxis": {"type": "date", "showgrid": False, "nticks": 6}}
+    if is_rate(metric.name):
+        return {
+            "data": [mean | {"y": means, "hovertemplate": "%{x}: %{y:.1%}<extra></extra>"}],
+            "layout": layout | {"yaxis": _SHARE_AXIS | {"tickformat": ".2~%"}},
+        }
+    cells = {
+        "type": "heatmap",
+        "x": times,
+        "y": axis.centers,
+        "transpose": True,
+        # By the root of the share, so that a small mode shows beside a large one.
+        "z": [[share and round(math.sqrt(share), 3) for share in column] for column in shares],
+        "zmin": 0,
+        "xgap": 1,  # Without a gap Plotly sets a style attribute, which the policy forbids.
+        "colorscale": [[0, "--cold"], [1, "--hot"]],
+        "showscale": False,
+        "hoverinfo": "skip",
+    }
+    mean |= {
+        "y": [None if value is None else axis.at(value) for value in means],
+        "hovertext": [f"mean {measure(value, metric.name)}" for value in means],
+        "hoverinfo": "x+text",
+    }
+    return {"data": [cells, mean], "layout": layout | {"yaxis": axis.layout()}}

@@ -1,0 +1,129 @@
+"""What to show first of a decision that may hold thousands of checks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from antimode.events.slices import ALL
+from antimode.guard.checks import excess_harm
+from antimode.guard.decision import Check, Decision, SliceCount, Transition
+from antimode.web.page.charts import intervals_of
+
+_CHECKS_IN_VIEW, _HISTORIES = 16, 3
+_LEAST_UNITS = 5
+_GAUGE_REACH = 3.2
+
+
+class Gauge(NamedTuple):
+    """Places from 0 to 100, with no difference at 50 and harm to the right."""
+
+    low: float
+    estimate: float
+    high: float
+    tolerance: float
+
+
+def gauge(check: Check) -> Gauge | None:
+    """In tolerances, compressed far from zero, so that unlike checks read alike."""
+    if check.interval is None or check.difference is None or check.tolerance is None:
+        return None
+    unit = abs(check.tolerance) or max(map(abs, check.interval)) or 1.0
+
+    def place(difference: float) -> float:
+        harm = math.asinh(difference / unit) * (1 if check.lower_is_better else -1)
+        return round(50 + 48 * min(max(harm / _GAUGE_REACH, -1), 1), 1)
+
+    low, high = sorted(map(place, check.interval))
+    return Gauge(low, place(check.difference), high, place(check.tolerance))
+
+
+def halts(check: Check) -> bool:
+    return check.state in ("worse", "fail")
+
+
+@dataclass
+class DecisionView:
+    decision: Decision
+    trail: Sequence[Transition] = ()
+    offline: Decision | None = None
+
+    @cached_property
+    def cause(self) -> Transition | None:
+        """The entry that led to the present verdict."""
+        return next((t for t in reversed(self.trail) if t.action == self.decision.verdict), None)
+
+    @cached_property
+    def halting(self) -> list[Check]:
+        return [check for check in self.decision.checks if halts(check)]
+
+    @cached_property
+    def blocking(self) -> list[Check]:
+        return [check for check in self.decision.checks if check.blocking]
+
+    @cached_property
+    def affected(self) -> list[Check]:
+        """For each slice its worst check: those shown worse, or else those that only look it."""
+        found = [check for check in self.halting if check.slice != ALL]
+        if self.halting and not found:
+            suspects = (
+                check
+                for check in self.decision.checks
+                if check.slice != ALL
+                and check.metric == self.halting[0].metric
+                and check.n_canary >= _LEAST_UNITS
+                and excess_harm(check) > 1
+            )
+            found = sorted(suspects, key=lambda c: -excess_harm(c) * c.n_canary**0.5)[:1]
+        return list(_first_by_slice(found).values())
+
+    def share_of(self, name: str) -> float | None:
+        """The slice's part of the canary's units."""
+        units = next((row.n_canary for row in self.decision.slices if row.slice == name), 0)
+        return units / self.decision.canary_units if self.decision.canary_units else None
+
+    def split_checks(self) -> tuple[list[Check], list[Check]]:
+        """Those that bear on the verdict, and the rest. Both are worst first."""
+        checks = self.decision.checks
+        bearing = [c for c in checks if halts(c) or c.blocking or c.slice == ALL]
+        shown = {id(check): check for check in bearing[:_CHECKS_IN_VIEW]}
+        return list(shown.values()), [check for check in checks if id(check) not in shown]
+
+    def histories(self) -> list[Check]:
+        overall = [c for c in self.decision.checks if c.slice == ALL and "." not in c.metric]
+        drawn = {overlay.metric for overlay in self.decision.histograms}
+        ranked = [
+            *self.halting,
+            *self.blocking,
+            *sorted(overall, key=lambda c: c.metric not in drawn),
+        ]
+        distinct = {(check.metric, check.slice): check for check in ranked}.values()
+        return [c for c in distinct if len(intervals_of(c, self.decision.history)) > 1][:_HISTORIES]
+
+    def slices(self) -> list[tuple[SliceCount, Check | None]]:
+        """Worst first, each with the check that says most about it."""
+        criteria = {overlay.metric for overlay in self.decision.histograms}
+        telling = _first_by_slice(
+            [c for c in self.decision.checks if halts(c) or c.blocking or c.metric in criteria]
+        )
+        rank = {name: place for place, name in enumerate(telling)}
+        rows = [row for row in self.decision.slices if row.slice != ALL]
+        rows.sort(key=lambda row: rank.get(row.slice, len(rank)))
+        return [(row, telling.get(row.slice)) for row in rows]
+
+    def beside_offline(self) -> list[tuple[Check, Check]]:
+        before = {(c.metric, c.slice): c for c in self.offline.checks} if self.offline else {}
+        return [
+            (earlier, live)
+            for live in self.decision.checks
+            if (earlier := before.get((live.metric, live.slice)))
+            and (halts(live) or halts(earlier) or (live.slice == ALL and "." not in live.metric))
+        ]
+
+
+def _first_by_slice(checks: Sequence[Check]) -> dict[str, Check]:
+    first: dict[str, Check] = {}
+    for check in checks:
+        first.setdefault(check.slice, check)
+    return first

@@ -1,0 +1,126 @@
+"""One variant's distributions, overall and by slice."""
+
+import math
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+from antimode.config import Config
+from antimode.errors import InputError
+from antimode.events.slices import ALL
+from antimode.monitor.distribution import OPERATIONAL, Distribution, Metric, Series
+from antimode.monitor.profile import ProfileRow, profile_row
+from antimode.pipeline.service import Service
+from antimode.schema import moment, seconds_of, suggest
+
+SLICES_A_PAGE = 12
+_WINDOWS = ["15m", "1h", "6h", "24h", "7d"]
+_COLUMNS = 60
+
+Rows = Mapping[Series, ProfileRow]
+
+
+class Choice(BaseModel):
+    """The address of a view. What it leaves out has a default."""
+
+    metric: str | None = None
+    variant: str | None = None
+    window: str | None = Field(default=None, max_length=20)
+    slice: str = ALL
+    page: int = Field(default=1, ge=1)
+
+
+def windows_for(config: Config) -> list[str]:
+    """The default comes first."""
+    short = config.drift.window < 600
+    return ["5m", *_WINDOWS] if short else ["1h", *[name for name in _WINDOWS if name != "1h"]]
+
+
+def worst_first(means: Iterable[tuple[str, float | None]], metric: Metric) -> list[str]:
+    """Names of slices. One in which nothing could be scored comes before all others."""
+    sign = -1 if metric.lower_is_better else 1
+    ranked = [(-math.inf if mean is None else sign * mean, name) for name, mean in means]
+    return [name for _, name in sorted(ranked) if name != ALL]
+
+
+@dataclass
+class Panel:
+    """What the live view and the file have in common."""
+
+    variant: str
+    metric: str
+    slice: str
+    slices: list[str]
+    rows: Rows
+
+    def row(self, slice: str, metric: str | None = None) -> ProfileRow | None:
+        return self.rows.get(Series(self.variant, slice, metric or self.metric))
+
+    def beside(self, slice: str) -> list[ProfileRow]:
+        """Latency, cost, escalation and errors, where they are reported."""
+        rows = (self.row(slice, m.name) for m in OPERATIONAL if m.name != self.metric)
+        return [row for row in rows if row and row.n]
+
+
+@dataclass
+class LiveView:
+    choice: Choice
+    variants: list[str]
+    all_slices: list[str]
+    pages: int
+    panel: Panel
+    total: Distribution | None
+    columns: list[tuple[datetime, Distribution | None]]
+
+
+def live_view(service: Service, asked: Choice) -> LiveView:
+    config, now = service.config, time.time()
+    metrics = {metric.name: metric for metric in config.metrics}
+    name = asked.metric or next(iter(metrics))
+    if name not in metrics:
+        raise InputError(f"unknown metric '{name}'; {suggest(name, metrics)}")
+    window = asked.window or windows_for(config)[0]
+    start = now - seconds_of(window, "window")
+    overall = service.windows.read(start, now, now, slice=ALL, metric="errors")
+    variants = [series.variant for series in sorted(overall, key=lambda s: -overall[s].n)]
+    variant = asked.variant or next(iter(variants), "")
+
+    seen = service.windows.read(start, now, now, variant=variant)
+    means = [(series.slice, d.mean) for series, d in seen.items() if series.metric == name]
+    ranked = worst_first(means, metrics[name])
+    pages = max(math.ceil(len(ranked) / SLICES_A_PAGE), 1)
+    page = min(asked.page, pages)
+    shown = ranked[(page - 1) * SLICES_A_PAGE : page * SLICES_A_PAGE]
+    # Finding a shape takes a while, so only the slices in view get a row.
+    slices, names = {*shown, asked.slice}, {name, *(metric.name for metric in OPERATIONAL)}
+    rows = {
+        s: profile_row(s, d) for s, d in seen.items() if s.slice in slices and s.metric in names
+    }
+
+    series = Series(variant, asked.slice, name)
+    columns = service.windows.over_time(series, start, now, _COLUMNS) if series in seen else []
+    return LiveView(
+        Choice(metric=name, variant=variant, window=window, slice=asked.slice, page=page),
+        sorted(variants),
+        sorted(ranked),
+        pages,
+        Panel(variant, name, asked.slice, shown, rows),
+        seen.get(series),
+        [(moment(at), distribution) for at, distribution in columns],
+    )
+
+
+def file_panels(profile_rows: Iterable[ProfileRow], config: Config) -> list[Panel]:
+    """For each variant, each criterion with all of its slices."""
+    rows = {Series(row.variant, row.slice, row.metric): row for row in profile_rows}
+    panels = []
+    for variant in dict.fromkeys(series.variant for series in rows):
+        for metric in config.metrics:
+            own = [r for s, r in rows.items() if (s.variant, s.metric) == (variant, metric.name)]
+            if metric.kind == "score" and own:
+                slices = worst_first([(row.slice, row.mean) for row in own], metric)
+                panels.append(Panel(variant, metric.name, ALL, slices, rows))
+    return panels

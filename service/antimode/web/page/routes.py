@@ -1,0 +1,127 @@
+"""The live views, and the overrides that they send."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from antimode.config import Config
+from antimode.errors import ConflictError, NotFoundError
+from antimode.events.slices import ALL
+from antimode.guard.decision import Decision, Verdict
+from antimode.guard.rollout import Override, Rollout
+from antimode.pipeline import alerts, rollouts
+from antimode.schema import seconds_of
+from antimode.web.dependencies import TheService
+from antimode.web.page import sign_in
+from antimode.web.page.assets import SOURCES, asset
+from antimode.web.page.decision import DecisionView
+from antimode.web.page.distributions import Choice, live_view, windows_for
+from antimode.web.page.responses import PageRoute, page
+from antimode.web.rollouts import OverrideRequest
+
+router = APIRouter(include_in_schema=False)
+views = APIRouter(route_class=PageRoute)
+
+
+@views.get("/")
+def overview(request: Request, service: TheService) -> Response:
+    window = windows_for(service.config)[0]
+    criteria = [metric.name for metric in service.config.metrics if metric.kind == "score"]
+    rows = service.profile(seconds_of(window, "window"), slice=ALL).rows
+    return page(
+        request,
+        "overview",
+        flow=service.status(),
+        rollouts=service.rollouts.summaries(),
+        alerts=service.alerts.all(),
+        window=window,
+        criteria={name: [row for row in rows if row.metric == name] for name in criteria},
+        example=_first_event(service.config),
+        address=request.app.state.settings.public_url or str(request.base_url).rstrip("/"),
+    )
+
+
+def _first_event(config: Config) -> dict[str, object]:
+    """One that this rubric has something to score in."""
+    provided = [name for name, given in config.rubric.items() if given.type == "provided"]
+    scores = {scale.name: scale.high for scale in config.criteria.scales if scale.name in provided}
+    return {"variant": "v1", "output": "Yes", "reference": "Yes", "latency_ms": 640, **scores}
+
+
+@views.get("/rollouts/{name}")
+def rollout(
+    request: Request,
+    service: TheService,
+    name: str,
+    attempt: int | None = None,
+    every_check: Annotated[bool, Query(alias="all")] = False,
+) -> Response:
+    status = service.rollouts.get(name, attempt)
+    subject = rollouts.subject_of(Rollout.model_validate_json(service.rollouts.stored(status.id)))
+    return page(
+        request,
+        "rollout",
+        rollout=status,
+        view=DecisionView(status, status.transitions, status.offline),
+        latest=service.rollouts.latest(name).attempt,
+        deliveries=service.outbox.deliveries(subject),
+        every_check=every_check,
+    )
+
+
+@views.get("/distributions")
+def distributions(
+    request: Request, service: TheService, choice: Annotated[Choice, Query()]
+) -> Response:
+    return page(
+        request,
+        "distributions",
+        view=live_view(service, choice),
+        metrics=[metric.name for metric in service.config.metrics],
+        windows=sorted(windows_for(service.config), key=lambda name: seconds_of(name, "window")),
+    )
+
+
+@views.get("/alerts/{alert_id}")
+def alert(request: Request, service: TheService, alert_id: str) -> Response:
+    found = service.alerts.get(alert_id)
+    deliveries = service.outbox.deliveries(alerts.subject_of(found))
+    return page(request, "alert", alert=found, deliveries=deliveries)
+
+
+@router.post("/rollouts/{name}/{action}", status_code=204)
+def override(
+    service: TheService,
+    name: str,
+    action: Override,
+    attempt: int,
+    verdict: Verdict,
+    request: OverrideRequest,
+) -> None:
+    """`attempt` and `verdict` are what the person was looking at."""
+
+    def edit(rollout: Rollout, decision: Decision) -> None:
+        if rollout.attempt != attempt:
+            raise ConflictError(f"attempt {attempt} has ended, and attempt {rollout.attempt} began")
+        if action == "promote" and rollout.verdict == "stop" != verdict:
+            raise ConflictError("the rollout has been stopped since you chose to promote; see why")
+        rollout.override(action, request.reason, request.by, time.time(), decision.canary_units)
+
+    service.rollouts.change(name, edit)
+
+
+@router.get("/static/{name}")
+def static(request: Request, name: str) -> Response:
+    if name not in SOURCES:
+        raise NotFoundError("there is no such file")
+    found = asset(name)
+    # Links carry the file's hash, so a new release is never served from an old cache.
+    headers = {"Cache-Control": "max-age=31536000, immutable", "Vary": "Accept-Encoding"}
+    if "gzip" in request.headers.get("accept-encoding", ""):
+        return Response(found.zipped, 200, headers | {"Content-Encoding": "gzip"}, found.media_type)
+    return Response(found.text, 200, headers, found.media_type)
+
+
+router.include_router(views)
+router.include_router(sign_in.router)

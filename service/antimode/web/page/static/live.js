@@ -1,0 +1,127 @@
+// Keeps the view current, and asks for a reason before an action.
+
+const byId = (id) => document.getElementById(id);
+const view = byId("view");
+const PAUSE = 2000;
+const TIMEOUT = 30000;
+
+// Changes only what differs, so that focus, selection and scroll positions stay.
+function patch(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (old.matches("select:focus")) return;
+  const isChart = old.matches("[data-figure]");
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || (isChart && name === "class") || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  if (!isChart) patchChildren(old, fresh);
+  if (old.matches("option")) old.selected = old.defaultSelected;
+}
+
+const kind = (node) => `${node.nodeName} ${node.id ?? ""} ${node.dataset?.figure !== undefined}`;
+
+function isNextElement(element, node) {
+  while (node?.nodeType === Node.TEXT_NODE) node = node.nextSibling;
+  return node === element;
+}
+
+function patchChildren(old, fresh) {
+  const unused = Map.groupBy(old.childNodes, kind);
+  const pairs = [...fresh.childNodes].map((node) => [unused.get(kind(node))?.shift(), node]);
+  for (const node of [...unused.values()].flat()) node.remove();
+  let next = old.firstChild;
+  for (const [kept, node] of pairs) {
+    if (kept) patch(kept, node);
+    // Moving an element would reset its focus and scroll, so only text moves round it.
+    if (kept && (kept === next || isNextElement(kept, next))) next = kept.nextSibling;
+    else old.insertBefore(kept ?? node, next);
+  }
+}
+
+let latestRequest = 0;
+let shownAt = new Date();
+
+async function update() {
+  const request = ++latestRequest;
+  const address = view.dataset.refresh || location.href;
+  const reply = await fetch(address, { signal: AbortSignal.timeout(TIMEOUT) }).catch(() => null);
+  const html = reply?.ok && (await reply.text().catch(() => null));
+  if (request !== latestRequest) return;
+  byId("signed-out").hidden = reply?.status !== 401;
+  byId("unreachable").hidden = Boolean(html) || reply?.status === 401;
+  byId("unreachable").querySelector("span").textContent = shownAt.toLocaleTimeString();
+  if (!html) return;
+  const page = new DOMParser().parseFromString(html, "text/html");
+  if (page.title !== document.title) byId("announcement").textContent = document.title = page.title;
+  patchChildren(view, page.getElementById("view"));
+  shownAt = new Date();
+  document.dispatchEvent(new Event("updated"));
+}
+
+async function keepUpdating() {
+  const started = performance.now();
+  if (byId("updating").checked && !document.hidden) await update().catch(reportError);
+  // A view that is costly to make is asked for less often.
+  setTimeout(keepUpdating, Math.min(Math.max(PAUSE, 10 * (performance.now() - started)), TIMEOUT));
+}
+
+if ("refresh" in view.dataset) setTimeout(keepUpdating, PAUSE);
+
+view.addEventListener("change", ({ target }) => {
+  const chosen = [...new FormData(target.form)].filter(([, value]) => value);
+  history.replaceState(null, "", `?${new URLSearchParams(chosen)}`);
+  update();
+});
+
+// The dialog lies outside the view, and keeps the address that its button had when pressed.
+const dialog = byId("confirm");
+const form = dialog.querySelector("form");
+let address;
+
+view.addEventListener("click", ({ target }) => {
+  const { post, question, consequence } = target.dataset;
+  if (!post) return;
+  if (question !== byId("question").textContent) form.elements.reason.value = "";
+  address = post;
+  byId("question").textContent = question;
+  byId("consequence").textContent = consequence;
+  byId("proceed").textContent = target.textContent;
+  byId("refusal").textContent = "";
+  dialog.showModal();
+});
+
+byId("cancel").addEventListener("click", () => dialog.close());
+
+async function refusalOf(reason, by) {
+  try {
+    const reply = await fetch(address, {
+      method: "POST",
+      headers: { "Content-Type": "application/json" },
+      body: JSON.stringify({ reason, by }),
+      signal: AbortSignal.timeout(TIMEOUT),
+    });
+    if (reply.status === 401) return "Not done: sign in again in another tab, then repeat this.";
+    return reply.ok ? "" : `Not done: ${(await reply.json()).detail}.`;
+  } catch {
+    return "The service gave no clear answer, so this may or may not have been done.";
+  }
+}
+
+form.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const { reason, by } = form.elements;
+  byId("proceed").disabled = true;
+  const refusal = await refusalOf(reason.value, by.value.trim() || undefined);
+  byId("proceed").disabled = false;
+  byId("refusal").textContent = refusal;
+  if (!refusal) {
+    reason.value = "";
+    dialog.close();
+  }
+  update();
+});

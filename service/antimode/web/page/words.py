@@ -1,0 +1,56 @@
+"""Numbers, names and times as the page writes them."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+
+_CHECKS = {"latency_p95": "p95 latency", "escalation": "escalation rate", "errors": "error rate"}
+_SHARES = {"low": "low scores", "missing": "unscored", "gate": "gate violations"}
+_UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "none"
+    if abs(value) >= 100:
+        return f"{value:,.0f}"
+    return np.format_float_positional(value, 3, fractional=False, trim="-")
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return "none"
+    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}".replace(".0%", "%")
+
+
+def is_rate(metric: str) -> bool:
+    return metric in ("escalation", "errors") or "." in metric
+
+
+def measure(value: float | None, metric: str) -> str:
+    """A value of a profile's metric, with its unit."""
+    if value is None or is_rate(metric):
+        return percent(value)
+    return {"latency_ms": "{} ms", "cost": "${}"}.get(metric, "{}").format(number(value))
+
+
+def check_name(metric: str) -> str:
+    criterion, _, share = metric.partition(".")
+    return f"{criterion}: {_SHARES[share]}" if share else _CHECKS.get(metric, metric)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    unit = next((name for name, size in _UNITS.items() if abs(seconds) >= size), None)
+    if unit is None:
+        return "just now"
+    span = counted(int(abs(seconds) // _UNITS[unit]), unit)
+    return f"{span} ago" if seconds > 0 else f"in {span}"
+
+
+def utc(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
