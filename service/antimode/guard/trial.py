@@ -16,6 +16,7 @@ from antimode.guard.coverage import coverage, vouches
 from antimode.guard.decision import Action, Case, Decision, LeftOut, Manifest, Transition
 from antimode.guard.evidence import Evidence, harm_returns
 from antimode.guard.matching import BLOCK, line_up
+from antimode.guard.outage import Supply, evaluator_gaps, outage_doubts, watch_supplies
 from antimode.guard.pending import Pending, Progress
 from antimode.guard.rollout import Rollout
 from antimode.guard.sequential import Reading
@@ -53,6 +54,7 @@ class TrialState(msgspec.Struct):
     other_rubric: str | None = None
     cases: list[Case] = []
     digest: int = 0
+    supplies: dict[str, Supply] = {}
 
 
 class Trial:
@@ -123,6 +125,7 @@ class Trial:
         plan, state = self.rollout.plan, self.state
         lineup = line_up(rows, plan.settings.unit_window)
         state.progress.beyond_window += lineup.left_out * first_sight
+        watch_supplies(state.supplies, plan, lineup.rows)
         least = _LEAST_PAIRS if lineup.roster.paired.all() else BLOCK
         start, units = 0, len(lineup.roster.began)
         while start < units and not self._reading().failed.any():
@@ -140,7 +143,9 @@ class Trial:
     def _reading(self) -> Reading:
         plan = self.rollout.plan
         alphas = plan.alphas(self.state.slices.shares())
-        return Reading(plan, self.state.evidence, self._returns, alphas)
+        reading = Reading(plan, self.state.evidence, self._returns, alphas)
+        reading.failed &= ~evaluator_gaps(plan)
+        return reading
 
     def _action(self, view: View) -> Action | None:
         rollout, plan, state = self.rollout, self.rollout.plan, self.state
@@ -185,6 +190,7 @@ class Trial:
         yield from state.sight.doubts(rollout, min(state.progress.frontiers[0], view.clock))
         yield from late_doubts(names, state.progress.late, state.evidence.census)
         yield from field_doubts(rollout.plan, names, state.evidence.census)
+        yield from outage_doubts(state.supplies)
         yield from deadline_doubts(rollout, view.clock)
 
     def _holds(self, doubts: Sequence[Doubt]) -> list[Doubt]:

@@ -13,6 +13,9 @@ from antimode.events.slices import ALL
 from antimode.rubric.contains import ContainsSettings
 from antimode.rubric.criterion import Criterion, Settings
 from antimode.rubric.json_output import JsonSettings
+from antimode.rubric.judge import PENDING, Judge
+from antimode.rubric.judge_prompt import Evidence
+from antimode.rubric.judge_settings import JudgeSettings
 from antimode.rubric.match import MatchSettings
 from antimode.rubric.provided import ProvidedSettings
 from antimode.rubric.python import PythonSettings
@@ -29,10 +32,11 @@ _TYPES: dict[str, type[Settings]] = {
     "json": JsonSettings,
     "tools": ToolsSettings,
     "python": PythonSettings,
+    "judge": JudgeSettings,
 }
 _PASS_FAIL = ("match", "contains", "regex", "json", "tools")
-_RESERVED = ("latency_ms", "latency_p95", "cost", "escalation", "errors", ALL)
-_MAX_NAME_CHARS = 64
+RESERVED = ("latency_ms", "latency_p95", "cost", "escalation", "errors", ALL)
+MAX_NAME_CHARS = 64
 
 
 def _choose_type(given: Any) -> Settings:
@@ -50,13 +54,13 @@ def _check_names(criteria: dict[str, Settings]) -> dict[str, Settings]:
     if not criteria:
         raise ValueError("the rubric needs at least one criterion")
     for name in criteria:
-        if name in _RESERVED:
+        if name in RESERVED:
             raise ValueError(f"'{name}' is the name of a built-in metric or slice; choose another")
         if "." in name:
             raise ValueError(f"the name '{name}' has a dot, which marks checks such as NAME.low")
-        if not name.strip() or not name.isprintable() or len(name) > _MAX_NAME_CHARS:
+        if not name.strip() or not name.isprintable() or len(name) > MAX_NAME_CHARS:
             raise ValueError(
-                f"a criterion's name must be 1 to {_MAX_NAME_CHARS} printable characters"
+                f"a criterion's name must be 1 to {MAX_NAME_CHARS} printable characters"
             )
     return criteria
 
@@ -94,7 +98,8 @@ def _scale(name: str, settings: Settings, base_dir: Path) -> Scale:
         name=name,
         fingerprint=_fingerprint(definition),
         weight=settings.weight,
-        pass_fail=settings.type in _PASS_FAIL,
+        pass_fail=settings.type in _PASS_FAIL
+        or (isinstance(settings, JudgeSettings) and settings.pass_fail),
         takes_late_scores=settings.late_wait is not None,
         wait=settings.late_wait or 0,
         **meaning,
@@ -127,18 +132,27 @@ class Rubric:
         base_dir = base_dir or Path.cwd()
         self.scales: list[Scale] = []
         self._scorers: list[Callable[[Event], Score]] = []
+        self.judges: dict[int, Judge] = {}
+        """By column."""
         for name, settings in criteria.items():
             try:
                 criterion = settings.build(name, base_dir)
                 self.scales.append(_scale(name, settings, base_dir))
             except InputError as error:
                 raise InputError(f"rubric.{name}: {error}") from None
+            if isinstance(criterion, Judge):
+                self.judges[len(self._scorers)] = criterion
             if settings.when:
                 criterion = _Conditional(criterion, _conditions(settings))
             self._scorers.append(criterion.score)
         self.fingerprint = _fingerprint({scale.name: scale.fingerprint for scale in self.scales})
         self.provided = {name for name, s in criteria.items() if isinstance(s, ProvidedSettings)}
         self.attributes = {name for settings in criteria.values() for name in settings.when}
+
+    def questions(self, event: Event) -> dict[int, Evidence]:
+        """By column, what to show each judge that wants to be asked about this event."""
+        asking = [column for column in self.judges if self._scorers[column](event) is PENDING]
+        return {column: self.judges[column].evidence(event) for column in asking}
 
     def score(self, event: Event) -> list[Score]:
         """One score for each scale. Never raises: one odd event must not stop a stream."""
