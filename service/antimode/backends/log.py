@@ -1,15 +1,28 @@
 """The log: records in order, in shards that each belong to one worker at a time."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
+
+from xxhash import xxh3_64_intdigest
 
 
 class Record(NamedTuple):
     offset: int
     time: float
-    """When it reached the log."""
+    """When it reached the log, as well as the log knows."""
     value: bytes
+
+
+class Cursor(NamedTuple):
+    """A place in one of a shard's sources."""
+
+    offset: int
+    through: float = -math.inf
+    """Nothing from this offset on reached the source earlier."""
+    life: str = ""
+    """Changes when the source's offsets go back, and so come to mean other records."""
 
 
 @dataclass(frozen=True)
@@ -19,12 +32,22 @@ class Fetch:
     shard: int
     source: str
     records: Sequence[Record]
-    through: float
-    """Nothing that reached this source earlier is still unread."""
+    start: Cursor
+    end: Cursor
+    ceiling: float = -math.inf
+    """Where the records' times are estimates: none arrived after this."""
+    relayed: bool = False
+    """The records came by `Log.relay`."""
+    loss: str | None = None
+    """Why `start` is not where the last commit ended."""
 
 
-Offsets = Callable[[int], Mapping[str, int]]
-"""For a shard, the next offset of each source as it is committed in the store."""
+Cursors = Callable[[int], Mapping[str, Cursor]]
+"""For a shard, each source's cursor as it is committed in the store."""
+
+
+def shard_of(key: str, shards: int) -> int:
+    return xxh3_64_intdigest(key.encode()) % shards
 
 
 class Log(Protocol):
@@ -33,20 +56,33 @@ class Log(Protocol):
     @property
     def shards(self) -> int: ...
 
+    @property
+    def trouble(self) -> str | None:
+        """Why it is not ready, if that is known without asking it for anything."""
+        ...
+
     def append(self, entries: Sequence[tuple[str | None, bytes]]) -> None:
-        """Make all of these (key, value) durable. Those with one key go to one shard."""
+        """Make all of these (key, value) durable, each in the `shard_of` its key."""
         ...
 
-    def poll(self, offsets: Offsets, timeout: float) -> list[Fetch]:
-        """What follows the committed offsets, in each shard that this worker holds."""
+    def relay(self, parcels: Sequence[tuple[int, bytes]]) -> None:
+        """Make all of these (shard, value) durable. Never asked of a log with one shard."""
         ...
 
-    def acknowledge(self, shard: int, source: str, next_offset: int) -> None:
-        """Everything before this offset is committed in the store."""
+    def poll(self, committed: Cursors, timeout: float) -> list[Fetch]:
+        """What follows the committed cursors, for every source of each shard held here."""
         ...
 
-    def backlog(self) -> int:
-        """Records that are not yet acknowledged."""
+    def acknowledge(self, shard: int, offsets: Mapping[str, int], sequence: int) -> None:
+        """The shard's commit of this number holds everything before these offsets."""
+        ...
+
+    def acknowledged(self, shard: int) -> int:
+        """The number of a commit that the store once had, the later the better. Else zero."""
+        ...
+
+    def backlog(self, offsets: Mapping[str, int]) -> int:
+        """Records past these offsets of all sources."""
         ...
 
     def close(self) -> None: ...

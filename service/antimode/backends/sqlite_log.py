@@ -4,11 +4,11 @@ import sqlite3
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from antimode.backends.log import Fetch, Offsets, Record
+from antimode.backends.log import Cursor, Cursors, Fetch, Record
 from antimode.errors import InputError, UnavailableError
 
 _BATCH_RECORDS, _BATCH_BYTES = 4096, 32 << 20
@@ -32,6 +32,7 @@ _SIZE = "SELECT count(*), coalesce(sum(length(value)), 0) FROM records WHERE pos
 
 class SqliteLog:
     shards = 1
+    trouble = None
 
     def __init__(self, path: Path, max_backlog_bytes: int) -> None:
         self._max_bytes = max_backlog_bytes
@@ -65,10 +66,13 @@ class SqliteLog:
             self._records, self._bytes = self._records + len(entries), self._bytes + size
             self._changed.notify_all()
 
-    def poll(self, offsets: Offsets, timeout: float) -> list[Fetch]:
-        offset = offsets(0).get(self._source, 0)
+    def relay(self, parcels: Sequence[tuple[int, bytes]]) -> None:
+        raise AssertionError("there is no other shard")
+
+    def poll(self, committed: Cursors, timeout: float) -> list[Fetch]:
+        offset = committed(0).get(self._source, Cursor(0)).offset
         # After a crash between the commit and its acknowledgement, scored text is still here.
-        self.acknowledge(0, self._source, offset)
+        self._erase_before(offset)
         with self._transaction():
             self._changed.wait_for(lambda: self._records, timeout)
             records: list[Record] = []
@@ -79,9 +83,17 @@ class SqliteLog:
                     break
                 records.append(Record(*row))
                 size += len(row[2])
-        return [Fetch(0, self._source, records, through)]
+        start = Cursor(offset, records[0].time if records else through)
+        end = Cursor(records[-1].offset + 1 if records else offset, through)
+        return [Fetch(0, self._source, records, start, end)]
 
-    def acknowledge(self, shard: int, source: str, next_offset: int) -> None:
+    def acknowledge(self, shard: int, offsets: Mapping[str, int], sequence: int) -> None:
+        self._erase_before(offsets[self._source])
+
+    def acknowledged(self, shard: int) -> int:
+        return 0
+
+    def _erase_before(self, next_offset: int) -> None:
         with self._changed:
             with self._transaction():
                 records, size = self._db.execute(_SIZE, (next_offset,)).fetchone()
@@ -89,7 +101,7 @@ class SqliteLog:
                     self._db.execute("DELETE FROM records WHERE position < ?", (next_offset,))
             self._records, self._bytes = self._records - records, self._bytes - size
 
-    def backlog(self) -> int:
+    def backlog(self, offsets: Mapping[str, int]) -> int:
         return int(self._records)
 
     def close(self) -> None:

@@ -4,22 +4,26 @@ import signal
 import sys
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 import typer
 from pydantic import ValidationError
+from pydantic_settings import BaseSettings
 
+from antimode.backends.kafka_cluster import KafkaSettings
 from antimode.cli.common import DEFAULT_CONFIG, ConfigPath, UnusedConfig, errors
 from antimode.cli.demo import run_demo
 from antimode.cli.display import say
 from antimode.config import load_config
 from antimode.errors import InputError
+from antimode.pipeline.distributed import connect
 from antimode.pipeline.service import Service
 from antimode.schema import explain
 from antimode.web.server import Server
 from antimode.web.settings import DEFAULT_PORT, ServerSettings
 
 app = typer.Typer()
+Settings = TypeVar("Settings", bound=BaseSettings)
 
 
 @app.command()
@@ -53,16 +57,38 @@ def serve(
     port: Annotated[int | None, typer.Option(help=f"Default: {DEFAULT_PORT}.")] = None,
     data_dir: Annotated[Path | None, typer.Option(help="Default: ./antimode-data.")] = None,
     public_url: Annotated[str | None, typer.Option(help="For links in hook messages.")] = None,
+    kafka: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Brokers, with commas between.")
+    ] = None,
+    redis: Annotated[
+        str | None, typer.Option(metavar="URL", help="redis:// or rediss://. Goes with --kafka.")
+    ] = None,
+    kafka_topic: Annotated[str | None, typer.Option(help="Also read this topic of yours.")] = None,
+    kafka_start: Annotated[
+        str | None, typer.Option(help="Where to begin that topic: end (the default) or beginning.")
+    ] = None,
 ) -> None:
     """Run the service. Each option can also be set as ANTIMODE_ and its name."""
-    given = {"host": host, "port": port, "data_dir": data_dir, "public_url": public_url}
-    try:
-        settings = ServerSettings(**{k: v for k, v in given.items() if v is not None})  # type: ignore[arg-type]
-    except ValidationError as error:
-        raise InputError(explain(error.errors())) from None
+    listening = {"host": host, "port": port, "public_url": public_url}
+    settings = _settings(ServerSettings, data_dir=data_dir, kafka=kafka, redis=redis, **listening)
+    topics = _settings(KafkaSettings, topic=kafka_topic, start=kafka_start)
+    if topics.topic and not settings.kafka:
+        raise InputError("--kafka-topic needs --kafka and --redis")
     loaded, server = load_config(config), Server(settings)
     # The server passes the signal on once it has drained, and the loops must still get to stop.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with Service.embedded(loaded, settings.data_dir, server.public_url) as service:
+    if settings.kafka and settings.redis:
+        log, store = connect(loaded.name, settings.kafka, settings.redis.get_secret_value(), topics)
+        service = Service(loaded, log, store, server.public_url)
+    else:
+        service = Service.embedded(loaded, settings.data_dir, server.public_url)
+    with service:
         errors.print(f"Antimode is serving {loaded.name} at {server.url}")
         server.run(service)
+
+
+def _settings(kind: type[Settings], **options: Any) -> Settings:
+    try:
+        return kind(**{name: value for name, value in options.items() if value is not None})
+    except ValidationError as error:
+        raise InputError(explain(error.errors())) from None

@@ -16,7 +16,7 @@ from antimode.guard.trial import Trial, TrialState, View
 from antimode.packing import pack, unpack
 from antimode.pipeline import feed, late
 from antimode.pipeline.lease import Lease
-from antimode.pipeline.positions import read_positions, stream_clock
+from antimode.pipeline.positions import losses, read_positions, stream_clock
 from antimode.pipeline.rollouts import EVIDENCE, LOOKS, Rollouts
 from antimode.pipeline.windows import read_labels
 from antimode.schema import moment
@@ -109,10 +109,11 @@ class Guard:
                 self._on_transition()
 
     def _view(self, rollout: Rollout) -> View:
-        clock = stream_clock(read_positions(self._store))
-        clock, now = min(clock, late.filed_through(self._store)), time.time()
+        positions = read_positions(self._store)
+        clock, now = min(stream_clock(positions), late.filed_through(self._store)), time.time()
         seen = read_labels(self._store).variants(min(rollout.started, now - 3600))
-        return View(clock, now, now - clock > STALE_SECONDS, variants=sorted(seen.values()))
+        loss = next((loss.reason for loss in losses(positions, rollout.started)), None)
+        return View(clock, now, now - clock > STALE_SECONDS, loss, sorted(seen.values()))
 
     def _load(self, rollout: Rollout, token: bytes | None, keys: list[str]) -> _Held:
         (evidence,) = self._store.get(EVIDENCE, [rollout.id])

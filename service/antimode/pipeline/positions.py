@@ -3,14 +3,18 @@
 import math
 from collections import Counter
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 from pydantic import BaseModel
 
+from antimode.backends.log import Cursor
 from antimode.backends.store import Store
 from antimode.packing import unpack
 
 TABLE = "positions"
+Place = tuple[int, int]
+"""A record's offset, and an event's number among those in the record."""
 
 
 class DeadLetter(BaseModel):
@@ -23,19 +27,35 @@ class DeadLetter(BaseModel):
     reason: str
 
 
+class Loss(BaseModel):
+    """Events or state are gone, and no rollout that began before `time` can be trusted."""
+
+    shard: int
+    time: datetime
+    reason: str
+
+
+class Mark(NamedTuple):
+    """The last event that a shard was relayed from one source."""
+
+    life: str
+    place: Place
+
+
 class Position(msgspec.Struct):
     """Committed with every change that a shard makes, on condition that it was as last read."""
 
     shards: int
     sequence: int = 0
-    offsets: dict[str, int] = {}
-    through: dict[str, float] = {}
+    cursors: dict[str, Cursor] = {}
+    marks: dict[str, Mark] = {}
+    clock: float = -math.inf
+    """Every event that belongs in this shard and reached the log before this is counted."""
+    scored_through: float = -math.inf
+    """Every record that reached this shard before this is counted, or relayed to its own."""
     counts: dict[str, int] = {}
     dead_letters: list[DeadLetter] = []
-
-    @property
-    def clock(self) -> float:
-        return min(self.through.values(), default=-math.inf)
+    loss: Loss | None = None
 
 
 def read_positions(store: Store) -> list[Position]:
@@ -44,9 +64,26 @@ def read_positions(store: Store) -> list[Position]:
 
 def stream_clock(positions: list[Position]) -> float:
     """Every record that reached the log before this time is counted, in every shard."""
-    if not positions or len(positions) < max(position.shards for position in positions):
-        return -math.inf
-    return min(position.clock for position in positions)
+    return min(p.clock for p in positions) if _are_all(positions) else -math.inf
+
+
+def relay_clock(positions: list[Position]) -> float:
+    """Nothing that reached the log before this time is still to be relayed."""
+    return min(p.scored_through for p in positions) if _are_all(positions) else -math.inf
+
+
+def _are_all(positions: list[Position]) -> bool:
+    return bool(positions) and len(positions) >= max(position.shards for position in positions)
+
+
+def losses(positions: list[Position], since: float = -math.inf) -> list[Loss]:
+    """Each shard's latest, newest first."""
+    found = [p.loss for p in positions if p.loss and p.loss.time.timestamp() >= since]
+    return sorted(found, key=lambda loss: loss.time, reverse=True)
+
+
+def offsets(positions: list[Position]) -> dict[str, int]:
+    return {source: at.offset for p in positions for source, at in p.cursors.items()}
 
 
 def total_counts(positions: list[Position]) -> Counter[str]:

@@ -1,5 +1,7 @@
 """What a shard remembers of past events: which were counted, and when each unit began."""
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +25,17 @@ class Arms(NamedTuple):
 
 
 class Recall:
-    def __init__(self, store: Store, limits: Limits, shard: int = 0, shards: int = 1) -> None:
+    def __init__(
+        self,
+        store: Store,
+        limits: Limits,
+        shard: int = 0,
+        shards: int = 1,
+        floor: Callable[[], float] = lambda: math.inf,
+    ) -> None:
         limit = -(-limits.ids // shards)
-        self._ids = Recent(store, "ids", shard, limits.resend_window, limit)
-        self._units = Recent(store, "units", shard, limits.unit_memory, limit)
+        self._ids = Recent(store, "ids", shard, limits.resend_window, limit, floor=floor)
+        self._units = Recent(store, "units", shard, limits.unit_memory, limit, floor=floor)
 
     def without_resends(self, change: Change, batch: Batch, clock: float) -> Batch:
         new = first_sightings(batch.identity)

@@ -5,6 +5,7 @@ merge tree. Each shard writes only its own runs, in the same change as its offse
 """
 
 import math
+from collections.abc import Callable
 
 import msgspec
 import numpy as np
@@ -54,7 +55,11 @@ class Runs:
 
 
 class Recent(Runs):
-    """The least value given for each key, for at least `seconds` and up to `limit` keys."""
+    """The least value given for each key, for at least `seconds` and up to `limit` keys.
+
+    In a backlog a key's repeat may be read long after it came, so age is measured at `floor`,
+    the earliest arrival that is still to be read.
+    """
 
     def __init__(
         self,
@@ -64,17 +69,19 @@ class Recent(Runs):
         seconds: float,
         limit: int,
         shape: tuple[int, ...] = (),
+        floor: Callable[[], float] = lambda: math.inf,
     ) -> None:
         super().__init__(store, f"{name}/{shard}", shard, np.fmin)
-        self._seconds, self._limit, self._shape = seconds, limit, shape
+        self._seconds, self._limit, self._shape, self._floor = seconds, limit, shape, floor
         # Runs are forgotten whole, so each must be a small part of the bound.
         self._max_entries, self._max_span = limit / _RUNS_IN_A_BOUND, seconds / _RUNS_IN_A_BOUND
 
     def get(self, keys: Hashes, clock: float) -> Floats:
         """NaN for a key that is not known. Quickest for ascending keys."""
         found = np.full((len(keys), *self._shape), np.nan)
+        horizon = min(clock, self._floor()) - self._seconds
         for run in self._runs:
-            if run.newest >= clock - self._seconds:
+            if run.newest >= horizon:
                 np.fmin(found, run.entries.get(keys), out=found)
         return found
 
@@ -82,9 +89,9 @@ class Recent(Runs):
         if not len(entries):
             return
         super().add(change, entries, clock)
-        runs = self._runs
+        runs, horizon = self._runs, min(clock, self._floor()) - self._seconds
         held = sum(len(run.entries) for run in runs)
-        while runs[0].newest < clock - self._seconds or held - len(runs[0].entries) >= self._limit:
+        while runs[0].newest < horizon or held - len(runs[0].entries) >= self._limit:
             held -= len(runs[0].entries)
             change.delete(self._table, f"{self._prefix}{runs.pop(0).number}")
         change.expire(self._table, self._seconds + _IDLE_LIFETIME)

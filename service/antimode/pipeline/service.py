@@ -23,6 +23,7 @@ from antimode.pipeline.flags import Flags
 from antimode.pipeline.format import claim_format
 from antimode.pipeline.guarding import Guard
 from antimode.pipeline.ingest import Ingest
+from antimode.pipeline.judging import JudgeStatus, LiveJudge
 from antimode.pipeline.late import Filer, read_tally
 from antimode.pipeline.lease import Lease
 from antimode.pipeline.positions import (
@@ -55,6 +56,7 @@ class Status(BaseModel):
     late_scores: int
     late_scores_filed: int
     """The rest wait for their events, repeat an earlier score, or name no event that lacks one."""
+    judge: JudgeStatus | None
     dead_letters: int
     recent_dead_letters: list[DeadLetter]
     losses: list[Loss]
@@ -91,6 +93,10 @@ class Service:
             Loop("counting", self.ingest.save_counts, 1.0),
             Loop("reporting", self._claim_reporting, 1.0),
         ]
+        self._judge = None
+        if config.criteria.judges:
+            self._judge = LiveJudge(config, log, store, self.rollouts.running)
+            self._loops.append(self._judge.loop)
 
     @classmethod
     def embedded(cls, config: Config, data_dir: Path, public_url: str | None = None) -> Self:
@@ -106,6 +112,8 @@ class Service:
     def __exit__(self, *_: object) -> None:
         for loop in self._loops:
             loop.stop()
+        if self._judge:
+            self._judge.close()
         self._dispatcher.stop()
         with suppress(UnavailableError):
             self.ingest.save_counts()
@@ -147,6 +155,7 @@ class Service:
             unscored=counts["unscored"],
             late_scores=late.received,
             late_scores_filed=late.filed,
+            judge=self._judge.status(counts) if self._judge else None,
             dead_letters=counts["dead_letters"],
             recent_dead_letters=sorted(letters, key=lambda letter: letter.time)[-100:],
             losses=losses(positions),

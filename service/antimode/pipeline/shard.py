@@ -1,24 +1,28 @@
 """One shard's fold: scored events become state, in the same commit as their offset."""
 
-from collections import Counter
+import math
+import time
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from antimode.backends.log import Cursor
 from antimode.backends.store import Change, Store
 from antimode.config import Config
 from antimode.guard.arrivals import OtherRubric, select_arrivals
 from antimode.guard.rollout import Rollout
 from antimode.packing import pack, unpack
-from antimode.pipeline import feed, late, positions
-from antimode.pipeline.positions import DeadLetter, Position
+from antimode.pipeline import feed, judging_queue, late, positions
+from antimode.pipeline.positions import DeadLetter, Loss, Mark, Position
 from antimode.pipeline.recall import Recall
 from antimode.pipeline.sample import write_sample
 from antimode.pipeline.windows import WindowWriter
 from antimode.rubric.batch import Batch, columns_of
 from antimode.rubric.late import LateScore
 from antimode.rubric.scored import Scored
+from antimode.schema import moment
 
 _DEAD_LETTERS_KEPT = 100
 
@@ -29,9 +33,15 @@ class Intake:
 
     records: list[Scored] = field(default_factory=list)
     late_scores: list[LateScore] = field(default_factory=list)
+    questions: list[judging_queue.Question] = field(default_factory=list)
     dead_letters: list[DeadLetter] = field(default_factory=list)
-    offsets: dict[str, int] = field(default_factory=dict)
-    through: dict[str, float] = field(default_factory=dict)
+    cursors: dict[str, Cursor] = field(default_factory=dict)
+    marks: dict[str, Mark] = field(default_factory=dict)
+    other_rubrics: dict[str, list[Scored]] = field(default_factory=lambda: defaultdict(list))
+    """Those of the records that a replica with another rubric or other slices scored."""
+    scored_through: float = math.inf
+    latest: float = -math.inf
+    """None of it arrived after this."""
 
 
 class Shard:
@@ -42,8 +52,12 @@ class Shard:
         # Read first: if another worker commits while the rest loads, the next commit fails.
         (self._stored,) = store.get(positions.TABLE, [str(number)])
         self.position = unpack(self._stored, Position) if self._stored else Position(shards)
-        self._recall = Recall(store, config.limits, number, shards)
+        self._recall = Recall(store, config.limits, number, shards, lambda: self.position.clock)
         self._windows = WindowWriter(store, config, number)
+
+    def record_loss(self, reason: str) -> None:
+        """It is stored by the next commit."""
+        self.position.loss = Loss(shard=self._number, time=moment(time.time()), reason=reason)
 
     def commit(self, intake: Intake, rollouts: Sequence[Rollout]) -> bool:
         """False if another worker has moved this shard on, and then nothing is written."""
@@ -52,10 +66,13 @@ class Shard:
         position.sequence += 1
         if intake.records:
             batch = columns_of(intake.records, f"{self._number}/{position.sequence}")
-            counts += self._fold(change, batch, max(intake.through.values()), rollouts)
+            counts += self._fold(change, batch, intake, rollouts)
+        counts += judging_queue.enqueue(change, self._store, self._config, intake.questions)
         late.post_scores(change, intake.late_scores, position.clock)
-        position.offsets |= intake.offsets
-        position.through |= intake.through
+        position.cursors |= intake.cursors
+        position.marks |= intake.marks
+        position.clock = min(cursor.through for cursor in intake.cursors.values())
+        position.scored_through = intake.scored_through
         position.counts = dict(counts + Counter(position.counts))
         position.dead_letters = [*position.dead_letters, *intake.dead_letters][-_DEAD_LETTERS_KEPT:]
 
@@ -65,8 +82,9 @@ class Shard:
         return self._store.commit(change)
 
     def _fold(
-        self, change: Change, read: Batch, clock: float, rollouts: Sequence[Rollout]
+        self, change: Change, read: Batch, intake: Intake, rollouts: Sequence[Rollout]
     ) -> Counter[str]:
+        clock = intake.latest
         batch = self._recall.without_resends(change, read, clock)
         began = self._recall.beginnings(change, batch, clock)
         labelled = self._windows.add(change, batch, clock)
@@ -76,12 +94,22 @@ class Shard:
         for rollout in rollouts:
             arms = self._recall.arms(change, rollout, batch, began, clock)
             if len(arms.batch):
+                other = _other_rubric(intake, rollout)
                 entry = (
                     select_arrivals(*arms, rollout.plan, rollout.sample)
-                    if ours.measures_like(rollout.plan)
-                    else OtherRubric(ours.fingerprint)
+                    if ours.measures_like(rollout.plan) and not other
+                    else OtherRubric(other or ours.fingerprint)
                 )
                 feed.publish(change, rollout.id, self._number, self.position.sequence, entry)
         prompt = [column for column, scale in enumerate(ours.scales) if not scale.wait]
         unscored = np.isnan(batch.values[:, prompt]).any(axis=1).sum()
-        return Counter(counted=len(batch), resends=len(read) - len(batch), unscored=int(unscored))
+        counts = Counter(counted=len(batch), resends=len(read) - len(batch), unscored=int(unscored))
+        return counts + judging_queue.unasked(self._config, batch)
+
+
+def _other_rubric(intake: Intake, rollout: Rollout) -> str | None:
+    arms = rollout.spec.baseline, rollout.spec.canary
+    for fingerprint, records in intake.other_rubrics.items():
+        if any(r.variant in arms and (r.time or 0) >= rollout.started for r in records):
+            return fingerprint
+    return None

@@ -25,11 +25,15 @@ class ServerSettings(BaseSettings):
     data_dir: Path = Path("antimode-data")
     public_url: Annotated[str, AfterValidator(lambda url: url.rstrip("/"))] | None = None
     """The address at which people reach the service, for links in hook messages."""
+    kafka: str | None = None
+    redis: SecretStr | None = None
     token: SecretStr | None = None
     ingest_token: SecretStr | None = None
 
     @model_validator(mode="after")
     def _is_safe(self) -> Self:
+        if bool(self.kafka) != bool(self.redis):
+            raise ValueError("--kafka and --redis go together: one is the log, the other the store")
         if not self.token and not is_loopback(self.host):
             raise ValueError(f"set ANTIMODE_TOKEN to listen on {self.host}, which is not loopback")
         if self.ingest_token and not self.token:

@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, Metric
 
 from antimode.errors import UnavailableError
 from antimode.hooks.records import State
-from antimode.pipeline.positions import read_positions, stream_clock, total_counts
+from antimode.pipeline.positions import offsets, read_positions, stream_clock, total_counts
 from antimode.pipeline.service import Service
 from antimode.web.metrics.families import gauge
 
@@ -53,7 +53,8 @@ def state_metrics(service: Service) -> Iterator[Metric]:
 
 
 def count_metrics(service: Service) -> Iterator[Metric]:
-    counts = total_counts(read_positions(service.store)) + service.ingest.counts()
+    positions = read_positions(service.store)
+    counts = total_counts(positions) + service.ingest.counts()
     for name, meaning in _COUNTERS.items():
         yield CounterMetricFamily(f"antimode_events_{name}", meaning, counts[name])
 
@@ -61,7 +62,7 @@ def count_metrics(service: Service) -> Iterator[Metric]:
     firing.add_metric([], sum(alert.state == "firing" for alert in service.alerts.all()))
     backlog = gauge("backlog_events", "Events in the log that are not yet scored.")
     with suppress(UnavailableError):
-        backlog.add_metric([], service.log.backlog())
+        backlog.add_metric([], service.log.backlog(offsets(positions)))
     yield from (firing, backlog)
 
     deliveries = service.outbox.deliveries()

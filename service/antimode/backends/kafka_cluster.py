@@ -1,0 +1,203 @@
+"""Reaching a Kafka cluster: its settings, the topics, and where each partition ends."""
+
+import logging
+import ssl
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, Literal, NamedTuple, Self
+
+from kafka import KafkaAdminClient, TopicPartition
+from kafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+from kafka.protocol.consumer import OffsetSpec
+from kafka.structs import OffsetAndMetadata
+from pydantic import Field, FilePath, SecretStr, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from antimode.errors import InputError, UnavailableError
+from antimode.schema import PositiveDuration
+
+TIMEOUT_MS = 10_000
+MAX_RECORD_BYTES = 2 << 20
+_DEFAULT_SHARDS = 6
+
+# It logs every retry. What matters reaches the user as one UnavailableError.
+logging.getLogger("kafka").setLevel(logging.CRITICAL)
+
+
+class KafkaSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="ANTIMODE_KAFKA_", env_ignore_empty=True)
+
+    topic: str | None = Field(default=None, pattern=r"^[A-Za-z0-9._-]{1,249}$")
+    """The user's own topic of events, which is only ever read."""
+    start: Literal["end", "beginning"] = "end"
+    shards: int | None = Field(default=None, ge=1, le=1024)
+    retention: PositiveDuration = 86400
+    session_timeout: PositiveDuration = 10
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] | None = None
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    username: str | None = None
+    password: SecretStr | None = None
+    ca_file: FilePath | None = None
+    cert_file: FilePath | None = None
+    key_file: FilePath | None = None
+
+    @property
+    def protocol(self) -> str:
+        """A password goes over TLS unless the user says otherwise."""
+        encrypted = "SSL" if self.ca_file or self.cert_file else "PLAINTEXT"
+        return self.security_protocol or ("SASL_SSL" if self.username else encrypted)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not bool(self.username) == bool(self.password) == self.protocol.startswith("SASL"):
+            raise ValueError(
+                "SASL needs ANTIMODE_KAFKA_USERNAME and ANTIMODE_KAFKA_PASSWORD, and the security "
+                "protocol SASL_SSL (the default with them) or SASL_PLAINTEXT"
+            )
+        if (self.ca_file or self.cert_file) and not self.protocol.endswith("SSL"):
+            raise ValueError(f"certificates are given, but {self.protocol} does not use TLS")
+        return self
+
+    def client_options(self, servers: str) -> dict[str, Any]:
+        options = {
+            "bootstrap_servers": [server.strip() for server in servers.split(",")],
+            "client_id": "antimode",
+            "security_protocol": self.protocol,
+            "bootstrap_timeout_ms": TIMEOUT_MS,
+            "request_timeout_ms": TIMEOUT_MS,
+            "reconnect_backoff_max_ms": 1000,
+        }
+        if self.password:
+            options["sasl_mechanism"] = self.sasl_mechanism
+            options["sasl_plain_username"] = self.username
+            options["sasl_plain_password"] = self.password.get_secret_value()
+        if self.protocol.endswith("SSL"):
+            try:
+                options["ssl_context"] = context = ssl.create_default_context(cafile=self.ca_file)
+                if self.cert_file:
+                    context.load_cert_chain(self.cert_file, self.key_file)
+            except OSError as error:
+                raise InputError(f"Kafka's certificates must be readable PEM: {error}") from None
+        return options
+
+
+class Survey(NamedTuple):
+    time: float
+    """Every record that had reached the log by then lies before these ends."""
+    ends: dict[TopicPartition, int]
+    topic_ids: dict[str, str]
+
+
+def source_name(partition: TopicPartition) -> str:
+    return f"{partition.topic}/{partition.partition}"
+
+
+@contextmanager
+def reaching_kafka() -> Iterator[None]:
+    try:
+        yield
+    except (KafkaError, OSError) as error:
+        raise UnavailableError(f"Kafka is unavailable: {error}") from None
+
+
+class Cluster:
+    """Creates Antimode's two topics. `shards` is their size if the store already has one."""
+
+    def __init__(self, servers: str, settings: KafkaSettings, name: str, shards: int | None):
+        self.settings, self.options = settings, settings.client_options(servers)
+        self.group = f"antimode.{name}"
+        self.events, self.relay = f"{self.group}.events", f"{self.group}.scored"
+        theirs = [settings.topic] if settings.topic else []
+        self._topics = [self.relay, self.events, *theirs]
+        if len(set(self._topics)) < len(self._topics):
+            raise InputError(f"{settings.topic} is Antimode's own topic, which it always reads")
+        with reaching_kafka():
+            self._admin = KafkaAdminClient(**self.options)
+        try:
+            with reaching_kafka():
+                self.shards = self._lay_out(shards)
+        except BaseException:
+            self.close()
+            raise
+
+    def _lay_out(self, stored: int | None) -> int:
+        wanted, theirs = self.settings.shards, self.settings.topic
+        if stored and wanted and stored != wanted:
+            raise InputError(
+                f"the stored state is in {stored} shards, not {wanted}; "
+                "to change their number, start afresh under another `name`"
+            )
+        sizes = self._sizes()
+        if theirs and theirs not in sizes:
+            raise InputError(f"Kafka has no topic '{theirs}'")
+        self._create(sizes, stored or wanted or sizes.get(self.events, _DEFAULT_SHARDS))
+        # Read again, since another replica may have been the one to create them.
+        sizes = self._sizes()
+        shards = stored or wanted or sizes[self.events]
+        for topic in (self.events, self.relay):
+            if sizes[topic] < shards:
+                raise InputError(f"{topic} has {sizes[topic]} partitions, and needs {shards}")
+        return shards
+
+    def _describe(self) -> dict[str, Any]:
+        found = {}
+        for topic in self._admin.describe_topics(self._topics):
+            error = for_code(topic["error_code"])
+            if not topic["error_code"]:
+                found[topic["name"]] = topic
+            elif error.message != "UNKNOWN_TOPIC_OR_PARTITION":
+                raise error(topic["name"])
+        return found
+
+    def _sizes(self) -> dict[str, int]:
+        return {name: len(topic["partitions"]) for name, topic in self._describe().items()}
+
+    def _create(self, existing: Mapping[str, object], shards: int) -> None:
+        for topic in sorted({self.events, self.relay} - existing.keys()):
+            retention = round(self.settings.retention * 1000)
+            layout = {
+                "num_partitions": shards,
+                "replication_factor": min(len(self._admin.describe_cluster()["brokers"]), 3),
+                "configs": {
+                    "cleanup.policy": "delete",
+                    "retention.ms": str(retention),
+                    # Only closed segments expire.
+                    "segment.ms": str(max(retention // 6, 600_000)),
+                    "max.message.bytes": str(MAX_RECORD_BYTES),
+                },
+            }
+            with suppress(TopicAlreadyExistsError):
+                self._admin.create_topics({topic: layout})
+            self._admin.wait_for_topics([topic], 3 * TIMEOUT_MS)
+
+    def survey(self) -> Survey:
+        began = time.time()
+        with reaching_kafka():
+            topics = self._describe()
+            self._create(topics, self.shards)
+            if missing := [name for name in self._topics if name not in topics]:
+                raise UnavailableError(f"Kafka has no topic '{missing[0]}'")
+            latest = {
+                TopicPartition(name, partition["partition_index"]): OffsetSpec.LATEST
+                for name, topic in topics.items()
+                for partition in topic["partitions"]
+            }
+            ends = self._admin.list_partition_offsets(latest)
+        ids = {name: str(topic.get("topic_id")) for name, topic in topics.items()}
+        return Survey(began, {partition: end.offset for partition, end in ends.items()}, ids)
+
+    def bounds(self, partition: TopicPartition) -> tuple[int, int]:
+        with reaching_kafka():
+            first, end = (
+                self._admin.list_partition_offsets({partition: spec})[partition].offset
+                for spec in (OffsetSpec.EARLIEST, OffsetSpec.LATEST)
+            )
+        return first, end
+
+    def committed(self) -> dict[TopicPartition, OffsetAndMetadata]:
+        with reaching_kafka():
+            return dict(self._admin.list_group_offsets(self.group)[self.group])
+
+    def close(self) -> None:
+        self._admin.close()

@@ -1,0 +1,45 @@
+"""Opening the log on Kafka and the store in Redis, which all replicas of one name share."""
+
+from contextlib import ExitStack
+
+import msgspec
+
+from antimode.backends.kafka_cluster import Cluster, KafkaSettings, source_name
+from antimode.backends.kafka_log import KafkaLog
+from antimode.backends.redis_store import RedisStore
+from antimode.backends.store import Change, Store, transact
+from antimode.pipeline.format import claim_format
+from antimode.pipeline.positions import read_positions
+
+_STARTS = "topics"
+
+
+def connect(name: str, kafka: str, redis: str, settings: KafkaSettings) -> tuple[KafkaLog, Store]:
+    with ExitStack() as on_failure:
+        store = RedisStore(redis, f"antimode:{name}")
+        on_failure.callback(store.close)
+        claim_format(store)
+        shards = next((position.shards for position in read_positions(store)), None)
+        cluster = Cluster(kafka, settings, name, shards)
+        on_failure.callback(cluster.close)
+        starts = {}
+        if settings.topic and settings.start == "end":
+            starts = _first_ends(store, cluster, settings.topic)
+        log = KafkaLog(cluster, starts)
+        on_failure.pop_all()
+    return log, store
+
+
+def _first_ends(store: Store, cluster: Cluster, topic: str) -> dict[str, int]:
+    """Where the topic ended when the first replica saw it, whoever comes to read it and when."""
+    ends = {source_name(at): end for at, end in cluster.survey().ends.items() if at.topic == topic}
+
+    def attempt(change: Change) -> dict[str, int]:
+        (stored,) = store.get(_STARTS, [topic])
+        if stored:
+            return msgspec.json.decode(stored, type=dict[str, int])
+        change.expect(_STARTS, topic, None)
+        change.put(_STARTS, topic, msgspec.json.encode(ends))
+        return ends
+
+    return transact(store, attempt)
