@@ -19,12 +19,14 @@ import httpx
 
 from antimode.cli.client import call
 from antimode.cli.common import console
-from antimode.cli.display import say, show_decision
+from antimode.cli.display import say, show_table
 from antimode.config import Config, read_yaml
 from antimode.demo.receiver import Receiver
 from antimode.demo.stage import Stage
 from antimode.demo.traffic import Version
 from antimode.errors import AntimodeError, InputError
+from antimode.events.slices import ALL
+from antimode.guard.wording import amount
 from antimode.monitor.alert import Alert
 from antimode.pipeline.rollouts import RolloutStatus
 from antimode.pipeline.service import Service, Status
@@ -35,7 +37,7 @@ _FIRST = Version("v1")
 _GOOD = Version("v3", skill=0.03, effort=0.85)
 _SECRET_VARIABLE = "ANTIMODE_DEMO_HOOK_SECRET"
 _HEALTHY_QUESTIONS, _INCIDENTS = 1000, 10
-_PATIENCE, _INTERMISSION, _RETRY = 600, 30, 5
+_PATIENCE, _TIME_TO_LOOK, _INTERMISSION, _RETRY = 600, 15, 30, 5
 
 
 def run_demo(url: str | None = None, repeat: bool = False) -> None:
@@ -128,7 +130,9 @@ class _Show:
             earlier = {alert.id for alert in self.stage.alerts()}
             if alert := self.stage.flow_until([broken], raised, 5 * window):
                 say(f"ALERT  {alert.title}. {alert.explanation}", "bold yellow")
-                say(f"{self._url}/alerts/{alert.id}\nSomeone rebuilds the index.\n")
+                say(f"{self._url}/alerts/{alert.id}")
+                self.stage.flow([broken], _TIME_TO_LOOK * console.is_terminal)
+                say("Someone rebuilds the index.\n")
                 return
         raise AntimodeError("the demo's incident raised no alert")
 
@@ -146,7 +150,7 @@ class _Show:
             raise AntimodeError(f"{name} reached no verdict. {self.stage.rollout(name).reason}")
         if status.verdict == "promote":
             self.production = canary
-        show_decision(status)
+        _show_verdict(status)
         if self._receiver:
             try:
                 hook = self._receiver.verified.get(timeout=_PATIENCE)
@@ -154,3 +158,15 @@ class _Show:
                 raise AntimodeError("the demo's receiver got no webhook") from None
             say(f"The receiver got a signed webhook: {hook['verdict']} {hook['rollout']}.", "bold")
         say("")
+
+
+def _show_verdict(status: RolloutStatus) -> None:
+    colour = "green" if status.verdict == "promote" else "red"
+    say(f"{str(status.verdict).upper()}  {status.reason}\n", f"bold {colour}")
+    rows = [
+        [check.slice, amount("faithful", check.baseline), amount("faithful", check.canary)]
+        for check in status.checks
+        if check.metric == "faithful" and (check.slice == ALL or "language" in check.slice)
+    ]
+    show_table(["mean faithful in", str(status.baseline), str(status.canary)], sorted(rows))
+    say("")

@@ -13,7 +13,7 @@ from antimode.pipeline.rollouts import RolloutStatus
 from antimode.pipeline.service import Status
 
 Found = TypeVar("Found")
-_QUESTIONS_A_POST, _SECONDS_A_POST = 50, 0.25
+_QUESTIONS_A_POST, _SECONDS_A_POST = 25, 0.2
 _MAX_BACKLOG = 1000
 
 

@@ -21,42 +21,61 @@ from antimode.web.page.words import is_rate, measure, number, percent
 
 Figure = dict[str, Any]
 _MODES_LABELLED = 3
+_ROUND_DIGITS = [(1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)]
+_WIDE, _NARROW = 0.92, 0.44
 _SHARE_AXIS = {"tickformat": ".0%", "nticks": 4, "rangemode": "tozero"}
 
 
 class _Axis:
     """Bars are one unit wide, whether their edges are even, geometric, or begin with a zero."""
 
-    def __init__(self, histogram: Histogram, metric: str) -> None:
-        self._edges, self._metric = histogram.edges, metric
-        self.centers = [bar + 0.5 for bar in range(len(histogram.counts))]
-        self.names = [" to ".join(map(number, ends)) for ends in pairwise(self._edges)]
-        if is_rate(metric):
-            self.names = ["no", "yes"]
+    def __init__(self, metric: str, *histograms: Histogram) -> None:
+        self._edges = edges = histograms[0].edges
+        self._geometric = metric in ("latency_ms", "cost")
+        self._two_valued = not (self._geometric or any(any(h.counts[1:-1]) for h in histograms))
+        self._names = [" to ".join(map(number, ends)) for ends in pairwise(edges)]
+        if self._two_valued:
+            ends = [number(edges[0]), number(edges[-1])]
+            self._names = ["no", "yes"] if is_rate(metric) else ends
+        self.centers = [place + 0.5 for place in range(len(self._names))]
+
+    def counts(self, histogram: Histogram) -> list[int]:
+        return [histogram.counts[0], histogram.counts[-1]] if self._two_valued else histogram.counts
 
     def at(self, value: float) -> float:
+        if self._two_valued:
+            return float(np.interp(value, [self._edges[0], self._edges[-1]], self.centers))
         return float(np.interp(value, self._edges, range(len(self._edges))))
 
-    def layout(self, ticks: int = 5) -> Figure:
-        places = np.linspace(0, len(self.centers), ticks).round().astype(int).tolist()
-        marks: Figure = {"tickvals": places, "ticktext": [number(self._edges[p]) for p in places]}
-        if is_rate(self._metric):
-            marks = {"tickvals": self.centers, "ticktext": self.names}
+    def layout(self, most: int = 5) -> Figure:
+        values = self._round_values(most) or self._edges[:: max(len(self.centers) // (most - 1), 1)]
+        marks: Figure = {"tickvals": [*map(self.at, values)], "ticktext": [*map(number, values)]}
+        if self._two_valued:
+            marks = {"tickvals": self.centers, "ticktext": self._names}
         return marks | {"range": [-0.15, len(self.centers) + 0.15], "showgrid": False}
 
-    def trace(self, histogram: Histogram, marker: Figure, **more: Any) -> Figure:
-        total = max(sum(histogram.counts), 1)
+    def _round_values(self, most: int) -> list[float]:
+        low, high = self._edges[0] or self._edges[1], self._edges[-1]
+        for digits in _ROUND_DIGITS if self._geometric else ():
+            values = [v for p in range(-9, 9) for d in digits if low <= (v := d * 10.0**p) <= high]
+            if 2 <= len(values) <= most:
+                return values
+        return []
+
+    def trace(self, histogram: Histogram, color: str, width: float) -> Figure:
+        counts = self.counts(histogram)
+        shares = [count / max(sum(counts), 1) for count in counts]
         return {
             "type": "bar",
             "x": self.centers,
-            "y": [round(count / total, 5) for count in histogram.counts],
+            "y": [round(share, 5) for share in shares],
+            "width": width / 2 if self._two_valued else width,
             "hovertext": [
-                f"{span}: {count:,} ({percent(count / total)})"
-                for span, count in zip(self.names, histogram.counts, strict=True)
+                f"{name}: {count:,} ({percent(share)})"
+                for name, count, share in zip(self._names, counts, shares, strict=True)
             ],
             "hoverinfo": "text",
-            "marker": marker,
-            **more,
+            "marker": {"color": color},
         }
 
 
@@ -77,8 +96,8 @@ def _flag(axis: _Axis, value: float, text: str) -> Figure:
 
 def histogram(row: ProfileRow) -> Figure:
     """With its mean, and its modes where it has several."""
-    axis = _Axis(row.histogram, row.metric)
-    trace = axis.trace(row.histogram, {"color": "--bar"})
+    axis = _Axis(row.metric, row.histogram)
+    trace = axis.trace(row.histogram, "--bar", _WIDE)
     shapes, notes = [], []
     if row.mean is not None and not is_rate(row.metric):
         shapes = [_rule("x", axis.at(row.mean), "--ink")]
@@ -97,7 +116,7 @@ def histogram(row: ProfileRow) -> Figure:
 
 
 def thumbnail(row: ProfileRow) -> Figure:
-    axis = _Axis(row.histogram, row.metric)
+    axis = _Axis(row.metric, row.histogram)
     marked = row.mean is not None and not is_rate(row.metric)
     layout = {
         "xaxis": axis.layout(3),
@@ -105,17 +124,17 @@ def thumbnail(row: ProfileRow) -> Figure:
         "margin": {"l": 14, "r": 14, "t": 2, "b": 20},
         "shapes": [_rule("x", axis.at(row.mean or 0), "--ink")] * marked,
     }
-    return {"data": [axis.trace(row.histogram, {"color": "--bar"})], "layout": layout}
+    return {"data": [axis.trace(row.histogram, "--bar", _WIDE)], "layout": layout}
 
 
 def overlay(
     metric: str, before: Histogram, after: Histogram, threshold: float | None = None
 ) -> Figure:
     """As shares, since the two may differ in size. Width tells them apart without colour."""
-    axis = _Axis(before, metric)
+    axis = _Axis(metric, before, after)
     data = [
-        axis.trace(before, {"color": "--before"}),
-        axis.trace(after, {"color": "--after"}, width=0.44),
+        axis.trace(before, "--before", _WIDE),
+        axis.trace(after, "--after", _NARROW),
     ]
     layout = {"xaxis": axis.layout(), "yaxis": _SHARE_AXIS, "barmode": "overlay"}
     if threshold is not None and not is_rate(metric):
@@ -171,20 +190,21 @@ def narrowing(check: Check, history: Sequence[Snapshot]) -> Figure:
 def heatmap(columns: Sequence[tuple[datetime, Distribution | None]], total: Distribution) -> Figure:
     """Each column's shares, on the bars of `total`, with the mean drawn over them."""
     metric = total.metric
-    axis = _Axis(bars(metric.grid, total.counts), metric.name)
+    axis = _Axis(metric.name, bars(metric.grid, total.counts))
     times = [f"{time:%Y-%m-%d %H:%M:%S}" for time, _ in columns]
     shares: list[Sequence[float | None]] = []
     means: list[float | None] = []
     for _, seen in columns:
         if seen and seen.mean is not None:
-            shares.append([n / seen.n for n in bars(metric.grid, seen.counts, total.counts).counts])
+            counts = axis.counts(bars(metric.grid, seen.counts, total.counts))
+            shares.append([count / seen.n for count in counts])
             means.append(seen.mean)
         else:
             shares.append([None] * len(axis.centers))
             means.append(None)
     mean = {"x": times, "mode": "lines+markers", "marker": {"size": 4}}
     mean["line"] = {"color": "--ink", "width": 1.5}
-    layout = {"xaxis": {"type": "date", "showgrid": False, "nticks": 6}}
+    layout = {"xaxis": {"type": "date", "showgrid": False, "nticks": 4}}
     if is_rate(metric.name):
         return {
             "data": [mean | {"y": means, "hovertemplate": "%{x}: %{y:.1%}<extra></extra>"}],
@@ -198,7 +218,7 @@ def heatmap(columns: Sequence[tuple[datetime, Distribution | None]], total: Dist
         # By the root of the share, so that a small mode shows beside a large one.
         "z": [[share and round(math.sqrt(share), 3) for share in column] for column in shares],
         "zmin": 0,
-        "xgap": 1,  # Without a gap Plotly sets a style attribute, which the policy forbids.
+        "ygap": 1,  # Without a gap Plotly sets a style attribute, which the policy forbids.
         "colorscale": [[0, "--cold"], [1, "--hot"]],
         "showscale": False,
         "hoverinfo": "skip",

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from antimode.events.slices import ALL
 from antimode.guard.checks import excess_harm
-from antimode.guard.decision import Check, Decision, SliceCount, Transition
+from antimode.guard.decision import Check, Decision, Overlay, SliceCount, Transition
 from antimode.web.page.charts import intervals_of
 
-_CHECKS_IN_VIEW, _HISTORIES = 16, 3
+_URGENT_IN_VIEW, _OVERLAYS_IN_VIEW, _HISTORIES = 10, 4, 3
 _LEAST_UNITS = 5
 _GAUGE_REACH = 3.2
 
@@ -41,6 +41,10 @@ def gauge(check: Check) -> Gauge | None:
 
 def halts(check: Check) -> bool:
     return check.state in ("worse", "fail")
+
+
+def _is_headline(check: Check) -> bool:
+    return check.slice == ALL and ("." not in check.metric or check.metric.endswith(".gate"))
 
 
 @dataclass
@@ -86,16 +90,28 @@ class DecisionView:
     def split_checks(self) -> tuple[list[Check], list[Check]]:
         """Those that bear on the verdict, and the rest. Both are worst first."""
         checks = self.decision.checks
-        bearing = [c for c in checks if halts(c) or c.blocking or c.slice == ALL]
-        shown = {id(check): check for check in bearing[:_CHECKS_IN_VIEW]}
+        urgent = self.halting or self.blocking
+        bearing = [*urgent[:_URGENT_IN_VIEW], *filter(_is_headline, checks)]
+        shown = {id(check): check for check in bearing}
         return list(shown.values()), [check for check in checks if id(check) not in shown]
 
+    def split_overlays(self) -> tuple[list[Overlay], list[Overlay]]:
+        """Those that show the harm, or without harm the first few, and the rest."""
+        overlays = self.decision.histograms
+        harmed = {check.metric.partition(".")[0].replace("_p95", "_ms") for check in self.halting}
+        first = [overlay for overlay in overlays if overlay.metric in harmed] or overlays
+        shown = first[:_OVERLAYS_IN_VIEW]
+        return shown, [overlay for overlay in overlays if overlay not in shown]
+
+    def check_behind(self, overlay: Overlay) -> Check | None:
+        key = overlay.metric, overlay.slice
+        return next((c for c in self.decision.checks if (c.metric, c.slice) == key), None)
+
     def histories(self) -> list[Check]:
-        overall = [c for c in self.decision.checks if c.slice == ALL and "." not in c.metric]
+        overall = filter(_is_headline, self.decision.checks)
         drawn = {overlay.metric for overlay in self.decision.histograms}
         ranked = [
-            *self.halting,
-            *self.blocking,
+            *(self.halting or self.blocking),
             *sorted(overall, key=lambda c: c.metric not in drawn),
         ]
         distinct = {(check.metric, check.slice): check for check in ranked}.values()
@@ -118,7 +134,7 @@ class DecisionView:
             (earlier, live)
             for live in self.decision.checks
             if (earlier := before.get((live.metric, live.slice)))
-            and (halts(live) or halts(earlier) or (live.slice == ALL and "." not in live.metric))
+            and (halts(live) or halts(earlier) or _is_headline(live))
         ]
 
 

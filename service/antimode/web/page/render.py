@@ -19,7 +19,6 @@ def _environment() -> Environment:
         loader=PackageLoader("antimode.web.page"),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
     )

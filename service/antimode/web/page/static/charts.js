@@ -23,7 +23,14 @@ function draw(plotly, chart) {
   const { data, layout } = JSON.parse(chart.dataset.figure, (_, value) =>
     typeof value === "string" && value.startsWith("--") ? color(value) : value,
   );
-  const axis = { fixedrange: true, automargin: true, zeroline: false, gridcolor: color("--line") };
+  const axis = {
+    fixedrange: true,
+    automargin: true,
+    zeroline: false,
+    gridcolor: color("--line"),
+    ticks: "",
+    ticklabelstandoff: 5,
+  };
   return plotly.react(
     chart,
     data,
@@ -37,7 +44,6 @@ function draw(plotly, chart) {
       hoverlabel: { bgcolor: color("--card"), font: { color: color("--ink") } },
       showlegend: false,
       dragmode: false,
-      bargap: 0.08,
       ...layout,
       xaxis: { ...axis, tickangle: 0, ...layout.xaxis },
       yaxis: { ...axis, ...layout.yaxis },
