@@ -11,12 +11,15 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from antimode.errors import InputError
 from antimode.events.mapping import Fields
+from antimode.events.otlp.config import OtlpConfig
+from antimode.events.prices import PricesConfig
 from antimode.events.slices import Slicer, Slices
 from antimode.guard.config import GuardConfig
 from antimode.guard.plan import Plan, rules_of
 from antimode.hooks.config import Hooks
 from antimode.monitor.distribution import Metric, metrics_of
 from antimode.monitor.drift_config import DriftConfig
+from antimode.rubric.judge_settings import JudgingConfig
 from antimode.rubric.rubric import Rubric, RubricConfig
 from antimode.schema import PositiveDuration, Section, explain
 
@@ -44,9 +47,12 @@ class Config(Section):
     fields: Fields = {}
     rubric: RubricConfig
     slices: Slices = []
+    prices: PricesConfig = {}
+    otlp: OtlpConfig = OtlpConfig()
     guard: GuardConfig = GuardConfig()
     drift: DriftConfig = DriftConfig()
     hooks: Hooks = ()
+    judging: JudgingConfig = JudgingConfig()
     limits: Limits = Limits()
     _base_dir: Path | None = PrivateAttr(default=None)
 
@@ -82,6 +88,11 @@ class Config(Section):
             rules=rules_of(self.guard, self.criteria.scales),
         )
 
+    def varied(self, **sections: object) -> Self:
+        """A copy with these sections replaced. None stands for a section's default."""
+        kept = {name: getattr(self, name) for name in type(self).model_fields}
+        return self.parse(kept | sections, self._base_dir)
+
     @classmethod
     def parse(cls, given: object, base_dir: Path | None = None) -> Self:
         """From plain data, with every error that the rubric or the tolerances hold raised now."""
@@ -106,16 +117,21 @@ def read_yaml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise InputError("larger than the limit of 1 MiB")
-        given = YAML(typ="safe", pure=True).load(path.read_bytes())
+        given = parse_yaml(path.read_bytes())
     except FileNotFoundError:
         raise InputError("no such file; `antimode init` writes a starter configuration") from None
     except OSError as error:
         raise InputError(str(error.strerror)) from None
+    if not isinstance(given, dict):
+        raise InputError("expected keys and values, such as `rubric:`")
+    return given
+
+
+def parse_yaml(data: bytes) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(data)
     except MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise InputError(f"{line}{error.problem}") from None
     except (YAMLError, ValueError, RecursionError):
         raise InputError("not readable as YAML; save it as UTF-8 text") from None
-    if not isinstance(given, dict):
-        raise InputError("expected keys and values, such as `rubric:`")
-    return given

@@ -11,10 +11,17 @@ from urllib.parse import quote
 import typer
 
 from antimode.cli.client import DEFAULT_URL, ServiceUrl, call
-from antimode.cli.common import DEFAULT_CONFIG, AsJson, ConfigPath, Format, UnusedConfig, reading
+from antimode.cli.common import (
+    DEFAULT_CONFIG,
+    AsJson,
+    ConfigPath,
+    Format,
+    UnusedConfig,
+    config_of,
+    reading,
+)
 from antimode.cli.discover import show_discovery
 from antimode.cli.display import draw, say, show_table
-from antimode.config import load_config
 from antimode.errors import InputError
 from antimode.events.times import read_time
 from antimode.monitor.alert import Alert
@@ -120,7 +127,9 @@ def pin(
     if paths:
         name = ", ".join(Path(path).name for path in paths)[:200]
         with reading(paths, format) as events:
-            body["run"] = offline_run(events, load_config(config), name, variant, of).model_dump()
+            body["run"] = offline_run(
+                events, config_of(events, config), name, variant, of
+            ).model_dump()
     else:
         body |= {"of": of, "start": _time(start, "--start"), "end": _time(end, "--end")}
     _show_references(call(url, "/v1/references/pin", ReferenceList, body))

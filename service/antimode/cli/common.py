@@ -10,6 +10,7 @@ import typer
 from rich.console import Console
 from rich.progress import DownloadColumn, Progress, TaskID
 
+from antimode.config import Config
 from antimode.errors import InputError
 from antimode.guard.decision import VariantNotes
 from antimode.pipeline.files import FileEvents
@@ -29,7 +30,10 @@ Files = Annotated[
         metavar="FILE...", help="JSON Lines, JSON or CSV, gzip too. - is standard input."
     ),
 ]
-Format = Annotated[str | None, typer.Option(help="The files' format, if their names do not say.")]
+Format = Annotated[
+    str | None,
+    typer.Option(help="lm-eval, inspect, promptfoo or otlp; or jsonl, json or csv, if unclear."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 ReportPath = Annotated[
     Path | None, typer.Option("--report", help="Also write a decision report in Markdown here.")
@@ -76,6 +80,11 @@ def reading(paths: Sequence[str], format: str | None, bar: bool = True) -> Itera
                 progress.update(tasks[path], completed=read)
 
         yield FileEvents(*paths, format=format, on_bytes=advance)
+
+
+def config_of(events: FileEvents, path: Path) -> Config:
+    """Another tool's files need no configuration, so the default one may be absent."""
+    return events.config(path if path != DEFAULT_CONFIG or path.exists() else None)
 
 
 def variant_notes(given: Sequence[str] | None, baseline: str, canary: str) -> VariantNotes:

@@ -5,9 +5,8 @@ from typing import Annotated
 import typer
 
 from antimode.cli.client import DEFAULT_URL, ServiceUrl, call
-from antimode.cli.common import DEFAULT_CONFIG, AsJson, ConfigPath, Format, reading
+from antimode.cli.common import DEFAULT_CONFIG, AsJson, ConfigPath, Format, config_of, reading
 from antimode.cli.display import say, show_table
-from antimode.config import load_config
 from antimode.errors import InputError
 from antimode.monitor.discovery import Discovery
 from antimode.pipeline import discover as on_files
@@ -36,7 +35,7 @@ def discover(
         raise InputError("--window is for a running service; a file is searched whole")
     else:
         with reading(paths, format) as events:
-            result = on_files.discover(events, load_config(config), metric, variant=variant)
+            result = on_files.discover(events, config_of(events, config), metric, variant=variant)
     if as_json:
         print(result.model_dump_json())
     else:
@@ -56,7 +55,7 @@ def show_discovery(result: Discovery) -> None:
                 f"{found.n:,}",
                 *[f"{mean:.3g}" for mean in (found.mean, found.rest_mean)],
                 *[f"{s:.0%}" for s in (found.low_share, found.rest_low_share, found.explains)],
-                f"{found.p_value:.1g}",
+                f"{found.p_value:.1g}" if found.p_value else "<1e-300",
             ]
             for found in result.slices
         ),

@@ -24,9 +24,11 @@ from antimode.cli.common import (
     variant_notes,
 )
 from antimode.cli.display import say, show_decision, show_profile, show_trail
+from antimode.errors import InputError
 from antimode.guard.decision import EXIT_CODES, Decision, Transition
 from antimode.guard.report import report
 from antimode.pipeline import files, sizing
+from antimode.pipeline.harness import arms_of
 from antimode.pipeline.replay import replay
 from antimode.web.page.files import decision_html, profile_html
 
@@ -57,8 +59,8 @@ def profile(
     as_json: AsJson = False,
 ) -> None:
     """Show distributions by variant, slice and metric."""
-    loaded = config_of(events, config)
     with reading(paths, format) as events:
+        loaded = config_of(events, config)
         result = files.profile(events, loaded)
     if as_json:
         print(result.model_dump_json())
@@ -73,8 +75,10 @@ def profile(
 @app.command()
 def compare(
     paths: Files,
-    baseline: Annotated[str, typer.Option(help="The variant in production.")],
-    canary: Annotated[str, typer.Option(help="The variant that would replace it.")],
+    baseline: Annotated[
+        str | None, typer.Option(help="The variant in production. Of two harness runs, the first.")
+    ] = None,
+    canary: Annotated[str | None, typer.Option(help="The variant that would replace it.")] = None,
     config: ConfigPath = DEFAULT_CONFIG,
     format: Format = None,
     record: Notes = None,
@@ -83,8 +87,12 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Decide on an offline set. Exits 0 on promote, 1 on stop or revert, 3 on wait."""
-    loaded, notes = config_of(events, config), variant_notes(record, baseline, canary)
     with reading(paths, format) as events:
+        if events.runs and events.runs.variants:
+            baseline, canary = arms_of(events.runs, baseline, canary)
+        if baseline is None or canary is None:
+            raise InputError("name the two variants with --baseline and --canary")
+        loaded, notes = config_of(events, config), variant_notes(record, baseline, canary)
         decision = files.compare(events, loaded, baseline=baseline, canary=canary, variants=notes)
     present(decision, as_json, report_path)
     if html:
@@ -108,8 +116,8 @@ def replay_files(
     as_json: AsJson = False,
 ) -> None:
     """Run the live pipeline on event time. With arms, exits as `compare` does."""
-    loaded = config_of(events, config)
     with reading(paths, format) as events:
+        loaded = config_of(events, config)
         result = replay(
             events,
             loaded,

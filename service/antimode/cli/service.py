@@ -17,6 +17,7 @@ from antimode.cli.display import say
 from antimode.config import load_config
 from antimode.errors import InputError
 from antimode.pipeline.distributed import connect
+from antimode.pipeline.promptfoo_import import import_promptfoo
 from antimode.pipeline.service import Service
 from antimode.schema import explain
 from antimode.web.server import Server
@@ -40,11 +41,24 @@ def demo(
 
 
 @app.command()
-def init(config: ConfigPath = DEFAULT_CONFIG) -> None:
+def init(
+    config: ConfigPath = DEFAULT_CONFIG,
+    source: Annotated[
+        Path | None, typer.Option("--from", help="Make the rubric from this promptfooconfig.yaml.")
+    ] = None,
+) -> None:
     """Write a commented starter configuration."""
     if config.exists():
         raise InputError(f"{config} already exists; move it away, or name another file with -c")
-    config.write_bytes(files("antimode.cli").joinpath("starter.yaml").read_bytes())
+    if source:
+        imported = import_promptfoo(source)
+        config.write_text(imported.text, encoding="utf-8")
+        for name, places in imported.carried.items():
+            say(f"Carried over as {name}: {', '.join(places)}")
+        for line in imported.left:
+            say(f"Not carried over: {line}")
+    else:
+        config.write_bytes(files("antimode.cli").joinpath("starter.yaml").read_bytes())
     say(f"Wrote {config}. Edit its rubric, then try `antimode profile FILE` or `antimode serve`.")
 
 

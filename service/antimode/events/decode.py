@@ -26,9 +26,9 @@ _UNFINISHED_ARRAY_LINE = re.compile(rb"\[\s*\{(?!.*\][ \t\r]*\n)")
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 
 
-def decode_record(data: bytes) -> object:
+def decode_record(data: bytes, limit: int = MAX_EVENT_BYTES) -> object:
     """One JSON value. Bare NaN and Infinity are read as Python writes them."""
-    if len(data) > MAX_EVENT_BYTES:
+    if len(data) > limit:
         raise TooLargeError(TOO_LARGE)
     try:
         return pydantic_core.from_json(data)
@@ -38,7 +38,7 @@ def decode_record(data: bytes) -> object:
     if "hex escape" in cause:
         mended = _ESCAPES.sub(lambda found: b"\\ufffd" if found[1] else found[0], data)
         if mended != data:
-            return decode_record(mended)
+            return decode_record(mended, limit)
     if cause.startswith("recursion limit"):
         raise TooLargeError(_TOO_DEEP)
     if cause.startswith("invalid unicode") or b"\0" in data[:4]:

@@ -23,6 +23,16 @@ class ToolCall(msgspec.Struct):
     arguments: Any = None
 
 
+class ModelCall(msgspec.Struct):
+    """One of the calls behind an event. `input_tokens` includes those read from or put in cache."""
+
+    model: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+
+
 class Event(msgspec.Struct, kw_only=True, gc=False):
     """A validated event. `None` always means absent, never zero."""
 
@@ -47,6 +57,7 @@ class Event(msgspec.Struct, kw_only=True, gc=False):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int | None = None
+    model_calls: list[ModelCall] | None = None
 
 
 def printable(text: str) -> str:

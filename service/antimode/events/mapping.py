@@ -39,6 +39,7 @@ _READERS: dict[str, Reader] = {
     "input_tokens": values.read_count,
     "output_tokens": values.read_count,
     "cached_tokens": values.read_count,
+    "model_calls": values.read_model_calls,
 }
 _GROUPS = ("attributes", "scores")
 _FIELDS = (*_READERS, *_GROUPS)
@@ -283,9 +284,14 @@ def _flat(name: str, group: str, keys: Collection[Any]) -> list[Start]:
     return [start for start in starts if start]
 
 
+def is_text_name(name: object) -> bool:
+    """Whether a column of this name is likely to hold a prompt or an answer."""
+    return folded(name) in _TEXT_NAMES
+
+
 def _stray(key: Any, name: str) -> list[_Step]:
     """An attribute that the configuration never names. Attributes are stored; text must not be."""
-    if not name or folded(name) in _TEXT_NAMES:
+    if not name or is_text_name(name):
         return []
     read = values.read_prompt_name if folded(name) == "prompt" else values.read_stray_attribute
     return [_step((key, ""), name, read)]

@@ -12,6 +12,7 @@ from typing import Any, Self
 from antimode.events.decode import decode_record
 from antimode.events.event import (
     MAX_LABEL_CHARS,
+    ModelCall,
     Scalar,
     digest,
     number_text,
@@ -170,6 +171,18 @@ def read_identifier(value: Any) -> str | None:
     if text in _NO_IDENTIFIER:
         return None
     return text if len(text) <= MAX_IDENTIFIER_CHARS else digest(text, 32)
+
+
+def read_model_calls(value: Any) -> list[ModelCall] | None:
+    """None for anything but a list of objects, as logs also use the name for a count."""
+    calls = structure(value)
+    if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
+        return None
+    counts = ModelCall.__struct_fields__[1:]
+    return [
+        ModelCall(read_identifier(call.get("model")), *(read_count(call.get(n)) for n in counts))
+        for call in calls
+    ]
 
 
 def read_label(value: Any) -> str | None:

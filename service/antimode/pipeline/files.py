@@ -2,10 +2,11 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,16 +14,19 @@ import numpy as np
 from pydantic import BaseModel
 from xxhash import xxh3_128_intdigest
 
-from antimode.config import Config
+from antimode.config import Config, load_config
 from antimode.errors import InputError
 from antimode.events.event import Event
 from antimode.events.features import features
-from antimode.events.files import read_records
+from antimode.events.files import TOOLS, read_records
+from antimode.events.runs import Runs, read_runs
 from antimode.guard import offline
 from antimode.guard.decision import Decision, VariantNotes
 from antimode.monitor.counts import Labelled
 from antimode.monitor.labels import Labels
 from antimode.monitor.profile import Profile, exact_rows, in_order
+from antimode.pipeline.harness import config_for
+from antimode.pipeline.judging_files import Panel
 from antimode.pipeline.scoring import Scorer
 from antimode.rubric.batch import columns_of, first_sightings
 from antimode.rubric.late import is_late_score
@@ -47,22 +51,57 @@ class FileEvents:
         self._paths, self._format, self._on_bytes = [os.fspath(p) for p in paths], format, on_bytes
         self.place = ""
 
+    @cached_property
+    def runs(self) -> Runs | None:
+        """Another tool's files are read whole, as their scores make up the rubric."""
+        if self._format is None or self._format not in TOOLS:
+            return None
+        return read_runs(self._paths, self._format, self._on_bytes)
+
+    def config(self, path: str | os.PathLike[str] | None = None) -> Config:
+        """The configuration, with the scores in another tool's files added to its rubric."""
+        if self.runs:
+            return config_for(self.runs, Path(path) if path else None)
+        return load_config(path or "antimode.yaml")
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for path in self._paths:
-            for place, record in read_records(path, self._format, partial(self._on_bytes, path)):
-                self.place = place
-                yield record
+        streamed = (
+            placed
+            for path in self._paths
+            for placed in read_records(path, self._format, partial(self._on_bytes, path))
+        )
+        for place, record in self.runs.records if self.runs else streamed:
+            self.place = place
+            yield record
 
 
 class Source:
-    """Parsed and scored events, and a hash of them that does not depend on their order."""
+    """Parsed and scored events, and a hash of them that does not depend on their order.
 
-    def __init__(self, events: Events, config: Config) -> None:
-        self._events = events
+    With `arms`, judges are asked about those variants alone, and `panel` must review the result.
+    """
+
+    def __init__(self, events: Events, config: Config, arms: Collection[str] = ()) -> None:
+        self._events, self._rubric, self._arms = events, config.criteria, arms
+        self.panel = Panel(config, strict=not arms)
         self.scorer = Scorer(config, quote=True)
         self._digest = 0
 
     def parsed(self) -> Iterator[Event]:
+        return self.judged(self.read())
+
+    def judged(self, events: Iterable[Event]) -> Iterator[Event]:
+        """Each event once `scorer` has what the judges said of it."""
+        if not self._rubric.judges:
+            yield from events
+            return
+        ask, arms = self._rubric.questions, self._arms
+        asking = ((e, ask(e) if not arms or e.variant in arms else {}) for e in events)
+        for event, judgements in self.panel.answered(asking):
+            self.scorer.judgements = judgements
+            yield event
+
+    def read(self) -> Iterator[Event]:
         events, parse, number = self._events, self.scorer.parse, 0
         for number, record in enumerate(events, 1):
             try:
@@ -151,7 +190,7 @@ def compare(
     baseline, canary = str(baseline), str(canary)
     if baseline == canary:
         raise InputError("baseline and canary must be different variants")
-    source, seen, records = Source(events, config), dict[str, None](), []
+    source, seen, records = Source(events, config, (baseline, canary)), dict[str, None](), []
     for record in source.scored():
         seen[record.variant] = None
         if record.variant in (baseline, canary):
@@ -164,5 +203,6 @@ def compare(
     batch = columns_of(records)
     batch = batch.take(first_sightings(batch.identity))
     decision = offline.decide(batch, config.plan, baseline, canary)
+    source.panel.review(decision)
     decision.add_to_manifest(variants, source.data_hash)
     return decision

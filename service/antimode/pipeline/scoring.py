@@ -5,6 +5,8 @@ import math
 from antimode.config import Config
 from antimode.events.event import Event
 from antimode.events.mapping import EventParser
+from antimode.events.prices import Prices
+from antimode.rubric.score import Score
 from antimode.rubric.scored import Scored
 
 
@@ -15,15 +17,20 @@ class Scorer:
         self._rubric, self._slicer, self._quote = config.criteria, config.slicer, quote
         attributes = self._rubric.attributes | self._slicer.attributes
         self.parse = EventParser(config.fields, self._rubric.provided, attributes).parse
+        self._cost = Prices(config.prices).cost
+        self.judgements: dict[int, Score] = {}
+        """By column, for the event that is scored next. Live, they come as late scores instead."""
 
     def score(self, event: Event) -> Scored:
         scores = self._rubric.score(event)
+        if self.judgements:
+            scores = [self.judgements.get(column, score) for column, score in enumerate(scores)]
         latency, cost = event.latency_ms, event.cost_usd
         values = [score.value for score in scores]
         # A quick failure must not flatter the latency. The error rate answers for it.
         values += (
             math.nan if latency is None or event.error else latency,
-            math.nan if cost is None else cost,
+            self._cost(event) if cost is None else cost,
             float(event.escalated),
             float(event.error),
         )
@@ -40,6 +47,6 @@ class Scorer:
         )
 
 
-def routing_key(event: Event) -> str | None:
+def routing_key(event: Event | Scored) -> str | None:
     """Events that must meet in one shard share this: a unit's, a pair's, and a resend."""
     return event.unit or event.pair or event.id

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from antimode.events.event import Event
-from antimode.rubric.criterion import NO_OUTPUT, NO_REFERENCE, Criterion, Settings, Texts
+from antimode.rubric.criterion import NO_OUTPUT, NO_REFERENCE, Criterion, PassFailSettings, Texts
 from antimode.rubric.score import Score
 
 _SATISFIED = Score(1.0, "the output meets every condition on its text")
@@ -15,7 +15,7 @@ _HAS_REFERENCE = Score(1.0, "the output contains the reference")
 _LACKS_REFERENCE = Score(0.0, "the output does not contain the reference")
 
 
-class ContainsSettings(Settings):
+class ContainsSettings(PassFailSettings):
     type: Literal["contains"] = "contains"
     all: Texts = Field(default_factory=list)
     any: Texts = Field(default_factory=list)

@@ -83,6 +83,12 @@ class Settings(Section):
         return self
 
 
+class PassFailSettings(Settings):
+    """For types that score 1 or 0."""
+
+    negate: bool = False
+
+
 class RangedSettings(Settings):
     """For types whose scores come from elsewhere, on a scale of the user's choosing."""
 

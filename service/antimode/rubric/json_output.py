@@ -9,14 +9,14 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from antimode.errors import InputError
 from antimode.events.event import Event
-from antimode.rubric.criterion import NO_OUTPUT, Criterion, Settings, excerpt
+from antimode.rubric.criterion import NO_OUTPUT, Criterion, PassFailSettings, excerpt
 from antimode.rubric.score import Score
 
 _VALID = Score(1.0, "the output is JSON")
 _FITS = Score(1.0, "the output fits the schema")
 
 
-class JsonSettings(Settings):
+class JsonSettings(PassFailSettings):
     type: Literal["json"] = "json"
     # BaseModel already has an attribute called `schema`.
     given_schema: dict[str, Any] | str | None = Field(default=None, alias="schema")
@@ -29,7 +29,7 @@ class JsonSettings(Settings):
         return JsonOutput(self._load(base_dir))
 
     def definition(self, base_dir: Path) -> dict[str, Any]:
-        return {"schema": self._load(base_dir)}
+        return super().definition(base_dir) | {"schema": self._load(base_dir)}
 
     def _load(self, base_dir: Path) -> Any:
         if not isinstance(self.given_schema, str):

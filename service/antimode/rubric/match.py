@@ -6,7 +6,14 @@ from typing import Literal
 from pydantic import Field
 
 from antimode.events.event import Event
-from antimode.rubric.criterion import NO_OUTPUT, NO_REFERENCE, Criterion, Settings, Texts, excerpt
+from antimode.rubric.criterion import (
+    NO_OUTPUT,
+    NO_REFERENCE,
+    Criterion,
+    PassFailSettings,
+    Texts,
+    excerpt,
+)
 from antimode.rubric.patterns import Pattern, PatternSource
 from antimode.rubric.score import Score
 
@@ -14,11 +21,12 @@ _EQUAL = Score(1.0, "the answer equals the reference")
 _NOTHING_FOUND = Score(0.0, "the pattern finds no answer in the output")
 
 
-class MatchSettings(Settings):
+class MatchSettings(PassFailSettings):
     type: Literal["match"] = "match"
     extract: PatternSource | None = None
     ignore: Texts = Field(default_factory=list)
     ignore_case: bool = False
+    trim: bool = True
 
     def build(self, name: str, base_dir: Path) -> Criterion:
         return Match(self)
@@ -26,7 +34,7 @@ class MatchSettings(Settings):
 
 class Match:
     def __init__(self, settings: MatchSettings) -> None:
-        self._fold = settings.ignore_case
+        self._fold, self._trim = settings.ignore_case, settings.trim
         self._pattern = Pattern(settings.extract, self._fold) if settings.extract else None
         self._ignored = [text.casefold() if self._fold else text for text in settings.ignore]
 
@@ -48,4 +56,4 @@ class Match:
             text = text.casefold()
         for ignored in self._ignored:
             text = text.replace(ignored, "")
-        return text.strip()
+        return text.strip() if self._trim else text

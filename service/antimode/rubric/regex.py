@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from antimode.events.event import Event
-from antimode.rubric.criterion import NO_OUTPUT, Criterion, Settings
+from antimode.rubric.criterion import NO_OUTPUT, Criterion, PassFailSettings
 from antimode.rubric.patterns import Pattern, PatternSource
 from antimode.rubric.score import Score
 
@@ -12,7 +12,7 @@ _FOUND = Score(1.0, "the pattern occurs in the output")
 _NOT_FOUND = Score(0.0, "the pattern does not occur in the output")
 
 
-class RegexSettings(Settings):
+class RegexSettings(PassFailSettings):
     type: Literal["regex"] = "regex"
     pattern: PatternSource
     ignore_case: bool = False

@@ -11,7 +11,7 @@ from antimode.errors import InputError
 from antimode.events.event import Event, Scalar, attribute_text, digest
 from antimode.events.slices import ALL
 from antimode.rubric.contains import ContainsSettings
-from antimode.rubric.criterion import Criterion, Settings
+from antimode.rubric.criterion import Criterion, PassFailSettings, Settings
 from antimode.rubric.json_output import JsonSettings
 from antimode.rubric.judge import PENDING, Judge
 from antimode.rubric.judge_prompt import Evidence
@@ -34,7 +34,6 @@ _TYPES: dict[str, type[Settings]] = {
     "python": PythonSettings,
     "judge": JudgeSettings,
 }
-_PASS_FAIL = ("match", "contains", "regex", "json", "tools")
 RESERVED = ("latency_ms", "latency_p95", "cost", "escalation", "errors", ALL)
 MAX_NAME_CHARS = 64
 
@@ -98,12 +97,21 @@ def _scale(name: str, settings: Settings, base_dir: Path) -> Scale:
         name=name,
         fingerprint=_fingerprint(definition),
         weight=settings.weight,
-        pass_fail=settings.type in _PASS_FAIL
+        pass_fail=isinstance(settings, PassFailSettings)
         or (isinstance(settings, JudgeSettings) and settings.pass_fail),
         takes_late_scores=settings.late_wait is not None,
         wait=settings.late_wait or 0,
         **meaning,
     )
+
+
+class _Negated:
+    def __init__(self, criterion: Criterion) -> None:
+        self._criterion = criterion
+
+    def score(self, event: Event) -> Score:
+        value, reason, detail = self._criterion.score(event)
+        return Score(1 - value, reason, detail)
 
 
 class _Conditional:
@@ -142,6 +150,8 @@ class Rubric:
                 raise InputError(f"rubric.{name}: {error}") from None
             if isinstance(criterion, Judge):
                 self.judges[len(self._scorers)] = criterion
+            if isinstance(settings, PassFailSettings) and settings.negate:
+                criterion = _Negated(criterion)
             if settings.when:
                 criterion = _Conditional(criterion, _conditions(settings))
             self._scorers.append(criterion.score)

@@ -8,7 +8,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from antimode.events.event import Event, attribute_text
-from antimode.rubric.criterion import Criterion, Settings, Texts, excerpt
+from antimode.rubric.criterion import Criterion, PassFailSettings, Texts, excerpt
 from antimode.rubric.score import UNSCORED, Score
 
 _OBEYED = Score(1.0, "the tool calls keep to the rules")
@@ -19,7 +19,7 @@ _ONLY_COUNTED = Score(
 )
 
 
-class ToolsSettings(Settings):
+class ToolsSettings(PassFailSettings):
     type: Literal["tools"] = "tools"
     forbid: Texts = Field(default_factory=list)
     require: Texts = Field(default_factory=list)

@@ -1,0 +1,1 @@
+"""The result files of offline evaluation harnesses, one reader a tool."""

@@ -1,0 +1,1 @@
+"""OpenTelemetry exports as events, by the GenAI and OpenInference conventions."""

@@ -1,0 +1,206 @@
+"""What one span says, whichever convention wrote it: GenAI, its older forms, or OpenInference."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from antimode.events import content
+from antimode.events.decode import decode_record
+from antimode.events.event import ToolCall
+from antimode.events.otlp.piece import FLAG_EVENTS, Piece
+
+OWN = "antimode."
+"""An attribute with this prefix sets the event field of the rest of its name."""
+RESPONSE_ID = "gen_ai.response.id"
+TEXT_PREFIXES = (
+    *("gen_ai.input.", "gen_ai.output.", "gen_ai.prompt.", "gen_ai.completion."),
+    *("llm.input_messages.", "llm.output_messages.", "input.", "output.", "retrieval."),
+)
+
+_MODEL = ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name", "embedding.model_name")
+_USAGE = {
+    "input_tokens": (
+        "gen_ai.usage.input_tokens",
+        "gen_ai.usage.prompt_tokens",
+        "llm.token_count.prompt",
+    ),
+    "output_tokens": (
+        "gen_ai.usage.output_tokens",
+        "gen_ai.usage.completion_tokens",
+        "llm.token_count.completion",
+    ),
+    "cached_tokens": (
+        "gen_ai.usage.cache_read.input_tokens",
+        "gen_ai.usage.cache_read_input_tokens",
+        "llm.token_count.prompt_details.cache_read",
+    ),
+    "cache_write_tokens": (
+        "gen_ai.usage.cache_write.input_tokens",
+        "gen_ai.usage.cache_creation.input_tokens",
+        "llm.token_count.prompt_details.cache_write",
+    ),
+}
+_KIND = ("gen_ai.operation.name", "openinference.span.kind", "llm.request.type")
+_SIGNS = (
+    *_MODEL,
+    *_USAGE["input_tokens"],
+    *("gen_ai.output.messages", "output.value", f"{OWN}output"),
+)
+_TOOLS = ("execute_tool", "tool")
+_HELPERS = (
+    *_TOOLS,
+    *("embeddings", "embedding", "retrieval", "retriever", "reranker"),
+    *("guardrail", "evaluator", "prompt", "create_agent"),
+)
+_MODEL_CALLS = ("chat", "text_completion", "generate_content", "llm", "embeddings", "embedding")
+_FLAG_VARIANT = ("feature_flag.result.variant", "feature_flag.variant")
+_DETAILS = "gen_ai.client.inference.operation.details"
+_OLD_MESSAGES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+
+
+def first(attributes: dict[str, Any], *names: str) -> Any:
+    return next((attributes[name] for name in names if attributes.get(name, "") != ""), None)
+
+
+def kind_of(attributes: dict[str, Any]) -> str | None:
+    """None for a span that is not about a model at all."""
+    if kind := first(attributes, *_KIND):
+        return str(kind).lower()
+    return None if first(attributes, *_SIGNS) is None else ""
+
+
+@dataclass(eq=False)
+class Span:
+    """A span together with its events."""
+
+    piece: Piece
+    events: list[Piece]
+    above: list["Span"] = field(default_factory=list)
+    """Its ancestors that have arrived, nearest first."""
+
+    def __post_init__(self) -> None:
+        self.attributes = self.piece.attributes
+        self.flags: dict[str, Any] = {}
+        for event in self.events:
+            if event.event == _DETAILS:
+                self.attributes = event.attributes | self.attributes
+        for given in [
+            *(e.attributes for e in self.events if e.event in FLAG_EVENTS),
+            self.attributes,
+        ]:
+            if (variant := first(given, *_FLAG_VARIANT)) is not None:
+                self.flags[str(given.get("feature_flag.key", ""))] = variant
+        self.kind = kind_of(self.attributes)
+        self.answers = self.kind is not None and self.kind not in _HELPERS
+        self.calls_a_model = self.kind in _MODEL_CALLS
+        self.model = first(self.attributes, *_MODEL)
+        self.usage = {
+            name: count
+            for name, keys in _USAGE.items()
+            if (count := first(self.attributes, *keys)) is not None
+        }
+
+    def input(self) -> str | None:
+        given = self._messages("input", "gen_ai.prompt.") or self._old_input()
+        return content.read_input(given or self._value("input"))
+
+    def output_messages(self) -> Any:
+        return self._messages("output", "gen_ai.completion.") or self._old_output()
+
+    def output(self, dumps_too: bool) -> str | None:
+        """A framework's JSON dump of its state is the answer only where there is no other."""
+        if messages := self.output_messages():
+            said = content.read_output(messages)
+            # With capture off the older events have no content, as they do for an empty answer.
+            captured = said or not self._old_output() or self._old_input()
+            return said if captured else None
+        if dumps_too or not self._is_json("output"):
+            return content.read_output(self._value("output"))
+        return None
+
+    def tool_calls(self) -> list[ToolCall] | None:
+        """Those that the model asked for. None where its output was not recorded."""
+        if messages := self.output_messages():
+            return content.calls_in_output(messages) or []
+        return None
+
+    def tool_run(self) -> ToolCall | None:
+        if self.kind not in _TOOLS:
+            return None
+        name = first(self.attributes, "gen_ai.tool.name", "tool.name") or ""
+        return ToolCall(
+            str(name), first(self.attributes, "gen_ai.tool.call.arguments", "input.value")
+        )
+
+    def passages(self) -> list[str]:
+        listed = _numbered(self.attributes, "retrieval.documents.")
+        given = _parsed(self.attributes.get("gen_ai.retrieval.documents"))
+        return content.read_context(given or [d.get("document.content") for d in listed]) or []
+
+    def _messages(self, way: str, old_prefix: str) -> Any:
+        if given := _parsed(self.attributes.get(f"gen_ai.{way}.messages")):
+            return given
+        flat = _numbered(self.attributes, f"llm.{way}_messages.")
+        role = "user" if way == "input" else "assistant"
+        return [_flat_message(m, role) for m in flat or _numbered(self.attributes, old_prefix)]
+
+    def _is_json(self, way: str) -> bool:
+        return self.attributes.get(f"{way}.mime_type") == "application/json"
+
+    def _value(self, way: str) -> Any:
+        given = self.attributes.get(f"{way}.value")
+        return None if given == "__REDACTED__" else _parsed(given) if self._is_json(way) else given
+
+    def _old_input(self) -> list[dict[str, Any]]:
+        return [
+            {"role": _OLD_MESSAGES[event.event], "content": body["content"]}
+            for event in self.events
+            if event.event in _OLD_MESSAGES and "content" in (body := _object(event.body))
+        ]
+
+    def _old_output(self) -> list[dict[str, Any]]:
+        choices = [_object(e.body) for e in self.events if e.event == "gen_ai.choice"]
+        return [
+            {"content": "", **_object(choice.get("message")), "role": "assistant"}
+            for choice in choices
+            if not choice.get("index")
+        ]
+
+
+def _parsed(value: Any) -> Any:
+    """None for JSON that an attribute's length limit has cut short: half an answer is not one."""
+    with suppress(ValueError):
+        if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+            return decode_record(data := value.encode(), len(data))
+        return value
+    return None
+
+
+def _object(value: Any) -> dict[str, Any]:
+    parsed = _parsed(value)
+    return parsed if isinstance(parsed, dict) else {}
+
+
+def _numbered(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
+    """The list that was flattened into `prefix0.key`, `prefix1.key` and so on."""
+    items: dict[str, dict[str, Any]] = defaultdict(dict)
+    for name, value in attributes.items():
+        if name.startswith(prefix):
+            index, _, key = name.removeprefix(prefix).partition(".")
+            if index.isdecimal():
+                items[index.zfill(9)][key.removeprefix("message.")] = value
+    return [items[index] for index in sorted(items)]
+
+
+def _flat_message(flat: dict[str, Any], role: str) -> dict[str, Any]:
+    parts = [part.get("message_content.text") for part in _numbered(flat, "contents.")]
+    calls = [
+        {
+            "name": first(call, "tool_call.function.name", "name"),
+            "arguments": first(call, "tool_call.function.arguments", "arguments"),
+        }
+        for call in _numbered(flat, "tool_calls.")
+    ]
+    said = flat.get("content", parts)
+    return {"role": flat.get("role", role), "content": said, "tool_calls": calls}

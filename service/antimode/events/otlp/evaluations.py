@@ -1,0 +1,67 @@
+"""Evaluation events, and which request each is about."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from antimode.events.otlp.conventions import RESPONSE_ID, first
+from antimode.events.otlp.piece import Piece
+
+_GRADES = {"correct": 1.0, "incorrect": 0.0}
+
+
+class Marks(msgspec.Struct, array_like=True):
+    """What an evaluation may call a request by."""
+
+    trace: str
+    spans: list[str]
+    responses: list[str]
+
+    @property
+    def keys(self) -> list[str]:
+        return [self.trace, *(f"response/{name}" for name in dict.fromkeys(self.responses))]
+
+
+class Evaluation(NamedTuple):
+    trace: str
+    span: str
+    response: str
+    name: str
+    score: Any
+    """None where the evaluator failed."""
+
+    @classmethod
+    def of(cls, piece: Piece) -> "Evaluation":
+        given = piece.attributes
+        score = first(given, "gen_ai.evaluation.score.value", "gen_ai.evaluation.score.label")
+        if isinstance(score, str):
+            score = _GRADES.get(score.lower(), score)
+        response, name = (str(given.get(k, "")) for k in (RESPONSE_ID, "gen_ai.evaluation.name"))
+        return cls(
+            piece.trace, piece.span, response, name, None if "error.type" in given else score
+        )
+
+    @property
+    def keys(self) -> list[str]:
+        """Under which the requests that it may be about are found, the likelier first."""
+        return [key for key in (self.trace, self.response and f"response/{self.response}") if key]
+
+    def about(self, candidates: Sequence[Marks]) -> int | None:
+        """The index of the one request that it is about, if there is just one."""
+        fitting = [
+            index
+            for index, marks in enumerate(candidates)
+            # An evaluator's own trace may hold its judge's call, which has another response.
+            if not (self.response and marks.responses) or self.response in marks.responses
+        ]
+        if len(fitting) > 1:
+            fitting = [index for index in fitting if self.span in candidates[index].spans]
+        return fitting[0] if len(fitting) == 1 else None
+
+    def add_to(self, record: dict[str, Any]) -> None:
+        """The first score of a name counts, as it does among late scores."""
+        if not isinstance(record.get("scores"), dict):
+            record["scores"] = {}
+        if self.name and record["scores"].get(self.name) is None:
+            record["scores"][self.name] = self.score

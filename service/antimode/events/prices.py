@@ -1,0 +1,140 @@
+"""Cost from tokens: the user's own prices, then those that genai-prices ships. None is fetched."""
+
+import math
+import re
+import time
+from datetime import datetime
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pydantic import Field
+
+from antimode.events.event import Event, ModelCall
+from antimode.schema import Section, moment
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+_MILLION = 1e6
+_PERIOD = 1800
+"""Listed prices change on a date, or on the half hour for off-peak rates."""
+_MAX_REMEMBERED = 4096
+_TOKEN_PRICES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
+
+
+class Price(Section):
+    """US dollars a million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cached: float | None = Field(default=None, ge=0)
+    cache_write: float | None = Field(default=None, ge=0)
+
+
+PricesConfig = dict[str, Price]
+"""By a model's name, or a glob of names."""
+
+
+class _Rates(NamedTuple):
+    above: int
+    """They apply to the whole of a call that has more input tokens than this."""
+    input: float
+    output: float
+    cached: float
+    cache_write: float
+    fee: float
+
+
+class Prices:
+    def __init__(self, own: PricesConfig) -> None:
+        self._own = {name.lower(): price for name, price in own.items()}
+        self._tiers = lru_cache(_MAX_REMEMBERED)(self._look_up)
+
+    def cost(self, event: Event) -> float:
+        """NaN unless every call has a known model and its counts."""
+        calls = event.model_calls
+        if not calls and event.input_tokens is None:
+            return math.nan
+        period = (time.time() if event.time is None else event.time) // _PERIOD
+        if calls:
+            return sum(self._cost(call, call.cache_write_tokens or 0, period) for call in calls)
+        return self._cost(event, 0, period)
+
+    def _cost(self, call: Event | ModelCall, written: int, period: float) -> float:
+        read, made, cached = call.input_tokens, call.output_tokens, call.cached_tokens or 0
+        if read is None or call.model is None or cached + written > read:
+            return math.nan
+        for above, fresh_rate, made_rate, cached_rate, write_rate, fee in self._tiers(
+            call.model, period
+        ):
+            if read > above:
+                if made is None and made_rate:
+                    break
+                fresh = (read - cached - written) * fresh_rate
+                kept = cached * cached_rate + written * write_rate
+                return fee + (fresh + kept + (made or 0) * made_rate) / _MILLION
+        return math.nan
+
+    def _look_up(self, model: str, period: float) -> list[_Rates]:
+        """The highest tier first. Empty for a model that is not known."""
+        name = model.lower()
+        if price := self._own.get(name) or self._own_price(name):
+            return [_rates(-1, price.input, price.output, price.cached, price.cache_write)]
+        listed = _listed(name)
+        return _listed_tiers(listed, moment(period * _PERIOD)) if listed else []
+
+    def _own_price(self, name: str) -> Price | None:
+        for pattern, price in self._own.items():
+            if fnmatchcase(name, pattern):
+                return price
+        # A price for gpt-4o must also hold for gpt-4o-2024-08-06, the name that the API reports.
+        listed = _listed(name) if self._own else None
+        return self._own.get(listed.id.lower()) if listed else None
+
+
+def _rates(
+    above: int,
+    input: float,
+    output: float | None,
+    cached: float | None,
+    cache_write: float | None,
+    fee: float = 0.0,
+) -> _Rates:
+    kept = (input if rate is None else rate for rate in (cached, cache_write))
+    return _Rates(above, input, output or 0.0, next(kept), next(kept), fee)
+
+
+@lru_cache(_MAX_REMEMBERED)
+def _listed(name: str) -> "ModelInfo | None":
+    # Slow to import. The library's own look-up is not used, as it remembers every miss for ever.
+    from genai_prices.data import providers
+    from genai_prices.data_snapshot import find_provider_by_id
+
+    prefixed = re.fullmatch(r"([^/:]+)[/:](?:chat:|responses:|messages:)?(.+)", name)
+    if prefixed and (provider := find_provider_by_id(providers, prefixed[1])):
+        return provider.find_model(prefixed[2], all_providers=providers)
+    for provider in providers:
+        if provider.model_match and provider.model_match.is_match(name):
+            return provider.find_model(name, all_providers=providers)
+    return None
+
+
+def _listed_tiers(model: "ModelInfo", when: datetime) -> list[_Rates]:
+    listed = model.get_prices(when)
+    prices: list[Any] = [getattr(listed, key) for key in _TOKEN_PRICES]
+    if prices[0] is None:
+        return []
+    fee = _rate(listed.requests_kcount, -1) or 0.0
+    starts = {tier.start for price in prices for tier in getattr(price, "tiers", ())}
+    tiers = []
+    for above in sorted({-1, *starts}, reverse=True):
+        read, made, cached, written = (_rate(price, above) for price in prices)
+        tiers.append(_rates(above, read or 0.0, made, cached, written, fee / 1000))
+    return tiers
+
+
+def _rate(price: Any, above: int) -> float | None:
+    if hasattr(price, "tiers"):
+        price = [price.base, *(tier.price for tier in price.tiers if tier.start <= above)][-1]
+    return None if price is None else float(price)
