@@ -1,5 +1,7 @@
 """The bets on harm, and the histograms of paired differences from which a pass is shown."""
 
+from typing import NamedTuple
+
 import msgspec
 import numpy as np
 
@@ -11,6 +13,25 @@ from antimode.guard.plan import Plan, by_slice
 from antimode.rubric.batch import memberships
 from antimode.stats import betting
 from antimode.stats.arrays import Floats, grown, summed
+
+
+class Returns(NamedTuple):
+    """What a plan's bets pay: overall in row 0, within a slice in row 1."""
+
+    harm: Floats
+    """In the order of `Evidence.bets`."""
+    safety: Floats
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Returns":
+        harm_margins = np.hstack([plan.margins, np.zeros_like(plan.margins)])
+        return cls(betting.log_returns(harm_margins), betting.log_returns(-plan.margins))
+
+
+def winnings_by_slice(harms: Floats, returns: Floats) -> Floats:
+    won = betting.winnings(harms, returns[1])
+    won[0] = betting.winnings(harms[0], returns[0])
+    return won
 
 
 class Tally(msgspec.Struct):
@@ -87,8 +108,8 @@ class Evidence(msgspec.Struct):
             self.whole += nothing
             self.step += nothing
 
-    def add(self, plan: Plan, returns: Floats, lineup: Lineup, first_sight: bool) -> None:
-        """Take in the next units. `returns` is `harm_returns(plan)`."""
+    def add(self, plan: Plan, returns: Returns, lineup: Lineup, first_sight: bool) -> None:
+        """Take in the next units."""
         rows = lineup.rows
         row, member_of = memberships(rows.slices)
         # Read before these rows are counted: a threshold must not know the values it bounds.
@@ -116,20 +137,13 @@ class Evidence(msgspec.Struct):
             self.step_units += self.canary_units - units_before
         self._bet(plan, returns, new)
 
-    def _bet(self, plan: Plan, returns: Floats, new: Tally) -> None:
+    def _bet(self, plan: Plan, returns: Returns, new: Tally) -> None:
         rules = len(plan.rules)
         harms = new.harms[:, np.append(np.arange(rules), plan.plain_series)]
         count = harms.sum(axis=-1)
-        won = betting.winnings(harms, returns[1])
-        won[0] = betting.winnings(harms[0], returns[0])
-        self.bets.settle(won, count)
+        self.bets.settle(winnings_by_slice(harms, returns.harm), count)
 
         count = count[:, :rules]
         excess = harms[:, :rules] @ betting.POINTS - by_slice(plan.margins, len(count)) * count
         self.streak += np.dstack([excess, count, new.values[:, plan.plain_series]])
         self.streak[self.streak[..., 0] <= 0] = 0
-
-
-def harm_returns(plan: Plan) -> Floats:
-    """What the bets of `Evidence.bets` pay: overall, then within a slice."""
-    return betting.log_returns(np.hstack([plan.margins, np.zeros_like(plan.margins)]))

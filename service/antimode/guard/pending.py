@@ -4,6 +4,8 @@ Without the wait, quick answers would be judged before slow ones, and a canary t
 judged on its survivors.
 """
 
+import math
+
 import msgspec
 import numpy as np
 
@@ -16,7 +18,9 @@ from antimode.stats.arrays import Flags, Floats, summed
 from antimode.stats.grids import LogGrid
 
 MAX_PENDING = 500_000
-"""Past this many waiting events, half of the units are dropped by hash, now and from then on."""
+"""Past this many waiting events, half of the units are dropped by hash, until there is room."""
+_NOTICE = 10.0
+"""Seconds for workers to hear of a wider sample."""
 _DURATIONS = LogGrid(0.01, 3600, growth=1.1)
 _AWAITED_SHARE = 0.99
 _LOOKS_TO_FILL_A_BLOCK = 6
@@ -33,6 +37,9 @@ class Progress(msgspec.Struct):
     before_start: int = 0
     beyond_window: int = 0
     sample: float = 1.0
+    widened: float = -math.inf
+    earlier_sample: float = 1.0
+    """For units that began before `widened`, whose events outside it may be partly gone."""
 
 
 class Pending:
@@ -67,6 +74,14 @@ class Pending:
             progress.sample /= 2
             for parts in (self._parts, self._late_scores):
                 parts[:] = [part.take(in_sample(part.unit, progress.sample)) for part in parts]
+
+    def widen_sample(self, now: float) -> None:
+        """Once a backlog or a burst has passed, take more of the units that are yet to begin."""
+        progress, room = self.progress, MAX_PENDING // 2 // max(len(self), 1)
+        settled = min(progress.frontiers) > progress.widened + self._settings.unit_window
+        if progress.sample < 1 and room >= 2 and settled:
+            progress.widened, progress.earlier_sample = now + _NOTICE, progress.sample
+            progress.sample = min(progress.sample * 2 ** (room.bit_length() - 1), 1.0)
 
     def _count(self, rows: Rows, durations: Floats) -> None:
         progress, due = self.progress, self.due(rows)
@@ -115,8 +130,11 @@ class Pending:
         began = np.full(len(units), np.inf)
         np.minimum.at(began, unit, rows.began)
         rows.began = began[unit]
+        sampled = in_sample(rows.unit, self.progress.earlier_sample)
         rows = rows.take(
-            (rows.began >= self._started) & ~_whole_units(rows, self.due(rows) < settled)
+            (rows.began >= self._started)
+            & (sampled | (rows.began >= self.progress.widened))
+            & ~_whole_units(rows, self.due(rows) < settled)
         )
         if not len(rows):
             return None
@@ -130,9 +148,7 @@ class Pending:
             return
         scores = _joined(self._late_scores)
         order = np.argsort(rows.identity)
-        at = order[
-            np.minimum(np.searchsorted(rows.identity[order], scores.identity), len(rows) - 1)
-        ]
+        at = order[np.searchsorted(rows.identity[order[:-1]], scores.identity)]
         theirs = (rows.identity[at] == scores.identity)[:, None]
         score, column = np.nonzero(theirs & columns & np.isfinite(scores.values))
         rows.values[at[score], column] = scores.values[score, column]
@@ -172,4 +188,5 @@ def _joined(parts: list[Rows]) -> Rows:
 
 
 def _whole_units(rows: Rows, chosen: Flags) -> Flags:
-    return np.isin(rows.unit, rows.unit[chosen]) if chosen.any() else chosen
+    units = np.sort(rows.unit[chosen])
+    return units[np.searchsorted(units[:-1], rows.unit)] == rows.unit if len(units) else chosen

@@ -7,7 +7,7 @@ import numpy as np
 from antimode.guard.checks import FAIL, OPEN, WORSE, Standing, states_of
 from antimode.guard.coverage import never_scored
 from antimode.guard.decision import Check, Recent
-from antimode.guard.evidence import Evidence
+from antimode.guard.evidence import Evidence, Returns, winnings_by_slice
 from antimode.guard.plan import Plan, by_slice
 from antimode.stats import betting
 from antimode.stats.arrays import Flags, Floats, Ints, ratio
@@ -19,7 +19,7 @@ _MIXTURE_COST = 1.2
 class Reading:
     """The evidence as it stands. `alphas` is each slice's chance of a false halt for one check."""
 
-    def __init__(self, plan: Plan, evidence: Evidence, returns: Floats, alphas: Floats) -> None:
+    def __init__(self, plan: Plan, evidence: Evidence, returns: Returns, alphas: Floats) -> None:
         self._plan, self._evidence, self._returns = plan, evidence, returns
         self._rules = len(plan.rules)
         self._halt_target = -np.log(alphas)
@@ -39,16 +39,13 @@ class Reading:
     def _pass_winnings(self) -> Floats:
         """The bet that harm is under the margin is the bet that its negative is over minus it."""
         harms = self._evidence.step.harms[:, : self._rules, ::-1]
-        returns = betting.log_returns(-self._plan.margins)
-        won = betting.winnings(harms, returns[1])
-        won[0] = betting.winnings(harms[0], returns[0])
-        return won
+        return winnings_by_slice(harms, self._returns.safety)
 
     def _constant(self, harms: Floats) -> Flags:
         """A latency or cost that has always been equal in both arms leaves nothing to bet on."""
         plain = harms[:, self._plan.plain_series]
         count = plain.sum(axis=-1)
-        equal = np.isclose(plain[..., betting.ZERO], count, rtol=0, atol=1e-6)
+        equal = count - plain[..., betting.ZERO] < 1e-6
         constant: Flags = equal & (count + 1e-6 >= self._plan.settings.min_units)
         return self._plan.relative & constant
 
@@ -67,7 +64,7 @@ class Reading:
         count = harms.sum(axis=-1)
         flat = harms.reshape(-1, len(betting.POINTS))
         halt_target = np.repeat(self._halt_target - math.log(1 - betting.RESERVE), self._rules)
-        benefit = betting.winnings(harms[..., ::-1], self._returns[0, self._rules :])
+        benefit = betting.winnings(harms[..., ::-1], self._returns.harm[0, self._rules :])
         return Standing(
             states=states,
             improved=betting.log_total(benefit + betting.LOG_SHARES) >= self._halt_target,

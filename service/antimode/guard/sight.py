@@ -22,7 +22,7 @@ from antimode.stats.bounds import share_lower_bound, share_upper_bound
 LOST_SHARE = 0.02
 """How many more of the canary's requests than of the baseline's may go unanswered or come late."""
 _UNANSWERED, _SHORT, _EXCESS, _CROSSED = range(4)
-_LEAST_ODDS, _MOST_ODDS = 0.95, 1.25
+_LEAST_ODDS, _MOST_ODDS = 0.97, 1.25
 _CROSSING_SHARE = 0.1
 _REPORTING_GAP = 0.1
 _SHOWN, _SUSPECTED = 1e-3, 0.4
@@ -54,6 +54,9 @@ class Sight(msgspec.Struct):
     unheard: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
     """By arm: the units since its last one, and in `overdue` how many should have been its."""
     overdue: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
+    expected: float = 0.0
+    """The canary units that the declared weights promise, and in `variance` their variance."""
+    variance: float = 0.0
     units: int = 0
     paired_units: int = 0
 
@@ -77,6 +80,8 @@ class Sight(msgspec.Struct):
         margins = np.array([1 - mirror * (1 - LOST_SHARE), 0, 0, _CROSSING_SHARE])
         self.bets.settle(betting.winnings(harms, betting.log_returns(margins)), counts[None] * 1.0)
         self.totals += [unanswered.sum(), canary[split].sum(), canary[split].sum(), crossed.sum()]
+        self.expected += float(weight[split].sum())
+        self.variance += float(weight[split] @ (1 - weight[split]))
 
         for arm, declared in ((BASELINE, 1 - weight), (CANARY, weight)):
             unpaired_share = np.where(np.isnan(declared), self._usual_share(arm), declared)
@@ -113,7 +118,11 @@ class Sight(msgspec.Struct):
                     waivable=False,
                 )
         wealth = self.bets.total()[0]
-        for bet in np.flatnonzero(wealth >= -math.log(_SUSPECTED)).tolist():
+        suspected = wealth >= -math.log(_SUSPECTED)
+        # Dropping hard requests makes a canary pass sooner than any bet can show the shortfall.
+        shortfall = self.expected - self.totals[_SHORT]
+        suspected[_SHORT] |= shortfall > max((1 - _LEAST_ODDS) * self.variance, self.variance**0.5)
+        for bet in np.flatnonzero(suspected).tolist():
             cause, sentence = _describe(rollout, bet, self.totals[bet] / self.bets.seen[0, bet])
             yield Doubt(cause, sentence, shown=bool(wealth[bet] >= -math.log(_SHOWN)))
 

@@ -14,7 +14,7 @@ from antimode.guard.census import SliceTable
 from antimode.guard.checks import FAIL, PASS, WORSE, checks_of, findings_of
 from antimode.guard.coverage import coverage, vouches
 from antimode.guard.decision import Action, Case, Decision, LeftOut, Manifest, Transition
-from antimode.guard.evidence import Evidence, harm_returns
+from antimode.guard.evidence import Evidence, Returns
 from antimode.guard.matching import BLOCK, line_up
 from antimode.guard.outage import Supply, evaluator_gaps, outage_doubts, watch_supplies
 from antimode.guard.pending import Pending, Progress
@@ -24,8 +24,8 @@ from antimode.guard.sight import Doubt, Sight, deadline_doubts, field_doubts, la
 from antimode.schema import format_duration
 from antimode.stats.arrays import Floats
 
-_LEAST_PAIRS, _MOST_UNITS, _GROWTH = 8, 4096, 32
-"""Evidence enters in portions of a thirty-second of what is already in, within these bounds."""
+_LEAST_PAIRS, _MOST_UNITS, _GROWTH = 8, 4096, 16
+"""Evidence enters in portions of a sixteenth of what is already in, within these bounds."""
 _CHECKS_ON_RECORD = 10
 
 
@@ -68,7 +68,7 @@ class Trial:
             Progress([-math.inf] * len(plan.waits)),
         )
         self.pending = Pending(plan, rollout.started, self.state.progress)
-        self._returns = harm_returns(plan)
+        self._returns = Returns.of(plan)
 
     def admit(self, arrivals: Arrivals | OtherRubric) -> None:
         state = self.state
@@ -107,9 +107,12 @@ class Trial:
         self._follow_step()
         clock = math.inf if view.ended else view.clock
         for lane in range(len(rollout.plan.waits)):
-            if not state.breach and (rows := self.pending.settle(clock, lane)):
+            decided = state.breach or (lane and self._reading().failed.any())
+            if not decided and (rows := self.pending.settle(clock, lane)):
                 self._take_in(rows, first_sight=lane == 0)
         self.pending.drop_settled()
+        if not view.stale:
+            self.pending.widen_sample(view.now)
         rollout.sample = state.progress.sample
         action = self._action(view)
         rollout.looked = view.now
@@ -128,7 +131,7 @@ class Trial:
         watch_supplies(state.supplies, plan, lineup.rows)
         least = _LEAST_PAIRS if lineup.roster.paired.all() else BLOCK
         start, units = 0, len(lineup.roster.began)
-        while start < units and not self._reading().failed.any():
+        while start < units and not (start and self._reading().failed.any()):
             size = min(max(state.sight.units // _GROWTH, least), _MOST_UNITS)
             stop = units if units - start < 1.5 * size else start + size
             portion, start = lineup.units(start, stop), stop

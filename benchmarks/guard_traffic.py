@@ -1,0 +1,126 @@
+"""Seeded traffic for the guard, made as columns so that thousands of runs are affordable."""
+
+from dataclasses import dataclass, field, fields
+
+import numpy as np
+
+from antimode.rubric.batch import Batch
+
+ARMS = ["baseline", "canary"]
+QUIET, BUSY = 2.0, 20.0
+"""Events a second. The guard looks every ten seconds."""
+
+
+@dataclass
+class Traffic:
+    """One row an event. `pair` and `unit` number from 1, and 0 is none."""
+
+    time: np.ndarray
+    canary: np.ndarray
+    score: np.ndarray
+    pair: np.ndarray
+    unit: np.ndarray
+    segment: np.ndarray
+    latency_ms: np.ndarray
+    cost: np.ndarray
+    escalated: np.ndarray
+    error: np.ndarray
+    declared: dict = field(default_factory=dict)
+    """What the rollout is told: its weight or its mirror share."""
+
+    def take(self, rows):
+        columns = [getattr(self, column.name)[rows] for column in fields(self)[:-1]]
+        return Traffic(*columns, self.declared)
+
+    def batches(self, sliced):
+        """What scoring would make of these events, in the order in which they would arrive."""
+        traffic = self.take(np.argsort(self.time + self.latency_ms / 1000, kind="stable"))
+        count = len(traffic.time)
+        own = np.arange(count) + 2**40
+        unit = np.where(traffic.unit, traffic.unit, np.where(traffic.pair, traffic.pair, own))
+        answered = np.where(traffic.error, np.nan, 1)
+        values = traffic.score * answered, traffic.latency_ms * answered, traffic.cost
+        batch = Batch(
+            time=traffic.time,
+            identity=np.zeros(count, np.uint64),
+            pair=_scattered(traffic.pair),
+            unit=_scattered(unit),
+            has_unit=traffic.unit > 0,
+            variant=traffic.canary.astype(np.int64),
+            variant_names=ARMS,
+            slices=traffic.segment[:, None][:, : int(sliced)],
+            slice_names=[[f"segment={n}" for n in range(traffic.segment.max() + 1)]] * sliced,
+            values=np.column_stack([*values, traffic.escalated, traffic.error]),
+            duration=traffic.latency_ms / 1000,
+            source=np.arange(count),
+            records=(),
+        )
+        return (batch.take(slice(start, start + 4096)) for start in range(0, count, 4096))
+
+    def events(self):
+        """The same traffic as a user would log it."""
+        for row in range(len(self.time)):
+            yield {
+                "time": 1.7e9 + self.time[row],
+                "variant": ARMS[int(self.canary[row])],
+                "good": None if self.error[row] else self.score[row],
+                "pair": int(self.pair[row]) or None,
+                "unit": int(self.unit[row]) or None,
+                "segment": int(self.segment[row]),
+                "latency_ms": self.latency_ms[row],
+                "cost_usd": self.cost[row],
+                "escalated": bool(self.escalated[row]),
+                "error": bool(self.error[row]),
+            }
+
+
+def _scattered(numbers):
+    return numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+
+
+def _traffic(rng, time, canary, score, **given):
+    count = len(time)
+    usual = {
+        "pair": np.zeros(count, int),
+        "unit": np.zeros(count, int),
+        "segment": np.zeros(count, int),
+        "latency_ms": rng.lognormal(np.log(900), 0.4, count),
+        "cost": rng.lognormal(np.log(0.002), 0.4, count),
+        "escalated": rng.random(count) < 0.01,
+        "error": rng.random(count) < 0.002,
+    }
+    return Traffic(time, canary, score.astype(float), **usual | given)
+
+
+def pairs_of(rng, baseline, canary, segment=None, rate=QUIET):
+    """Mirrored traffic with these scores."""
+    count = len(baseline)
+    return _traffic(
+        rng,
+        np.repeat(np.arange(count) * 2 / rate, 2),
+        np.tile([False, True], count),
+        np.column_stack([baseline, canary]).ravel(),
+        pair=np.repeat(np.arange(count) + 1, 2),
+        segment=np.repeat(np.zeros(count, int) if segment is None else segment, 2),
+    )
+
+
+def paired(rng, count, lost=0.065, won=0.065, segment=None, baseline=0.8, rate=QUIET):
+    """Pass/fail pairs. `lost` and `won` are shares of all pairs, and may differ by pair."""
+    passed, draw = rng.random(count) < baseline, rng.random(count)
+    flipped = np.where(passed, draw < lost / baseline, draw < won / (1 - baseline))
+    return pairs_of(rng, passed, passed ^ flipped, segment, rate)
+
+
+def split(rng, count, weight, baseline=0.8, drop=0.0, rate=QUIET):
+    canary = rng.random(count) < weight
+    passed = rng.random(count) < baseline - drop * canary
+    return _traffic(rng, np.arange(count) / rate, canary, passed)
+
+
+def conversations(rng, count, turns, weight):
+    """Each has an ease of its own, and a turn every 20 seconds."""
+    time = (np.arange(count)[:, None] * turns / BUSY + 20 * np.arange(turns)).ravel()
+    ease, canary = (np.repeat(x, turns) for x in (rng.beta(2, 0.5, count), rng.random(count)))
+    unit = np.repeat(np.arange(count) + 1, turns)
+    return _traffic(rng, time, canary < weight, rng.random(len(ease)) < ease, unit=unit)
