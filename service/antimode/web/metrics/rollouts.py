@@ -85,6 +85,6 @@ def _checks(shown: list[tuple[Rollout, Decision]]) -> list[Metric]:
             low, high = check.interval or (None, None)
             values = dict(check) | {"interval_low": low, "interval_high": high}
             for name, family in gauges.items():
-                if values[name] is not None:
-                    family.add_metric(labels, values[name])
+                if (value := values[name]) is not None:
+                    family.add_metric(labels, value)
     return [tally, states, *gauges.values()]

@@ -1,0 +1,3 @@
+name: assistant
+rubric:
+  helpful: {type: provided}

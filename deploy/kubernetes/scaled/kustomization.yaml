@@ -1,0 +1,14 @@
+# Three replicas on your Kafka and Redis, named by ANTIMODE_KAFKA and ANTIMODE_REDIS in the Secret.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: antimode
+resources:
+  - ../base
+  - disruption-budget.yaml
+patches:
+  - path: deployment.yaml
+  - patch: |
+      $patch: delete
+      apiVersion: v1
+      kind: PersistentVolumeClaim
+      metadata: {name: antimode}

@@ -1,0 +1,99 @@
+# For scrape jobs whose names start with `antimode`, one job for each service.
+# Every replica reports states, so these take the max. docs/runbooks.md has a section for each.
+groups:
+  - name: antimode
+    rules:
+      - alert: AntimodeDown
+        expr: max by (job) (up{job=~"antimode.*"}) == 0 or absent(up{job=~"antimode.*"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of Antimode answers, so nothing is being guarded.
+          runbook: docs/runbooks.md#antimodedown
+
+      - alert: AntimodeStoreAway
+        expr: min by (job) (antimode_store_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Antimode cannot reach its store.
+          runbook: docs/runbooks.md#antimodestoreaway
+
+      - alert: AntimodeGuardBlind
+        expr: |
+          max by (job, rollout) (
+              antimode_rollout_blind == 1
+            or
+              time() - antimode_rollout_last_look_timestamp_seconds > 300
+            or
+              antimode_rollout_last_look_timestamp_seconds and on (job) antimode_lag_seconds > 300
+            or
+              antimode_rollout_last_look_timestamp_seconds and on (job, rollout)
+                max by (job, rollout) (antimode_rollout_canary_units)
+              ==
+                max by (job, rollout) (antimode_rollout_canary_units offset 30m)
+          )
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The guard is blind to rollout {{ $labels.rollout }}, and could miss harm.
+          runbook: docs/runbooks.md#antimodeguardblind
+
+      - alert: AntimodeRolloutStopped
+        expr: |
+          max by (job, rollout) (antimode_rollout_verdict{verdict="stop"}) == 1
+            unless on (job, rollout) antimode_rollout_info{observe_only="true"}
+        labels: {severity: critical}
+        annotations:
+          summary: Rollout {{ $labels.rollout }} is stopped, and waits for a person.
+          runbook: docs/runbooks.md#antimoderolloutstopped
+
+      - alert: AntimodeRolloutReverted
+        expr: |
+          max by (job, rollout) (antimode_rollout_verdict{verdict="revert"}) == 1
+            unless on (job, rollout) antimode_rollout_info{observe_only="true"}
+        labels: {severity: warning}
+        annotations:
+          summary: Rollout {{ $labels.rollout }} was reverted.
+          runbook: docs/runbooks.md#antimoderolloutreverted
+
+      - alert: AntimodeAlert
+        expr: max by (job, kind, variant, slice, metric) (antimode_alert_firing) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.kind }} in {{ $labels.variant }}, slice {{ $labels.slice }}."
+          runbook: docs/runbooks.md#antimodealert
+
+      - alert: AntimodeBehind
+        expr: max by (job) (antimode_lag_seconds) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Antimode is behind its log, and promotes nothing until it catches up.
+          runbook: docs/runbooks.md#antimodebehind
+
+      - alert: AntimodeLoopFailing
+        expr: min by (job, loop) (antimode_loop_up) == 0 unless on (job) antimode_store_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.loop }} loop keeps failing.
+          runbook: docs/runbooks.md#antimodeloopfailing
+
+      - alert: AntimodeEventsRefused
+        expr: |
+          sum by (job) (rate(antimode_events_rejected_total[10m]))
+            + sum by (job) (rate(antimode_events_dead_letters_total[10m]))
+            > 0.01 * sum by (job) (rate(antimode_events_counted_total[10m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Antimode cannot read over 1% of the events that it is sent.
+          runbook: docs/runbooks.md#antimodeeventsrefused
+
+      - alert: AntimodeHookStuck
+        expr: max by (job, hook) (antimode_hook_wait_seconds) > 120
+        labels: {severity: critical}
+        annotations:
+          summary: Hook {{ $labels.hook }} is not taking its messages, so a revert may not arrive.
+          runbook: docs/runbooks.md#antimodehookstuck
