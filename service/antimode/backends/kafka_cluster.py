@@ -30,6 +30,8 @@ class KafkaSettings(BaseSettings):
 
     topic: str | None = Field(default=None, pattern=r"^[A-Za-z0-9._-]{1,249}$")
     """The user's own topic of events, which is only ever read."""
+    otlp_topics: str | None = Field(default=None, pattern=r"^[A-Za-z0-9._-]+(, *[A-Za-z0-9._-]+)*$")
+    """The user's topics of OTLP traces and logs, with commas between. Also only read."""
     start: Literal["end", "beginning"] = "end"
     shards: int | None = Field(default=None, ge=1, le=1024)
     retention: PositiveDuration = 86400
@@ -102,7 +104,7 @@ def reaching_kafka() -> Iterator[None]:
 
 
 class Cluster:
-    """Creates Antimode's two topics. `shards` is their size if the store already has one."""
+    """Creates Antimode's own topics. `shards` is their size if the store already has one."""
 
     def __init__(self, servers: str, settings: KafkaSettings, name: str, shards: int | None):
         self.settings, self.options = settings, settings.client_options(servers)
@@ -110,8 +112,11 @@ class Cluster:
         self.events, self.relay = f"{self.group}.events", f"{self.group}.scored"
         theirs = [settings.topic] if settings.topic else []
         self._topics = [self.relay, self.events, *theirs]
-        if len(set(self._topics)) < len(self._topics):
-            raise InputError(f"{settings.topic} is Antimode's own topic, which it always reads")
+        self.spans = f"{self.group}.spans"
+        self.otlp_topics = [self.spans, *(settings.otlp_topics or "").replace(",", " ").split()]
+        named = self._topics + self.otlp_topics
+        if twice := [topic for topic in named if named.count(topic) > 1]:
+            raise InputError(f"{twice[0]} is named twice, or is Antimode's own topic")
         with reaching_kafka():
             self._admin = KafkaAdminClient(**self.options)
         try:
@@ -129,8 +134,9 @@ class Cluster:
                 "to change their number, start afresh under another `name`"
             )
         sizes = self._sizes()
-        if theirs and theirs not in sizes:
-            raise InputError(f"Kafka has no topic '{theirs}'")
+        for topic in filter(None, [theirs, *self.otlp_topics[1:]]):
+            if topic not in sizes:
+                raise InputError(f"Kafka has no topic '{topic}'")
         self._create(sizes, stored or wanted or sizes.get(self.events, _DEFAULT_SHARDS))
         # Read again, since another replica may have been the one to create them.
         sizes = self._sizes()
@@ -142,7 +148,7 @@ class Cluster:
 
     def _describe(self) -> dict[str, Any]:
         found = {}
-        for topic in self._admin.describe_topics(self._topics):
+        for topic in self._admin.describe_topics(self._topics + self.otlp_topics):
             error = for_code(topic["error_code"])
             if not topic["error_code"]:
                 found[topic["name"]] = topic
@@ -154,7 +160,7 @@ class Cluster:
         return {name: len(topic["partitions"]) for name, topic in self._describe().items()}
 
     def _create(self, existing: Mapping[str, object], shards: int) -> None:
-        for topic in sorted({self.events, self.relay} - existing.keys()):
+        for topic in sorted({self.events, self.relay, self.spans} - existing.keys()):
             retention = round(self.settings.retention * 1000)
             layout = {
                 "num_partitions": shards,
@@ -171,13 +177,14 @@ class Cluster:
                 self._admin.create_topics({topic: layout})
             self._admin.wait_for_topics([topic], 3 * TIMEOUT_MS)
 
-    def survey(self) -> Survey:
-        began = time.time()
+    def survey(self, wanted: list[str] | None = None) -> Survey:
+        began, wanted = time.time(), wanted or self._topics
         with reaching_kafka():
             topics = self._describe()
             self._create(topics, self.shards)
-            if missing := [name for name in self._topics if name not in topics]:
+            if missing := [name for name in wanted if name not in topics]:
                 raise UnavailableError(f"Kafka has no topic '{missing[0]}'")
+            topics = {name: topics[name] for name in wanted}
             latest = {
                 TopicPartition(name, partition["partition_index"]): OffsetSpec.LATEST
                 for name, topic in topics.items()

@@ -34,7 +34,7 @@ class KafkaLog:
     """A source that the store and the group do not know begins at its `starts`, if it has one."""
 
     def __init__(self, cluster: Cluster, starts: Mapping[str, int]) -> None:
-        self._cluster, self._starts, self.shards = cluster, starts, cluster.shards
+        self.cluster, self._starts, self.shards = cluster, starts, cluster.shards
         self._survey = cluster.survey()
         self._sequences: dict[int, int] = {}
         self._reader, self._member = Reader(cluster), Membership(cluster)
@@ -48,7 +48,7 @@ class KafkaLog:
             loop.start()
 
     def _take_survey(self) -> None:
-        self._survey = self._cluster.survey()
+        self._survey = self.cluster.survey()
 
     @property
     def trouble(self) -> str | None:
@@ -63,12 +63,12 @@ class KafkaLog:
     def append(self, entries: Sequence[tuple[str | None, bytes]]) -> None:
         anywhere = random.randrange(self.shards)
         placed = ((shard_of(key, self.shards) if key else anywhere, v) for key, v in entries)
-        self._produce(self._cluster.events, placed)
+        self.produce(self.cluster.events, placed)
 
     def relay(self, parcels: Sequence[tuple[int, bytes]]) -> None:
-        self._produce(self._cluster.relay, parcels)
+        self.produce(self.cluster.relay, parcels)
 
-    def _produce(self, topic: str, entries: Iterable[tuple[int, bytes]]) -> None:
+    def produce(self, topic: str, entries: Iterable[tuple[int, bytes]]) -> None:
         if silence := self._silence():
             raise UnavailableError(self._loops[0].trouble or silence)
         with reaching_kafka():
@@ -86,7 +86,7 @@ class KafkaLog:
     def _open_producer(self) -> Any:
         with self._producer_lock:
             self._producer = self._producer or KafkaProducer(
-                **self._cluster.options,
+                **self.cluster.options,
                 acks="all",
                 compression_type="zstd",
                 batch_size=256 << 10,
@@ -118,13 +118,13 @@ class KafkaLog:
         return self._reader.read(cursors, survey, min(timeout, _TICK_SECONDS))
 
     def _beginnings(self, partitions: Sequence[TopicPartition]) -> dict[TopicPartition, Cursor]:
-        group = self._cluster.committed() if partitions else {}
+        group = self.cluster.committed() if partitions else {}
         found = {}
         for partition in partitions:
             offset = group[partition].offset if partition in group else -1
             if offset < 0:
                 offset = self._starts.get(source_name(partition), -1)
-            found[partition] = Cursor(self._cluster.bounds(partition)[0] if offset < 0 else offset)
+            found[partition] = Cursor(self.cluster.bounds(partition)[0] if offset < 0 else offset)
         return found
 
     def acknowledge(self, shard: int, offsets: Mapping[str, int], sequence: int) -> None:
@@ -137,7 +137,7 @@ class KafkaLog:
         self._member.publish(published)
 
     def acknowledged(self, shard: int) -> int:
-        found = self._cluster.committed().get(TopicPartition(self._cluster.events, shard))
+        found = self.cluster.committed().get(TopicPartition(self.cluster.events, shard))
         note = (found and found.metadata) or ""
         published = int(note.removeprefix(_SEQUENCE)) if note.startswith(_SEQUENCE) else 0
         return max(published, self._sequences.get(shard, 0))
@@ -146,7 +146,7 @@ class KafkaLog:
         survey, known = self._survey, {**self._starts, **offsets}
         if not self.trouble:
             with suppress(UnavailableError):
-                survey = self._cluster.survey()
+                survey = self.cluster.survey()
         return sum(max(end - known.get(source_name(at), 0), 0) for at, end in survey.ends.items())
 
     def close(self) -> None:
@@ -156,4 +156,4 @@ class KafkaLog:
         self._reader.close()
         if self._producer:
             self._close_producer(self._producer)
-        self._cluster.close()
+        self.cluster.close()

@@ -27,6 +27,7 @@ CREATE TABLE IF NOT EXISTS records (
 );
 COMMIT;
 """
+_FROM = "SELECT * FROM records WHERE position >= ? ORDER BY position"
 _SIZE = "SELECT count(*), coalesce(sum(length(value)), 0) FROM records WHERE position < ?"
 
 
@@ -75,17 +76,20 @@ class SqliteLog:
         self._erase_before(offset)
         with self._transaction():
             self._changed.wait_for(lambda: self._records, timeout)
-            records: list[Record] = []
-            size, through = 0, time.time()
-            for row in self._db.execute("SELECT * FROM records ORDER BY position"):
-                if len(records) >= _BATCH_RECORDS or size >= _BATCH_BYTES:
-                    through = row[1]
-                    break
-                records.append(Record(*row))
-                size += len(row[2])
+            return [self._fetch(offset)]
+
+    def _fetch(self, offset: int) -> Fetch:
+        records: list[Record] = []
+        size, through = 0, time.time()
+        for row in self._db.execute(_FROM, (offset,)):
+            if len(records) >= _BATCH_RECORDS or size >= _BATCH_BYTES:
+                through = row[1]
+                break
+            records.append(Record(*row))
+            size += len(row[2])
         start = Cursor(offset, records[0].time if records else through)
         end = Cursor(records[-1].offset + 1 if records else offset, through)
-        return [Fetch(0, self._source, records, start, end)]
+        return Fetch(0, self._source, records, start, end)
 
     def acknowledge(self, shard: int, offsets: Mapping[str, int], sequence: int) -> None:
         self._erase_before(offsets[self._source])

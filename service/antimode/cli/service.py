@@ -16,7 +16,7 @@ from antimode.cli.demo import run_demo
 from antimode.cli.display import say
 from antimode.config import load_config
 from antimode.errors import InputError
-from antimode.pipeline.distributed import connect
+from antimode.pipeline.distributed import connect, open_inbox
 from antimode.pipeline.promptfoo_import import import_promptfoo
 from antimode.pipeline.service import Service
 from antimode.schema import explain
@@ -78,22 +78,30 @@ def serve(
         str | None, typer.Option(metavar="URL", help="redis:// or rediss://. Goes with --kafka.")
     ] = None,
     kafka_topic: Annotated[str | None, typer.Option(help="Also read this topic of yours.")] = None,
+    kafka_otlp_topics: Annotated[
+        str | None, typer.Option(help="Also read these topics of OTLP, with commas between.")
+    ] = None,
     kafka_start: Annotated[
-        str | None, typer.Option(help="Where to begin that topic: end (the default) or beginning.")
+        str | None,
+        typer.Option(help="Where to begin those topics: end (the default) or beginning."),
     ] = None,
 ) -> None:
     """Run the service. Each option can also be set as ANTIMODE_ and its name."""
     listening = {"host": host, "port": port, "public_url": public_url}
     settings = _settings(ServerSettings, data_dir=data_dir, kafka=kafka, redis=redis, **listening)
-    topics = _settings(KafkaSettings, topic=kafka_topic, start=kafka_start)
+    topics = _settings(
+        KafkaSettings, topic=kafka_topic, otlp_topics=kafka_otlp_topics, start=kafka_start
+    )
     if topics.topic and not settings.kafka:
         raise InputError("--kafka-topic needs --kafka and --redis")
+    if topics.otlp_topics and not settings.kafka:
+        raise InputError("--kafka-otlp-topics needs --kafka and --redis")
     loaded, server = load_config(config), Server(settings)
     # The server passes the signal on once it has drained, and the loops must still get to stop.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     if settings.kafka and settings.redis:
         log, store = connect(loaded.name, settings.kafka, settings.redis.get_secret_value(), topics)
-        service = Service(loaded, log, store, server.public_url)
+        service = Service(loaded, log, store, server.public_url, open_inbox(log, store))
     else:
         service = Service.embedded(loaded, settings.data_dir, server.public_url)
     with service:

@@ -28,6 +28,7 @@ from antimode.pipeline.lease import Lease
 from antimode.pipeline.positions import read_positions, stream_clock, total_counts
 from antimode.pipeline.rollouts import Rollouts
 from antimode.pipeline.sample import read_sample
+from antimode.pipeline.tracing_state import with_traces
 from antimode.pipeline.windows import Windows
 from antimode.schema import moment
 from antimode.stats.shape import MIN_EVENTS
@@ -73,13 +74,14 @@ class Alerts:
         """Look once a step, and sooner after a burst, which may hold events of the past."""
         config, drift, positions = self._config, self._config.drift, read_positions(self._store)
         clock, counted = stream_clock(positions), total_counts(positions)["counted"]
+        read, clock = with_traces(self._store, clock)
         settled = clock - min(config.guard.lateness, drift.step)
         burst = counted >= self._next_count
         if not (clock > 0 and (settled >= self._next_look or burst) and self._lease.hold()):
             return
         now, wall = settled - settled % drift.bucket, time.time()
         # Nothing could arrive while the service was down, and a backlog may hold anything.
-        blind = wall - clock > STALE_SECONDS or now - drift.window < self._started
+        blind = wall - read > STALE_SECONDS or now - drift.window < self._started
         waits = {scale.name: scale.wait for scale in config.criteria.scales}
 
         def look(state: WatchState) -> tuple[list[Alert], WatchState]:

@@ -14,6 +14,7 @@ from antimode.pipeline import feed
 from antimode.pipeline.guarding import STALE_SECONDS
 from antimode.pipeline.positions import read_positions, stream_clock
 from antimode.pipeline.rollouts import Rollouts
+from antimode.pipeline.tracing_state import with_traces
 
 Result = TypeVar("Result")
 
@@ -43,7 +44,8 @@ class Deploys:
 
         def edit(rollout: Rollout, decision: Decision) -> None:
             nonlocal result
-            clock, now = stream_clock(read_positions(self._store)), time.time()
+            clock, _ = with_traces(self._store, stream_clock(read_positions(self._store)))
+            now = time.time()
             breached = rollout.id in self._store.keys(feed.BREACHES)
             caught_up = now - clock <= STALE_SECONDS and not breached
             result = rule(Call(rollout, decision, now, caught_up))

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import msgspec
 
 from antimode.backends.kafka_cluster import Cluster, KafkaSettings, source_name
+from antimode.backends.kafka_inbox import KafkaInbox
 from antimode.backends.kafka_log import KafkaLog
 from antimode.backends.redis_store import RedisStore
 from antimode.backends.store import Change, Store, transact
@@ -30,9 +31,16 @@ def connect(name: str, kafka: str, redis: str, settings: KafkaSettings) -> tuple
     return log, store
 
 
+def open_inbox(log: KafkaLog, store: Store) -> KafkaInbox:
+    cluster, starts = log.cluster, dict[str, int]()
+    for topic in cluster.otlp_topics[1:] if cluster.settings.start == "end" else ():
+        starts |= _first_ends(store, cluster, topic)
+    return KafkaInbox(log, starts)
+
+
 def _first_ends(store: Store, cluster: Cluster, topic: str) -> dict[str, int]:
     """Where the topic ended when the first replica saw it, whoever comes to read it and when."""
-    ends = {source_name(at): end for at, end in cluster.survey().ends.items() if at.topic == topic}
+    ends = {source_name(at): end for at, end in cluster.survey([topic]).ends.items()}
 
     def attempt(change: Change) -> dict[str, int]:
         (stored,) = store.get(_STARTS, [topic])

@@ -18,6 +18,7 @@ from antimode.pipeline import feed, late
 from antimode.pipeline.lease import Lease
 from antimode.pipeline.positions import losses, read_positions, stream_clock
 from antimode.pipeline.rollouts import EVIDENCE, LOOKS, Rollouts
+from antimode.pipeline.tracing_state import with_traces
 from antimode.pipeline.windows import read_labels
 from antimode.schema import moment
 
@@ -111,9 +112,10 @@ class Guard:
     def _view(self, rollout: Rollout) -> View:
         positions = read_positions(self._store)
         clock, now = min(stream_clock(positions), late.filed_through(self._store)), time.time()
+        read, clock = with_traces(self._store, clock)
         seen = read_labels(self._store).variants(min(rollout.started, now - 3600))
         loss = next((loss.reason for loss in losses(positions, rollout.started)), None)
-        return View(clock, now, now - clock > STALE_SECONDS, loss, sorted(seen.values()))
+        return View(clock, now, now - read > STALE_SECONDS, loss, sorted(seen.values()))
 
     def _load(self, rollout: Rollout, token: bytes | None, keys: list[str]) -> _Held:
         (evidence,) = self._store.get(EVIDENCE, [rollout.id])
@@ -142,9 +144,11 @@ class Guard:
     def _trim(self, change: Change, held: _Held) -> None:
         """Drop settled entries, oldest first: a later one can date an earlier row's unit."""
         unsettled: set[int] = set()
+        frontier = min(held.trial.state.progress.frontiers)
         for key, due in list(held.due.items()):
             shard = feed.place(key)[0]
-            if shard in unsettled or due >= min(held.trial.state.progress.frontiers):
+            # Entries with no rows go at once, or they would pile up while the clock stands still.
+            if due > -math.inf and (shard in unsettled or due >= frontier):
                 unsettled.add(shard)
             else:
                 change.delete(feed.table(held.trial.rollout.id), key)

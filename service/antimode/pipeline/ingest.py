@@ -77,6 +77,10 @@ class Ingest:
             raise excess
         return Receipt(accepted=len(entries), rejected=rejected)
 
+    def count_rejected(self, count: int) -> None:
+        with self._lock:
+            self._unsaved += Counter(rejected=count)
+
     def save_counts(self) -> None:
         """Now and then, so that a request waits for the log alone."""
         with self._lock:

@@ -7,7 +7,9 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from antimode.backends.inbox import Inbox
 from antimode.backends.log import Log
+from antimode.backends.sqlite_inbox import SqliteInbox
 from antimode.backends.sqlite_log import SqliteLog
 from antimode.backends.sqlite_store import SqliteStore
 from antimode.backends.store import Store
@@ -36,6 +38,8 @@ from antimode.pipeline.positions import (
     total_counts,
 )
 from antimode.pipeline.rollouts import Rollouts
+from antimode.pipeline.tracing import Tracing
+from antimode.pipeline.tracing_state import OtlpStatus, read_state
 from antimode.pipeline.windows import Windows, read_labels
 from antimode.pipeline.worker import Worker
 from antimode.schema import moment
@@ -61,6 +65,8 @@ class Status(BaseModel):
     recent_dead_letters: list[DeadLetter]
     losses: list[Loss]
     """The latest that each shard has noticed, newest first."""
+    otlp: OtlpStatus | None
+    """Once any span has come."""
     backlog: int
     lag_seconds: float | None
     variants: list[str]
@@ -70,9 +76,14 @@ class Status(BaseModel):
 
 class Service:
     def __init__(
-        self, config: Config, log: Log, store: Store, public_url: str | None = None
+        self,
+        config: Config,
+        log: Log,
+        store: Store,
+        public_url: str | None = None,
+        inbox: Inbox | None = None,
     ) -> None:
-        self.config, self.log, self.store = config, log, store
+        self.config, self.log, self.store, self.inbox = config, log, store, inbox
         self._dispatcher = Dispatcher(store, config.hooks)
         claim_format(store)
         self.outbox = Outbox(store, config.hooks)
@@ -93,6 +104,9 @@ class Service:
             Loop("counting", self.ingest.save_counts, 1.0),
             Loop("reporting", self._claim_reporting, 1.0),
         ]
+        if inbox:
+            tracing = Tracing(config, inbox, store, self.ingest)
+            self._loops.append(Loop("assembling traces", tracing.run_once, 0.5))
         self._judge = None
         if config.criteria.judges:
             self._judge = LiveJudge(config, log, store, self.rollouts.running)
@@ -101,7 +115,8 @@ class Service:
     @classmethod
     def embedded(cls, config: Config, data_dir: Path, public_url: str | None = None) -> Self:
         log = SqliteLog(data_dir / "log.sqlite", config.limits.backlog_mb << 20)
-        return cls(config, log, SqliteStore(data_dir / "state.sqlite"), public_url)
+        inbox = SqliteInbox(data_dir / "spans.sqlite", config.limits.backlog_mb << 20)
+        return cls(config, log, SqliteStore(data_dir / "state.sqlite"), public_url, inbox)
 
     def __enter__(self) -> Self:
         self._dispatcher.start()
@@ -117,6 +132,8 @@ class Service:
         self._dispatcher.stop()
         with suppress(UnavailableError):
             self.ingest.save_counts()
+        if self.inbox:
+            self.inbox.close()
         self.log.close()
         self.store.close()
 
@@ -159,6 +176,7 @@ class Service:
             dead_letters=counts["dead_letters"],
             recent_dead_letters=sorted(letters, key=lambda letter: letter.time)[-100:],
             losses=losses(positions),
+            otlp=read_state(self.store).shown(),
             backlog=self.log.backlog(offsets(positions)),
             lag_seconds=finite(max(now - stream_clock(positions), 0)),
             variants=sorted(read_labels(self.store).variants(now - 3600).values()),

@@ -13,7 +13,7 @@ from antimode.web.session import COOKIE, root_of
 from antimode.web.settings import ServerSettings, is_loopback
 
 _OPEN = {"/healthz", "/readyz"}
-_INGEST = {("POST", "/v1/events"), ("POST", "/v1/scores")}
+_INGEST = {("POST", f"/v1/{what}") for what in ("events", "scores", "traces", "logs")}
 _OFREP, _FLAGGER = "/ofrep/v1/evaluate/flags/", "/v1/flagger/"
 
 

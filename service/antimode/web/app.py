@@ -16,7 +16,7 @@ from antimode.errors import (
 )
 from antimode.pipeline.service import Service
 from antimode.schema import explain
-from antimode.web import alerts, argo, events, flagger, ofrep, rollouts
+from antimode.web import alerts, argo, events, flagger, ofrep, otlp, rollouts
 from antimode.web.access import Access
 from antimode.web.bodies import BodyLimit
 from antimode.web.metrics import registry_of
@@ -45,6 +45,7 @@ def create_app(service: Service, settings: ServerSettings) -> FastAPI:
     app.include_router(argo.router)
     app.include_router(flagger.router)
     app.include_router(ofrep.router)
+    app.include_router(otlp.router)
     app.include_router(page.router)
 
     registry = registry_of(service)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from antimode.events.event import shorten
 from antimode.events.otlp.conventions import RESPONSE_ID, first
 from antimode.events.otlp.piece import Piece
 
@@ -28,7 +29,7 @@ class Evaluation(NamedTuple):
     span: str
     response: str
     name: str
-    score: Any
+    score: str | float | None
     """None where the evaluator failed."""
 
     @classmethod
@@ -38,9 +39,8 @@ class Evaluation(NamedTuple):
         if isinstance(score, str):
             score = _GRADES.get(score.lower(), score)
         response, name = (str(given.get(k, "")) for k in (RESPONSE_ID, "gen_ai.evaluation.name"))
-        return cls(
-            piece.trace, piece.span, response, name, None if "error.type" in given else score
-        )
+        is_usable = isinstance(score, str | int | float) and "error.type" not in given
+        return cls(piece.trace, piece.span, shorten(response), name, score if is_usable else None)
 
     @property
     def keys(self) -> list[str]:

@@ -10,7 +10,7 @@ from antimode.events.files import name_of, opened
 from antimode.events.harnesses.run import documents, whole
 from antimode.events.otlp import wire
 from antimode.events.otlp.evaluations import Evaluation
-from antimode.events.otlp.piece import EVALUATION, Piece
+from antimode.events.otlp.piece import EVALUATION, NO_IDS, Piece
 from antimode.events.otlp.requests import Record, Request, requests_of
 
 _LENGTH_BYTES = 4
@@ -51,7 +51,7 @@ def _pieces(data: bytes) -> Iterator[tuple[str, Piece]]:
         try:
             for piece in wire.pieces_of(wire.from_either(given)):
                 if piece is None:
-                    raise InputError(wire.NO_IDS)
+                    raise InputError(NO_IDS)
                 yield place, piece
         except InputError as error:
             raise InputError(f"{place}: {error}") from None

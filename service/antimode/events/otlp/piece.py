@@ -1,9 +1,14 @@
 """A span, or an event that belongs to one: what is left of an export once it is read."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
+from antimode.errors import InputError
+from antimode.events.decode import MAX_EVENT_BYTES
+
+Signal = Literal["traces", "logs"]
+NO_IDS = "a span or a GenAI log record has no valid trace id or span id"
 EVALUATION = "gen_ai.evaluation.result"
 FLAG_EVENTS = ("feature_flag.evaluation", "feature_flag")
 
@@ -23,3 +28,23 @@ class Piece(msgspec.Struct, array_like=True):
     is_entry: bool = False
     """The first span of its process: it has no parent, or one in another."""
     failed: bool = False
+
+
+def encode_piece(piece: Piece) -> bytes:
+    """Past the limit on an event its largest values go, such as an image in a prompt."""
+    encode = msgspec.msgpack.encode
+    if len(encoded := encode(piece)) <= MAX_EVENT_BYTES:
+        return encoded
+    room = MAX_EVENT_BYTES
+    values: list[tuple[str | None, Any]] = [(None, piece.body), *piece.attributes.items()]
+    sized = sorted(((len(encode(pair)), pair) for pair in values), key=lambda entry: entry[0])
+    kept = dict(pair for size, pair in sized if (room := room - size) > 0)
+    body = kept.pop(None, None)
+    return encode(msgspec.structs.replace(piece, body=body, attributes=kept))
+
+
+def decode_piece(encoded: bytes) -> Piece:
+    try:
+        return msgspec.msgpack.decode(encoded, type=Piece)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise InputError("not written by Antimode, which keeps this topic to itself") from None

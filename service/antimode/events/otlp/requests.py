@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from antimode.events.event import MAX_LABEL_CHARS, attribute_text
+from antimode.events.event import MAX_LABEL_CHARS, attribute_text, shorten
 from antimode.events.otlp.conventions import OWN, RESPONSE_ID, TEXT_PREFIXES, Span, first
 from antimode.events.otlp.evaluations import Marks
 from antimode.events.otlp.piece import Piece
@@ -57,7 +57,7 @@ def requests_of(pieces: Iterable[Piece]) -> list[Request]:
         own = [span for span in spans if owners.get(span) == {key} or span in members]
         trace = members[0].piece.trace
         record = _record(members, own, flags) | {"variant": key[0], "id": key[1] or trace}
-        responses = [str(r) for span in members if (r := span.attributes.get(RESPONSE_ID))]
+        responses = [shorten(str(r)) for span in members if (r := span.attributes.get(RESPONSE_ID))]
         ids = [span.piece.span for span in own]
         requests.append(Request(record, Marks(trace, ids[-_MAX_MARKS:], responses[-_MAX_MARKS:])))
     return requests

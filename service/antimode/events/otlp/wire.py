@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
@@ -15,12 +15,11 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from antimode.errors import InputError
 from antimode.events.decode import decode_record
-from antimode.events.otlp.piece import EVALUATION, FLAG_EVENTS, Piece
+from antimode.events.event import MAX_LABEL_CHARS
+from antimode.events.otlp.piece import EVALUATION, FLAG_EVENTS, Piece, Signal
 
-Signal = Literal["traces", "logs"]
 Export = traces.ExportTraceServiceRequest | logs.ExportLogsServiceRequest
 
-NO_IDS = "a span or a GenAI log record has no valid trace id or span id"
 _TRACE_BYTES, _SPAN_BYTES = 16, 8
 _ABOUT_THE_HOST = ("process.", "telemetry.", "os.")
 _KNOWS_IF_REMOTE = trace_pb2.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
@@ -146,7 +145,7 @@ def _log_pieces(record: Any) -> Iterator[Piece | None]:
 
 
 def _matters(event: str) -> bool:
-    return event.startswith("gen_ai.") or event in FLAG_EVENTS
+    return (event.startswith("gen_ai.") and len(event) <= MAX_LABEL_CHARS) or event in FLAG_EVENTS
 
 
 def _id(raw: bytes, size: int) -> str:

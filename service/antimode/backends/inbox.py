@@ -1,0 +1,34 @@
+"""The inbox: where spans wait, text and all, for the rest of their trace. It has one reader."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Protocol
+
+from antimode.backends.log import Cursor, Fetch
+
+
+class Inbox(Protocol):
+    """Every method may raise UnavailableError."""
+
+    def put(self, values: Sequence[bytes]) -> None:
+        """Make all of these durable."""
+        ...
+
+    def read(
+        self, cursors: Mapping[str, Cursor], paused: Collection[str], timeout: float
+    ) -> list[Fetch]:
+        """What follows the cursors, for every source that is not paused."""
+        ...
+
+    def is_own(self, source: str) -> bool:
+        """Whether its records came by `put`. Another's are exports that someone else wrote."""
+        ...
+
+    def erase(self, done: Collection[int], floors: Mapping[str, Cursor]) -> None:
+        """These offsets of its own, and all before the floors, are never read again."""
+        ...
+
+    def rest(self) -> None:
+        """Another replica is the reader now."""
+        ...
+
+    def close(self) -> None: ...

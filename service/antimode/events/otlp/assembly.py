@@ -1,0 +1,144 @@
+"""Traces that wait for the rest of their spans. Time here is that of arrival, never the spans'."""
+
+import math
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from antimode.events.otlp.config import OtlpConfig
+from antimode.events.otlp.conventions import kind_of
+from antimode.events.otlp.evaluations import Evaluation
+from antimode.events.otlp.piece import Piece
+from antimode.events.otlp.requests import is_whole
+
+MAX_HELD_BYTES = 128 << 20
+_OVERHEAD_BYTES = 1024
+"""What a piece takes in memory beyond its encoded size, roughly."""
+_MAX_PATIENCES = 12
+"""A trace that never falls quiet is still given up on, after this many times `patience`."""
+
+
+class Origin(NamedTuple):
+    """The record that a piece was read from, which must be kept until the piece is used."""
+
+    source: str
+    offset: int
+    arrived: float
+    size: int
+
+
+@dataclass
+class Trace:
+    first: float
+    last: float
+    pieces: list[Piece] = field(default_factory=list)
+    origins: list[Origin] = field(default_factory=list)
+    has_genai: bool = False
+
+
+class Assembly:
+    def __init__(self, config: OtlpConfig) -> None:
+        self._config = config
+        # Each in the order of its latest arrival.
+        self._settling: OrderedDict[str, Trace] = OrderedDict()
+        self._incomplete: OrderedDict[str, Trace] = OrderedDict()
+        self._evaluations: OrderedDict[Evaluation, list[Origin]] = OrderedDict()
+        self._by_key: dict[str, dict[Evaluation, None]] = defaultdict(dict)
+        self._needed: dict[str, OrderedDict[int, list[Origin]]] = defaultdict(OrderedDict)
+        self._bytes = 0
+        self.used: list[Origin] = []
+        """Whose records nothing held needs any longer. The caller empties it."""
+
+    def __len__(self) -> int:
+        return len(self._settling) + len(self._incomplete)
+
+    def add(self, piece: Piece, origin: Origin) -> None:
+        self._keep(origin)
+        name, arrived = piece.trace, origin.arrived
+        trace = self._settling.get(name) or self._incomplete.get(name) or Trace(arrived, arrived)
+        trace.pieces.append(piece)
+        trace.origins.append(origin)
+        trace.has_genai |= not piece.event and kind_of(piece.attributes) is not None
+        if arrived - trace.first <= _MAX_PATIENCES * self._config.patience:
+            trace.last = max(trace.last, arrived)
+            self._incomplete.pop(name, None)
+            self._settling[name] = trace
+            self._settling.move_to_end(name)
+
+    def due(self, now: float, limit: int) -> list[Trace]:
+        """Up to `limit` traces that are done waiting. All that arrived by `now` has been added."""
+        return list(islice(self._due(now), limit))
+
+    def _due(self, now: float) -> Iterator[Trace]:
+        for queue, wait in (
+            (self._incomplete, self._config.patience),
+            (self._settling, self._config.settle),
+        ):
+            while queue:
+                name, trace = next(iter(queue.items()))
+                crowded = self._bytes > MAX_HELD_BYTES
+                if trace.last + wait > now and not crowded:
+                    break
+                del queue[name]
+                if queue is self._settling and not crowded and not is_whole(trace.pieces):
+                    self._incomplete[name] = trace
+                    continue
+                self._let_go(trace.origins)
+                yield trace
+
+    def held_since(self) -> float:
+        """When the request that has waited longest last grew. Evidence must not settle past it."""
+        return min(
+            next((trace.last for trace in queue.values() if trace.has_genai), math.inf)
+            for queue in (self._settling, self._incomplete)
+        )
+
+    def add_evaluation(self, evaluation: Evaluation, origin: Origin) -> None:
+        """It waits for the request that it is about."""
+        self._keep(origin)
+        self._evaluations.setdefault(evaluation, []).append(origin)
+        for key in evaluation.keys:
+            self._by_key[key][evaluation] = None
+
+    def evaluations_under(self, keys: list[str]) -> list[Evaluation]:
+        return list({e: None for key in keys for e in self._by_key.get(key, ())})
+
+    def drop_evaluation(self, evaluation: Evaluation) -> None:
+        self._let_go(self._evaluations.pop(evaluation))
+        for key in evaluation.keys:
+            del self._by_key[key][evaluation]
+            if not self._by_key[key]:
+                del self._by_key[key]
+
+    def drop_unmatched(self, now: float) -> int:
+        """Evaluations whose request would have been given up on by now."""
+        dropped = 0
+        while self._evaluations:
+            evaluation, origins = next(iter(self._evaluations.items()))
+            expired = origins[0].arrived + 2 * self._config.patience <= now
+            if self._bytes <= MAX_HELD_BYTES and (not expired or self._holds(evaluation.trace)):
+                break
+            self.drop_evaluation(evaluation)
+            dropped += 1
+        return dropped
+
+    def _holds(self, trace: str) -> bool:
+        return trace in self._settling or trace in self._incomplete
+
+    def oldest_needed(self, source: str) -> Origin | None:
+        return next((origins[0] for origins in self._needed[source].values()), None)
+
+    def _keep(self, origin: Origin) -> None:
+        self._needed[origin.source].setdefault(origin.offset, []).append(origin)
+        self._bytes += origin.size + _OVERHEAD_BYTES
+
+    def _let_go(self, origins: list[Origin]) -> None:
+        for origin in origins:
+            self._bytes -= origin.size + _OVERHEAD_BYTES
+            needed = self._needed[origin.source]
+            needed[origin.offset].pop()
+            if not needed[origin.offset]:
+                del needed[origin.offset]
+                self.used.append(origin)
