@@ -1,4 +1,4 @@
-"""How often calibration's 95% intervals hold the truth: python benchmarks/calibration_coverage.py"""
+"""How often the 95% intervals of `calibrate` hold the truth, in simulation."""
 
 import argparse
 from collections import Counter

@@ -2,6 +2,7 @@
 
 from antimode.config import Config, load_config
 from antimode.errors import AntimodeError, InputError
+from antimode.pipeline.calibrate import calibrate
 from antimode.pipeline.discover import discover
 from antimode.pipeline.files import FileEvents, compare, profile, score
 from antimode.pipeline.replay import replay
@@ -12,6 +13,7 @@ __all__ = [
     "Config",
     "FileEvents",
     "InputError",
+    "calibrate",
     "compare",
     "discover",
     "load_config",

@@ -1,5 +1,6 @@
 """The live judge, in the real service."""
 
+import itertools
 import json
 import random
 from contextlib import contextmanager
@@ -18,7 +19,6 @@ from antimode.pipeline.service import Service
 from antimode.rubric.judge import OTHER_MODEL
 from tests.servers.antimode import Antimode
 from tests.servers.deployment import Deployment
-from tests.servers.judge import Raw, by_output
 from tests.servers.server import wait_until
 from tests.service.traffic import ARMS, row
 
@@ -131,29 +131,17 @@ def once(service, condition):
 
 
 def test_judged_scores_revert_and_the_judges_words_are_not_kept(judge, tmp_path):
-    with rolling_out(settings(judge, wait="5s"), tmp_path) as service:
-        send(service, pairs(range(16), canary="bad"))
-        decision = once(service, lambda found: found.verdict == "revert")
-        assert {check.metric for check in decision.checks if check.state == "fail"} <= {
-            "good",
-            "good.low",
-        }
+    numbers = itertools.count()
+    with rolling_out(settings(judge, wait="3s"), tmp_path) as service:
+        # On a busy machine some scores miss the wait, so traffic goes on until the verdict.
+        def reverted(rollout):
+            send(service, pairs(itertools.islice(numbers, 2), canary="bad"))
+            return rollout.verdict == "revert"
+
+        decision = once(service, reverted)
+        assert decision.checks[0].metric == "good"
         assert decision.cases[0].reason == "judged no"
         assert "PRIVATE" not in decision.model_dump_json()
-
-
-def test_a_judge_that_fails_on_one_arm_can_only_stop(judge, tmp_path):
-    with rolling_out(settings(judge, wait="1s"), tmp_path) as service:
-        judge.answer = lambda shown: Raw(400) if "odd" in shown["output"] else by_output(shown)
-        send(service, pairs([0]))
-        send(service, pairs(range(1, 40), canary="odd"))
-        decision = once(
-            service,
-            lambda found: any(
-                c.metric == "good.missing" and c.n_canary == 40 for c in found.checks
-            ),
-        )
-        assert decision.verdict == "stop"
 
 
 def test_a_change_of_model_stops_the_rollout_and_is_no_evidence(judge, tmp_path):

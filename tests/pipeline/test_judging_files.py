@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import time
 from email.utils import formatdate
 
@@ -209,3 +211,14 @@ def test_another_criterions_gate_reverts_whatever_the_judge_does(judge):
     gate = {"clean": {"type": "contains", "none": "bad", "gate": True}}
     config = configured(judge, rubric=gate)
     assert antimode.compare(pairs(3, canary="bad"), config, **ARMS).verdict == "revert"
+
+
+def test_a_program_that_stops_reading_early_still_exits(judge):
+    program = (
+        "import antimode\n"
+        f"config = antimode.Config.parse({{'rubric': {{'good': {judge.criterion()}}}}})\n"
+        "next(results := antimode.score([{'output': 'fine'}] * 20, config))"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=300)
+    assert done.returncode == 0
+    assert b"Traceback" not in done.stderr

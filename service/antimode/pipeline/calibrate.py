@@ -59,7 +59,8 @@ def calibrate(
     if reader.unseen:
         raise InputError(f"no event has the label '{min(reader.unseen)}', which is said to pass")
 
-    rated, shown = [], []
+    rated: list[Rated] = []
+    shown = []
     for row, event in zip(read, source.judged(row.event for row in read), strict=True):
         record = source.scorer.score(event)
         if (value := record.values[0]) != SKIPPED:

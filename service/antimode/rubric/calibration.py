@@ -170,8 +170,14 @@ def _row(name: str, rated: Sequence[Rated], grading: Grading) -> CalibrationRow:
     n, agreed, labels = int(both.sum()), int(confusion.trace()), int(labelled.sum())
     design = _design([row.unit for row in rated if not math.isnan(row.reference)])
     said, passed = grading.verdicts(judge), grading.verdicts(reference) == _PASS
-    strata = [np.bincount(part, minlength=3) * 1.0 for part in (said[passed], said[labelled], said)]
-    scored = strata[2][[_FAIL, _PASS]].sum()
+    passes, checked, total = (
+        np.bincount(part, minlength=3).astype(float)
+        for part in (said[passed], said[labelled], said)
+    )
+    scored, corrected = total[_FAIL] + total[_PASS], None
+    if labels:
+        everyone = _design([row.unit for row in rated])
+        corrected = corrected_rate(passes, checked, total, design, everyone)
     return CalibrationRow(
         slice=name,
         events=len(rated),
@@ -180,17 +186,13 @@ def _row(name: str, rated: Sequence[Rated], grading: Grading) -> CalibrationRow:
         unscored=labels - n,
         agreed=agreed,
         agreement=_figure(share_estimate(agreed, n, design) if n else None),
-        kappa=_figure(kappa_estimate(confusion * 1.0, design) if n else None),
+        kappa=_figure(kappa_estimate(confusion.astype(float), design) if n else None),
         confusion=confusion.tolist(),
-        judge_pass_rate=strata[2][_PASS] / scored if scored else None,
+        judge_pass_rate=total[_PASS] / scored if scored else None,
         labelled_pass_rate=_figure(
             share_estimate(passed.sum(), labels, design) if labels else None
         ),
-        corrected_pass_rate=_figure(
-            corrected_rate(*strata, design, _design([row.unit for row in rated]))
-            if labels
-            else None
-        ),
+        corrected_pass_rate=_figure(corrected),
     )
 
 

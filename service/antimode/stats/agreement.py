@@ -1,6 +1,5 @@
 """How well one rater follows another, and what that allows us to say of a rate."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
