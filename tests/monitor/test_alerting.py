@@ -208,3 +208,8 @@ def test_a_changed_criterion_is_not_compared_with_the_old_one():
     window = {series: replace(seen, metric=replace(SCORE, fingerprint="new"))}
     [alert] = stream.alerting.look(stream.now + CONFIG.step, window, {})
     assert alert.resolution == "The criterion was changed."
+
+
+def test_an_alert_on_a_removed_criterion_does_not_fire_for_ever():
+    stream = watched(one(H)).run(one(mix(0.3)), 2).run(errors(0), 26)
+    assert [alert.resolution for alert in stream.changes] == [None, "It is no longer measured."]

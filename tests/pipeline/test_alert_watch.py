@@ -56,3 +56,12 @@ def test_a_reverted_canary_may_fall_silent():
     assert [alert.kind for alert in antimode.replay(events, CONFIG).alerts] == ["no_data"]
     result = antimode.replay(events, CONFIG, "v1", "v2")
     assert (result.verdict, result.alerts) == ("revert", [])
+
+
+def test_one_long_bad_conversation_is_no_alert():
+    def turns(unit, count, hour, escalated):
+        where = {"unit": unit, "language": "ja", "escalated": escalated}
+        return [where | {"time": START + hour * 3600 + turn} for turn in range(count)]
+
+    usual = [event for n in range(200) for event in turns(f"u{n}", 2, n / 25, n % 20 == 0)]
+    assert not antimode.replay(usual + turns("long", 100, 6.5, True), CONFIG).alerts

@@ -44,6 +44,7 @@ class Incident(BaseModel):
     growth: float
     """Of the share beyond the finding's cut."""
     explained_by: list[str]
+    last_measured: float
     recovery: float = 0.0
     level: dict[str, Snapshot] | None = None
     """Every slice, once a whole window lies within the incident."""
@@ -230,6 +231,7 @@ class Alerting:
             why=why,
             growth=comparison.growth(finding.cut),
             explained_by=[why.slice],
+            last_measured=now,
         )
         alert.reference_source = self.state.references.freeze(incident.subject, before, now)
         self.state.incidents.append(incident)
@@ -246,7 +248,9 @@ class Alerting:
         if name not in self.state.traffic.flows.get(variant, {}):
             return "Its traffic has ended."
         if name not in before or not current[name].n:
-            return None
+            gone = now - incident.last_measured > self.config.reference
+            return "It is no longer measured." if gone else None
+        incident.last_measured = now
         comparison = Comparison(current[name], before[name], self.config)
         started = incident.alert.time.timestamp()
         if incident.level is None and now >= started + self.config.window - self.config.step:

@@ -175,7 +175,11 @@ def _distribution(metric: Metric, cells: Floats) -> Distribution:
     residuals = sums - mean * sizes
     spread = max(lone_squares - 2 * mean * lone_sum + lone * mean**2, 0) + residuals @ residuals
     error = math.sqrt(spread * clusters / (clusters - 1)) / n
-    effect = 1.0 if lone == n else design_effect(metric, counts, error)
+    # A unit that is much of the data pulls the mean to itself and hides its own residual, so
+    # that one long conversation would pass for many. The jackknife undoes that.
+    apart = residuals * n / (n - sizes)
+    cautious = math.sqrt(error**2 + (apart @ apart - residuals @ residuals) / n**2)
+    effect = 1.0 if lone == n else design_effect(metric, counts, cautious)
     return Distribution(metric, counts, missing, mean, finite(error), effect)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from pydantic import BaseModel
-from scipy.stats import hypergeom
+from scipy.special import ndtr
 
 from antimode.events.features import Feature
 from antimode.events.rules import Rule, rule_text
@@ -13,6 +13,7 @@ from antimode.monitor.discovery_columns import MIN_ROWS, columns_of
 from antimode.monitor.discovery_search import Search, packed
 from antimode.monitor.distribution import Metric
 from antimode.stats.arrays import Flags, Floats, Hashes
+from antimode.stats.proportions import excess_z
 from antimode.stats.shape import MIN_EVENTS, find_valleys
 
 ALPHA = 0.01
@@ -140,10 +141,10 @@ def _design_effect(residuals: Floats, units: Hashes) -> float:
 
 
 def _p_value(inside: Flags, low: Flags, units: Hashes) -> float:
-    """Fisher's exact test on counts reduced for clustering; 1 for a difference too small to use."""
+    """A one-sided test on counts reduced for clustering; 1 for a difference too small to use."""
     table = np.bincount(2 * inside + low, minlength=4)
     if table[3] * table[0] <= _MIN_ODDS_RATIO * table[2] * table[1]:
         return 1.0
     effect = _design_effect((inside - inside.mean()) * (low - low.mean()), units)
-    _, rest_low, fine, bad = reduced = np.rint(table / effect).astype(int)
-    return float(hypergeom.sf(bad - 1, reduced.sum(), bad + rest_low, bad + fine))
+    rest_fine, rest_low, fine, bad = table / effect
+    return float(ndtr(-excess_z(bad, bad + fine, rest_low, rest_low + rest_fine)))

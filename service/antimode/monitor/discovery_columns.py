@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, compress
+from itertools import chain
 
 import numpy as np
 
@@ -25,12 +25,18 @@ class Column:
 
     def __init__(self, name: str, values: Sequence[Feature | None]) -> None:
         self.name = name
-        distinct = list(dict.fromkeys(values))
-        place = {value: index for index, value in enumerate(distinct)}
-        self._distinct = distinct
-        self._codes = np.fromiter(map(place.__getitem__, values), np.int64, len(values))
-        self._numbers: Floats = np.array([as_number(value) for value in distinct])[self._codes]
-        self._absent: Flags = self._codes == place.get(None, -1)
+        if set(map(type, values)) <= {float, type(None)}:
+            # Nearly all differ, and a dictionary of them would be most of the search's time.
+            self._numbers: Floats = np.array(values, dtype=float)
+            self._absent: Flags = np.isnan(self._numbers)
+            _, first, self._codes = np.unique(self._numbers, return_index=True, return_inverse=True)
+            distinct = [values[row] for row in first.tolist()]
+        else:
+            distinct = list(dict.fromkeys(values))
+            place = {value: index for index, value in enumerate(distinct)}
+            self._codes = np.fromiter(map(place.__getitem__, values), np.int64, len(values))
+            self._numbers = np.array([as_number(value) for value in distinct])[self._codes]
+            self._absent = self._codes == place.get(None, -1)
         self._spellings: dict[str, list[int]] = {}
         for code in np.flatnonzero(np.bincount(self._codes) > 1).tolist():
             if (value := distinct[code]) not in (None, WITHHELD) and not isinstance(value, tuple):
@@ -40,7 +46,7 @@ class Column:
         if condition.operator == "is":
             return self._absent
         if condition.operator in ("=", "!="):
-            equal = np.isin(self._codes, self._spellings[condition.value], kind="sort")
+            equal = np.isin(self._codes, self._spellings[condition.value])
             return equal if condition.operator == "=" else ~equal & ~self._absent
         limit = float(condition.value)
         return self._numbers > limit if condition.operator == ">" else self._numbers <= limit
@@ -61,7 +67,7 @@ class Column:
 
     def _equalities(self, searched: Flags, low: Flags, present: int) -> Iterator[Condition]:
         totals, lows = (
-            np.bincount(self._codes[rows], minlength=len(self._distinct)).tolist()
+            np.bincount(self._codes[rows], minlength=self._codes.max() + 1).tolist()
             for rows in (searched, searched & low)
         )
         texts = list(self._spellings)
@@ -104,9 +110,10 @@ class SetColumn:
 def columns_of(rows: Sequence[Mapping[str, Feature]]) -> dict[str, Column | SetColumn]:
     """The commonest features, in an order that does not depend on the rows'."""
     counts = Counter(chain.from_iterable(rows))
-    names = sorted(counts, key=lambda name: (-counts[name], name))[:_MAX_FEATURES]
+    common = [name for name, count in counts.items() if count >= MIN_ROWS]
+    names = sorted(common, key=lambda name: (-counts[name], name))[:_MAX_FEATURES]
     columns: dict[str, Column | SetColumn] = {}
-    for name in compress(names, [counts[name] >= MIN_ROWS for name in names]):
+    for name in names:
         values = [row.get(name) for row in rows]
         first = next(value for value in values if value is not None)
         columns[name] = (SetColumn if isinstance(first, tuple) else Column)(name, values)
