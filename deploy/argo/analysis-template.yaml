@@ -18,8 +18,10 @@ spec:
     - {name: weight, value: ""}
   metrics:
     - name: antimode
-      # No count: it asks until there is an answer. Wait and stop meet neither condition.
+      # It asks until there is an answer, but Argo refuses a step's analysis that has no count.
       interval: 10s
+      count: 1000000000
+      # Wait and stop meet neither condition.
       successCondition: result.verdict == "promote"
       failureCondition: result.verdict == "revert"
       consecutiveSuccessLimit: 1

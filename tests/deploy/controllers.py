@@ -28,7 +28,9 @@ class AnalysisRun:
         text = json.dumps(self._metric["provider"]["web"])
         self._web = json.loads(re.sub(r"{{args\.(\w+)}}", lambda m: arguments[m[1]], text))
         self._counts = dict.fromkeys(["Failed", "Inconclusive", "Error", "Successful"], 0)
-        assert "count" not in self._metric and self._metric["interval"]
+        # What the controller validates beyond the schema.
+        assert self._metric["count"] >= self._metric["inconclusiveLimit"] > 1
+        assert self._metric["interval"]
 
     def _measure(self):
         headers = {header["key"]: header["value"] for header in self._web["headers"]}
