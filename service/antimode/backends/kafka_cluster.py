@@ -21,8 +21,19 @@ TIMEOUT_MS = 10_000
 MAX_RECORD_BYTES = 2 << 20
 _DEFAULT_SHARDS = 6
 
-# It logs every retry. What matters reaches the user as one UnavailableError.
-logging.getLogger("kafka").setLevel(logging.CRITICAL)
+
+class _LastFailure(logging.Handler):
+    """The client logs every retry, and only there does it say why it could not connect."""
+
+    error: Exception | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.error = next((a for a in record.args or () if isinstance(a, Exception)), self.error)
+
+
+_last_failure = _LastFailure(logging.WARNING)
+logging.getLogger("kafka").addHandler(_last_failure)
+logging.getLogger("kafka").propagate = False
 
 
 class KafkaSettings(BaseSettings):
@@ -117,8 +128,13 @@ class Cluster:
         named = self._topics + self.otlp_topics
         if twice := [topic for topic in named if named.count(topic) > 1]:
             raise InputError(f"{twice[0]} is named twice, or is Antimode's own topic")
-        with reaching_kafka():
+        try:
             self._admin = KafkaAdminClient(**self.options)
+        except (KafkaError, ValueError) as error:
+            cause = _last_failure.error or error
+            raise UnavailableError(
+                f"cannot connect to Kafka at {servers} by {settings.protocol}: {cause}"
+            ) from None
         try:
             with reaching_kafka():
                 self.shards = self._lay_out(shards)

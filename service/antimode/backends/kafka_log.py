@@ -104,7 +104,7 @@ class KafkaLog:
             if self._producer is producer:
                 self._producer = None
         with suppress(KafkaError):
-            producer.close(0)
+            producer.close(3 * TIMEOUT_MS / 1000)
 
     def poll(self, committed: Cursors, timeout: float) -> list[Fetch]:
         survey, stored = self._survey, {shard: committed(shard) for shard in self._member.shards()}

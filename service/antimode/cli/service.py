@@ -16,6 +16,7 @@ from antimode.cli.demo import run_demo
 from antimode.cli.display import say
 from antimode.config import load_config
 from antimode.errors import InputError
+from antimode.pipeline.collector import collecting_seldom
 from antimode.pipeline.distributed import connect, open_inbox
 from antimode.pipeline.promptfoo_import import import_promptfoo
 from antimode.pipeline.service import Service
@@ -104,7 +105,7 @@ def serve(
         service = Service(loaded, log, store, server.public_url, open_inbox(log, store))
     else:
         service = Service.embedded(loaded, settings.data_dir, server.public_url)
-    with service:
+    with service, collecting_seldom():
         errors.print(f"Antimode is serving {loaded.name} at {server.url}")
         server.run(service)
 

@@ -157,6 +157,10 @@ def read_tool_calls(value: Any) -> list[ToolCall] | None:
 
 
 def _call(item: Any) -> ToolCall:
+    # The usual shape, for which the patterns below would take longer than all other fields.
+    usual = type(item) is dict and len(item) == 2 and "arguments" in item
+    if usual and type(name := item.get("name")) is str and name.isascii():
+        return ToolCall(name.strip(), item["arguments"])
     match item:
         case str(name):
             return ToolCall(_text(name.strip()) or "")
@@ -164,9 +168,7 @@ def _call(item: Any) -> ToolCall:
             item = inner
     match item:
         case {"name": str(name)} | {"function": str(name)} | {"tool": str(name)}:
-            arguments = next(
-                (item[key] for key in ("arguments", "args", "input") if key in item), None
-            )
+            arguments = item.get("arguments", item.get("args", item.get("input")))
             return ToolCall(_text(name.strip()) or "", arguments)
     # Refusing the event here would hide a forbidden call beside this one.
     return ToolCall("")

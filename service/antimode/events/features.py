@@ -41,7 +41,7 @@ def _words(event: Event) -> tuple[str, ...] | None:
 def _tools(event: Event) -> tuple[str, ...] | None:
     if event.tool_calls is None:
         return None
-    return tuple(dict.fromkeys(attribute_text(call.name) for call in event.tool_calls))
+    return tuple({attribute_text(call.name): None for call in event.tool_calls})
 
 
 SETS: dict[str, Callable[[Event], Feature | None]] = {"input": _words, "tools": _tools}

@@ -231,6 +231,8 @@ def read_score(value: Any) -> float | None:
     """NaN for a score that is there but cannot be read, so that the event still counts."""
     if type(value) is float:
         return value
+    if type(value) is int and abs(value) <= MAX_AMOUNT:
+        return float(value)
     value = plain(value)
     if isinstance(value, str) and (verdict := _VERDICTS.get(value.strip().lower())) is not None:
         return verdict

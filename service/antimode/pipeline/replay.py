@@ -1,11 +1,8 @@
 """The live pipeline on a file, with event time for its clock."""
 
 import math
-import sqlite3
-from collections.abc import Iterable, Iterator
 from contextlib import closing
 
-import msgspec
 from pydantic import ValidationError
 
 from antimode.backends.memory import MemoryStore
@@ -16,12 +13,13 @@ from antimode.guard.decision import Decision, Transition, VariantNotes
 from antimode.guard.rollout import Rollout, RolloutSpec
 from antimode.monitor.alert import Alert
 from antimode.pipeline.alert_watch import ReplayWatch
+from antimode.pipeline.collector import collecting_seldom
 from antimode.pipeline.files import Events, Source, batches
 from antimode.pipeline.playback import Playback
 from antimode.pipeline.recall import Recall
+from antimode.pipeline.spool import Spool
 from antimode.pipeline.windows import Windows, WindowWriter
 from antimode.rubric.batch import columns_of
-from antimode.rubric.scored import Scored
 from antimode.schema import explain
 
 
@@ -32,41 +30,7 @@ class Replay(Decision):
     """Counted, so without resends."""
 
 
-class Spool:
-    """Scored events, given back in the order in which they would have reached the log.
-
-    They are sorted in a temporary file, so neither the input's order nor its size matters.
-    """
-
-    def __init__(self, records: Iterable[Scored]) -> None:
-        self.first_seen: dict[str, float] = {}
-        self._db = sqlite3.connect("")
-        self._db.execute("CREATE TABLE spool (arrival REAL, record BLOB)")
-        self._db.executemany("INSERT INTO spool VALUES (?, ?)", self._timed(records))
-
-    def _timed(self, records: Iterable[Scored]) -> Iterator[tuple[float, bytes]]:
-        encode, first_seen = msgspec.msgpack.Encoder().encode, self.first_seen
-        pair_times: dict[str, float] = {}
-        row_time = -1.0
-        for record in records:
-            row_time = time = row_time + 1 if record.time is None else record.time
-            if record.time is None:
-                record.time = time = (
-                    pair_times.setdefault(record.pair, time) if record.pair else time
-                )
-            if time < first_seen.get(record.variant, math.inf):
-                first_seen[record.variant] = time
-            yield time + record.duration, encode(record)
-
-    def __iter__(self) -> Iterator[Scored]:
-        decode = msgspec.msgpack.Decoder(Scored).decode
-        for (record,) in self._db.execute("SELECT record FROM spool ORDER BY arrival, rowid"):
-            yield decode(record)
-
-    def close(self) -> None:
-        self._db.close()
-
-
+@collecting_seldom()
 def replay(
     events: Events,
     config: Config,

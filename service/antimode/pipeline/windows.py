@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import msgspec
@@ -27,6 +29,12 @@ _BUCKETS_OVER_TIME = 400
 class Tier(NamedTuple):
     width: int
     retention: float
+
+
+class Period(NamedTuple):
+    start: int
+    end: int
+    seen: Distribution | None
 
 
 def tiers_of(config: Config) -> list[Tier]:
@@ -71,15 +79,19 @@ class WindowWriter:
     def count(
         self, change: Change, labelled: Labelled, clock: float, in_place_of_missing: bool = False
     ) -> None:
+        # The wider buckets are sums of the narrowest, so the events are counted only once.
+        narrowest = self._tiers[-1].width
+        buckets = (labelled.batch.time // narrowest).astype(np.int64)
+        counted = list(count(labelled, buckets, in_place_of_missing))
         for width, retention in self._tiers:
-            buckets = (labelled.batch.time // width).astype(np.int64)
-            for bucket, counts in count(labelled, buckets, in_place_of_missing):
+            widened = [(bucket * narrowest // width, counts) for bucket, counts in counted]
+            for bucket, parts in groupby(widened, itemgetter(0)):
                 if (lifetime := (bucket + 1) * width + retention - clock) > 0:
                     table = _table(width, bucket)
                     runs = self._open.pop(table, None) or Runs(
                         self._store, table, self._shard, np.add
                     )
-                    runs.add(change, counts, clock)
+                    runs.add(change, Sparse.merged([counts for _, counts in parts]), clock)
                     change.expire(table, lifetime)
                     self._open[table] = runs
         self._open = dict(list(self._open.items())[-_OPEN_BUCKETS:])
@@ -137,10 +149,8 @@ class Windows:
         total = Sparse.merged([total, *parts])
         return distributions(total, read_labels(self._store), metrics)
 
-    def over_time(
-        self, series: Series, start: float, now: float, most: int
-    ) -> list[tuple[int, Distribution | None]]:
-        """From its first event to now, in about `most` even spans or fewer, each by its start."""
+    def over_time(self, series: Series, start: float, now: float, most: int) -> list[Period]:
+        """From its first event to now, in about `most` even periods or fewer."""
         labels, metrics = read_labels(self._store), self._config.metrics
         start, end = self.span(start, now, now)
         width = self._width_at(start, now)
@@ -150,11 +160,12 @@ class Windows:
         parts = {b: [*filter(len, map(pick, self._runs(_table(width, b))))] for b in buckets}
         first = next((bucket for bucket in buckets if parts[bucket]), buckets.stop)
         step = math.ceil((buckets.stop - first) / most) or 1
-        spans = []
+        periods = []
         for at in range(first - first % step, buckets.stop, step):
             total = Sparse.merged([p for b in range(at, at + step) for p in parts.get(b, [])])
-            spans.append((at * width, distributions(total, labels, metrics).get(series)))
-        return spans
+            seen = distributions(total, labels, metrics).get(series)
+            periods.append(Period(at * width, (at + step) * width, seen))
+        return periods
 
     def _runs(self, table: str) -> list[Sparse]:
         return [unpack(run, Run).entries for run in self._store.read(table).values()]

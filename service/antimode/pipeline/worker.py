@@ -114,7 +114,8 @@ class Worker:
                 return fetch.start._replace(offset=record.offset)
             try:
                 items = self._items(record, fetch, intake)
-            except InputError as error:
+            except Exception as error:
+                # Whatever is wrong with one record, it must not hold up those behind it.
                 intake.dead_letters.append(_dead_letter(fetch, record, error))
                 continue
             for number, item in enumerate(items):
@@ -151,11 +152,13 @@ def _report(shard: Shard, loss: str) -> None:
     shard.record_loss(loss)
 
 
-def _dead_letter(fetch: Fetch, record: Record, error: InputError) -> DeadLetter:
+def _dead_letter(fetch: Fetch, record: Record, error: Exception) -> DeadLetter:
+    # Only our own errors are known not to quote the record.
+    known = isinstance(error, InputError)
     return DeadLetter(
         shard=fetch.shard,
         source=fetch.source,
         offset=record.offset,
         time=moment(record.time),
-        reason=str(error),
+        reason=str(error) if known else f"reading it failed with {type(error).__name__}",
     )
