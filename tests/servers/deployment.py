@@ -1,5 +1,6 @@
 import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -55,11 +56,15 @@ class Deployment(ExitStack):
         self.callback(producer.close, 0)
         return producer
 
-    def add_replica(self, config=None, **env):
-        folder = self._folder / f"{self.name}-{len(self.replicas)}"
-        replica = Antimode(folder, config=self.config | (config or {}), env=self.env | env)
+    def add_replica(self, **env):
+        replica = Antimode(self._folder / fresh_name(), config=self.config, env=self.env | env)
         self.replicas.append(self.enter_context(replica))
         return replica
+
+    def add_replicas(self, count):
+        """All at once, as a scheduler starts them."""
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda _: self.add_replica(), range(count)))
 
     def produce(self, events, key=None, producer=None, **options):
         """Onto the user's topic. `key` names the field to key by."""

@@ -11,7 +11,7 @@ from tests.servers.server import MissingProgramError
 
 
 @contextmanager
-def _starter(tmp_path_factory):
+def starter(tmp_path_factory):
     def start(kind, **options):
         try:
             return running.enter_context(kind(tmp_path_factory.mktemp(kind.__name__), **options))
@@ -25,19 +25,19 @@ def _starter(tmp_path_factory):
 @pytest.fixture
 def start_server(tmp_path_factory):
     """`start_server(Redis, aof=True)` gives a server that ends with the test."""
-    with _starter(tmp_path_factory) as start:
+    with starter(tmp_path_factory) as start:
         yield start
 
 
 @pytest.fixture(scope="session")
 def redis_server(tmp_path_factory):
-    with _starter(tmp_path_factory) as start:
+    with starter(tmp_path_factory) as start:
         yield start(Redis)
 
 
 @pytest.fixture(scope="session")
 def kafka_server(tmp_path_factory):
-    with _starter(tmp_path_factory) as start:
+    with starter(tmp_path_factory) as start:
         yield start(Kafka, sasl_ssl=True)
 
 

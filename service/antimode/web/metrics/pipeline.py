@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, Metric
 
 from antimode.errors import UnavailableError
 from antimode.hooks.records import State
-from antimode.pipeline.positions import offsets, read_positions, stream_clock, total_counts
+from antimode.pipeline.positions import losses, offsets, read_positions, stream_clock, total_counts
 from antimode.pipeline.service import Service
 from antimode.web.metrics.families import gauge
 
@@ -40,7 +40,11 @@ def replica_metrics(service: Service) -> Iterator[Metric]:
 
 def state_metrics(service: Service) -> Iterator[Metric]:
     lag = gauge("lag_seconds", "How far the slowest shard is behind the log.")
-    clock = stream_clock(read_positions(service.store))
+    positions = read_positions(service.store)
+    clock = stream_clock(positions)
+    lost = gauge("last_loss_timestamp_seconds", "When events or state were last found to be lost.")
+    for loss in losses(positions)[:1]:
+        lost.add_metric([], loss.time.timestamp())
     lag.add_metric([], max(time.time() - clock, 0) if math.isfinite(clock) else math.inf)
     about = "kind", "variant", "slice", "metric"
     firing = gauge("alert_firing", "1 while a drift or no-data alert fires.", *about)
@@ -49,7 +53,7 @@ def state_metrics(service: Service) -> Iterator[Metric]:
         (a.kind, a.variant, a.slice, a.metric or "") for a in alerts[:MAX_ALERTS]
     ):
         firing.add_metric(labels, 1)
-    yield from (lag, firing)
+    yield from (lag, lost, firing)
 
 
 def count_metrics(service: Service) -> Iterator[Metric]:

@@ -1,0 +1,287 @@
+"""Speed and memory on 1 KB events, with three criteria, three slice attributes and a rollout.
+
+python -m benchmarks.speed [replay] [kafka] [gate] [growth] [look] [--events 300000]
+
+Rates are given by the wall clock and by CPU time. Only the second means much on a busy machine.
+Other processes are measured through /proc, so it needs Linux.
+"""
+
+import argparse
+import json
+import os
+import re
+import threading
+import time
+from contextlib import contextmanager
+from itertools import count, cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import redis
+from kafka import KafkaConsumer
+
+import antimode
+from antimode.backends.log import Cursor
+from antimode.backends.redis_store import RedisStore
+from antimode.config import Config
+from antimode.guard.rollout import RolloutSpec
+from antimode.hooks.outbox import Outbox
+from antimode.pipeline.files import FileEvents
+from antimode.pipeline.guarding import Guard
+from antimode.pipeline.positions import read_positions, total_counts
+from antimode.pipeline.rollouts import Rollouts
+from antimode.pipeline.scoring import Scorer
+from antimode.pipeline.shard import Intake, Shard
+from tests.distributed.traffic import ARMS, BREACH, CONFIG, Traffic
+from tests.servers.deployment import Deployment
+from tests.servers.kafka import Kafka
+from tests.servers.receiver import HookReceiver
+from tests.servers.redis import Redis
+from tests.servers.server import wait_until
+
+# Short waits, so that the guard does all its work on the events within the run.
+LIVE = CONFIG | {"guard": CONFIG["guard"] | {"lateness": "5s", "unit_window": "2s"}}
+
+
+def stream():
+    """Endless (unit, line), quick to make. Both arms get the same answers in other orders."""
+    traffic = Traffic()
+    bodies = [json.dumps(traffic.event(id=None, unit=None, variant="")) for _ in range(20_011)]
+    tails = cycle([body.replace('"variant": "", ', "").encode()[1:] for body in bodies])
+    for number in count():
+        unit = b"conversation-%d" % (number // 4)
+        head = b'{"id": "%024x", "unit": "%b", "variant": "v%d", '
+        yield unit, head % (number, unit, 1 + number // 4 % 2) + next(tails)
+
+
+def timed(work):
+    wall, cpu = time.perf_counter(), time.process_time()
+    result = work()
+    return np.array([time.perf_counter() - wall, time.process_time() - cpu]), result
+
+
+def report(name, rates, baseline=None):
+    line = f"{name:34} {rates[0]:9,.0f} a second, {rates[1]:9,.0f} a CPU second"
+    if baseline is not None:
+        line += "; of the baseline {:.3f} and {:.3f}".format(*rates / baseline)
+    print(line)
+
+
+def measure_replay(bench):
+    events, path = bench.events, bench.folder / "events.jsonl"
+    lines = [
+        b'{"time": %.3f, %b' % (1.8e9 + number / 1000, line[1:])
+        for number, (_, line) in enumerate(islice(stream(), events))
+    ]
+    path.write_bytes(b"\n".join(lines))
+
+    def parse_all():
+        for line in lines:
+            json.loads(line)
+
+    seconds, result = timed(
+        lambda: antimode.replay(FileEvents(str(path)), Config.parse(LIVE), **ARMS)
+    )
+    assert (result.events, result.verdict) == (events, "wait"), result.reason
+    baseline = events / timed(parse_all)[0]
+    report(f"json.loads, {path.stat().st_size // events} bytes", baseline)
+    report("replay", events / seconds, baseline)
+
+
+def cpu_seconds(processes):
+    stats = [Path(f"/proc/{p.pid}/stat").read_text().rpartition(")")[2].split() for p in processes]
+    return sum(int(stat[11]) + int(stat[12]) for stat in stats) / os.sysconf("SC_CLK_TCK")
+
+
+def megabytes(process, kind):
+    return (
+        int(re.search(rf"{kind}:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
+        / 1024
+    )
+
+
+class Bench:
+    def __init__(self, folder, kafka, redis, events):
+        self.folder, self.kafka, self.redis, self.events = folder, kafka, redis, events
+        self.full_rate = None
+
+    @contextmanager
+    def deployment(self, workers, config=LIVE):
+        with Deployment(
+            self.folder, self.kafka, self.redis, config, shards=6, partitions=6
+        ) as made:
+            made.env["ANTIMODE_KAFKA_SESSION_TIMEOUT"] = "10s"
+            made.add_replicas(workers)
+            made.replicas[0].post("/v1/rollouts", ARMS | {"name": "v2"})
+            yield made
+            made.admin.delete_topics([made.topic])
+
+    def drain(self, made, events, keyed=True, producer=None):
+        """Fills the topic while the workers are down. Then (events, wall, CPU, MB) as they work."""
+        for replica in made.replicas:
+            replica.process.terminate()
+            replica.process.wait()
+        producer = producer or made.producer
+        for number, (unit, line) in enumerate(islice(stream(), events)):
+            producer.send(made.topic, line, key=unit if keyed else None)
+            if number % 50_000 == 0:
+                producer.flush()
+        producer.flush()
+        starts = [threading.Thread(target=replica.start) for replica in made.replicas]
+        for start in starts:
+            start.start()
+        for start in starts:
+            start.join()
+        made.wait_for_members(len(starts))
+        store = RedisStore(self.redis.url, f"antimode:{made.name}")
+        processes, samples = [replica.process for replica in made.replicas], []
+        while not samples or samples[-1][0] < events:
+            counted = total_counts(read_positions(store))["counted"]
+            if counted > (samples[-1][0] if samples else 0):
+                size = max(megabytes(process, "VmRSS") for process in processes)
+                samples.append([counted, time.perf_counter(), cpu_seconds(processes), size])
+            time.sleep(0.05)
+        # The guard weighs a backlog once it has been read, and that is part of the CPU time.
+        wait_until(lambda: made.replicas[0].get("/v1/rollouts/v2")["canary_units"] or time.sleep(1))
+        samples[-1][2] = cpu_seconds(processes)
+        return np.array(samples)
+
+
+def rates(samples):
+    events, *seconds, _ = samples[-1] - samples[0]
+    return events / np.array(seconds)
+
+
+def bare_loop(bench, topic):
+    with KafkaConsumer(
+        topic, bootstrap_servers=bench.kafka.address, auto_offset_reset="earliest"
+    ) as consumer:
+
+        def read(events):
+            done = 0
+            while done < events:
+                for records in consumer.poll(1000).values():
+                    done += len([json.loads(record.value) for record in records])
+            return done
+
+        first = read(1)
+        seconds, events = timed(lambda: read(bench.events - first))
+    return events / seconds
+
+
+def measure_kafka(bench):
+    with bench.deployment(1) as made:
+        keyed = rates(bench.drain(made, bench.events))
+        baseline = bare_loop(bench, made.topic)
+    bench.full_rate = keyed[0]
+    report("bare kafka-python and json.loads", baseline)
+    report("one worker, keyed by unit", keyed, baseline)
+    with bench.deployment(1) as made:
+        report("one worker, unkeyed", rates(bench.drain(made, bench.events, False)), baseline)
+    with bench.deployment(2) as made:
+        two = rates(bench.drain(made, bench.events))
+    report("two workers, keyed by unit", two, baseline)
+    print(f"CPU an event, two workers to one: {keyed[1] / two[1]:.2f}")
+
+
+def measure_gate(bench, trials=200):
+    if bench.full_rate is None:
+        with bench.deployment(1) as made:
+            bench.full_rate = rates(bench.drain(made, bench.events))[0]
+    rate, sent, done = bench.full_rate / 2, {}, threading.Event()
+    with (
+        HookReceiver() as receiver,
+        bench.deployment(1, LIVE | {"hooks": [{"type": "webhook", "url": receiver.url}]}) as made,
+    ):
+
+        def load():
+            for number, (unit, line) in enumerate(lines):
+                made.producer.send(made.topic, line, key=unit)
+                if number % 100 == 0 and done.wait(began + number / rate - time.time()):
+                    print(f"offered {number / (time.time() - began):,.0f} events a second")
+                    return
+
+        next(lines := stream())
+        began, loader = time.time(), threading.Thread(target=load)
+        loader.start()
+        try:
+            for trial in range(trials):
+                receiver.wait_for(trial - 20)
+                name = f"gate-{trial}"
+                made.replicas[0].post("/v1/rollouts", ARMS | {"name": name, "canary": name})
+                sent[name] = time.time()
+                made.produce([BREACH | {"variant": name, "unit": name}], "unit")
+                time.sleep(0.3)
+            wait_until(lambda: sent.keys() <= {r.json["data"]["name"] for r in receiver.requests})
+        finally:
+            done.set()
+            loader.join()
+        heard = {r.json["data"]["name"]: r.time for r in reversed(receiver.requests)}
+    delays = np.percentile([heard[name] - time for name, time in sent.items()], [50, 99, 100])
+    print("gate to webhook: p50 {:.2f} s, p99 {:.2f} s, longest {:.2f} s".format(*delays))
+
+
+def measure_growth(bench):
+    """At twice the usual size, so that the bounds on ids and on waiting events are both reached."""
+    events = 20 * bench.events
+    with bench.deployment(1) as made, redis.Redis.from_url(bench.redis.url) as client:
+        client.flushall()
+        samples = bench.drain(made, events, producer=made.new_producer(compression_type="lz4"))
+        peak, used = megabytes(made.replicas[0].process, "VmHWM"), client.info("memory")
+    tenths = [samples[samples[:, 0] <= events * tenth / 10] for tenth in range(1, 11)]
+    report(f"the first {events // 10:,}", rates(tenths[0]))
+    report(f"all {events:,}", rates(samples), rates(tenths[0]))
+    print("worker MB at each tenth:", *[round(part[-1, 3]) for part in tenths], f"peak {peak:.0f}")
+    print(f"Redis: {used['used_memory_human']}, peak {used['used_memory_peak_human']}")
+
+
+def measure_look(bench, new_events=10_000):
+    config = Config.parse(LIVE | {"guard": LIVE["guard"] | {"lateness": 0, "unit_window": 0}})
+    store, scorer, traffic = RedisStore(bench.redis.url, "look"), Scorer(config), Traffic()
+    rollouts = Rollouts(store, config, Outbox(store, ()), lambda: None)
+    identity = rollouts.start(RolloutSpec(name="v2", **ARMS)).id
+    shard, guard, looks = Shard(store, config, 0, 1), Guard(store, rollouts, lambda: None), []
+    values = np.random.default_rng(0).integers(26, size=(20, new_events, 3)).tolist()
+    for rows in values:
+        slices = [dict(zip(config.slices, row, strict=True)) for row in rows]
+        events = [traffic.event(attributes=row, time=time.time()) for row in slices]
+        records, now = [scorer.score(scorer.parse(event)) for event in events], time.time()
+        intake = Intake(records, cursors={"log": Cursor(0, now)}, latest=now)
+        assert shard.commit(intake, rollouts.running())
+        looks.append(timed(lambda: guard.look(identity))[0] * 1000)
+        time.sleep(1)
+    checks, (wall, cpu) = len(rollouts.get("v2").checks), np.median(looks[5:], axis=0)
+    print(
+        f"a look over {checks:,} checks and {new_events:,} new events, with its commit: "
+        f"{wall:.0f} ms, {cpu:.0f} ms of CPU"
+    )
+
+
+PARTS = {
+    "replay": measure_replay,
+    "kafka": measure_kafka,
+    "gate": measure_gate,
+    "growth": measure_growth,
+    "look": measure_look,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS))
+    parser.add_argument("--events", type=int, default=300_000)
+    options = parser.parse_args()
+    with (
+        TemporaryDirectory() as folder,
+        Kafka(Path(folder, "kafka")) as kafka,
+        Redis(Path(folder, "redis")) as store,
+    ):
+        bench = Bench(Path(folder), kafka, store, options.events)
+        for name in options.parts:
+            PARTS[name](bench)
+            print(f"  ({name}: load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores)")
+
+
+if __name__ == "__main__":
+    main()

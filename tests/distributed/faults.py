@@ -1,0 +1,166 @@
+"""Three replicas under load, and the faults that they must come through."""
+
+import random
+import signal
+import threading
+import time
+from collections import deque
+
+import httpx
+
+from tests.distributed.traffic import ARMS, BREACH, ledger_of
+from tests.servers.server import wait_until
+
+PATIENCE = 300
+
+
+def kill_worker(deployment, victim, meanwhile):
+    victim.kill()
+    meanwhile()
+    deployment.wait_for_members(2)
+    victim.start()
+
+
+def freeze_worker(deployment, victim, meanwhile):
+    victim.process.send_signal(signal.SIGSTOP)
+    try:
+        meanwhile()
+        deployment.wait_for_members(2)
+        # It must wake to find that others have moved its shards on.
+        other = next(replica for replica in deployment.replicas if replica is not victim)
+        counted = other.get("/v1/status")["counted"]
+        wait_until(lambda: other.get("/v1/status")["counted"] > counted, PATIENCE)
+    finally:
+        victim.process.send_signal(signal.SIGCONT)
+
+
+def rebalance(deployment, victim, meanwhile):
+    victim.process.terminate()
+    meanwhile()
+    assert victim.process.wait(PATIENCE) == 0
+    victim.start()
+
+
+def _outage(server, deployment, meanwhile):
+    server.kill()
+    wait_until(lambda: not any(replica.ready() for replica in deployment.replicas), PATIENCE)
+    meanwhile()
+    server.start()
+
+
+def restart_broker(deployment, victim, meanwhile):
+    _outage(deployment.kafka, deployment, meanwhile)
+
+
+def restart_redis(deployment, victim, meanwhile):
+    _outage(deployment.redis, deployment, meanwhile)
+
+
+FAULTS = [kill_worker, freeze_worker, rebalance, restart_broker, restart_redis]
+
+
+class Load:
+    """Traffic onto an unkeyed topic and over HTTP: conversations, pairs, resends, and no ids."""
+
+    def __init__(self, deployment, traffic, rate):
+        self._deployment, self.rate = deployment, rate
+        self.traffic, self._random = traffic, random.Random(0)
+        self.pairs = 0
+        self._sent, self._unposted = deque(maxlen=5000), deque()
+        self._extra, self._done = deque(), threading.Event()
+        self._threads = [threading.Thread(target=work) for work in (self._produce, self._post)]
+        self._failure = None
+
+    def __enter__(self):
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._done.set()
+        for thread in self._threads:
+            thread.join()
+        assert self._failure is None, self._failure
+
+    def add(self, **fields):
+        self._extra.append(fields)
+
+    def _batch(self, size):
+        event = self.traffic.event
+        batch = [event(**self._extra.popleft()) for _ in range(len(self._extra))]
+        named = [event() for _ in range(size * 7 // 10)]
+        self._sent += named
+        for _ in range(size // 20):
+            self.pairs += 1
+            half = event(unit=None, pair=self.traffic.events, variant="left")
+            batch += [half, event(**half | {"variant": "right", "unit": None})]
+            batch += [event(id=None), event(id=None, unit=None), self._random.choice(self._sent)]
+        self._unposted.append([event() for _ in range(size // 10)])
+        return batch + named
+
+    def _produce(self):
+        try:
+            while not self._done.is_set():
+                began, size = time.monotonic(), max(self.rate // 5, 20)
+                self._deployment.produce(self._batch(size))
+                time.sleep(max(began + 0.2 - time.monotonic(), 0))
+        except Exception as error:
+            self._failure = error
+
+    def _post(self):
+        """As a client should: again, to any replica, until one says 202."""
+        deadline = time.monotonic() + PATIENCE
+        while self._threads[0].is_alive() or self._unposted:
+            if not self._unposted:
+                deadline = time.monotonic() + PATIENCE
+                time.sleep(0.05)
+                continue
+            waiting = [self._unposted[index] for index in range(min(len(self._unposted), 20))]
+            api = random.choice(self._deployment.replicas).api
+            try:
+                body = [event for events in waiting for event in events]
+                api.post("/v1/events", json=body, timeout=10).raise_for_status()
+                deadline = time.monotonic() + PATIENCE
+                for _ in waiting:
+                    self._unposted.popleft()
+            except httpx.HTTPError as error:
+                if time.monotonic() > deadline:
+                    self._failure = error
+                    return
+                time.sleep(0.1)
+
+
+def wait_until_whole(deployment):
+    deployment.wait_for_members(len(deployment.replicas))
+    wait_until(lambda: all(replica.ready() for replica in deployment.replicas), PATIENCE)
+
+
+def come_through(fault, deployment, victim, load, receiver, name):
+    """A gate breaks during the fault. Every replica must tell of one revert, under one hook id."""
+    wait_until_whole(deployment)
+    victim.post("/v1/rollouts", ARMS | {"name": name})
+    fault(deployment, victim, lambda: load.add(**BREACH))
+    wait_until_whole(deployment)
+    wait_until(lambda: hook_ids(receiver, name), PATIENCE)
+    for replica in deployment.replicas:
+        trail = replica.get(f"/v1/rollouts/{name}")["transitions"]
+        assert [step["action"] for step in trail] == ["start", "revert"], trail
+
+
+def hook_ids(receiver, name):
+    about = [r for r in receiver.requests if r.json["data"].get("name") == name]
+    return {request.headers["webhook-id"] for request in about}
+
+
+def assert_exact(service, traffic):
+    """Once the clock has passed the last event, so that a double count would show too."""
+    ended = time.time()
+
+    def caught_up():
+        asked, status = time.time(), service.get("/v1/status")
+        lag = status["lag_seconds"]
+        return lag is not None and asked - lag > ended and status
+
+    status = wait_until(caught_up, 4 * PATIENCE)
+    assert (status["counted"], status["dead_letters"], status["losses"]) == (traffic.events, 0, [])
+    assert ledger_of(service) == traffic.ledger()

@@ -1,0 +1,236 @@
+"""Workers on real servers, stepped by hand so that a fault falls exactly where it hurts."""
+
+import json
+import time
+
+import pytest
+import redis
+from kafka import TopicPartition
+
+from antimode.backends.kafka_cluster import KafkaSettings
+from antimode.backends.log import shard_of
+from antimode.config import Config
+from antimode.errors import UnavailableError
+from antimode.guard.rollout import RolloutSpec
+from antimode.pipeline import relay
+from antimode.pipeline.distributed import connect
+from antimode.pipeline.guarding import Guard
+from antimode.pipeline.positions import read_positions, stream_clock
+from antimode.pipeline.service import Service
+from antimode.pipeline.worker import Worker
+from tests.distributed.traffic import ARMS, CONFIG, Traffic
+from tests.servers.server import wait_until
+
+QUICK = {"guard": {"lateness": "1s", "unit_window": "1s", "interval": "10ms", "min_units": 10**9}}
+
+
+class Stepped:
+    def __init__(self, deployment, start="end", **changes):
+        self.deployment, self.traffic = deployment, Traffic()
+        config = Config.parse(deployment.config | QUICK | changes)
+        settings = KafkaSettings(topic=deployment.topic, shards=3, start=start)
+        self.log, self.store = connect(
+            config.name, deployment.kafka.address, deployment.redis.url, settings
+        )
+        deployment.callback(self.store.close)
+        deployment.callback(self.log.close)
+        self.service = Service(config, self.log, self.store)
+        self.worker = self.new_worker()
+        self._guard = Guard(self.store, self.service.rollouts, lambda: None)
+        wait_until(lambda: not self.log.trouble)
+
+    def new_worker(self, **changes):
+        config = Config.parse(self.deployment.config | QUICK | changes)
+        return Worker(config, self.log, self.store, self.service.rollouts, lambda: None)
+
+    def send(self, count, partition=None, timestamp_ms=None, **fields):
+        lines = self.traffic.lines(count, **fields)
+        self.deployment.produce(lines, partition=partition, timestamp_ms=timestamp_ms)
+
+    def until(self, condition, worker=None):
+        return wait_until(lambda: (worker or self.worker).run_once() and condition(), 120)
+
+    @property
+    def clock(self):
+        return stream_clock(read_positions(self.store))
+
+    def catch_up(self):
+        now = time.time()
+        self.until(lambda: self.clock > now)
+        return self.service.status()
+
+    def start_rollout(self):
+        self.service.rollouts.start(RolloutSpec(name="v2", **ARMS))
+
+    def look(self):
+        self._guard.look(self.service.rollouts.latest("v2").id)
+        return self.service.rollouts.get("v2")
+
+    def rows(self, metric, window=86400):
+        rows = self.service.profile(window, slice="all", metric=metric).rows
+        return sum(row.n for row in rows)
+
+
+@pytest.fixture
+def stepped(deployment):
+    stepped = Stepped(deployment)
+    stepped.catch_up()
+    return stepped
+
+
+def crash(*_):
+    raise UnavailableError("crashed")
+
+
+def crash_after_relaying(stepped, monkeypatch, worker):
+    """Leaves events on the relay whose origin has not committed them."""
+    send = stepped.log.relay
+    with monkeypatch.context() as patch:
+        patch.setattr(stepped.log, "relay", lambda parcels: crash(send(parcels)))
+        with pytest.raises(UnavailableError, match="crashed"):
+            stepped.until(lambda: False, worker)
+
+
+@pytest.mark.parametrize("parcel_bytes", [512 << 10, 2000])
+def test_events_without_ids_count_once_though_relayed_twice(stepped, monkeypatch, parcel_bytes):
+    monkeypatch.setattr(relay, "_PARCEL_BYTES", parcel_bytes)
+    for _ in range(2):
+        stepped.send(600, id=None)
+        crash_after_relaying(stepped, monkeypatch, stepped.worker)
+        stepped.worker = stepped.new_worker()
+    stepped.send(100, id=None)
+    status = stepped.catch_up()
+    assert (status.counted, status.resends, stepped.rows("helpful")) == (1300, 0, 1300)
+
+
+def test_a_worker_that_wakes_after_losing_its_shards_writes_nothing(stepped, monkeypatch):
+    stepped.send(500, id=None)
+    woken, running = stepped.new_worker(), stepped.service.rollouts.running
+
+    def sleep_while_another_works():
+        monkeypatch.undo()
+        stepped.send(300, id=None)
+        stepped.catch_up()
+        return running()
+
+    monkeypatch.setattr(stepped.service.rollouts, "running", sleep_while_another_works)
+    woken.run_once()
+    stepped.worker = woken
+    status = stepped.catch_up()
+    assert (status.counted, status.losses) == (800, [])
+
+
+def test_the_clock_never_passes_an_event_that_is_unread_or_on_the_relay(stepped, monkeypatch):
+    monkeypatch.setattr("antimode.pipeline.worker._SCORING_SECONDS", 0)
+    monkeypatch.setattr("antimode.pipeline.worker._RELAYED_AT_ONCE", 1)
+    far = next(unit for unit in map(str, range(99)) if shard_of(unit, 3) == 2)
+    for stamp in (time.time() + 365 * 86400, 0.001, time.time() - 30):
+        stepped.send(15, partition=0, timestamp_ms=round(stamp * 1000), unit=far)
+    sent = time.time()
+    stepped.until(lambda: stepped.clock > sent)
+    assert stepped.service.status().counted == stepped.rows("helpful", window=600) == 45
+    assert stepped.clock <= time.time()
+
+
+def test_a_backlog_with_wrong_timestamps_keeps_its_times_and_is_not_late(stepped):
+    stepped.start_rollout()
+    for pair in range(60):
+        halves = [stepped.traffic.event(unit=None, pair=pair, variant=v) for v in ("v1", "v2")]
+        stamp = [1, round(time.time() * 1000) + 10**10, None][pair % 3]
+        for partition, half in enumerate(halves):
+            line = json.dumps(half | {"time": time.time()}).encode()
+            stepped.deployment.producer.send(
+                stepped.deployment.topic, line, partition=partition, timestamp_ms=stamp
+            )
+    stepped.deployment.producer.flush()
+    stepped.until(lambda: stepped.look().canary_units >= 60)
+    assert set(stepped.look().left_out.model_dump().values()) == {0}
+
+
+def test_a_topic_is_read_from_its_end_and_a_new_partition_from_its_start(deployment):
+    deployment.produce(Traffic(1).lines(30))
+    stepped = Stepped(deployment)
+    stepped.send(20)
+    deployment.admin.create_partitions({deployment.topic: 7})
+    deployment.admin.wait_for_topics([deployment.topic])
+    deployment.producer = deployment.new_producer()
+    stepped.send(11, partition=6)
+    assert stepped.catch_up().counted == 31
+
+
+def test_from_the_beginning_only_committed_transactions_count(deployment):
+    producer = deployment.new_producer(transactional_id=deployment.name)
+    producer.init_transactions()
+    for count, end in ((7, producer.commit_transaction), (5, producer.abort_transaction)):
+        producer.begin_transaction()
+        deployment.produce(Traffic(count).lines(count), producer=producer)
+        end()
+    status = Stepped(deployment, start="beginning").catch_up()
+    assert (status.counted, status.backlog) == (7, 0)
+
+
+def test_events_relayed_under_another_rubric_count_where_they_can(stepped, monkeypatch):
+    stepped.start_rollout()
+    far = next(unit for unit in map(str, range(99)) if shard_of(unit, 3) == 2)
+    stepped.send(40, partition=0, unit=far)
+    rubric = {"helpful": CONFIG["rubric"]["helpful"], "cites": {"type": "regex", "pattern": "x"}}
+    crash_after_relaying(stepped, monkeypatch, stepped.new_worker(rubric=rubric, slices=["plan"]))
+    assert stepped.catch_up().counted == stepped.rows("helpful") == 40
+    assert stepped.rows("correct") < 40
+    rollout = stepped.look()
+    assert rollout.verdict == "stop"
+    assert "the rubric or the slices changed" in rollout.reason
+
+
+def assert_stopped_for_good(stepped, reason):
+    rollout = stepped.look()
+    assert rollout.verdict == "stop"
+    assert reason in rollout.reason
+    stepped.service.rollouts.override("v2", "resume", "try anyway", "test")
+    assert "Promotion is held: events were lost" in stepped.look().reason
+    stepped.service.rollouts.override("v2", "revert", "start again", "test")
+    stepped.start_rollout()
+    assert "lost" not in stepped.look().reason
+
+
+def test_a_log_truncated_past_our_offset_is_a_loss(stepped):
+    stepped.start_rollout()
+    stepped.send(10, partition=1)
+    assert stepped.catch_up().counted == 10
+    stepped.log._reader.close()  # As a restart would, so that nothing is fetched ahead.
+    stepped.send(50, partition=1)
+    stepped.deployment.admin.delete_records({TopicPartition(stepped.deployment.topic, 1): 40})
+    status = stepped.catch_up()
+    reason = f"30 records of {stepped.deployment.topic}/1 were deleted before they were read"
+    assert (status.counted, [loss.reason for loss in status.losses]) == (30, [reason])
+    assert_stopped_for_good(stepped, reason)
+
+
+def test_a_topic_created_again_is_a_loss_and_is_read_from_its_start(stepped):
+    deployment = stepped.deployment
+    stepped.send(40, partition=0, id=None)
+    stepped.catch_up()
+    deployment.admin.delete_topics([deployment.topic])
+    wait_until(lambda: "no topic" in (stepped.log.trouble or ""))
+    deployment.create_topic(4)
+    deployment.producer = deployment.new_producer()
+    stepped.send(60, partition=0, id=None)
+    status = stepped.catch_up()
+    assert status.counted == 100
+    assert "deleted and created again" in status.losses[0].reason
+
+
+def test_a_store_that_goes_back_is_a_loss_and_its_counts_are_made_good(stepped):
+    stepped.start_rollout()
+    stepped.send(100, id=None)
+    stepped.catch_up()
+    with redis.Redis.from_url(stepped.deployment.redis.url) as client:
+        ours = f"antimode:{stepped.deployment.name}:*"
+        backup = {key: client.dump(key) for key in client.keys(ours)}
+        stepped.send(200, id=None)
+        stepped.catch_up()
+        client.delete(*client.keys(ours))
+        for key, dumped in backup.items():
+            client.restore(key, 0, dumped)
+    assert stepped.catch_up().counted == stepped.rows("helpful") == 300
+    assert_stopped_for_good(stepped, "the store came back with an older state")
