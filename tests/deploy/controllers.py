@@ -1,4 +1,4 @@
-"""Models of the two controllers' loops, written from their source, that run the shipped examples."""
+"""Models of the controllers' loops, written from their source, that run the shipped examples."""
 
 import json
 import re

@@ -12,7 +12,7 @@ from tests.servers.server import wait_until
 
 
 class Application:
-    """Asks OpenFeature for each conversation's arm and reports the answer, with the ingest token."""
+    """Asks OpenFeature for each unit's arm and reports the answer, with the ingest token."""
 
     def __init__(self, service, name, canary_score, **settings):
         self.service, self.name, self._score = service, name, canary_score
