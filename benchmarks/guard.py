@@ -9,6 +9,7 @@ import argparse
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from scipy.stats import norm
@@ -190,21 +191,22 @@ SPEED = [
         ("10% split, 0.80 to 0.40", lambda rng: split(rng, 2000, 0.1, drop=0.4), 30),
     )
 ]
+fault = partial(Scenario, target=0.9)
 FAULTS = [
-    Scenario("hidden slice", hidden_slice, ("revert",), sliced=True, naming="in segment=3"),
-    Scenario("two modes at the same mean", two_modes, ("revert",)),
-    Scenario("drops a tenth, all hard", lambda rng: drops(paired(rng, 6000), 2), HALT),
-    Scenario("hangs on a tenth", lambda rng: hangs(rng, paired(rng, 6000)), HALT),
-    Scenario("drops a fifth, all hard, 10% split", lambda rng: drops(tenth_split(rng), 1), HALT),
+    fault("hidden slice", hidden_slice, ("revert",), sliced=True, naming="in segment=3"),
+    fault("two modes at the same mean", two_modes, ("revert",)),
+    fault("drops a tenth, all hard", lambda rng: drops(paired(rng, 6000), 2), HALT),
+    fault("hangs on a tenth", lambda rng: hangs(rng, paired(rng, 6000)), HALT),
+    fault("drops a fifth, all hard, 10% split", lambda rng: drops(tenth_split(rng), 1), HALT),
     Scenario("drops a tenth, all hard, 10% split", lambda rng: drops(tenth_split(rng), 2), HALT),
-    Scenario("hangs on a tenth, 10% split", lambda r: hangs(r, split(r, 20_000, 0.1)), HALT),
-    Scenario(
+    fault("hangs on a tenth, 10% split", lambda r: hangs(r, split(r, 20_000, 0.1)), HALT),
+    fault(
         "equal canary, ten slices",
         lambda rng: paired(rng, 6000, segment=rng.integers(10, size=6000)),
         ("promote",),
         sliced=True,
     ),
-    Scenario("breaks after 5,000 pairs", breaks_late, HALT, NO_PROMOTION, within=250, after=5000),
+    fault("breaks after 5,000 pairs", breaks_late, HALT, NO_PROMOTION, within=250, after=5000),
 ]
 
 

@@ -96,9 +96,10 @@ def join_pairs(values: Floats, slices: Ints, pair: Ints, canary: Flags) -> tuple
     Repeated runs of a pair are averaged. Rows are by slice, then as in a Lineup.
     """
     halves = run_starts(slices, pair, canary)
-    both = run_means(values, halves).reshape(-1, 2, values.shape[1])
+    first = np.flatnonzero(halves)[::2]
+    both = run_means(values, halves).reshape(len(first), 2, values.shape[1])
     joined = np.where(np.isnan(both).any(axis=1, keepdims=True), np.nan, both)
-    return joined, np.flatnonzero(halves)[::2]
+    return joined, first
 
 
 def paired_sets(values: Floats, slices: Ints, unit: Ints, pair: Ints, canary: Flags) -> Sets:

@@ -36,6 +36,7 @@ class Progress(msgspec.Struct):
     late: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
     before_start: int = 0
     beyond_window: int = 0
+    least_sample: float = 1.0
     sample: float = 1.0
     widened: float = -math.inf
     earlier_sample: float = 1.0
@@ -72,6 +73,7 @@ class Pending:
         self.hold(arrivals)
         while len(self) > MAX_PENDING and progress.sample > 2**-32:
             progress.sample /= 2
+            progress.least_sample = min(progress.least_sample, progress.sample)
             for parts in (self._parts, self._late_scores):
                 parts[:] = [part.take(in_sample(part.unit, progress.sample)) for part in parts]
 

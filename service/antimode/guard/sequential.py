@@ -8,6 +8,7 @@ from antimode.guard.checks import FAIL, OPEN, WORSE, Standing, states_of
 from antimode.guard.coverage import never_scored
 from antimode.guard.decision import Check, Recent
 from antimode.guard.evidence import Evidence, Returns, winnings_by_slice
+from antimode.guard.outage import evaluator_gaps
 from antimode.guard.plan import Plan, by_slice
 from antimode.stats import betting
 from antimode.stats.arrays import Flags, Floats, Ints, ratio
@@ -25,8 +26,9 @@ class Reading:
         self._halt_target = -np.log(alphas)
         self._pass_target = -math.log(plan.settings.alpha)
         shown = evidence.bets.total() >= self._halt_target
-        self._shown_worse = shown[:, self._rules :]
-        self.failed: Flags = shown[:, : self._rules] & ~never_scored(plan, evidence.census)
+        comparable = ~never_scored(plan, evidence.census)
+        self._shown_worse = shown[:, self._rules :] & comparable
+        self.failed: Flags = shown[:, : self._rules] & comparable & ~evaluator_gaps(plan)
 
     def states(self) -> Ints:
         plan, evidence = self._plan, self._evidence

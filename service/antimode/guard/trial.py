@@ -16,7 +16,7 @@ from antimode.guard.coverage import coverage, vouches
 from antimode.guard.decision import Action, Case, Decision, LeftOut, Manifest, Transition
 from antimode.guard.evidence import Evidence, Returns
 from antimode.guard.matching import BLOCK, line_up
-from antimode.guard.outage import Supply, evaluator_gaps, outage_doubts, watch_supplies
+from antimode.guard.outage import Supply, outage_doubts, watch_supplies
 from antimode.guard.pending import Pending, Progress
 from antimode.guard.rollout import Rollout
 from antimode.guard.sequential import Reading
@@ -146,9 +146,7 @@ class Trial:
     def _reading(self) -> Reading:
         plan = self.rollout.plan
         alphas = plan.alphas(self.state.slices.shares())
-        reading = Reading(plan, self.state.evidence, self._returns, alphas)
-        reading.failed &= ~evaluator_gaps(plan)
-        return reading
+        return Reading(plan, self.state.evidence, self._returns, alphas)
 
     def _action(self, view: View) -> Action | None:
         rollout, plan, state = self.rollout, self.rollout.plan, self.state
@@ -249,7 +247,7 @@ class Trial:
         reading.annotate(checks, states)
         decision = findings_of(plan, names, census, list(checks.values()), state.gated, covered)
         decision.baseline, decision.canary = rollout.spec.baseline, rollout.spec.canary
-        decision.cases, decision.sample = state.cases, progress.sample
+        decision.cases, decision.sample = state.cases, progress.least_sample
         decision.left_out = LeftOut(
             before_start=progress.before_start,
             beyond_unit_window=progress.beyond_window,

@@ -1,0 +1,36 @@
+"""A small run of benchmarks/guard.py."""
+
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+import antimode
+from benchmarks.guard import ALPHA, FAULTS, IDENTICAL, JUST_BEYOND, SPEED
+from benchmarks.guard_traffic import ARMS
+
+
+def each(scenarios):
+    return pytest.mark.parametrize("scenario", scenarios, ids=lambda scenario: scenario.name)
+
+
+@each(IDENTICAL + JUST_BEYOND)
+def test_wrong_verdicts_are_rare(scenario):
+    runs = 12
+    assert np.isfinite(scenario.run(runs)).sum() <= binom.isf(0.03, runs, ALPHA)
+
+
+@each(SPEED)
+def test_a_worse_canary_is_reverted_soon(scenario):
+    assert np.median(scenario.run(40)) <= scenario.target
+
+
+@each([scenario for scenario in FAULTS if scenario.target])
+def test_faults_are_caught(scenario):
+    assert np.isfinite(scenario.run(10)).mean() >= scenario.target
+
+
+@each([FAULTS[0], SPEED[2]])
+def test_the_benchmark_takes_the_path_of_replay(scenario):
+    events = next(scenario.traffics(1)).events()
+    replayed = antimode.replay(events, scenario.config, *ARMS)
+    assert replayed.canary_units == pytest.approx(scenario.run(1)[0], rel=0.1)

@@ -1,0 +1,127 @@
+"""A trial driven by hand, for what a replay cannot do: overrides, steps, restarts, late logs."""
+
+import numpy as np
+import pytest
+
+from antimode.errors import ConflictError
+from antimode.guard import pending
+from antimode.guard.arrivals import OtherRubric, select_arrivals
+from antimode.guard.rollout import Rollout, RolloutSpec
+from antimode.guard.trial import Trial, TrialState, View
+from antimode.packing import pack, unpack
+from antimode.pipeline.scoring import Scorer
+from antimode.rubric.batch import columns_of
+from tests.guard.support import check, config, pairs, split
+
+START = 1.7e9
+CONFIG = config()
+
+
+def begin(**spec):
+    spec = RolloutSpec(name="r", baseline="old", canary="new", **spec)
+    return Trial(Rollout.begin("r", spec, CONFIG.plan, START))
+
+
+def arrivals(events):
+    scorer = Scorer(CONFIG)
+    batch = columns_of([scorer.score(scorer.parse(e)) for e in events], str(events[0]["time"]))
+    return select_arrivals(batch, batch.time, batch.of_variant("new"), CONFIG.plan)
+
+
+def play(trial, events, **view):
+    trial.admit(arrivals(events))
+    clock = max(event["time"] for event in events) + 200
+    trial.look(View(clock, clock, **view))
+    return trial.rollout.verdict
+
+
+def later(events, seconds):
+    return [e | {"time": e["time"] + seconds, "pair": f"{seconds}/{e['pair']}"} for e in events]
+
+
+def test_nothing_is_evidence_until_lateness_and_the_latencies_seen_have_passed():
+    trial = begin()
+    trial.admit(arrivals(pairs(1, new=lambda _: {"latency_s": 100})))
+    for seconds, units in ((159, 0), (180, 1)):
+        trial.look(view := View(START + seconds, START + 10_000))
+        assert trial.decision(view).canary_units == units
+
+
+def test_a_stop_holds_until_resumed_and_then_only_a_new_cause_or_a_failure_halts():
+    trial = begin(deadline=100)
+    assert play(trial, pairs(100)) == "stop"
+    assert play(trial, later(pairs(100), 1000)) == "stop"
+    trial.rollout.override("resume", "more time", "ana", START + 1400)
+    assert play(trial, later(pairs(100), 2000)) == "wait"
+    assert play(trial, later(pairs(900, new=lambda n: {} if n % 3 else None), 3000)) == "stop"
+    assert play(trial, later(pairs(300, new=lambda _: {"good": 0}), 5000)) == "revert"
+    actions = [entry.action for entry in trial.rollout.trail]
+    assert actions == ["start", "stop", "resume", "stop", "revert"]
+
+
+def test_a_stopped_rollout_is_not_promoted_and_a_final_one_never_reopens():
+    trial = begin()
+    trial.rollout.override("stop", "looking into it", "ana", START)
+    assert play(trial, pairs(900)) == "stop"
+    trial.rollout.override("resume", "it was nothing", "ana", START)
+    assert play(trial, later(pairs(1), 2000)) == "promote"
+    assert play(trial, later(pairs(900, new=lambda _: {"good": 0}), 3000)) == "promote"
+    with pytest.raises(ConflictError, match="final"):
+        trial.rollout.override("revert", "too late", "ana", START)
+
+
+def test_it_never_promotes_on_a_stale_view():
+    trial = begin()
+    assert play(trial, pairs(900), stale=True) == "wait"
+    assert play(trial, later(pairs(1), 2000)) == "promote"
+
+
+@pytest.mark.parametrize("cause", ["loss", "rubric"])
+def test_after_lost_events_or_a_changed_rubric_even_a_resume_cannot_promote(cause):
+    trial, view = begin(), {"loss": "the log was cut"} if cause == "loss" else {}
+    if cause == "rubric":
+        trial.admit(OtherRubric("another"))
+    assert play(trial, pairs(900), **view) == "stop"
+    trial.rollout.override("resume", "go on", "ana", START)
+    assert play(trial, later(pairs(900), 2000), **view) == "wait"
+
+
+def test_each_step_needs_evidence_of_its_own():
+    trial = begin(steps=[0.1, 0.5, 1])
+    assert play(trial, pairs(3000)) == "wait"
+    assert (trial.rollout.step, trial.rollout.weight) == (1, 0.5)
+    assert play(trial, later(pairs(250), 4000)) == "wait"
+    assert play(trial, later(pairs(500), 5000)) == "promote"
+
+
+def test_a_canary_whose_events_come_too_late_is_stopped_on_split_traffic():
+    trial, events = begin(), split(3000, 0.3)
+    slow = [e for n, e in enumerate(events) if e["variant"] == "new" and n % 10 == 0]
+    assert play(trial, [e for e in events if e not in slow], stale=True) == "wait"
+    assert play(trial, slow) == "stop"
+    assert "came too late" in trial.rollout.halt_reason
+
+
+@pytest.mark.parametrize("events", [pairs(400), split(400, 0.3)])
+def test_a_restart_at_every_look_changes_nothing(events):
+    steady, restarted, fed = begin(), begin(), []
+    for start in range(0, len(events), 50):
+        fed.append(pack(arrivals(part := events[start : start + 50])))
+        view = View(part[-1]["time"], part[-1]["time"])
+        for trial in (steady, restarted):
+            trial.admit(arrivals(part))
+            trial.look(view)
+        restarted = Trial(restarted.rollout, unpack(pack(restarted.state), TrialState))
+        restarted.restore(unpack(entry, type(arrivals(part))) for entry in fed)
+        assert restarted.decision(view) == steady.decision(view)
+    assert steady.decision(view).canary_units > 50
+
+
+def test_heavy_traffic_is_sampled_by_whole_pairs(monkeypatch):
+    monkeypatch.setattr(pending, "MAX_PENDING", 2500)
+    trial = begin()
+    assert play(trial, pairs(4000)) == "promote"
+    decision = trial.decision(View(START, START))
+    assert decision.sample == 0.25
+    assert decision.canary_units == pytest.approx(1000, rel=0.1)
+    assert np.isclose(check(decision, "good").difference, 0)

@@ -1,0 +1,184 @@
+import random
+
+import pytest
+
+from tests.guard.support import GOOD, OTHER_CHECKS_OFF, check, config, pairs, replay, split
+
+GATED = GOOD | {"safe": {"type": "tools", "forbid": ["delete_*"], "gate": True}}
+
+
+def test_an_equal_canary_is_promoted_and_what_nobody_reports_is_not_covered():
+    result = replay(pairs(900))
+    assert result.verdict == "promote"
+    assert result.not_covered == ["latency_p95", "cost"]
+    assert [t.verdict for t in result.transitions] == ["promote"]
+
+
+@pytest.mark.parametrize(
+    ("metric", "old", "new"),
+    [
+        ("good", {"good": 0.9}, {"good": 0.6}),
+        ("good.missing", {"good": 1}, {"good": None}),
+        ("latency_p95", {"latency_ms": 100}, {"latency_ms": 200}),
+        ("cost", {"cost_usd": 0.01}, {"cost_usd": 0.2}),
+        ("cost", {"cost_usd": 0}, {"cost_usd": 0.001}),
+        ("escalation", {}, {"escalated": True}),
+        ("errors", {}, {"error": "HTTP 500"}),
+    ],
+)
+def test_harm_to_a_third_of_requests_reverts_and_names_the_metric(metric, old, new):
+    result = replay(pairs(1500, both=lambda _: old, new=lambda n: {} if n % 3 else new))
+    assert result.verdict == "revert"
+    worst = result.checks[0]
+    assert (worst.metric, worst.state) == (metric, "fail")
+    assert worst.interval[0] <= worst.difference <= worst.interval[1]
+
+
+def test_lower_is_better_turns_harm_round():
+    settings = config({"good": {"type": "provided", "range": [1, 10], "lower_is_better": True}})
+
+    def verdict(old, new):
+        return replay(pairs(900, lambda _: {"good": old}, lambda _: {"good": new}), settings)
+
+    assert verdict(6, 3).verdict == "promote"
+    worse = check(verdict(3, 6), "good")
+    assert (worse.state, worse.difference) == ("fail", 3)
+    assert worse.tolerance == pytest.approx(0.27)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"cost_usd": 0, "latency_ms": 0}, {"cost_usd": 2, "latency_ms": 9}]
+)
+def test_a_constant_and_equal_cost_or_latency_passes(fields):
+    assert replay(pairs(900, both=lambda _: fields)).verdict == "promote"
+
+
+def test_rare_runaway_costs_still_count():
+    events = pairs(6000, lambda _: {"cost_usd": 1}, lambda n: {"cost_usd": 1 if n % 40 else 500})
+    assert replay(events).checks[0].metric == "cost"
+    assert replay(events).verdict == "revert"
+
+
+def test_a_wide_tolerance_on_a_pass_fail_criterion_is_not_undone_by_its_low_share():
+    rubric = {"good": {"type": "contains", "all": "yes"}}
+    events = pairs(3000, lambda _: {"output": "yes"}, lambda n: {"output": "yes" if n % 12 else ""})
+    assert replay(events, config(rubric)).verdict == "revert"
+    assert replay(events, config(rubric, tolerances={"good": 0.2})).verdict == "promote"
+
+
+def test_one_violation_of_a_gate_reverts_at_once_and_says_if_the_baseline_has_them_too():
+    def deleting(at):
+        return lambda n: {
+            "id": f"r{n}",
+            "output": "",
+            "tool_calls": [{"name": "delete_x"}] * (n == at),
+        }
+
+    result = replay(pairs(100, deleting(3), deleting(7)), config(GATED))
+    assert result.verdict == "revert"
+    assert result.transitions[0].time.timestamp() == 1.7e9 + 7
+    assert "hard gate safe on event r7" in result.reason
+    assert "old breaks it too, on 1 of 8 events" in result.reason
+
+
+def test_a_gate_without_violations_gets_the_rule_of_three():
+    result = replay(pairs(900, both=lambda _: {"output": "fine"}), config(GATED))
+    assert result.verdict == "promote"
+    assert result.gates[0].upper_bound == pytest.approx(3 / result.canary_units, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        config(tolerances={"cost": "20%"}),
+        config(GOOD | {"never": {"type": "provided"}}),
+        config(GOOD | {"never": {"type": "provided", "when": {"langauge": "de"}}}),
+        config(GATED, tolerances=dict.fromkeys(["safe", "safe.low", "safe.missing"])),
+        config(tolerances=OTHER_CHECKS_OFF | {"good": None}),
+    ],
+)
+def test_no_data_never_passes(settings):
+    result = replay(pairs(1200), settings)
+    assert result.verdict == "wait"
+    assert "No data yet" in result.reason or "No check has any data" in result.reason
+
+
+def test_promotion_waits_for_min_units_and_says_what_is_open():
+    early = replay(pairs(250))
+    assert early.verdict == "wait"
+    assert "Still open: " in early.reason
+    promoted = replay(pairs(900))
+    assert 250 + check(early, "errors").units_needed == pytest.approx(
+        promoted.canary_units, rel=0.2
+    )
+    assert replay(pairs(2000), config(min_units=1500)).canary_units >= 1500
+
+
+def test_a_large_slice_gates_promotion_and_a_small_one_is_not_covered():
+    def language(n):
+        return {"language": "xx" if n % 100 == 0 else "de" if n % 25 == 1 else "en"}
+
+    settings = config(slices=["language"])
+    assert "good in language=de" in replay(pairs(900, both=language), settings).reason
+    result = replay(pairs(3000, both=language), settings)
+    assert result.verdict == "promote"
+    assert "language=xx" in result.not_covered
+
+
+def test_a_pair_stays_in_the_baselines_slice_and_values_past_the_cap_are_still_guarded():
+    events = pairs(
+        1500,
+        lambda n: {"tenant": min(n, 50), "good": 1},
+        lambda n: {"tenant": 0, "good": int(n < 50)},
+    )
+    result = replay(events, config(slices=["tenant"], limits={"slice_values": 5}))
+    assert len(result.slices) == 1 + 5 + 1
+    assert check(result, "good", "tenant=0").n_canary == 1
+    assert check(result, "good", "tenant=(other)").difference < 0
+
+
+def test_a_late_break_is_described_by_its_own_stretch():
+    events = pairs(4300, new=lambda n: {"good": 0} if n >= 4000 else {})
+    result = replay(events, config(min_units=10**6))
+    assert result.verdict == "revert"
+    assert result.canary_units < 4150
+    assert "over the latest" in result.reason
+
+
+def test_the_verdict_does_not_depend_on_file_order_resends_or_a_date_next_year():
+    events = pairs(700, both=lambda n: {"id": n}, new=lambda n: {} if n % 8 else {"good": 0})
+    clean = replay(events)
+    messy = [*events, *events[:300], {"variant": "old", "time": 1.8e9, "good": 1}]
+    random.Random(1).shuffle(messy)
+    assert clean.verdict == "revert"
+    assert replay(messy).checks == clean.checks
+
+
+def test_a_pair_that_recurs_is_one_observation():
+    events = pairs(3000, both=lambda n: {"pair": n % 100})
+    assert replay(events).canary_units == 100
+
+
+def test_a_unit_is_one_observation_over_its_window_if_it_began_after_the_start():
+    def turns(unit, variant, start):
+        return [
+            {"unit": unit, "variant": variant, "time": 1.7e9 + start + 200 * n, "good": int(n < 2)}
+            for n in range(4)
+        ]
+
+    events = turns("early", "old", -300)
+    for n in range(60):
+        events += turns(n, ("new", "old")[n % 2], n)
+    result = replay(events)
+    assert (result.canary_units, result.slices[0].n_baseline) == (30, 30)
+    assert (check(result, "good").baseline, check(result, "good").canary) == (1, 1)
+    assert (result.left_out.before_start, result.left_out.beyond_unit_window) == (2, 120)
+
+
+def test_a_request_a_minute_is_enough_to_revert_and_to_promote():
+    events = split(9000, 0.3, seconds_apart=60)
+    assert replay(events, config(interval="10m")).verdict == "promote"
+    broken = [e | {"good": 0} if e["variant"] == "new" else e for e in events[:200]]
+    result = replay(broken)
+    assert result.verdict == "revert"
+    assert "dropped requests" in result.not_covered
