@@ -219,6 +219,6 @@ def test_a_program_that_stops_reading_early_still_exits(judge):
         f"config = antimode.Config.parse({{'rubric': {{'good': {judge.criterion()}}}}})\n"
         "next(results := antimode.score([{'output': 'fine'}] * 20, config))"
     )
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=300)
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
     assert done.returncode == 0
     assert b"Traceback" not in done.stderr

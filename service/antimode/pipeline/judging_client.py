@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import random
+import sys
 import threading
 import time
 from collections import Counter, defaultdict
@@ -113,8 +114,8 @@ class JudgeClient:
         self._failures: Counter[str] = Counter()
         self._slots = asyncio.Semaphore(self._limits.concurrency)
         self._http = httpx.AsyncClient(timeout=None, limits=httpx.Limits(max_connections=None))
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="judge", daemon=True)
+        self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
+        self._thread = threading.Thread(target=self._run, name="judge", daemon=True)
         self._thread.start()
         for name, endpoint in self._endpoints.items():
             if math.isnan(self._price(endpoint.prompt.model, 1, 1)):
@@ -129,18 +130,24 @@ class JudgeClient:
         return asyncio.run_coroutine_threadsafe(self._ask(criterion, evidence, until), self._loop)
 
     def close(self) -> None:
-        asyncio.run_coroutine_threadsafe(self._cancel_all(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+        """Cancels what is in flight."""
+        # An abandoned generator closes its client whenever it is collected, even at exit.
+        if not sys.is_finalizing():
+            self._loop.call_soon_threadsafe(self._closing.set)
+            if threading.current_thread() is not self._thread:
+                self._thread.join()
 
-    async def _cancel_all(self) -> None:
-        tasks = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in tasks:
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._until_closed())
+
+    async def _until_closed(self) -> None:
+        await self._closing.wait()
+        asking = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in asking:
             task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await asyncio.gather(*asking, return_exceptions=True)
         await self._http.aclose()
-        await self._loop.shutdown_default_executor()
 
     async def _ask(self, criterion: str, evidence: Evidence, until: float) -> Answer:
         endpoint = self._endpoints[criterion]
