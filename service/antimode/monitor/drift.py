@@ -31,6 +31,7 @@ _AMOUNT_TAILS = np.array([0.75, 0.5, 0.25, 0.1, 0.05, 0.01])
 _VALLEY_Z = 4.0
 _WORST_FIFTH = 36
 _NEARLY_ALL = 0.75
+_LEAST_GROWTH = 0.005
 
 
 class Tally(NamedTuple):
@@ -93,7 +94,7 @@ class Comparison:
 
     def recovery(self, cut: int, growth: float) -> float:
         """The log likelihood ratio of "as in the reference" against "half of `growth` remains"."""
-        seen, half = tally(self.now, cut), growth / 2
+        seen, half = tally(self.now, cut), max(growth, _LEAST_GROWTH) / 2
         remains = tally(self.reference, cut).share + half
         events = seen.total / max(seen.design_effect, self.reference.design_effect)
         return events * half * (half / 2 - self.growth(cut)) / max(remains * (1 - remains), 1e-6)

@@ -42,7 +42,7 @@ def explain(
     best = max(apart, key=apart.__getitem__, default=None)
     if best is not None and apart[best] >= -ndtri(_ALPHA / len(slices)):
         return Explanation(best, "slice_worse", "That slice itself got worse.")
-    return Explanation(ALL, "unlocated", "No declared slice explains it.")
+    return Explanation(ALL, "unlocated", "No declared slice stands clearly apart from the rest.")
 
 
 def _apart_z(name: str, now: Mapping[str, Tally], before: Mapping[str, Tally]) -> float:
