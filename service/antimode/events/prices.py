@@ -111,6 +111,8 @@ def _listed(name: str) -> "ModelInfo | None":
     from genai_prices.data import providers
     from genai_prices.data_snapshot import find_provider_by_id
 
+    # No provider claims these by their bare names, and one of them is in most retrieval traces.
+    name = f"openai/{name}" if name.startswith("text-embedding-") else name
     prefixed = re.fullmatch(r"([^/:]+)[/:](?:chat:|responses:|messages:)?(.+)", name)
     if prefixed and (provider := find_provider_by_id(providers, prefixed[1])):
         return provider.find_model(prefixed[2], all_providers=providers)
