@@ -4,9 +4,7 @@ Plotly reads markup in its labels, so no figure holds a name or any other text o
 Titles and legends are HTML beside it. Colours name CSS variables, which `charts.js` looks up.
 """
 
-import math
 from collections.abc import Sequence
-from datetime import datetime
 from itertools import pairwise
 from typing import Any
 
@@ -16,6 +14,9 @@ from antimode.guard.decision import Check, Snapshot
 from antimode.guard.wording import amount
 from antimode.monitor.distribution import Distribution
 from antimode.monitor.profile import ProfileRow
+from antimode.pipeline.windows import Period
+from antimode.schema import moment
+from antimode.stats.arrays import finite
 from antimode.stats.histogram import Histogram, bars
 from antimode.web.page.words import is_rate, measure, number, percent
 
@@ -187,45 +188,47 @@ def narrowing(check: Check, history: Sequence[Snapshot]) -> Figure:
     }
 
 
-def heatmap(columns: Sequence[tuple[datetime, Distribution | None]], total: Distribution) -> Figure:
-    """Each column's shares, on the bars of `total`, with the mean drawn over them."""
+def _date(seconds: float) -> str:
+    return moment(seconds).replace(tzinfo=None).isoformat(" ")
+
+
+def heatmap(periods: Sequence[Period], total: Distribution) -> Figure:
+    """Each period's shares, on the bars of `total`, under its mean. A rate is its mean alone."""
     metric = total.metric
+    means = [period.seen.mean if period.seen else None for period in periods]
+    line = {
+        "x": [_date((period.start + period.end) / 2) for period in periods],
+        "y": means,
+        "mode": "lines+markers",
+        "marker": {"size": 4},
+        "line": {"color": "--ink", "width": 1.5},
+        "hovertext": [f"mean {measure(mean, metric.name)}" for mean in means],
+        "hoverinfo": "x+text",
+    }
+    edges = [_date(periods[0].start), *(_date(period.end) for period in periods)]
+    times = {"type": "date", "showgrid": False, "nticks": 4, "range": [edges[0], edges[-1]]}
+    if metric.kind == "rate":
+        rates = _SHARE_AXIS | {"tickformat": ".2~%"}
+        return {"data": [line], "layout": {"xaxis": times, "yaxis": rates}}
+
     axis = _Axis(metric.name, bars(metric.grid, total.counts))
-    times = [f"{time:%Y-%m-%d %H:%M:%S}" for time, _ in columns]
-    shares: list[Sequence[float | None]] = []
-    means: list[float | None] = []
-    for _, seen in columns:
-        if seen and seen.mean is not None:
-            counts = axis.counts(bars(metric.grid, seen.counts, total.counts))
-            shares.append([count / seen.n for count in counts])
-            means.append(seen.mean)
-        else:
-            shares.append([None] * len(axis.centers))
-            means.append(None)
-    mean = {"x": times, "mode": "lines+markers", "marker": {"size": 4}}
-    mean["line"] = {"color": "--ink", "width": 1.5}
-    layout = {"xaxis": {"type": "date", "showgrid": False, "nticks": 4}}
-    if is_rate(metric.name):
-        return {
-            "data": [mean | {"y": means, "hovertemplate": "%{x}: %{y:.1%}<extra></extra>"}],
-            "layout": layout | {"yaxis": _SHARE_AXIS | {"tickformat": ".2~%"}},
-        }
+    shades = np.full((len(axis.centers), len(periods)), np.nan)
+    for column, (_, _, seen) in enumerate(periods):
+        if seen and seen.n:
+            counts = np.array(axis.counts(bars(metric.grid, seen.counts, total.counts)))
+            # By the root of the share, so that a small mode shows beside a large one.
+            shades[:, column] = np.sqrt(counts / seen.n).round(3)
     cells = {
         "type": "heatmap",
-        "x": times,
+        "x": edges,
         "y": axis.centers,
-        "transpose": True,
-        # By the root of the share, so that a small mode shows beside a large one.
-        "z": [[share and round(math.sqrt(share), 3) for share in column] for column in shares],
+        "z": [[*map(finite, row)] for row in shades],
         "zmin": 0,
+        "zmax": float(np.nan_to_num(shades).max()),
         "ygap": 1,  # Without a gap Plotly sets a style attribute, which the policy forbids.
         "colorscale": [[0, "--cold"], [1, "--hot"]],
         "showscale": False,
         "hoverinfo": "skip",
     }
-    mean |= {
-        "y": [None if value is None else axis.at(value) for value in means],
-        "hovertext": [f"mean {measure(value, metric.name)}" for value in means],
-        "hoverinfo": "x+text",
-    }
-    return {"data": [cells, mean], "layout": layout | {"yaxis": axis.layout()}}
+    line["y"] = [None if mean is None else axis.at(mean) for mean in means]
+    return {"data": [cells, line], "layout": {"xaxis": times, "yaxis": axis.layout()}}

@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from itertools import groupby
 
 from pydantic import BaseModel, Field
 
@@ -14,11 +14,12 @@ from antimode.events.slices import ALL
 from antimode.monitor.distribution import OPERATIONAL, Distribution, Metric, Series
 from antimode.monitor.profile import ProfileRow, profile_row
 from antimode.pipeline.service import Service
-from antimode.schema import moment, seconds_of, suggest
+from antimode.pipeline.windows import Period
+from antimode.schema import seconds_of, suggest
 
 SLICES_A_PAGE = 12
 _WINDOWS = ["15m", "1h", "6h", "24h", "7d"]
-_COLUMNS = 60
+_PERIODS = 60
 
 Rows = Mapping[Series, ProfileRow]
 
@@ -73,7 +74,7 @@ class LiveView:
     pages: int
     panel: Panel
     total: Distribution | None
-    columns: list[tuple[datetime, Distribution | None]]
+    periods: list[Period]
 
 
 def live_view(service: Service, asked: Choice) -> LiveView:
@@ -101,7 +102,6 @@ def live_view(service: Service, asked: Choice) -> LiveView:
     }
 
     series = Series(variant, asked.slice, name)
-    columns = service.windows.over_time(series, start, now, _COLUMNS) if series in seen else []
     return LiveView(
         Choice(metric=name, variant=variant, window=window, slice=asked.slice, page=page),
         sorted(variants),
@@ -109,18 +109,20 @@ def live_view(service: Service, asked: Choice) -> LiveView:
         pages,
         Panel(variant, name, asked.slice, shown, rows),
         seen.get(series),
-        [(moment(at), distribution) for at, distribution in columns],
+        service.windows.over_time(series, start, now, _PERIODS),
     )
 
 
-def file_panels(profile_rows: Iterable[ProfileRow], config: Config) -> list[Panel]:
-    """For each variant, each criterion with all of its slices."""
+def file_panels(profile_rows: Sequence[ProfileRow], config: Config) -> dict[str, list[Panel]]:
+    """By metric and variant. Only criteria get slices, which have the other metrics beside them."""
     rows = {Series(row.variant, row.slice, row.metric): row for row in profile_rows}
-    panels = []
-    for variant in dict.fromkeys(series.variant for series in rows):
-        for metric in config.metrics:
-            own = [r for s, r in rows.items() if (s.variant, s.metric) == (variant, metric.name)]
-            if metric.kind == "score" and own:
-                slices = worst_first([(row.slice, row.mean) for row in own], metric)
-                panels.append(Panel(variant, metric.name, ALL, slices, rows))
+    panels: dict[str, list[Panel]] = {}
+    for metric in config.metrics:
+        of_metric = (row for row in profile_rows if row.metric == metric.name)
+        for variant, own in groupby(of_metric, lambda row: row.variant):
+            means = {row.slice: row.mean for row in own}
+            if metric.kind == "score" or (metric.kind == "amount" and means[ALL] is not None):
+                slices = worst_first(means.items(), metric) if metric.kind == "score" else []
+                panel = Panel(variant, metric.name, ALL, slices, rows)
+                panels.setdefault(metric.name, []).append(panel)
     return panels

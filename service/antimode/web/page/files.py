@@ -13,7 +13,7 @@ from antimode.web.page.render import render
 
 def profile_html(profile: Profile, config: Config) -> str:
     panels = file_panels(profile.rows, config)
-    return render("profile_file", name=config.name, rubric=profile.rubric, panels=panels)
+    return render("profile_file", name=config.name, rubric=profile.rubric, by_metric=panels)
 
 
 def decision_html(
