@@ -11,13 +11,20 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.distributed.faults import FAULTS, PATIENCE, Load, assert_exact, come_through, hook_ids
+from tests.distributed.faults import (
+    FAULTS,
+    PATIENCE,
+    Load,
+    assert_exact,
+    come_through,
+    eventually,
+    hook_ids,
+)
 from tests.distributed.traffic import CONFIG, Traffic
 from tests.servers.deployment import Deployment
 from tests.servers.kafka import Kafka
 from tests.servers.receiver import HookReceiver
 from tests.servers.redis import Redis
-from tests.servers.server import wait_until
 
 
 def run(deployment, receiver, options):
@@ -36,10 +43,10 @@ def run(deployment, receiver, options):
             # Spread the events over the faults, however fast this machine gets through those.
             left = elapsed / done * max(len(faults) - done, 1)
             load.rate = min(max(round((options.events - traffic.events) / left), 500), 6000)
-        wait_until(lambda: traffic.events >= options.events, 10 * PATIENCE)
+        eventually(lambda: traffic.events >= options.events, 10 * PATIENCE)
     assert_exact(service, traffic)
     assert all(len(hook_ids(receiver, f"fault-{n + 1}")) == 1 for n in range(len(faults)))
-    wait_until(lambda: service.get("/v1/rollouts/pairs")["canary_units"] >= load.pairs, PATIENCE)
+    eventually(lambda: service.get("/v1/rollouts/pairs")["canary_units"] >= load.pairs)
     pairs = service.get("/v1/rollouts/pairs")
     assert (pairs["verdict"], pairs["canary_units"]) == ("wait", load.pairs), pairs["reason"]
     assert not any(pairs["left_out"].values()), pairs["left_out"]

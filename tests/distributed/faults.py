@@ -14,6 +14,11 @@ from tests.servers.server import wait_until
 PATIENCE = 300
 
 
+def eventually(condition, seconds=PATIENCE):
+    """Asks seldom, so that the asking is no load of its own."""
+    return wait_until(lambda: condition() or time.sleep(0.2), seconds)
+
+
 def kill_worker(deployment, victim, meanwhile):
     victim.kill()
     meanwhile()
@@ -29,7 +34,7 @@ def freeze_worker(deployment, victim, meanwhile):
         # It must wake to find that others have moved its shards on.
         other = next(replica for replica in deployment.replicas if replica is not victim)
         counted = other.get("/v1/status")["counted"]
-        wait_until(lambda: other.get("/v1/status")["counted"] > counted, PATIENCE)
+        eventually(lambda: other.get("/v1/status")["counted"] > counted)
     finally:
         victim.process.send_signal(signal.SIGCONT)
 
@@ -43,7 +48,7 @@ def rebalance(deployment, victim, meanwhile):
 
 def _outage(server, deployment, meanwhile):
     server.kill()
-    wait_until(lambda: not any(replica.ready() for replica in deployment.replicas), PATIENCE)
+    eventually(lambda: not any(replica.ready() for replica in deployment.replicas))
     meanwhile()
     server.start()
 
@@ -132,7 +137,7 @@ class Load:
 
 def wait_until_whole(deployment):
     deployment.wait_for_members(len(deployment.replicas))
-    wait_until(lambda: all(replica.ready() for replica in deployment.replicas), PATIENCE)
+    eventually(lambda: all(replica.ready() for replica in deployment.replicas))
 
 
 def come_through(fault, deployment, victim, load, receiver, name):
@@ -141,7 +146,7 @@ def come_through(fault, deployment, victim, load, receiver, name):
     victim.post("/v1/rollouts", ARMS | {"name": name})
     fault(deployment, victim, lambda: load.add(**BREACH))
     wait_until_whole(deployment)
-    wait_until(lambda: hook_ids(receiver, name), PATIENCE)
+    eventually(lambda: hook_ids(receiver, name))
     for replica in deployment.replicas:
         trail = replica.get(f"/v1/rollouts/{name}")["transitions"]
         assert [step["action"] for step in trail] == ["start", "revert"], trail
@@ -161,6 +166,6 @@ def assert_exact(service, traffic):
         lag = status["lag_seconds"]
         return lag is not None and asked - lag > ended and status
 
-    status = wait_until(caught_up, 4 * PATIENCE)
+    status = eventually(caught_up, 4 * PATIENCE)
     assert (status["counted"], status["dead_letters"], status["losses"]) == (traffic.events, 0, [])
     assert ledger_of(service) == traffic.ledger()

@@ -1,10 +1,12 @@
 import json
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 from kafka import KafkaAdminClient, KafkaProducer
+from kafka.errors import KafkaError
 
 from tests.servers.antimode import Antimode
 from tests.servers.server import wait_until
@@ -33,7 +35,7 @@ class Deployment(ExitStack):
         self.config, self.topic = config | {"name": self.name}, f"{self.name}-traffic"
         self.env = replica_env(kafka, redis, shards) | {"ANTIMODE_KAFKA_TOPIC": self.topic}
         self.replicas = []
-        self.admin = KafkaAdminClient(bootstrap_servers=kafka.address)
+        self.admin = KafkaAdminClient(bootstrap_servers=kafka.address, reconnect_backoff_max_ms=500)
         self.callback(self.admin.close)
         self.create_topic(partitions)
         self.producer = self.new_producer()
@@ -83,11 +85,14 @@ class Deployment(ExitStack):
 
     def members(self):
         """For each member of the settled group, how many shards it holds."""
-        group = self.admin.describe_groups([f"antimode.{self.name}"])[f"antimode.{self.name}"]
+        try:
+            (group,) = self.admin.describe_groups([f"antimode.{self.name}"]).values()
+        except KafkaError:
+            return []
         if group["group_state"] != "Stable":
             return []
         held = [member["member_assignment"]["assigned_partitions"] for member in group["members"]]
         return [sum(len(topic["partitions"]) for topic in topics) for topics in held]
 
     def wait_for_members(self, count):
-        wait_until(lambda: len(self.members()) == count, 120)
+        wait_until(lambda: len(self.members()) == count or time.sleep(0.2), 300)

@@ -4,11 +4,18 @@ import logging
 import ssl
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Literal, NamedTuple, Self
 
 from kafka import KafkaAdminClient, TopicPartition
-from kafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+from kafka.errors import (
+    KafkaConnectionError,
+    KafkaError,
+    KafkaTimeoutError,
+    NodeNotReadyError,
+    TopicAlreadyExistsError,
+    for_code,
+)
 from kafka.protocol.consumer import OffsetSpec
 from kafka.structs import OffsetAndMetadata
 from pydantic import Field, FilePath, SecretStr, model_validator
@@ -19,6 +26,7 @@ from antimode.schema import PositiveDuration
 
 TIMEOUT_MS = 10_000
 MAX_RECORD_BYTES = 2 << 20
+NO_ANSWER = "Kafka is unavailable: it does not answer"
 _DEFAULT_SHARDS = 6
 
 
@@ -110,6 +118,9 @@ def source_name(partition: TopicPartition) -> str:
 def reaching_kafka() -> Iterator[None]:
     try:
         yield
+    except (KafkaConnectionError, NodeNotReadyError, KafkaTimeoutError):
+        # They take turns in an outage, which should be logged once.
+        raise UnavailableError(NO_ANSWER) from None
     except (KafkaError, OSError) as error:
         raise UnavailableError(f"Kafka is unavailable: {error}") from None
 
@@ -128,6 +139,7 @@ class Cluster:
         named = self._topics + self.otlp_topics
         if twice := [topic for topic in named if named.count(topic) > 1]:
             raise InputError(f"{twice[0]} is named twice, or is Antimode's own topic")
+        self._group_admin: Any = None
         try:
             self._admin = KafkaAdminClient(**self.options)
         except (KafkaError, ValueError) as error:
@@ -219,8 +231,17 @@ class Cluster:
         return first, end
 
     def committed(self) -> dict[TopicPartition, OffsetAndMetadata]:
-        with reaching_kafka():
-            return dict(self._admin.list_group_offsets(self.group)[self.group])
+        """For one thread only."""
+        # A client never forgets the group's coordinator, so one that fails is replaced.
+        admin, self._group_admin = self._group_admin, None
+        with reaching_kafka(), ExitStack() as on_failure:
+            admin = admin or KafkaAdminClient(**self.options)
+            on_failure.callback(admin.close)
+            offsets = dict(admin.list_group_offsets(self.group)[self.group])
+            on_failure.pop_all()
+        self._group_admin = admin
+        return offsets
 
     def close(self) -> None:
-        self._admin.close()
+        for admin in filter(None, [self._admin, self._group_admin]):
+            admin.close()

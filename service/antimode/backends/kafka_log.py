@@ -13,6 +13,7 @@ from kafka.structs import OffsetAndMetadata
 
 from antimode.backends.kafka_cluster import (
     MAX_RECORD_BYTES,
+    NO_ANSWER,
     TIMEOUT_MS,
     Cluster,
     reaching_kafka,
@@ -58,7 +59,7 @@ class KafkaLog:
 
     def _silence(self) -> str | None:
         silent = time.time() - self._survey.time > _SILENT_SECONDS
-        return "Kafka is unavailable: it does not answer" if silent else None
+        return NO_ANSWER if silent else None
 
     def append(self, entries: Sequence[tuple[str | None, bytes]]) -> None:
         anywhere = random.randrange(self.shards)
