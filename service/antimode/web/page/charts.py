@@ -137,7 +137,7 @@ def overlay(
         axis.trace(before, "--before", _WIDE),
         axis.trace(after, "--after", _NARROW),
     ]
-    layout = {"xaxis": axis.layout(), "yaxis": _SHARE_AXIS, "barmode": "overlay"}
+    layout: Figure = {"xaxis": axis.layout(), "yaxis": _SHARE_AXIS, "barmode": "overlay"}
     if threshold is not None and not is_rate(metric):
         layout["shapes"] = [_rule("x", axis.at(threshold), "--ink")]
         layout["annotations"] = [_flag(axis, threshold, f"threshold {measure(threshold, metric)}")]

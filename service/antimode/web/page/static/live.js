@@ -43,6 +43,17 @@ function patchChildren(old, fresh) {
   }
 }
 
+// What is focused, or else the first part in view, stays where it is when others grow.
+function holdingStill(change) {
+  const box = (element) => element.getBoundingClientRect();
+  const inView = (element) => box(element).bottom > 0 && box(element).top < innerHeight;
+  const candidates = [...view.querySelectorAll(":focus"), ...view.children];
+  const anchor = scrollY > 0 && candidates.find(inView);
+  const top = anchor && box(anchor).top;
+  change();
+  if (anchor?.isConnected) scrollBy(0, box(anchor).top - top);
+}
+
 let latestRequest = 0;
 let shownAt = new Date();
 
@@ -58,7 +69,7 @@ async function update() {
   if (!html) return;
   const page = new DOMParser().parseFromString(html, "text/html");
   if (page.title !== document.title) byId("announcement").textContent = document.title = page.title;
-  patchChildren(view, page.getElementById("view"));
+  holdingStill(() => patchChildren(view, page.getElementById("view")));
   shownAt = new Date();
   document.dispatchEvent(new Event("updated"));
 }

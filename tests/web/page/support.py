@@ -1,0 +1,63 @@
+import random
+import uuid
+from contextlib import contextmanager
+
+import httpx
+
+from antimode.config import Config
+from antimode.pipeline.service import Service
+from antimode.web.server import Server
+from antimode.web.settings import ServerSettings
+from tests.servers.server import wait_until
+
+CONFIG = {
+    "name": "shop",
+    "rubric": {"helpful": {"type": "provided"}},
+    "slices": ["language"],
+    "guard": {"interval": 0.2, "lateness": 0.2, "silence": 3600, "min_units": 100_000},
+}
+TOKEN, INGEST_TOKEN = "the-whole-token", "the-ingest-token"
+MARKUP = "\"'><a href=//x>é</a><img src=x onerror=alert(1)>{{7*7}}"
+
+
+def pairs(count, broken=None, canary="new", languages=("en", "de")):
+    """The same answers from both arms, except in the language that the canary has broken."""
+    draw, events = random.Random(count), []
+    for number in range(count):
+        identity, language = uuid.uuid4().hex, languages[number % len(languages)]
+        both = {"id": identity, "pair": identity, "language": language, "cost_usd": 0.002}
+        both |= {"helpful": draw.betavariate(20, 4), "latency_ms": draw.uniform(20, 40)}
+        harm = {"helpful": draw.betavariate(3, 20)} if language == broken else {}
+        events += [both | {"variant": "old"}, both | {"variant": canary} | harm]
+    return events
+
+
+class Site:
+    def __init__(self, service, url, api):
+        self.service, self.url, self.api = service, url, api
+
+    def post(self, path, body):
+        return self.api.post(path, json=body).raise_for_status().json()
+
+    def start(self, canary="new", **more):
+        self.post("/v1/rollouts", {"name": "r1", "baseline": "old", "canary": canary, **more})
+
+    def send(self, events):
+        wanted = self.service.status().counted + len(events)
+        self.post("/v1/events", events)
+        wait_until(lambda: self.service.status().counted >= wanted, seconds=300)
+
+    def rollout(self, attempt=None):
+        return self.service.rollouts.get("r1", attempt)
+
+
+@contextmanager
+def running(folder, config=None, **tokens):
+    server = Server(ServerSettings(port=0, **tokens))
+    headers = {"Authorization": f"Bearer {tokens['token']}"} if tokens else {}
+    with (
+        Service.embedded(Config.parse(CONFIG | (config or {})), folder, server.url) as service,
+        server.in_background(service),
+        httpx.Client(base_url=server.url, headers=headers, timeout=60, trust_env=False) as api,
+    ):
+        yield Site(service, server.url, api)

@@ -1,0 +1,90 @@
+import time
+
+import httpx
+import pytest
+from pydantic import SecretStr
+
+from antimode.web.session import COOKIE, LIFETIME, Sessions
+from tests.web.page.support import INGEST_TOKEN, TOKEN, running
+
+STOP = "/rollouts/r1/stop?attempt=1&verdict=wait"
+VIEWS = ["/", "/rollouts/r1", "/distributions", "/alerts/abc"]
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("site"), token=TOKEN, ingest_token=INGEST_TOKEN) as site:
+        site.start()
+        yield site
+
+
+@pytest.fixture
+def visitor(site):
+    with httpx.Client(base_url=site.url, timeout=60, trust_env=False) as client:
+        yield client
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_no_view_is_given_without_a_session(visitor, view):
+    assert visitor.get(view).status_code == 401
+    assert visitor.get(view, headers={"Cookie": f"{COOKIE}={TOKEN}"}).status_code == 401
+    assert visitor.get(view, headers={"Authorization": f"Bearer {INGEST_TOKEN}"}).status_code == 403
+    form = visitor.get(view, headers={"Accept": "text/html"}, follow_redirects=True)
+    assert form.url.path == "/sign-in"
+    assert "shop" not in form.text
+
+
+@pytest.mark.parametrize("token", [INGEST_TOKEN, "", TOKEN[:-1], "ünknown"])
+def test_only_the_whole_token_signs_in(visitor, token):
+    reply = visitor.post("/sign-in", data={"token": token})
+    assert reply.status_code == 403
+    assert not visitor.cookies
+
+
+def test_a_large_form_is_refused(visitor):
+    assert visitor.post("/sign-in", data={"token": TOKEN, "x": "x" * 9000}).status_code == 413
+
+
+@pytest.mark.parametrize(
+    "onward", ["//x.invalid", "https://x.invalid", "/\\x.invalid", "rollouts/../..", "\r\nA: b"]
+)
+def test_signing_in_leads_only_to_a_view(visitor, onward):
+    reply = visitor.post("/sign-in", params={"next": onward}, data={"token": TOKEN})
+    assert reply.headers["location"] == "./"
+
+
+def test_the_cookie_is_secure_behind_tls(site, visitor):
+    origin = {"Origin": site.url.replace("http", "https")}
+    reply = visitor.post("/sign-in", data={"token": TOKEN}, headers=origin)
+    assert "Secure" in reply.headers["set-cookie"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [{}, {"Origin": "http://x.invalid"}, {"Origin": "null"}, {"Sec-Fetch-Site": "same-site"}],
+)
+@pytest.mark.parametrize("path", [STOP, "/v1/rollouts/r1/stop"])
+def test_a_session_acts_only_from_the_page_itself(site, visitor, path, source):
+    visitor.post("/sign-in", data={"token": TOKEN})
+    assert visitor.get("/").status_code == 200
+    assert visitor.post(path, json={"reason": "x"}, headers=source).status_code in (401, 403)
+    assert site.rollout().verdict == "wait"
+
+
+def test_a_session_ends_with_time_or_with_its_token(monkeypatch):
+    sessions = Sessions(SecretStr(TOKEN))
+    cookie = sessions.issue()
+    assert Sessions(SecretStr(TOKEN)).valid(cookie)
+    assert not Sessions(SecretStr("the-next-token")).valid(cookie)
+    later = time.time() + LIFETIME + 2
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert not sessions.valid(cookie)
+
+
+@pytest.mark.parametrize("view", [*VIEWS, "/sign-in"])
+def test_every_view_refuses_framing_and_inline_code(site, view):
+    policy = site.api.get(view).headers["content-security-policy"]
+    assert {"default-src 'none'", "script-src 'self'", "frame-ancestors 'none'"} <= set(
+        policy.split("; ")
+    )
+    assert "unsafe" not in policy

@@ -1,0 +1,179 @@
+"""What the views say, without a browser."""
+
+import html
+import json
+import re
+import time
+
+import pytest
+from markupsafe import Markup
+
+import antimode
+from antimode.config import Config
+from antimode.guard.decision import Check
+from antimode.monitor.distribution import Series
+from antimode.web.page.decision import gauge
+from antimode.web.page.files import decision_html, profile_html
+from tests.servers.server import wait_until
+from tests.web.page.support import CONFIG, pairs
+
+
+def text_of(page):
+    return Markup(
+        re.search(r"<main.*?</main>", page, re.DOTALL)[0].replace("><", "> <")
+    ).striptags()
+
+
+def figures_of(page):
+    return [json.loads(html.unescape(found)) for found in re.findall('data-figure="(.*?)"', page)]
+
+
+def test_the_first_event_that_the_page_suggests_is_scored(serve):
+    site = serve()
+    site.send([json.loads(re.search(r"-d '(.*?)'", text_of(site.api.get("/").text))[1])])
+    assert "Received 1 Scored 1 Unscored 0" in text_of(site.api.get("/").text)
+
+
+def test_an_address_that_names_nothing_gets_a_page_that_says_why(serve):
+    site = serve()
+    site.start()
+    for view, status, cause in [
+        ("/rollouts/r2", 404, "no rollout 'r2'"),
+        ("/rollouts/r1?attempt=7", 404, "no attempt 7"),
+        ("/rollouts/r1?attempt=x", 400, "integer"),
+        ("/alerts/abc", 404, "no alert 'abc'"),
+        ("/distributions?metric=helpfull", 400, "did you mean 'helpful'"),
+        ("/distributions?window=soon", 400, "not a duration"),
+        ("/distributions?variant=x&slice=y&page=9&window=9999d", 200, "No events from x"),
+    ]:
+        reply = site.api.get(view)
+        assert (reply.status_code, cause in text_of(reply.text)) == (status, True), view
+
+
+def test_every_metric_has_a_view_even_without_values(serve):
+    site = serve()
+    site.send([{"variant": "old", "language": "en", "cost_usd": 0, "error": "timeout"}] * 40)
+    for metric in site.service.config.metrics:
+        reply = site.api.get("/distributions", params={"metric": metric.name})
+        assert reply.status_code == 200
+        assert metric.name in text_of(reply.text)
+
+
+def test_a_promotion_does_not_pass_over_a_stop_that_was_not_seen(serve):
+    site = serve()
+    site.start()
+    site.post("/v1/rollouts/r1/stop", {"reason": "meanwhile"})
+    promote = "/rollouts/r1/promote?attempt=1&verdict="
+    assert site.api.post(promote + "wait", json={"reason": "x"}).status_code == 409
+    assert site.api.post(promote + "stop", json={"reason": "x"}).status_code == 204
+
+
+def test_a_revert_that_no_hook_has_taken_says_so(serve, hook_receiver, monkeypatch):
+    monkeypatch.setenv("HOOK_SECRET", "whsec_c2VjcmV0LWZvci10ZXN0cy1vbmx5LTEyMzQ=")
+    hook_receiver.status = 500
+    site = serve(
+        {"hooks": [{"type": "webhook", "url": hook_receiver.url, "secret_env": "HOOK_SECRET"}]}
+    )
+    site.start()
+    site.post("/v1/rollouts/r1/revert", {"reason": "bad"})
+    wait_until(lambda: site.service.outbox.deliveries()[0].last_error)
+    text = text_of(site.api.get("/rollouts/r1").text)
+    assert "Not delivered to 1 hook" in text
+    assert site.service.outbox.deliveries()[0].last_error in text
+
+
+def test_offline_stands_beside_live(serve):
+    site = serve()
+    offline = antimode.compare(pairs(200, "de"), site.service.config, baseline="old", canary="new")
+    site.start(offline=offline.model_dump(mode="json"))
+    text = text_of(site.api.get("/rollouts/r1").text)
+    assert re.search(r"Offline beside live.*helpful . fail -0\.3\d+ . open", text)
+
+
+def test_many_slices_come_a_page_at_a_time_worst_first(serve):
+    site = serve()
+    site.send([{"language": f"l{n:02}", "helpful": 1 - n / 30} for n in range(30)])
+    shown = [
+        name
+        for page in (1, 2, 3)
+        for name in re.findall(
+            r">language=(l\d+)</a>", site.api.get(f"/distributions?{page=}").text
+        )
+    ]
+    assert shown == [f"l{n:02}" for n in reversed(range(30))]
+
+
+def test_a_series_over_time_adds_up_to_its_window_and_keeps_its_gaps(serve):
+    site, now = serve(), time.time()
+    for minutes, score in ((50, 0.2), (10, 0.9)):
+        moved = {"time": now - 60 * minutes, "helpful": score}
+        site.send([event | moved for event in pairs(20)])
+    windows, series = site.service.windows, Series("new", "language=de", "helpful")
+    whole = windows.read(now - 3600, now, now)
+    assert windows.read(now - 3600, now, now, *series).keys() == {series}
+    assert windows.read(now - 3600, now, now, slice="language=xx") == {}
+    for hours, most in ((1, 60), (1, 7), (24, 60)):
+        periods = windows.over_time(series, now - 3600 * hours, now, most)
+        assert periods[0].start <= now - 3000 < periods[0].end
+        assert len(periods) <= most + 1
+        assert (sum(p.seen.counts for p in periods if p.seen) == whole[series].counts).all()
+
+    cells, mean = figures_of(site.api.get("/distributions?variant=new").text)[1]["data"]
+    assert [row[0] for row in cells["z"]] == [float(bar == 4) for bar in range(20)]
+    assert {row[1] for row in cells["z"]} == {None} == {mean["y"][1]}
+
+
+@pytest.mark.parametrize("lower_is_better", [True, False])
+@pytest.mark.parametrize("tolerance", [0.0, 0.03])
+def test_a_gauge_puts_harm_to_the_right(lower_is_better, tolerance):
+    def drawn(*harms):
+        low, estimate, high = sorted(harm * sign for harm in harms)
+        return gauge(
+            Check.model_construct(
+                difference=estimate,
+                interval=(low, high),
+                tolerance=tolerance * sign,
+                lower_is_better=lower_is_better,
+            )
+        )
+
+    sign = 1 if lower_is_better else -1
+    failing, passing = drawn(0.04, 0.1, 0.9), drawn(-0.1, -0.05, tolerance - 0.01)
+    assert 50 <= failing.tolerance < failing.low < failing.estimate < failing.high <= 100
+    assert 0 <= passing.low < passing.estimate < passing.high < passing.tolerance
+
+
+def test_a_broken_gate_is_not_presented_as_statistics():
+    rubric = {"safe": {"type": "regex", "pattern": "^fine", "gate": True}}
+    config = Config.parse(CONFIG | {"rubric": rubric})
+    events = [event | {"output": "fine"} for event in pairs(50)]
+    events[-1]["output"] = "rude"
+    decision = antimode.compare(events, config, baseline="old", canary="new")
+    assert "How sure A hard gate" in text_of(decision_html(decision, config))
+
+
+def test_files_show_the_published_figures_of_bbh(datasets):
+    events = [*map(json.loads, (datasets / "bbh/results.jsonl").read_text().splitlines())]
+    config = Config.parse(
+        {
+            "fields": {"variant": "model", "pair": "item_id"},
+            "rubric": {"correct": {"type": "provided"}},
+            "slices": ["task"],
+        }
+    )
+    decision = antimode.compare(events, config, baseline="direct", canary="cot")
+    text = text_of(decision_html(decision, config))
+    assert re.search(r"To whom task=word_sorting .* 0\.504 → 0\.404.*0\.523 → 0\.740", text)
+    assert "task=word_sorting 0.404 250 events" in text_of(
+        profile_html(antimode.profile(events, config), config)
+    )
+
+
+def test_a_replay_without_arms_shows_its_alerts():
+    config = Config.parse(CONFIG)
+    events = [*pairs(3000), *pairs(1000, broken="de")]
+    timed = [event | {"time": 1.7e9 + 3 * number} for number, event in enumerate(events)]
+    result = antimode.replay(timed, config)
+    text = text_of(decision_html(result, config, alerts=result.alerts))
+    assert result.alerts[0].summary in text
+    assert "To whom language=de" in text
