@@ -144,6 +144,13 @@ def test_inspects_grades_in_every_container(tmp_path, zstd):
         scores("inspect", path)
 
 
+def test_an_items_number_has_one_spelling(tmp_path):
+    log = write(tmp_path / "log", inspect_log(sample(7.0, 1.0, "C")))
+    rows = write(tmp_path / f"samples_t_{TIMES[0]}.jsonl", row(7.0, acc=1))
+    events = *FileEvents(log, format="inspect"), *FileEvents(rows, format="lm-eval")
+    assert [record["pair"] for record in events] == ["t/7#1", "t/7"]
+
+
 def test_inspects_epochs_are_one_unit(tmp_path):
     samples = [sample(n, epoch, {"a": "C", "b": n}) for n in range(5) for epoch in (1, 2, 3)]
     paths = [write(tmp_path / name, inspect_log(*samples, model=name)) for name in "xy"]

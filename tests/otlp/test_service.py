@@ -108,16 +108,16 @@ def test_the_real_sdk_drives_rollouts_to_their_verdicts(service):
     wait_until(lambda: not holds(service, b"onfidential"))
 
 
-def test_the_wait_for_a_trace_does_not_make_it_late(service):
+def test_the_wait_for_a_trace_does_not_make_it_late(start_server):
+    service = start_server(Antimode, config=CONFIG | {"otlp": {"patience": "6s", "settle": "1s"}})
     service.post("/v1/rollouts", {"name": "held", "baseline": "a", "canary": "b"})
-    start, arms = int(time.time()) + 1, {"a": range(1000, 1120), "b": range(2000, 2120)}
-    for arm, numbers in arms.items():
-        calls = [span(n, 2, chat("[1]"), parent=1, at=start) for n in numbers]
-        send(service, traces(*calls, version=arm))
-    wait_until(lambda: time.time() - service.get("/v1/status")["lag_seconds"] > start + 7)
-    send(service, traces(*(span(n, 1, at=start) for numbers in arms.values() for n in numbers)))
+    start = int(time.time()) + 1
+    for arm, numbers in (("a", range(1000, 1120)), ("b", range(2000, 2120))):
+        orphans = [span(n, 2, chat("[1]"), parent=1, at=start) for n in numbers]
+        send(service, traces(*orphans, version=arm))
     rollout = service.wait_for_verdict("held", "promote", "stop")
     assert (rollout["verdict"], rollout["canary_units"]) == ("promote", 120)
+    assert otlp(service)["unfinished"] == 240
 
 
 def test_parts_in_different_exports_meet_across_a_crash_and_count_once(service):

@@ -148,17 +148,19 @@ class _Assembler:
     def _pass_on(
         self, change: Change, traces: list[Trace], evaluations: list[Evaluation], now: float
     ) -> None:
-        found = [(trace, request) for trace in traces for request in self._requests(trace)]
-        keys = [key for _, request in found for key in self._keys(request)]
+        found = [request for trace in traces for request in self._requests(trace)]
+        keys = [key for request in found for key in self._keys(request)]
         evaluations = list(dict.fromkeys(evaluations + self._assembly.evaluations_under(keys)))
         known = self._memory.recall(self._state, keys + [k for e in evaluations for k in e.keys])
+        unfinished = {trace.pieces[0].trace for trace in traces if not is_whole(trace.pieces)}
+        earlier = {key: [*sent] for key, sent in known.items()}
         records: dict[int, Record] = {}
-        for trace, request in found:
-            if sent := self._admit(request, known[request.marks.trace]):
-                self._counts["unfinished"] += not is_whole(trace.pieces)
+        for request in found:
+            if sent := self._admit(request, earlier[request.marks.trace]):
+                self._counts["unfinished"] += request.marks.trace in unfinished
                 records[id(sent)] = request.record
                 for key in self._keys(request):
-                    known[key] = [*known[key], sent]
+                    known[key].append(sent)
 
         late: list[bytes] = []
         for evaluation in evaluations:
@@ -170,7 +172,7 @@ class _Assembler:
                     break
         self._append([*map(_encoded, records.values()), *late])
         if records:
-            self._state.hand_over(time.time(), min(trace.last for trace, _ in found))
+            self._state.hand_over(time.time(), min(trace.last for trace in traces))
         self._memory.keep(change, self._state, {k: known[k][-_MAX_UNDER_A_KEY:] for k in keys}, now)
 
     def _requests(self, trace: Trace) -> list[Request]:

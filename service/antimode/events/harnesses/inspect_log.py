@@ -21,6 +21,7 @@ from antimode.events.harnesses.run import (
     short_values,
     whole,
 )
+from antimode.events.values import read_count, read_identifier
 
 _WHAT = "an Inspect log with samples"
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
@@ -74,13 +75,14 @@ def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
 
 
 def _record(sample: Record, model: str) -> Record:
-    item, output = f"{sample['id']}#{sample['epoch']}", sample.get("output") or {}
+    name, output = read_identifier(sample["id"]) or sample["id"], sample.get("output") or {}
+    item = f"{name}#{read_count(sample['epoch'])}"
     target = sample.get("target")
     answers = [m for m in sample.get("messages") or () if m.get("role") == "assistant"]
     return {
         "id": item,
         "pair": item,
-        "unit": sample["id"],
+        "unit": name,
         "input": sample.get("input"),
         "output": output["choices"][0]["message"] if output.get("choices") else None,
         "reference": target[0] if isinstance(target, list) and len(target) == 1 else target or None,
@@ -90,7 +92,7 @@ def _record(sample: Record, model: str) -> Record:
         "latency_s": sample.get("working_time"),
         "error": bool(sample.get("error")),
         "model": model,
-        "model_calls": [_call(name, usage or {}) for name, usage in _usage(sample)],
+        "model_calls": [_call(called, usage or {}) for called, usage in _usage(sample)],
     }
 
 
@@ -124,8 +126,9 @@ def _usage(sample: Record) -> list[tuple[str, Record | None]]:
 
 
 def _call(model: str, usage: Record) -> Record:
-    fresh = usage.get("input_tokens")
-    cached, written = (usage.get(f"input_tokens_cache_{way}") or 0 for way in ("read", "write"))
+    fresh = read_count(usage.get("input_tokens"))
+    cached = read_count(usage.get("input_tokens_cache_read")) or 0
+    written = read_count(usage.get("input_tokens_cache_write")) or 0
     return {
         "model": model,
         "input_tokens": None if fresh is None else fresh + cached + written,

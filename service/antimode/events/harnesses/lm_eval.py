@@ -14,6 +14,7 @@ from antimode.events.harnesses.run import (
     short_values,
     whole,
 )
+from antimode.events.values import read_identifier
 
 _WHAT = "a row of lm-eval's samples (run it with --log_samples)"
 _FILE_NAME = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d.-]*\d)\.jsonl(?:\.gz)?")
@@ -27,9 +28,9 @@ def read_lm_eval(stream: IO[bytes], path: Path) -> list[Run]:
     for place, document in documents(whole(stream)):
         for row in document if isinstance(document, list) else [document]:
             with shaped_like(_WHAT, place):
-                if row["doc_id"] not in records:
-                    records[row["doc_id"]] = place, _record(row)
-                scores = records[row["doc_id"]][1]["scores"]
+                if (number := read_identifier(row["doc_id"])) not in records:
+                    records[number] = place, {"id": number, "pair": number, **_record(row)}
+                scores = records[number][1]["scores"]
                 filters.add(kind := row.get("filter", "none"))
                 # A corpus metric, such as BLEU, has its ingredients here and no score.
                 for metric in row["metrics"]:
@@ -57,8 +58,6 @@ def _record(row: Record) -> Record:
     requests = row.get("arguments")
     first = requests.get("gen_args_0", {}) if isinstance(requests, dict) else {}
     return {
-        "id": row["doc_id"],
-        "pair": row["doc_id"],
         "input": _first(first.get("arg_0")),
         # A request for a likelihood has a continuation in place of settings, and gives no text.
         "output": None if isinstance(first.get("arg_1"), str) else _first(row.get("resps")),

@@ -15,6 +15,8 @@ _MAX_DEPTH = 64
 _MAX_MARKS = 64
 
 Record = dict[str, Any]
+_Key = tuple[str | None, str | None]
+"""A request's variant, and its id if it was given one."""
 
 
 class Request(NamedTuple):
@@ -35,7 +37,7 @@ def requests_of(pieces: Iterable[Piece]) -> list[Request]:
     marked = {mark for span in spans if (mark := _mark(span, flags))}
     # A flag is often evaluated beside the model's call, not above it.
     throughout = marked.pop() if len(marked) == 1 else None
-    groups: dict[tuple[str | None, str | None], list[Span]] = defaultdict(list)
+    groups: dict[_Key, list[Span]] = defaultdict(list)
     for span in spans:
         if span.kind is not None:
             line = [span, *span.above]
@@ -47,15 +49,9 @@ def requests_of(pieces: Iterable[Piece]) -> list[Request]:
             groups[variant, named].append(span)
 
     groups = {key: members for key, members in groups.items() if any(s.answers for s in members)}
-    owners: dict[Span, set[Any]] = defaultdict(set)
+    owned, requests = _owned(spans, groups), []
     for key, members in groups.items():
-        for span in members:
-            for owned in _within_process(span):
-                owners[owned].add(key)
-    requests = []
-    for key, members in groups.items():
-        own = [span for span in spans if owners.get(span) == {key} or span in members]
-        trace = members[0].piece.trace
+        own, trace = owned[key], members[0].piece.trace
         record = _record(members, own, flags) | {"variant": key[0], "id": key[1] or trace}
         responses = [shorten(str(r)) for span in members if (r := span.attributes.get(RESPONSE_ID))]
         ids = [span.piece.span for span in own]
@@ -94,6 +90,21 @@ def _mark(span: Span, flags: Record) -> str | None:
     """Of several flags in a trace, there is no telling which one chose the variant."""
     flagged = next(iter(span.flags.values()), None) if len(flags) == 1 else None
     return _text(span.attributes.get(f"{OWN}variant", flagged))
+
+
+def _owned(spans: list[Span], groups: dict[_Key, list[Span]]) -> dict[_Key, list[Span]]:
+    """Each request's spans with the parents that only it has, in the order of `spans`."""
+    owners: dict[Span, set[_Key]] = defaultdict(set)
+    for key, members in groups.items():
+        for span in members:
+            for parent in _within_process(span):
+                owners[parent].add(key)
+    owners |= {span: {key} for key, members in groups.items() for span in members}
+    owned = defaultdict(list)
+    for span in spans:
+        if len(owners[span]) == 1:
+            owned[owners[span].pop()].append(span)
+    return owned
 
 
 def _within_process(span: Span) -> Iterable[Span]:
@@ -159,13 +170,13 @@ def _innermost(spans: list[Span]) -> list[Span]:
 def _model_calls(members: list[Span]) -> list[Record]:
     """A parent often repeats its children's usage, so only the innermost counts."""
     counted = _innermost([span for span in members if span.usage])
-    covered = {s for span in counted for s in (span, *span.above)}
+    parents, leaves = {parent for span in counted for parent in span.above}, set(counted)
     # These leave the cost unknown, where leaving them out would make it too low.
     uncounted = [
         span
         for span in members
         if span.calls_a_model
-        and not (span.piece.failed or span in covered or set(span.above) & set(counted))
+        and not (span.piece.failed or span in parents or leaves & {span, *span.above})
     ]
     return [
         {
