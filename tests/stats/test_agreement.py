@@ -49,4 +49,5 @@ def test_kappa():
     assert kappa_estimate(np.array([[20.0, 5], [10, 15]])).value == pytest.approx(0.4)
     assert kappa_estimate(np.array([[0.0, 0], [0, 9]])) is None
     assert kappa_estimate(np.array([[5.0, 0], [0, 5]])).low < 0.7
-    assert kappa_study(np.random.default_rng(0), 300, 30, 0.5, (0.9, 0.8)) >= 0.9
+    assert kappa_study(np.random.default_rng(0), 300, 30, 0.5, (0.9, 0.8)) >= TARGET
+    assert kappa_study(np.random.default_rng(0), 300, 20, 0.1, (1, 0.3)) >= TARGET

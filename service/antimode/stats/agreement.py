@@ -35,14 +35,19 @@ def _kappa(tables: Floats) -> Floats:
 def kappa_estimate(confusion: Floats, design: float = 1.0) -> Estimate | None:
     """Cohen's kappa. None where both raters only ever say the same one thing.
 
-    The interval is the Dirichlet posterior's, with two rows' worth of prior spread over the
-    cells. Unlike the usual standard error it does not collapse when a cell is empty.
+    Each end is a Dirichlet posterior's, with two unseen rows that disagree for the low end and
+    that agree for the high. Unlike the usual standard error it does not collapse on an empty cell.
     """
     if confusion.diagonal().max() == confusion.sum():
         return None
-    weights = confusion / design + 2 / confusion.size
-    draws = np.random.default_rng(0).standard_gamma(weights, (_DRAWS, *weights.shape))
-    low, high = np.quantile(_kappa(draws), [_TAIL, 1 - _TAIL]).tolist()
+    rng, same = np.random.default_rng(0), np.eye(len(confusion))
+
+    def end(unseen: Floats, share: float) -> float:
+        weights = confusion / design + 2 * unseen / unseen.sum()
+        draws = rng.standard_gamma(weights, (_DRAWS, *weights.shape))
+        return float(np.quantile(_kappa(draws), share))
+
+    low, high = end(1 - same, _TAIL), end(same, 1 - _TAIL)
     value = float(_kappa(confusion))
     return Estimate(value, min(low, value), max(high, value))
 
