@@ -6,7 +6,9 @@ BIN := .venv/bin
 demo: .venv/.product
 	$(BIN)/antimode demo
 
+# Tests start the command hundreds of times, so it is compiled once first.
 test: .venv/.tools
+	$(BIN)/python -m compileall -q service
 	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/.tools

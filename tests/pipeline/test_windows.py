@@ -60,7 +60,9 @@ def test_windows_hold_what_a_file_profile_does_however_events_are_batched(events
         assert (ours.n, ours.missing, ours.histogram) == (row.n, row.missing, row.histogram)
         assert ours.mean == pytest.approx(row.mean)
         assert ours.standard_error == pytest.approx(row.standard_error, abs=0.01)
-        assert ours.percentiles == pytest.approx(row.percentiles, rel=0.01)
+        assert ours.percentiles == (
+            pytest.approx(row.percentiles, rel=0.01) if row.n else row.percentiles
+        )
         assert row.metric != "good" or row.mean is None or 0 <= row.mean <= 1
 
 
