@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from antimode.errors import UnavailableError
 
@@ -30,9 +30,12 @@ class Loop:
     def wake(self) -> None:
         self._woken.set()
 
-    def stop(self) -> None:
+    def ask_to_stop(self) -> None:
         self._stopping.set()
         self.wake()
+
+    def stop(self) -> None:
+        self.ask_to_stop()
         if self.alive:
             self._thread.join()
 
@@ -49,3 +52,11 @@ class Loop:
             if not more:
                 self._woken.wait(self._pause)
                 self._woken.clear()
+
+
+def stop_all(loops: Sequence[Loop]) -> None:
+    """None starts new work while another is waited for."""
+    for loop in loops:
+        loop.ask_to_stop()
+    for loop in loops:
+        loop.stop()

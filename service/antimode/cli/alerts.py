@@ -1,6 +1,5 @@
 """Commands for the alerts of a running service."""
 
-import getpass
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +9,7 @@ from urllib.parse import quote
 
 import typer
 
-from antimode.cli.client import DEFAULT_URL, ServiceUrl, call
+from antimode.cli.client import DEFAULT_URL, By, ServiceUrl, call, login
 from antimode.cli.common import (
     DEFAULT_CONFIG,
     AsJson,
@@ -26,8 +25,8 @@ from antimode.errors import InputError
 from antimode.events.times import read_time
 from antimode.monitor.alert import Alert
 from antimode.pipeline.alert_run import offline_run
+from antimode.pipeline.alerts import AlertList, ReferenceList
 from antimode.schema import moment, parse_duration
-from antimode.web.alerts import AlertList, ReferenceList
 
 app = typer.Typer(help="Read and accept alerts, and pin their references.", no_args_is_help=True)
 AlertId = Annotated[str, typer.Argument(metavar="ID", help="From `antimode alerts list`.")]
@@ -98,12 +97,12 @@ def show(
 def accept(
     alert_id: AlertId,
     reason: Annotated[str, typer.Option(help="Why the new level is fine.")],
-    by: Annotated[str | None, typer.Option(help="Who says so. Default: your login.")] = None,
+    by: By = None,
     url: ServiceUrl = DEFAULT_URL,
     _: UnusedConfig = None,
 ) -> None:
     """Resolve an alert, and make the level behind it the reference."""
-    body = {"reason": reason, "by": by or getpass.getuser()}
+    body = {"reason": reason, "by": by or login()}
     show_alerts([call(url, f"{_path(alert_id)}/accept", Alert, body)])
 
 

@@ -1,5 +1,6 @@
 """Calling a running service."""
 
+import getpass
 import os
 from typing import Annotated, Any, TypeVar
 
@@ -15,6 +16,14 @@ DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 ServiceUrl = Annotated[
     str, typer.Option(envvar="ANTIMODE_URL", help="The service. Its token is ANTIMODE_TOKEN.")
 ]
+By = Annotated[str | None, typer.Option(help="Who, for the audit trail. Default: your login.")]
+
+
+def login() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return None
 
 
 def call(

@@ -11,8 +11,7 @@ from antimode.cli.display import say, show_table
 from antimode.config import load_config
 from antimode.errors import InputError
 from antimode.hooks.dispatcher import send_test
-from antimode.hooks.outbox import Delivery
-from antimode.web.rollouts import DeliveryList
+from antimode.hooks.outbox import Delivery, DeliveryList
 
 app = typer.Typer(help="Test hooks, and list or retry their deliveries.", no_args_is_help=True)
 

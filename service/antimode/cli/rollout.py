@@ -1,6 +1,5 @@
 """Commands that drive rollouts on a running service."""
 
-import getpass
 import time
 from pathlib import Path
 from typing import Annotated, get_args
@@ -9,7 +8,7 @@ from urllib.parse import quote
 import typer
 from pydantic import ValidationError
 
-from antimode.cli.client import DEFAULT_URL, ServiceUrl, call
+from antimode.cli.client import DEFAULT_URL, By, ServiceUrl, call, login
 from antimode.cli.common import (
     AsJson,
     Deadline,
@@ -27,13 +26,11 @@ from antimode.cli.files import present
 from antimode.errors import InputError, UnavailableError
 from antimode.guard.decision import EXIT_CODES, Decision
 from antimode.guard.rollout import Override
-from antimode.pipeline.rollouts import RolloutStatus
+from antimode.pipeline.rollouts import RolloutList, RolloutStatus
 from antimode.schema import seconds_of
-from antimode.web.rollouts import RolloutList
 
 app = typer.Typer(help="Start, watch and override rollouts.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="The rollout's name.")]
-By = Annotated[str | None, typer.Option(help="Who, for the audit trail. Default: your login.")]
 _OVERRIDE_HELP: dict[Override, str] = {
     "stop": "Hold the canary's weight until someone resumes.",
     "resume": "Lift a stop. Only a failed check or a new cause will halt it again.",
@@ -177,15 +174,8 @@ def declare_weight(
     _: UnusedConfig = None,
 ) -> None:
     """Tell the guard that you have changed the canary's share of traffic."""
-    body = {"weight": weight, "by": by or _login()}
+    body = {"weight": weight, "by": by or login()}
     _tell(call(url, f"{_path(name)}/weight", RolloutStatus, body), as_json)
-
-
-def _login() -> str | None:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return None
 
 
 def _add_override(action: Override) -> None:
@@ -198,7 +188,7 @@ def _add_override(action: Override) -> None:
         as_json: AsJson = False,
         _: UnusedConfig = None,
     ) -> None:
-        body = {"reason": reason, "by": by or _login()}
+        body = {"reason": reason, "by": by or login()}
         _tell(call(url, f"{_path(name)}/{action}", RolloutStatus, body), as_json)
 
 

@@ -196,6 +196,8 @@ def read_attribute(value: Any) -> Scalar | None:
     """None for a list or an object too."""
     if type(value) is str and len(value) <= MAX_LABEL_CHARS and value.isprintable():
         return value.strip() or None
+    if (type(value) is float or type(value) is int) and -(2**63) <= value < 2**63:
+        return value
     if isinstance(value, Cell) and not isinstance(value.value, float):
         value = str(value)
     value = plain(value)

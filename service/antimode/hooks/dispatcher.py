@@ -2,10 +2,8 @@
 
 import asyncio
 import logging
-import threading
 import time
 import uuid
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -17,6 +15,7 @@ from antimode.hooks.message import Message
 from antimode.hooks.outbox import Outbox
 from antimode.hooks.queue import LEASE_SECONDS, Claim, HookQueue
 from antimode.hooks.receiver import DeliveryError, Receiver
+from antimode.loop import Loop, stop_all
 from antimode.schema import moment
 
 logger = logging.getLogger(__name__)
@@ -30,57 +29,31 @@ class Dispatcher:
     def __init__(self, store: Store, hooks: Hooks) -> None:
         for hook in hooks:
             hook.check()
-        self._store = store
-        self._hooks = hooks
         self._stopped_at: float | None = None
-        self._wakers = {hook.identity: threading.Event() for hook in hooks}
-        self._pruner_waker = threading.Event()
-        self._threads: list[threading.Thread] = []
+        outbox = Outbox(store, hooks)
+        self._pruner = Loop("outbox", lambda: outbox.prune(time.time()), _PRUNE_SECONDS)
+        self._senders = [
+            Loop(
+                f"hook {hook.identity}",
+                partial(self._deliver_next, hook, HookQueue(store, hook)),
+                _POLL_SECONDS,
+            )
+            for hook in hooks
+        ]
 
     def start(self) -> None:
-        self._stopped_at = None
-        for hook in self._hooks:
-            deliver = partial(self._deliver_next, hook, HookQueue(self._store, hook))
-            self._spawn(
-                f"hook {hook.identity}", deliver, self._wakers[hook.identity], _POLL_SECONDS
-            )
-        outbox = Outbox(self._store, self._hooks)
-        self._spawn("outbox", lambda: outbox.prune(time.time()), self._pruner_waker, _PRUNE_SECONDS)
+        for loop in (*self._senders, self._pruner):
+            loop.start()
 
     def wake(self) -> None:
         """Look at the outbox now."""
-        for waker in self._wakers.values():
-            waker.set()
+        for loop in self._senders:
+            loop.wake()
 
     def stop(self) -> None:
         """Give attempts under way a few seconds. What is undelivered stays in the outbox."""
         self._stopped_at = time.monotonic()
-        self.wake()
-        self._pruner_waker.set()
-        while self._threads:
-            self._threads.pop().join()
-
-    def _spawn(
-        self, name: str, work: Callable[[], bool | None], waker: threading.Event, pause: float
-    ) -> None:
-        """Run `work` again at once while it returns True, else when woken or after the pause."""
-
-        def loop() -> None:
-            failing = False
-            while self._stopped_at is None:
-                try:
-                    more, failing = work(), False
-                except Exception as error:
-                    if not failing:
-                        unexpected = not isinstance(error, UnavailableError)
-                        logger.warning("%s is held up: %s", name, error, exc_info=unexpected)
-                    more, failing = False, True
-                if not more:
-                    waker.wait(pause)
-                    waker.clear()
-
-        self._threads.append(threading.Thread(target=loop, name=name, daemon=True))
-        self._threads[-1].start()
+        stop_all([*self._senders, self._pruner])
 
     def _deliver_next(self, hook: Receiver, queue: HookQueue) -> bool:
         claim = queue.claim()

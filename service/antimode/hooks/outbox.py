@@ -4,6 +4,8 @@ import hashlib
 import time
 from collections import Counter
 
+from pydantic import BaseModel
+
 from antimode.backends.store import Change, Store, transact
 from antimode.errors import ConflictError, NotFoundError
 from antimode.hooks.config import Hooks
@@ -21,10 +23,14 @@ from antimode.hooks.records import (
     load,
 )
 
-__all__ = ["Delivery", "Outbox"]
+__all__ = ["Delivery", "DeliveryList", "Outbox"]
 
 MAX_OPEN_PER_HOOK = 1000
 MAX_CLOSED = 1000
+
+
+class DeliveryList(BaseModel):
+    deliveries: list[Delivery]
 
 
 class Outbox:

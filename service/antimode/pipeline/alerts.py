@@ -54,6 +54,14 @@ def subject_of(alert: Alert) -> str:
     return f"alert/{alert.id}"
 
 
+class AlertList(BaseModel):
+    alerts: list[Alert]
+
+
+class ReferenceList(BaseModel):
+    references: list[Reference]
+
+
 class Alerts:
     def __init__(
         self,

@@ -52,6 +52,10 @@ class RolloutSummary(BaseModel):
     observe_only: bool
 
 
+class RolloutList(BaseModel):
+    rollouts: list[RolloutSummary]
+
+
 class RolloutStatus(Decision, RolloutSummary):
     mirror: float | None
     deadline: datetime | None

@@ -17,7 +17,7 @@ from antimode.config import Config
 from antimode.errors import UnavailableError
 from antimode.hooks.dispatcher import Dispatcher
 from antimode.hooks.outbox import Outbox
-from antimode.loop import Loop
+from antimode.loop import Loop, stop_all
 from antimode.monitor.profile import Profile, in_order, profile_row
 from antimode.pipeline.alerts import Alerts
 from antimode.pipeline.deploys import Deploys
@@ -125,8 +125,7 @@ class Service:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for loop in self._loops:
-            loop.stop()
+        stop_all(self._loops)
         if self._judge:
             self._judge.close()
         self._dispatcher.stop()

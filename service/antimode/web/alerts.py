@@ -4,26 +4,18 @@ from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
 from fastapi import APIRouter, Query
-from pydantic import AwareDatetime, BaseModel, model_validator
+from pydantic import AwareDatetime, model_validator
 
 from antimode.guard.rollout import Variant
 from antimode.monitor.alert import Alert
 from antimode.monitor.discovery import Discovery
 from antimode.monitor.drift_reference import Run
-from antimode.pipeline.alerts import Reference
+from antimode.pipeline.alerts import AlertList, ReferenceList
 from antimode.schema import PositiveDuration, Section
 from antimode.web.dependencies import TheService
 from antimode.web.rollouts import OverrideRequest
 
 router = APIRouter(prefix="/v1")
-
-
-class AlertList(BaseModel):
-    alerts: list[Alert]
-
-
-class ReferenceList(BaseModel):
-    references: list[Reference]
 
 
 class UnpinRequest(Section):

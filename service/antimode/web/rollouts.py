@@ -4,14 +4,14 @@ from typing import Annotated
 
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
-from pydantic import BaseModel, Field, StringConstraints
+from pydantic import Field, StringConstraints
 
 from antimode.guard.config import Share
 from antimode.guard.decision import Decision, VariantNotes
 from antimode.guard.report import report
 from antimode.guard.rollout import Override, RolloutSpec
-from antimode.hooks.outbox import Delivery
-from antimode.pipeline.rollouts import Attachments, RolloutStatus, RolloutSummary
+from antimode.hooks.outbox import Delivery, DeliveryList
+from antimode.pipeline.rollouts import Attachments, RolloutList, RolloutStatus
 from antimode.schema import Section
 from antimode.web.dependencies import TheService
 
@@ -32,14 +32,6 @@ class OverrideRequest(Section):
 class WeightRequest(Section):
     weight: Annotated[Share, Field(lt=1)]
     by: Actor = "user"
-
-
-class RolloutList(BaseModel):
-    rollouts: list[RolloutSummary]
-
-
-class DeliveryList(BaseModel):
-    deliveries: list[Delivery]
 
 
 @router.post("/rollouts", status_code=201)
