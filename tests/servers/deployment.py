@@ -40,6 +40,11 @@ class Deployment(ExitStack):
         self.create_topic(partitions)
         self.producer = self.new_producer()
 
+    def __exit__(self, kind, error, traceback):
+        for replica in self.replicas if error else ():
+            error.add_note(f"{replica.address} logged:\n{replica.log.read_text()[-1500:]}")
+        return super().__exit__(kind, error, traceback)
+
     def create_topic(self, partitions):
         any_time = {"message.timestamp.after.max.ms": str(2**63 - 1), "retention.ms": "-1"}
         layout = {"num_partitions": partitions, "replication_factor": 1, "configs": any_time}

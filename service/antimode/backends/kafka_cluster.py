@@ -36,7 +36,9 @@ class _LastFailure(logging.Handler):
     error: Exception | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.error = next((a for a in record.args or () if isinstance(a, Exception)), self.error)
+        for argument in record.args or ():
+            if isinstance(argument, Exception) and not isinstance(argument, KafkaTimeoutError):
+                self.error = argument
 
 
 _last_failure = _LastFailure(logging.WARNING)
@@ -140,6 +142,7 @@ class Cluster:
         if twice := [topic for topic in named if named.count(topic) > 1]:
             raise InputError(f"{twice[0]} is named twice, or is Antimode's own topic")
         self._group_admin: Any = None
+        _last_failure.error = None
         try:
             self._admin = KafkaAdminClient(**self.options)
         except (KafkaError, ValueError) as error:

@@ -140,7 +140,7 @@ def is_count(value: Any) -> bool:
     """Many logs keep only the number of calls under `tool_calls`."""
     if isinstance(value, str):
         return numeral(value.strip(), ".") is not None
-    return isinstance(plain(value), int | float)
+    return type(value) is not list and isinstance(plain(value), int | float)
 
 
 def read_tool_calls(value: Any) -> list[ToolCall] | None:

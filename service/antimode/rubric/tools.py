@@ -58,11 +58,13 @@ class Tools:
             if count is None and event.output is None:
                 return _UNANSWERED
             calls = []
+        nameless = False
         for call in calls:
+            nameless = nameless or not call.name
             for glob, reason in self._forbidden:
                 if glob.match(call.name):
                     return Score(0.0, reason, excerpt(call.name))
-        if calls and not all(call.name for call in calls):
+        if nameless:
             return _NAMELESS
         for glob, failure in self._required:
             if not any(glob.match(call.name) for call in calls):
