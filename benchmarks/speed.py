@@ -223,10 +223,11 @@ def measure_gate(bench, trials=200):
 
 
 def measure_growth(bench):
-    """At twice the usual size, so that the bounds on ids and on waiting events are both reached."""
+    """Twenty times `--events`, which by default passes the bounds on ids and on waiting events."""
     events = 20 * bench.events
-    with bench.deployment(1) as made, redis.Redis.from_url(bench.redis.url) as client:
-        client.flushall()
+    client = redis.Redis.from_url(bench.redis.url)
+    client.flushall()
+    with bench.deployment(1) as made, client:
         samples = bench.drain(made, events, producer=made.new_producer(compression_type="lz4"))
         peak, used = megabytes(made.replicas[0].process, "VmHWM"), client.info("memory")
     tenths = [samples[samples[:, 0] <= events * tenth / 10] for tenth in range(1, 11)]
