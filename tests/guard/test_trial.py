@@ -117,6 +117,13 @@ def test_a_restart_at_every_look_changes_nothing(events):
     assert steady.decision(view).canary_units > 50
 
 
+def test_a_backlog_taken_in_parts_loses_no_unit(monkeypatch):
+    monkeypatch.setattr(pending, "_ROWS_AT_ONCE", 70)
+    trial = begin()
+    play(trial, pairs(400, both=lambda n: {"unit": n // 4}))
+    assert check(trial.decision(View(START, START)), "good").n_canary == 100
+
+
 def test_heavy_traffic_is_sampled_by_whole_pairs(monkeypatch):
     monkeypatch.setattr(pending, "MAX_PENDING", 2500)
     trial = begin()

@@ -5,6 +5,7 @@ judged on its survivors.
 """
 
 import math
+from collections.abc import Iterator
 
 import msgspec
 import numpy as np
@@ -17,11 +18,12 @@ from antimode.rubric.scored import OPERATIONAL_COLUMNS
 from antimode.stats.arrays import Flags, Floats, summed
 from antimode.stats.grids import LogGrid
 
-MAX_PENDING = 500_000
+MAX_PENDING = 250_000
 """Past this many waiting events, half of the units are dropped by hash, until there is room."""
 _NOTICE = 10.0
 """Seconds for workers to hear of a wider sample."""
 _DURATIONS = LogGrid(0.01, 3600, growth=1.1)
+_ROWS_AT_ONCE = 50_000
 _AWAITED_SHARE = 0.99
 _LOOKS_TO_FILL_A_BLOCK = 6
 
@@ -108,26 +110,29 @@ class Pending:
             rows = rows.take(in_sample(rows.unit, self.progress.sample))
         (self._late_scores if arrivals.late_scores else self._parts).append(rows)
 
-    def settle(self, clock: float, lane: int) -> Rows | None:
+    def settle(self, clock: float, lane: int) -> Iterator[Rows]:
         """The whole units for which one of the plan's waits has ended by the stream's `clock`.
 
-        Values that wait for a different time are blanked out.
+        A backlog comes in several parts, oldest first. Values that wait for a different time are
+        blanked out.
         """
-        frontiers, waits = self.progress.frontiers, self._plan.waits
-        settled = frontiers[lane]
-        frontier = max(settled, clock - self.wait() - waits[lane])
-        if not self._parts:
-            frontiers[lane] = frontier
-            return None
-        rows = _joined(self._parts)
-        due = self.due(rows)
-        ready = (due >= settled) & (due < frontier)
-        if self._block_is_short(rows, ready, frontier):
-            return None
-        frontiers[lane] = frontier
-        if not ready.any():
-            return None
-        rows = rows.take(_whole_units(rows, ready))
+        frontiers = self.progress.frontiers
+        goal = max(frontiers[lane], clock - self.wait() - self._plan.waits[lane])
+        if self._parts:
+            rows = _joined(self._parts)
+            due = self.due(rows)
+            ready = (due >= frontiers[lane]) & (due < goal)
+            if self._block_is_short(rows, ready, goal):
+                return
+            cuts = np.unique(np.sort(due[ready])[_ROWS_AT_ONCE::_ROWS_AT_ONCE]).tolist()
+            for frontier in [*cuts, goal] if ready.any() else []:
+                settled, frontiers[lane] = frontiers[lane], frontier
+                part = rows.take(_whole_units(rows, (due >= settled) & (due < frontier)))
+                if len(part := self._evidence_in(part, settled, lane)):
+                    yield part
+        frontiers[lane] = goal
+
+    def _evidence_in(self, rows: Rows, settled: float, lane: int) -> Rows:
         units, unit = np.unique(rows.unit, return_inverse=True)
         began = np.full(len(units), np.inf)
         np.minimum.at(began, unit, rows.began)
@@ -138,15 +143,14 @@ class Pending:
             & (sampled | (rows.began >= self.progress.widened))
             & ~_whole_units(rows, self.due(rows) < settled)
         )
-        if not len(rows):
-            return None
-        columns = [scale.wait for scale in self._plan.scales] + [0.0] * OPERATIONAL_COLUMNS
-        self._add_late_scores(rows, np.equal(columns, waits[lane]))
-        rows.values[:, np.not_equal(columns, waits[lane])] = SKIPPED
+        waits = [scale.wait for scale in self._plan.scales] + [0.0] * OPERATIONAL_COLUMNS
+        ours = np.equal(waits, self._plan.waits[lane])
+        self._add_late_scores(rows, ours)
+        rows.values[:, ~ours] = SKIPPED
         return rows
 
     def _add_late_scores(self, rows: Rows, columns: Flags) -> None:
-        if not self._late_scores:
+        if not self._late_scores or not len(rows):
             return
         scores = _joined(self._late_scores)
         order = np.argsort(rows.identity)

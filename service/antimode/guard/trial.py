@@ -15,7 +15,7 @@ from antimode.guard.checks import FAIL, PASS, WORSE, checks_of, findings_of
 from antimode.guard.coverage import coverage, vouches
 from antimode.guard.decision import Action, Case, Decision, LeftOut, Manifest, Transition
 from antimode.guard.evidence import Evidence, Returns
-from antimode.guard.matching import BLOCK, line_up
+from antimode.guard.matching import BLOCK, Lineup, line_up
 from antimode.guard.outage import Supply, outage_doubts, watch_supplies
 from antimode.guard.pending import Pending, Progress
 from antimode.guard.rollout import Rollout
@@ -105,11 +105,8 @@ class Trial:
         if rollout.final:
             return None
         self._follow_step()
-        clock = math.inf if view.ended else view.clock
-        for lane in range(len(rollout.plan.waits)):
-            decided = state.breach or (lane and self._reading().failed.any())
-            if not decided and (rows := self.pending.settle(clock, lane)):
-                self._take_in(rows, first_sight=lane == 0)
+        if not state.breach:
+            self._gather(math.inf if view.ended else view.clock)
         self.pending.drop_settled()
         if not view.stale:
             self.pending.widen_sample(view.now)
@@ -123,25 +120,40 @@ class Trial:
         if self.state.evidence.step_started != self.rollout.step_started:
             self.state.evidence.begin_step(self.rollout.step_started)
 
-    def _take_in(self, rows: Rows, first_sight: bool) -> None:
-        """Units come once more for each longer wait, with the criteria that have that wait."""
+    def _gather(self, clock: float) -> None:
+        """Take in what has settled, portion by portion, and no further than to a failure.
+
+        Units come once more for each longer wait, with the criteria that have that wait.
+        """
+        for lane in range(len(self.rollout.plan.waits)):
+            for rows in self.pending.settle(clock, lane):
+                for portion in self._portions(rows, first_sight=lane == 0):
+                    self._take_in(portion, first_sight=lane == 0)
+                    if self._reading().failed.any():
+                        return
+
+    def _portions(self, rows: Rows, first_sight: bool) -> Iterator[Lineup]:
         plan, state = self.rollout.plan, self.state
         lineup = line_up(rows, plan.settings.unit_window)
         state.progress.beyond_window += lineup.left_out * first_sight
         watch_supplies(state.supplies, plan, lineup.rows)
         least = _LEAST_PAIRS if lineup.roster.paired.all() else BLOCK
         start, units = 0, len(lineup.roster.began)
-        while start < units and not (start and self._reading().failed.any()):
+        while start < units:
             size = min(max(state.sight.units // _GROWTH, least), _MOST_UNITS)
             stop = units if units - start < 1.5 * size else start + size
-            portion, start = lineup.units(start, stop), stop
-            if first_sight:
-                state.sight.watch(self.rollout, portion.roster)
-            if len(portion.rows):
-                state.evidence.add(plan, self._returns, portion, first_sight)
-                notes, names = self.pending.notes, state.slices.names
-                state.cases = worst_cases(plan, portion, notes, names, state.cases)
-                state.digest = (state.digest + _digest(portion.rows)) % 2**64
+            yield lineup.units(start, stop)
+            start = stop
+
+    def _take_in(self, portion: Lineup, first_sight: bool) -> None:
+        plan, state = self.rollout.plan, self.state
+        if first_sight:
+            state.sight.watch(self.rollout, portion.roster)
+        if len(portion.rows):
+            state.evidence.add(plan, self._returns, portion, first_sight)
+            notes, names = self.pending.notes, state.slices.names
+            state.cases = worst_cases(plan, portion, notes, names, state.cases)
+            state.digest = (state.digest + _digest(portion.rows)) % 2**64
 
     def _reading(self) -> Reading:
         plan = self.rollout.plan

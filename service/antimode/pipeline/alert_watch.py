@@ -137,7 +137,8 @@ class ReplayWatch:
 
     def feed(self, batch: Batch, rollouts: Sequence[Rollout]) -> None:
         """A batch that has been counted, in order of arrival."""
-        self._recent.extend(map(batch.records.__getitem__, batch.source.tolist()))
+        counted = map(batch.records.__getitem__, batch.source.tolist())
+        self._recent.extend([record for record in counted if record.features])
         arrival, seen = batch.time + batch.duration, 0
         while len(arrival) and self._next <= arrival[-1]:
             if (arrived := int(arrival.searchsorted(self._next))) > seen:

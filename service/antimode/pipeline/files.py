@@ -17,7 +17,6 @@ from xxhash import xxh3_128_intdigest
 from antimode.config import Config, load_config
 from antimode.errors import InputError
 from antimode.events.event import Event
-from antimode.events.features import features
 from antimode.events.files import TOOLS, read_records
 from antimode.events.runs import Runs, read_runs
 from antimode.guard import offline
@@ -115,13 +114,13 @@ class Source:
         if not number:
             raise InputError("there are no events in the input")
 
-    def scored(self, with_features: bool = False) -> Iterator[Scored]:
+    def scored(self, features_of: Callable[[Event], bytes] | None = None) -> Iterator[Scored]:
         score, encode = self.scorer.score, msgspec.json.Encoder(enc_hook=repr).encode
         for event in self.parsed():
             self._digest += xxh3_128_intdigest(encode(event))
             record = score(event)
-            if with_features:
-                record.features = msgspec.msgpack.encode(features(event, words=False))
+            if features_of:
+                record.features = features_of(event)
             yield record
 
     @property

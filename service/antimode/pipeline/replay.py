@@ -17,6 +17,7 @@ from antimode.pipeline.collector import collecting_seldom
 from antimode.pipeline.files import Events, Source, batches
 from antimode.pipeline.playback import Playback
 from antimode.pipeline.recall import Recall
+from antimode.pipeline.sample import FileSampler
 from antimode.pipeline.spool import Spool
 from antimode.pipeline.windows import Windows, WindowWriter
 from antimode.rubric.batch import columns_of
@@ -45,7 +46,7 @@ def replay(
     """Verdicts and alerts as the service would have reached them."""
     spec = _spec(baseline, canary, weight=weight, mirror=mirror, deadline=deadline)
     source = Source(events, config)
-    with closing(Spool(source.scored(with_features=True))) as spool:
+    with closing(Spool(source.scored(FileSampler(config).features))) as spool:
         clock = min(spool.first_seen.values())
         store = MemoryStore(lambda: clock)
         recall, windows = Recall(store, config.limits), WindowWriter(store, config)

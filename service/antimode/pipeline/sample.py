@@ -60,6 +60,22 @@ class Sampler:
         return msgspec.msgpack.encode(self._categories.screen(features(event, words=False), unit))
 
 
+class FileSampler:
+    """For a replay, which stores nothing: a bucket's first 8,000 events, then one in eleven."""
+
+    def __init__(self, config: Config) -> None:
+        self._width = _width(config)
+        self._seen: Counter[tuple[float, str]] = Counter()
+
+    def features(self, event: Event) -> bytes:
+        if event.time is not None:
+            lane = event.time // self._width, event.variant
+            self._seen[lane] = seen = self._seen[lane] + 1
+            if seen > 8000 and seen % 11:
+                return b""
+        return msgspec.msgpack.encode(features(event, words=False))
+
+
 def write_sample(change: Change, config: Config, key: str, batch: Batch, clock: float) -> None:
     width = _width(config)
     buckets: dict[float, list[Sampled]] = defaultdict(list)
