@@ -76,5 +76,8 @@ def test_a_deploy_script_drives_a_rollout(start_server):
     late = rollout("revert", "v2", "--reason", "second thoughts")
     assert (late.returncode, "final" in late.stderr) == (2, True)
     assert service.get("/v1/rollouts/v2")["manifest"]["variants"] == {"v2": {"prompt": "v7"}}
+    service.post("/v1/rollouts", {"name": "v2", "baseline": 1, "canary": 2, "observe_only": True})
+    service.post("/v1/rollouts/v2/revert", {"reason": "a drill"})
+    assert rollout("watch", "v2").returncode == 3
     service.kill()
     assert rollout("watch", "v2").returncode == 2

@@ -98,3 +98,14 @@ def test_the_report_sorts_the_checks_and_keeps_users_text_as_text():
         assert value in sections["Manifest"]
     assert compare(events[::-1], settings).manifest.data_hash == decision.manifest.data_hash
     assert compare(events[2:], settings).manifest.data_hash != decision.manifest.data_hash
+
+
+def test_runs_that_share_an_id_are_averaged_and_resends_are_not():
+    runs = [
+        event | {"good": int(event["variant"] == "old" or run == 0)}
+        for run in range(3)
+        for event in pairs(300, both=lambda n: {"id": n})
+    ]
+    assert check(compare(runs), "good").canary == pytest.approx(1 / 3)
+    distinct = [event | {"id": number} for number, event in enumerate(runs)]
+    assert check(compare(distinct + distinct[:600]), "good").canary == pytest.approx(1 / 3)

@@ -120,8 +120,9 @@ def test_a_restart_at_every_look_changes_nothing(events):
 def test_a_backlog_taken_in_parts_loses_no_unit(monkeypatch):
     monkeypatch.setattr(pending, "_ROWS_AT_ONCE", 70)
     trial = begin()
-    play(trial, pairs(400, both=lambda n: {"unit": n // 4}))
-    assert check(trial.decision(View(START, START)), "good").n_canary == 100
+    trial.admit(arrivals(pairs(400, both=lambda n: {"unit": n // 4})))
+    trial.look(view := View(START + 1000, START + 1000))
+    assert check(trial.decision(view), "good").n_canary == 100
 
 
 def test_heavy_traffic_is_sampled_by_whole_pairs(monkeypatch):

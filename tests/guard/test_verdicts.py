@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tests.guard.support import GOOD, OTHER_CHECKS_OFF, check, config, pairs, replay, split
+from tests.guard.support import GOOD, OTHER_CHECKS_OFF, check, compare, config, pairs, replay, split
 
 GATED = GOOD | {"safe": {"type": "tools", "forbid": ["delete_*"], "gate": True}}
 
@@ -156,7 +156,15 @@ def test_the_verdict_does_not_depend_on_file_order_resends_or_a_date_next_year()
 
 def test_a_pair_that_recurs_is_one_observation():
     events = pairs(3000, both=lambda n: {"pair": n % 100})
-    assert replay(events).canary_units == 100
+    result = replay(events)
+    assert result.canary_units == 100
+    assert "repeat a `pair` that is already in" in result.reason
+
+
+def test_waiting_on_a_reused_id_says_so():
+    result = replay(pairs(600, both=lambda _: {"id": "x"}))
+    assert result.resends == 1198
+    assert "repeat an earlier `id`" in result.reason
 
 
 def test_a_unit_is_one_observation_over_its_window_if_it_began_after_the_start():
@@ -172,7 +180,8 @@ def test_a_unit_is_one_observation_over_its_window_if_it_began_after_the_start()
     result = replay(events)
     assert (result.canary_units, result.slices[0].n_baseline) == (30, 30)
     assert (check(result, "good").baseline, check(result, "good").canary) == (1, 1)
-    assert (result.left_out.before_start, result.left_out.beyond_unit_window) == (2, 120)
+    assert (result.left_out.before_start, result.left_out.beyond_unit_window) == (4, 120)
+    assert "units after their first 5m" in result.not_covered
 
 
 def test_a_request_a_minute_is_enough_to_revert_and_to_promote():
@@ -182,3 +191,29 @@ def test_a_request_a_minute_is_enough_to_revert_and_to_promote():
     result = replay(broken)
     assert result.verdict == "revert"
     assert "dropped requests" in result.not_covered
+
+
+@pytest.mark.parametrize("decide", [replay, compare])
+class TestBothDecisions:
+    def test_a_wrong_range_stops_instead_of_judging_the_scores_that_fit(self, decide):
+        result = decide(pairs(5000, both=lambda n: {"good": 1 + n % 5}))
+        assert result.verdict == "stop"
+        assert "outside its range of 0 to 1" in result.reason
+
+    def test_costs_are_shown_as_they_are_however_they_are_capped(self, decide):
+        result = decide(pairs(300, lambda _: {"cost_usd": 0}, lambda _: {"cost_usd": 0.01}))
+        assert check(result, "cost").canary == pytest.approx(0.01)
+        assert "runaway costs" in result.not_covered
+
+    def test_a_promotion_names_what_went_unanswered_or_unscored(self, decide):
+        def canary(n):
+            return {"output": None if n == 1 else "fine"} if n % 100 else None
+
+        events = pairs(1500, new=canary, both=lambda n: {"output": "fine", "x": int(n % 100 > 0)})
+        result = decide(events, config(GATED, ["x"]))
+        assert result.verdict == "promote"
+        assert {"unanswered pairs", "unscored events of safe", "x=0"} <= set(result.not_covered)
+
+    def test_errors_are_not_taken_for_a_missing_latency(self, decide):
+        events = pairs(900, new=lambda n: {"error": n % 3 == 0}, both=lambda _: {"latency_ms": 5})
+        assert decide(events, config(tolerances={"errors": None})).verdict == "promote"

@@ -46,7 +46,7 @@ def test_bad_late_scores_are_returned_with_their_reasons(serve):
     assert receipt["accepted"] == 1
     assert [rejection["reason"] for rejection in receipt["rejected"]] == [
         "scores.helpful: outside 1 to 5",
-        "scores.helpfull: not a `provided` criterion; did you mean 'helpful'?",
+        "scores.helpfull: not a criterion that takes late scores; did you mean 'helpful'?",
         "scores.helpful: not a number",
         "scores: there is no score in it",
         "id: a late score needs the id of its event",

@@ -123,3 +123,12 @@ def test_an_offline_result_is_shown_beside_the_live_one_unless_its_rubric_differ
     assert started["offline"]["cases"] == []
     assert started["manifest"]["variants"] == {"v2": {"t": "0.2"}}
     assert "## Offline beside live" in service.api.get("/v1/rollouts/v2/report").text
+
+
+def test_events_dated_before_the_start_are_named_as_the_cause_of_the_wait(serve):
+    service = serve(CONFIG)
+    service.post("/v1/rollouts", ARMS)
+    service.post("/v1/events", pairs(30, time=time.time() - 7200))
+    wait_until(
+        lambda: "60 events, or their units, began" in service.get("/v1/rollouts/v2")["reason"]
+    )

@@ -20,6 +20,7 @@ from antimode.cli.common import (
     ReportPath,
     Weight,
     config_of,
+    errors,
     reading,
     variant_notes,
 )
@@ -66,6 +67,7 @@ def profile(
         print(result.model_dump_json())
     else:
         show_profile(result)
+    _mention_resends(result.resends)
     if html:
         html.write_text(profile_html(result, loaded), encoding="utf-8")
     if fail_on and result.split_scores():
@@ -129,6 +131,7 @@ def replay_files(
             variants=variant_notes(record, baseline or "", canary or ""),
         )
     present(result, as_json, report_path, result.transitions)
+    _mention_resends(result.resends)
     if not as_json:
         show_alerts(result.alerts)
     if html:
@@ -166,6 +169,11 @@ def plan(
         print(result.model_dump_json())
     else:
         say(result.summary)
+
+
+def _mention_resends(resends: int) -> None:
+    if resends:
+        errors.print(f"{resends:,} rows repeat an earlier id and variant, and were left out.")
 
 
 def present(

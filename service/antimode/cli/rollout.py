@@ -161,7 +161,9 @@ def watch(
             if time.monotonic() - heard > _OUTAGE_SECONDS:
                 raise
     present(found, as_json, report_path, found.transitions, found.offline)
-    raise typer.Exit(EXIT_CODES[found.verdict])
+    if found.observe_only:
+        errors.print("This rollout only observes, so there is nothing to act on.")
+    raise typer.Exit(EXIT_CODES["wait" if found.observe_only else found.verdict])
 
 
 @app.command("weight")

@@ -7,7 +7,7 @@ import numpy as np
 
 from antimode.guard.plan import Plan
 from antimode.rubric.batch import Batch
-from antimode.stats.arrays import Flags, Floats, Hashes, Ints
+from antimode.stats.arrays import Flags, Floats, Hashes, Ints, summed
 
 BASELINE, CANARY = 0, 1
 NO_NOTE = -1
@@ -64,6 +64,10 @@ class Arrivals(msgspec.Struct):
     gated: Floats
     """By gate and arm: the events scored, and those that broke it. Never sampled."""
     breach: Breach | None
+    ranged: Floats
+    """By criterion: the numbers given for it, and those outside its range. Never sampled."""
+    before_start: int = 0
+    """Events that are not among the rows because they started before the rollout."""
     late_scores: bool = False
     """The rows are not new events, but scores for the earlier rows of the same identity."""
 
@@ -79,6 +83,7 @@ def select_arrivals(
 ) -> Arrivals:
     """The arrivals in a batch that holds only a rollout's two arms."""
     gated, breach = _count_gates(batch, canary, plan)
+    ranged = _count_outside(batch, plan)
     if sample < 1:
         kept = in_sample(batch.unit, sample)
         batch, began, canary = batch.take(kept), began[kept], canary[kept]
@@ -99,7 +104,7 @@ def select_arrivals(
         note,
     )
     notes = [Note(record.id, record.pair, record.reasons) for record in records]
-    return Arrivals(rows, batch.slice_names, notes, batch.duration, gated, breach)
+    return Arrivals(rows, batch.slice_names, notes, batch.duration, gated, breach, ranged)
 
 
 def in_sample(unit: Hashes, share: float) -> Flags:
@@ -121,6 +126,14 @@ def _count_gates(batch: Batch, canary: Flags, plan: Plan) -> tuple[Floats, Breac
                 record = batch.records[batch.source[np.argmax(broken & canary)]]
                 breach = Breach(scale.name, record.id or record.pair, record.reasons[column])
     return gated, breach
+
+
+def _count_outside(batch: Batch, plan: Plan) -> Floats:
+    scores = batch.values[:, : len(plan.scales)]
+    unscored = batch.source[np.nonzero(np.isnan(scores).sum(axis=1))] if batch.records else ()
+    columns = [column for index in unscored for column in batch.records[index].outside]
+    outside = summed(np.array(columns, np.int64), None, len(plan.scales))
+    return np.column_stack([np.isfinite(scores).sum(axis=0) + outside, outside])
 
 
 def _worst_answers(batch: Batch, canary: Flags, plan: Plan) -> Ints:

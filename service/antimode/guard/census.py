@@ -9,7 +9,7 @@ from antimode.guard.measures import LATENCY_GRID, Thresholds
 from antimode.guard.plan import Plan
 from antimode.rubric.batch import NO_SLICE, overflow_slice, recoded
 from antimode.rubric.score import SKIPPED
-from antimode.rubric.scored import COST, LATENCY, OPERATIONAL_COLUMNS
+from antimode.rubric.scored import COST, ERRORS, LATENCY, OPERATIONAL_COLUMNS
 from antimode.stats.arrays import Floats, Ints, grown, run_starts, summed
 from antimode.stats.grids import LinearGrid
 
@@ -60,7 +60,7 @@ class SliceTable(msgspec.Struct):
 
 
 class Census(msgspec.Struct):
-    """Every array but the last is by slice, then by arm."""
+    """Every array but the last two is by slice, then by arm."""
 
     units: Floats
     applies: Floats
@@ -68,10 +68,13 @@ class Census(msgspec.Struct):
     reported: Floats
     """Events that have a value in each column."""
     cost: Floats
+    over_cap: Floats
+    """The costs that were held to a cap, and what they came to beyond it."""
     latency: Floats
     scores: Floats
     sliced: Floats
     """By arm: the events that have a value for each dimension."""
+    errors: Floats
 
     @classmethod
     def empty(cls, plan: Plan) -> "Census":
@@ -81,13 +84,15 @@ class Census(msgspec.Struct):
             np.zeros((1, 2, columns)),
             np.zeros((1, 2, columns)),
             np.zeros((1, 2)),
+            np.zeros((1, 2, 2)),
             np.zeros((1, 2, LATENCY_GRID.size)),
             np.zeros((1, 2, len(plan.scales), _SCORE_CELLS)),
             np.zeros((2, len(plan.dimensions))),
+            np.zeros(2),
         )
 
     def grow(self, slices: int) -> None:
-        for name in self.__struct_fields__[:-1]:
+        for name in self.__struct_fields__[:-2]:
             setattr(self, name, grown(getattr(self, name), slices))
 
     def add_units(self, rows: Rows, unit: Ints, row: Ints, member_of: Ints) -> None:
@@ -96,6 +101,7 @@ class Census(msgspec.Struct):
         run = np.cumsum(run_starts(member_of, unit[row])) - 1
         first_of_arm = np.unique(run * 2 + canary, return_index=True)[1]
         self.units += summed((member_of * 2 + canary)[first_of_arm], None, *self.units.shape)
+        self.errors += np.bincount(rows.canary[rows.values[:, ERRORS] == 1], minlength=2)
         for arm in (0, 1):
             self.sliced[arm] += (rows.slices[rows.canary == arm] != NO_SLICE).sum(axis=0)
 
@@ -114,6 +120,18 @@ class Census(msgspec.Struct):
             cells = LinearGrid(scale.low, scale.high).cells(values[scored, column])
             first_cell = (place[scored] * len(plan.scales) + column) * _SCORE_CELLS
             np.add.at(self.scores.reshape(-1), first_cell + cells, 1.0)
+
+    def add_runaways(self, rows: Rows, row: Ints, member_of: Ints, thresholds: Thresholds) -> None:
+        """What the cap hides from the cost check, so that the costs shown are the real ones."""
+        beyond = rows.values[row, COST] - thresholds.cost_cap[member_of]
+        known = np.isfinite(beyond)
+        place = (member_of * 2 + rows.canary[row])[known]
+        for part, weights in enumerate((None, np.maximum(beyond[known], 0))):
+            self.over_cap[..., part] += summed(place, weights, *self.units.shape)
+
+    def hidden_cost(self, row: int) -> Floats:
+        """By arm: what the cap takes off a slice's mean cost."""
+        return self.over_cap[row, :, 1] / np.maximum(self.over_cap[row, :, 0], 1)
 
     def thresholds(self) -> Thresholds:
         return Thresholds.of(

@@ -56,6 +56,8 @@ def checks_of(
             baseline, canary, ends = _p95s(census.latency[row], below, above)
         else:
             size = worst_cases[at]
+            if rule.kind == "cost":
+                baseline, canary = standing.means[at] + census.hidden_cost(row)
             ends = (canary - baseline - below * size, canary - baseline + above * size)
         accepted = rule.slice_tolerance if row else rule.tolerance
         checks[at] = Check(

@@ -1,15 +1,18 @@
 """Which checks a promotion waits for, and what it would not vouch for."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from antimode.guard.arrivals import BASELINE, CANARY
 from antimode.guard.census import Census
+from antimode.guard.measures import COST_CAP
 from antimode.guard.plan import Plan
 from antimode.stats.arrays import Flags, Floats
 
 GATING_SHARE = 0.02
+_UNSCORED_SHARE = 0.2
 
 
 class Coverage(NamedTuple):
@@ -36,13 +39,32 @@ def coverage(plan: Plan, slice_names: list[str], census: Census, passed: Flags) 
                 why = "is still open on little traffic" if applies[row] else "does not apply"
                 slice_gaps.setdefault(row, []).append(f"{rule.metric} {why}")
     for row, reasons in slice_gaps.items():
-        if census.units[row].any():
-            why = "; ".join(reasons) if has_baseline[row] else "the baseline has no traffic there"
-            gaps[slice_names[row]] = why
+        why = "; ".join(reasons) if has_baseline[row] else "the baseline has no traffic there"
+        gaps[slice_names[row]] = why if census.units[row].any() else "none of it is evidence"
     for dimension, reported in zip(plan.dimensions, census.sliced.sum(axis=0), strict=True):
         if not reported:
             gaps[dimension] = "no event falls in any of its slices"
-    return Coverage(required, gaps)
+    return Coverage(required, dict(_blind_spots(plan, census)) | gaps)
+
+
+def _blind_spots(plan: Plan, census: Census) -> Iterator[tuple[str, str]]:
+    """What checks that have data still do not see."""
+    applies, scored = census.applies[0, CANARY], census.reported[0, CANARY]
+    for column, scale in enumerate(plan.scales):
+        unscored = applies[column] - scored[column]
+        worth_naming = 0 if scale.gate_at is not None else _UNSCORED_SHARE * applies[column]
+        if scored[column] and unscored > worth_naming:
+            yield (
+                f"unscored events of {scale.name}",
+                f"{unscored:,.0f} of the canary's {applies[column]:,.0f} have no score",
+            )
+    baseline, canary = census.hidden_cost(0)
+    if canary > baseline and any(rule.kind == "cost" for rule in plan.rules):
+        yield (
+            "runaway costs",
+            f"the check counts no request as over {COST_CAP} times the baseline's mean. Beyond "
+            f"that the canary spent {canary:.3g} USD a request, and the baseline {baseline:.3g}",
+        )
 
 
 def vouches(covered: Coverage, passed: Flags, gated: Floats) -> bool:

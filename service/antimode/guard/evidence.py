@@ -118,6 +118,7 @@ class Evidence(msgspec.Struct):
         if first_sight:
             self.census.add_units(rows, lineup.unit, row, member_of)
         self.census.add_values(plan, rows, row, member_of)
+        self.census.add_runaways(rows, row, member_of, thresholds)
         canary, unit, paired = rows.canary[row], lineup.unit[row], rows.pair[row] > 0
         values = measure(plan, rows.values[row], canary, member_of, thresholds)
 

@@ -24,6 +24,10 @@ class Roster:
     crossed: Flags
     """An unpaired unit was served by both arms."""
 
+    def unanswered(self) -> Floats:
+        """By arm: the pairs that it has no answer to."""
+        return np.rint((self.requests * self.paired) @ (1 - self.answered))
+
 
 @dataclass(frozen=True)
 class Lineup:

@@ -15,7 +15,7 @@ from antimode.guard.decision import Check, Decision, Manifest, Verdict
 from antimode.guard.matching import Lineup, join_pairs, line_up
 from antimode.guard.measures import measure
 from antimode.guard.plan import Plan, by_slice
-from antimode.guard.sight import LOST_SHARE, field_doubts
+from antimode.guard.sight import LOST_SHARE, field_doubts, range_doubts
 from antimode.rubric.batch import Batch, memberships
 from antimode.stats.arrays import Flags, Floats, Ints, finite, ratio, run_starts
 from antimode.stats.bounds import mean_upper_bound, t_margin
@@ -54,11 +54,14 @@ def decide(batch: Batch, plan: Plan, baseline: str, canary: str) -> Decision:
     row, member_of = memberships(lineup.rows.slices)
     census.add_units(lineup.rows, lineup.unit, row, member_of)
     census.add_values(plan, lineup.rows, row, member_of)
+    census.add_runaways(lineup.rows, row, member_of, census.thresholds())
     estimates = _estimate(plan, lineup, census, row, member_of)
     standing = _standing(plan, census, estimates)
     covered = coverage(plan, table.names, census, standing.states == PASS)
     if unpaired := int((rows.pair == 0).sum()):
         covered.gaps["unpaired events"] = f"{unpaired:,} events have no `pair`"
+    if unanswered := int(lineup.roster.unanswered().sum()):
+        covered.gaps["unanswered pairs"] = f"{unanswered:,} items have an answer from one arm only"
     checks = checks_of(plan, table.names, census, standing, covered.required)
     _add_fixed_sample_figures(plan, census, estimates, checks)
 
@@ -67,7 +70,8 @@ def decide(batch: Batch, plan: Plan, baseline: str, canary: str) -> Decision:
     decision.cases = worst_cases(plan, lineup, notes, table.names, [])
     decision.baseline, decision.canary = baseline, canary
     decision.manifest = Manifest(rubric=plan.fingerprint, alpha=plan.settings.alpha)
-    blind = [doubt.sentence for doubt in field_doubts(plan, (baseline, canary), census)]
+    doubts = *range_doubts(plan, arrivals.ranged), *field_doubts(plan, (baseline, canary), census)
+    blind = [doubt.sentence for doubt in doubts]
     blind += _unanswered(lineup, unpaired, baseline, canary)
     if arrivals.breach or any(check.state == "fail" for check in decision.checks):
         outcome: tuple[Verdict, str] = "revert", wording.failure(decision, arrivals.breach)
@@ -165,15 +169,14 @@ def _add_fixed_sample_figures(
 def _unanswered(lineup: Lineup, unpaired: int, baseline: str, canary: str) -> list[str]:
     """Items that either arm skipped: the rest are its survivors, and may be the easy ones."""
     roster = lineup.roster
-    items = roster.requests.sum()
-    answered = roster.requests @ roster.answered
+    items, unanswered = roster.requests.sum(), roster.unanswered()
     sentences = [
-        f"{name} has no answer to {items - answered[arm]:,.0f} of the {items:,} items. "
+        f"{name} has no answer to {unanswered[arm]:,.0f} of the {items:,} items. "
         "Run both on the same set"
         for arm, name in ((CANARY, canary), (BASELINE, baseline))
-        if items - answered[arm] > LOST_SHARE * items
+        if unanswered[arm] > LOST_SHARE * items
     ]
-    if unpaired > LOST_SHARE * answered.sum():
+    if unpaired > LOST_SHARE * len(lineup.rows):
         sentences.append(f"{unpaired:,} events have no `pair`. Give every event its item")
     return sentences
 

@@ -24,7 +24,7 @@ LOST_SHARE = 0.02
 _UNANSWERED, _SHORT, _EXCESS, _CROSSED = range(4)
 _LEAST_ODDS, _MOST_ODDS = 0.97, 1.25
 _CROSSING_SHARE = 0.1
-_REPORTING_GAP = 0.1
+_REPORTING_GAP = _OUTSIDE_SHARE = 0.1
 _SHOWN, _SUSPECTED = 1e-3, 0.4
 """The chance of a false stop by a bet, and of a passing delay to a promotion."""
 _SHOWN_BY_COUNT, _SUSPECTED_BY_COUNT = 1e-4, 0.2
@@ -57,6 +57,8 @@ class Sight(msgspec.Struct):
     expected: float = 0.0
     """The canary units that the declared weights promise, and in `variance` their variance."""
     variance: float = 0.0
+    unanswered: int = 0
+    """Pairs that the canary has no answer to."""
     units: int = 0
     paired_units: int = 0
 
@@ -94,6 +96,7 @@ class Sight(msgspec.Struct):
             self.heard[arm] += len(spoke)
             self.unheard[arm] += len(share)
             self.overdue[arm] += share.sum()
+        self.unanswered += int(roster.unanswered()[CANARY])
         self.units += len(roster.began)
         self.paired_units += int(roster.paired.sum())
 
@@ -182,6 +185,7 @@ def field_doubts(plan: Plan, names: tuple[str, str], census: Census) -> Iterator
     if not events.all():
         return
     trials = _independent(events, census)
+    answered = np.maximum(trials * (1 - census.errors / events), 1)
     checked = {rule.column: rule.subject for rule in plan.rules}
     checked |= {column: plan.scales[column].name for column in plan.gates}
     fields = [(name, census.reported[0, :, c], c in (LATENCY, COST)) for c, name in checked.items()]
@@ -189,16 +193,31 @@ def field_doubts(plan: Plan, names: tuple[str, str], census: Census) -> Iterator
     attributes = [(d, name) for d, name in enumerate(plan.dimensions) if not is_rule(name)]
     fields += [(name, census.sliced[:, d], False) for d, name in attributes]
     for name, counts, partly in fields:
-        shares = counts / events
+        # A request that failed need not have a latency or a cost.
+        shares = np.minimum(
+            counts / (np.maximum(events - census.errors, 1) if partly else events), 1
+        )
         full = int(shares.argmax())
-        expected = shares[full] * trials.min()
+        expected = shares[full] * (answered if partly else trials).min()
         absent = counts[1 - full] == 0 and expected >= _OVERDUE_UNITS
-        if absent or (partly and _exceeds(shares, trials, full, _REPORTING_GAP, _SHOWN_BY_COUNT)):
+        if absent or (partly and _exceeds(shares, answered, full, _REPORTING_GAP, _SHOWN_BY_COUNT)):
             yield Doubt(
                 f"one_arm:{name}",
                 f"{name} is reported for {shares[full]:.0%} of the events of {names[full]} but "
                 f"{shares[1 - full]:.0%} of those of {names[1 - full]}, so the two cannot be "
                 "compared. Make both arms report it",
+            )
+
+
+def range_doubts(plan: Plan, ranged: Floats) -> Iterator[Doubt]:
+    """Under a wrong `range`, only the few scores that happen to fit it would be compared."""
+    for scale, (given, outside) in zip(plan.scales, ranged.tolist(), strict=True):
+        if outside > _OUTSIDE_SHARE * given:
+            yield Doubt(
+                f"range:{scale.name}",
+                f"{outside / given:.0%} of the scores for {scale.name} are outside its range of "
+                f"{scale.low:g} to {scale.high:g}. Correct its `range`",
+                shown=outside >= _OVERDUE_UNITS,
             )
 
 

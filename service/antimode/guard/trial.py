@@ -20,13 +20,22 @@ from antimode.guard.outage import Supply, outage_doubts, watch_supplies
 from antimode.guard.pending import Pending, Progress
 from antimode.guard.rollout import Rollout
 from antimode.guard.sequential import Reading
-from antimode.guard.sight import Doubt, Sight, deadline_doubts, field_doubts, late_doubts
+from antimode.guard.sight import (
+    Doubt,
+    Sight,
+    deadline_doubts,
+    field_doubts,
+    late_doubts,
+    range_doubts,
+)
+from antimode.guard.waiting import Flow, obstacles
 from antimode.schema import format_duration
 from antimode.stats.arrays import Floats
 
 _LEAST_PAIRS, _MOST_UNITS, _GROWTH = 8, 4096, 16
 """Evidence enters in portions of a sixteenth of what is already in, within these bounds."""
 _CHECKS_ON_RECORD = 10
+_LATER_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,7 @@ class View:
     loss: str | None = None
     """Why events of this rollout may be gone for good."""
     variants: Sequence[str] = ()
+    mostly_resends: bool = False
     ended: bool = False
     """Nothing more will ever come, so nothing needs to wait."""
 
@@ -48,6 +58,7 @@ class TrialState(msgspec.Struct):
     slices: SliceTable
     evidence: Evidence
     gated: Floats
+    ranged: Floats
     progress: Progress
     sight: Sight = msgspec.field(default_factory=Sight)
     breach: Breach | None = None
@@ -65,6 +76,7 @@ class Trial:
             SliceTable.empty(plan),
             Evidence.empty(plan),
             np.zeros((len(plan.gates), 2, 2)),
+            np.zeros((len(plan.scales), 2)),
             Progress([-math.inf] * len(plan.waits)),
         )
         self.pending = Pending(plan, rollout.started, self.state.progress)
@@ -76,6 +88,8 @@ class Trial:
             state.other_rubric = arrivals.fingerprint
             return
         state.gated += arrivals.gated
+        state.ranged += arrivals.ranged
+        state.progress.before_start += arrivals.before_start
         state.breach = state.breach or arrivals.breach
         self.pending.admit(self._numbered(arrivals))
 
@@ -200,6 +214,7 @@ class Trial:
                 "Start a new attempt",
                 waivable=False,
             )
+        yield from range_doubts(rollout.plan, state.ranged)
         yield from state.sight.doubts(rollout, min(state.progress.frontiers[0], view.clock))
         yield from late_doubts(names, state.progress.late, state.evidence.census)
         yield from field_doubts(rollout.plan, names, state.evidence.census)
@@ -238,7 +253,10 @@ class Trial:
         accepted = self.rollout.accepted
         blind = [d.sentence for d in self._doubts(view) if d.shown and d.cause not in accepted]
         if blind:
-            return f"the guard cannot see, because {'. Also, '.join(blind[:2])}."
+            still_open = wording.open_checks(decision) if "deadline" in self.rollout.causes else ""
+            return (
+                f"the guard cannot see, because {'. Also, '.join(blind[:2])}. {still_open}".strip()
+            )
         new = [
             check
             for check in decision.checks
@@ -253,8 +271,7 @@ class Trial:
         reading = self._reading()
         states = reading.states()
         covered = coverage(plan, names, census, states == PASS)
-        if not state.sight.paired_units and rollout.weights[-1][1] is None:
-            covered.gaps["dropped requests"] = "without `pair` or a `weight` they cannot be seen"
+        covered = covered._replace(gaps=dict(self._unseen()) | covered.gaps)
         checks = checks_of(plan, names, census, reading.standing(states), covered.required)
         reading.annotate(checks, states)
         decision = findings_of(plan, names, census, list(checks.values()), state.gated, covered)
@@ -271,6 +288,21 @@ class Trial:
         )
         return decision
 
+    def _unseen(self) -> Iterator[tuple[str, str]]:
+        """Traffic that is in no check, and why."""
+        rollout, sight, progress = self.rollout, self.state.sight, self.state.progress
+        if progress.beyond_window > _LATER_SHARE * progress.received.sum():
+            share = progress.beyond_window / progress.received.sum()
+            window = format_duration(rollout.plan.settings.unit_window)
+            yield (
+                f"units after their first {window}",
+                f"{share:.0%} of events are past `guard.unit_window`, and only gates see them",
+            )
+        if sight.unanswered and rollout.spec.mirror in (None, 1):
+            yield "unanswered pairs", f"the canary has no answer to {sight.unanswered:,}"
+        if not sight.paired_units and rollout.weights[-1][1] is None:
+            yield "dropped requests", "without `pair` or a `weight` they cannot be seen"
+
     def decision(self, view: View) -> Decision:
         decision = self._findings()
         decision.verdict = self.rollout.verdict
@@ -278,34 +310,25 @@ class Trial:
         return decision
 
     def _why_waiting(self, decision: Decision, view: View) -> str:
-        spec, state, left_out = self.rollout.spec, self.state, decision.left_out
-        units, least = state.evidence.step_units, self.rollout.plan.settings.min_units
+        state, units = self.state, self.state.evidence.step_units
         if self.rollout.passing:
             return f"Passed at this weight: {wording.success(decision, units)}"
         parts = []
         if view.stale:
             lag = format_duration(view.now - view.clock)
             parts.append(f"The guard is {lag} behind the log, and never promotes on a stale view.")
-        if not state.progress.received.all():
-            arms = zip((spec.baseline, spec.canary), state.progress.received, strict=True)
-            unseen = " or ".join(name for name, received in arms if not received)
-            seen = ", ".join(view.variants[:10]) or "none"
-            parts.append(f"No traffic from {unseen} since the start. Variants seen: {seen}.")
-        elif not decision.canary_units and state.sight.paired_units:
-            parts.append("No pair has an answer from both arms: on split traffic leave `pair` out.")
-        elif units < least:
-            parts.append(f"{units:,} of at least {least:,} canary units are in.")
-        if waiting := len(self.pending):
-            wait = format_duration(self.pending.wait())
-            parts += [f"{waiting:,} events are settling, which takes {wait}."] * (units < least)
-        if (late := left_out.late_baseline + left_out.late_canary) > decision.canary_units:
-            parts.append(f"{late:,} events came too late to be evidence: raise `guard.lateness`.")
-        if left_out.before_start > decision.canary_units:
-            parts.append(f"{left_out.before_start:,} events began before the rollout did.")
-        if decision.canary_units:
-            parts.append(wording.open_checks(decision))
+        flow = Flow(
+            received=state.progress.received.tolist(),
+            step_units=units,
+            paired=state.sight.paired_units > 0,
+            settling=len(self.pending),
+            settling_seconds=self.pending.wait(),
+            variants=view.variants,
+            mostly_resends=view.mostly_resends,
+        )
+        parts += obstacles(decision, flow, self.rollout.plan.settings.min_units)
         parts += [f"Promotion is held: {d.sentence}." for d in self._holds([*self._doubts(view)])]
-        return f"Wait. {' '.join(filter(None, parts)) or 'No check has any data to pass on.'}"
+        return f"Wait. {' '.join(parts) or 'No check has any data to pass on.'}"
 
 
 def _digest(rows: Rows) -> int:

@@ -8,6 +8,7 @@ from antimode.guard.checks import excess_harm
 from antimode.guard.decision import Check, Decision
 
 _NAMED = 3
+_HOPELESS = 1_000_000
 _SHARES = {"low": "low-score share", "missing": "unscored share", "gate": "violation rate"}
 _RATES = {"escalation": "the escalation rate", "errors": "the error rate"}
 
@@ -34,9 +35,9 @@ def title(check: Check) -> str:
     return check.metric if check.slice == ALL else f"{check.metric} in {check.slice}"
 
 
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more
+def listed(names: Sequence[str], most: int = _NAMED) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def _movement(check: Check) -> str:
@@ -114,9 +115,9 @@ def open_checks(decision: Decision) -> str:
         return f"{sentence} No data yet for {listed(empty)}."
     if astray := [title(check) for check in blocking if excess_harm(check) >= 1]:
         return f"{sentence} Estimated beyond tolerance: {listed(astray)}."
-    if all(check.units_needed for check in blocking):
-        needed = max(check.units_needed or 0 for check in blocking)
-        return f"{sentence} At these estimates it takes roughly {needed:,} more canary units."
     if strict := [title(check) for check in blocking if check.tolerance == 0]:
         return f"{sentence} With no tolerance, {listed(strict)} can pass only by being better."
-    return sentence
+    if close := [title(c) for c in blocking if not 0 < (c.units_needed or 0) <= _HOPELESS]:
+        return f"{sentence} Too close to tolerance to say how long it will take: {listed(close)}."
+    needed = max(check.units_needed or 0 for check in blocking)
+    return f"{sentence} At these estimates it takes roughly {needed:,} more canary units."

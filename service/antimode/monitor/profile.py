@@ -57,6 +57,8 @@ class Profile(BaseModel):
     start: datetime | None = None
     end: datetime | None = None
     rows: list[ProfileRow]
+    resends: int = 0
+    """Rows of a file that were left out for repeating an earlier `id` and `variant`."""
 
     def split_scores(self) -> list[ProfileRow]:
         """Bimodal criteria. Two latencies or prices, as with a cache, are no fault."""

@@ -27,7 +27,7 @@ from antimode.monitor.profile import Profile, exact_rows, in_order
 from antimode.pipeline.harness import config_for
 from antimode.pipeline.judging_files import Panel
 from antimode.pipeline.scoring import Scorer
-from antimode.rubric.batch import columns_of, first_sightings
+from antimode.rubric.batch import Batch, columns_of, first_sightings
 from antimode.rubric.late import is_late_score
 from antimode.rubric.scored import Scored
 from antimode.schema import suggest
@@ -174,7 +174,7 @@ def profile(events: Events, config: Config) -> Profile:
         for start, batch in zip(range(0, len(new), BATCH), columns, strict=True)
     ]
     rows = in_order(list(exact_rows(labelled, labels)), config.metrics)
-    return Profile(rubric=config.criteria.fingerprint, rows=rows)
+    return Profile(rubric=config.criteria.fingerprint, rows=rows, resends=int((~new).sum()))
 
 
 def compare(
@@ -199,9 +199,17 @@ def compare(
             raise InputError(
                 f"no event has the variant '{name}'; {suggest(name, islice(seen, 20))}"
             )
-    batch = columns_of(records)
-    batch = batch.take(first_sightings(batch.identity))
-    decision = offline.decide(batch, config.plan, baseline, canary)
+    decision = offline.decide(_each_run_once(columns_of(records)), config.plan, baseline, canary)
     source.panel.review(decision)
     decision.add_to_manifest(variants, source.data_hash)
     return decision
+
+
+def _each_run_once(batch: Batch) -> Batch:
+    """Without resends. Where rows of one id differ, ids name items, and every row is a run."""
+    _, first, index = np.unique(batch.identity, return_index=True, return_inverse=True)
+    named = batch.take(batch.identity > 0)
+    earlier = batch.take(first[index][batch.identity > 0])
+    same = np.array_equal(named.values, earlier.values, equal_nan=True)
+    resent = same and np.array_equal(named.pair, earlier.pair)
+    return batch.take(first_sightings(batch.identity)) if resent else batch

@@ -16,7 +16,7 @@ from antimode.guard.trial import Trial, TrialState, View
 from antimode.packing import pack, unpack
 from antimode.pipeline import feed, late
 from antimode.pipeline.lease import Lease
-from antimode.pipeline.positions import losses, read_positions, stream_clock
+from antimode.pipeline.positions import losses, read_positions, stream_clock, total_counts
 from antimode.pipeline.rollouts import EVIDENCE, LOOKS, Rollouts
 from antimode.pipeline.tracing_state import with_traces
 from antimode.pipeline.windows import read_labels
@@ -115,7 +115,9 @@ class Guard:
         read, clock = with_traces(self._store, clock)
         seen = read_labels(self._store).variants(min(rollout.started, now - 3600))
         loss = next((loss.reason for loss in losses(positions, rollout.started)), None)
-        return View(clock, now, now - read > STALE_SECONDS, loss, sorted(seen.values()))
+        counts = total_counts(positions)
+        resent = counts["resends"] > counts["counted"]
+        return View(clock, now, now - read > STALE_SECONDS, loss, sorted(seen.values()), resent)
 
     def _load(self, rollout: Rollout, token: bytes | None, keys: list[str]) -> _Held:
         (evidence,) = self._store.get(EVIDENCE, [rollout.id])

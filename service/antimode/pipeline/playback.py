@@ -27,6 +27,7 @@ class Playback:
     def feed(self, arms: Arms) -> None:
         """Events in order of arrival, which is when each request ended."""
         rollout, batch = self.trial.rollout, arms.batch
+        self.trial.state.progress.before_start += arms.before_start
         plan, arrival = rollout.plan, batch.time + batch.duration
         broken = np.zeros(len(batch), dtype=bool)
         for column in plan.gates:
@@ -44,10 +45,12 @@ class Playback:
             if stop < end or broken.any():
                 self._look(float(arrival[min(stop, end - 1)]))
 
-    def end(self, clock: float, variants: Sequence[str] = ()) -> None:
+    def end(self, clock: float, variants: Sequence[str] = (), mostly_resends: bool = False) -> None:
         """Settle what is pending, and look once more."""
         if not self.trial.rollout.final:
-            self._view = View(clock, clock, variants=variants, ended=True)
+            self._view = View(
+                clock, clock, variants=variants, mostly_resends=mostly_resends, ended=True
+            )
             self.trial.look(self._view)
 
     def decision(self) -> Decision:

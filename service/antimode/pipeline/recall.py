@@ -22,6 +22,7 @@ class Arms(NamedTuple):
     batch: Batch
     began: Floats
     canary: Flags
+    before_start: int
 
 
 class Recall:
@@ -56,13 +57,14 @@ class Recall:
         self, change: Change, rollout: Rollout, batch: Batch, began: Floats, clock: float
     ) -> Arms:
         canary = batch.of_variant(rollout.spec.canary)
-        rows = (canary | batch.of_variant(rollout.spec.baseline)) & (batch.time >= rollout.started)
+        ours = canary | batch.of_variant(rollout.spec.baseline)
+        rows = ours & (batch.time >= rollout.started)
         batch, began = batch.take(rows), began[rows]
         # A pair is one observation in an attempt however often it recurs, and new in the next.
         pairs = (batch.pair > 0) & ~batch.has_unit
         keys = batch.pair[pairs] ^ np.uint64(xxh3_64_intdigest(rollout.id.encode()))
         began[pairs] = self._earliest(change, keys, batch.time[pairs], clock)
-        return Arms(batch, began, canary[rows])
+        return Arms(batch, began, canary[rows], int(ours.sum() - rows.sum()))
 
     def _earliest(self, change: Change, keys: Hashes, times: Floats, clock: float) -> Floats:
         if not len(keys):

@@ -114,4 +114,5 @@ def _rearranged(event: Scored, theirs: _Layout, ours: _Layout) -> Scored:
         values=[values.get(name, SKIPPED) for name in ours.criteria] + operational,
         reasons=[reasons.get(name, "") for name in ours.criteria],
         slices=[slices.get(name) for name in ours.dimensions],
+        outside=(),
     )

@@ -29,6 +29,7 @@ class Replay(Decision):
     alerts: list[Alert] = []
     events: int = 0
     """Counted, so without resends."""
+    resends: int = 0
 
 
 @collecting_seldom()
@@ -53,12 +54,12 @@ def replay(
         playback = spec and Playback(_rollout(spec, config, spool.first_seen))
         watch = ReplayWatch(config, Windows(store, config), clock)
         rollouts = [playback.trial.rollout] if playback else []
-        counted = 0
+        counted = resends = 0
         for number, records in enumerate(batches(spool)):
             change, batch = Change(), columns_of(records, str(number))
             clock = float(batch.time[0] + batch.duration[0])
             batch = recall.without_resends(change, batch, clock)
-            counted += len(batch)
+            counted, resends = counted + len(batch), resends + len(records) - len(batch)
             windows.add(change, batch, clock)
             if playback and not playback.trial.rollout.final:
                 began = recall.beginnings(change, batch, clock)
@@ -69,12 +70,14 @@ def replay(
     alerts = watch.finish(rollouts)
     if not playback:
         reason = f"Replayed {counted:,} events with no rollout."
-        return Replay(verdict=None, reason=reason, alerts=alerts, events=counted)
-    playback.end(ended, sorted(spool.first_seen))
+        return Replay(verdict=None, reason=reason, alerts=alerts, events=counted, resends=resends)
+    playback.end(ended, sorted(spool.first_seen), resends > counted)
     decision = playback.decision()
     decision.add_to_manifest(variants, source.data_hash)
     transitions = playback.trial.rollout.trail[1:]
-    return Replay(**dict(decision), transitions=transitions, alerts=alerts, events=counted)
+    return Replay(
+        **dict(decision), transitions=transitions, alerts=alerts, events=counted, resends=resends
+    )
 
 
 def _spec(baseline: str | None, canary: str | None, **declared: object) -> RolloutSpec | None:

@@ -27,6 +27,9 @@ class Scorer:
             scores = [self.judgements.get(column, score) for column, score in enumerate(scores)]
         latency, cost = event.latency_ms, event.cost_usd
         values = [score.value for score in scores]
+        outside: tuple[int, ...] = ()
+        if math.isnan(sum(values)):
+            outside = tuple([column for column, score in enumerate(scores) if score.outside])
         # A quick failure must not flatter the latency. The error rate answers for it.
         values += (
             math.nan if latency is None or event.error else latency,
@@ -44,6 +47,7 @@ class Scorer:
             values,
             [s.detail or s.reason for s in scores] if self._quote else [s.reason for s in scores],
             (latency or 0.0) / 1000,
+            outside=outside,
         )
 
 

@@ -11,12 +11,12 @@ import numpy as np
 from antimode.backends.log import Cursor
 from antimode.backends.store import Change, Store
 from antimode.config import Config
-from antimode.guard.arrivals import OtherRubric, select_arrivals
+from antimode.guard.arrivals import Arrivals, OtherRubric, select_arrivals
 from antimode.guard.rollout import Rollout
 from antimode.packing import pack, unpack
 from antimode.pipeline import feed, judging_queue, late, positions
 from antimode.pipeline.positions import DeadLetter, Loss, Mark, Position
-from antimode.pipeline.recall import Recall
+from antimode.pipeline.recall import Arms, Recall
 from antimode.pipeline.sample import write_sample
 from antimode.pipeline.windows import WindowWriter
 from antimode.rubric.batch import Batch, columns_of
@@ -93,10 +93,10 @@ class Shard:
         ours = self._config.plan
         for rollout in rollouts:
             arms = self._recall.arms(change, rollout, batch, began, clock)
-            if len(arms.batch):
+            if len(arms.batch) or arms.before_start:
                 other = _other_rubric(intake, rollout)
                 entry = (
-                    select_arrivals(*arms, rollout.plan, rollout.sample)
+                    _arrivals(arms, rollout)
                     if ours.measures_like(rollout.plan) and not other
                     else OtherRubric(other or ours.fingerprint)
                 )
@@ -105,6 +105,12 @@ class Shard:
         unscored = np.isnan(batch.values[:, prompt]).any(axis=1).sum()
         counts = Counter(counted=len(batch), resends=len(read) - len(batch), unscored=int(unscored))
         return counts + judging_queue.unasked(self._config, batch)
+
+
+def _arrivals(arms: Arms, rollout: Rollout) -> Arrivals:
+    arrivals = select_arrivals(arms.batch, arms.began, arms.canary, rollout.plan, rollout.sample)
+    arrivals.before_start = arms.before_start
+    return arrivals
 
 
 def _other_rubric(intake: Intake, rollout: Rollout) -> str | None:

@@ -60,7 +60,7 @@ def read_late_score(record: Any, scales: Sequence[Scale]) -> LateScore:
 def _score(name: str, given: object, known: Mapping[str, Scale]) -> float:
     if name not in known:
         hint = suggest(name, known) if known else "the rubric has none"
-        raise InputError(f"scores.{name[:64]}: not a `provided` criterion; {hint}")
+        raise InputError(f"scores.{name[:64]}: not a criterion that takes late scores; {hint}")
     scale, value = known[name], read_score(given)
     if value is None or math.isnan(value):
         raise InputError(f"scores.{name}: not a number")

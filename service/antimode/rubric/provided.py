@@ -29,7 +29,8 @@ class ProvidedSettings(RangedSettings):
 class Provided:
     def __init__(self, name: str, low: float, high: float) -> None:
         self._name, self._low, self._high = name, low, high
-        self._outside = Score(UNSCORED, f"the provided score is outside {low:g} to {high:g}")
+        reason = f"the provided score is outside {low:g} to {high:g}"
+        self._outside = Score(UNSCORED, reason, outside=True)
 
     def score(self, event: Event) -> Score:
         given = event.scores.get(self._name)

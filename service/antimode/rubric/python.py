@@ -144,7 +144,8 @@ class PythonScorer:
         if value is None or math.isnan(value):
             return Score(UNSCORED, "the scorer returned no number", detail)
         if not self._low <= value <= self._high:
-            return Score(UNSCORED, f"the score is outside {self._low:g} to {self._high:g}", detail)
+            reason = f"the score is outside {self._low:g} to {self._high:g}"
+            return Score(UNSCORED, reason, detail, outside=True)
         return Score(value, "returned by the scorer", detail)
 
 

@@ -110,8 +110,8 @@ class _Negated:
         self._criterion = criterion
 
     def score(self, event: Event) -> Score:
-        value, reason, detail = self._criterion.score(event)
-        return Score(1 - value, reason, detail)
+        score = self._criterion.score(event)
+        return score._replace(value=1 - score.value)
 
 
 class _Conditional:

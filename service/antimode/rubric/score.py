@@ -20,7 +20,9 @@ class Score(NamedTuple):
     reason: str
     """Never quotes the event's text, so that it can be stored and sent."""
     detail: str | None = None
-    """May quote the event's text. Shown for files; stored only where the user asks for text."""
+    """May quote the event's text, so it is shown for files and never stored."""
+    outside: bool = False
+    """Unscored because the number given is outside the criterion's range."""
 
 
 class Scale(Section):

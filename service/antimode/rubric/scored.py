@@ -22,3 +22,5 @@ class Scored(msgspec.Struct, array_like=True, gc=False):
     """Seconds until the request ended, with or without an error. Zero where unknown."""
     features: bytes = b""
     """For an event sampled for discovery: its attributes and derived facts, in MessagePack."""
+    outside: tuple[int, ...] = ()
+    """The criteria that are unscored because their number was outside their range."""
