@@ -13,7 +13,7 @@ from scipy import stats
 from antimode.monitor.alert import Alert
 from antimode.monitor.alerting import Alerting
 from antimode.monitor.distribution import OPERATIONAL, Distribution, Metric, Series
-from antimode.monitor.drift_config import DriftConfig
+from antimode.monitor.drift.config import DriftConfig
 from antimode.stats.grids import LinearGrid
 
 CONFIG = DriftConfig()

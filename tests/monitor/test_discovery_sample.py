@@ -1,6 +1,6 @@
 import pytest
 
-from antimode.monitor.discovery_sample import Categories
+from antimode.monitor.discovery.sample import Categories
 
 
 def kept(name, value, units=20, declared=()):

@@ -11,10 +11,10 @@ from antimode import Config
 from antimode.backends.memory import MemoryStore
 from antimode.backends.store import Change
 from antimode.guard.rollout import RolloutSpec
-from antimode.pipeline import judging_queue
-from antimode.pipeline.judging import EXPIRED
-from antimode.pipeline.judging_client import OVER_CAP
-from antimode.pipeline.judging_queue import QUEUE_FULL, Question
+from antimode.pipeline.judging import queue as judging_queue
+from antimode.pipeline.judging.client import OVER_CAP
+from antimode.pipeline.judging.live import EXPIRED
+from antimode.pipeline.judging.queue import QUEUE_FULL, Question
 from antimode.pipeline.service import Service
 from antimode.rubric.judge import OTHER_MODEL
 from tests.servers.antimode import Antimode

@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from antimode.backends.memory import MemoryStore
-from antimode.pipeline.judging_budget import Budget
+from antimode.pipeline.judging.budget import Budget
 
 
 def test_replicas_share_one_cap():

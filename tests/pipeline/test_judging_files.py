@@ -8,7 +8,7 @@ import pytest
 
 import antimode
 from antimode import AntimodeError, Config, InputError
-from antimode.pipeline import judging_client
+from antimode.pipeline.judging import client as judging_client
 from tests.servers.judge import Raw, by_output
 from tests.servers.server import wait_until
 

@@ -8,7 +8,7 @@ from antimode.cli.client import DEFAULT_URL, ServiceUrl, call
 from antimode.cli.common import DEFAULT_CONFIG, AsJson, ConfigPath, Format, config_of, reading
 from antimode.cli.display import say, show_table
 from antimode.errors import InputError
-from antimode.monitor.discovery import Discovery
+from antimode.monitor.discovery.findings import Discovery
 from antimode.pipeline import discover as on_files
 
 app = typer.Typer()

@@ -6,10 +6,10 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from antimode.monitor.discovery import Discovery
+from antimode.monitor.discovery.findings import Discovery
 from antimode.monitor.distribution import Distribution, Series
-from antimode.monitor.drift import Comparison, DriftKind, Finding, cut_value, p95, tally
-from antimode.monitor.drift_cause import Cause, Explanation
+from antimode.monitor.drift.cause import Cause, Explanation
+from antimode.monitor.drift.detector import Comparison, DriftKind, Finding, cut_value, p95, tally
 from antimode.schema import format_duration, moment
 from antimode.stats.histogram import Histogram, bars
 

@@ -9,7 +9,9 @@ from antimode.errors import NotFoundError
 from antimode.events.slices import ALL
 from antimode.monitor.alert import Alert, drift_alert
 from antimode.monitor.distribution import Series
-from antimode.monitor.drift import (
+from antimode.monitor.drift.cause import Explanation, explain
+from antimode.monitor.drift.config import DriftConfig
+from antimode.monitor.drift.detector import (
     Comparison,
     Distributions,
     Finding,
@@ -17,9 +19,7 @@ from antimode.monitor.drift import (
     with_unscored_shares,
     z_threshold,
 )
-from antimode.monitor.drift_cause import Explanation, explain
-from antimode.monitor.drift_config import DriftConfig
-from antimode.monitor.drift_reference import (
+from antimode.monitor.drift.reference import (
     References,
     Slices,
     Snapshot,
@@ -27,7 +27,7 @@ from antimode.monitor.drift_reference import (
     by_subject,
     snapshots,
 )
-from antimode.monitor.drift_silence import Traffic
+from antimode.monitor.drift.silence import Traffic
 
 _CALM_Z = 2.0
 _RECOVERED = 5.0  # a log likelihood ratio

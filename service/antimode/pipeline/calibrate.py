@@ -10,7 +10,7 @@ from antimode.config import Config
 from antimode.errors import InputError, TooLargeError
 from antimode.events.event import Event, Scalar
 from antimode.pipeline.files import Events, FileEvents, Source
-from antimode.pipeline.judging_files import Panel
+from antimode.pipeline.judging.panel import Panel
 from antimode.rubric import calibration
 from antimode.rubric.calibration import Calibration, Grading, LabelReader, Probe, Rated
 from antimode.rubric.judge import Judge

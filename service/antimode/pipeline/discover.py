@@ -5,8 +5,8 @@ import random
 from antimode.config import Config
 from antimode.errors import InputError
 from antimode.events.features import features
-from antimode.monitor.discovery import Discovery
-from antimode.monitor.discovery_sample import Sampled, column_of, discover_in
+from antimode.monitor.discovery.findings import Discovery
+from antimode.monitor.discovery.sample import Sampled, column_of, discover_in
 from antimode.pipeline.files import Events, Source
 from antimode.schema import suggest
 

@@ -25,7 +25,7 @@ from antimode.monitor.counts import Labelled
 from antimode.monitor.labels import Labels
 from antimode.monitor.profile import Profile, exact_rows, in_order
 from antimode.pipeline.harness import config_for
-from antimode.pipeline.judging_files import Panel
+from antimode.pipeline.judging.panel import Panel
 from antimode.pipeline.scoring import Scorer
 from antimode.rubric.batch import Batch, columns_of, first_sightings
 from antimode.rubric.late import is_late_score

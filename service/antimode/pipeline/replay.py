@@ -12,12 +12,12 @@ from antimode.errors import InputError
 from antimode.guard.decision import Decision, Transition, VariantNotes
 from antimode.guard.rollout import Rollout, RolloutSpec
 from antimode.monitor.alert import Alert
-from antimode.pipeline.alert_watch import ReplayWatch
+from antimode.pipeline.alerts.sample import FileSampler
+from antimode.pipeline.alerts.watch import ReplayWatch
 from antimode.pipeline.collector import collecting_seldom
 from antimode.pipeline.files import Events, Source, batches
 from antimode.pipeline.playback import Playback
 from antimode.pipeline.recall import Recall
-from antimode.pipeline.sample import FileSampler
 from antimode.pipeline.spool import Spool
 from antimode.pipeline.windows import Windows, WindowWriter
 from antimode.rubric.batch import columns_of

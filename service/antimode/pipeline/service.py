@@ -19,13 +19,13 @@ from antimode.hooks.dispatcher import Dispatcher
 from antimode.hooks.outbox import Outbox
 from antimode.loop import Loop, stop_all
 from antimode.monitor.profile import Profile, in_order, profile_row
-from antimode.pipeline.alerts import Alerts
+from antimode.pipeline.alerts.live import Alerts
 from antimode.pipeline.deploys import Deploys
 from antimode.pipeline.flags import Flags
 from antimode.pipeline.format import claim_format
 from antimode.pipeline.guarding import Guard
 from antimode.pipeline.ingest import Ingest
-from antimode.pipeline.judging import JudgeStatus, LiveJudge
+from antimode.pipeline.judging.live import JudgeStatus, LiveJudge
 from antimode.pipeline.late import Filer, read_tally
 from antimode.pipeline.lease import Lease
 from antimode.pipeline.positions import (

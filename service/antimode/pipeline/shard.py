@@ -14,10 +14,11 @@ from antimode.config import Config
 from antimode.guard.arrivals import Arrivals, OtherRubric, select_arrivals
 from antimode.guard.rollout import Rollout
 from antimode.packing import pack, unpack
-from antimode.pipeline import feed, judging_queue, late, positions
+from antimode.pipeline import feed, late, positions
+from antimode.pipeline.alerts.sample import write_sample
+from antimode.pipeline.judging import queue as judging_queue
 from antimode.pipeline.positions import DeadLetter, Loss, Mark, Position
 from antimode.pipeline.recall import Arms, Recall
-from antimode.pipeline.sample import write_sample
 from antimode.pipeline.windows import WindowWriter
 from antimode.rubric.batch import Batch, columns_of
 from antimode.rubric.late import LateScore

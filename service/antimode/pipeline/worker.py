@@ -9,12 +9,12 @@ from antimode.backends.store import Store
 from antimode.config import Config
 from antimode.errors import InputError
 from antimode.events.decode import decode_record
+from antimode.pipeline.alerts.sample import Sampler
 from antimode.pipeline.format import claim_format
-from antimode.pipeline.judging_queue import questions_of
+from antimode.pipeline.judging.queue import questions_of
 from antimode.pipeline.positions import DeadLetter, read_positions
 from antimode.pipeline.relay import Parcels, Relay
 from antimode.pipeline.rollouts import Rollouts
-from antimode.pipeline.sample import Sampler
 from antimode.pipeline.scoring import Scorer, routing_key
 from antimode.pipeline.shard import Intake, Shard
 from antimode.rubric.late import LateScore, is_late_score, read_late_score

@@ -8,9 +8,9 @@ from pydantic import AwareDatetime, model_validator
 
 from antimode.guard.rollout import Variant
 from antimode.monitor.alert import Alert
-from antimode.monitor.discovery import Discovery
-from antimode.monitor.drift_reference import Run
-from antimode.pipeline.alerts import AlertList, ReferenceList
+from antimode.monitor.discovery.findings import Discovery
+from antimode.monitor.drift.reference import Run
+from antimode.pipeline.alerts.live import AlertList, ReferenceList
 from antimode.schema import PositiveDuration, Section
 from antimode.web.dependencies import TheService
 from antimode.web.rollouts import OverrideRequest

@@ -7,7 +7,7 @@ import numpy as np
 from antimode.config import Config
 from antimode.errors import InputError
 from antimode.monitor.counts import Labelled, count, distributions
-from antimode.monitor.drift_reference import Run
+from antimode.monitor.drift.reference import Run
 from antimode.monitor.labels import Labels
 from antimode.pipeline.files import Events, Source
 from antimode.rubric.batch import columns_of, first_sightings

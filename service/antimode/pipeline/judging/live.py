@@ -17,10 +17,11 @@ from antimode.config import Config
 from antimode.guard.arrivals import OtherRubric
 from antimode.guard.rollout import Rollout
 from antimode.loop import Loop
-from antimode.pipeline import feed, judging_queue
-from antimode.pipeline.judging_budget import Budget
-from antimode.pipeline.judging_client import Answer, JudgeClient
-from antimode.pipeline.judging_queue import UNSCORED_PREFIX, Question, Ticket
+from antimode.pipeline import feed
+from antimode.pipeline.judging import queue as judging_queue
+from antimode.pipeline.judging.budget import Budget
+from antimode.pipeline.judging.client import Answer, JudgeClient
+from antimode.pipeline.judging.queue import UNSCORED_PREFIX, Question, Ticket
 from antimode.pipeline.lease import Lease
 from antimode.rubric.judge import OTHER_MODEL
 from antimode.rubric.late import LateScore

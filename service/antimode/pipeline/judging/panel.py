@@ -12,8 +12,8 @@ from antimode.backends.memory import MemoryStore
 from antimode.config import Config
 from antimode.errors import ConflictError
 from antimode.guard.decision import Decision
-from antimode.pipeline.judging_budget import Budget
-from antimode.pipeline.judging_client import Answer, JudgeClient
+from antimode.pipeline.judging.budget import Budget
+from antimode.pipeline.judging.client import Answer, JudgeClient
 from antimode.rubric.judge import OTHER_MODEL
 from antimode.rubric.judge_prompt import Evidence
 from antimode.rubric.score import Score

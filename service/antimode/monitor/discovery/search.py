@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from antimode.events.rules import Condition, Rule
-from antimode.monitor.discovery_columns import MIN_ROWS
+from antimode.monitor.discovery.columns import MIN_ROWS
 from antimode.stats.arrays import Flags, Floats, Hashes, Ints
 from antimode.stats.proportions import excess_z, share
 

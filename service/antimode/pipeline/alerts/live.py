@@ -16,18 +16,18 @@ from antimode.hooks.message import Message
 from antimode.hooks.outbox import Outbox
 from antimode.monitor.alert import Alert
 from antimode.monitor.alerting import Alerting
-from antimode.monitor.discovery import Discovery
-from antimode.monitor.discovery_sample import discover_in
-from antimode.monitor.drift import Distributions
-from antimode.monitor.drift_reference import Run
+from antimode.monitor.discovery.findings import Discovery
+from antimode.monitor.discovery.sample import discover_in
+from antimode.monitor.drift.detector import Distributions
+from antimode.monitor.drift.reference import Run
 from antimode.packing import pack, unpack
-from antimode.pipeline.alert_watch import Watch, WatchState
+from antimode.pipeline.alerts.sample import read_sample
+from antimode.pipeline.alerts.watch import Watch, WatchState
 from antimode.pipeline.discover import chosen_metric
 from antimode.pipeline.guarding import STALE_SECONDS
 from antimode.pipeline.lease import Lease
 from antimode.pipeline.positions import read_positions, stream_clock, total_counts
 from antimode.pipeline.rollouts import Rollouts
-from antimode.pipeline.sample import read_sample
 from antimode.pipeline.tracing_state import with_traces
 from antimode.pipeline.windows import Windows
 from antimode.schema import moment

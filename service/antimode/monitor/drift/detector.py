@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from antimode.monitor.distribution import Distribution, Metric, Series
-from antimode.monitor.drift_config import DriftConfig
+from antimode.monitor.drift.config import DriftConfig
 from antimode.stats.arrays import Floats, Ints
 from antimode.stats.grids import LinearGrid, quantiles
 from antimode.stats.proportions import excess_z, share

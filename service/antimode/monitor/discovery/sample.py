@@ -14,8 +14,8 @@ from xxhash import xxh3_64_intdigest
 from antimode.errors import InputError
 from antimode.events.features import Feature
 from antimode.monitor.alert import Alert
-from antimode.monitor.discovery import Discovery, find_slices
-from antimode.monitor.discovery_columns import WITHHELD
+from antimode.monitor.discovery.columns import WITHHELD
+from antimode.monitor.discovery.findings import Discovery, find_slices
 from antimode.monitor.distribution import Metric
 from antimode.rubric.scored import Scored
 from antimode.schema import suggest

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from antimode.events.slices import ALL
 from antimode.monitor.distribution import Distribution
-from antimode.monitor.drift import Tally, tally
+from antimode.monitor.drift.detector import Tally, tally
 
 Cause = Literal["slice_worse", "traffic_moved", "unlocated"]
 _NOTHING = Tally(0.0, 0.0)

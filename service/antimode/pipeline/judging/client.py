@@ -22,7 +22,7 @@ from antimode.config import Config
 from antimode.errors import InputError, UnavailableError
 from antimode.events.event import Event, printable, shorten
 from antimode.events.prices import Prices
-from antimode.pipeline.judging_budget import Budget
+from antimode.pipeline.judging.budget import Budget
 from antimode.rubric.judge_prompt import MAX_REPLY_TOKENS, Evidence, as_text
 from antimode.rubric.judge_settings import JudgeSettings
 from antimode.rubric.score import UNSCORED, Score

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt
 from antimode.errors import InputError
 from antimode.events.slices import ALL
 from antimode.monitor.distribution import Distribution, Metric, Series
-from antimode.monitor.drift import Distributions, with_unscored_shares
+from antimode.monitor.drift.detector import Distributions, with_unscored_shares
 from antimode.stats.shape import MIN_EVENTS
 
 Slices = dict[str, Distribution]

@@ -11,10 +11,10 @@ from antimode.events.slices import ALL
 from antimode.guard.rollout import Rollout
 from antimode.monitor.alert import Alert
 from antimode.monitor.alerting import Alerting, AlertState, Incident
-from antimode.monitor.discovery_sample import Sampled, illustrate
+from antimode.monitor.discovery.sample import Sampled, illustrate
 from antimode.monitor.distribution import Distribution, Series
-from antimode.monitor.drift import Distributions
-from antimode.pipeline.sample import MAX_READ
+from antimode.monitor.drift.detector import Distributions
+from antimode.pipeline.alerts.sample import MAX_READ
 from antimode.pipeline.windows import Windows
 from antimode.rubric.batch import Batch
 from antimode.rubric.scored import Scored

@@ -9,8 +9,8 @@ from scipy.special import ndtr
 
 from antimode.events.features import Feature
 from antimode.events.rules import Rule, rule_text
-from antimode.monitor.discovery_columns import MIN_ROWS, columns_of
-from antimode.monitor.discovery_search import Search, packed
+from antimode.monitor.discovery.columns import MIN_ROWS, columns_of
+from antimode.monitor.discovery.search import Search, packed
 from antimode.monitor.distribution import Metric
 from antimode.stats.arrays import Flags, Floats, Hashes
 from antimode.stats.proportions import excess_z

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from antimode.events.slices import ALL
 from antimode.monitor.alert import Alert, silence_alert
-from antimode.monitor.drift_cause import family
-from antimode.monitor.drift_config import DriftConfig
+from antimode.monitor.drift.cause import family
+from antimode.monitor.drift.config import DriftConfig
 
 _SILENCE_ALPHA = 1e-7
 _MEMORY_SECONDS = 8 * 86400  # a week's rhythm, and a day to spare

@@ -10,7 +10,7 @@ from antimode.backends.store import Change, Store
 from antimode.config import Config
 from antimode.events.event import Event
 from antimode.events.features import features
-from antimode.monitor.discovery_sample import Categories, Sampled
+from antimode.monitor.discovery.sample import Categories, Sampled
 from antimode.packing import pack, unpack
 from antimode.rubric.batch import Batch
 

@@ -1,0 +1,1 @@
+"""Finding the slice behind a low mode."""

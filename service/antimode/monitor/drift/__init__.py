@@ -1,0 +1,1 @@
+"""What has changed between a window and its reference, and why."""

@@ -1,0 +1,1 @@
+"""The drift detector joined to the rolling windows, in the service and in replay."""
