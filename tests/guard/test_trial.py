@@ -70,6 +70,12 @@ def test_a_stopped_rollout_is_not_promoted_and_a_final_one_never_reopens():
         trial.rollout.override("revert", "too late", "ana", START)
 
 
+def test_an_observed_revert_moves_no_weight():
+    trial = begin(steps=[0.3, 0.5], observe_only=True)
+    assert play(trial, pairs(100, new=lambda _: {"good": 0})) == "revert"
+    assert trial.rollout.weight == 0.3
+
+
 def test_it_never_promotes_on_a_stale_view():
     trial = begin()
     assert play(trial, pairs(900), stale=True) == "wait"

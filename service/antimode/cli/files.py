@@ -63,13 +63,13 @@ def profile(
     with reading(paths, format) as events:
         loaded = config_of(events, config)
         result = files.profile(events, loaded)
+    if html:
+        html.write_text(profile_html(result, loaded), encoding="utf-8")
     if as_json:
         print(result.model_dump_json())
     else:
         show_profile(result)
     _mention_resends(result.resends)
-    if html:
-        html.write_text(profile_html(result, loaded), encoding="utf-8")
     if fail_on and result.split_scores():
         raise typer.Exit(1)
 
@@ -96,9 +96,9 @@ def compare(
             raise InputError("name the two variants with --baseline and --canary")
         loaded, notes = config_of(events, config), variant_notes(record, baseline, canary)
         decision = files.compare(events, loaded, baseline=baseline, canary=canary, variants=notes)
-    present(decision, as_json, report_path)
     if html:
         html.write_text(decision_html(decision, loaded), encoding="utf-8")
+    present(decision, as_json, report_path)
     raise typer.Exit(EXIT_CODES[decision.verdict])
 
 
@@ -130,13 +130,13 @@ def replay_files(
             deadline=deadline,
             variants=variant_notes(record, baseline or "", canary or ""),
         )
+    if html:
+        page = decision_html(result, loaded, result.transitions, result.alerts)
+        html.write_text(page, encoding="utf-8")
     present(result, as_json, report_path, result.transitions)
     _mention_resends(result.resends)
     if not as_json:
         show_alerts(result.alerts)
-    if html:
-        page = decision_html(result, loaded, result.transitions, result.alerts)
-        html.write_text(page, encoding="utf-8")
     raise typer.Exit(EXIT_CODES[result.verdict])
 
 
@@ -183,6 +183,9 @@ def present(
     trail: Sequence[Transition] = (),
     offline: Decision | None = None,
 ) -> None:
+    # Files first, since printing ends the command if its reader has gone.
+    if report_path:
+        report_path.write_text(report(decision, trail, offline), encoding="utf-8")
     if as_json:
         print(decision.model_dump_json())
     elif decision.verdict is None:
@@ -190,5 +193,3 @@ def present(
     else:
         show_trail([entry for entry in trail if entry.reason != decision.reason])
         show_decision(decision, offline)
-    if report_path:
-        report_path.write_text(report(decision, trail, offline), encoding="utf-8")

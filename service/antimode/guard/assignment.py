@@ -6,8 +6,8 @@ from antimode.guard.rollout import Rollout
 
 
 def served_weight(rollout: Rollout) -> float:
-    """An observed verdict moves nothing, and with no weight nobody is sent to the canary."""
-    return (rollout.weights[-1][1] if rollout.spec.observe_only else rollout.weight) or 0.0
+    """With no weight, nobody is sent to the canary."""
+    return rollout.weight or 0.0
 
 
 def arm_of(rollout: Rollout, unit: str) -> str:

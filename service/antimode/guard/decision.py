@@ -151,7 +151,7 @@ class Decision(BaseModel):
     summary: Summary | None = None
     left_out: LeftOut = LeftOut()
     sample: float = 1.0
-    """The least share of units that has been used as evidence. Under 1 only on very heavy traffic."""
+    """The least share of units ever used as evidence. Under 1 only on very heavy traffic."""
     history: list[Snapshot] = []
     manifest: Manifest | None = None
 

@@ -121,6 +121,11 @@ class Rollout(BaseModel):
         return next((entry.reason for entry in causing), None)
 
     @property
+    def abandoned(self) -> bool:
+        """Its controller has moved on, so acting on this revert would undo a later deploy."""
+        return self.verdict == "revert" and self.control is not None and self.control.over
+
+    @property
     def waits_for_controller(self) -> bool:
         """A controller asks nothing of an observed rollout, which so ends at its first pass."""
         return self.control is not None and not self.spec.observe_only
@@ -128,7 +133,8 @@ class Rollout(BaseModel):
     @property
     def weight(self) -> float | None:
         """The share of units that the canary should be getting now."""
-        return float(self.verdict == "promote") if self.final else self.weights[-1][1]
+        acted_on = self.final and not self.spec.observe_only
+        return float(self.verdict == "promote") if acted_on else self.weights[-1][1]
 
     @property
     def deadline(self) -> float | None:

@@ -126,7 +126,8 @@ class Sight(msgspec.Struct):
         shortfall = self.expected - self.totals[_SHORT]
         suspected[_SHORT] |= shortfall > max((1 - _LEAST_ODDS) * self.variance, self.variance**0.5)
         for bet in np.flatnonzero(suspected).tolist():
-            cause, sentence = _describe(rollout, bet, self.totals[bet] / self.bets.seen[0, bet])
+            out_of = self.expected if bet in (_SHORT, _EXCESS) else self.bets.seen[0, bet]
+            cause, sentence = _describe(rollout, bet, self.totals[bet] / max(out_of, 1))
             yield Doubt(cause, sentence, shown=bool(wealth[bet] >= -math.log(_SHOWN)))
 
 
@@ -144,9 +145,9 @@ def _describe(rollout: Rollout, bet: int, share: float) -> tuple[str, str]:
             f"went on were also served by {spec.baseline}. Keep each unit on one arm"
         )
     return f"split:{len(rollout.weights)}", (
-        f"the split is wrong: {spec.canary} reports {'fewer' if bet == _SHORT else 'more'} units "
-        f"than the declared weight of {rollout.weights[-1][1] or 0:.1%} ({share:.1%} so far). "
-        "Check the router and look for dropped requests, or declare the true weight"
+        f"{spec.canary} reports {'fewer' if bet == _SHORT else 'more'} units than the declared "
+        f"weight promises ({share:.0%} of them, since the start). Check the router and look for "
+        "dropped requests, or declare the true weight"
     )
 
 

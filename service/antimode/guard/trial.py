@@ -327,7 +327,9 @@ class Trial:
             mostly_resends=view.mostly_resends,
         )
         parts += obstacles(decision, flow, self.rollout.plan.settings.min_units)
-        parts += [f"Promotion is held: {d.sentence}." for d in self._holds([*self._doubts(view)])]
+        for doubt in self._holds([*self._doubts(view)]):
+            unsure = "" if doubt.shown else " for now, though this may be chance"
+            parts.append(f"Promotion is held{unsure}: {doubt.sentence}.")
         return f"Wait. {' '.join(parts) or 'No check has any data to pass on.'}"
 
 

@@ -60,6 +60,8 @@ class RolloutStatus(Decision, RolloutSummary):
     mirror: float | None
     deadline: datetime | None
     transitions: list[Transition]
+    abandoned: bool
+    """Its controller has moved on, and there is nothing left to act on."""
     offline: Decision | None = None
 
 
@@ -186,19 +188,20 @@ class Rollouts:
     def _message(self, rollout: Rollout, decision: Decision) -> Message | None:
         spec, latest = rollout.spec, rollout.trail[-1]
         event = latest.action
-        if event == "revert" and rollout.control and rollout.control.over:
-            # The controller has moved on, and a receiver would undo the deploy that came after.
+        if rollout.abandoned:
             event = "resume" if rollout.trail[-2].verdict == "stop" else "start"
         if event == "start" or event == "weight":
             return None
         summary = _summary(rollout, decision).model_copy(update={"reason": latest.reason})
+        action = "abandoned" if rollout.abandoned else event
+        page = f"rollouts/{spec.name}?attempt={rollout.attempt}"
         checks = [check.model_dump(mode="json") for check in decision.checks[:_CHECKS_IN_A_MESSAGE]]
         return Message(
             id=f"{rollout.id}.{rollout.sequence}".replace(".", "_"),
             event=event,
             subject=subject_of(rollout),
             time=latest.time,
-            title=f"{self._config.name}: {latest.action} {spec.canary} (rollout {spec.name})",
+            title=f"{self._config.name}: {action} {spec.canary} (rollout {spec.name})",
             text=latest.reason,
             labels={
                 "name": self._config.name,
@@ -206,7 +209,7 @@ class Rollouts:
                 "attempt": str(rollout.attempt),
                 "canary": spec.canary,
             },
-            link=self._public_url and f"{self._public_url}/rollouts/{spec.name}",
+            link=self._public_url and f"{self._public_url}/{page}",
             data=summary.model_dump(mode="json")
             | {"checks": checks, "not_covered": decision.not_covered, "by": latest.by},
             observe_only=spec.observe_only,
@@ -285,6 +288,7 @@ class Rollouts:
             mirror=rollout.spec.mirror,
             deadline=moment(rollout.deadline) if rollout.deadline else None,
             transitions=rollout.trail,
+            abandoned=rollout.abandoned,
             offline=attached.offline,
         )
 
