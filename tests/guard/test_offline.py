@@ -92,7 +92,7 @@ def test_the_report_sorts_the_checks_and_keeps_users_text_as_text():
     assert r"topic=a\|b \<img src=x\> \[x\](http\://e.example) \@all" in sections["What got worse"]
     assert "| good | topic=plain | pass |" in sections["What improved"]
     assert "| good | all | open |" in sections["Not established"]
-    assert "| cost | neither arm reports it |" in sections["Not covered"]
+    assert "| cost | neither arm has reported it |" in sections["Not covered"]
     assert "| safe | 0 of 900 | 0 of 900 | under 0.33% |" in sections["Hard gates"]
     for value in (settings.criteria.fingerprint, decision.manifest.data_hash, "| new: prompt | v7"):
         assert value in sections["Manifest"]

@@ -217,3 +217,19 @@ class TestBothDecisions:
     def test_errors_are_not_taken_for_a_missing_latency(self, decide):
         events = pairs(900, new=lambda n: {"error": n % 3 == 0}, both=lambda _: {"latency_ms": 5})
         assert decide(events, config(tolerances={"errors": None})).verdict == "promote"
+
+    def test_a_canary_with_unpriced_requests_is_not_promoted(self, decide):
+        events = pairs(
+            900, both=lambda _: {"cost_usd": 1}, new=lambda n: {} if n % 12 else {"cost_usd": None}
+        )
+        result = decide(events)
+        assert result.verdict in ("wait", "stop")
+        assert "give each model a price" in result.reason
+
+
+def test_a_gate_whose_evaluator_is_behind_in_both_arms_holds_the_promotion():
+    rubric = GOOD | {"safe": {"type": "provided", "gate": True, "wait": "10s"}}
+    result = replay(pairs(2000, both=lambda n: {"safe": 1 if n % 3 else None}), config(rubric))
+    assert result.verdict == "wait"
+    assert "the hard gate safe has no score for 667 of" in result.reason
+    assert replay(pairs(2000, both=lambda _: {"safe": 1}), config(rubric)).verdict == "promote"

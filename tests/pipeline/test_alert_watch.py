@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import antimode
 from antimode import Config
@@ -65,3 +66,53 @@ def test_one_long_bad_conversation_is_no_alert():
 
     usual = [event for n in range(200) for event in turns(f"u{n}", 2, n / 25, n % 20 == 0)]
     assert not antimode.replay(usual + turns("long", 100, 6.5, True), CONFIG).alerts
+
+
+def two_tenants(tenant, language):
+    return tenant in "ab"
+
+
+@pytest.mark.parametrize("rate", [8, 240])
+def test_a_collapse_after_a_long_silence_is_seen(rate):
+    events = traffic(0, 26, rate=rate) + traffic(78, 81, two_tenants, rate=240)
+    drifts = [a for a in antimode.replay(events, CONFIG).alerts if a.kind != "no_data"]
+    assert [(a.kind, a.reference_source) for a in drifts] == [
+        ("bimodal_drift", "before the silence")
+    ]
+
+
+@pytest.mark.parametrize("bad", [False, True])
+def test_a_plain_deploy_alerts_only_if_it_is_worse(bad):
+    old, new = traffic(0, 27, rate=240), traffic(27, 30, lambda t, _: bad and t < "c", "v2", 240)
+    new[0]["variant"] = "v1"  # alone in v1's last window
+    alerts = antimode.replay(old + new, CONFIG).alerts
+    assert [(a.variant, a.reference_source) for a in alerts] == [("v2", "inherited from v1")] * bad
+
+
+def test_a_nightly_lull_is_no_outage():
+    events, fine = [], {"faithful": 0.9, "language": "en"}
+    for midnight in (0, 24, 48):
+        hours = [0.3, 1.9, 3.6, 4, 5.8, 6.5]
+        events += [{"time": START + (midnight + h) * 3600, "variant": "v1"} | fine for h in hours]
+        events += traffic(midnight + 7, midnight + 24, rate=240)
+    assert not antimode.replay(events, CONFIG).alerts
+
+
+def test_discovery_does_not_blame_the_hour_of_onset():
+    events = traffic(0, 4) + traffic(4, 4.6, lambda *_: True)
+    for event in events[::2]:
+        event["faithful"] = 0.95
+    [alert] = antimode.replay(events, CONFIG).alerts
+    assert (alert.kind, alert.discovery.found) == ("bimodal_drift", False)
+
+
+@pytest.mark.parametrize("scorer_fails", [False, True])
+def test_failed_requests_without_scores_are_one_alert(scorer_fails):
+    late = traffic(4, 7)
+    for index, event in enumerate(late):
+        if index % 10 < 3:
+            event |= {"faithful": None, "error": "500"}
+        elif index % 10 < 6 and scorer_fails:
+            event["faithful"] = None
+    metrics = sorted(a.metric for a in antimode.replay(traffic(0, 4) + late, CONFIG).alerts)
+    assert metrics == ["errors"] + ["faithful.missing"] * scorer_fails

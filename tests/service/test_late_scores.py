@@ -80,3 +80,12 @@ def test_a_late_gate_violation_reverts_only_the_attempt_that_served_it(serve):
 
     service.post("/v1/scores", {"id": 1, "variant": "v2", "scores": {"helpful": 0}})
     assert "gate helpful on event 1" in service.wait_for_verdict("v2", "revert")["reason"]
+
+
+def test_a_score_that_comes_before_its_event_is_still_named(serve):
+    service = serve(CONFIG | {"rubric": {"helpful": {"type": "provided", "gate": True}}})
+    service.post("/v1/rollouts", ARMS)
+    service.post("/v1/scores", {"id": 0, "variant": "v2", "scores": {"helpful": 0}})
+    wait_until(lambda: service.get("/v1/status")["late_scores"])
+    service.post("/v1/events", pairs(1))
+    assert "gate helpful on event 0" in service.wait_for_verdict("v2", "revert")["reason"]

@@ -144,7 +144,7 @@ def show_decision(decision: Decision, offline: Decision | None = None) -> None:
         )
     show_table(header, rows)
     if hidden := len(decision.checks) - len(rows):
-        say(f"{hidden:,} more checks are in --json.", "dim")
+        say(f"The other checks ({hidden:,}) are in --json.", "dim")
     if decision.not_covered:
         say(f"Not covered: {listed(decision.not_covered)}.")
     if decision.cases and verdict != "promote":

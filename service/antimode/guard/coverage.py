@@ -31,7 +31,7 @@ def coverage(plan: Plan, slice_names: list[str], census: Census, passed: Flags) 
         reported = census.reported[0, :, rule.column].any()
         required[0, index] = rule.required or reported
         if not reported and rule.kind not in ("low", "missing"):
-            gaps[rule.metric] = "neither arm reports it"
+            gaps[rule.metric] = "neither arm has reported it"
         if rule.kind == "mean" and reported:
             applies = census.applies[:, :, rule.column].sum(axis=1)
             required[1:, index] = ((applies > GATING_SHARE * applies[0]) & has_baseline)[1:]

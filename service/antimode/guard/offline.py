@@ -71,7 +71,7 @@ def decide(batch: Batch, plan: Plan, baseline: str, canary: str) -> Decision:
     decision.baseline, decision.canary = baseline, canary
     decision.manifest = Manifest(rubric=plan.fingerprint, alpha=plan.settings.alpha)
     doubts = *range_doubts(plan, arrivals.ranged), *field_doubts(plan, (baseline, canary), census)
-    blind = [doubt.sentence for doubt in doubts]
+    blind = [doubt.sentence for doubt in doubts if doubt.shown]
     blind += _unanswered(lineup, unpaired, baseline, canary)
     if arrivals.breach or any(check.state == "fail" for check in decision.checks):
         outcome: tuple[Verdict, str] = "revert", wording.failure(decision, arrivals.breach)
@@ -79,6 +79,8 @@ def decide(batch: Batch, plan: Plan, baseline: str, canary: str) -> Decision:
         outcome = "stop", f"the comparison cannot see, because {blind[0]}."
     elif any(check.state == "worse" for check in decision.checks):
         outcome = "stop", wording.worsening(decision)
+    elif doubts:
+        outcome = "wait", f"It may be that {doubts[0].sentence}."
     elif (
         vouches(covered, standing.states == PASS, arrivals.gated)
         and decision.canary_units >= plan.settings.min_units
@@ -183,5 +185,7 @@ def _unanswered(lineup: Lineup, unpaired: int, baseline: str, canary: str) -> li
 
 def _shortfall(decision: Decision, min_units: int) -> str:
     few = f"It has {decision.canary_units:,} units, and a promotion needs {min_units:,}. "
-    sentence = (few if decision.canary_units < min_units else "") + wording.open_checks(decision)
+    sentence = (few if decision.canary_units < min_units else "") + wording.open_checks(
+        decision, outlook=False
+    )
     return sentence.strip() or "No check has any data to pass on."

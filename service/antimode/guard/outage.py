@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from antimode.guard.arrivals import Rows
+from antimode.guard.arrivals import CANARY, Rows
+from antimode.guard.census import Census
 from antimode.guard.plan import Plan
 from antimode.guard.sight import Doubt
 from antimode.rubric.score import SKIPPED
-from antimode.stats.arrays import Flags
+from antimode.stats.arrays import Flags, Floats
 
 _OVERDUE_SCORES = 5
 """Scores that should have come, at the usual rate, before none at all is more than chance."""
@@ -52,5 +53,21 @@ def outage_doubts(supplies: dict[str, Supply]) -> Iterator[Doubt]:
                 f"outage:{name}",
                 f"{name} has no score for the last {supply.since_last:,} events. Check its judge "
                 "or evaluator",
+                shown=False,
+            )
+
+
+def gate_doubts(plan: Plan, census: Census, gated: Floats) -> Iterator[Doubt]:
+    """A judge that is behind in both arms alike may still hold the answer that breaks a gate."""
+    allowed = {rule.column: rule.tolerance for rule in plan.rules if rule.kind == "missing"}
+    for gate, column in enumerate(plan.gates):
+        scale = plan.scales[column]
+        due = census.applies[0, CANARY, column] - census.errors[CANARY]
+        unscored = due - gated[gate, CANARY, 0]
+        if scale.wait and column in allowed and unscored > max(allowed[column] * due, 0):
+            yield Doubt(
+                f"ungated:{scale.name}",
+                f"the hard gate {scale.name} has no score for {unscored:,.0f} of the canary's "
+                f"{due:,.0f} answers. Check that its judge or evaluator keeps up",
                 shown=False,
             )

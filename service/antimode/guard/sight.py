@@ -24,7 +24,7 @@ LOST_SHARE = 0.02
 _UNANSWERED, _SHORT, _EXCESS, _CROSSED = range(4)
 _LEAST_ODDS, _MOST_ODDS = 0.97, 1.25
 _CROSSING_SHARE = 0.1
-_REPORTING_GAP = _OUTSIDE_SHARE = 0.1
+_OUTSIDE_SHARE = 0.1
 _SHOWN, _SUSPECTED = 1e-3, 0.4
 """The chance of a false stop by a bet, and of a passing delay to a promotion."""
 _SHOWN_BY_COUNT, _SUSPECTED_BY_COUNT = 1e-4, 0.2
@@ -201,12 +201,14 @@ def field_doubts(plan: Plan, names: tuple[str, str], census: Census) -> Iterator
         full = int(shares.argmax())
         expected = shares[full] * (answered if partly else trials).min()
         absent = counts[1 - full] == 0 and expected >= _OVERDUE_UNITS
-        if absent or (partly and _exceeds(shares, answered, full, _REPORTING_GAP, _SHOWN_BY_COUNT)):
+        if absent or (partly and _exceeds(shares, answered, full, LOST_SHARE, _SUSPECTED_BY_COUNT)):
+            hint = ", and give each model a price" * (name == "cost")
             yield Doubt(
                 f"one_arm:{name}",
                 f"{name} is reported for {shares[full]:.0%} of the events of {names[full]} but "
                 f"{shares[1 - full]:.0%} of those of {names[1 - full]}, so the two cannot be "
-                "compared. Make both arms report it",
+                f"compared. Make both arms report it{hint}",
+                shown=bool(absent or _exceeds(shares, answered, full, LOST_SHARE, _SHOWN_BY_COUNT)),
             )
 
 

@@ -16,7 +16,7 @@ from antimode.guard.coverage import coverage, vouches
 from antimode.guard.decision import Action, Case, Decision, LeftOut, Manifest, Transition
 from antimode.guard.evidence import Evidence, Returns
 from antimode.guard.matching import BLOCK, Lineup, line_up
-from antimode.guard.outage import Supply, outage_doubts, watch_supplies
+from antimode.guard.outage import Supply, gate_doubts, outage_doubts, watch_supplies
 from antimode.guard.pending import Pending, Progress
 from antimode.guard.rollout import Rollout
 from antimode.guard.sequential import Reading
@@ -218,6 +218,7 @@ class Trial:
         yield from state.sight.doubts(rollout, min(state.progress.frontiers[0], view.clock))
         yield from late_doubts(names, state.progress.late, state.evidence.census)
         yield from field_doubts(rollout.plan, names, state.evidence.census)
+        yield from gate_doubts(rollout.plan, state.evidence.census, state.gated)
         yield from outage_doubts(state.supplies)
         yield from deadline_doubts(rollout, view.clock)
 
@@ -328,7 +329,7 @@ class Trial:
         )
         parts += obstacles(decision, flow, self.rollout.plan.settings.min_units)
         for doubt in self._holds([*self._doubts(view)]):
-            unsure = "" if doubt.shown else " for now, though this may be chance"
+            unsure = "" if doubt.shown else " until this clears or is confirmed"
             parts.append(f"Promotion is held{unsure}: {doubt.sentence}.")
         return f"Wait. {' '.join(parts) or 'No check has any data to pass on.'}"
 

@@ -82,7 +82,8 @@ def failure(decision: Decision, breach: Breach | None) -> str:
     """Why the canary must go, without what to do about it."""
     if breach is None:
         lead, context = _harm(decision, "fail")
-        return f"{lead} (shown on {decision.canary_units:,} canary units).{context}"
+        units = next(check.n_canary for check in decision.checks if check.state == "fail")
+        return f"{lead} (shown on {units:,} canary units).{context}"
     gate = next(gate for gate in decision.gates if gate.criterion == breach.criterion)
     event = f" on event {breach.event}" if breach.event else ""
     why = f" ({breach.reason})" if breach.reason else ""
@@ -105,7 +106,7 @@ def success(decision: Decision, units: int) -> str:
     return f"every required check is shown within tolerance on {units:,} canary units.{gaps}"
 
 
-def open_checks(decision: Decision) -> str:
+def open_checks(decision: Decision, outlook: bool = True) -> str:
     """What a promotion is waiting for. Empty when no check is in its way."""
     blocking = [check for check in decision.checks if check.blocking]
     if not blocking:
@@ -117,6 +118,8 @@ def open_checks(decision: Decision) -> str:
         return f"{sentence} Estimated beyond tolerance: {listed(astray)}."
     if strict := [title(check) for check in blocking if check.tolerance == 0]:
         return f"{sentence} With no tolerance, {listed(strict)} can pass only by being better."
+    if not outlook:
+        return sentence
     if close := [title(c) for c in blocking if not 0 < (c.units_needed or 0) <= _HOPELESS]:
         return f"{sentence} Too close to tolerance to say how long it will take: {listed(close)}."
     needed = max(check.units_needed or 0 for check in blocking)

@@ -7,6 +7,7 @@ events that still lack a score and the late scores in an inbox, and one replica 
 import math
 import time
 import uuid
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -34,6 +35,7 @@ from antimode.stats.sparse import Sparse
 _INBOX, _TALLY = "late/inbox", ("service", "late")
 _SHARD = -1
 _ENTRIES_AT_ONCE = 32
+_SCORES_IN_MIND = 20_000
 _INBOX_LIFETIME = 7 * 86400
 # One row an event: these, then its slice ids, which criteria it lacks, and their late scores.
 _TIME, _VARIANT, _VARIANT_HASH, _UNIT_HIGH, _UNIT_LOW, _HAS_UNIT, _SLICES = range(7)
@@ -112,6 +114,7 @@ class Filer:
         self._layout, self._scales = _layout(config), config.plan.scales
         self._lacks = _SLICES + len(config.plan.dimensions)
         self._scores = self._lacks + len(self._scales)
+        self._latest: OrderedDict[int, LateScore] = OrderedDict()
         self._held: tuple[bytes, Recent, WindowWriter] | None = None
 
     def run_once(self) -> bool:
@@ -131,7 +134,7 @@ class Filer:
         tally.received += sum(len(score.scores) for score in scores)
         tally.filed += int(met.sum())
         if len(identity):
-            labelled = self._as_batch(identity, rows, met, scores, windows, clock)
+            labelled = self._as_batch(identity, rows, met, windows, clock)
             windows.count(change, labelled, clock, in_place_of_missing=True)
             self._tell_guard(change, labelled.batch, rows, tally.sequence)
         for key in keys:
@@ -160,6 +163,9 @@ class Filer:
     ) -> tuple[Hashes, Floats, Flags]:
         """The events whose lack has just been met, their rows, and for which criteria."""
         scored = identities([(score.variant, score.id) for score in scores])
+        self._latest.update(zip(scored.tolist(), scores, strict=True))
+        while len(self._latest) > _SCORES_IN_MIND:
+            self._latest.popitem(last=False)
         identity = np.unique(np.concatenate([scored, *[entry.identity for entry in events]]))
         before = known.get(identity, clock)
         new = np.full_like(before, np.nan)
@@ -185,15 +191,12 @@ class Filer:
         identity: Hashes,
         rows: Floats,
         met: Flags,
-        scores: list[LateScore],
         windows: WindowWriter,
         clock: float,
     ) -> Labelled:
         count, metrics = len(identity), self._config.metrics
         values = np.full((count, len(metrics)), SKIPPED)
         values[:, : len(self._scales)] = np.where(met, rows[:, self._scores :], SKIPPED)
-        named = identities([(score.variant, score.id) for score in scores]).tolist()
-        by_identity = dict(zip(named, scores, strict=True))
         high, low = rows[:, _UNIT_HIGH : _UNIT_LOW + 1].astype(np.uint64).T
         slices = rows[:, _SLICES : self._lacks].astype(np.int64)
         batch = Batch(
@@ -209,7 +212,7 @@ class Filer:
             values=values,
             duration=np.zeros(count),
             source=np.arange(count),
-            records=[self._record(by_identity.get(key)) for key in identity.tolist()],
+            records=[self._record(self._latest.get(key)) for key in identity.tolist()],
         )
         variant = rows[:, _VARIANT].astype(np.int64)
         return replace(
@@ -217,7 +220,7 @@ class Filer:
         )
 
     def _record(self, score: LateScore | None) -> Scored:
-        """For the guard's notes. Of a score that came before its event only the value is kept."""
+        """For the guard's notes. Of a score from long before its event only the value is kept."""
         reasons = [
             score.reason(s.name) if score else "provided before the event" for s in self._scales
         ]
