@@ -163,7 +163,7 @@ def test_a_promoted_variant_is_judged_against_its_baseline(inherits):
     stream = watched(one(H, "v1"))
     if inherits:
         stream.alerting.inherit("v2", "v1", stream.trailing(), stream.now)
-    stream.run(one(mix(0.1), "v2"), 4)
+    stream.run(one(H, "v1") | one(mix(0.1), "v2"), 4)
     assert [(a.variant, a.kind) for a in stream.changes] == [("v2", "bimodal_drift")] * inherits
 
 
@@ -213,3 +213,74 @@ def test_a_changed_criterion_is_not_compared_with_the_old_one():
 def test_an_alert_on_a_removed_criterion_does_not_fire_for_ever():
     stream = watched(one(H)).run(one(mix(0.3)), 2).run(errors(0), 26)
     assert [alert.resolution for alert in stream.changes] == [None, "It is no longer measured."]
+
+
+def restarted(stream):
+    stored = stream.alerting.state.model_dump_json()
+    stream.alerting = Alerting(CONFIG, AlertState.model_validate_json(stored))
+    return stream
+
+
+def established(sources):
+    return watched(sources).run(sources, 2)
+
+
+def drifts(stream):
+    return [(a.variant, a.reference_source) for a in stream.started if a.kind != "no_data"]
+
+
+@pytest.mark.parametrize("meanwhile", [{}, one(H, events=0.5)])
+@pytest.mark.parametrize(("after", "alerts"), [(H, 0), (mix(0.4), 1)])
+def test_the_reference_outlasts_a_silence(meanwhile, after, alerts):
+    stream = restarted(watched(one(H)).run(meanwhile, 48)).run(one(after), 2)
+    assert drifts(stream) == [("v", "before the silence")] * alerts
+    assert not stream.run(one(H), 30).alerting.state.references.holds
+
+
+@pytest.mark.parametrize(
+    "stages",
+    [
+        [one(mix(0.4), "v2")],
+        [one(H, "v1", events=20) | one(mix(0.4), "v2")],
+        [one(H, "v1", events=900 - n) | one(mix(0.4), "v2", events=n) for n in (50, 400, 900)],
+        [{}] * 16 + [one(mix(0.4), "v2")],
+    ],
+    ids=["at once", "with stragglers", "in steps", "after a silence"],
+)
+def test_a_plain_deploy_is_judged_against_the_variant_it_replaced(stages):
+    other = one(mix(0.6), "other", events=300)
+    stream = established(one(H, "v1") | other)
+    for sources in stages:
+        restarted(stream).run(sources | other, 3)
+    assert drifts(stream) == [("v2", "inherited from v1")]
+
+
+@pytest.mark.parametrize("events", [100, 900, 9000])
+def test_a_new_variant_beside_the_others_inherits_nothing_even_at_night(events):
+    beside = one(mix(0.4), "other", events=events)
+    stream = established(one(H, "v1")).run(one(H, "v1") | beside, 4)
+    assert not stream.run(one(H, "v1", events=20) | beside, 6).changes
+
+
+def test_a_firing_alert_shows_the_present_and_a_resolved_one_its_worst():
+    stream = watched(one(H))
+    for share in (0.15, 1, 0.3):
+        [alert] = stream.run(one(mix(share)), 2).alerting.state.firing
+        assert alert.now.bad_share == pytest.approx(share, abs=0.06)
+        assert f"{alert.now.bad_share:.1%}" in alert.summary
+    _, resolved = stream.run(one(H), 3).changes
+    assert resolved.now.bad_share > 0.94
+
+
+def test_an_outage_by_day_is_seen_in_traffic_that_thins_at_night():
+    stream = Stream(0)
+    for _ in range(3):
+        stream.run(sliced(H, H, events=(3, 2)), 7).run(sliced(H, H, events=(160, 80)), 17)
+    assert not stream.run(sliced(H, H, events=(3, 2)), 7).run(sliced(H, H), 5).changes
+    assert story(stream.run({}, 5)) == [("no_data", "all", "firing")]
+
+
+def test_a_new_variant_that_comes_in_bursts_takes_over_from_no_one():
+    burst = one(mix(0.4), "batch")
+    stream = established(one(H, "v1")).run(one(H, "v1") | burst, 1).run(one(H, "v1"), 2)
+    assert not drifts(stream.run(one(H, "v1", events=20) | burst, 3))

@@ -116,3 +116,11 @@ def test_the_commands_on_a_file(tmp_path):
     assert gate.returncode == 1
     assert "two populations" in gate.stdout.splitlines()[0]
     assert run_cli("profile", "good.json", "--fail-on", "bimodal", cwd=tmp_path).returncode == 0
+
+
+def test_a_column_named_like_a_criterion_is_no_feature():
+    right = {"output": "yes", "reference": "yes", "correct": 1, "task": "sums"}
+    wrong = {"output": "nah", "reference": "yes", "correct": 0, "task": "primes"}
+    events = [right, right, right, wrong, wrong, wrong, right | {"task": "primes"}] * 100
+    config = Config.parse({"rubric": {"correct": {"type": "match"}}})
+    assert [found.rule for found in antimode.discover(events, config).slices] == ["task=primes"]

@@ -103,7 +103,15 @@ def accept(
 ) -> None:
     """Resolve an alert, and make the level behind it the reference."""
     body = {"reason": reason, "by": by or login()}
-    show_alerts([call(url, f"{_path(alert_id)}/accept", Alert, body)])
+    accepted = call(url, f"{_path(alert_id)}/accept", Alert, body)
+    show_alerts([accepted])
+    resolved = call(url, "/v1/alerts", AlertList, state="resolved").alerts
+    ending = accepted.resolved_at, accepted.resolution
+    if others := [
+        a for a in resolved if (a.resolved_at, a.resolution) == ending and a.id != accepted.id
+    ]:
+        say("\nThis also resolved, on the same variant and metric:")
+        show_alerts(others)
 
 
 @app.command()

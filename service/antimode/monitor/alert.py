@@ -65,6 +65,10 @@ class Alert(BaseModel):
         adds = found and found.found and found.slices[0].rule != self.slice
         return f"{self.summary} Discovery: {found.summary}" if found and adds else self.summary
 
+    def with_figures_of(self, other: "Alert") -> "Alert":
+        figures = {"summary": other.summary, "reference": other.reference, "now": other.now}
+        return self.model_copy(update=figures)
+
     def resolved(self, now: float, resolution: str) -> "Alert":
         ending = {"state": "resolved", "resolved_at": moment(now), "resolution": resolution}
         return self.model_copy(update=ending)
@@ -120,19 +124,20 @@ def _change(series: Series, comparison: Comparison, finding: Finding) -> str:
     metric, name = now.metric, series.metric
     shares = " to ".join(f"{tally(seen, finding.cut).share:.1%}" for seen in (before, now))
     means = _span(before.mean or 0.0, now.mean or 0.0)
+    rose, grew = ("rose", "grew") if comparison.growth(finding.cut) > 0 else ("went", "went")
     if metric.kind == "rate":
         unscored = f"the unscored share of {name.removesuffix('.missing')}"
-        change = f"{_RATE_NAMES.get(name, unscored)} rose from {shares}"
+        change = f"{_RATE_NAMES.get(name, unscored)} {rose} from {shares}"
     elif metric.kind == "amount":
         change = f"mean {name} went from {means}, and p95 from {_span(p95(before), p95(now))}"
     elif finding.kind == "shift":
         change = f"mean {name} went from {means}"
     elif comparison.is_pass_fail:
-        change = f"the share that fails {name} rose from {shares}"
+        change = f"the share that fails {name} {rose} from {shares}"
     else:
         side = "above" if metric.lower_is_better else "below"
         change = (
             f"a separate population with {name} {side} {cut_value(metric, finding.cut):.2g} "
-            f"grew from {shares}, while the mean went from {means}"
+            f"{grew} from {shares}, while the mean went from {means}"
         )
     return f"In {'all traffic' if series.slice == 'all' else series.slice}, {change}"

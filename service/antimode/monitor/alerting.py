@@ -15,6 +15,7 @@ from antimode.monitor.drift.detector import (
     Comparison,
     Distributions,
     Finding,
+    follows_errors,
     significant_cuts,
     with_unscored_shares,
     z_threshold,
@@ -27,7 +28,9 @@ from antimode.monitor.drift.reference import (
     by_subject,
     snapshots,
 )
+from antimode.monitor.drift.reserve import Reserves
 from antimode.monitor.drift.silence import Traffic
+from antimode.stats.shape import MIN_EVENTS
 
 _CALM_Z = 2.0
 _RECOVERED = 5.0  # a log likelihood ratio
@@ -48,6 +51,20 @@ class Incident(BaseModel):
     recovery: float = 0.0
     level: dict[str, Snapshot] | None = None
     """Every slice, once a whole window lies within the incident."""
+    worst: Alert | None = None
+    """The alert with its worst figures so far, which it keeps once it has resolved."""
+
+    @property
+    def worst_share(self) -> float:
+        shown = (self.worst or self.alert).now
+        return shown.bad_share if shown else 0.0
+
+    def show(self, comparison: Comparison, now: float) -> None:
+        self.worst = self.worst or self.alert.model_copy()
+        current = drift_alert(self.series, comparison, self.finding, self.why, now)
+        self.alert = self.alert.with_figures_of(current)
+        if current.now and current.now.bad_share >= self.worst_share:
+            self.worst = current
 
     @property
     def subject(self) -> Subject:
@@ -57,6 +74,7 @@ class Incident(BaseModel):
 class AlertState(BaseModel):
     incidents: list[Incident] = []
     references: References = References()
+    reserves: Reserves = Reserves()
     traffic: Traffic = Traffic()
 
     @property
@@ -82,13 +100,22 @@ class Alerting:
 
         `latest` gives the window's last step alone. Leave it out where no look will follow.
         """
-        window = with_unscored_shares(window)
-        current, references = by_subject(window), self.state.references
-        firing = {incident.subject for incident in self.state.incidents}
+        self._hand_over(trailing, now)
+        window, trailing = with_unscored_shares(window), with_unscored_shares(trailing)
+        current, past = by_subject(window), by_subject(trailing)
+        references, reserves, firing = self.state.references, self.state.reserves, self._firing()
+        expected = {s: seen for s, seen in past.items() if s[0] in self.state.traffic.flows}
+        reserves.discard(past.keys() - expected.keys())
+        reserves.set_aside(references, current, expected, firing, now, self.config)
         references.advance(now, self.config.reference, current, firing)
-        reference = references.effective(window, with_unscored_shares(trailing))
+        reserves.restore(references, current, past, now, self.config)
+        reference = references.effective(window, trailing)
         before, threshold = by_subject(reference), z_threshold(len(window))
-        cuts = significant_cuts(window, reference, threshold)
+        cuts = {
+            series: cut
+            for series, cut in significant_cuts(window, reference, threshold).items()
+            if not self._echoes_errors(series, window, reference, trailing)
+        }
         fresh = latest() if latest and cuts else None
         findings = self._findings(cuts, window, reference, fresh or {})
 
@@ -117,13 +144,52 @@ class Alerting:
             return [alert.resolved(now, resolution)]
         subject = (alert.variant, alert.metric)
         incidents = self._incidents(subject)
+        self.state.reserves.discard({subject})
         if hold := self.state.references.get(subject):
             hold.adopt_at = incidents[-1].alert.time.timestamp() + self.config.window
         return [self._resolve(incident, now, resolution) for incident in incidents]
 
     def inherit(self, variant: str, baseline: str, trailing: Distributions, now: float) -> None:
         until = now + self.config.window + self.config.reference
-        self.state.references.inherit(variant, baseline, trailing, until)
+        reserves = self.state.reserves.take(baseline)
+        self.state.references.inherit(variant, baseline, trailing, reserves, until)
+        self.state.traffic.newcomers.pop(variant, None)
+
+    def bridge(self, trailing: Distributions, now: float) -> None:
+        """After a long time without a look, keep the `trailing` reference of the last one."""
+        state, past = self.state, by_subject(with_unscored_shares(trailing))
+        state.reserves.set_aside(state.references, {}, past, self._firing(), now, self.config)
+
+    def _hand_over(self, trailing: Distributions, now: float) -> None:
+        """A variant with no history inherits from the one whose traffic it took over."""
+        newcomers = self.state.traffic.newcomers
+        for variant, newcomer in list(newcomers.items()):
+            if newcomer.since == now and any(
+                series.variant == variant and seen.n >= MIN_EVENTS
+                for series, seen in trailing.items()
+            ):
+                del newcomers[variant]
+            elif newcomer.predecessor:
+                self.inherit(variant, newcomer.predecessor, trailing, now)
+
+    def _echoes_errors(
+        self,
+        series: Series,
+        window: Distributions,
+        reference: Distributions,
+        trailing: Distributions,
+    ) -> bool:
+        if not series.metric.endswith(".missing"):
+            return False
+        errors = series._replace(metric="errors")
+        # Both must be measured from the same period, also once the errors have been accepted.
+        held = self.state.references.get((series.variant, series.metric))
+        usual = (reference if held else trailing).get(errors)
+        unscored = Comparison(window[series], reference[series], self.config)
+        return follows_errors(unscored, window.get(errors), usual)
+
+    def _firing(self) -> set[Subject]:
+        return {incident.subject for incident in self.state.incidents}
 
     def _incidents(self, subject: Subject) -> list[Incident]:
         return [incident for incident in self.state.incidents if incident.subject == subject]
@@ -256,12 +322,10 @@ class Alerting:
         if incident.level is None and now >= started + self.config.window - self.config.step:
             incident.level = snapshots(current)
             incident.explained_by.append(explain(current, before, cut).slice)
-            if comparison.growth(cut) > incident.growth:
-                # It fired on a window that was still partly healthy. Show it at its full size.
-                incident.growth = comparison.growth(cut)
-                full = drift_alert(incident.series, comparison, incident.finding, incident.why, now)
-                shown = {"summary": full.summary, "reference": full.reference, "now": full.now}
-                incident.alert = incident.alert.model_copy(update=shown)
+            # It may have fired on a window that was still partly healthy.
+            incident.growth = max(incident.growth, comparison.growth(cut))
+        if still_found or current[name].n >= MIN_EVENTS:
+            incident.show(comparison, now)
         # A running sum, so that neither thin traffic nor one lucky window ends an alert.
         evidence = comparison.recovery(cut, incident.growth) * self.config.step / self.config.window
         incident.recovery = 0.0 if still_found else max(incident.recovery + evidence, 0.0)
@@ -274,4 +338,5 @@ class Alerting:
         if hold and hold.until is not None:
             # The trailing reference holds the incident for one more span.
             hold.until = now + self.config.window + self.config.reference
-        return incident.alert.resolved(now, resolution)
+        alert = incident.alert.with_figures_of(incident.worst or incident.alert)
+        return alert.resolved(now, resolution)

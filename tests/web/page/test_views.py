@@ -177,3 +177,13 @@ def test_a_replay_without_arms_shows_its_alerts():
     text = text_of(decision_html(result, config, alerts=result.alerts))
     assert result.alerts[0].summary in text
     assert "To whom language=de" in text
+
+
+def test_a_file_names_the_product_once_and_keeps_mode_labels_inside_the_plot():
+    config = Config.parse({"rubric": {"f": {"type": "provided"}}})
+    events = [{"f": start + step / 1000} for start in (0.01, 0.89) for step in range(100)]
+    page = profile_html(antimode.profile(events, config), config)
+    assert Markup(re.search("<header.*?</header>", page, re.DOTALL)[0]).striptags() == "Antimode"
+    notes = figures_of(page)[0]["layout"]["annotations"]
+    sides = sorted((note["x"], note["xanchor"]) for note in notes if "near" in note["text"])
+    assert [side for _, side in sides] == ["left", "right"]

@@ -1,7 +1,7 @@
 """Features as columns, and the conditions that are worth trying on each."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 
 import numpy as np
@@ -107,10 +107,17 @@ class SetColumn:
             yield Condition(self.name, "has", members[index])
 
 
-def columns_of(rows: Sequence[Mapping[str, Feature]]) -> dict[str, Column | SetColumn]:
+def columns_of(
+    rows: Sequence[Mapping[str, Feature]], ignored: Collection[str]
+) -> dict[str, Column | SetColumn]:
     """The commonest features, in an order that does not depend on the rows'."""
+    unwanted = {name.casefold() for name in ignored}
     counts = Counter(chain.from_iterable(rows))
-    common = [name for name, count in counts.items() if count >= MIN_ROWS]
+    common = [
+        name
+        for name, count in counts.items()
+        if count >= MIN_ROWS and name.casefold() not in unwanted
+    ]
     names = sorted(common, key=lambda name: (-counts[name], name))[:_MAX_FEATURES]
     columns: dict[str, Column | SetColumn] = {}
     for name in names:

@@ -1,7 +1,7 @@
 """The slice behind a low mode: searched for on half of the units, and tested on the other half."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from pydantic import BaseModel
@@ -60,6 +60,7 @@ def find_slices(
     rows: Sequence[Mapping[str, Feature]],
     threshold: float | None = None,
     declared: Sequence[str] = (),
+    ignored: Collection[str] = (),
 ) -> Discovery:
     """`values` are finite, `units` well-mixed hashes, and `rows` each event's features."""
     result = Discovery(metric=metric.name, n=len(values), summary="Too few events to search.")
@@ -75,7 +76,7 @@ def find_slices(
         result.summary = f"There is nothing to explain: {metric.name} has no low mode."
         return result
 
-    columns = columns_of(rows)
+    columns = columns_of(rows, ignored)
     conditions = [c for column in columns.values() for c in column.conditions(searched, low)]
     rules: list[Rule] = []
     if conditions:

@@ -122,7 +122,10 @@ def discover_in(
     name: str,
     declared: Sequence[str],
     threshold: float | None = None,
+    ignored: Collection[str] = (),
 ) -> Discovery:
+    """An attribute named like a criterion is an outcome, and so is never a feature."""
+    criteria = [metric.name for metric in metrics if metric.kind == "score"]
     column = column_of(name, metrics)
     sample = [event for event in sample if math.isfinite(event.values[column])]
     units = [event.unit or xxh3_64_intdigest(b"%d" % row) for row, event in enumerate(sample)]
@@ -133,6 +136,7 @@ def discover_in(
         [event.features for event in sample],
         threshold,
         declared,
+        [name, *criteria, *ignored],
     )
 
 
@@ -157,6 +161,11 @@ def illustrate(
         :MAX_EXAMPLES
     ] or alert.examples
     if alert.kind == "bimodal_drift":
-        found = discover_in(sample, metrics, alert.metric, declared, alert.threshold)
-        if found.found or alert.discovery is None:
+        # Within one window, the hour only tells when the drift began.
+        found = discover_in(sample, metrics, alert.metric, declared, alert.threshold, ["hour"])
+        if found.found or _low_events(found) >= _low_events(alert.discovery):
             alert.discovery = found
+
+
+def _low_events(search: Discovery | None) -> float:
+    return search.n * (search.low_share or 0.0) if search else 0.0

@@ -230,6 +230,17 @@ def _cuts(metric: Metric, reference_totals: Floats) -> Ints:
     return np.tile(cuts, (len(reference_totals), 1))
 
 
+def follows_errors(
+    unscored: Comparison, errors: Distribution | None, usual_errors: Distribution | None
+) -> bool:
+    """Whether failed requests, which have nothing to score, account for a rising unscored share."""
+    if errors is None or usual_errors is None:
+        return False
+    growth = unscored.growth(1)
+    rest = growth - Comparison(errors, usual_errors, unscored.config).growth(1)
+    return rest < min(max(unscored.config.min_share, growth / 4), growth / 2)
+
+
 def with_unscored_shares(distributions: Distributions) -> dict[Series, Distribution]:
     """The same, and for each criterion a rate named `<criterion>.missing`."""
     extended = dict(distributions)

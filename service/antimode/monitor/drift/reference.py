@@ -195,7 +195,14 @@ class References(BaseModel):
                 if (variant, metric) not in firing:
                     del self.holds[variant][metric]
 
-    def inherit(self, variant: str, baseline: str, trailing: Distributions, until: float) -> None:
+    def inherit(
+        self,
+        variant: str,
+        baseline: str,
+        trailing: Distributions,
+        reserves: Mapping[str, Hold],
+        until: float,
+    ) -> None:
         """Judge `variant` as `baseline` was judged, until it has a history of its own."""
         source = f"inherited from {baseline}"
         legacy = {
@@ -203,7 +210,7 @@ class References(BaseModel):
             for (owner, metric), slices in by_subject(with_unscored_shares(trailing)).items()
             if owner == baseline and ALL in slices and slices[ALL].n >= MIN_EVENTS
         }
-        for metric, hold in self.holds.get(baseline, {}).items():
+        for metric, hold in {**reserves, **self.holds.get(baseline, {})}.items():
             lapsing = {} if hold.until is None else {"source": source, "until": until}
             legacy[metric] = hold.model_copy(update=lapsing)
         for metric, hold in legacy.items():

@@ -9,9 +9,15 @@ from antimode.events.slices import ALL
 from antimode.monitor.alert import Alert, silence_alert
 from antimode.monitor.drift.cause import family
 from antimode.monitor.drift.config import DriftConfig
+from antimode.monitor.drift.succession import Newcomer
 
 _SILENCE_ALPHA = 1e-7
+_ESTABLISHED = 4  # windows, before a variant has traffic that another could take over
 _MEMORY_SECONDS = 8 * 86400  # a week's rhythm, and a day to spare
+
+
+def _hour(window_end: float) -> int:
+    return math.ceil(window_end / 3600)
 
 
 class Flow(BaseModel):
@@ -21,7 +27,11 @@ class Flow(BaseModel):
     looks: int = 0
     mean: float = 0.0
     square: float = 0.0
+    hourly: dict[int, int] = {}
+    """A window's events at each hour of the last day, by the hour's number."""
     empty_since: float | None = None
+    passed: float = 0.0
+    """The variant's other events during this silence."""
     longest_lull: float = 0.0
     lull_ended: float = 0.0
     alerted: bool = False
@@ -35,28 +45,60 @@ class Flow(BaseModel):
             lull = self.silence(now, config) - config.step
             if lull >= self.longest_lull:
                 self.longest_lull, self.lull_ended = lull, now
+        self._note_hour(count, _hour(now))
         self.empty_since, self.alerted, self.accepted = None, False, False
         self.looks += 1
         weight = max(1 / self.looks, config.step / config.reference)
         self.mean += weight * (count - self.mean)
         self.square += weight * (count**2 - self.square)
 
+    def _note_hour(self, count: int, hour: int) -> None:
+        last = max(self.hourly, default=hour)
+        if not self.alerted:
+            # Hours go by without a look only where traffic is thin.
+            for skipped in range(max(last + 1, hour - 24), hour):
+                self.hourly[skipped] = min(count, self.hourly[last])
+        self.hourly[hour] = count
+        if hour > last:
+            self.hourly = {h: n for h, n in self.hourly.items() if h >= hour - 24}
+
+    def miss(self, others: int, now: float, config: DriftConfig) -> None:
+        """An empty window, in which the variant had that many other events."""
+        if self.empty_since is None:
+            self.empty_since, self.passed = now, others
+        else:
+            self.passed += others * config.step / config.window
+
     def silence(self, now: float, config: DriftConfig) -> float:
         return 0.0 if self.empty_since is None else config.window + now - self.empty_since
 
-    def is_overdue(self, now: float, history: float, config: DriftConfig) -> bool:
-        """Too long for chance, with window counts taken as negative binomial."""
+    def is_overdue(
+        self, now: float, history: float, config: DriftConfig, whole: "Flow | None" = None
+    ) -> bool:
+        """Too long for chance, with window counts taken as negative binomial.
+
+        A slice is missed only as far as its `whole` variant went on without it.
+        """
         silence = self.silence(now, config)
         if not silence or (self.empty_since or 0.0) - self.first_seen < history:
             return False
         excess = max((self.square - self.mean**2) / self.mean - 1, 1e-9)
-        surprise = self.mean * math.log1p(excess) / excess * silence / config.window
+        expected = self.mean * silence / config.window
+        if whole:
+            share = min(self.mean / whole.mean, 0.99)
+            expected = min(expected, -self.passed * math.log1p(-share))
+        surprise = expected * math.log1p(excess) / excess
+        # No more is expected than came at this time yesterday.
+        yesterday = self.hourly.get(_hour(now) - 24, math.inf)
+        surprise = min(surprise, yesterday * silence / config.window)
         return surprise > -math.log(_SILENCE_ALPHA) and silence > 2 * self.longest_lull
 
 
 class Traffic(BaseModel):
     flows: dict[str, dict[str, Flow]] = {}
     """By variant and slice. Traffic that has ended for good has no entry."""
+    newcomers: dict[str, Newcomer] = {}
+    """Variants first seen within the last `reference`."""
     alerts: list[Alert] = []
 
     def look(
@@ -74,15 +116,23 @@ class Traffic(BaseModel):
         """
         for (variant, name), count in counts.items():
             if count:
+                if variant not in self.flows:
+                    self._welcome(variant, now, config)
                 flows = self.flows.setdefault(variant, {})
                 if name not in flows:
                     flows[name] = Flow(first_seen=now)
                 flows[name].observe(count, now, config)
-        started = []
-        for variant, flows in list(self.flows.items()):
-            silent = [name for name in flows if not (blind or counts.get((variant, name)))]
+        empty = {
+            variant: [name for name in flows if not (blind or counts.get((variant, name)))]
+            for variant, flows in self.flows.items()
+        }
+        for variant, silent in empty.items():
             for name in silent:
-                flows[name].empty_since = flows[name].empty_since or now
+                self.flows[variant][name].miss(counts.get((variant, ALL), 0), now, config)
+        self._follow_newcomers(counts, now, retired, config)
+        started = []
+        for variant, silent in empty.items():
+            flows = self.flows[variant]
             for name in silent:
                 forgotten = flows[name].silence(now, config) > max(
                     _MEMORY_SECONDS, config.reference
@@ -101,6 +151,31 @@ class Traffic(BaseModel):
         self.alerts.remove(alert)
         for flow in self.flows.get(alert.variant, {}).values():
             flow.accepted = flow.alerted
+
+    def _welcome(self, variant: str, now: float, config: DriftConfig) -> None:
+        usual = {
+            other: flows[ALL].mean
+            for other, flows in self.flows.items()
+            if ALL in flows and now > flows[ALL].first_seen + _ESTABLISHED * config.window
+        }
+        self.newcomers[variant] = Newcomer.among(usual, now)
+
+    def _follow_newcomers(
+        self,
+        counts: Mapping[tuple[str, str], int],
+        now: float,
+        retired: Collection[str],
+        config: DriftConfig,
+    ) -> None:
+        wholes = {v: flows[ALL] for v, flows in self.flows.items() if ALL in flows}
+        totals = {v: counts.get((v, ALL), 0) for v in wholes if v not in retired}
+        gone = {
+            v for v, flow in wholes.items() if flow.silence(now, config) > 2 * flow.longest_lull
+        }
+        for variant, newcomer in list(self.newcomers.items()):
+            newcomer.observe(totals.get(variant, 0), totals, gone)
+            if not newcomer.older or now - newcomer.since > config.reference:
+                del self.newcomers[variant]
 
     def _replaced(
         self, variant: str, name: str, counts: Mapping[tuple[str, str], int], config: DriftConfig
@@ -134,7 +209,11 @@ class Traffic(BaseModel):
         else:
             # A slice, such as a language, may sleep for part of each day, so see a whole one first.
             history = config.reference + config.window
-            due = [name for name, flow in flows.items() if flow.is_overdue(now, history, config)]
+            due = [
+                name
+                for name, flow in flows.items()
+                if flow.is_overdue(now, history, config, flows[ALL])
+            ]
         due = sorted((n for n in due if not flows[n].alerted), key=lambda n: -flows[n].mean)
         if not due:
             return None

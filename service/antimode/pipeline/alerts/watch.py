@@ -58,6 +58,9 @@ class Watch:
         `rollouts` come oldest first. `blind` says that silence may be the monitor's own fault.
         """
         drift, alerting = self._config.drift, Alerting(self._config.drift, state.alerts)
+        if state.last_look and now - state.last_look > drift.reference / 2:
+            last_span = self._read(state.last_look - drift.reference, state.last_look, clock)
+            alerting.bridge(last_span, now)
         state.first_look, state.last_look = state.first_look or now, now
         window = self._read(now - drift.window, now, clock)
         # Every event has a value for errors, and it never comes late.
@@ -68,7 +71,7 @@ class Watch:
         retired, promoted = _outcomes(rollouts, now, drift.window + drift.reference)
         heirs = [rollout.spec for rollout in promoted if rollout.id not in state.promotions]
         state.promotions = [rollout.id for rollout in promoted]
-        trailing = self._reference(now - drift.window, state, clock) if window or heirs else {}
+        trailing = self._reference(now - drift.window, state, clock)
         for spec in heirs:
             alerting.inherit(spec.canary, spec.baseline, trailing, now)
 
@@ -78,7 +81,7 @@ class Watch:
         stages = set(map(_stage, state.alerts.incidents))
         changes = state.alerts.traffic.look(events, now, retired, blind, drift)
         changes += alerting.look(now, window, trailing, None if last else latest)
-        # Once when it fires, and again when a whole window shows it.
+        # When it fires, when a whole window shows it, and whenever it gets much worse.
         if due := [i.alert for i in state.alerts.incidents if _stage(i) not in stages]:
             sample = self._sample(now - drift.window, now)
             for alert in due:
@@ -105,8 +108,8 @@ class Watch:
         return self._trailing
 
 
-def _stage(incident: Incident) -> tuple[str, bool]:
-    return incident.alert.id, incident.level is None
+def _stage(incident: Incident) -> tuple[str, bool, int]:
+    return incident.alert.id, incident.level is None, int(incident.worst_share * 5)
 
 
 def _outcomes(
@@ -145,7 +148,9 @@ class ReplayWatch:
                 self._new_events += arrived - seen
                 self._last_arrival, seen = float(arrival[arrived - 1]), arrived
             silent = self._next - self._last_arrival >= self._drift.window
-            if self._new_events >= _FEWEST_NEW_EVENTS or (silent and self._awaits_silence()):
+            # A single event ends a silence, or two short ones would pass for a long one.
+            enough = _FEWEST_NEW_EVENTS if self._state.window_events else 1
+            if self._new_events >= enough or (silent and self._awaits_silence()):
                 self._look(self._next, rollouts)
             self._next += self._drift.step
             if silent and not self._awaits_silence():

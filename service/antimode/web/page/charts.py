@@ -110,7 +110,9 @@ def histogram(row: ProfileRow) -> Figure:
         text = f"{percent(mode.share)} near {number(float(f'{mode.center:.2g}'))}"
         arrow = {"ax": 0, "ay": -18, "arrowhead": 2, "arrowwidth": 1.2, "arrowcolor": "--ink"}
         look = {"font": {"color": "--ink"}, "bgcolor": "--card"}
-        notes.append({"x": at, "y": height, "text": text, **arrow, **look})
+        # Near an end of the axis, the label runs inward from its arrow.
+        side = ("left", "center", "right")[min(int(3 * at / len(axis.centers)), 2)]
+        notes.append({"x": at, "xanchor": side, "y": height, "text": text, **arrow, **look})
     headroom = {"range": [0, max(trace["y"]) * (1.4 if modes else 1.05)]}
     layout = {"xaxis": axis.layout(), "yaxis": _SHARE_AXIS | headroom}
     return {"data": [trace], "layout": layout | {"shapes": shapes, "annotations": notes}}
