@@ -9,7 +9,7 @@ demo: .venv/.product
 # Tests start the command hundreds of times, so it is compiled once first.
 test: .venv/.tools
 	$(BIN)/python -m compileall -q service
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

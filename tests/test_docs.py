@@ -4,6 +4,7 @@ A block titled with a file name is written there, `python` and `sh` blocks are r
 `yaml` block must be a valid part of a configuration. `console` and `text` blocks are only shown.
 """
 
+import json
 import os
 import re
 import subprocess
@@ -32,6 +33,8 @@ def test_examples_run(page, tmp_path):
         elif language == "yaml":
             part = YAML(typ="safe").load(text)
             Config.parse({"rubric": {"correct": {"type": "match"}}} | part, tmp_path)
+        elif language == "json":
+            json.loads(text)
         elif language in RUNNERS:
             command = [*RUNNERS[language], text]
             done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)

@@ -19,6 +19,8 @@ def consume_one(**client):
         enable_auto_commit=False,
         session_timeout_ms=5000,
         heartbeat_interval_ms=500,
+        # A broker that has just restarted may not know the topic yet when the group first forms.
+        metadata_max_age_ms=500,
         **client,
     )
     ((record,),) = wait_until(lambda: consumer.poll(200, max_records=1)).values()

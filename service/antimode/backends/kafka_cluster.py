@@ -37,7 +37,9 @@ class _LastFailure(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         for argument in record.args or ():
-            if isinstance(argument, Exception) and not isinstance(argument, KafkaTimeoutError):
+            # A broker that refuses a password also hangs up, and either may be heard last.
+            vague = (KafkaTimeoutError, KafkaConnectionError) if self.error else KafkaTimeoutError
+            if isinstance(argument, Exception) and not isinstance(argument, vague):
                 self.error = argument
 
 

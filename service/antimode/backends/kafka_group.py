@@ -83,6 +83,8 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             enable_auto_commit=False,
             allow_auto_create_topics=False,
             metrics_enabled=False,
+            # A group that forms while a restarted broker lacks the topic gets no shards till then.
+            metadata_max_age_ms=5000,
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(session_ms // 4, 1000),
             max_poll_interval_ms=max(3 * session_ms, 30_000),

@@ -63,7 +63,7 @@ class Reading:
             )
             for part in ("harms", "values", "units")
         )
-        count = harms.sum(axis=-1)
+        count = np.rint(harms.sum(axis=-1))
         flat = harms.reshape(-1, len(betting.POINTS))
         halt_target = np.repeat(self._halt_target - math.log(1 - betting.RESERVE), self._rules)
         benefit = betting.winnings(harms[..., ::-1], self._returns.harm[0, self._rules :])

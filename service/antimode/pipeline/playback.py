@@ -11,15 +11,14 @@ from antimode.guard.trial import Trial, View
 from antimode.pipeline.recall import Arms
 from antimode.schema import moment
 
-_LOOKS_A_DOUBLING = 100
 _MOST_EVENTS_BETWEEN_LOOKS = 4096
 
 
 class Playback:
-    """Looks every `interval`, but on a long stream only once a hundredth more events are in."""
+    """Looks every `interval`, but on a long stream only once the events have grown by `growth`."""
 
-    def __init__(self, rollout: Rollout, keep_history: bool = True) -> None:
-        self.trial = Trial(rollout)
+    def __init__(self, rollout: Rollout, keep_history: bool = True, growth: float = 0.01) -> None:
+        self.trial, self._growth = Trial(rollout), growth
         self._history: list[Snapshot] | None = [] if keep_history else None
         self._view = View(rollout.started, rollout.started)
         self._events = self._events_at_next_look = 0
@@ -61,7 +60,7 @@ class Playback:
     def _look(self, clock: float) -> None:
         self._view = View(clock, clock)
         self.trial.look(self._view)
-        gap = min(self._events // _LOOKS_A_DOUBLING, _MOST_EVENTS_BETWEEN_LOOKS)
+        gap = min(int(self._events * self._growth), _MOST_EVENTS_BETWEEN_LOOKS)
         self._events_at_next_look = self._events + max(gap, 1)
         if self._history is not None:
             remembered = self._history[-1].canary_units if self._history else 0

@@ -12,11 +12,18 @@ from antimode.rubric.batch import Batch
 
 
 def simulate(
-    batches: Iterable[Batch], config: Config, spec: RolloutSpec, until_halted: bool = False
+    batches: Iterable[Batch],
+    config: Config,
+    spec: RolloutSpec,
+    until_halted: bool = False,
+    growth: float = 0.01,
 ) -> Rollout:
     """Play batches, in order of arrival from time 0, until the verdict is final or they run out."""
     rollout = Rollout.begin("simulated", spec, config.plan, 0)
-    playback, recall = Playback(rollout, keep_history=False), Recall(MemoryStore(), config.limits)
+    playback, recall = (
+        Playback(rollout, keep_history=False, growth=growth),
+        Recall(MemoryStore(), config.limits),
+    )
     clock = 0.0
     for batch in batches:
         change, clock = Change(), float(batch.time[-1] + batch.duration[-1])

@@ -21,6 +21,7 @@ RUNS = 20
 MAX_UNITS = 100_000
 """Of both arms, in one run."""
 _MAX_SAMPLE, _MIN_SAMPLE_UNITS, _CHUNK = 200_000, 30, 2000
+_GROWTH_BETWEEN_LOOKS = 0.1
 _ARMS = ["baseline", "canary"]
 
 
@@ -107,7 +108,12 @@ def plan(
 
     def runs(ruin: float) -> list[Rollout]:
         seeds = map(np.random.default_rng, range(RUNS))
-        return [simulate(sample.traffic(rng, column, ruin, worst), config, spec) for rng in seeds]
+        return [
+            simulate(
+                sample.traffic(rng, column, ruin, worst), config, spec, growth=_GROWTH_BETWEEN_LOOKS
+            )
+            for rng in seeds
+        ]
 
     dropped, equal = runs(ruin), runs(0)
     sizing = Sizing(
