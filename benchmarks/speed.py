@@ -185,7 +185,7 @@ def measure_kafka(bench):
     print(f"CPU an event, two workers to one: {keyed[1] / two[1]:.2f}")
 
 
-def measure_gate(bench, trials=200):
+def measure_gate(bench, trials=100):
     if bench.full_rate is None:
         with bench.deployment(1) as made:
             bench.full_rate = rates(bench.drain(made, bench.events))[0]
@@ -206,14 +206,18 @@ def measure_gate(bench, trials=200):
         began, loader = time.time(), threading.Thread(target=load)
         loader.start()
         try:
-            for trial in range(trials):
-                receiver.wait_for(trial - 20)
-                name = f"gate-{trial}"
-                made.replicas[0].post("/v1/rollouts", ARMS | {"name": name, "canary": name})
-                sent[name] = time.time()
-                made.produce([BREACH | {"variant": name, "unit": name}], "unit")
-                time.sleep(0.3)
-            wait_until(lambda: sent.keys() <= {r.json["data"]["name"] for r in receiver.requests})
+            # A gate breaks once, so each trial has a rollout of its own beside the loaded one.
+            for first in range(0, trials, 25):
+                names = [f"gate-{trial}" for trial in range(first, first + 25)]
+                for name in names:
+                    arms = {"name": name, "baseline": "idle", "canary": name}
+                    made.replicas[0].post("/v1/rollouts", arms)
+                time.sleep(2)
+                for name in names:
+                    sent[name] = time.time()
+                    made.produce([BREACH | {"variant": name, "unit": name}], "unit")
+                    time.sleep(0.3)
+                wait_until(lambda: sent.keys() <= {r.json["rollout"] for r in receiver.requests})
         finally:
             done.set()
             loader.join()

@@ -3,7 +3,7 @@
 import math
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 import msgspec
@@ -58,19 +58,28 @@ class Guard:
         if not running or not self._lease.hold():
             running = []
         self._held = {key: held for key, held in self._held.items() if key in running}
-        breached = set(self._store.keys(feed.BREACHES)) if running else set()
-        failure = None
-        for rollout_id in sorted(running, key=lambda key: key not in breached):
-            held = self._held.get(rollout_id)
-            interval = held.trial.rollout.plan.settings.interval if held else 0
-            if not held or rollout_id in breached or time.monotonic() >= held.looked + interval:
-                try:
-                    self.look(rollout_id)
-                except Exception as error:
-                    # Trouble with one rollout must not leave the others unguarded.
-                    failure = error
+        waiting, failure = dict.fromkeys(running), None
+        while rollout_id := self._most_urgent(waiting):
+            del waiting[rollout_id]
+            try:
+                self.look(rollout_id)
+            except Exception as error:
+                # Trouble with one rollout must not leave the others unguarded.
+                failure = error
         if failure:
             raise failure
+
+    def _most_urgent(self, waiting: Collection[str]) -> str | None:
+        """Asked before each look, so that a broken gate never queues behind routine ones."""
+        breached = self._store.keys(feed.BREACHES) if waiting else []
+        now = time.monotonic()
+        due = (
+            key
+            for key in waiting
+            if not (held := self._held.get(key))
+            or now >= held.looked + held.trial.rollout.plan.settings.interval
+        )
+        return next((key for key in breached if key in waiting), None) or next(due, None)
 
     def look(self, rollout_id: str) -> None:
         stored = self._rollouts.stored(rollout_id)

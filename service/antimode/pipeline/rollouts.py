@@ -99,7 +99,8 @@ class Rollouts:
         def attempt(change: Change) -> Rollout:
             # Starts take turns, so that two cannot claim one name or pass the limit together.
             change.expect(*_STARTS, self._store.get(_STARTS[0], [_STARTS[1]])[0])
-            earlier = [rollout for rollout in self.attempts() if rollout.spec.name == spec.name]
+            attempts = self.attempts()
+            earlier = [rollout for rollout in attempts if rollout.spec.name == spec.name]
             if any(not rollout.final for rollout in earlier):
                 raise ConflictError(
                     f"rollout '{spec.name}' is still running; revert or promote it first"
@@ -118,7 +119,7 @@ class Rollouts:
             change.put(_RUNNING, identity, b"")
             change.put(_ATTACHMENTS, identity, pack(attached))
             self.save(change, None, rollout, decision)
-            self._forget_old(change, now)
+            self._forget_old(change, attempts, now)
             return rollout
 
         rollout = transact(self._store, attempt)
@@ -292,8 +293,7 @@ class Rollouts:
             offline=attached.offline,
         )
 
-    def _forget_old(self, change: Change, now: float) -> None:
-        attempts = self.attempts()
+    def _forget_old(self, change: Change, attempts: list[Rollout], now: float) -> None:
         for rank, rollout in enumerate(reversed(attempts), 2):
             if rollout.final and (rank > MAX_ATTEMPTS or now - rollout.started > _RETENTION):
                 for table in (ATTEMPTS, _DECISIONS, _ATTACHMENTS):
