@@ -110,8 +110,6 @@ def serve(
         service = Service(loaded, log, store, server.public_url, open_inbox(log, store))
     else:
         service = Service.embedded(loaded, settings.data_dir, server.public_url)
-    # After each call that lets go of the interpreter, the guard waits this long for a busy worker.
-    sys.setswitchinterval(0.001)
     with service, collecting_seldom():
         errors.print(f"Antimode is serving {loaded.name} at {server.url}")
         server.run(service)
