@@ -36,6 +36,14 @@ class Rows(msgspec.Struct):
     def take(self, rows: Flags | Ints | slice) -> "Rows":
         return Rows(*[column[rows] for column in msgspec.structs.astuple(self)])
 
+    def digest(self) -> int:
+        """A hash of evidence that does not depend on its order or on how it was batched."""
+        bits = np.nan_to_num(self.values, nan=-1.5).view(np.uint64)
+        mixed = self.unit + self.canary
+        for column in bits.T:
+            mixed = (mixed ^ column ^ (mixed >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
+        return int(mixed.sum())
+
     @staticmethod
     def joined(parts: Sequence["Rows"]) -> "Rows":
         columns = zip(*map(msgspec.structs.astuple, parts), strict=True)

@@ -115,12 +115,26 @@ class Trial:
 
     def look(self, view: View) -> Transition | None:
         """Take in what has settled, and move the rollout on if the evidence says so."""
-        rollout, state = self.rollout, self.state
-        if rollout.final:
+        if self.rollout.final:
             return None
+        for _ in self.gather(view):
+            pass
+        return self.conclude(view)
+
+    def gather(self, view: View) -> Iterator[None]:
+        """The first half of a look. It pauses after each portion, and ends at a failure.
+
+        In a pause, arrivals may be admitted only if they hold a broken gate.
+        """
         self._follow_step()
-        if not state.breach:
-            self._gather(math.inf if view.ended else view.clock)
+        for portion, first_sight in self._settled(math.inf if view.ended else view.clock):
+            self._take_in(portion, first_sight)
+            yield
+            if self.state.breach or self._reading().failed.any():
+                return
+
+    def conclude(self, view: View) -> Transition | None:
+        rollout, state = self.rollout, self.state
         self.pending.drop_settled()
         if not view.stale:
             self.pending.widen_sample(view.now)
@@ -134,17 +148,12 @@ class Trial:
         if self.state.evidence.step_started != self.rollout.step_started:
             self.state.evidence.begin_step(self.rollout.step_started)
 
-    def _gather(self, clock: float) -> None:
-        """Take in what has settled, portion by portion, and no further than to a failure.
-
-        Units come once more for each longer wait, with the criteria that have that wait.
-        """
-        for lane in range(len(self.rollout.plan.waits)):
+    def _settled(self, clock: float) -> Iterator[tuple[Lineup, bool]]:
+        """Units come once more for each longer wait, with the criteria that have that wait."""
+        for lane in range(0 if self.state.breach else len(self.rollout.plan.waits)):
             for rows in self.pending.settle(clock, lane):
                 for portion in self._portions(rows, first_sight=lane == 0):
-                    self._take_in(portion, first_sight=lane == 0)
-                    if self._reading().failed.any():
-                        return
+                    yield portion, lane == 0
 
     def _portions(self, rows: Rows, first_sight: bool) -> Iterator[Lineup]:
         plan, state = self.rollout.plan, self.state
@@ -167,7 +176,7 @@ class Trial:
             state.evidence.add(plan, self._returns, portion, first_sight)
             notes, names = self.pending.notes, state.slices.names
             state.cases = worst_cases(plan, portion, notes, names, state.cases)
-            state.digest = (state.digest + _digest(portion.rows)) % 2**64
+            state.digest = (state.digest + portion.rows.digest()) % 2**64
 
     def _reading(self) -> Reading:
         plan = self.rollout.plan
@@ -332,12 +341,3 @@ class Trial:
             unsure = "" if doubt.shown else " until this clears or is confirmed"
             parts.append(f"Promotion is held{unsure}: {doubt.sentence}.")
         return f"Wait. {' '.join(parts) or 'No check has any data to pass on.'}"
-
-
-def _digest(rows: Rows) -> int:
-    """A hash of evidence that does not depend on its order or on how it was batched."""
-    bits = np.nan_to_num(rows.values, nan=-1.5).view(np.uint64)
-    mixed = rows.unit + rows.canary
-    for column in bits.T:
-        mixed = (mixed ^ column ^ (mixed >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
-    return int(mixed.sum())

@@ -3,7 +3,7 @@
 import math
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 
 import msgspec
@@ -58,30 +58,50 @@ class Guard:
         if not running or not self._lease.hold():
             running = []
         self._held = {key: held for key, held in self._held.items() if key in running}
-        waiting, failure = dict.fromkeys(running), None
-        while rollout_id := self._most_urgent(waiting):
-            del waiting[rollout_id]
+        breached: set[str] = set()
+        looks = {key: self._look(key, breached) for key in running if self._is_due(key)}
+        failure = None
+        while running:
+            # Asked at every pause, so that a broken gate never waits for a routine look to end.
+            for key in self._breached() - breached:
+                breached.add(key)
+                looks.setdefault(key, self._look(key, breached))
+            if not looks:
+                break
+            key = min(looks, key=lambda key: key not in breached)
             try:
-                self.look(rollout_id)
+                next(looks[key])
+            except StopIteration:
+                del looks[key]
             except Exception as error:
                 # Trouble with one rollout must not leave the others unguarded.
+                del looks[key]
                 failure = error
         if failure:
             raise failure
 
-    def _most_urgent(self, waiting: Collection[str]) -> str | None:
-        """Asked before each look, so that a broken gate never queues behind routine ones."""
-        breached = self._store.keys(feed.BREACHES) if waiting else []
-        now = time.monotonic()
-        due = (
-            key
-            for key in waiting
-            if not (held := self._held.get(key))
-            or now >= held.looked + held.trial.rollout.plan.settings.interval
-        )
-        return next((key for key in breached if key in waiting), None) or next(due, None)
+    def _is_due(self, rollout_id: str) -> bool:
+        held = self._held.get(rollout_id)
+        interval = held.trial.rollout.plan.settings.interval if held else 0
+        return not held or time.monotonic() >= held.looked + interval
+
+    def _breached(self) -> set[str]:
+        marked = set(self._store.keys(feed.BREACHES))
+        # A worker may mark a rollout just after it has ended.
+        if marked and (ended := marked - set(self._rollouts.running_ids())):
+            change = Change()
+            for rollout_id in ended:
+                change.delete(feed.BREACHES, rollout_id)
+            self._store.commit(change)
+            marked -= ended
+        return marked
 
     def look(self, rollout_id: str) -> None:
+        for _ in self._look(rollout_id, ()):
+            pass
+
+    def _look(self, rollout_id: str, breached: Container[str]) -> Iterator[None]:
+        """One look, with pauses. If its rollout joins `breached` in one, that ends it early."""
         stored = self._rollouts.stored(rollout_id)
         rollout = Rollout.model_validate_json(stored)
         # Out of the cache until the commit succeeds, since until then it is ahead of the store.
@@ -90,17 +110,18 @@ class Guard:
             return
         # The clock comes before the feed, so that the feed holds all that the clock promises.
         view = self._view(rollout)
-        keys = sorted(self._store.keys(feed.table(rollout_id)), key=lambda k: feed.place(k)[::-1])
+        keys = self._feed_keys(rollout_id)
         (token,) = self._store.get(LOOKS, [rollout_id])
         if held is None or held.token != token:
             held = self._load(rollout, token, keys)
         held.trial.rollout, held.looked = rollout, time.monotonic()
-        for key, entry in self._entries(held, [key for key in keys if key not in held.due]):
-            held.trial.admit(entry)
-            shard, sequence = feed.place(key)
-            held.admitted[shard] = sequence
+        self._admit(held, keys)
+        for _ in held.trial.gather(view):
+            yield
+            if rollout_id in breached:
+                self._admit(held, self._feed_keys(rollout_id))
 
-        transition = held.trial.look(view)
+        transition = held.trial.conclude(view)
         decision = held.trial.decision(view)
         decision.history = held.history = remember(held.history, decision, moment(view.now))
 
@@ -117,6 +138,16 @@ class Guard:
             self._held[rollout_id] = held
             if transition:
                 self._on_transition()
+
+    def _feed_keys(self, rollout_id: str) -> list[str]:
+        keys = self._store.keys(feed.table(rollout_id))
+        return sorted(keys, key=lambda key: feed.place(key)[::-1])
+
+    def _admit(self, held: _Held, keys: list[str]) -> None:
+        for key, entry in self._entries(held, [key for key in keys if key not in held.due]):
+            held.trial.admit(entry)
+            shard, sequence = feed.place(key)
+            held.admitted[shard] = sequence
 
     def _view(self, rollout: Rollout) -> View:
         positions = read_positions(self._store)
