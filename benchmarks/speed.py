@@ -104,7 +104,6 @@ def megabytes(process, kind):
 class Bench:
     def __init__(self, folder, kafka, redis, events):
         self.folder, self.kafka, self.redis, self.events = folder, kafka, redis, events
-        self.full_rate = None
 
     @contextmanager
     def deployment(self, workers, config=LIVE):
@@ -174,7 +173,6 @@ def measure_kafka(bench):
     with bench.deployment(1) as made:
         keyed = rates(bench.drain(made, bench.events))
         baseline = bare_loop(bench, made.topic)
-    bench.full_rate = keyed[0]
     report("bare kafka-python and json.loads", baseline)
     report("one worker, keyed by unit", keyed, baseline)
     with bench.deployment(1) as made:
@@ -185,45 +183,71 @@ def measure_kafka(bench):
     print(f"CPU an event, two workers to one: {keyed[1] / two[1]:.2f}")
 
 
-def measure_gate(bench, trials=100):
-    if bench.full_rate is None:
+def measure_gate(bench):
+    for name, keyed in (("keyed by unit", True), ("unkeyed", False)):
         with bench.deployment(1) as made:
-            bench.full_rate = rates(bench.drain(made, bench.events))[0]
-    rate, sent, done = bench.full_rate / 2, {}, threading.Event()
-    with (
-        HookReceiver() as receiver,
-        bench.deployment(1, LIVE | {"hooks": [{"type": "webhook", "url": receiver.url}]}) as made,
-    ):
+            rate = rates(bench.drain(made, bench.events, keyed))[0] / 2
+        hooked = LIVE | {"hooks": [{"type": "webhook", "url": (receiver := HookReceiver()).url}]}
+        with receiver, bench.deployment(1, hooked) as made, loaded(made, rate, keyed):
+            beside, own = gate_delays(made, receiver, "unit" if keyed else None)
+        median, p99 = np.percentile(beside + own, [50, 99])
+        print(
+            f"gate to webhook, {name}: p50 {median:.2f} s, p99 {p99:.2f} s; "
+            f"longest {max(beside):.2f} s beside the loaded rollout and {max(own):.2f} s in it"
+        )
 
-        def load():
-            for number, (unit, line) in enumerate(lines):
-                made.producer.send(made.topic, line, key=unit)
-                if number % 100 == 0 and done.wait(began + number / rate - time.time()):
-                    print(f"offered {number / (time.time() - began):,.0f} events a second")
-                    return
 
-        next(lines := stream())
-        began, loader = time.time(), threading.Thread(target=load)
-        loader.start()
-        try:
-            # A gate breaks once, so each trial has a rollout of its own beside the loaded one.
-            for first in range(0, trials, 25):
-                names = [f"gate-{trial}" for trial in range(first, first + 25)]
-                for name in names:
-                    arms = {"name": name, "baseline": "idle", "canary": name}
-                    made.replicas[0].post("/v1/rollouts", arms)
-                time.sleep(2)
-                for name in names:
-                    sent[name] = time.time()
-                    made.produce([BREACH | {"variant": name, "unit": name}], "unit")
-                    time.sleep(0.3)
-                wait_until(lambda: sent.keys() <= {r.json["rollout"] for r in receiver.requests})
-        finally:
-            done.set()
-            loader.join()
-        heard = {r.json["data"]["name"]: r.time for r in reversed(receiver.requests)}
-    delays = np.percentile([heard[name] - time for name, time in sent.items()], [50, 99, 100])
-    print("gate to webhook: p50 {:.2f} s, p99 {:.2f} s, longest {:.2f} s".format(*delays))
+@contextmanager
+def loaded(made, rate, keyed):
+    def load():
+        for number, (unit, line) in enumerate(lines):
+            made.producer.send(made.topic, line, key=unit if keyed else None)
+            if number % 100 == 0 and done.wait(began + number / rate - time.time()):
+                print(f"offered {number / (time.time() - began):,.0f} events a second")
+                return
+
+    next(lines := stream())
+    began, done, loader = time.time(), threading.Event(), threading.Thread(target=load)
+    loader.start()
+    try:
+        yield
+    finally:
+        done.set()
+        loader.join()
+
+
+def gate_delays(made, receiver, key):
+    """A gate breaks once, so each trial has a rollout of its own: 90 idle ones, then 10 loaded."""
+    sent = {}
+
+    def start(name, **arms):
+        return made.replicas[0].post("/v1/rollouts", {"name": name, **arms})["id"]
+
+    def break_gate(rollout, canary):
+        sent[rollout] = time.time()
+        made.produce([BREACH | {"variant": canary, "unit": rollout}], key)
+
+    def heard():
+        times = {r.json["data"]["id"]: r.time for r in reversed(receiver.requests)}
+        return sent.keys() <= times.keys() and times
+
+    for first in range(0, 90, 15):
+        names = [f"gate-{trial}" for trial in range(first, first + 15)]
+        started = {name: start(name, baseline="idle", canary=name) for name in names}
+        time.sleep(2)
+        for name, rollout in started.items():
+            break_gate(rollout, name)
+            time.sleep(0.3)
+        wait_until(heard)
+    made.replicas[0].post("/v1/rollouts/v2/revert", {"reason": "to make room"})
+    for trial in range(10):
+        rollout = start("v2", **ARMS)
+        # Around its first look with evidence, which is the worst moment.
+        time.sleep(9 + trial / 3)
+        break_gate(rollout, "v2")
+        times = wait_until(heard)
+    delays = [times[rollout] - moment for rollout, moment in sent.items()]
+    return delays[:90], delays[90:]
 
 
 def measure_growth(bench):

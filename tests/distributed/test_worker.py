@@ -8,7 +8,7 @@ import redis
 from kafka import TopicPartition
 
 from antimode.backends.kafka_cluster import KafkaSettings
-from antimode.backends.log import shard_of
+from antimode.backends.partitioner import shards_of
 from antimode.config import Config
 from antimode.errors import UnavailableError
 from antimode.guard.rollout import RolloutSpec
@@ -22,6 +22,8 @@ from tests.distributed.traffic import ARMS, CONFIG, Traffic
 from tests.servers.server import wait_until
 
 QUICK = {"guard": {"lateness": "1s", "unit_window": "1s", "interval": "10ms", "min_units": 10**9}}
+FAR = next(unit for unit in map(str, range(99)) if shards_of([unit], 3, 0) == [2])
+"""A unit that must be relayed from partition 0."""
 
 
 class Stepped:
@@ -103,6 +105,17 @@ def test_events_without_ids_count_once_though_relayed_twice(stepped, monkeypatch
     assert (status.counted, status.resends, stepped.rows("helpful")) == (1300, 0, 1300)
 
 
+def test_a_topic_keyed_by_unit_needs_no_relay(stepped, monkeypatch):
+    deployment = stepped.deployment
+    deployment.admin.create_partitions({deployment.topic: 6})
+    producer = deployment.new_producer()
+    wait_until(lambda: len(stepped.log.cluster.survey().ends) == 12)
+    monkeypatch.setattr(stepped.log, "relay", crash)
+    sent = deployment.produce([stepped.traffic.event() for _ in range(400)], "unit", producer)
+    assert {record.partition for record in sent} == set(range(6))
+    stepped.until(lambda: stepped.service.status().counted == 400)
+
+
 def test_a_worker_that_wakes_after_losing_its_shards_writes_nothing(stepped, monkeypatch):
     stepped.send(500, id=None)
     woken, running = stepped.new_worker(), stepped.service.rollouts.running
@@ -123,9 +136,8 @@ def test_a_worker_that_wakes_after_losing_its_shards_writes_nothing(stepped, mon
 def test_the_clock_never_passes_an_event_that_is_unread_or_on_the_relay(stepped, monkeypatch):
     monkeypatch.setattr("antimode.pipeline.worker._SCORING_SECONDS", 0)
     monkeypatch.setattr("antimode.pipeline.worker._RELAYED_AT_ONCE", 1)
-    far = next(unit for unit in map(str, range(99)) if shard_of(unit, 3) == 2)
     for stamp in (time.time() + 365 * 86400, 0.001, time.time() - 30):
-        stepped.send(15, partition=0, timestamp_ms=round(stamp * 1000), unit=far)
+        stepped.send(15, partition=0, timestamp_ms=round(stamp * 1000), unit=FAR)
     sent = time.time()
     stepped.until(lambda: stepped.clock > sent)
     assert stepped.service.status().counted == stepped.rows("helpful", window=600) == 45
@@ -171,8 +183,7 @@ def test_from_the_beginning_only_committed_transactions_count(deployment):
 
 def test_events_relayed_under_another_rubric_count_where_they_can(stepped, monkeypatch):
     stepped.start_rollout()
-    far = next(unit for unit in map(str, range(99)) if shard_of(unit, 3) == 2)
-    stepped.send(40, partition=0, unit=far)
+    stepped.send(40, partition=0, unit=FAR)
     rubric = {"helpful": CONFIG["rubric"]["helpful"], "cites": {"type": "regex", "pattern": "x"}}
     crash_after_relaying(stepped, monkeypatch, stepped.new_worker(rubric=rubric, slices=["plan"]))
     assert stepped.catch_up().counted == stepped.rows("helpful") == 40

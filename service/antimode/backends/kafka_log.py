@@ -21,7 +21,8 @@ from antimode.backends.kafka_cluster import (
 )
 from antimode.backends.kafka_group import Membership
 from antimode.backends.kafka_reader import Reader
-from antimode.backends.log import Cursor, Cursors, Fetch, shard_of
+from antimode.backends.log import Cursor, Cursors, Fetch
+from antimode.backends.partitioner import shards_of
 from antimode.errors import UnavailableError
 from antimode.loop import Loop
 
@@ -62,9 +63,8 @@ class KafkaLog:
         return NO_ANSWER if silent else None
 
     def append(self, entries: Sequence[tuple[str | None, bytes]]) -> None:
-        anywhere = random.randrange(self.shards)
-        placed = ((shard_of(key, self.shards) if key else anywhere, v) for key, v in entries)
-        self.produce(self.cluster.events, placed)
+        homes = shards_of([key for key, _ in entries], self.shards, random.randrange(self.shards))
+        self.produce(self.cluster.events, zip(homes, [value for _, value in entries], strict=True))
 
     def relay(self, parcels: Sequence[tuple[int, bytes]]) -> None:
         self.produce(self.cluster.relay, parcels)

@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from xxhash import xxh3_64_intdigest
-
 
 class Record(NamedTuple):
     offset: int
@@ -46,10 +44,6 @@ Cursors = Callable[[int], Mapping[str, Cursor]]
 """For a shard, each source's cursor as it is committed in the store."""
 
 
-def shard_of(key: str, shards: int) -> int:
-    return xxh3_64_intdigest(key.encode()) % shards
-
-
 class Log(Protocol):
     """Every method may raise UnavailableError."""
 
@@ -62,7 +56,7 @@ class Log(Protocol):
         ...
 
     def append(self, entries: Sequence[tuple[str | None, bytes]]) -> None:
-        """Make all of these (key, value) durable, each in the `shard_of` its key."""
+        """Make all of these (key, value) durable, each in the shard of its key."""
         ...
 
     def relay(self, parcels: Sequence[tuple[int, bytes]]) -> None:

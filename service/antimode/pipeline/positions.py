@@ -13,8 +13,6 @@ from antimode.backends.store import Store
 from antimode.packing import unpack
 
 TABLE = "positions"
-Place = tuple[int, int]
-"""A record's offset, and an event's number among those in the record."""
 
 
 class DeadLetter(BaseModel):
@@ -39,7 +37,7 @@ class Mark(NamedTuple):
     """The last event that a shard was relayed from one source."""
 
     life: str
-    place: Place
+    offset: int
 
 
 class Position(msgspec.Struct):

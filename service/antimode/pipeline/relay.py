@@ -18,7 +18,7 @@ from antimode.backends.log import Fetch, Log
 from antimode.config import Config
 from antimode.errors import InputError
 from antimode.packing import pack, unpack
-from antimode.pipeline.positions import Mark, Place, Position, relay_clock
+from antimode.pipeline.positions import Mark, Position, relay_clock
 from antimode.pipeline.shard import Intake
 from antimode.rubric.score import SKIPPED
 from antimode.rubric.scored import OPERATIONAL_COLUMNS, Scored
@@ -39,7 +39,7 @@ class _Parcel(msgspec.Struct):
     origin: str
     life: str
     layout: _Layout
-    places: list[Place]
+    offsets: list[int]
     events: list[Scored]
 
 
@@ -74,10 +74,10 @@ class Relay:
             raise InputError("not written by Antimode, which keeps this topic to itself") from None
         mark, events = intake.marks.get(parcel.origin), parcel.events
         if mark and mark.life == parcel.life:
-            events = events[bisect_right(parcel.places, mark.place) :]
+            events = events[bisect_right(parcel.offsets, mark.offset) :]
         if not events:
             return
-        intake.marks[parcel.origin] = Mark(parcel.life, parcel.places[-1])
+        intake.marks[parcel.origin] = Mark(parcel.life, parcel.offsets[-1])
         if parcel.layout != self._layout:
             events = [_rearranged(event, parcel.layout, self._layout) for event in events]
             intake.other_rubrics[parcel.layout.rubric] += events
@@ -99,8 +99,8 @@ def _packed(parcel: _Parcel) -> Iterator[bytes]:
         yield whole
         return
     for part in (slice(half), slice(half, None)):
-        places, events = parcel.places[part], parcel.events[part]
-        yield from _packed(msgspec.structs.replace(parcel, places=places, events=events))
+        offsets, events = parcel.offsets[part], parcel.events[part]
+        yield from _packed(msgspec.structs.replace(parcel, offsets=offsets, events=events))
 
 
 def _rearranged(event: Scored, theirs: _Layout, ours: _Layout) -> Scored:

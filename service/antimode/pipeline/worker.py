@@ -4,7 +4,8 @@ import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from antimode.backends.log import Cursor, Fetch, Log, Record, shard_of
+from antimode.backends.log import Cursor, Fetch, Log, Record
+from antimode.backends.partitioner import shards_of
 from antimode.backends.store import Store
 from antimode.config import Config
 from antimode.errors import InputError
@@ -23,7 +24,7 @@ from antimode.schema import moment
 
 logger = logging.getLogger(__name__)
 
-_SCORING_SECONDS = 0.5
+_SCORING_SECONDS = 1.0
 """With a slow scorer, what is done by then is committed, so that progress stays visible."""
 _RELAYED_AT_ONCE = 32_768
 
@@ -108,32 +109,37 @@ class Worker:
         return cursor._replace(through=through)
 
     def _score(self, fetch: Fetch, intake: Intake, parcels: Parcels, seconds: float) -> Cursor:
-        shards, deadline = self._log.shards, time.monotonic() + seconds
+        cursor, deadline = fetch.end, time.monotonic() + seconds
+        offsets, events = [], []
         for done, record in enumerate(fetch.records):
             if done and time.monotonic() > deadline:
-                return fetch.start._replace(offset=record.offset)
+                cursor = fetch.start._replace(offset=record.offset)
+                break
             try:
-                items = self._items(record, fetch, intake)
+                item = self._read(record, fetch, intake)
             except Exception as error:
                 # Whatever is wrong with one record, it must not hold up those behind it.
                 intake.dead_letters.append(_dead_letter(fetch, record, error))
                 continue
-            for number, item in enumerate(items):
-                if isinstance(item, LateScore):
-                    intake.late_scores.append(item)
-                elif (key := routing_key(item)) and (home := shard_of(key, shards)) != fetch.shard:
-                    parcel = parcels[home]
-                    parcel.places.append((record.offset, number))
-                    parcel.events.append(item)
-                else:
-                    intake.records.append(item)
-        return fetch.end
+            if isinstance(item, Scored):
+                offsets.append(record.offset)
+                events.append(item)
+            else:
+                intake.late_scores.append(item)
+        homes = shards_of([*map(routing_key, events)], self._log.shards, fetch.shard)
+        for offset, event, home in zip(offsets, events, homes, strict=True):
+            if home == fetch.shard:
+                intake.records.append(event)
+            else:
+                parcel = parcels[home]
+                parcel.offsets.append(offset)
+                parcel.events.append(event)
+        return cursor
 
-    def _items(self, record: Record, fetch: Fetch, intake: Intake) -> Sequence[Scored | LateScore]:
-        """All that one record holds, scored. Always in one order, since the relay counts on it."""
+    def _read(self, record: Record, fetch: Fetch, intake: Intake) -> Scored | LateScore:
         decoded = decode_record(record.value)
         if is_late_score(decoded):
-            return [read_late_score(decoded, self._config.plan.scales)]
+            return read_late_score(decoded, self._config.plan.scales)
         event = self._scorer.parse(decoded)
         # A request cannot start after it was logged, whatever its sender's clock says.
         if event.time is None or (event.time > fetch.ceiling and event.time > record.time):
@@ -144,7 +150,7 @@ class Worker:
             # Queued by this shard, since the text does not travel with a relayed event.
             place = f"{fetch.source}/{fetch.end.life}/{record.offset}"
             intake.questions += questions_of(self._config, event, scored, place)
-        return [scored]
+        return scored
 
 
 def _report(shard: Shard, loss: str) -> None:
