@@ -13,13 +13,14 @@ _MILLISECONDS_FROM = 1e11  # the year 5138 in seconds, 1973 in milliseconds
 _EXPECTED = "expected RFC 3339, such as 2025-03-01T14:30:00Z, or Unix seconds or milliseconds"
 _YEAR_FIRST = re.compile(r"\d{4}\D")
 _DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d{4}")
+_COMPACT_DAY = re.compile(r"20\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])\.0")
 _NAMED_OFFSET = re.compile(r"\b(?:GMT|UTC) ?(?=[-+]\d)")
 
 
 def read_time(value: Any) -> float | None:
     """A time without a zone is UTC."""
     if type(value) is float and value >= 0:
-        seconds: float | None = value / 1000 if value >= _MILLISECONDS_FROM else value
+        seconds: float | None = _from_number(value)
     elif isinstance(value, str) and ":" in value:
         seconds = _seconds(_spelled(value.strip()))
     else:
@@ -40,7 +41,17 @@ def _other_seconds(value: Any) -> float | None:
         if not isinstance(value, str):
             raise ValueError(_EXPECTED) from None
         return _seconds(_spelled(value.strip()))
-    return number / 1000 if number and number >= _MILLISECONDS_FROM else number
+    return number and _from_number(number)
+
+
+def _from_number(number: float) -> float:
+    """As Unix times, 202503141200 and 20250314120000 would be in 1976 and 2611: they are dates."""
+    if 2e11 <= number < 2.1e11 or 2e13 <= number < 2.1e13:
+        digits = str(int(number))
+        return _seconds(_spelled(f"{digits[:8]}T{digits[8:]}")) + number % 1
+    if 2e7 <= number < 2.1e7 and _COMPACT_DAY.fullmatch(str(number)):
+        raise ValueError("could be a date or a count of seconds; write a date as 2025-03-01")
+    return number / 1000 if number >= _MILLISECONDS_FROM else number
 
 
 def _seconds(moment: datetime) -> float:
