@@ -81,6 +81,18 @@ def test_one_violation_of_a_gate_reverts_at_once_and_says_if_the_baseline_has_th
     assert "old breaks it too, on 1 of 8 events" in result.reason
 
 
+def test_a_replay_tells_of_a_gate_broken_after_the_promotion():
+    def deleting(n):
+        return {"tool_calls": [{"name": "delete_x"}] * (n >= 2997)}
+
+    events = pairs(3000, new=deleting, both=lambda _: {"output": "fine"})
+    result = replay(events, config(GATED))
+    assert result.verdict == "promote"
+    assert "a hard gate was broken by 3 of its events" in result.reason
+    assert "broken" not in replay(events[:-6], config(GATED)).reason
+    assert compare(events, config(GATED)).verdict == "revert"
+
+
 def test_a_gate_without_violations_gets_the_rule_of_three():
     result = replay(pairs(900, both=lambda _: {"output": "fine"}), config(GATED))
     assert result.verdict == "promote"

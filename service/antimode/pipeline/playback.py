@@ -9,7 +9,9 @@ from antimode.guard.decision import HISTORY_GROWTH, Decision, Snapshot, remember
 from antimode.guard.rollout import Rollout
 from antimode.guard.trial import Trial, View
 from antimode.pipeline.recall import Arms
+from antimode.rubric.batch import Batch
 from antimode.schema import moment
+from antimode.stats.arrays import Flags
 
 _MOST_EVENTS_BETWEEN_LOOKS = 4096
 
@@ -28,9 +30,7 @@ class Playback:
         rollout, batch = self.trial.rollout, arms.batch
         self.trial.state.progress.before_start += arms.before_start
         plan, arrival = rollout.plan, batch.time + batch.duration
-        broken = np.zeros(len(batch), dtype=bool)
-        for column in plan.gates:
-            broken |= plan.scales[column].breaks_gate(batch.values[:, column]) & arms.canary
+        broken = self.violations(batch)
         end = int(broken.argmax()) + 1 if broken.any() else len(batch)
         start = 0
         while start < end and not rollout.final:
@@ -43,6 +43,13 @@ class Playback:
             self._events, start = self._events + stop - start, stop
             if stop < end or broken.any():
                 self._look(float(arrival[min(stop, end - 1)]))
+
+    def violations(self, batch: Batch) -> Flags:
+        """The canary's events that break a gate."""
+        plan, broken = self.trial.rollout.plan, np.zeros(len(batch), dtype=bool)
+        for column in plan.gates:
+            broken |= plan.scales[column].breaks_gate(batch.values[:, column])
+        return broken & batch.of_variant(self.trial.rollout.spec.canary)
 
     def end(self, clock: float, variants: Sequence[str] = (), mostly_resends: bool = False) -> None:
         """Settle what is pending, and look once more."""

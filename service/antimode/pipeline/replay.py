@@ -54,7 +54,7 @@ def replay(
         playback = spec and Playback(_rollout(spec, config, spool.first_seen))
         watch = ReplayWatch(config, Windows(store, config), clock)
         rollouts = [playback.trial.rollout] if playback else []
-        counted = resends = 0
+        counted = resends = violations = 0
         for number, records in enumerate(batches(spool)):
             change, batch = Change(), columns_of(records, str(number))
             clock = float(batch.time[0] + batch.duration[0])
@@ -64,6 +64,7 @@ def replay(
             if playback and not playback.trial.rollout.final:
                 began = recall.beginnings(change, batch, clock)
                 playback.feed(recall.arms(change, playback.trial.rollout, batch, began, clock))
+            violations += int(playback.violations(batch).sum()) if playback else 0
             store.commit(change)
             watch.feed(batch, rollouts)
             ended = (records[-1].time or 0) + records[-1].duration
@@ -73,6 +74,11 @@ def replay(
         return Replay(verdict=None, reason=reason, alerts=alerts, events=counted, resends=resends)
     playback.end(ended, sorted(spool.first_seen), resends > counted)
     decision = playback.decision()
+    if violations and decision.verdict == "promote":
+        decision.reason += (
+            f" But after that, a hard gate was broken by {violations:,} of its events. "
+            "`antimode compare` judges the whole file."
+        )
     decision.add_to_manifest(variants, source.data_hash)
     transitions = playback.trial.rollout.trail[1:]
     return Replay(
