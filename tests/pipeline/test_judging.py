@@ -86,6 +86,12 @@ def test_pending_work_survives_a_kill_holds_nothing_up_and_leaves_no_text(judge,
     assert (status["judged"], status["unscored"]) == (24, {"the event has no output": 1})
     # The two that the kill cut short stay charged at the most that they could have cost.
     assert status["spent_usd"] == pytest.approx((24 * 10 + 2 * 512) * 1e-4)
+    metrics = wait_until(
+        lambda: "judge_scored" in (text := service.api.get("/metrics").text) and text
+    )
+    assert "antimode_judge_scored_total 24.0" in metrics
+    assert "antimode_judge_unscored_total 1.0" in metrics
+    assert f"antimode_judge_spent_dollars {status['spent_usd']}" in metrics
 
 
 def test_replicas_on_kafka_judge_relayed_events_once_under_one_cap(

@@ -1,6 +1,7 @@
 """The running service: a log, a store, and the loops that work between them."""
 
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -156,6 +157,9 @@ class Service:
         parts = {"the log": self.log.trouble} | {loop.name: loop.trouble for loop in self._loops}
         return [f"{name}: {trouble}" for name, trouble in parts.items() if trouble]
 
+    def judge_status(self, counts: Counter[str]) -> JudgeStatus | None:
+        return self._judge.status(counts) if self._judge else None
+
     def status(self) -> Status:
         positions, now = read_positions(self.store), time.time()
         counts = total_counts(positions) + self.ingest.counts()
@@ -171,7 +175,7 @@ class Service:
             unscored=counts["unscored"],
             late_scores=late.received,
             late_scores_filed=late.filed,
-            judge=self._judge.status(counts) if self._judge else None,
+            judge=self.judge_status(counts),
             dead_letters=counts["dead_letters"],
             recent_dead_letters=sorted(letters, key=lambda letter: letter.time)[-100:],
             losses=losses(positions),

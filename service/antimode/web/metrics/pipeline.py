@@ -12,6 +12,7 @@ from prometheus_client.core import CounterMetricFamily, Metric
 
 from antimode.errors import UnavailableError
 from antimode.hooks.records import State
+from antimode.pipeline.judging.live import JudgeStatus
 from antimode.pipeline.positions import losses, offsets, read_positions, stream_clock, total_counts
 from antimode.pipeline.service import Service
 from antimode.web.metrics.families import gauge
@@ -85,3 +86,19 @@ def count_metrics(service: Service) -> Iterator[Metric]:
         ]
         waited.add_metric([hook], max(waits, default=0))
     yield from (kept, waited)
+    if judge := service.judge_status(counts):
+        yield from _judge_metrics(judge)
+
+
+def _judge_metrics(judge: JudgeStatus) -> Iterator[Metric]:
+    unscored = sum(judge.unscored.values())
+    yield CounterMetricFamily("antimode_judge_scored", "Questions that got a score.", judge.judged)
+    yield CounterMetricFamily("antimode_judge_unscored", "Questions that got none.", unscored)
+    for name, meaning, value in (
+        ("waiting", "Questions in the queue.", judge.waiting),
+        ("spent_dollars", "Spent on judging since midnight UTC.", judge.spent_usd),
+        ("cap_dollars", "The most that may be spent in a day.", judge.daily_usd),
+    ):
+        family = gauge(f"judge_{name}", meaning)
+        family.add_metric([], value)
+        yield family
