@@ -27,6 +27,11 @@ def load(tmp_path, text):
         (RUBRIC + "guard: {tolerances: {errors: -1}}", "tolerances.errors: expected a number"),
         (RUBRIC + "  correct: {type: json}", 'line 3: found duplicate key "correct"'),
         ("rubric:\n  a: {type: mach}", "rubric.a: unknown type 'mach'; did you mean 'match'"),
+        (RUBRIC + "name: My app", "name: expected letters and digits"),
+        (
+            RUBRIC + "hooks: [{type: command, command: [x], name: on call}]",
+            "name: expected up to 64 letters",
+        ),
         ("name: x", "rubric: Field required"),
         ("", "expected keys and values"),
         ("rubric: [", "line 1: "),

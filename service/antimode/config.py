@@ -21,7 +21,7 @@ from antimode.monitor.distribution import Metric, metrics_of
 from antimode.monitor.drift.config import DriftConfig
 from antimode.rubric.judge_settings import JudgingConfig
 from antimode.rubric.rubric import Rubric, RubricConfig
-from antimode.schema import PositiveDuration, Section, explain
+from antimode.schema import PLAIN_NAME, PositiveDuration, Section, explain
 
 _MAX_BYTES = 1 << 20
 
@@ -43,7 +43,7 @@ class Limits(Section):
 
 
 class Config(Section):
-    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)] = "antimode"
+    name: Annotated[str, Field(max_length=64), PLAIN_NAME] = "antimode"
     fields: Fields = {}
     rubric: RubricConfig
     slices: Slices = []

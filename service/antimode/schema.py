@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -53,6 +54,20 @@ def moment(unix_seconds: float) -> datetime:
     return datetime.fromtimestamp(unix_seconds, UTC)
 
 
+def spelled(pattern: str, how: str) -> AfterValidator:
+    """Like a field's `pattern`, but its error is in words."""
+
+    def check(text: str | None) -> str | None:
+        if text is not None and not re.fullmatch(pattern, text):
+            raise ValueError(f"expected {how}")
+        return text
+
+    return AfterValidator(check)
+
+
+PLAIN_NAME = spelled(
+    r"[A-Za-z0-9][A-Za-z0-9._-]*", "letters and digits, with . _ or - after the first, and no space"
+)
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(ge=0, allow_inf_nan=False)]
 PositiveDuration = Annotated[Duration, Field(gt=0)]
 

@@ -5,7 +5,7 @@ import ssl
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from kafka import KafkaAdminClient, TopicPartition
 from kafka.errors import (
@@ -22,10 +22,11 @@ from pydantic import Field, FilePath, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from antimode.errors import InputError, UnavailableError
-from antimode.schema import PositiveDuration
+from antimode.schema import PositiveDuration, spelled
 
 TIMEOUT_MS = 10_000
 MAX_RECORD_BYTES = 2 << 20
+_TOPIC = "[A-Za-z0-9._-]{1,249}"
 NO_ANSWER = "Kafka is unavailable: it does not answer"
 _DEFAULT_SHARDS = 6
 
@@ -51,9 +52,11 @@ logging.getLogger("kafka").propagate = False
 class KafkaSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ANTIMODE_KAFKA_", env_ignore_empty=True)
 
-    topic: str | None = Field(default=None, pattern=r"^[A-Za-z0-9._-]{1,249}$")
+    topic: Annotated[str | None, spelled(_TOPIC, "one topic's name")] = None
     """The user's own topic of events, which is only ever read."""
-    otlp_topics: str | None = Field(default=None, pattern=r"^[A-Za-z0-9._-]+(, *[A-Za-z0-9._-]+)*$")
+    otlp_topics: Annotated[
+        str | None, spelled(f"{_TOPIC}(, *{_TOPIC})*", "topics' names, with commas between")
+    ] = None
     """The user's topics of OTLP traces and logs, with commas between. Also only read."""
     start: Literal["end", "beginning"] = "end"
     shards: int | None = Field(default=None, ge=1, le=1024)

@@ -10,10 +10,10 @@ from antimode.errors import ConflictError, InputError
 from antimode.guard.config import Share
 from antimode.guard.decision import Action, Check, Transition, Verdict
 from antimode.guard.plan import Plan
-from antimode.schema import PositiveDuration, Section, moment
+from antimode.schema import PLAIN_NAME, PositiveDuration, Section, moment
 
 Override = Literal["stop", "resume", "revert", "promote"]
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=200)]
+Name = Annotated[str, Field(max_length=200), PLAIN_NAME]
 Variant = Annotated[str, Field(min_length=1, max_length=256)]
 _VERDICT_AFTER: dict[Action, Verdict] = {
     "stop": "stop",

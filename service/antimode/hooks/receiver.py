@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, field_validator
 
 from antimode.errors import InputError
 from antimode.hooks.message import Event, Message
-from antimode.schema import PositiveDuration, Section, suggest
+from antimode.schema import PositiveDuration, Section, spelled, suggest
 
 _SUBSCRIBABLE = [event for event in get_args(Event) if event != "test"]
 
@@ -33,12 +33,13 @@ def _variable_name(name: str) -> str:
     return name
 
 
+_HOOK_NAME = spelled(r"[\w.-]{1,64}", "up to 64 letters, digits or . _ -")
 Variable = Annotated[str, AfterValidator(_variable_name)]
 
 
 class Receiver(Section):
     type: str
-    name: str | None = Field(None, pattern=r"^[\w.-]{1,64}$")
+    name: Annotated[str | None, _HOOK_NAME] = None
     events: tuple[Event, ...]
     observed: bool = False
     """Whether it also hears from observe-only rollouts."""
