@@ -44,15 +44,15 @@ from tests.servers.server import wait_until
 LIVE = CONFIG | {"guard": CONFIG["guard"] | {"lateness": "5s", "unit_window": "2s"}}
 
 
-def stream():
+def stream(turns=4):
     """Endless (unit, line), quick to make. Both arms get the same answers in other orders."""
     traffic = Traffic()
     bodies = [json.dumps(traffic.event(id=None, unit=None, variant="")) for _ in range(20_011)]
     tails = cycle([body.replace('"variant": "", ', "").encode()[1:] for body in bodies])
     for number in count():
-        unit = b"conversation-%d" % (number // 4)
+        unit = b"conversation-%d" % (number // turns)
         head = b'{"id": "%024x", "unit": "%b", "variant": "v%d", '
-        yield unit, head % (number, unit, 1 + number // 4 % 2) + next(tails)
+        yield unit, head % (number, unit, 1 + number // turns % 2) + next(tails)
 
 
 def timed(work):
@@ -116,13 +116,13 @@ class Bench:
             yield made
             made.admin.delete_topics([made.topic])
 
-    def drain(self, made, events, keyed=True, producer=None):
+    def drain(self, made, events, keyed=True, producer=None, turns=4):
         """Fills the topic while the workers are down. Then (events, wall, CPU, MB) as they work."""
         for replica in made.replicas:
             replica.process.terminate()
             replica.process.wait()
         producer = producer or made.producer
-        for number, (unit, line) in enumerate(islice(stream(), events)):
+        for number, (unit, line) in enumerate(islice(stream(turns), events)):
             producer.send(made.topic, line, key=unit if keyed else None)
             if number % 50_000 == 0:
                 producer.flush()
@@ -251,12 +251,13 @@ def gate_delays(made, receiver, key):
 
 
 def measure_growth(bench):
-    """Twenty times `--events`, which by default passes the bounds on ids and on waiting events."""
+    """Twenty times `--events`, each a unit. By default that passes every bound on memory."""
     events = 20 * bench.events
     client = redis.Redis.from_url(bench.redis.url)
     client.flushall()
     with bench.deployment(1) as made, client:
-        samples = bench.drain(made, events, producer=made.new_producer(compression_type="lz4"))
+        producer = made.new_producer(compression_type="lz4")
+        samples = bench.drain(made, events, producer=producer, turns=1)
         peak, used = megabytes(made.replicas[0].process, "VmHWM"), client.info("memory")
     tenths = [samples[samples[:, 0] <= events * tenth / 10] for tenth in range(1, 11)]
     report(f"the first {events // 10:,}", rates(tenths[0]))

@@ -16,6 +16,8 @@ from antimode.backends.kafka_cluster import Cluster, Survey, reaching_kafka, sou
 from antimode.backends.log import Cursor, Fetch, Record
 
 _BATCH_RECORDS, _BATCH_BYTES = 16_384, 24 << 20
+_FETCH_BYTES = 4 << 20
+"""The client holds several copies of a response, so a larger one costs much memory."""
 _BITE = 256
 """Records are decompressed as they are taken, so they are taken a few at a time."""
 _GATHER_SECONDS = 0.15
@@ -124,8 +126,8 @@ class Reader:
                 isolation_level="read_committed",
                 fetch_min_bytes=64 << 10,
                 fetch_max_wait_ms=100,
-                fetch_max_bytes=16 << 20,
-                max_partition_fetch_bytes=4 << 20,
+                fetch_max_bytes=_FETCH_BYTES,
+                max_partition_fetch_bytes=_FETCH_BYTES,
             )
         if cursors.keys() != self._sources.keys():
             self._consumer.assign(list(cursors))
