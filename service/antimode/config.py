@@ -32,7 +32,7 @@ class Limits(Section):
     resend_window: PositiveDuration = 3600
     unit_memory: PositiveDuration = 86400
     """How long after its last event a unit is still known to have begun."""
-    ids: int = Field(default=4_000_000, ge=1000)
+    ids: int = Field(default=3_000_000, ge=1000)
     """Event ids remembered over all partitions, and as many units."""
     late_window: PositiveDuration = 86400
     """How long an event and its late score wait for each other."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -44,7 +44,9 @@ class Recall:
         named = named[np.argsort(batch.identity[named])]
         new[named] = np.isnan(self._ids.get(batch.identity[named], clock))
         named = named[new[named]]
-        self._ids.add(change, Sparse(batch.identity[named], batch.time[named]), clock)
+        # Only its presence matters, so an id gets the smallest value that can also be NaN.
+        present = np.zeros(len(named), np.float16)
+        self._ids.add(change, Sparse(batch.identity[named], cast(Floats, present)), clock)
         return batch if new.all() else batch.take(new)
 
     def beginnings(self, change: Change, batch: Batch, clock: float) -> Floats:
