@@ -16,8 +16,8 @@ from antimode.backends.kafka_cluster import Cluster, Survey, reaching_kafka, sou
 from antimode.backends.log import Cursor, Fetch, Record
 
 _BATCH_RECORDS, _BATCH_BYTES = 16_384, 24 << 20
-_FETCH_BYTES = 4 << 20
-"""The client holds several copies of a response, so a larger one costs much memory."""
+_FETCH_BYTES, _PARTITION_BYTES = 6 << 20, 1 << 20
+"""The client holds several copies of a response, and in a backlog no partition should fill one."""
 _BITE = 256
 """Records are decompressed as they are taken, so they are taken a few at a time."""
 _GATHER_SECONDS = 0.15
@@ -127,7 +127,7 @@ class Reader:
                 fetch_min_bytes=64 << 10,
                 fetch_max_wait_ms=100,
                 fetch_max_bytes=_FETCH_BYTES,
-                max_partition_fetch_bytes=_FETCH_BYTES,
+                max_partition_fetch_bytes=_PARTITION_BYTES,
             )
         if cursors.keys() != self._sources.keys():
             self._consumer.assign(list(cursors))

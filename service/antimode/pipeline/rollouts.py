@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 
 from pydantic import BaseModel
@@ -80,7 +80,8 @@ class Rollouts:
     ) -> None:
         self._store, self._config, self._outbox = store, config, outbox
         self._on_change, self._public_url = on_change, public_url
-        self._parsed: dict[bytes, Rollout] = {}
+        self._running: dict[bytes, Rollout] = {}
+        self._kept: dict[bytes, Rollout] = {}
         self._ended: dict[str, Rollout] = {}
 
     def start(
@@ -245,9 +246,9 @@ class Rollouts:
         return [_summary(r, None if r.final else self.decision(r.id)) for r in ordered]
 
     def attempts(self) -> list[Rollout]:
-        """Oldest first."""
-        found = map(Rollout.model_validate_json, self._store.read(ATTEMPTS).values())
-        return sorted(found, key=lambda rollout: (rollout.started, rollout.attempt))
+        """Oldest first, for reading only: alerting asks every second, and few have changed."""
+        self._kept = found = _parsed(self._store.read(ATTEMPTS).values(), self._kept)
+        return sorted(found.values(), key=lambda rollout: (rollout.started, rollout.attempt))
 
     def running_ids(self) -> list[str]:
         return self._store.keys(_RUNNING)
@@ -256,8 +257,8 @@ class Rollouts:
         """For reading only: workers ask with every batch, so unchanged ones are shared."""
         ids = self.running_ids()
         stored = filter(None, self._store.get(ATTEMPTS, ids)) if ids else ()
-        self._parsed = {s: self._parsed.get(s) or Rollout.model_validate_json(s) for s in stored}
-        return list(self._parsed.values())
+        self._running = found = _parsed(stored, self._running)
+        return list(found.values())
 
     def stored(self, rollout_id: str) -> bytes:
         return self._record(ATTEMPTS, rollout_id)
@@ -301,6 +302,10 @@ class Rollouts:
                 name = rollout.spec.name
                 if (_NAMES, name) not in change.writes and self._latest_id(name) == rollout.id:
                     change.delete(_NAMES, name)
+
+
+def _parsed(stored: Iterable[bytes], known: dict[bytes, Rollout]) -> dict[bytes, Rollout]:
+    return {record: known.get(record) or Rollout.model_validate_json(record) for record in stored}
 
 
 def _summary(rollout: Rollout, decision: Decision | None) -> RolloutSummary:
