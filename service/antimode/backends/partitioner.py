@@ -1,7 +1,7 @@
 """The shard that a key belongs to, by the hash of Kafka's Java producer (MurmurHash2).
 
 With the same hash, a topic keyed by unit already has its events where they belong. kafka-python
-has it too, but a key at a time it takes half as long as scoring the event.
+has it too, but in pure Python and a key at a time, and this runs for every event.
 """
 
 from collections.abc import Sequence
