@@ -16,7 +16,7 @@ from scipy.stats import norm
 
 from antimode import Config
 from antimode.guard.rollout import RolloutSpec
-from antimode.pipeline.simulation import simulate
+from antimode.offline.simulation import simulate
 from benchmarks.guard_traffic import ARMS, BUSY, Traffic, conversations, paired, pairs_of, split
 
 ALPHA = 0.05

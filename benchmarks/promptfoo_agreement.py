@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from antimode import FileEvents, score
-from antimode.pipeline.promptfoo_import import import_promptfoo
+from antimode.offline.promptfoo_import import import_promptfoo
 
 SCHEMA = {"type": "object", "required": ["a"], "properties": {"a": {"type": "integer"}}}
 VALUES = {

@@ -23,16 +23,16 @@ from kafka import KafkaConsumer
 
 import antimode
 from antimode.backends.log import Cursor
-from antimode.backends.redis_store import RedisStore
+from antimode.backends.redis import RedisStore
 from antimode.config import Config
+from antimode.engine.scoring import Scorer
 from antimode.guard.rollout import RolloutSpec
 from antimode.hooks.outbox import Outbox
-from antimode.pipeline.files import FileEvents
-from antimode.pipeline.guarding import Guard
-from antimode.pipeline.positions import read_positions, total_counts
-from antimode.pipeline.rollouts import Rollouts
-from antimode.pipeline.scoring import Scorer
-from antimode.pipeline.shard import Intake, Shard
+from antimode.jobs.guard import Guard
+from antimode.offline.files import FileEvents
+from antimode.state.positions import read_positions, total_counts
+from antimode.state.rollouts import Rollouts
+from antimode.worker.shard import Intake, Shard
 from tests.distributed.traffic import ARMS, BREACH, CONFIG, Traffic
 from tests.servers.deployment import Deployment
 from tests.servers.kafka import Kafka

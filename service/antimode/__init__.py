@@ -2,11 +2,11 @@
 
 from antimode.config import Config, load_config
 from antimode.errors import AntimodeError, InputError
-from antimode.pipeline.calibrate import calibrate
-from antimode.pipeline.discover import discover
-from antimode.pipeline.files import FileEvents, compare, profile, score
-from antimode.pipeline.replay import replay
-from antimode.pipeline.sizing import plan
+from antimode.offline.calibrate import calibrate
+from antimode.offline.discover import discover
+from antimode.offline.files import FileEvents, compare, profile, score
+from antimode.offline.replay import replay
+from antimode.offline.sizing import plan
 
 __all__ = [
     "AntimodeError",

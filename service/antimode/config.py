@@ -19,7 +19,7 @@ from antimode.guard.plan import Plan, rules_of
 from antimode.hooks.config import Hooks
 from antimode.monitor.distribution import Metric, metrics_of
 from antimode.monitor.drift.config import DriftConfig
-from antimode.rubric.judge_settings import JudgingConfig
+from antimode.rubric.judge.settings import JudgingConfig
 from antimode.rubric.rubric import Rubric, RubricConfig
 from antimode.schema import PLAIN_NAME, PositiveDuration, Section, explain
 

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kafka.partitioner.default import murmur2
 
-from antimode.backends.partitioner import shards_of
+from antimode.backends.kafka.partitioner import shards_of
 
 
 def by_kafka_python(keys, shards):

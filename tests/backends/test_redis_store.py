@@ -4,8 +4,8 @@ import traceback
 import pytest
 import redis
 
-from antimode.backends import redis_store
-from antimode.backends.redis_store import RedisStore
+from antimode.backends import redis as redis_store
+from antimode.backends.redis import RedisStore
 from antimode.backends.store import Change
 from antimode.errors import InputError, UnavailableError
 from tests.servers.redis import Redis

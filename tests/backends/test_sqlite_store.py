@@ -3,14 +3,14 @@ import sys
 
 import pytest
 
-from antimode.backends.sqlite_store import SqliteStore
+from antimode.backends.sqlite.store import SqliteStore
 from antimode.backends.store import Change
 from antimode.errors import UnavailableError
 from tests.servers.server import wait_until
 
 COUNT_FOR_EVER = """
 import itertools, pathlib, sys
-from antimode.backends.sqlite_store import Change, SqliteStore
+from antimode.backends.sqlite.store import Change, SqliteStore
 store = SqliteStore(pathlib.Path(sys.argv[1]))
 for n in itertools.count():
     store.commit(Change(writes={("t", str(key)): b"%d" % n for key in range(100)}))

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from antimode.backends.memory import MemoryStore
-from antimode.backends.redis_store import RedisStore
-from antimode.backends.sqlite_store import SqliteStore
+from antimode.backends.redis import RedisStore
+from antimode.backends.sqlite.store import SqliteStore
 from antimode.backends.store import Change, transact
 from tests.servers.server import wait_until
 

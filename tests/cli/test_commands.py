@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from tests.runtime.traffic import CONFIG, pairs
 from tests.servers.antimode import Antimode, run_cli
-from tests.service.traffic import CONFIG, pairs
 
 ARMS = ("--baseline", "v1", "--canary", "v2")
 

@@ -9,13 +9,13 @@ import pytest
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from antimode.backends.redis_store import RedisStore
-from antimode.backends.sqlite_log import SqliteLog
+from antimode.backends.redis import RedisStore
+from antimode.backends.sqlite.log import SqliteLog
 from antimode.config import Config
 from antimode.errors import UnavailableError
 from antimode.guard.rollout import RolloutSpec
-from antimode.pipeline import flags
-from antimode.pipeline.service import Service
+from antimode.runtime import flags
+from antimode.runtime.service import Service
 from antimode.web.metrics import families, histograms, registry_of
 from tests.deploy.support import CONFIG
 from tests.servers.redis import Redis

@@ -8,10 +8,10 @@ from kafka import KafkaConsumer, TopicPartition
 from pydantic import ValidationError
 
 import antimode
-from antimode.backends.kafka_cluster import KafkaSettings
+from antimode.backends.kafka.cluster import KafkaSettings
 from antimode.config import Config
 from antimode.errors import AntimodeError
-from antimode.pipeline.distributed import connect
+from antimode.runtime.distributed import connect
 from tests.distributed.faults import assert_exact
 from tests.distributed.traffic import ARMS, CONFIG, SECRET, Traffic
 from tests.servers.antimode import Antimode, run_cli

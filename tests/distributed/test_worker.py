@@ -7,17 +7,17 @@ import pytest
 import redis
 from kafka import TopicPartition
 
-from antimode.backends.kafka_cluster import KafkaSettings
-from antimode.backends.partitioner import shards_of
+from antimode.backends.kafka.cluster import KafkaSettings
+from antimode.backends.kafka.partitioner import shards_of
 from antimode.config import Config
 from antimode.errors import UnavailableError
 from antimode.guard.rollout import RolloutSpec
-from antimode.pipeline import relay
-from antimode.pipeline.distributed import connect
-from antimode.pipeline.guarding import Guard
-from antimode.pipeline.positions import read_positions, stream_clock
-from antimode.pipeline.service import Service
-from antimode.pipeline.worker import Worker
+from antimode.jobs.guard import Guard
+from antimode.runtime.distributed import connect
+from antimode.runtime.service import Service
+from antimode.state.positions import read_positions, watermark_of
+from antimode.worker import relay
+from antimode.worker.loop import Worker
 from tests.distributed.traffic import ARMS, CONFIG, Traffic
 from tests.servers.server import wait_until
 
@@ -54,7 +54,7 @@ class Stepped:
 
     @property
     def clock(self):
-        return stream_clock(read_positions(self.store))
+        return watermark_of(read_positions(self.store))
 
     def catch_up(self):
         now = time.time()
@@ -134,8 +134,8 @@ def test_a_worker_that_wakes_after_losing_its_shards_writes_nothing(stepped, mon
 
 
 def test_the_clock_never_passes_an_event_that_is_unread_or_on_the_relay(stepped, monkeypatch):
-    monkeypatch.setattr("antimode.pipeline.worker._SCORING_SECONDS", 0)
-    monkeypatch.setattr("antimode.pipeline.worker._RELAYED_AT_ONCE", 1)
+    monkeypatch.setattr("antimode.worker.loop._SCORING_SECONDS", 0)
+    monkeypatch.setattr("antimode.worker.loop._RELAYED_AT_ONCE", 1)
     for stamp in (time.time() + 365 * 86400, 0.001, time.time() - 30):
         stepped.send(15, partition=0, timestamp_ms=round(stamp * 1000), unit=FAR)
     sent = time.time()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from antimode.errors import InputError
 from antimode.events.event import Event, ToolCall
-from antimode.events.files import read_records
+from antimode.events.files.read import read_records
 from antimode.events.mapping import EventParser
 
 RECORDS = [

@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 from antimode import FileEvents, InputError, compare, score
 from antimode.cli import app
-from antimode.pipeline.harness import arms_of
-from antimode.pipeline.scoring import Scorer
+from antimode.engine.scoring import Scorer
+from antimode.offline.harness import arms_of
 from antimode.rubric.scored import COST
 
 TIMES = "2025-01-01T10-00-00.1", "2025-01-02T10-00-00.1"

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from antimode.guard.matching import BLOCK, matched_sets
+from antimode.guard.intake.matching import BLOCK, matched_sets
 
 
 def deal(values, canary, leftovers):

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import antimode
-from antimode.guard.report import report
+from antimode.guard.report.markdown import report
 from tests.guard.support import GOOD, OTHER_CHECKS_OFF, check, compare, config, pairs, split
 
 

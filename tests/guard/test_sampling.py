@@ -2,11 +2,11 @@
 
 import pytest
 
-from antimode.guard import pending
-from antimode.guard.arrivals import select_arrivals
+from antimode.engine.scoring import Scorer
+from antimode.guard.intake import pending
+from antimode.guard.intake.arrivals import select_arrivals
 from antimode.guard.rollout import Rollout, RolloutSpec
 from antimode.guard.trial import Trial, View
-from antimode.pipeline.scoring import Scorer
 from antimode.rubric.batch import columns_of
 from tests.guard.support import config
 

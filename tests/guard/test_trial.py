@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
+from antimode.engine.scoring import Scorer
 from antimode.errors import ConflictError
-from antimode.guard import pending
-from antimode.guard.arrivals import OtherRubric, select_arrivals
+from antimode.guard.intake import pending
+from antimode.guard.intake.arrivals import OtherRubric, select_arrivals
 from antimode.guard.rollout import Rollout, RolloutSpec
 from antimode.guard.trial import Trial, TrialState, View
 from antimode.packing import pack, unpack
-from antimode.pipeline.scoring import Scorer
 from antimode.rubric.batch import columns_of
 from tests.guard.support import check, config, pairs, split
 

@@ -4,8 +4,8 @@ import subprocess
 import sys
 import time
 
-from antimode.backends.redis_store import RedisStore
-from antimode.backends.sqlite_store import SqliteStore
+from antimode.backends.redis import RedisStore
+from antimode.backends.sqlite.store import SqliteStore
 from antimode.hooks import dispatcher
 from antimode.hooks.queue import LEASE_SECONDS
 from tests.hooks.support import message, parse, webhook
@@ -15,7 +15,7 @@ from tests.servers.server import wait_until
 
 ANNOUNCE_A_REVERT = """
 import json, pathlib, sys, time
-from antimode.backends.sqlite_store import SqliteStore
+from antimode.backends.sqlite.store import SqliteStore
 from tests.hooks.support import Replica
 replica = Replica(SqliteStore(pathlib.Path(sys.argv[1])), json.loads(sys.argv[2]))
 replica.dispatcher.start()

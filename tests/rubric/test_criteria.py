@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from antimode.errors import InputError
 from antimode.events.mapping import EventParser
-from antimode.rubric import patterns
+from antimode.rubric.criteria import patterns
 from antimode.rubric.rubric import Rubric
 
 UNSCORED = "unscored"

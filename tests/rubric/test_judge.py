@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from antimode import Config, InputError
 from antimode.events.event import Event
-from antimode.guard.arrivals import in_sample
+from antimode.guard.intake.arrivals import in_sample
 from antimode.rubric.batch import columns_of
-from antimode.rubric.judge import PENDING
-from antimode.rubric.judge_presets import PRESETS
+from antimode.rubric.judge.criterion import PENDING
+from antimode.rubric.judge.presets import PRESETS
 from antimode.rubric.score import SKIPPED
 from antimode.rubric.scored import Scored
 

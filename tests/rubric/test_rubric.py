@@ -9,7 +9,7 @@ from statistics import fmean
 import pytest
 from pydantic import ValidationError
 
-from antimode.events.files import read_records
+from antimode.events.files.read import read_records
 from antimode.events.mapping import EventParser
 from antimode.rubric.rubric import Rubric, RubricConfig
 from antimode.rubric.score import SKIPPED

@@ -4,6 +4,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from tests.servers.judge import JudgeEndpoint
 from tests.servers.kafka import Kafka
 from tests.servers.receiver import HookReceiver
 from tests.servers.redis import Redis
@@ -39,6 +40,12 @@ def redis_server(tmp_path_factory):
 def kafka_server(tmp_path_factory):
     with starter(tmp_path_factory) as start:
         yield start(Kafka, sasl_ssl=True)
+
+
+@pytest.fixture
+def judge():
+    with JudgeEndpoint() as endpoint:
+        yield endpoint
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ def test_restarting_bets_are_a_martingale_on_a_fair_coin():
     for column in flips.T:
         counts = betting.histogram(np.arange(len(flips)), column, len(flips), 1)
         bets.settle(betting.winnings(counts, returns), np.full((len(flips), 1), 100.0))
-    reserve = betting.RESERVE * betting.RESERVE_HALF / (betting.RESERVE_HALF + 1200)
+    reserve = betting.DEFERRED * betting.DEFERRED_HALF / (betting.DEFERRED_HALF + 1200)
     assert np.exp(bets.total()).mean() + reserve == pytest.approx(1)
 
 

@@ -10,11 +10,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydantic import ValidationError
 
 from antimode import Config, InputError
-from antimode.pipeline.service import Service
+from antimode.runtime.service import Service
 from antimode.web.server import Server
 from antimode.web.settings import ServerSettings
+from tests.runtime.traffic import ARMS, CONFIG, pairs
 from tests.servers.server import wait_until
-from tests.service.traffic import ARMS, CONFIG, pairs
 
 TOKENS = {"token": "for-people", "ingest_token": "for-the-application"}
 

@@ -23,9 +23,9 @@ from antimode.cli.discover import show_discovery
 from antimode.cli.display import draw, say, show_table
 from antimode.errors import InputError
 from antimode.events.times import read_time
+from antimode.jobs.alerts import AlertList, ReferenceList
 from antimode.monitor.alert import Alert
-from antimode.pipeline.alerts.live import AlertList, ReferenceList
-from antimode.pipeline.alerts.offline_run import offline_run
+from antimode.offline.reference import offline_run
 from antimode.schema import moment, parse_duration
 
 app = typer.Typer(help="Read and accept alerts, and pin their references.", no_args_is_help=True)

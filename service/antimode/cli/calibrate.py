@@ -14,7 +14,7 @@ from antimode.cli.common import (
     reading,
 )
 from antimode.cli.display import say, show_table
-from antimode.pipeline.calibrate import calibrate
+from antimode.offline.calibrate import calibrate
 from antimode.rubric.calibration import Calibration, Figure
 
 app = typer.Typer()

@@ -13,7 +13,7 @@ from rich.progress import DownloadColumn, Progress, TaskID
 from antimode.config import Config
 from antimode.errors import InputError
 from antimode.guard.decision import VariantNotes
-from antimode.pipeline.files import FileEvents
+from antimode.offline.files import FileEvents
 
 DEFAULT_CONFIG = Path("antimode.yaml")
 _LONG_FILE = 8 << 20

@@ -26,10 +26,10 @@ from antimode.demo.stage import Stage
 from antimode.demo.traffic import Version
 from antimode.errors import AntimodeError, InputError
 from antimode.events.slices import ALL
-from antimode.guard.wording import amount
+from antimode.guard.report.wording import amount
 from antimode.monitor.alert import Alert
-from antimode.pipeline.rollouts import RolloutStatus
-from antimode.pipeline.service import Service, Status
+from antimode.runtime.service import Service, Status
+from antimode.state.rollouts import RolloutStatus
 from antimode.web.server import Server
 from antimode.web.settings import ServerSettings
 

@@ -9,7 +9,7 @@ from antimode.cli.common import DEFAULT_CONFIG, AsJson, ConfigPath, Format, conf
 from antimode.cli.display import say, show_table
 from antimode.errors import InputError
 from antimode.monitor.discovery.findings import Discovery
-from antimode.pipeline import discover as on_files
+from antimode.offline import discover as on_files
 
 app = typer.Typer()
 

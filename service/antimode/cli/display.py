@@ -9,7 +9,7 @@ from rich.text import Text
 from antimode.cli.common import console, printable
 from antimode.events.slices import ALL
 from antimode.guard.decision import Decision, Transition
-from antimode.guard.wording import amount, listed, span, title
+from antimode.guard.report.wording import amount, listed, span, title
 from antimode.monitor.profile import Profile, ProfileRow
 from antimode.stats.histogram import Histogram
 

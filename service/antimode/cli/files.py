@@ -27,10 +27,10 @@ from antimode.cli.common import (
 from antimode.cli.display import say, show_decision, show_profile, show_trail
 from antimode.errors import InputError
 from antimode.guard.decision import EXIT_CODES, Decision, Transition
-from antimode.guard.report import report
-from antimode.pipeline import files, sizing
-from antimode.pipeline.harness import arms_of
-from antimode.pipeline.replay import replay
+from antimode.guard.report.markdown import report
+from antimode.offline import files, sizing
+from antimode.offline.harness import arms_of
+from antimode.offline.replay import replay
 from antimode.web.page.files import decision_html, profile_html
 
 app = typer.Typer()

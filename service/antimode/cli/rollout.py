@@ -26,8 +26,8 @@ from antimode.cli.files import present
 from antimode.errors import InputError, UnavailableError
 from antimode.guard.decision import EXIT_CODES, Decision
 from antimode.guard.rollout import Override
-from antimode.pipeline.rollouts import RolloutList, RolloutStatus
 from antimode.schema import seconds_of
+from antimode.state.rollouts import RolloutList, RolloutStatus
 
 app = typer.Typer(help="Start, watch and override rollouts.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="The rollout's name.")]

@@ -17,8 +17,8 @@ from antimode.cli.common import DEFAULT_CONFIG, ConfigPath, UnusedConfig, errors
 from antimode.cli.display import say
 from antimode.config import load_config
 from antimode.errors import InputError
-from antimode.pipeline.collector import collecting_seldom
-from antimode.pipeline.promptfoo_import import import_promptfoo
+from antimode.garbage import collecting_seldom
+from antimode.offline.promptfoo_import import import_promptfoo
 from antimode.schema import explain
 from antimode.web.settings import DEFAULT_PORT, ServerSettings
 
@@ -88,9 +88,9 @@ def serve(
     ] = None,
 ) -> None:
     """Run the service. Each option can also be set as ANTIMODE_ and its name."""
-    from antimode.backends.kafka_cluster import KafkaSettings
-    from antimode.pipeline.distributed import connect, open_inbox
-    from antimode.pipeline.service import Service
+    from antimode.backends.kafka.cluster import KafkaSettings
+    from antimode.runtime.distributed import connect, open_inbox
+    from antimode.runtime.service import Service
     from antimode.web.server import Server
 
     listening = {"host": host, "port": port, "public_url": public_url}

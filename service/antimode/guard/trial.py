@@ -7,28 +7,28 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from antimode.guard import wording
-from antimode.guard.arrivals import BASELINE, CANARY, Arrivals, Breach, OtherRubric, Rows
-from antimode.guard.cases import worst_cases
-from antimode.guard.census import SliceTable
-from antimode.guard.checks import FAIL, PASS, WORSE, checks_of, findings_of
-from antimode.guard.coverage import coverage, vouches
 from antimode.guard.decision import Action, Case, Decision, LeftOut, Manifest, Transition
-from antimode.guard.evidence import Evidence, Returns
-from antimode.guard.matching import BLOCK, Lineup, line_up
-from antimode.guard.outage import Supply, gate_doubts, outage_doubts, watch_supplies
-from antimode.guard.pending import Pending, Progress
-from antimode.guard.rollout import Rollout
-from antimode.guard.sequential import Reading
-from antimode.guard.sight import (
-    Doubt,
-    Sight,
-    deadline_doubts,
-    field_doubts,
-    late_doubts,
-    range_doubts,
+from antimode.guard.health.outage import Supply, gate_concerns, outage_concerns, watch_supplies
+from antimode.guard.health.traffic import (
+    Concern,
+    TrafficHealth,
+    deadline_concerns,
+    field_concerns,
+    late_concerns,
+    range_concerns,
 )
-from antimode.guard.waiting import Flow, obstacles
+from antimode.guard.inference.counts import SliceTable
+from antimode.guard.inference.coverage import coverage, vouches
+from antimode.guard.inference.evidence import Evidence, Returns
+from antimode.guard.inference.sequential import Reading
+from antimode.guard.intake.arrivals import BASELINE, CANARY, Arrivals, Breach, OtherRubric, Rows
+from antimode.guard.intake.matching import BLOCK, Cohort, cohort_of
+from antimode.guard.intake.pending import Pending, Progress
+from antimode.guard.report import wording
+from antimode.guard.report.cases import worst_cases
+from antimode.guard.report.checks import FAIL, PASS, WORSE, checks_of, findings_of
+from antimode.guard.report.waiting import Flow, obstacles
+from antimode.guard.rollout import Rollout
 from antimode.schema import format_duration
 from antimode.stats.arrays import Floats
 
@@ -60,7 +60,7 @@ class TrialState(msgspec.Struct):
     gated: Floats
     ranged: Floats
     progress: Progress
-    sight: Sight = msgspec.field(default_factory=Sight)
+    sight: TrafficHealth = msgspec.field(default_factory=TrafficHealth)
     breach: Breach | None = None
     other_rubric: str | None = None
     cases: list[Case] = []
@@ -148,27 +148,27 @@ class Trial:
         if self.state.evidence.step_started != self.rollout.step_started:
             self.state.evidence.begin_step(self.rollout.step_started)
 
-    def _settled(self, clock: float) -> Iterator[tuple[Lineup, bool]]:
+    def _settled(self, clock: float) -> Iterator[tuple[Cohort, bool]]:
         """Units come once more for each longer wait, with the criteria that have that wait."""
         for lane in range(0 if self.state.breach else len(self.rollout.plan.waits)):
             for rows in self.pending.settle(clock, lane):
                 for portion in self._portions(rows, first_sight=lane == 0):
                     yield portion, lane == 0
 
-    def _portions(self, rows: Rows, first_sight: bool) -> Iterator[Lineup]:
+    def _portions(self, rows: Rows, first_sight: bool) -> Iterator[Cohort]:
         plan, state = self.rollout.plan, self.state
-        lineup = line_up(rows, plan.settings.unit_window)
-        state.progress.beyond_window += lineup.left_out * first_sight
-        watch_supplies(state.supplies, plan, lineup.rows)
-        least = _LEAST_PAIRS if lineup.roster.paired.all() else BLOCK
-        start, units = 0, len(lineup.roster.began)
+        cohort = cohort_of(rows, plan.settings.unit_window)
+        state.progress.beyond_window += cohort.left_out * first_sight
+        watch_supplies(state.supplies, plan, cohort.rows)
+        least = _LEAST_PAIRS if cohort.roster.paired.all() else BLOCK
+        start, units = 0, len(cohort.roster.began)
         while start < units:
             size = min(max(state.sight.units // _GROWTH, least), _MOST_UNITS)
             stop = units if units - start < 1.5 * size else start + size
-            yield lineup.units(start, stop)
+            yield cohort.units(start, stop)
             start = stop
 
-    def _take_in(self, portion: Lineup, first_sight: bool) -> None:
+    def _take_in(self, portion: Cohort, first_sight: bool) -> None:
         plan, state = self.rollout.plan, self.state
         if first_sight:
             state.sight.watch(self.rollout, portion.roster)
@@ -188,10 +188,10 @@ class Trial:
         states, names = self._reading().states(), state.slices.names
         if state.breach or (states == FAIL).any():
             return "revert"
-        doubts = list(self._doubts(view))
+        concerns = list(self._concerns(view))
         rollout.causes = sorted(
             {f"worse:{plan.rules[r].subject}:{names[s]}" for s, r in np.argwhere(states == WORSE)}
-            | {doubt.cause for doubt in doubts if doubt.shown}
+            | {concern.cause for concern in concerns if concern.shown}
         )
         if rollout.verdict == "stop":
             return None
@@ -201,7 +201,7 @@ class Trial:
         if (
             view.stale
             or state.evidence.step_units < plan.settings.min_units
-            or self._holds(doubts)
+            or self._holds(concerns)
             or not vouches(
                 coverage(plan, names, state.evidence.census, passed), passed, state.gated
             )
@@ -209,31 +209,33 @@ class Trial:
             return None
         return "promote" if rollout.next_weight is None else "step"
 
-    def _doubts(self, view: View) -> Iterator[Doubt]:
+    def _concerns(self, view: View) -> Iterator[Concern]:
         rollout, state = self.rollout, self.state
         names = rollout.spec.baseline, rollout.spec.canary
         if view.loss:
             sentence = f"events were lost: {view.loss}. Start a new attempt"
-            yield Doubt("loss", sentence, waivable=False)
+            yield Concern("loss", sentence, waivable=False)
         if state.other_rubric:
-            yield Doubt(
+            yield Concern(
                 "rubric",
                 f"the rubric or the slices changed (rubric {rollout.plan.fingerprint} at the "
                 f"start, {state.other_rubric} now), and events scored that way are not evidence. "
                 "Start a new attempt",
                 waivable=False,
             )
-        yield from range_doubts(rollout.plan, state.ranged)
-        yield from state.sight.doubts(rollout, min(state.progress.frontiers[0], view.clock))
-        yield from late_doubts(names, state.progress.late, state.evidence.census)
-        yield from field_doubts(rollout.plan, names, state.evidence.census)
-        yield from gate_doubts(rollout.plan, state.evidence.census, state.gated)
-        yield from outage_doubts(state.supplies)
-        yield from deadline_doubts(rollout, view.clock)
+        yield from range_concerns(rollout.plan, state.ranged)
+        yield from state.sight.concerns(rollout, min(state.progress.frontiers[0], view.clock))
+        yield from late_concerns(names, state.progress.late, state.evidence.census)
+        yield from field_concerns(rollout.plan, names, state.evidence.census)
+        yield from gate_concerns(rollout.plan, state.evidence.census, state.gated)
+        yield from outage_concerns(state.supplies)
+        yield from deadline_concerns(rollout, view.clock)
 
-    def _holds(self, doubts: Sequence[Doubt]) -> list[Doubt]:
+    def _holds(self, concerns: Sequence[Concern]) -> list[Concern]:
         accepted = self.rollout.accepted
-        return [doubt for doubt in doubts if doubt.cause not in accepted or not doubt.waivable]
+        return [
+            concern for concern in concerns if concern.cause not in accepted or not concern.waivable
+        ]
 
     def _act(self, action: Action, view: View) -> Transition:
         rollout, spec = self.rollout, self.rollout.spec
@@ -261,7 +263,7 @@ class Trial:
 
     def _grounds_to_stop(self, decision: Decision, view: View) -> str:
         accepted = self.rollout.accepted
-        blind = [d.sentence for d in self._doubts(view) if d.shown and d.cause not in accepted]
+        blind = [d.sentence for d in self._concerns(view) if d.shown and d.cause not in accepted]
         if blind:
             still_open = wording.open_checks(decision) if "deadline" in self.rollout.causes else ""
             return (
@@ -337,7 +339,7 @@ class Trial:
             mostly_resends=view.mostly_resends,
         )
         parts += obstacles(decision, flow, self.rollout.plan.settings.min_units)
-        for doubt in self._holds([*self._doubts(view)]):
-            unsure = "" if doubt.shown else " until this clears or is confirmed"
-            parts.append(f"Promotion is held{unsure}: {doubt.sentence}.")
+        for concern in self._holds([*self._concerns(view)]):
+            unsure = "" if concern.shown else " until this clears or is confirmed"
+            parts.append(f"Promotion is held{unsure}: {concern.sentence}.")
         return f"Wait. {' '.join(parts) or 'No check has any data to pass on.'}"

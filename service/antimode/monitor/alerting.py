@@ -20,6 +20,7 @@ from antimode.monitor.drift.detector import (
     with_unscored_shares,
     z_threshold,
 )
+from antimode.monitor.drift.dormant import DormantReferences
 from antimode.monitor.drift.reference import (
     References,
     Slices,
@@ -28,7 +29,6 @@ from antimode.monitor.drift.reference import (
     by_subject,
     snapshots,
 )
-from antimode.monitor.drift.reserve import Reserves
 from antimode.monitor.drift.silence import Traffic
 from antimode.stats.shape import MIN_EVENTS
 
@@ -74,7 +74,7 @@ class Incident(BaseModel):
 class AlertState(BaseModel):
     incidents: list[Incident] = []
     references: References = References()
-    reserves: Reserves = Reserves()
+    dormant: DormantReferences = DormantReferences()
     traffic: Traffic = Traffic()
 
     @property
@@ -103,12 +103,12 @@ class Alerting:
         self._hand_over(trailing, now)
         window, trailing = with_unscored_shares(window), with_unscored_shares(trailing)
         current, past = by_subject(window), by_subject(trailing)
-        references, reserves, firing = self.state.references, self.state.reserves, self._firing()
+        references, dormant, firing = self.state.references, self.state.dormant, self._firing()
         expected = {s: seen for s, seen in past.items() if s[0] in self.state.traffic.flows}
-        reserves.discard(past.keys() - expected.keys())
-        reserves.set_aside(references, current, expected, firing, now, self.config)
+        dormant.discard(past.keys() - expected.keys())
+        dormant.set_aside(references, current, expected, firing, now, self.config)
         references.advance(now, self.config.reference, current, firing)
-        reserves.restore(references, current, past, now, self.config)
+        dormant.restore(references, current, past, now, self.config)
         reference = references.effective(window, trailing)
         before, threshold = by_subject(reference), z_threshold(len(window))
         cuts = {
@@ -144,21 +144,21 @@ class Alerting:
             return [alert.resolved(now, resolution)]
         subject = (alert.variant, alert.metric)
         incidents = self._incidents(subject)
-        self.state.reserves.discard({subject})
+        self.state.dormant.discard({subject})
         if hold := self.state.references.get(subject):
             hold.adopt_at = incidents[-1].alert.time.timestamp() + self.config.window
         return [self._resolve(incident, now, resolution) for incident in incidents]
 
     def inherit(self, variant: str, baseline: str, trailing: Distributions, now: float) -> None:
         until = now + self.config.window + self.config.reference
-        reserves = self.state.reserves.take(baseline)
-        self.state.references.inherit(variant, baseline, trailing, reserves, until)
+        dormant = self.state.dormant.take(baseline)
+        self.state.references.inherit(variant, baseline, trailing, dormant, until)
         self.state.traffic.newcomers.pop(variant, None)
 
     def bridge(self, trailing: Distributions, now: float) -> None:
         """After a long time without a look, keep the `trailing` reference of the last one."""
         state, past = self.state, by_subject(with_unscored_shares(trailing))
-        state.reserves.set_aside(state.references, {}, past, self._firing(), now, self.config)
+        state.dormant.set_aside(state.references, {}, past, self._firing(), now, self.config)
 
     def _hand_over(self, trailing: Distributions, now: float) -> None:
         """A variant with no history inherits from the one whose traffic it took over."""

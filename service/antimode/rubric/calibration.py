@@ -13,7 +13,7 @@ from antimode.errors import InputError
 from antimode.events.event import Scalar, attribute_text
 from antimode.events.slices import ALL
 from antimode.events.values import BLANKS, read_score
-from antimode.rubric.judge_prompt import plain_label
+from antimode.rubric.judge.prompt import plain_label
 from antimode.rubric.score import Scale
 from antimode.stats.agreement import Estimate, corrected_rate, kappa_estimate, share_estimate
 from antimode.stats.arrays import Floats, Ints

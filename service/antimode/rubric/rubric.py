@@ -10,18 +10,18 @@ from pydantic import AfterValidator, BeforeValidator, SerializeAsAny, TypeAdapte
 from antimode.errors import InputError
 from antimode.events.event import Event, Scalar, attribute_text, digest
 from antimode.events.slices import ALL
-from antimode.rubric.contains import ContainsSettings
+from antimode.rubric.criteria.contains import ContainsSettings
+from antimode.rubric.criteria.json_output import JsonSettings
+from antimode.rubric.criteria.match import MatchSettings
+from antimode.rubric.criteria.provided import ProvidedSettings
+from antimode.rubric.criteria.python import PythonSettings
+from antimode.rubric.criteria.regex import RegexSettings
+from antimode.rubric.criteria.tools import ToolsSettings
 from antimode.rubric.criterion import Criterion, PassFailSettings, Settings
-from antimode.rubric.json_output import JsonSettings
-from antimode.rubric.judge import PENDING, Judge
-from antimode.rubric.judge_prompt import Evidence
-from antimode.rubric.judge_settings import JudgeSettings
-from antimode.rubric.match import MatchSettings
-from antimode.rubric.provided import ProvidedSettings
-from antimode.rubric.python import PythonSettings
-from antimode.rubric.regex import RegexSettings
+from antimode.rubric.judge.criterion import PENDING, Judge
+from antimode.rubric.judge.prompt import Evidence
+from antimode.rubric.judge.settings import JudgeSettings
 from antimode.rubric.score import SKIPPED, UNSCORED, Scale, Score
-from antimode.rubric.tools import ToolsSettings
 from antimode.schema import suggest
 
 _TYPES: dict[str, type[Settings]] = {

@@ -16,9 +16,9 @@ POINTS = np.linspace(-1, 1, 41) * np.abs(np.linspace(-1, 1, 41))
 ZERO = len(POINTS) // 2
 STAKES = np.array([0.95, 0.7, 0.45, 0.26, 0.14, 0.07, 0.03, 0.01])
 LOG_SHARES = np.log([0.18, 0.17, 0.17, 0.17, 0.14, 0.09, 0.05, 0.03])
-RESERVE = 0.1
-"""The share of wealth kept for later starts. Half of it is staked within RESERVE_HALF values."""
-RESERVE_HALF = 500
+DEFERRED = 0.1
+"""The share of wealth kept for later starts. Half of it is staked within DEFERRED_HALF values."""
+DEFERRED_HALF = 500
 _GAPS = np.diff(POINTS)
 _BISECTIONS = 17
 
@@ -99,12 +99,12 @@ class RestartingBets(msgspec.Struct):
     def grow(self, rows: int) -> None:
         held = len(self.seen)
         self.log_wealth, self.seen = grown(self.log_wealth, rows), grown(self.seen, rows)
-        self.log_wealth[held:] = np.log(1 - RESERVE) + LOG_SHARES
+        self.log_wealth[held:] = np.log(1 - DEFERRED) + LOG_SHARES
 
     def settle(self, won: Floats, count: Floats) -> None:
         """Take the `winnings` of `count` more values, then stake the reserve that they release."""
-        before = self.seen + RESERVE_HALF
-        released = RESERVE * RESERVE_HALF * count / (before * (before + count))
+        before = self.seen + DEFERRED_HALF
+        released = DEFERRED * DEFERRED_HALF * count / (before * (before + count))
         self.seen += count
         self.log_wealth += won
         fed = count > 0

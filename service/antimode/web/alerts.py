@@ -7,10 +7,10 @@ from fastapi import APIRouter, Query
 from pydantic import AwareDatetime, model_validator
 
 from antimode.guard.rollout import Variant
+from antimode.jobs.alerts import AlertList, ReferenceList
 from antimode.monitor.alert import Alert
 from antimode.monitor.discovery.findings import Discovery
 from antimode.monitor.drift.reference import Run
-from antimode.pipeline.alerts.live import AlertList, ReferenceList
 from antimode.schema import PositiveDuration, Section
 from antimode.web.dependencies import TheService
 from antimode.web.rollouts import OverrideRequest

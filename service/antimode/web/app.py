@@ -14,11 +14,12 @@ from antimode.errors import (
     TooLargeError,
     UnavailableError,
 )
-from antimode.pipeline.service import Service
+from antimode.runtime.service import Service
 from antimode.schema import explain
-from antimode.web import alerts, argo, events, flagger, ofrep, otlp, rollouts
+from antimode.web import alerts, events, otlp, rollouts
 from antimode.web.access import Access
 from antimode.web.bodies import BodyLimit
+from antimode.web.controllers import argo, flagger, ofrep
 from antimode.web.metrics import registry_of
 from antimode.web.page import routes as page
 from antimode.web.roles import RoleTokens

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from antimode.pipeline.service import Service
+from antimode.runtime.service import Service
 from antimode.web.bodies import plain_body
 
 

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from antimode.engine.ingest import Receipt
 from antimode.errors import InputError
 from antimode.events.decode import split_body
 from antimode.monitor.profile import Profile
-from antimode.pipeline.ingest import Receipt
-from antimode.pipeline.service import Status
+from antimode.runtime.service import Status
 from antimode.schema import PositiveDuration, suggest
 from antimode.web.dependencies import RawBody, TheService
 

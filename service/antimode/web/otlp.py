@@ -6,7 +6,7 @@ from starlette.concurrency import run_in_threadpool
 from antimode.errors import InputError, UnavailableError
 from antimode.events.decode import decode_record
 from antimode.events.otlp.piece import NO_IDS, Signal, encode_piece
-from antimode.pipeline.service import Service
+from antimode.runtime.service import Service
 from antimode.web.bodies import MAX_BODY_BYTES, plain_body
 from antimode.web.dependencies import TheService
 

@@ -8,11 +8,11 @@ from pydantic import Field, StringConstraints
 
 from antimode.guard.config import Share
 from antimode.guard.decision import Decision, VariantNotes
-from antimode.guard.report import report
+from antimode.guard.report.markdown import report
 from antimode.guard.rollout import Override, RolloutSpec
 from antimode.hooks.outbox import Delivery, DeliveryList
-from antimode.pipeline.rollouts import Attachments, RolloutList, RolloutStatus
 from antimode.schema import Section
+from antimode.state.rollouts import Attachments, RolloutList, RolloutStatus
 from antimode.web.dependencies import TheService
 
 router = APIRouter(prefix="/v1")

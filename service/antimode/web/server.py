@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import uvicorn
 
 from antimode.errors import InputError
-from antimode.pipeline.service import Service
+from antimode.runtime.service import Service
 from antimode.web.app import create_app
 from antimode.web.settings import ServerSettings, is_loopback
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import httpx
 
 from antimode.config import Config
-from antimode.pipeline.service import Service
+from antimode.runtime.service import Service
 from antimode.web.server import Server
 from antimode.web.settings import ServerSettings
 from tests.servers.server import wait_until

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from antimode.errors import InputError
-from antimode.events.files import name_of, opened
+from antimode.events.files.read import name_of, opened
 from antimode.events.harnesses.run import documents, whole
 from antimode.events.otlp import wire
 from antimode.events.otlp.evaluations import Evaluation

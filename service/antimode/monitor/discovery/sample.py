@@ -116,6 +116,13 @@ def column_of(name: str, metrics: Sequence[Metric]) -> int:
     return names.index(name)
 
 
+def chosen_metric(name: str | None, metrics: Sequence[Metric]) -> str:
+    criteria = [metric.name for metric in metrics if metric.kind == "score"]
+    if name is None and len(criteria) > 1:
+        raise InputError(f"say which metric to explain: {', '.join(criteria)}")
+    return metrics[column_of(name or criteria[0], metrics)].name
+
+
 def discover_in(
     sample: Sequence[Sampled],
     metrics: Sequence[Metric],

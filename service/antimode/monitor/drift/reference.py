@@ -200,7 +200,7 @@ class References(BaseModel):
         variant: str,
         baseline: str,
         trailing: Distributions,
-        reserves: Mapping[str, Hold],
+        dormant: Mapping[str, Hold],
         until: float,
     ) -> None:
         """Judge `variant` as `baseline` was judged, until it has a history of its own."""
@@ -210,7 +210,7 @@ class References(BaseModel):
             for (owner, metric), slices in by_subject(with_unscored_shares(trailing)).items()
             if owner == baseline and ALL in slices and slices[ALL].n >= MIN_EVENTS
         }
-        for metric, hold in {**reserves, **self.holds.get(baseline, {})}.items():
+        for metric, hold in {**dormant, **self.holds.get(baseline, {})}.items():
             lapsing = {} if hold.until is None else {"source": source, "until": until}
             legacy[metric] = hold.model_copy(update=lapsing)
         for metric, hold in legacy.items():

@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from antimode.errors import UnavailableError
-from antimode.pipeline.service import Service
+from antimode.runtime.service import Service
 from antimode.web.metrics import pipeline
 from antimode.web.metrics.histograms import Histograms
 from antimode.web.metrics.rollouts import rollout_metrics

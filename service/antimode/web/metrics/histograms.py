@@ -11,8 +11,8 @@ from prometheus_client.core import Metric as Family
 
 from antimode.events.slices import ALL
 from antimode.monitor.distribution import Metric, Series
-from antimode.pipeline.positions import read_positions, stream_clock
-from antimode.pipeline.service import Service
+from antimode.runtime.service import Service
+from antimode.state.positions import read_positions, watermark_of
 from antimode.stats.arrays import Floats
 from antimode.web.metrics.families import busiest, gauge
 
@@ -58,7 +58,7 @@ class Histograms:
     def _catch_up(self) -> None:
         now = time.time()
         # On the stream's clock, so that a backlog is counted when it is worked off.
-        clock = stream_clock(read_positions(self._service.store))
+        clock = watermark_of(read_positions(self._service.store))
         clock = min(clock, now) if math.isfinite(clock) else now
         open_hours = {int((clock - _LATE_SECONDS) // _HOUR), int(clock // _HOUR)}
         for hour in open_hours | set(self._hours):

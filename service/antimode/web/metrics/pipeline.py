@@ -12,9 +12,9 @@ from prometheus_client.core import CounterMetricFamily, Metric
 
 from antimode.errors import UnavailableError
 from antimode.hooks.records import State
-from antimode.pipeline.judging.live import JudgeStatus
-from antimode.pipeline.positions import losses, offsets, read_positions, stream_clock, total_counts
-from antimode.pipeline.service import Service
+from antimode.jobs.judge import JudgeStatus
+from antimode.runtime.service import Service
+from antimode.state.positions import losses, offsets, read_positions, total_counts, watermark_of
 from antimode.web.metrics.families import gauge
 
 MAX_ALERTS = 200
@@ -42,7 +42,7 @@ def replica_metrics(service: Service) -> Iterator[Metric]:
 def state_metrics(service: Service) -> Iterator[Metric]:
     lag = gauge("lag_seconds", "How far the slowest shard is behind the log.")
     positions = read_positions(service.store)
-    clock = stream_clock(positions)
+    clock = watermark_of(positions)
     lost = gauge("last_loss_timestamp_seconds", "When events or state were last found to be lost.")
     for loss in losses(positions)[:1]:
         lost.add_metric([], loss.time.timestamp())

@@ -10,7 +10,7 @@ from prometheus_client.core import Metric
 from antimode.events.slices import ALL
 from antimode.guard.decision import Decision, State, Verdict
 from antimode.guard.rollout import Rollout
-from antimode.pipeline.rollouts import MAX_RUNNING, Rollouts
+from antimode.state.rollouts import MAX_RUNNING, Rollouts
 from antimode.web.metrics.families import gauge
 
 MAX_SLICE_CHECKS = 40
@@ -19,7 +19,7 @@ _GAUGES = {
     "weight_ratio": "The share of units that the canary should be getting.",
     "step": "Steps passed in this attempt.",
     "canary_units": "Canary units that are evidence.",
-    "blind": "1 while the guard has a reason to doubt what it sees.",
+    "blind": "1 while the guard has a reason to concern what it sees.",
     "last_look_timestamp_seconds": "When the guard last looked at a running rollout.",
 }
 _CHECK_GAUGES = {
@@ -54,12 +54,12 @@ def _standings(shown: list[tuple[Rollout, Decision]]) -> list[Metric]:
         info.add_metric([spec.name, spec.baseline, spec.canary, str(spec.observe_only).lower()], 1)
         for verdict in get_args(Verdict):
             verdicts.add_metric([spec.name, verdict], rollout.verdict == verdict)
-        doubts = {c for c in rollout.causes if not c.startswith("worse:") and c != "deadline"}
+        concerns = {c for c in rollout.causes if not c.startswith("worse:") and c != "deadline"}
         values = {
             "weight_ratio": rollout.weights[-1][1] if spec.observe_only else rollout.weight,
             "step": rollout.step,
             "canary_units": decision.canary_units,
-            "blind": bool(running and doubts - set(rollout.accepted)),
+            "blind": bool(running and concerns - set(rollout.accepted)),
             "last_look_timestamp_seconds": (rollout.looked or rollout.started) if running else None,
         }
         for name, value in values.items():

@@ -5,7 +5,7 @@ import time
 from prometheus_client.core import Metric
 
 from antimode.monitor.profile import profile_row
-from antimode.pipeline.service import Service
+from antimode.runtime.service import Service
 from antimode.web.metrics.families import busiest, gauge
 
 MAX_SLICE_SERIES = 300

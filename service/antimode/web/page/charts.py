@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from antimode.guard.decision import Check, Snapshot
-from antimode.guard.wording import amount
+from antimode.guard.report.wording import amount
 from antimode.monitor.distribution import Distribution
 from antimode.monitor.profile import ProfileRow
-from antimode.pipeline.windows import Period
 from antimode.schema import moment
+from antimode.state.windows import Period
 from antimode.stats.arrays import finite
 from antimode.stats.histogram import Histogram, bars
 from antimode.web.page.words import is_rate, measure, number, percent

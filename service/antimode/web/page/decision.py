@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from antimode.events.slices import ALL
-from antimode.guard.checks import excess_harm
 from antimode.guard.decision import Check, Decision, Overlay, SliceCount, Transition
+from antimode.guard.report.checks import excess_harm
 from antimode.web.page.charts import intervals_of
 
 _URGENT_IN_VIEW, _OVERLAYS_IN_VIEW, _HISTORIES = 10, 4, 3

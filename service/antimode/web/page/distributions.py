@@ -13,9 +13,9 @@ from antimode.errors import InputError
 from antimode.events.slices import ALL
 from antimode.monitor.distribution import OPERATIONAL, Distribution, Metric, Series
 from antimode.monitor.profile import ProfileRow, profile_row
-from antimode.pipeline.service import Service
-from antimode.pipeline.windows import Period
+from antimode.runtime.service import Service
 from antimode.schema import seconds_of, suggest
+from antimode.state.windows import Period
 
 SLICES_A_PAGE = 12
 _WINDOWS = ["15m", "1h", "6h", "24h", "7d"]

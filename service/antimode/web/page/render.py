@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from antimode.events.slices import ALL
-from antimode.guard import wording
+from antimode.guard.report import wording
 from antimode.schema import format_duration
 from antimode.web.page import assets, charts, words
 from antimode.web.page.decision import gauge

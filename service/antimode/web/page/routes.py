@@ -10,9 +10,9 @@ from antimode.errors import ConflictError, NotFoundError
 from antimode.events.slices import ALL
 from antimode.guard.decision import Decision, Verdict
 from antimode.guard.rollout import Override, Rollout
-from antimode.pipeline import rollouts
-from antimode.pipeline.alerts import live as alerts
+from antimode.jobs import alerts
 from antimode.schema import seconds_of
+from antimode.state import rollouts
 from antimode.web.dependencies import TheService
 from antimode.web.page import sign_in
 from antimode.web.page.assets import SOURCES, asset

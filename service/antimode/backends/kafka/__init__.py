@@ -1,0 +1,1 @@
+"""The log and the inbox on Kafka."""

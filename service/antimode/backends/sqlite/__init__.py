@@ -1,0 +1,1 @@
+"""The log, the inbox and the store in SQLite files, for a single machine."""

@@ -1,0 +1,35 @@
+"""The inbox in one SQLite file: a log whose records are overwritten in any order."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from antimode.backends.log import Cursor, Fetch
+from antimode.backends.sqlite.log import SqliteLog
+
+_UNREAD = "SELECT 1 FROM records WHERE position >= ?"
+_ERASE = "DELETE FROM records WHERE position = ? RETURNING length(value)"
+
+
+class SqliteInbox(SqliteLog):
+    def put(self, values: Sequence[bytes]) -> None:
+        self.append([(None, value) for value in values])
+
+    def read(
+        self, cursors: Mapping[str, Cursor], paused: Collection[str], timeout: float
+    ) -> list[Fetch]:
+        offset = cursors.get(self._source, Cursor(0)).offset
+        with self._transaction():
+            self._changed.wait_for(lambda: self._db.execute(_UNREAD, (offset,)).fetchone(), timeout)
+            return [self._fetch(offset)]
+
+    def is_own(self, source: str) -> bool:
+        return True
+
+    def erase(self, done: Collection[int], floors: Mapping[str, Cursor]) -> None:
+        with self._changed:
+            with self._transaction():
+                sizes = [n for offset in done for (n,) in self._db.execute(_ERASE, (offset,))]
+            self._records, self._bytes = self._records - len(sizes), self._bytes - sum(sizes)
+        self._erase_before(floors[self._source].offset)
+
+    def rest(self) -> None:
+        """No other process can open the file."""

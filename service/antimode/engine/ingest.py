@@ -1,0 +1,109 @@
+"""Events from a request body into the log. Each bad one is refused by itself."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+import msgspec
+from pydantic import BaseModel
+
+from antimode.backends.log import Log
+from antimode.backends.store import Change, Store, transact
+from antimode.config import Config
+from antimode.engine.scoring import Scorer, routing_key
+from antimode.errors import InputError, TooLargeError, UnavailableError
+from antimode.events.decode import decode_record
+from antimode.rubric.late import is_late_score, read_late_score
+
+MAX_EVENTS_A_REQUEST = 100_000
+_PLACE = "service", "ingested"
+_Entry = tuple[str | None, bytes]
+
+
+class Rejection(BaseModel):
+    index: int
+    """Its place among the body's events, from 0."""
+    reason: str
+
+
+class Receipt(BaseModel):
+    accepted: int
+    rejected: list[Rejection]
+
+
+class Ingest:
+    def __init__(self, config: Config, log: Log, store: Store) -> None:
+        self._log, self._store = log, store
+        self._parse = Scorer(config).parse
+        self._scales = config.plan.scales
+        self._unsaved: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def accept(self, records: Iterable[bytes]) -> Receipt:
+        """Returns once the good ones are durable. If it raises, send them all again."""
+        return self._append(records, self._event_entry)
+
+    def accept_scores(self, records: Iterable[bytes]) -> Receipt:
+        return self._append(records, lambda record: self._score_entry(decode_record(record)))
+
+    def _event_entry(self, record: bytes) -> _Entry:
+        decoded = decode_record(record)
+        if is_late_score(decoded):
+            return self._score_entry(decoded)
+        return routing_key(self._parse(decoded)), record
+
+    def _score_entry(self, decoded: object) -> _Entry:
+        score = read_late_score(decoded, self._scales)
+        # A sender's own words might quote the answer.
+        score.reasons = {}
+        return score.id, score.record()
+
+    def _append(self, records: Iterable[bytes], entry: Callable[[bytes], _Entry]) -> Receipt:
+        entries, rejected = [], []
+        excess: TooLargeError | None = None
+        for index, record in enumerate(records):
+            if index >= MAX_EVENTS_A_REQUEST:
+                raise TooLargeError(f"a request may hold at most {MAX_EVENTS_A_REQUEST:,} events")
+            try:
+                entries.append(entry(record))
+            except InputError as error:
+                rejected.append(Rejection(index=index, reason=str(error)))
+                excess = error if isinstance(error, TooLargeError) else excess
+        if entries:
+            self._log.append(entries)
+        with self._lock:
+            self._unsaved += Counter(accepted=len(entries), rejected=len(rejected))
+        if excess and not entries:
+            raise excess
+        return Receipt(accepted=len(entries), rejected=rejected)
+
+    def count_rejected(self, count: int) -> None:
+        with self._lock:
+            self._unsaved += Counter(rejected=count)
+
+    def save_counts(self) -> None:
+        """Now and then, so that a request waits for the log alone."""
+        with self._lock:
+            unsaved, self._unsaved = self._unsaved, Counter()
+
+        def attempt(change: Change) -> None:
+            (stored,) = self._store.get(_PLACE[0], [_PLACE[1]])
+            change.expect(*_PLACE, stored)
+            change.put(*_PLACE, msgspec.json.encode(unsaved + _counts(stored)))
+
+        try:
+            if unsaved:
+                transact(self._store, attempt)
+        except UnavailableError:
+            with self._lock:
+                self._unsaved += unsaved
+            raise
+
+    def counts(self) -> Counter[str]:
+        """Over all replicas. A crash can leave out the last second's."""
+        self.save_counts()
+        return _counts(self._store.get(_PLACE[0], [_PLACE[1]])[0])
+
+
+def _counts(stored: bytes | None) -> Counter[str]:
+    return Counter(msgspec.json.decode(stored or b"{}"))

@@ -1,0 +1,89 @@
+"""Records from files, streamed."""
+
+import codecs
+import gzip
+import io
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from antimode.errors import InputError
+from antimode.events.files.csv_file import read_csv
+from antimode.events.files.json_file import read_json
+from antimode.schema import suggest
+
+Reader = Callable[[IO[bytes]], Iterator[tuple[int, dict[str, Any]]]]
+"""Yields each record with its line. Its InputErrors start with the line."""
+
+FORMATS: dict[str, Reader] = {"jsonl": read_json, "json": read_json, "csv": read_csv}
+TOOLS = ("lm-eval", "inspect", "promptfoo", "otlp")
+"""Formats whose files are read together, by `runs.read_runs`."""
+_EXTENSIONS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".csv": "csv", ".tsv": "csv"}
+_BUFFER_BYTES = 1 << 18
+_BAD_GZIP = (EOFError, zlib.error, gzip.BadGzipFile)
+_DAMAGED = "the gzip data is cut short or damaged"
+
+
+class _Counted(io.RawIOBase):
+    def __init__(self, source: Any, on_bytes: Callable[[int], None] | None) -> None:
+        self._source = source
+        self._on_bytes = on_bytes
+        self._total = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count: int = self._source.readinto1(buffer)
+        self._total += count
+        if self._on_bytes:
+            self._on_bytes(self._total)
+        return count
+
+
+def name_of(path: str) -> str:
+    return "standard input" if path == "-" else path
+
+
+@contextmanager
+def opened(path: str, on_bytes: Callable[[int], None] | None = None) -> Iterator[io.BufferedReader]:
+    """A file's bytes, unzipped if it is gzip. An InputError within gets the file's name."""
+    name = name_of(path)
+    try:
+        with ExitStack() as stack:
+            source = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
+            stream: Any = io.BufferedReader(_Counted(source, on_bytes), _BUFFER_BYTES)
+            if stream.peek(2).startswith(b"\x1f\x8b"):
+                stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
+            yield stream
+    except InputError as error:
+        raise InputError(f"{name}, {error}") from None
+    except _BAD_GZIP:
+        raise InputError(f"{name}: {_DAMAGED}") from None
+    except OSError as error:
+        raise InputError(f"{name}: {error.strerror or 'cannot be read'}") from None
+
+
+def read_records(
+    path: str, format: str | None = None, on_bytes: Callable[[int], None] | None = None
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each record with its place, such as `runs.csv, line 12`. The path `-` is standard input."""
+    if format is not None and format not in FORMATS:
+        raise InputError(f"unknown format '{format}'; {suggest(format, [*FORMATS, *TOOLS])}")
+    name, line = name_of(path), 0
+    with opened(path, on_bytes) as stream:
+        try:
+            for line, record in FORMATS[format or _format_of(path, stream)](stream):
+                yield f"{name}, line {line}", record
+        except _BAD_GZIP:
+            raise InputError(f"after line {line}: {_DAMAGED}") from None
+
+
+def _format_of(path: str, stream: io.BufferedReader) -> str:
+    if known := _EXTENSIONS.get(Path(path.lower().removesuffix(".gz")).suffix):
+        return known
+    start = stream.peek(64).removeprefix(codecs.BOM_UTF8).lstrip()
+    return "json" if start[:1] in b"[{" else "csv"

@@ -1,0 +1,1 @@
+"""Whether the traffic lets the guard see."""

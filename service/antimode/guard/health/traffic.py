@@ -1,0 +1,250 @@
+"""The stops for "the guard cannot see". They are rules, outside alpha, set to be rarely wrong."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from antimode.events.rules import is_rule
+from antimode.guard.inference.counts import ArmCounts
+from antimode.guard.intake.arrivals import BASELINE, CANARY
+from antimode.guard.intake.matching import Units
+from antimode.guard.plan import Plan
+from antimode.guard.rollout import Rollout
+from antimode.rubric.scored import COST, ERRORS, LATENCY
+from antimode.schema import format_duration
+from antimode.stats import betting
+from antimode.stats.arrays import Floats
+from antimode.stats.bounds import share_lower_bound, share_upper_bound
+
+LOST_SHARE = 0.02
+"""How many more of the canary's requests than of the baseline's may go unanswered or come late."""
+_UNANSWERED, _SHORT, _EXCESS, _CROSSED = range(4)
+_LEAST_ODDS, _MOST_ODDS = 0.97, 1.25
+_CROSSING_SHARE = 0.1
+_OUTSIDE_SHARE = 0.1
+_SHOWN, _SUSPECTED = 1e-3, 0.4
+"""The chance of a false stop by a bet, and of a passing delay to a promotion."""
+_SHOWN_BY_COUNT, _SUSPECTED_BY_COUNT = 1e-4, 0.2
+_OVERDUE_UNITS = 15
+"""Units that should have come from an arm before none at all is more than chance."""
+_UNKNOWN_SHARE = 0.03
+_LEAST_SILENCE = 5.0
+
+
+class Concern(NamedTuple):
+    cause: str
+    sentence: str
+    shown: bool = True
+    """Enough to stop. Otherwise it only holds a promotion back until it clears or is shown."""
+    waivable: bool = True
+    """Once a person resumes, it no longer holds a promotion back."""
+
+
+class TrafficHealth(msgspec.Struct):
+    bets: betting.RestartingBets = msgspec.field(
+        default_factory=lambda: betting.RestartingBets.opened(1, 4)
+    )
+    totals: Floats = msgspec.field(default_factory=lambda: np.zeros(4))
+    """For each bet, the sum of the shares that its sentence quotes."""
+    heard: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
+    last_heard: Floats = msgspec.field(default_factory=lambda: np.full(2, -np.inf))
+    unheard: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
+    """By arm: the units since its last one, and in `overdue` how many should have been its."""
+    overdue: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
+    expected: float = 0.0
+    """The canary units that the declared weights promise, and in `variance` their variance."""
+    variance: float = 0.0
+    unanswered: int = 0
+    """Pairs that the canary has no answer to."""
+    units: int = 0
+    paired_units: int = 0
+
+    def watch(self, rollout: Rollout, roster: Units) -> None:
+        weight = _declared_weights(rollout, roster.began)
+        mirror = rollout.spec.mirror or 1.0
+        canary = roster.answered[:, CANARY]
+        # A canary that is still starting up has dropped nothing: until it speaks, it is silent.
+        live = np.logical_or.accumulate(canary > 0) | (self.heard[CANARY] > 0)
+        split = live & ~roster.paired & ~np.isnan(weight)
+        unanswered = (roster.answered[:, BASELINE] - canary)[live & roster.paired]
+        crossed = roster.crossed[~roster.paired & (canary > 0) & (roster.requests > 1)] * 1.0
+        series = [
+            unanswered,
+            (_with_odds(weight, _LEAST_ODDS) - canary)[split],
+            (canary - _with_odds(weight, _MOST_ODDS))[split],
+            crossed,
+        ]
+        counts = np.array([len(values) for values in series])
+        harms = betting.histogram(np.repeat(np.arange(4), counts), np.concatenate(series), 1, 4)
+        margins = np.array([1 - mirror * (1 - LOST_SHARE), 0, 0, _CROSSING_SHARE])
+        self.bets.settle(betting.winnings(harms, betting.log_returns(margins)), counts[None] * 1.0)
+        self.totals += [unanswered.sum(), canary[split].sum(), canary[split].sum(), crossed.sum()]
+        self.expected += float(weight[split].sum())
+        self.variance += float(weight[split] @ (1 - weight[split]))
+
+        for arm, declared in ((BASELINE, 1 - weight), (CANARY, weight)):
+            unpaired_share = np.where(np.isnan(declared), self._usual_share(arm), declared)
+            share = np.where(roster.paired, mirror if arm == CANARY else 1.0, unpaired_share)
+            spoke = np.flatnonzero(roster.answered[:, arm])
+            if len(spoke):
+                self.last_heard[arm] = max(self.last_heard[arm], roster.began[spoke[-1]])
+                self.unheard[arm] = self.overdue[arm] = 0
+                share = share[spoke[-1] + 1 :]
+            self.heard[arm] += len(spoke)
+            self.unheard[arm] += len(share)
+            self.overdue[arm] += share.sum()
+        self.unanswered += int(roster.unanswered()[CANARY])
+        self.units += len(roster.began)
+        self.paired_units += int(roster.paired.sum())
+
+    def _usual_share(self, arm: int) -> float:
+        if not self.heard[arm]:
+            return _UNKNOWN_SHARE
+        return share_lower_bound(self.heard[arm], self.units - self.unheard[arm], 0.01)
+
+    def concerns(self, rollout: Rollout, frontier: float) -> Iterator[Concern]:
+        spec, settings = rollout.spec, rollout.plan.settings
+        names = spec.baseline, spec.canary
+        patience = settings.silence or max(5 * settings.lateness, _LEAST_SILENCE)
+        for arm in (CANARY, BASELINE):
+            if self.overdue[arm] >= _OVERDUE_UNITS:
+                since = max(self.last_heard[arm], rollout.started)
+                yield Concern(
+                    f"silent:{arm}:{self.heard[arm]:.0f}",
+                    f"{names[arm]} is silent: {names[1 - arm]} has served {self.unheard[arm]:,.0f} "
+                    f"units since it last sent an event. Check that {names[arm]} is up, gets "
+                    "traffic and reports under that variant name",
+                    shown=frontier - since >= patience,
+                    waivable=False,
+                )
+        wealth = self.bets.total()[0]
+        suspected = wealth >= -math.log(_SUSPECTED)
+        # Dropping hard requests makes a canary pass sooner than any bet can show the shortfall.
+        shortfall = self.expected - self.totals[_SHORT]
+        suspected[_SHORT] |= shortfall > max((1 - _LEAST_ODDS) * self.variance, self.variance**0.5)
+        for bet in np.flatnonzero(suspected).tolist():
+            out_of = self.expected if bet in (_SHORT, _EXCESS) else self.bets.seen[0, bet]
+            cause, sentence = _describe(rollout, bet, self.totals[bet] / max(out_of, 1))
+            yield Concern(cause, sentence, shown=bool(wealth[bet] >= -math.log(_SHOWN)))
+
+
+def _describe(rollout: Rollout, bet: int, share: float) -> tuple[str, str]:
+    spec = rollout.spec
+    if bet == _UNANSWERED:
+        return "unanswered", (
+            f"{spec.canary} leaves pairs unanswered ({share:.1%} of those that {spec.baseline} "
+            f"answered so far, where the declared mirror allows {1 - (spec.mirror or 1):.0%}). "
+            "Look for dropped or hanging requests, or declare the true `mirror`"
+        )
+    if bet == _CROSSED:
+        return "not_sticky", (
+            f"routing is not sticky: {share:.0%} of the units that began on {spec.canary} and "
+            f"went on were also served by {spec.baseline}. Keep each unit on one arm"
+        )
+    return f"split:{len(rollout.weights)}", (
+        f"{spec.canary} reports {'fewer' if bet == _SHORT else 'more'} units than the declared "
+        f"weight promises ({share:.0%} of them, since the start). Check the router and look for "
+        "dropped requests, or declare the true weight"
+    )
+
+
+def _declared_weights(rollout: Rollout, began: Floats) -> Floats:
+    """Each unit's declared weight. NaN where none is, or while the router may be catching up."""
+    since, weight = np.array(rollout.weights, dtype=float).T
+    current = np.maximum(np.searchsorted(since, began, side="right") - 1, 0)
+    caught_up = began >= since[current] + rollout.plan.settings.lateness * (current > 0)
+    return np.where(caught_up, weight[current], np.nan)
+
+
+def _with_odds(share: Floats, factor: float) -> Floats:
+    return share * factor / (share * factor + 1 - share)
+
+
+def late_concerns(names: tuple[str, str], late: Floats, census: ArmCounts) -> Iterator[Concern]:
+    """Evidence that comes too late from one arm leaves the other's survivors to be judged."""
+    events = late + census.reported[0, :, ERRORS]
+    if not late.any() or not events.all():
+        return
+    shares, trials = late / events, _independent(events, census)
+    for arm in (CANARY, BASELINE):
+        if _exceeds(shares, trials, arm, LOST_SHARE, _SUSPECTED_BY_COUNT):
+            yield Concern(
+                f"late:{arm}",
+                f"{shares[arm]:.1%} of the events of {names[arm]} came too late to be evidence, "
+                f"against {shares[1 - arm]:.1%} for {names[1 - arm]}. Look for slow requests or "
+                "slow logging, or raise `guard.lateness`",
+                shown=_exceeds(shares, trials, arm, LOST_SHARE, _SHOWN_BY_COUNT),
+            )
+
+
+def field_concerns(plan: Plan, names: tuple[str, str], census: ArmCounts) -> Iterator[Concern]:
+    """Fields that one arm reports and the other does not, or for latency and cost, much less."""
+    events = census.reported[0, :, ERRORS]
+    if not events.all():
+        return
+    trials = _independent(events, census)
+    answered = np.maximum(trials * (1 - census.errors / events), 1)
+    checked = {rule.column: rule.subject for rule in plan.rules}
+    checked |= {column: plan.scales[column].name for column in plan.gates}
+    fields = [(name, census.reported[0, :, c], c in (LATENCY, COST)) for c, name in checked.items()]
+    # A rule, such as output_chars>2000, may well hold in one arm alone.
+    attributes = [(d, name) for d, name in enumerate(plan.dimensions) if not is_rule(name)]
+    fields += [(name, census.sliced[:, d], False) for d, name in attributes]
+    for name, counts, partly in fields:
+        # A request that failed need not have a latency or a cost.
+        shares = np.minimum(
+            counts / (np.maximum(events - census.errors, 1) if partly else events), 1
+        )
+        full = int(shares.argmax())
+        expected = shares[full] * (answered if partly else trials).min()
+        absent = counts[1 - full] == 0 and expected >= _OVERDUE_UNITS
+        if absent or (partly and _exceeds(shares, answered, full, LOST_SHARE, _SUSPECTED_BY_COUNT)):
+            hint = ", and give each model a price" * (name == "cost")
+            yield Concern(
+                f"one_arm:{name}",
+                f"{name} is reported for {shares[full]:.0%} of the events of {names[full]} but "
+                f"{shares[1 - full]:.0%} of those of {names[1 - full]}, so the two cannot be "
+                f"compared. Make both arms report it{hint}",
+                shown=bool(absent or _exceeds(shares, answered, full, LOST_SHARE, _SHOWN_BY_COUNT)),
+            )
+
+
+def range_concerns(plan: Plan, ranged: Floats) -> Iterator[Concern]:
+    """Under a wrong `range`, only the few scores that happen to fit it would be compared."""
+    for scale, (given, outside) in zip(plan.scales, ranged.tolist(), strict=True):
+        if outside > _OUTSIDE_SHARE * given:
+            yield Concern(
+                f"range:{scale.name}",
+                f"{outside / given:.0%} of the scores for {scale.name} are outside its range of "
+                f"{scale.low:g} to {scale.high:g}. Correct its `range`",
+                shown=outside >= _OVERDUE_UNITS,
+            )
+
+
+def deadline_concerns(rollout: Rollout, clock: float) -> Iterator[Concern]:
+    if rollout.deadline is not None and clock >= rollout.deadline:
+        allowed = format_duration(rollout.deadline - rollout.started)
+        yield Concern(
+            "deadline",
+            f"the deadline of {allowed} has passed without a decision. "
+            "Resume to keep gathering evidence",
+        )
+
+
+def _independent(events: Floats, census: ArmCounts) -> Floats:
+    """Events scaled down to units, since the events of one unit tend to go the same way."""
+    counted = np.maximum(census.reported[0, :, ERRORS], 1)
+    trials: Floats = events * np.maximum(census.units[0], 1) / counted
+    return trials
+
+
+def _exceeds(shares: Floats, trials: Floats, arm: int, margin: float, alpha: float) -> bool:
+    hits, other = shares * trials, 1 - arm
+    return bool(
+        shares[arm] - shares[other] > margin
+        and share_lower_bound(hits[arm], trials[arm], alpha)
+        > share_upper_bound(hits[other], trials[other], alpha) + margin
+    )

@@ -1,0 +1,1 @@
+"""From a rollout's events to settled units, in pairs or matched sets."""

@@ -1,0 +1,180 @@
+"""Everything becomes a paired difference: true pairs where there are any, else matched sets."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from antimode.guard.intake.arrivals import Rows
+from antimode.stats.arrays import Flags, Floats, Ints, ratio, run_means, run_starts, summed
+
+BLOCK = 64
+"""Units dealt together. Few, so that a change of weight or of quality within one biases little."""
+
+
+@dataclass(frozen=True)
+class Units:
+    """One entry a unit, in order of start: who took part, whatever they scored."""
+
+    began: Floats
+    paired: Flags
+    answered: Floats
+    """By arm: the share of the unit's pairs that it answered. Unpaired, 1 for the unit's arm."""
+    requests: Ints
+    crossed: Flags
+    """An unpaired unit was served by both arms."""
+
+    def unanswered(self) -> Floats:
+        """By arm: the pairs that it has no answer to."""
+        return np.rint((self.requests * self.paired) @ (1 - self.answered))
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Rows that can be evidence, by unit in order of start. A pair's baseline rows come first."""
+
+    rows: Rows
+    unit: Ints
+    """Each row's index in the roster."""
+    pair: Ints
+    """The same for the rows of one pair, and different for every unpaired row."""
+    roster: Units
+    left_out: int
+
+    def units(self, start: int, stop: int) -> "Cohort":
+        rows = slice(*np.searchsorted(self.unit, [start, stop]))
+        roster = Units(*[column[start:stop] for column in vars(self.roster).values()])
+        return Cohort(self.rows.take(rows), self.unit[rows] - start, self.pair[rows], roster, 0)
+
+
+class Sets(NamedTuple):
+    """One observation each: the two arms' values in one series and slice."""
+
+    slice: Ints
+    series: Ints
+    values: Floats
+    units: Floats
+    """How many units of each arm stand behind the values."""
+
+
+def cohort_of(rows: Rows, unit_window: float) -> Cohort:
+    """Arrange whole units, each row of which carries its unit's true beginning."""
+    arrived = len(rows)
+    rows = rows.take(
+        np.lexsort((rows.time, rows.canary & (rows.pair > 0), rows.pair, rows.unit, rows.began))
+    )
+    unit, pair = _indices(rows)
+    # A pair is in or out of the window as a whole, or its slower half would look unanswered.
+    asked = np.minimum.reduceat(rows.time, np.flatnonzero(run_starts(pair)))[pair]
+    in_window = ~rows.has_unit | (asked <= rows.began + unit_window)
+    unit_has_pairs = (np.bincount(unit, in_window & (rows.pair > 0)) > 0)[unit]
+    rows = rows.take(in_window & (unit_has_pairs == (rows.pair > 0)))
+    unit, pair = _indices(rows)
+
+    first, pair_first = np.flatnonzero(run_starts(unit)), np.flatnonzero(run_starts(pair))
+    paired = rows.pair > 0
+    # The arm of an unpaired unit is that of its first event, wherever the later ones went.
+    canary = np.where(paired, rows.canary, rows.canary[first][unit])
+    crossed = np.bincount(unit, canary != rows.canary) > 0
+    has_arm = summed(pair * 2 + canary, None, len(pair_first), 2) > 0
+    answered = run_means(has_arm.astype(float), run_starts(unit[pair_first]))
+    roster = Units(
+        rows.began[first], paired[first], answered, np.bincount(unit[pair_first]), crossed
+    )
+    left_out = arrived - len(rows)
+    # The baseline's attributes place a pair, so that the canary cannot move a request's slice.
+    rows.canary, rows.slices = canary, rows.slices[pair_first][pair]
+    usable = ~paired | (has_arm[:, 0] & has_arm[:, 1])[pair]
+    return Cohort(rows.take(usable), unit[usable], pair[usable], roster, left_out)
+
+
+def _indices(rows: Rows) -> tuple[Ints, Ints]:
+    unit_starts = run_starts(rows.unit)
+    pair_starts = unit_starts | run_starts(rows.pair) | (rows.pair == 0)
+    return np.cumsum(unit_starts) - 1, np.cumsum(pair_starts) - 1
+
+
+def join_pairs(values: Floats, slices: Ints, pair: Ints, canary: Flags) -> tuple[Floats, Ints]:
+    """Values by pair, arm and series, NaN unless both arms have one, and each pair's first row.
+
+    Repeated runs of a pair are averaged. Rows are by slice, then as in a Cohort.
+    """
+    halves = run_starts(slices, pair, canary)
+    first = np.flatnonzero(halves)[::2]
+    both = run_means(values, halves).reshape(len(first), 2, values.shape[1])
+    joined = np.where(np.isnan(both).any(axis=1, keepdims=True), np.nan, both)
+    return joined, first
+
+
+def paired_sets(values: Floats, slices: Ints, unit: Ints, pair: Ints, canary: Flags) -> Sets:
+    """One observation a unit: the mean over its pairs."""
+    joined, first = join_pairs(values, slices, pair, canary)
+    units = run_starts(slices[first], unit[first])
+    means = run_means(joined, units)
+    row, series = np.nonzero(~np.isnan(means[:, 0]))
+    return Sets(slices[first][units][row], series, means[row, :, series], np.ones((len(row), 2)))
+
+
+def matched_sets(
+    values: Floats, slices: Ints, unit: Ints, canary: Flags, leftovers: Floats
+) -> Sets:
+    """Within each short block, deal the larger arm's units round the smaller arm's.
+
+    `leftovers` holds, by slice, series and arm, the mean and the number of units that found
+    nobody. They join the next block as a single hand, so that however stale they are they can
+    sway only one observation. It is updated in place.
+    """
+    units = run_starts(slices, unit)
+    means = run_means(values, units)
+    series, row = np.nonzero(~np.isnan(means.T))
+    held_slice, held_series, held_arm = np.nonzero(leftovers[..., 1])
+    held = leftovers[held_slice, held_series, held_arm]
+    slice_count = len(leftovers)
+    group = np.append(
+        held_series * slice_count + held_slice, series * slice_count + slices[units][row]
+    )
+    order = np.argsort(group, kind="stable")
+    group = group[order]
+    arm = np.append(held_arm, canary[units][row]).astype(np.int64)[order]
+    value = np.append(held[:, 0], means[row, series])[order]
+    weight = np.append(held[:, 1], np.ones(len(row)))[order]
+
+    block = _blocks(group)
+    block_first = np.flatnonzero(run_starts(block))
+    hands = summed(block * 2 + arm, None, len(block_first), 2).min(axis=1).astype(np.int64)
+    canaries_before = np.cumsum(arm) - arm
+    canary_rank = canaries_before - canaries_before[block_first][block]
+    rank = np.where(arm, canary_rank, np.arange(len(arm)) - block_first[block] - canary_rank)
+    dealt = hands[block] > 0
+    hand = ((np.cumsum(hands) - hands)[block] + rank % np.maximum(hands[block], 1))[dealt]
+    hand_values, hand_units = _weighted_means(
+        hand * 2 + arm[dealt], value[dealt], weight[dealt], int(hands.sum()), 2
+    )
+
+    block_group = group[block_first]
+    waits = ~dealt & run_starts(block_group[::-1])[::-1][block]
+    waiting_series, waiting_slice = np.divmod(group[waits], slice_count)
+    place = (waiting_slice * leftovers.shape[1] + waiting_series) * 2 + arm[waits]
+    mean, count = _weighted_means(place, value[waits], weight[waits], *leftovers.shape[:3])
+    leftovers[..., 0], leftovers[..., 1] = mean, np.minimum(count, BLOCK)
+
+    hand_series, hand_slice = np.divmod(np.repeat(block_group, hands), slice_count)
+    return Sets(hand_slice, hand_series, hand_values, hand_units)
+
+
+def _blocks(group: Ints) -> Ints:
+    """Cut each group's run into even blocks of at most BLOCK, numbered throughout."""
+    starts = run_starts(group)
+    first, run = np.flatnonzero(starts), np.cumsum(starts) - 1
+    size = np.diff(first, append=len(group))
+    blocks = -(-size // BLOCK)
+    within = (np.arange(len(group)) - first[run]) * blocks[run] // size[run]
+    block: Ints = (np.cumsum(blocks) - blocks)[run] + within
+    return block
+
+
+def _weighted_means(
+    index: Ints, value: Floats, weight: Floats, *shape: int
+) -> tuple[Floats, Floats]:
+    total = summed(index, weight, *shape)
+    return ratio(summed(index, value * weight, *shape), total), total

@@ -1,0 +1,1 @@
+"""The evidence in each metric's own units, and in words."""

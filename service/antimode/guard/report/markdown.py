@@ -1,0 +1,145 @@
+"""A decision as a Markdown report, for a pull request or a release review."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from antimode.events.slices import ALL
+from antimode.guard.decision import Check, Decision, Gate, Transition
+from antimode.guard.report.wording import amount, span
+
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#@$]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\.")
+_ROWS_SHOWN = 40
+
+
+def _text(value: object) -> str:
+    """Users' words, safe in a table cell: no markup, link, mention or line break."""
+    return _MARKUP.sub(lambda mark: f"\\{mark[0]}", " ".join(str(value).split()))
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [" | ".join(map(_text, row)) for row in rows]
+    if not lines:
+        return "None."
+    return "\n".join(
+        f"| {line} |" for line in [" | ".join(header), "--- | " * (len(header) - 1) + "---", *lines]
+    )
+
+
+def _checks(checks: Sequence[Check]) -> str:
+    counted = any(check.lost is not None for check in checks)
+    header = [
+        "Check",
+        "Slice",
+        "State",
+        "Baseline",
+        "Canary",
+        "Difference",
+        "Interval",
+        "Tolerance",
+    ]
+    rows = [
+        [
+            check.metric,
+            check.slice,
+            check.state,
+            amount(check.metric, check.baseline),
+            amount(check.metric, check.canary),
+            amount(check.metric, check.difference, "+"),
+            span(check),
+            amount(check.metric, check.tolerance, "+"),
+            f"{check.n_canary:,}",
+            *["" if check.lost is None else f"{check.lost} / {check.won}"] * counted,
+        ]
+        for check in checks[:_ROWS_SHOWN]
+    ]
+    more = f"\n\nAnd {len(checks) - _ROWS_SHOWN} more." if len(checks) > _ROWS_SHOWN else ""
+    return _table([*header, "n", *["Lost / won"] * counted], rows) + more
+
+
+def _gate(gate: Gate) -> list[str]:
+    bound = "" if gate.upper_bound is None else f"under {gate.upper_bound:.2%}"
+    return [
+        gate.criterion,
+        f"{gate.baseline_violations:,} of {gate.n_baseline:,}",
+        f"{gate.canary_violations:,} of {gate.n_canary:,}",
+        bound,
+    ]
+
+
+def _beside(live: Decision, offline: Decision) -> str:
+    before = {(check.metric, check.slice): check for check in offline.checks}
+    rows = [
+        [c.metric, c.slice]
+        + [f"{amount(c.metric, x.difference, '+')} ({span(x)}), {x.state}" for x in (earlier, c)]
+        for c in live.checks
+        if (earlier := before.get((c.metric, c.slice)))
+        and (c.slice == ALL or {c.state, earlier.state} & {"worse", "fail"})
+    ]
+    table = _table(["Check", "Slice", "Offline difference", "Live difference"], rows)
+    return f"Offline: **{offline.verdict}**. {_text(offline.reason)}\n\n{table}"
+
+
+def _manifest(decision: Decision) -> str:
+    rows: list[tuple[str, object]] = []
+    if manifest := decision.manifest:
+        rows = [("Rubric", manifest.rubric), ("Data hash", manifest.data_hash)]
+        rows.append(("Alpha", manifest.alpha))
+        for variant, notes in manifest.variants.items():
+            rows += [(f"{variant}: {key}", value) for key, value in notes.items()]
+    if decision.sample < 1:
+        rows.append(("Share of units sampled", f"{decision.sample:.2%}"))
+    for why, events in decision.left_out:
+        if events:
+            rows.append((f"Not evidence: {why.replace('_', ' ')}", f"{events:,} events"))
+    return _table(["Item", "Value"], rows)
+
+
+def report(
+    decision: Decision, trail: Sequence[Transition] = (), offline: Decision | None = None
+) -> str:
+    checks = [check for check in decision.checks if not check.metric.endswith(".gate")]
+    steady = [c for c in checks if c.state == "pass" and not c.improved and c.slice == ALL]
+    unsettled = [c for c in checks if c.state == "open" and (c.blocking or c.slice == ALL)]
+    sections = {
+        "What got worse": _checks([c for c in checks if c.state in ("worse", "fail")]),
+        "What improved": _checks([check for check in checks if check.improved]),
+        "Within tolerance, improvement not established": _checks(steady),
+        "Not established": _checks(unsettled),
+        "Not covered": _table(["What", "Why"], decision.why_not_covered.items()),
+    }
+    if decision.gates:
+        header = ["Gate", "Baseline violations", "Canary violations", "Canary's rate (95% bound)"]
+        sections["Hard gates"] = _table(header, map(_gate, decision.gates))
+    if summary := decision.summary:
+        sections["Weighted summary"] = (
+            f"From {summary.baseline:.3f} to {summary.canary:.3f} ({summary.difference:+.3f}), "
+            "on a scale of 0 to 1. It offsets no check and no gate."
+        )
+    if offline:
+        sections["Offline beside live"] = _beside(decision, offline)
+    sections["Worst lost cases"] = _table(
+        ["Case", "Criterion", "Slices", "Baseline", "Canary", "Reason"],
+        (
+            [
+                case.pair or case.id or "",
+                case.metric,
+                ", ".join(case.slices),
+                *[amount(case.metric, score) for score in (case.baseline, case.canary)],
+                case.reason,
+            ]
+            for case in decision.cases
+        ),
+    )
+    sections["Units by slice"] = _table(
+        ["Slice", "Baseline", "Canary"],
+        ([row.slice, f"{row.n_baseline:,}", f"{row.n_canary:,}"] for row in decision.slices),
+    )
+    if trail:
+        sections["Audit trail"] = _table(
+            ["Time (UTC)", "Action", "By", "Reason"],
+            ([f"{t.time:%Y-%m-%d %H:%M:%S}", t.action, t.by, t.reason] for t in trail),
+        )
+    sections["Manifest"] = _manifest(decision)
+    title = f"# {_text(decision.canary)} against {_text(decision.baseline)}: {decision.verdict}"
+    parts = [f"## {heading}\n\n{body}" for heading, body in sections.items()]
+    return "\n\n".join([title, _text(decision.reason), *parts]) + "\n"

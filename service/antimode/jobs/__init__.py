@@ -1,0 +1,1 @@
+"""Work that one replica at a time does, under a lease."""

@@ -1,0 +1,200 @@
+"""The guard loop: feed each running rollout's trial, look, and commit what follows."""
+
+import math
+import time
+import uuid
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+
+from antimode.backends.store import Change, Store
+from antimode.guard.decision import Snapshot, remember
+from antimode.guard.intake.arrivals import Arrivals, OtherRubric
+from antimode.guard.rollout import Rollout
+from antimode.guard.trial import Trial, TrialState, View
+from antimode.jobs.lease import Lease
+from antimode.packing import pack, unpack
+from antimode.schema import moment
+from antimode.state import feed, late_scores
+from antimode.state.positions import losses, read_positions, total_counts, watermark_of
+from antimode.state.rollouts import EVIDENCE, LOOKS, Rollouts
+from antimode.state.traces import with_traces
+from antimode.state.windows import read_labels
+
+STALE_SECONDS = 5.0
+"""Further behind the log than this, the backlog could hold a broken gate."""
+_ENTRIES_AT_ONCE = 64
+
+
+class _Stored(msgspec.Struct):
+    trial: TrialState
+    admitted: dict[int, int]
+    """By shard: the last feed entry that the trial has counted."""
+    history: list[Snapshot]
+
+
+@dataclass
+class _Held:
+    """A trial in memory. It is good only while the store's look token is the one it last wrote."""
+
+    token: bytes | None
+    trial: Trial
+    admitted: dict[int, int] = field(default_factory=dict)
+    history: list[Snapshot] = field(default_factory=list)
+    due: dict[str, float] = field(default_factory=dict)
+    """For each feed entry still in the store, when the last of its rows settles."""
+    looked: float = -math.inf
+
+
+class Guard:
+    def __init__(self, store: Store, rollouts: Rollouts, on_transition: Callable[[], None]) -> None:
+        self._store, self._rollouts, self._on_transition = store, rollouts, on_transition
+        self._lease = Lease(store, "guard")
+        self._held: dict[str, _Held] = {}
+
+    def run_once(self) -> None:
+        running = self._rollouts.running_ids()
+        if not running or not self._lease.hold():
+            running = []
+        self._held = {key: held for key, held in self._held.items() if key in running}
+        breached: set[str] = set()
+        looks = {key: self._look(key, breached) for key in running if self._is_due(key)}
+        failure = None
+        while running:
+            # Asked at every pause, so that a broken gate never waits for a routine look to end.
+            for key in self._breached() - breached:
+                breached.add(key)
+                looks.setdefault(key, self._look(key, breached))
+            if not looks:
+                break
+            key = min(looks, key=lambda key: key not in breached)
+            try:
+                next(looks[key])
+            except StopIteration:
+                del looks[key]
+            except Exception as error:
+                # Trouble with one rollout must not leave the others unguarded.
+                del looks[key]
+                failure = error
+        if failure:
+            raise failure
+
+    def _is_due(self, rollout_id: str) -> bool:
+        held = self._held.get(rollout_id)
+        interval = held.trial.rollout.plan.settings.interval if held else 0
+        return not held or time.monotonic() >= held.looked + interval
+
+    def _breached(self) -> set[str]:
+        marked = set(self._store.keys(feed.BREACHES))
+        # A worker may mark a rollout just after it has ended.
+        if marked and (ended := marked - set(self._rollouts.running_ids())):
+            change = Change()
+            for rollout_id in ended:
+                change.delete(feed.BREACHES, rollout_id)
+            self._store.commit(change)
+            marked -= ended
+        return marked
+
+    def look(self, rollout_id: str) -> None:
+        for _ in self._look(rollout_id, ()):
+            pass
+
+    def _look(self, rollout_id: str, breached: Container[str]) -> Iterator[None]:
+        """One look, with pauses. If its rollout joins `breached` in one, that ends it early."""
+        stored = self._rollouts.stored(rollout_id)
+        rollout = Rollout.model_validate_json(stored)
+        # Out of the cache until the commit succeeds, since until then it is ahead of the store.
+        held = self._held.pop(rollout_id, None)
+        if rollout.final:
+            return
+        # The clock comes before the feed, so that the feed holds all that the clock promises.
+        view = self._view(rollout)
+        keys = self._feed_keys(rollout_id)
+        (token,) = self._store.get(LOOKS, [rollout_id])
+        if held is None or held.token != token:
+            held = self._load(rollout, token, keys)
+        held.trial.rollout, held.looked = rollout, time.monotonic()
+        self._admit(held, keys)
+        for _ in held.trial.gather(view):
+            yield
+            if rollout_id in breached:
+                self._admit(held, self._feed_keys(rollout_id))
+
+        transition = held.trial.conclude(view)
+        decision = held.trial.decision(view)
+        decision.history = held.history = remember(held.history, decision, moment(view.now))
+
+        change = Change()
+        change.expect(LOOKS, rollout_id, held.token)
+        held.token = uuid.uuid4().bytes
+        change.put(LOOKS, rollout_id, held.token)
+        change.put(
+            EVIDENCE, rollout_id, pack(_Stored(held.trial.state, held.admitted, held.history))
+        )
+        self._trim(change, held)
+        self._rollouts.save(change, stored, rollout, decision)
+        if self._store.commit(change):
+            self._held[rollout_id] = held
+            if transition:
+                self._on_transition()
+
+    def _feed_keys(self, rollout_id: str) -> list[str]:
+        keys = self._store.keys(feed.table(rollout_id))
+        return sorted(keys, key=lambda key: feed.place(key)[::-1])
+
+    def _admit(self, held: _Held, keys: list[str]) -> None:
+        for key, entry in self._entries(held, [key for key in keys if key not in held.due]):
+            held.trial.admit(entry)
+            shard, sequence = feed.place(key)
+            held.admitted[shard] = sequence
+
+    def _view(self, rollout: Rollout) -> View:
+        positions = read_positions(self._store)
+        clock, now = (
+            min(watermark_of(positions), late_scores.filed_through(self._store)),
+            time.time(),
+        )
+        read, clock = with_traces(self._store, clock)
+        seen = read_labels(self._store).variants(min(rollout.started, now - 3600))
+        loss = next((loss.reason for loss in losses(positions, rollout.started)), None)
+        counts = total_counts(positions)
+        resent = counts["resends"] > counts["counted"]
+        return View(clock, now, now - read > STALE_SECONDS, loss, sorted(seen.values()), resent)
+
+    def _load(self, rollout: Rollout, token: bytes | None, keys: list[str]) -> _Held:
+        (evidence,) = self._store.get(EVIDENCE, [rollout.id])
+        if evidence is None:
+            return _Held(token, Trial(rollout))
+        state = unpack(evidence, _Stored)
+        held = _Held(token, Trial(rollout, state.trial), state.admitted, state.history)
+        places = {key: feed.place(key) for key in keys}
+        counted = [key for key, (shard, n) in places.items() if n <= held.admitted.get(shard, 0)]
+        held.trial.restore(entry for _, entry in self._entries(held, counted))
+        return held
+
+    def _entries(
+        self, held: _Held, keys: list[str]
+    ) -> Iterator[tuple[str, Arrivals | OtherRubric]]:
+        table = feed.table(held.trial.rollout.id)
+        for start in range(0, len(keys), _ENTRIES_AT_ONCE):
+            some = keys[start : start + _ENTRIES_AT_ONCE]
+            for key, stored in zip(some, self._store.get(table, some), strict=True):
+                # An entry is gone only if another replica has looked, and then this commit fails.
+                if stored is not None:
+                    entry = feed.opened(stored)
+                    held.due[key] = held.trial.last_due(entry)
+                    yield key, entry
+
+    def _trim(self, change: Change, held: _Held) -> None:
+        """Drop settled entries, oldest first: a later one can date an earlier row's unit."""
+        unsettled: set[int] = set()
+        frontier = min(held.trial.state.progress.frontiers)
+        for key, due in list(held.due.items()):
+            shard = feed.place(key)[0]
+            # Entries with no rows go at once, or they would pile up while the clock stands still.
+            if due > -math.inf and (shard in unsettled or due >= frontier):
+                unsettled.add(shard)
+            else:
+                change.delete(feed.table(held.trial.rollout.id), key)
+                del held.due[key]

@@ -1,0 +1,1 @@
+"""Asking a model judge, within a spending cap."""

@@ -1,0 +1,1 @@
+"""Files: score, profile, compare, replay, plan."""

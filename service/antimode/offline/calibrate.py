@@ -1,0 +1,133 @@
+"""Calibrating one criterion on a finite set of events, some of which have a reference label."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from antimode.config import Config
+from antimode.errors import InputError, TooLargeError
+from antimode.events.event import Event, Scalar
+from antimode.offline.files import Events, FileEvents, Source
+from antimode.offline.panel import Panel
+from antimode.rubric import calibration
+from antimode.rubric.calibration import Calibration, Grading, LabelReader, Probe, Rated
+from antimode.rubric.judge.criterion import Judge
+from antimode.rubric.judge.probes import PROBES
+from antimode.rubric.judge.settings import JudgeSettings
+from antimode.rubric.score import SKIPPED
+from antimode.schema import suggest
+
+MAX_EVENTS = 200_000
+_LABEL = "reference label"
+
+
+class _Read(NamedTuple):
+    place: str
+    event: Event
+    reference: float
+
+
+def calibrate(
+    events: Events,
+    config: Config,
+    metric: str | None = None,
+    *,
+    labels: str,
+    passing: Collection[Scalar] | str = (),
+    pass_at: float | None = None,
+    probes: int = 50,
+) -> Calibration:
+    """`metric` against the reference labels at the path `labels` in each record.
+
+    `passing` names the labels that pass, where they are not scores. A judge is also probed on
+    up to `probes` events.
+    """
+    metric = _chosen(metric, config)
+    alone = _alone(config, metric, labels)
+    (scale,), judge = alone.criteria.scales, alone.criteria.judges.get(0)
+    if pass_at is not None and not scale.low <= pass_at <= scale.high:
+        raise InputError(f"pass_at must be within {scale.low:g} to {scale.high:g}")
+    passing = [passing] if isinstance(passing, str) else passing
+    reader = LabelReader(scale, (judge and judge.prompt.labels) or {}, passing)
+    source = Source(events, alone)
+    # All of it first, so that bad input is refused before anything is spent.
+    read = list(_read(events, source, reader))
+    if all(math.isnan(row.reference) for row in read):
+        raise InputError(f"no event has a reference label at '{labels}'")
+    if reader.unseen:
+        raise InputError(f"no event has the label '{min(reader.unseen)}', which is said to pass")
+
+    rated: list[Rated] = []
+    shown = []
+    for row, event in zip(read, source.judged(row.event for row in read), strict=True):
+        record = source.scorer.score(event)
+        if (value := record.values[0]) != SKIPPED:
+            unit = event.unit or event.pair or f"\0{len(rated)}"
+            who = row.place, event.id or event.pair, event.variant, unit
+            slices = [name for name in record.slices if name]
+            rated.append(Rated(*who, slices, value, row.reference, record.reasons[0]))
+            shown += [] if math.isnan(value) else [(event, value)]
+    if not rated:
+        raise InputError(f"{metric} applies to none of the events; see its `when`")
+    grading = Grading(scale, pass_at, rated)
+    chosen = random.Random(0).sample(shown, min(max(probes, 0), len(shown)))
+    probed = _probe(source.panel, judge, chosen, grading) if judge and chosen else []
+    return Calibration(
+        metric=metric,
+        rubric=config.criteria.fingerprint,
+        model=source.panel.models.get(metric),
+        pass_at=grading.pass_at,
+        classes=grading.names,
+        rows=calibration.rows_of(rated, grading, config.limits.slice_values),
+        disagreements=calibration.disagreements(rated, grading),
+        probes=probed,
+    )
+
+
+def _chosen(metric: str | None, config: Config) -> str:
+    names = list(config.rubric)
+    likely = [names[column] for column in config.criteria.judges] or names
+    if metric is None and len(likely) > 1:
+        raise InputError(f"say which criterion to calibrate: {', '.join(likely)}")
+    if metric is not None and metric not in names:
+        raise InputError(f"unknown criterion '{metric}'; {suggest(metric, names)}")
+    return metric or likely[0]
+
+
+def _alone(config: Config, metric: str, labels: str) -> Config:
+    """No other judge is paid for, and sampling wastes no label."""
+    settings = config.rubric[metric]
+    if isinstance(settings, JudgeSettings):
+        settings = settings.model_copy(update={"sample": 1.0})
+    fields = config.fields | {f"attributes.{_LABEL}": labels}
+    return config.varied(fields=fields, rubric={metric: settings}, guard=None, drift=None)
+
+
+def _read(events: Events, source: Source, reader: LabelReader) -> Iterator[_Read]:
+    seen: set[tuple[str, str | None]] = set()
+    for number, event in enumerate(source.read(), 1):
+        place = events.place if isinstance(events, FileEvents) else f"event {number}"
+        if number > MAX_EVENTS:
+            raise TooLargeError(f"calibration takes at most {MAX_EVENTS:,} events")
+        if event.id is None or (event.variant, event.id) not in seen:
+            seen.add((event.variant, event.id))
+            try:
+                yield _Read(place, event, reader.read(event.attributes.pop(_LABEL, None)))
+            except InputError as error:
+                raise InputError(f"{place}: {error}") from None
+
+
+def _probe(
+    panel: Panel, judge: Judge, chosen: Sequence[tuple[Event, float]], grading: Grading
+) -> list[Probe]:
+    asking = (
+        ((name, before), {0: change(judge.evidence(event))})
+        for event, before in chosen
+        for name, change in PROBES.items()
+    )
+    scores = defaultdict(list)
+    for (name, before), after in panel.answered(asking):
+        scores[name].append((before, after[0].value))
+    return [calibration.probe_of(name, scores[name], grading) for name in PROBES]

@@ -1,0 +1,41 @@
+"""Discovery on a finite set of events."""
+
+import random
+
+from antimode.config import Config
+from antimode.errors import InputError
+from antimode.events.features import features
+from antimode.monitor.discovery.findings import Discovery
+from antimode.monitor.discovery.sample import Sampled, chosen_metric, discover_in
+from antimode.offline.files import Events, Source
+from antimode.schema import suggest
+
+MAX_EVENTS = 200_000
+
+
+def discover(
+    events: Events, config: Config, metric: str | None = None, *, variant: str | None = None
+) -> Discovery:
+    """The slices behind the low mode of `metric`, which may be left out for a lone criterion.
+
+    Of more than 200,000 events, a random sample of that many is searched.
+    """
+    metric = chosen_metric(metric, config.metrics)
+    source, rng = Source(events, config), random.Random(0)
+    sample: list[Sampled] = []
+    variants: dict[str, set[str]] = {}
+    seen = 0
+    for event in source.parsed():
+        ids = variants.setdefault(event.variant, set())
+        if (variant is not None and event.variant != str(variant)) or event.id in ids:
+            continue
+        if event.id is not None and len(ids) < config.limits.ids:
+            ids.add(event.id)
+        seen += 1
+        place = len(sample) if seen <= MAX_EVENTS else rng.randrange(seen)
+        if place < MAX_EVENTS:
+            kept = Sampled.of(source.scorer.score(event), features(event, words=True))
+            sample[place : place + 1] = [kept]
+    if not sample:
+        raise InputError(f"no event has the variant '{variant}'; {suggest(str(variant), variants)}")
+    return discover_in(sample, config.metrics, metric, config.slices)

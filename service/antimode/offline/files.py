@@ -1,0 +1,215 @@
+"""Scoring, profiling and comparing a finite set of events."""
+
+import math
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+from pydantic import BaseModel
+from xxhash import xxh3_128_intdigest
+
+from antimode.config import Config, load_config
+from antimode.engine.scoring import Scorer
+from antimode.errors import InputError
+from antimode.events.event import Event
+from antimode.events.files.read import TOOLS, read_records
+from antimode.events.files.runs import Runs, read_runs
+from antimode.guard import comparison as offline
+from antimode.guard.decision import Decision, VariantNotes
+from antimode.monitor.counts import Labelled
+from antimode.monitor.labels import Labels
+from antimode.monitor.profile import Profile, exact_rows, in_order
+from antimode.offline.harness import config_for
+from antimode.offline.panel import Panel
+from antimode.rubric.batch import Batch, columns_of, first_sightings
+from antimode.rubric.late import is_late_score
+from antimode.rubric.scored import Scored
+from antimode.schema import suggest
+from antimode.stats.arrays import finite
+
+Events = Iterable[Mapping[str, Any]]
+Item = TypeVar("Item")
+BATCH = 4096
+
+
+class FileEvents:
+    """The records of some files, streamed. An error in one then names its file and line."""
+
+    def __init__(
+        self,
+        *paths: str | os.PathLike[str],
+        format: str | None = None,
+        on_bytes: Callable[[str, int], None] = lambda path, read: None,
+    ) -> None:
+        self._paths, self._format, self._on_bytes = [os.fspath(p) for p in paths], format, on_bytes
+        self.place = ""
+
+    @cached_property
+    def runs(self) -> Runs | None:
+        """Another tool's files are read whole, as their scores make up the rubric."""
+        if self._format is None or self._format not in TOOLS:
+            return None
+        return read_runs(self._paths, self._format, self._on_bytes)
+
+    def config(self, path: str | os.PathLike[str] | None = None) -> Config:
+        """The configuration, with the scores in another tool's files added to its rubric."""
+        if self.runs:
+            return config_for(self.runs, Path(path) if path else None)
+        return load_config(path or "antimode.yaml")
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        streamed = (
+            placed
+            for path in self._paths
+            for placed in read_records(path, self._format, partial(self._on_bytes, path))
+        )
+        for place, record in self.runs.records if self.runs else streamed:
+            self.place = place
+            yield record
+
+
+class Source:
+    """Parsed and scored events, and a hash of them that does not depend on their order.
+
+    With `arms`, judges are asked about those variants alone, and `panel` must review the result.
+    """
+
+    def __init__(self, events: Events, config: Config, arms: Collection[str] = ()) -> None:
+        self._events, self._rubric, self._arms = events, config.criteria, arms
+        self.panel = Panel(config, strict=not arms)
+        self.scorer = Scorer(config, quote=True)
+        self._digest = 0
+
+    def parsed(self) -> Iterator[Event]:
+        return self.judged(self.read())
+
+    def judged(self, events: Iterable[Event]) -> Iterator[Event]:
+        """Each event once `scorer` has what the judges said of it."""
+        if not self._rubric.judges:
+            yield from events
+            return
+        ask, arms = self._rubric.questions, self._arms
+        asking = ((e, ask(e) if not arms or e.variant in arms else {}) for e in events)
+        for event, judgements in self.panel.answered(asking):
+            self.scorer.judgements = judgements
+            yield event
+
+    def read(self) -> Iterator[Event]:
+        events, parse, number = self._events, self.scorer.parse, 0
+        for number, record in enumerate(events, 1):
+            try:
+                if is_late_score(record):
+                    raise InputError("a late score belongs in its event's `scores` in a file")
+                event = parse(record)
+            except InputError as error:
+                place = events.place if isinstance(events, FileEvents) else f"event {number}"
+                raise InputError(f"{place}: {error}") from None
+            yield event
+        if not number:
+            raise InputError("there are no events in the input")
+
+    def scored(self, features_of: Callable[[Event], bytes] | None = None) -> Iterator[Scored]:
+        score, encode = self.scorer.score, msgspec.json.Encoder(enc_hook=repr).encode
+        for event in self.parsed():
+            self._digest += xxh3_128_intdigest(encode(event))
+            record = score(event)
+            if features_of:
+                record.features = features_of(event)
+            yield record
+
+    @property
+    def data_hash(self) -> str:
+        return f"{self._digest % 2**128:032x}"
+
+
+def batches(items: Iterable[Item], size: int = BATCH) -> Iterator[list[Item]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+class ScoredEvent(BaseModel):
+    id: str | None
+    variant: str
+    pair: str | None
+    scores: dict[str, float | None]
+    """None where a criterion could not be scored. One that does not apply is left out."""
+    reasons: dict[str, str]
+    rubric: str
+
+
+def score(events: Events, config: Config) -> Iterator[ScoredEvent]:
+    """Each event's scores with their reasons, in the order given."""
+    names = [scale.name for scale in config.criteria.scales]
+    for record in Source(events, config).scored():
+        values = zip(names, record.values, strict=False)
+        yield ScoredEvent(
+            id=record.id,
+            variant=record.variant,
+            pair=record.pair,
+            scores={name: finite(value) for name, value in values if not math.isinf(value)},
+            reasons=dict(zip(names, record.reasons, strict=True)),
+            rubric=config.criteria.fingerprint,
+        )
+
+
+def profile(events: Events, config: Config) -> Profile:
+    """Distributions by variant, slice and metric."""
+    columns = [
+        replace(columns_of(records, str(number)), records=())
+        for number, records in enumerate(batches(Source(events, config).scored()))
+    ]
+    new = first_sightings(np.concatenate([batch.identity for batch in columns]))
+    labels, dimensions, cap = Labels(), config.slicer.dimensions, config.limits.slice_values
+    labelled = [
+        Labelled.of(
+            batch.take(new[start : start + BATCH]), labels, config.metrics, dimensions, cap, 0
+        )
+        for start, batch in zip(range(0, len(new), BATCH), columns, strict=True)
+    ]
+    rows = in_order(list(exact_rows(labelled, labels)), config.metrics)
+    return Profile(rubric=config.criteria.fingerprint, rows=rows, resends=int((~new).sum()))
+
+
+def compare(
+    events: Events,
+    config: Config,
+    *,
+    baseline: str,
+    canary: str,
+    variants: VariantNotes | None = None,
+) -> Decision:
+    """The fixed-sample decision on an offline set. `variants` is recorded in the manifest."""
+    baseline, canary = str(baseline), str(canary)
+    if baseline == canary:
+        raise InputError("baseline and canary must be different variants")
+    source, seen, records = Source(events, config, (baseline, canary)), dict[str, None](), []
+    for record in source.scored():
+        seen[record.variant] = None
+        if record.variant in (baseline, canary):
+            records.append(record)
+    for name in (baseline, canary):
+        if name not in seen:
+            raise InputError(
+                f"no event has the variant '{name}'; {suggest(name, islice(seen, 20))}"
+            )
+    decision = offline.decide(_each_run_once(columns_of(records)), config.plan, baseline, canary)
+    source.panel.review(decision)
+    decision.add_to_manifest(variants, source.data_hash)
+    return decision
+
+
+def _each_run_once(batch: Batch) -> Batch:
+    """Without resends. Where rows of one id differ, ids name items, and every row is a run."""
+    _, first, index = np.unique(batch.identity, return_index=True, return_inverse=True)
+    named = batch.take(batch.identity > 0)
+    earlier = batch.take(first[index][batch.identity > 0])
+    same = np.array_equal(named.values, earlier.values, equal_nan=True)
+    resent = same and np.array_equal(named.pair, earlier.pair)
+    return batch.take(first_sightings(batch.identity)) if resent else batch

@@ -1,0 +1,99 @@
+"""The configuration and the arms for another tool's files, where the user gives none or a part."""
+
+import math
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from antimode.config import Config, read_yaml
+from antimode.errors import InputError
+from antimode.events.event import printable, shorten
+from antimode.events.files.runs import Runs
+from antimode.events.values import read_score
+from antimode.rubric.rubric import MAX_NAME_CHARS, RESERVED
+
+_USUAL_TOPS = (1, 5, 10, 100)
+_SET_BY_THE_READER = ("id", "variant", "pair", "unit")
+
+
+def config_for(runs: Runs, path: Path | None) -> Config:
+    """The file's, if any, with a `provided` criterion for each score that its rubric lacks."""
+    try:
+        given = read_yaml(path) if path else {}
+        rubric, fields = given.get("rubric") or {}, given.get("fields") or {}
+        if isinstance(rubric, dict) and isinstance(fields, dict):
+            if runs.variants:
+                fields = {k: v for k, v in fields.items() if k not in _SET_BY_THE_READER}
+            rubric, fields = dict(rubric), dict(fields)
+            _add_scores(runs, rubric, fields)
+            if not rubric:
+                raise InputError("the input holds no scores; name a configuration with a rubric")
+            given |= {"rubric": rubric, "fields": fields}
+        if not path and len({_task(record) for _, record in runs.records}) > 1:
+            given["slices"] = ["task"]
+        return Config.parse(given, path.resolve().parent if path else None)
+    except InputError as error:
+        raise InputError(f"{path}: {error}" if path else str(error)) from None
+
+
+def _task(record: dict[str, Any]) -> Any:
+    return record["attributes"].get("task") if "pair" in record else None
+
+
+def _add_scores(runs: Runs, rubric: dict[str, Any], fields: dict[str, Any]) -> None:
+    values: dict[str, list[float]] = defaultdict(list)
+    tasks: dict[str, set[Any]] = defaultdict(set)
+    for _, record in runs.records:
+        for name, given in (record.get("scores") or {}).items():
+            tasks[name].add(_task(record))
+            if (value := read_score(given)) is not None and math.isfinite(value):
+                values[name].append(value)
+    everywhere = {_task(record) for _, record in runs.records}
+    mapped = set(map(str, fields.values()))
+    for name in tasks:
+        if f"scores.{name}" in mapped:
+            continue
+        # A criterion's name is narrower than a score's.
+        own = shorten(printable(name).replace(".", "_"), MAX_NAME_CHARS)
+        own = f"{own}_score" if own in RESERVED or not own else own
+        if own != name:
+            fields.setdefault(f"scores.{own}", f"scores.{name}")
+        rubric.setdefault(
+            own,
+            {
+                "type": "provided",
+                "range": _range(values[name]),
+                "lower_is_better": name in runs.lower_is_better,
+                "when": {} if tasks[name] == everywhere else {"task": list(tasks[name] - {None})},
+            },
+        )
+
+
+def _range(values: list[float]) -> list[float]:
+    low, high = math.floor(min([0, *values])), max([0, *values])
+    return [low, next((top for top in _USUAL_TOPS if high <= top), math.ceil(high))]
+
+
+def arms_of(runs: Runs, baseline: str | None, canary: str | None) -> tuple[str, str]:
+    """Each by its name or its file. Of just two variants, the first is the baseline."""
+    names = list(dict.fromkeys(name for in_file in runs.variants.values() for name in in_file))
+    listed = f"the variants are: {', '.join(names)}"
+    chosen = [given and _variant(runs, given, names, listed) for given in (baseline, canary)]
+    rest = [name for name in names if name not in chosen]
+    if None in chosen and len(names) != 2:
+        raise InputError(f"name two variants with --baseline and --canary; {listed}")
+    return chosen[0] or rest[0], chosen[1] or rest[-1]
+
+
+def _variant(runs: Runs, given: str, names: list[str], listed: str) -> str:
+    if given in names:
+        return given
+    in_files = {
+        name
+        for path, in_file in runs.variants.items()
+        if given in (path, Path(path).name, Path(path).stem)
+        for name in in_file
+    }
+    if len(in_files) != 1:
+        raise InputError(f"'{given}' is neither a variant nor the file of one; {listed}")
+    return in_files.pop()

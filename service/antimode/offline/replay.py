@@ -1,0 +1,105 @@
+"""The service's engine on a file, with event time for its clock."""
+
+import math
+from contextlib import closing
+
+from pydantic import ValidationError
+
+from antimode.backends.memory import MemoryStore
+from antimode.backends.store import Change
+from antimode.config import Config
+from antimode.engine.watch import ReplayWatch
+from antimode.errors import InputError
+from antimode.garbage import collecting_seldom
+from antimode.guard.decision import Decision, Transition, VariantNotes
+from antimode.guard.rollout import Rollout, RolloutSpec
+from antimode.monitor.alert import Alert
+from antimode.offline.files import Events, Source, batches
+from antimode.offline.playback import Playback
+from antimode.offline.spool import Spool
+from antimode.rubric.batch import columns_of
+from antimode.schema import explain
+from antimode.state.sample import FileSampler
+from antimode.state.seen import Seen
+from antimode.state.windows import Windows, WindowWriter
+
+
+class Replay(Decision):
+    transitions: list[Transition] = []
+    alerts: list[Alert] = []
+    events: int = 0
+    """Counted, so without resends."""
+    resends: int = 0
+
+
+@collecting_seldom()
+def replay(
+    events: Events,
+    config: Config,
+    baseline: str | None = None,
+    canary: str | None = None,
+    *,
+    weight: float | None = None,
+    mirror: float | None = None,
+    deadline: float | str | None = None,
+    variants: VariantNotes | None = None,
+) -> Replay:
+    """Verdicts and alerts as the service would have reached them."""
+    spec = _spec(baseline, canary, weight=weight, mirror=mirror, deadline=deadline)
+    source = Source(events, config)
+    with closing(Spool(source.scored(FileSampler(config).features))) as spool:
+        clock = min(spool.first_seen.values())
+        store = MemoryStore(lambda: clock)
+        recall, windows = Seen(store, config.limits), WindowWriter(store, config)
+        playback = spec and Playback(_rollout(spec, config, spool.first_seen))
+        watch = ReplayWatch(config, Windows(store, config), clock)
+        rollouts = [playback.trial.rollout] if playback else []
+        counted = resends = violations = 0
+        for number, records in enumerate(batches(spool)):
+            change, batch = Change(), columns_of(records, str(number))
+            clock = float(batch.time[0] + batch.duration[0])
+            batch = recall.without_resends(change, batch, clock)
+            counted, resends = counted + len(batch), resends + len(records) - len(batch)
+            windows.add(change, batch, clock)
+            if playback and not playback.trial.rollout.final:
+                began = recall.beginnings(change, batch, clock)
+                playback.feed(recall.arms(change, playback.trial.rollout, batch, began, clock))
+            violations += int(playback.violations(batch).sum()) if playback else 0
+            store.commit(change)
+            watch.feed(batch, rollouts)
+            ended = (records[-1].time or 0) + records[-1].duration
+    alerts = watch.finish(rollouts)
+    if not playback:
+        reason = f"Replayed {counted:,} events with no rollout."
+        return Replay(verdict=None, reason=reason, alerts=alerts, events=counted, resends=resends)
+    playback.end(ended, sorted(spool.first_seen), resends > counted)
+    decision = playback.decision()
+    if violations and decision.verdict == "promote":
+        decision.reason += (
+            f" But after that, a hard gate was broken by {violations:,} of its events. "
+            "`antimode compare` judges the whole file."
+        )
+    decision.add_to_manifest(variants, source.data_hash)
+    transitions = playback.trial.rollout.trail[1:]
+    return Replay(
+        **dict(decision), transitions=transitions, alerts=alerts, events=counted, resends=resends
+    )
+
+
+def _spec(baseline: str | None, canary: str | None, **declared: object) -> RolloutSpec | None:
+    if baseline is None and canary is None:
+        return None
+    if baseline is None or canary is None:
+        raise InputError("give both a baseline and a canary, or neither")
+    try:
+        return RolloutSpec.model_validate(
+            {"name": "replay", "baseline": baseline, "canary": canary, **declared}
+        )
+    except ValidationError as error:
+        raise InputError(explain(error.errors())) from None
+
+
+def _rollout(spec: RolloutSpec, config: Config, first_seen: dict[str, float]) -> Rollout:
+    """It starts just before the canary's first event, since a log may reach further back."""
+    appeared = first_seen.get(spec.canary, -math.inf) - config.guard.lateness
+    return Rollout.begin("replay", spec, config.plan, max(min(first_seen.values()), appeared))

@@ -1,1 +1,0 @@
-"""The drift detector joined to the rolling windows, in the service and in replay."""

@@ -1,0 +1,1 @@
+"""The types of criterion that need no model, one a file."""

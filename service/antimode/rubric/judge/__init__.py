@@ -1,0 +1,1 @@
+"""A criterion that a model scores."""

@@ -1,0 +1,1 @@
+"""Wiring: the service, its backends, and what its routes call."""

@@ -1,0 +1,56 @@
+"""Controllers' calls, applied to the stored attempt that belongs to their deploy."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from antimode.backends.store import Store
+from antimode.errors import NotFoundError
+from antimode.guard.control import Call, Deploy
+from antimode.guard.decision import Decision
+from antimode.guard.rollout import Rollout
+from antimode.jobs.guard import STALE_SECONDS
+from antimode.state import feed
+from antimode.state.positions import read_positions, watermark_of
+from antimode.state.rollouts import Rollouts
+from antimode.state.traces import with_traces
+
+Result = TypeVar("Result")
+
+
+class Deploys:
+    def __init__(self, store: Store, rollouts: Rollouts) -> None:
+        self._store, self._rollouts = store, rollouts
+
+    def call(self, deploy: Deploy, rule: Callable[[Call], Result]) -> Result | None:
+        """None if this deploy has no attempt yet."""
+        return self._change(deploy, lambda call: rule(call) if deploy.owns(call.rollout) else None)
+
+    def begun(self, deploy: Deploy) -> bool:
+        return bool(self.call(deploy, lambda _: True))
+
+    def begin(self, deploy: Deploy) -> None:
+        self.make_way(deploy)
+        self._rollouts.start(deploy.spec, control=deploy.control())
+
+    def make_way(self, deploy: Deploy) -> None:
+        """End whatever attempt came before, even one of the same revision."""
+        why = f"Abandoned, because {deploy.controller} began another deploy."
+        self._change(deploy, lambda call: call.end(why))
+
+    def _change(self, deploy: Deploy, rule: Callable[[Call], Result | None]) -> Result | None:
+        result = None
+
+        def edit(rollout: Rollout, decision: Decision) -> None:
+            nonlocal result
+            clock, _ = with_traces(self._store, watermark_of(read_positions(self._store)))
+            now = time.time()
+            breached = rollout.id in self._store.keys(feed.BREACHES)
+            caught_up = now - clock <= STALE_SECONDS and not breached
+            result = rule(Call(rollout, decision, now, caught_up))
+
+        with suppress(NotFoundError):
+            self._rollouts.change(deploy.spec.name, edit)
+            return result
+        return None

@@ -1,0 +1,53 @@
+"""Opening the log on Kafka and the store in Redis, which all replicas of one name share."""
+
+from contextlib import ExitStack
+
+import msgspec
+
+from antimode.backends.kafka.cluster import Cluster, KafkaSettings, source_name
+from antimode.backends.kafka.inbox import KafkaInbox
+from antimode.backends.kafka.log import KafkaLog
+from antimode.backends.redis import RedisStore
+from antimode.backends.store import Change, Store, transact
+from antimode.state.format import claim_format
+from antimode.state.positions import read_positions
+
+_STARTS = "topics"
+
+
+def connect(name: str, kafka: str, redis: str, settings: KafkaSettings) -> tuple[KafkaLog, Store]:
+    with ExitStack() as on_failure:
+        store = RedisStore(redis, f"antimode:{name}")
+        on_failure.callback(store.close)
+        claim_format(store)
+        shards = next((position.shards for position in read_positions(store)), None)
+        cluster = Cluster(kafka, settings, name, shards)
+        on_failure.callback(cluster.close)
+        starts = {}
+        if settings.topic and settings.start == "end":
+            starts = _first_ends(store, cluster, settings.topic)
+        log = KafkaLog(cluster, starts)
+        on_failure.pop_all()
+    return log, store
+
+
+def open_inbox(log: KafkaLog, store: Store) -> KafkaInbox:
+    cluster, starts = log.cluster, dict[str, int]()
+    for topic in cluster.otlp_topics[1:] if cluster.settings.start == "end" else ():
+        starts |= _first_ends(store, cluster, topic)
+    return KafkaInbox(log, starts)
+
+
+def _first_ends(store: Store, cluster: Cluster, topic: str) -> dict[str, int]:
+    """Where the topic ended when the first replica saw it, whoever comes to read it and when."""
+    ends = {source_name(at): end for at, end in cluster.survey([topic]).ends.items()}
+
+    def attempt(change: Change) -> dict[str, int]:
+        (stored,) = store.get(_STARTS, [topic])
+        if stored:
+            return msgspec.json.decode(stored, type=dict[str, int])
+        change.expect(_STARTS, topic, None)
+        change.put(_STARTS, topic, msgspec.json.encode(ends))
+        return ends
+
+    return transact(store, attempt)

@@ -1,0 +1,207 @@
+"""The running service: a log, a store, and the loops that work between them."""
+
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from antimode.backends.inbox import Inbox
+from antimode.backends.log import Log
+from antimode.backends.sqlite.inbox import SqliteInbox
+from antimode.backends.sqlite.log import SqliteLog
+from antimode.backends.sqlite.store import SqliteStore
+from antimode.backends.store import Store
+from antimode.config import Config
+from antimode.engine.ingest import Ingest
+from antimode.errors import UnavailableError
+from antimode.hooks.dispatcher import Dispatcher
+from antimode.hooks.outbox import Outbox
+from antimode.jobs.alerts import Alerts
+from antimode.jobs.guard import Guard
+from antimode.jobs.judge import JudgeStatus, LiveJudge
+from antimode.jobs.late_scores import LateScoreJoin
+from antimode.jobs.lease import Lease
+from antimode.jobs.traces import Tracing
+from antimode.loop import Loop, stop_all
+from antimode.monitor.profile import Profile, in_order, profile_row
+from antimode.runtime.deploys import Deploys
+from antimode.runtime.flags import Flags
+from antimode.schema import moment
+from antimode.state.format import claim_format
+from antimode.state.late_scores import read_tally
+from antimode.state.positions import (
+    DeadLetter,
+    Loss,
+    losses,
+    offsets,
+    read_positions,
+    total_counts,
+    watermark_of,
+)
+from antimode.state.rollouts import Rollouts
+from antimode.state.traces import OtlpStatus, read_state
+from antimode.state.windows import Windows, read_labels
+from antimode.stats.arrays import finite
+from antimode.worker.loop import Worker
+
+
+class Status(BaseModel):
+    """Whether data is flowing. Counts are over all replicas, since the store was new."""
+
+    name: str
+    rubric: str
+    accepted: int
+    rejected: int
+    counted: int
+    resends: int
+    unscored: int
+    """Counted events with at least one criterion that could not be scored."""
+    late_scores: int
+    late_scores_filed: int
+    """The rest wait for their events, repeat an earlier score, or name no event that lacks one."""
+    judge: JudgeStatus | None
+    dead_letters: int
+    recent_dead_letters: list[DeadLetter]
+    losses: list[Loss]
+    """The latest that each shard has noticed, newest first."""
+    otlp: OtlpStatus | None
+    """Once any span has come."""
+    backlog: int
+    lag_seconds: float | None
+    variants: list[str]
+    """Seen within about the last hour."""
+    troubles: list[str]
+
+
+class Service:
+    def __init__(
+        self,
+        config: Config,
+        log: Log,
+        store: Store,
+        public_url: str | None = None,
+        inbox: Inbox | None = None,
+    ) -> None:
+        self.config, self.log, self.store, self.inbox = config, log, store, inbox
+        self._dispatcher = Dispatcher(store, config.hooks)
+        claim_format(store)
+        self.outbox = Outbox(store, config.hooks)
+        self.ingest = Ingest(config, log, store)
+        self.windows = Windows(store, config)
+        self.rollouts = Rollouts(store, config, self.outbox, self.wake_hooks, public_url)
+        self.alerts = Alerts(store, config, self.rollouts, self.outbox, self.wake_hooks, public_url)
+        self.deploys, self.flags = Deploys(store, self.rollouts), Flags(self.rollouts)
+        self._reporting, self.reports_counts = Lease(store, "reporting"), False
+        guard = Guard(store, self.rollouts, self.wake_hooks)
+        guard_loop = Loop("the guard", guard.run_once, min(config.guard.interval / 2, 0.2))
+        worker = Worker(config, log, store, self.rollouts, guard_loop.wake)
+        self._loops = [
+            Loop("the worker", worker.run_once, 0.5),
+            guard_loop,
+            Loop("late scores", LateScoreJoin(store, config, self.rollouts.running).run_once, 0.2),
+            Loop("alerting", self.alerts.run_once, min(config.drift.step / 4, 1.0)),
+            Loop("counting", self.ingest.save_counts, 1.0),
+            Loop("reporting", self._claim_reporting, 1.0),
+        ]
+        if inbox:
+            tracing = Tracing(config, inbox, store, self.ingest)
+            self._loops.append(Loop("assembling traces", tracing.run_once, 0.5))
+        self._judge = None
+        if config.criteria.judges:
+            self._judge = LiveJudge(config, log, store, self.rollouts.running)
+            self._loops.append(self._judge.loop)
+
+    @classmethod
+    def embedded(cls, config: Config, data_dir: Path, public_url: str | None = None) -> Self:
+        log = SqliteLog(data_dir / "log.sqlite", config.limits.backlog_mb << 20)
+        inbox = SqliteInbox(data_dir / "spans.sqlite", config.limits.backlog_mb << 20)
+        return cls(config, log, SqliteStore(data_dir / "state.sqlite"), public_url, inbox)
+
+    def __enter__(self) -> Self:
+        self._dispatcher.start()
+        for loop in self._loops:
+            loop.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        stop_all(self._loops)
+        if self._judge:
+            self._judge.close()
+        self._dispatcher.stop()
+        with suppress(UnavailableError):
+            self.ingest.save_counts()
+        if self.inbox:
+            self.inbox.close()
+        self.log.close()
+        self.store.close()
+
+    def _claim_reporting(self) -> None:
+        """One replica reports the shared counts to Prometheus, or their sum would be a multiple."""
+        self.reports_counts = self._reporting.hold()
+
+    def loop_health(self) -> dict[str, bool]:
+        health = {loop.name: loop.alive and not loop.trouble for loop in self._loops}
+        return health | {"the log": not self.log.trouble}
+
+    def wake_hooks(self) -> None:
+        self._dispatcher.wake()
+
+    @property
+    def alive(self) -> bool:
+        return all(loop.alive for loop in self._loops)
+
+    def troubles(self) -> list[str]:
+        """Why the service is not ready. Empty when it is."""
+        parts = {"the log": self.log.trouble} | {loop.name: loop.trouble for loop in self._loops}
+        return [f"{name}: {trouble}" for name, trouble in parts.items() if trouble]
+
+    def judge_status(self, counts: Counter[str]) -> JudgeStatus | None:
+        return self._judge.status(counts) if self._judge else None
+
+    def status(self) -> Status:
+        positions, now = read_positions(self.store), time.time()
+        counts = total_counts(positions) + self.ingest.counts()
+        late = read_tally(self.store)
+        letters = [letter for position in positions for letter in position.dead_letters]
+        return Status(
+            name=self.config.name,
+            rubric=self.config.criteria.fingerprint,
+            accepted=counts["accepted"],
+            rejected=counts["rejected"],
+            counted=counts["counted"],
+            resends=counts["resends"],
+            unscored=counts["unscored"],
+            late_scores=late.received,
+            late_scores_filed=late.filed,
+            judge=self.judge_status(counts),
+            dead_letters=counts["dead_letters"],
+            recent_dead_letters=sorted(letters, key=lambda letter: letter.time)[-100:],
+            losses=losses(positions),
+            otlp=read_state(self.store).shown(),
+            backlog=self.log.backlog(offsets(positions)),
+            lag_seconds=finite(max(now - watermark_of(positions), 0)),
+            variants=sorted(read_labels(self.store).variants(now - 3600).values()),
+            troubles=self.troubles(),
+        )
+
+    def profile(
+        self,
+        window: float,
+        variant: str | None = None,
+        slice: str | None = None,
+        metric: str | None = None,
+    ) -> Profile:
+        """Requests that started in the last `window` seconds."""
+        now = time.time()
+        start, _ = self.windows.span(now - window, now, now)
+        seen = self.windows.read(now - window, now, now, variant, slice, metric)
+        rows = [profile_row(series, distribution) for series, distribution in seen.items()]
+        return Profile(
+            rubric=self.config.criteria.fingerprint,
+            start=moment(start),
+            end=moment(now),
+            rows=in_order(rows, self.config.metrics),
+        )

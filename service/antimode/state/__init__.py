@@ -1,0 +1,1 @@
+"""What lies in the store: typed records, their format version and its migrations."""

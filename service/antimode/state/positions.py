@@ -1,0 +1,88 @@
+"""How far each shard has got, which is also the stream's clock."""
+
+import math
+from collections import Counter
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+from pydantic import BaseModel
+
+from antimode.backends.log import Cursor
+from antimode.backends.store import Store
+from antimode.packing import unpack
+
+TABLE = "positions"
+
+
+class DeadLetter(BaseModel):
+    """A record that could not be read: where it is and why, never what it says."""
+
+    shard: int
+    source: str
+    offset: int
+    time: datetime
+    reason: str
+
+
+class Loss(BaseModel):
+    """Events or state are gone, and no rollout that began before `time` can be trusted."""
+
+    shard: int
+    time: datetime
+    reason: str
+
+
+class Mark(NamedTuple):
+    """The last event that a shard was relayed from one source."""
+
+    life: str
+    offset: int
+
+
+class Position(msgspec.Struct):
+    """Committed with every change that a shard makes, on condition that it was as last read."""
+
+    shards: int
+    sequence: int = 0
+    cursors: dict[str, Cursor] = {}
+    marks: dict[str, Mark] = {}
+    clock: float = -math.inf
+    """Every event that belongs in this shard and reached the log before this is counted."""
+    scored_through: float = -math.inf
+    """Every record that reached this shard before this is counted, or relayed to its own."""
+    counts: dict[str, int] = {}
+    dead_letters: list[DeadLetter] = []
+    loss: Loss | None = None
+
+
+def read_positions(store: Store) -> list[Position]:
+    return [unpack(stored, Position) for stored in store.read(TABLE).values()]
+
+
+def watermark_of(positions: list[Position]) -> float:
+    """Every record that reached the log before this time is counted, in every shard."""
+    return min(p.clock for p in positions) if _are_all(positions) else -math.inf
+
+
+def relay_clock(positions: list[Position]) -> float:
+    """Nothing that reached the log before this time is still to be relayed."""
+    return min(p.scored_through for p in positions) if _are_all(positions) else -math.inf
+
+
+def _are_all(positions: list[Position]) -> bool:
+    return bool(positions) and len(positions) >= max(position.shards for position in positions)
+
+
+def losses(positions: list[Position], since: float = -math.inf) -> list[Loss]:
+    """Each shard's latest, newest first."""
+    found = [p.loss for p in positions if p.loss and p.loss.time.timestamp() >= since]
+    return sorted(found, key=lambda loss: loss.time, reverse=True)
+
+
+def offsets(positions: list[Position]) -> dict[str, int]:
+    return {source: at.offset for p in positions for source, at in p.cursors.items()}
+
+
+def total_counts(positions: list[Position]) -> Counter[str]:
+    return sum((Counter(position.counts) for position in positions), Counter())

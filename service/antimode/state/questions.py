@@ -1,0 +1,102 @@
+"""Questions that wait for the live judge. They are the only text in the store, and expire."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from antimode.backends.store import Change, Store
+from antimode.config import Config
+from antimode.events.event import Event, digest
+from antimode.rubric.batch import Batch
+from antimode.rubric.judge.criterion import PENDING, lot
+from antimode.rubric.judge.prompt import as_text
+from antimode.rubric.scored import Scored
+
+UNSCORED_PREFIX = "judge: "
+"""Marks the reasons among a shard's counts."""
+QUEUE_FULL = "the judge's queue was too full"
+
+
+class Question(msgspec.Struct):
+    criterion: str
+    id: str
+    variant: str
+    time: float
+    lot: float
+    evidence: str
+    """As JSON."""
+
+
+class Ticket(NamedTuple):
+    """What a question's key says of it."""
+
+    due: float
+    """An answer after this is unlikely to be evidence."""
+    lot: float
+    name: str
+
+    @classmethod
+    def of(cls, key: str) -> "Ticket":
+        due, share, name = key.split("/")
+        return cls(float(due), float(share), name)
+
+
+def table(config: Config) -> str:
+    """One a rubric, so that during a deploy no replica answers another rubric's question."""
+    return f"judge/queue/{config.criteria.fingerprint}"
+
+
+def questions_of(config: Config, event: Event, record: Scored, place: str) -> list[Question]:
+    """An event with no id is named after its `place` in the log, so that its score can find it."""
+    scales, asked = config.criteria.scales, config.criteria.questions(event)
+    if not asked:
+        return []
+    record.id = record.id or f"unnamed-{digest(place, 24)}"
+    return [
+        Question(
+            scales[c].name, record.id, record.variant, record.time or 0, lot(event), as_text(e)
+        )
+        for c, e in asked.items()
+    ]
+
+
+def enqueue(
+    change: Change, store: Store, config: Config, questions: Sequence[Question]
+) -> Counter[str]:
+    """Returns the count of those that there was no room for.
+
+    Past half of the bound, a shrinking share of units is let in, by their lot. If a free place
+    went to whoever came next, the faster arm would always get it.
+    """
+    if not questions:
+        return Counter()
+    bound, now = config.judging.queue, time.time()
+    waits = {scale.name: scale.wait for scale in config.criteria.scales}
+    waiting, refused = {Ticket.of(key).name for key in store.keys(table(config))}, 0
+    for question in sorted(questions, key=lambda question: question.lot):
+        name = digest(f"{question.criterion}\0{question.variant}\0{question.id}", 24)
+        if name in waiting:
+            continue
+        if question.lot >= 2 * (1 - len(waiting) / bound):
+            refused += 1
+            continue
+        waiting.add(name)
+        key = f"{now + waits[question.criterion]:.3f}/{question.lot:.9f}/{name}"
+        change.put(table(config), key, msgspec.msgpack.encode(question))
+        # For when no replica is left to clear it. The margin lets one that is left count them.
+        change.expire(table(config), max(waits.values()) + config.judging.overtime + 60)
+    return Counter({UNSCORED_PREFIX + QUEUE_FULL: refused})
+
+
+def unasked(config: Config, batch: Batch) -> Counter[str]:
+    """Why events that a judge applies to were never put to it."""
+    return Counter(
+        UNSCORED_PREFIX + record.reasons[column]
+        for column in config.criteria.judges
+        for record in map(batch.records.__getitem__, batch.source.tolist())
+        if math.isnan(record.values[column]) and record.reasons[column] != PENDING.reason
+    )

@@ -1,0 +1,328 @@
+"""Rollouts in the store. Every change is conditional, so a transition happens once."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+
+from pydantic import BaseModel
+
+from antimode.backends.store import Change, Store, transact
+from antimode.config import Config
+from antimode.errors import ConflictError, InputError, NotFoundError
+from antimode.guard.decision import Decision, Transition, VariantNotes, Verdict
+from antimode.guard.rollout import Control, Override, Rollout, RolloutSpec
+from antimode.guard.trial import Trial, View
+from antimode.hooks.message import Message
+from antimode.hooks.outbox import Outbox
+from antimode.packing import pack, unpack
+from antimode.schema import moment, suggest
+from antimode.state import feed
+from antimode.state.windows import read_labels
+
+ATTEMPTS, EVIDENCE, LOOKS = "attempts", "evidence", "looks"
+_NAMES, _RUNNING, _DECISIONS, _ATTACHMENTS = "names", "running", "decisions", "attachments"
+_STARTS = "service", "starts"
+MAX_RUNNING = 32
+MAX_ATTEMPTS = 500
+_RETENTION = 400 * 86400
+_CHECKS_IN_A_MESSAGE = 50
+
+
+class Attachments(BaseModel):
+    variants: VariantNotes = {}
+    """Whatever should be on record about each variant: model, prompt, decoding, corpus."""
+    offline: Decision | None = None
+    """The result of `compare` on the same rubric."""
+
+
+class RolloutSummary(BaseModel):
+    name: str
+    attempt: int
+    id: str
+    baseline: str | None
+    canary: str | None
+    verdict: Verdict | None
+    reason: str
+    canary_units: int
+    started: datetime
+    weight: float | None
+    step: int
+    steps: list[float]
+    observe_only: bool
+
+
+class RolloutList(BaseModel):
+    rollouts: list[RolloutSummary]
+
+
+class RolloutStatus(Decision, RolloutSummary):
+    mirror: float | None
+    deadline: datetime | None
+    transitions: list[Transition]
+    abandoned: bool
+    """Its controller has moved on, and there is nothing left to act on."""
+    offline: Decision | None = None
+
+
+def subject_of(rollout: Rollout) -> str:
+    return f"rollout/{rollout.id}"
+
+
+class Rollouts:
+    def __init__(
+        self,
+        store: Store,
+        config: Config,
+        outbox: Outbox,
+        on_change: Callable[[], None],
+        public_url: str | None = None,
+    ) -> None:
+        self._store, self._config, self._outbox = store, config, outbox
+        self._on_change, self._public_url = on_change, public_url
+        self._running: dict[bytes, Rollout] = {}
+        self._kept: dict[bytes, Rollout] = {}
+        self._ended: dict[str, Rollout] = {}
+
+    def start(
+        self,
+        spec: RolloutSpec,
+        attachments: Attachments | None = None,
+        control: Control | None = None,
+    ) -> RolloutStatus:
+        """A new attempt. The name may have been used before, but not by one that still runs."""
+        attached = attachments or Attachments()
+        self._check_offline(attached.offline)
+        if attached.offline:
+            # Its cases may quote answers, which the store must not hold.
+            attached.offline.cases = []
+
+        def attempt(change: Change) -> Rollout:
+            # Starts take turns, so that two cannot claim one name or pass the limit together.
+            change.expect(*_STARTS, self._store.get(_STARTS[0], [_STARTS[1]])[0])
+            attempts = self.attempts()
+            earlier = [rollout for rollout in attempts if rollout.spec.name == spec.name]
+            if any(not rollout.final for rollout in earlier):
+                raise ConflictError(
+                    f"rollout '{spec.name}' is still running; revert or promote it first"
+                )
+            if len(self._store.keys(_RUNNING)) >= MAX_RUNNING:
+                raise ConflictError(f"{MAX_RUNNING} rollouts are running, which is the limit")
+            number, now = max((r.attempt for r in earlier), default=0) + 1, time.time()
+            identity = f"{spec.name}.{number}.{uuid.uuid4().hex[:12]}"
+            rollout = Rollout.begin(identity, spec, self._config.plan, now, number)
+            rollout.control = control
+            seen = sorted(read_labels(self._store).variants(now - 3600).values())
+            decision = Trial(rollout).decision(View(now, now, variants=seen))
+            decision.add_to_manifest(attached.variants)
+            change.put(*_STARTS, identity.encode())
+            change.put(_NAMES, spec.name, identity.encode())
+            change.put(_RUNNING, identity, b"")
+            change.put(_ATTACHMENTS, identity, pack(attached))
+            self.save(change, None, rollout, decision)
+            self._forget_old(change, attempts, now)
+            return rollout
+
+        rollout = transact(self._store, attempt)
+        self._on_change()
+        return self._status(rollout)
+
+    def _check_offline(self, offline: Decision | None) -> None:
+        ours = self._config.plan.fingerprint
+        theirs = offline.manifest.rubric if offline and offline.manifest else None
+        if offline and theirs != ours:
+            raise InputError(
+                f"offline: that result was scored with rubric {theirs}, and the service scores "
+                f"with {ours}. Run `antimode compare` again with the service's rubric"
+            )
+
+    def change(self, name: str, edit: Callable[[Rollout, Decision], object]) -> RolloutStatus:
+        """Apply `edit` to the latest attempt, and announce what it adds to the audit trail."""
+
+        def attempt(change: Change) -> Rollout:
+            stored = self.stored(self._latest_id(name))
+            rollout = Rollout.model_validate_json(stored)
+            decision = self.decision(rollout.id)
+            edit(rollout, decision)
+            self.save(change, stored, rollout, decision, evidence_changed=False)
+            return rollout
+
+        rollout = transact(self._store, attempt)
+        self._on_change()
+        return self._status(rollout)
+
+    def override(self, name: str, action: Override, reason: str, by: str) -> RolloutStatus:
+        return self.change(
+            name, lambda r, seen: r.override(action, reason, by, time.time(), seen.canary_units)
+        )
+
+    def declare_weight(self, name: str, weight: float, by: str) -> RolloutStatus:
+        def edit(rollout: Rollout, decision: Decision) -> None:
+            if rollout.spec.steps:
+                raise ConflictError(f"the weight of rollout '{name}' follows its steps")
+            rollout.declare_weight(weight, now := time.time())
+            reason = f"The canary's weight is now {weight:.1%}."
+            rollout.record("weight", reason, now, by, decision.canary_units)
+
+        return self.change(name, edit)
+
+    def save(
+        self,
+        change: Change,
+        stored: bytes | None,
+        rollout: Rollout,
+        decision: Decision,
+        evidence_changed: bool = True,
+    ) -> None:
+        """Add the rollout, its decision and its hook message, on condition of `stored`."""
+        change.expect(ATTEMPTS, rollout.id, stored)
+        change.put(ATTEMPTS, rollout.id, rollout.model_dump_json().encode())
+        if evidence_changed:
+            change.put(_DECISIONS, rollout.id, pack(decision))
+        announced = Rollout.model_validate_json(stored).sequence if stored else 1
+        if rollout.sequence > announced and (message := self._message(rollout, decision)):
+            self._outbox.enqueue(change, message)
+        if rollout.final:
+            for table in (_RUNNING, EVIDENCE, LOOKS, feed.BREACHES):
+                change.delete(table, rollout.id)
+            change.expire(feed.table(rollout.id), 0)
+
+    def _message(self, rollout: Rollout, decision: Decision) -> Message | None:
+        spec, latest = rollout.spec, rollout.trail[-1]
+        event = latest.action
+        if rollout.abandoned:
+            event = "resume" if rollout.trail[-2].verdict == "stop" else "start"
+        if event == "start" or event == "weight":
+            return None
+        summary = _summary(rollout, decision).model_copy(update={"reason": latest.reason})
+        action = "abandoned" if rollout.abandoned else event
+        page = f"rollouts/{spec.name}?attempt={rollout.attempt}"
+        checks = [check.model_dump(mode="json") for check in decision.checks[:_CHECKS_IN_A_MESSAGE]]
+        return Message(
+            id=f"{rollout.id}.{rollout.sequence}".replace(".", "_"),
+            event=event,
+            subject=subject_of(rollout),
+            time=latest.time,
+            title=f"{self._config.name}: {action} {spec.canary} (rollout {spec.name})",
+            text=latest.reason,
+            labels={
+                "name": self._config.name,
+                "rollout": spec.name,
+                "attempt": str(rollout.attempt),
+                "canary": spec.canary,
+            },
+            link=self._public_url and f"{self._public_url}/{page}",
+            data=summary.model_dump(mode="json")
+            | {"checks": checks, "not_covered": decision.not_covered, "by": latest.by},
+            observe_only=spec.observe_only,
+        )
+
+    def get(self, name: str, attempt: int | None = None) -> RolloutStatus:
+        if attempt is None:
+            return self._status(self.latest(name))
+        for rollout in self.attempts():
+            if (rollout.spec.name, rollout.attempt) == (name, attempt):
+                return self._status(rollout)
+        raise NotFoundError(f"rollout '{name}' has no attempt {attempt}")
+
+    def latest(self, name: str) -> Rollout:
+        return Rollout.model_validate_json(self.stored(self._latest_id(name)))
+
+    def current(self) -> list[Rollout]:
+        """Each name's latest attempt, for reading only. One that has ended is read just once."""
+        ids = [identity.decode() for identity in self._store.read(_NAMES).values()]
+        ended = self._ended
+        unknown = [identity for identity in ids if identity not in ended]
+        stored = filter(None, self._store.get(ATTEMPTS, unknown)) if unknown else ()
+        found = [*map(Rollout.model_validate_json, stored), *filter(None, map(ended.get, ids))]
+        self._ended = {rollout.id: rollout for rollout in found if rollout.final}
+        return found
+
+    def summaries(self) -> list[RolloutSummary]:
+        """Each name's latest attempt: those that run, then the rest, newest first."""
+        latest = {rollout.spec.name: rollout for rollout in self.attempts()}
+        ordered = sorted(latest.values(), key=lambda rollout: (rollout.final, -rollout.started))
+        # A finished rollout's last word is on its own record, which is much the smaller.
+        return [_summary(r, None if r.final else self.decision(r.id)) for r in ordered]
+
+    def attempts(self) -> list[Rollout]:
+        """Oldest first, for reading only: alerting asks every second, and few have changed."""
+        self._kept = found = _parsed(self._store.read(ATTEMPTS).values(), self._kept)
+        return sorted(found.values(), key=lambda rollout: (rollout.started, rollout.attempt))
+
+    def running_ids(self) -> list[str]:
+        return self._store.keys(_RUNNING)
+
+    def running(self) -> Sequence[Rollout]:
+        """For reading only: workers ask with every batch, so unchanged ones are shared."""
+        ids = self.running_ids()
+        stored = filter(None, self._store.get(ATTEMPTS, ids)) if ids else ()
+        self._running = found = _parsed(stored, self._running)
+        return list(found.values())
+
+    def stored(self, rollout_id: str) -> bytes:
+        return self._record(ATTEMPTS, rollout_id)
+
+    def decision(self, rollout_id: str) -> Decision:
+        """As of the last look. Its verdict may since have been overridden."""
+        return unpack(self._record(_DECISIONS, rollout_id), Decision)
+
+    def _record(self, table: str, rollout_id: str) -> bytes:
+        (stored,) = self._store.get(table, [rollout_id])
+        if stored is None:
+            raise NotFoundError(f"attempt {rollout_id} is no longer kept")
+        return stored
+
+    def _latest_id(self, name: str) -> str:
+        (identity,) = self._store.get(_NAMES, [name])
+        if identity is None:
+            known = sorted(self._store.keys(_NAMES))[:20]
+            hint = suggest(name, known) if known else "none has been started"
+            raise NotFoundError(f"there is no rollout '{name}'; {hint}")
+        return identity.decode()
+
+    def _status(self, rollout: Rollout) -> RolloutStatus:
+        decision = self.decision(rollout.id)
+        attached = unpack(self._record(_ATTACHMENTS, rollout.id), Attachments)
+        decision.add_to_manifest(attached.variants)
+        return RolloutStatus(
+            **(dict(decision) | dict(_summary(rollout, decision))),
+            mirror=rollout.spec.mirror,
+            deadline=moment(rollout.deadline) if rollout.deadline else None,
+            transitions=rollout.trail,
+            abandoned=rollout.abandoned,
+            offline=attached.offline,
+        )
+
+    def _forget_old(self, change: Change, attempts: list[Rollout], now: float) -> None:
+        for rank, rollout in enumerate(reversed(attempts), 2):
+            if rollout.final and (rank > MAX_ATTEMPTS or now - rollout.started > _RETENTION):
+                for table in (ATTEMPTS, _DECISIONS, _ATTACHMENTS):
+                    change.delete(table, rollout.id)
+                name = rollout.spec.name
+                if (_NAMES, name) not in change.writes and self._latest_id(name) == rollout.id:
+                    change.delete(_NAMES, name)
+
+
+def _parsed(stored: Iterable[bytes], known: dict[bytes, Rollout]) -> dict[bytes, Rollout]:
+    return {record: known.get(record) or Rollout.model_validate_json(record) for record in stored}
+
+
+def _summary(rollout: Rollout, decision: Decision | None) -> RolloutSummary:
+    latest = rollout.trail[-1]
+    waiting = decision.reason if decision and decision.verdict == "wait" else latest.reason
+    return RolloutSummary(
+        name=rollout.spec.name,
+        attempt=rollout.attempt,
+        id=rollout.id,
+        baseline=rollout.spec.baseline,
+        canary=rollout.spec.canary,
+        verdict=rollout.verdict,
+        reason=rollout.halt_reason or waiting,
+        canary_units=decision.canary_units if decision else latest.canary_units,
+        started=moment(rollout.started),
+        weight=rollout.weight,
+        step=rollout.step,
+        steps=rollout.spec.steps,
+        observe_only=rollout.spec.observe_only,
+    )

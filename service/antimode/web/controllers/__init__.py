@@ -1,0 +1,1 @@
+"""Routes for what moves traffic: Argo Rollouts, Flagger and feature flags."""

@@ -1,0 +1,1 @@
+"""For each shard: read, score, relay, commit."""

@@ -1,0 +1,170 @@
+"""The worker loop: read, score, relay what belongs elsewhere, fold, commit, acknowledge."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from antimode.backends.kafka.partitioner import shards_of
+from antimode.backends.log import Cursor, Fetch, Log, Record
+from antimode.backends.store import Store
+from antimode.config import Config
+from antimode.engine.scoring import Scorer, routing_key
+from antimode.errors import InputError
+from antimode.events.decode import decode_record
+from antimode.rubric.late import LateScore, is_late_score, read_late_score
+from antimode.rubric.scored import Scored
+from antimode.schema import moment
+from antimode.state.format import claim_format
+from antimode.state.positions import DeadLetter, read_positions
+from antimode.state.questions import questions_of
+from antimode.state.rollouts import Rollouts
+from antimode.state.sample import Sampler
+from antimode.worker.relay import Parcels, Relay
+from antimode.worker.shard import Intake, Shard
+
+logger = logging.getLogger(__name__)
+
+_SCORING_SECONDS = 1.0
+"""With a slow scorer, what is done by then is committed, so that progress stays visible."""
+_RELAYED_AT_ONCE = 32_768
+
+
+class Worker:
+    def __init__(
+        self,
+        config: Config,
+        log: Log,
+        store: Store,
+        rollouts: Rollouts,
+        on_commit: Callable[[], None],
+    ) -> None:
+        self._config, self._log, self._store = config, log, store
+        self._rollouts, self._on_commit = rollouts, on_commit
+        self._scorer = Scorer(config)
+        self._sampler = Sampler(config)
+        self._relay = Relay(config, log)
+        self._shards: dict[int, Shard] = {}
+
+    def run_once(self) -> bool:
+        fetches = self._log.poll(self._committed, min(self._config.guard.interval / 2, 1.0))
+        self._shards = {fetch.shard: self._shards[fetch.shard] for fetch in fetches}
+        parcels = {fetch.source: self._relay.parcels(fetch) for fetch in fetches}
+        intakes = self._take_in(fetches, parcels)
+        # Before any offset commits, or a crash would lose them.
+        self._relay.send(parcels.values())
+        # Read after the records, so that a rollout started before them is among these.
+        rollouts = self._rollouts.running()
+        for number, intake in intakes.items():
+            shard = self._shards.pop(number)
+            if shard.commit(intake, rollouts):
+                self._shards[number] = shard
+                offsets = {source: cursor.offset for source, cursor in intake.cursors.items()}
+                self._log.acknowledge(number, offsets, shard.position.sequence)
+        self._on_commit()
+        if any(fetch.relayed for fetch in fetches):
+            self._relay.note(read_positions(self._store))
+        return True
+
+    def _committed(self, number: int) -> Mapping[str, Cursor]:
+        if number not in self._shards:
+            # In this order the store can be behind only if it has gone back.
+            acknowledged = self._log.acknowledged(number)
+            shard = Shard(self._store, self._config, number, self._log.shards)
+            if shard.position.sequence < acknowledged:
+                claim_format(self._store)
+                state = "with an older state" if shard.position.sequence else "empty"
+                _report(shard, f"the store came back {state}")
+                shard.position.sequence = acknowledged
+            self._shards[number] = shard
+        return self._shards[number].position.cursors
+
+    def _take_in(self, fetches: Sequence[Fetch], parcels: dict[str, Parcels]) -> dict[int, Intake]:
+        intakes = {n: Intake(marks=dict(s.position.marks)) for n, s in self._shards.items()}
+        busy = sum(1 for fetch in fetches if fetch.records and not fetch.relayed) or 1
+        for fetch in sorted(fetches, key=lambda fetch: not fetch.relayed):
+            intake = intakes[fetch.shard]
+            if fetch.loss:
+                _report(self._shards[fetch.shard], fetch.loss)
+            if fetch.relayed:
+                cursor = self._receive(fetch, intake)
+            else:
+                cursor = self._score(fetch, intake, parcels[fetch.source], _SCORING_SECONDS / busy)
+                intake.scored_through = min(intake.scored_through, cursor.through)
+            intake.cursors[fetch.source] = cursor
+            intake.latest = max(intake.latest, fetch.ceiling, fetch.end.through)
+        return intakes
+
+    def _receive(self, fetch: Fetch, intake: Intake) -> Cursor:
+        cursor = fetch.end
+        for record in fetch.records:
+            if len(intake.records) * len(self._shards) >= _RELAYED_AT_ONCE:
+                cursor = fetch.start._replace(offset=record.offset)
+                break
+            try:
+                self._relay.receive(record.value, intake)
+            except InputError as error:
+                intake.dead_letters.append(_dead_letter(fetch, record, error))
+        before = self._shards[fetch.shard].position.cursors.get(fetch.source, Cursor(0))
+        through = max(self._relay.through(cursor.through), min(before.through, cursor.through))
+        return cursor._replace(through=through)
+
+    def _score(self, fetch: Fetch, intake: Intake, parcels: Parcels, seconds: float) -> Cursor:
+        cursor, deadline = fetch.end, time.monotonic() + seconds
+        offsets, events = [], []
+        for done, record in enumerate(fetch.records):
+            if done and time.monotonic() > deadline:
+                cursor = fetch.start._replace(offset=record.offset)
+                break
+            try:
+                item = self._read(record, fetch, intake)
+            except Exception as error:
+                # Whatever is wrong with one record, it must not hold up those behind it.
+                intake.dead_letters.append(_dead_letter(fetch, record, error))
+                continue
+            if isinstance(item, Scored):
+                offsets.append(record.offset)
+                events.append(item)
+            else:
+                intake.late_scores.append(item)
+        homes = shards_of([*map(routing_key, events)], self._log.shards, fetch.shard)
+        for offset, event, home in zip(offsets, events, homes, strict=True):
+            if home == fetch.shard:
+                intake.records.append(event)
+            else:
+                parcel = parcels[home]
+                parcel.offsets.append(offset)
+                parcel.events.append(event)
+        return cursor
+
+    def _read(self, record: Record, fetch: Fetch, intake: Intake) -> Scored | LateScore:
+        decoded = decode_record(record.value)
+        if is_late_score(decoded):
+            return read_late_score(decoded, self._config.plan.scales)
+        event = self._scorer.parse(decoded)
+        # A request cannot start after it was logged, whatever its sender's clock says.
+        if event.time is None or (event.time > fetch.ceiling and event.time > record.time):
+            event.time = record.time
+        scored = self._scorer.score(event)
+        scored.features = self._sampler.features(event, record.time)
+        if self._config.criteria.judges:
+            # Queued by this shard, since the text does not travel with a relayed event.
+            place = f"{fetch.source}/{fetch.end.life}/{record.offset}"
+            intake.questions += questions_of(self._config, event, scored, place)
+        return scored
+
+
+def _report(shard: Shard, loss: str) -> None:
+    logger.warning("events were lost: %s", loss)
+    shard.record_loss(loss)
+
+
+def _dead_letter(fetch: Fetch, record: Record, error: Exception) -> DeadLetter:
+    # Only our own errors are known not to quote the record.
+    known = isinstance(error, InputError)
+    return DeadLetter(
+        shard=fetch.shard,
+        source=fetch.source,
+        offset=record.offset,
+        time=moment(record.time),
+        reason=str(error) if known else f"reading it failed with {type(error).__name__}",
+    )

@@ -1,0 +1,118 @@
+"""Scored events on their way to the shard in which they meet their unit, their pair and resends.
+
+They travel without text, many to a log record, and are sent before their origin's offset commits.
+So a crash sends some again, and the receiver drops what is not past its mark for that origin.
+"""
+
+import math
+import time
+from bisect import bisect_right
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+
+import msgspec
+import zstandard
+
+from antimode.backends.log import Fetch, Log
+from antimode.config import Config
+from antimode.errors import InputError
+from antimode.packing import pack, unpack
+from antimode.rubric.score import SKIPPED
+from antimode.rubric.scored import OPERATIONAL_COLUMNS, Scored
+from antimode.state.positions import Mark, Position, relay_clock
+from antimode.worker.shard import Intake
+
+_PARCEL_BYTES = 512 << 10
+_CLOCKS_KEPT = 4096
+
+
+class _Layout(msgspec.Struct):
+    """What the columns of a scored event mean."""
+
+    rubric: str
+    criteria: list[str]
+    dimensions: list[str]
+
+
+class _Parcel(msgspec.Struct):
+    origin: str
+    life: str
+    layout: _Layout
+    offsets: list[int]
+    events: list[Scored]
+
+
+Parcels = dict[int, _Parcel]
+
+
+class Relay:
+    def __init__(self, config: Config, log: Log) -> None:
+        self._log, plan = log, config.plan
+        criteria = [f"{scale.name}/{scale.fingerprint}" for scale in plan.scales]
+        self._layout = _Layout(plan.fingerprint, criteria, list(plan.dimensions))
+        self._clocks: deque[tuple[float, float]] = deque(maxlen=_CLOCKS_KEPT)
+
+    def parcels(self, fetch: Fetch) -> Parcels:
+        """Empty ones to fill, by the shard that they go to."""
+        return defaultdict(lambda: _Parcel(fetch.source, fetch.end.life, self._layout, [], []))
+
+    def send(self, unsent: Iterable[Parcels]) -> None:
+        pieces = [
+            [(shard, piece) for piece in _packed(parcel)]
+            for parcels in unsent
+            for shard, parcel in parcels.items()
+        ]
+        # A mark would pass over a piece that failed, so each waits until the one before is in.
+        for wave in zip_longest(*pieces):
+            self._log.relay([piece for piece in wave if piece])
+
+    def receive(self, value: bytes, intake: Intake) -> None:
+        try:
+            parcel = unpack(value, _Parcel)
+        except (msgspec.DecodeError, zstandard.ZstdError):
+            raise InputError("not written by Antimode, which keeps this topic to itself") from None
+        mark, events = intake.marks.get(parcel.origin), parcel.events
+        if mark and mark.life == parcel.life:
+            events = events[bisect_right(parcel.offsets, mark.offset) :]
+        if not events:
+            return
+        intake.marks[parcel.origin] = Mark(parcel.life, parcel.offsets[-1])
+        if parcel.layout != self._layout:
+            events = [_rearranged(event, parcel.layout, self._layout) for event in events]
+            intake.other_rubrics[parcel.layout.rubric] += events
+        intake.records += events
+
+    def note(self, positions: list[Position]) -> None:
+        """Call it just after reading them."""
+        self._clocks.append((time.time(), relay_clock(positions)))
+
+    def through(self, read_through: float) -> float:
+        """Events that reached the log before the result were relayed before `read_through`."""
+        earlier = (clock for noted, clock in reversed(self._clocks) if noted <= read_through)
+        return next(earlier, -math.inf)
+
+
+def _packed(parcel: _Parcel) -> Iterator[bytes]:
+    whole, half = pack(parcel), len(parcel.events) // 2
+    if len(whole) <= _PARCEL_BYTES or not half:
+        yield whole
+        return
+    for part in (slice(half), slice(half, None)):
+        offsets, events = parcel.offsets[part], parcel.events[part]
+        yield from _packed(msgspec.structs.replace(parcel, offsets=offsets, events=events))
+
+
+def _rearranged(event: Scored, theirs: _Layout, ours: _Layout) -> Scored:
+    """While replicas differ, an event still counts for the criteria and slices that they share."""
+    values = dict(zip(theirs.criteria, event.values, strict=False))
+    reasons = dict(zip(theirs.criteria, event.reasons, strict=True))
+    slices = dict(zip(theirs.dimensions, event.slices, strict=True))
+    operational = event.values[-OPERATIONAL_COLUMNS:]
+    return msgspec.structs.replace(
+        event,
+        values=[values.get(name, SKIPPED) for name in ours.criteria] + operational,
+        reasons=[reasons.get(name, "") for name in ours.criteria],
+        slices=[slices.get(name) for name in ours.dimensions],
+        outside=(),
+    )

@@ -1,0 +1,122 @@
+"""One shard's fold: scored events become state, in the same commit as their offset."""
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from antimode.backends.log import Cursor
+from antimode.backends.store import Change, Store
+from antimode.config import Config
+from antimode.guard.intake.arrivals import Arrivals, OtherRubric, select_arrivals
+from antimode.guard.rollout import Rollout
+from antimode.packing import pack, unpack
+from antimode.rubric.batch import Batch, columns_of
+from antimode.rubric.late import LateScore
+from antimode.rubric.scored import Scored
+from antimode.schema import moment
+from antimode.state import feed, late_scores, positions
+from antimode.state import questions as judging_queue
+from antimode.state.positions import DeadLetter, Loss, Mark, Position
+from antimode.state.sample import write_sample
+from antimode.state.seen import Arms, Seen
+from antimode.state.windows import WindowWriter
+
+_DEAD_LETTERS_KEPT = 100
+
+
+@dataclass
+class Intake:
+    """What was read from a shard's sources since its last commit."""
+
+    records: list[Scored] = field(default_factory=list)
+    late_scores: list[LateScore] = field(default_factory=list)
+    questions: list[judging_queue.Question] = field(default_factory=list)
+    dead_letters: list[DeadLetter] = field(default_factory=list)
+    cursors: dict[str, Cursor] = field(default_factory=dict)
+    marks: dict[str, Mark] = field(default_factory=dict)
+    other_rubrics: dict[str, list[Scored]] = field(default_factory=lambda: defaultdict(list))
+    """Those of the records that a replica with another rubric or other slices scored."""
+    scored_through: float = math.inf
+    latest: float = -math.inf
+    """None of it arrived after this."""
+
+
+class Shard:
+    """Once a commit has failed or raised, this object is ahead of the store: discard it."""
+
+    def __init__(self, store: Store, config: Config, number: int, shards: int) -> None:
+        self._store, self._config, self._number = store, config, number
+        # Read first: if another worker commits while the rest loads, the next commit fails.
+        (self._stored,) = store.get(positions.TABLE, [str(number)])
+        self.position = unpack(self._stored, Position) if self._stored else Position(shards)
+        self._seen = Seen(store, config.limits, number, shards, lambda: self.position.clock)
+        self._windows = WindowWriter(store, config, number)
+
+    def record_loss(self, reason: str) -> None:
+        """It is stored by the next commit."""
+        self.position.loss = Loss(shard=self._number, time=moment(time.time()), reason=reason)
+
+    def commit(self, intake: Intake, rollouts: Sequence[Rollout]) -> bool:
+        """False if another worker has moved this shard on, and then nothing is written."""
+        change, position = Change(), self.position
+        counts = Counter(dead_letters=len(intake.dead_letters))
+        position.sequence += 1
+        if intake.records:
+            batch = columns_of(intake.records, f"{self._number}/{position.sequence}")
+            counts += self._fold(change, batch, intake, rollouts)
+        counts += judging_queue.enqueue(change, self._store, self._config, intake.questions)
+        late_scores.post_scores(change, intake.late_scores, position.clock)
+        position.cursors |= intake.cursors
+        position.marks |= intake.marks
+        position.clock = min(cursor.through for cursor in intake.cursors.values())
+        position.scored_through = intake.scored_through
+        position.counts = dict(counts + Counter(position.counts))
+        position.dead_letters = [*position.dead_letters, *intake.dead_letters][-_DEAD_LETTERS_KEPT:]
+
+        change.expect(positions.TABLE, str(self._number), self._stored)
+        self._stored = pack(position)
+        change.put(positions.TABLE, str(self._number), self._stored)
+        return self._store.commit(change)
+
+    def _fold(
+        self, change: Change, read: Batch, intake: Intake, rollouts: Sequence[Rollout]
+    ) -> Counter[str]:
+        clock = intake.latest
+        batch = self._seen.without_resends(change, read, clock)
+        began = self._seen.beginnings(change, batch, clock)
+        labelled = self._windows.add(change, batch, clock)
+        late_scores.post_events(change, self._config, labelled, self.position.clock)
+        write_sample(change, self._config, f"{self._number}/{self.position.sequence}", batch, clock)
+        ours = self._config.plan
+        for rollout in rollouts:
+            arms = self._seen.arms(change, rollout, batch, began, clock)
+            if len(arms.batch) or arms.before_start:
+                other = _other_rubric(intake, rollout)
+                entry = (
+                    _arrivals(arms, rollout)
+                    if ours.measures_like(rollout.plan) and not other
+                    else OtherRubric(other or ours.fingerprint)
+                )
+                feed.publish(change, rollout.id, self._number, self.position.sequence, entry)
+        prompt = [column for column, scale in enumerate(ours.scales) if not scale.wait]
+        unscored = np.isnan(batch.values[:, prompt]).any(axis=1).sum()
+        counts = Counter(counted=len(batch), resends=len(read) - len(batch), unscored=int(unscored))
+        return counts + judging_queue.unasked(self._config, batch)
+
+
+def _arrivals(arms: Arms, rollout: Rollout) -> Arrivals:
+    arrivals = select_arrivals(arms.batch, arms.began, arms.canary, rollout.plan, rollout.sample)
+    arrivals.before_start = arms.before_start
+    return arrivals
+
+
+def _other_rubric(intake: Intake, rollout: Rollout) -> str | None:
+    arms = rollout.spec.baseline, rollout.spec.canary
+    for fingerprint, records in intake.other_rubrics.items():
+        if any(r.variant in arms and (r.time or 0) >= rollout.started for r in records):
+            return fingerprint
+    return None

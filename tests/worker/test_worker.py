@@ -1,0 +1,20 @@
+import json
+
+from antimode.config import Config
+from antimode.engine.scoring import Scorer
+from antimode.runtime.service import Service
+from tests.servers.server import wait_until
+
+
+def test_a_record_that_breaks_the_reader_is_a_dead_letter_without_its_text(tmp_path, monkeypatch):
+    score = Scorer.score
+
+    def fragile(self, event):
+        return score(self, event) if event.output == "fine" else {}[event.output]
+
+    monkeypatch.setattr(Scorer, "score", fragile)
+    config = Config.parse({"rubric": {"good": {"type": "provided"}}})
+    with Service.embedded(config, tmp_path) as service:
+        service.ingest.accept(json.dumps({"output": text}).encode() for text in ("private", "fine"))
+        status = wait_until(lambda: (found := service.status()).counted and found)
+    assert [d.reason for d in status.recent_dead_letters] == ["reading it failed with KeyError"]
