@@ -20,7 +20,7 @@ lint: .venv/.tools
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:
 	uv pip compile -q --universal --no-header --no-annotate pyproject.toml -o requirements.lock
-	uv pip compile -q --universal --no-header --no-annotate pyproject.toml --group dev \
+	uv pip compile -q --universal --no-header --no-annotate pyproject.toml --all-extras --group dev \
 		-c requirements.lock -o requirements-dev.lock
 
 .venv/.product: pyproject.toml requirements.lock

@@ -1,0 +1,1 @@
+"""Recognising a kind of request by its text."""
