@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 from genai_prices import Usage, calc_price
-from genai_prices.data import providers
+from genai_prices.data_snapshot import get_snapshot
 
 from antimode import Config, InputError
 from antimode.engine.scoring import Scorer
@@ -27,7 +27,7 @@ def test_every_listed_model_costs_what_the_library_says(read, hour):
     when, compared = datetime(2025, 9, 1, hour, tzinfo=UTC), 0
     usage = Usage(input_tokens=read, output_tokens=70, cache_read_tokens=200, cache_write_tokens=50)
     counts = {"input_tokens": read, "output_tokens": 70, "cached_tokens": 200}
-    for provider in providers:
+    for provider in get_snapshot().providers:
         for model in provider.models:
             call = {"model": f"{provider.id}/{model.id}", "cache_write_tokens": 50, **counts}
             if not math.isnan(ours := cost(model_calls=[call], time=when.timestamp())):
@@ -39,7 +39,13 @@ def test_every_listed_model_costs_what_the_library_says(read, hour):
     assert compared > 500
 
 
-@pytest.mark.parametrize("model", ["gpt-4o", "GPT-4o-2024-08-06", "openai:chat:gpt-4o"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        *("gpt-4o", "GPT-4o-2024-08-06", "openai:chat:gpt-4o"),
+        *("openai/azure/gpt-4o", "litellm_proxy/gpt-4o", "gateway/openai:gpt-4o"),
+    ],
+)
 def test_cached_tokens_are_part_of_the_input_and_count_once(model):
     expected = (600 * 2.5 + 400 * 1.25 + 100 * 10) / 1e6
     assert cost(model=model, cached_tokens=400, **USAGE) == pytest.approx(expected)
@@ -68,7 +74,10 @@ def test_an_embedding_needs_no_output_and_a_given_cost_wins():
 
 @pytest.mark.parametrize(
     ("model", "dollars"),
-    [("gpt-4o-2024-08-06", 1000), ("Ours-7B", 3100), ("ours-free", 0), ("gpt-4o-mini", 172.5)],
+    [
+        *(("gpt-4o-2024-08-06", 1000), ("Ours-7B", 3100), ("gpt-4o-mini", 172.5)),
+        *(("ours-free", 0), ("openai/hosted_vllm/ours-free", 0)),
+    ],
 )
 def test_own_prices_come_first(model, dollars):
     own = {

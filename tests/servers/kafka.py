@@ -33,7 +33,8 @@ class Kafka(Server):
     """One KRaft node at `address`, which creates no topic unasked.
 
     With `sasl_ssl` it has a second listener, and `secure_client` holds kafka-python's arguments
-    for it. `settings` are further broker properties.
+    for it. A third, at `mutual_tls`, wants `certificate` from its clients.
+    `settings` are further broker properties.
     """
 
     def __init__(self, folder, *, sasl_ssl=False, settings=None):
@@ -46,6 +47,7 @@ class Kafka(Server):
         if sasl_ssl:
             security = self._secure()
             listeners += f",SASL_SSL://{self.secure_client['bootstrap_servers']}"
+            listeners += f",SSL://{self.mutual_tls}"
         properties = {
             "process.roles": "broker,controller",
             "node.id": 1,
@@ -54,7 +56,7 @@ class Kafka(Server):
             "listeners": f"{listeners},CONTROLLER://{controller}",
             "advertised.listeners": listeners,
             "listener.security.protocol.map": (
-                "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL"
+                "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL"
             ),
             "log.dirs": "data",
             **_SMALL_AND_QUICK,
@@ -64,6 +66,8 @@ class Kafka(Server):
         lines = (f"{key}={value}\n" for key, value in properties.items())
         (self.folder / "server.properties").write_text("".join(lines))
         storage = "kafka.tools.StorageTool format -t YW50aW1vZGUtdGVzdHMtMQ -c server.properties"
+        if sasl_ssl:
+            storage += f" --add-scram SCRAM-SHA-512=[name={_USER},password={PASSWORD}]"
         subprocess.run(_java(*storage.split()), cwd=self.folder, check=True, capture_output=True)
 
     def command(self):
@@ -75,6 +79,7 @@ class Kafka(Server):
     def _secure(self):
         certificate, key = self_signed(self.folder)
         (self.folder / "keystore.pem").write_text(key.read_text() + certificate.read_text())
+        self.certificate, self.key, self.mutual_tls = certificate, key, f"{HOST}:{free_port()}"
         self.secure_client = {
             "bootstrap_servers": f"{HOST}:{free_port()}",
             "security_protocol": "SASL_SSL",
@@ -87,7 +92,13 @@ class Kafka(Server):
         return {
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": "keystore.pem",
-            "sasl.enabled.mechanisms": "PLAIN",
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": certificate,
+            "listener.name.ssl.ssl.client.auth": "required",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": (
+                "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+            ),
             "listener.name.sasl_ssl.plain.sasl.jaas.config": (
                 f'{login} required user_{_USER}="{PASSWORD}";'
             ),

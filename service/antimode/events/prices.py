@@ -20,6 +20,9 @@ _MILLION = 1e6
 _PERIOD = 1800
 """Listed prices change on a date, or on the half hour for off-peak rates."""
 _MAX_REMEMBERED = 4096
+_PREFIXED = re.compile(r"([^/:]+)[/:](?:chat:|responses:|messages:)?(.+)")
+_GATEWAYS = ("openai", "litellm", "litellm_proxy", "openrouter", "gateway", "vercel_ai_gateway")
+"""These prefixes may name the way to a model, not its provider: `openai/azure/gpt-4o-mini`."""
 _TOKEN_PRICES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 
 
@@ -88,7 +91,9 @@ class Prices:
         for pattern, price in self._own.items():
             if fnmatchcase(name, pattern):
                 return price
-        # A price for gpt-4o must also hold for gpt-4o-2024-08-06, the name that the API reports.
+        # A price for gpt-4o must also hold for azure/gpt-4o and gpt-4o-2024-08-06.
+        if (bare := name.rpartition("/")[2]) in self._own:
+            return self._own[bare]
         listed = _listed(name) if self._own else None
         return self._own.get(listed.id.lower()) if listed else None
 
@@ -107,19 +112,25 @@ def _rates(
 
 @lru_cache(_MAX_REMEMBERED)
 def _listed(name: str) -> "ModelInfo | None":
-    # Slow to import. The library's own look-up is not used, as it remembers every miss for ever.
-    from genai_prices.data import providers
-    from genai_prices.data_snapshot import find_provider_by_id
-
     # No provider claims these by their bare names, and one of them is in most retrieval traces.
     name = f"openai/{name}" if name.startswith("text-embedding-") else name
-    prefixed = re.fullmatch(r"([^/:]+)[/:](?:chat:|responses:|messages:)?(.+)", name)
-    if prefixed and (provider := find_provider_by_id(providers, prefixed[1])):
-        return provider.find_model(prefixed[2], all_providers=providers)
-    for provider in providers:
-        if provider.model_match and provider.model_match.is_match(name):
-            return provider.find_model(name, all_providers=providers)
-    return None
+    if not (prefixed := _PREFIXED.fullmatch(name)):
+        return _find(name)
+    provider, model = prefixed.groups()
+    return _find(model, provider) or (_listed(model) if provider in _GATEWAYS else _find(name))
+
+
+def _find(model: str, provider: str | None = None) -> "ModelInfo | None":
+    # Slow to import.
+    from genai_prices import Usage
+    from genai_prices.data_snapshot import DataSnapshot, get_snapshot
+
+    # A snapshot of its own, because the shared one remembers every miss for ever.
+    snapshot = DataSnapshot(get_snapshot().providers, from_auto_update=False)
+    try:
+        return snapshot.calc(Usage(), model, provider, None, None).model
+    except LookupError:
+        return None
 
 
 def _listed_tiers(model: "ModelInfo", when: datetime) -> list[_Rates]:

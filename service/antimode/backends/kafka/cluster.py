@@ -4,10 +4,10 @@ import logging
 import ssl
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from kafka import KafkaAdminClient, TopicPartition
+from kafka import KafkaAdminClient, OffsetSpec, TopicPartition
 from kafka.errors import (
     KafkaConnectionError,
     KafkaError,
@@ -16,7 +16,7 @@ from kafka.errors import (
     TopicAlreadyExistsError,
     for_code,
 )
-from kafka.protocol.consumer import OffsetSpec
+from kafka.net import KafkaConnectionManager, NetworkSelector
 from kafka.structs import OffsetAndMetadata
 from pydantic import Field, FilePath, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -29,23 +29,9 @@ MAX_RECORD_BYTES = 2 << 20
 _TOPIC = "[A-Za-z0-9._-]{1,249}"
 NO_ANSWER = "Kafka is unavailable: it does not answer"
 _DEFAULT_SHARDS = 6
+_PROBE_MS = 3000
 
-
-class _LastFailure(logging.Handler):
-    """The client logs every retry, and only there does it say why it could not connect."""
-
-    error: Exception | None = None
-
-    def emit(self, record: logging.LogRecord) -> None:
-        for argument in record.args or ():
-            # A broker that refuses a password also hangs up, and either may be heard last.
-            vague = (KafkaTimeoutError, KafkaConnectionError) if self.error else KafkaTimeoutError
-            if isinstance(argument, Exception) and not isinstance(argument, vague):
-                self.error = argument
-
-
-_last_failure = _LastFailure(logging.WARNING)
-logging.getLogger("kafka").addHandler(_last_failure)
+# The client logs every retry. What matters of an outage reaches us as an exception.
 logging.getLogger("kafka").propagate = False
 
 
@@ -62,6 +48,7 @@ class KafkaSettings(BaseSettings):
     shards: int | None = Field(default=None, ge=1, le=1024)
     retention: PositiveDuration = 86400
     session_timeout: PositiveDuration = 10
+    compression: Literal["zstd", "gzip", "lz4", "snappy", "none"] = "zstd"
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] | None = None
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
     username: str | None = None
@@ -75,6 +62,10 @@ class KafkaSettings(BaseSettings):
         """A password goes over TLS unless the user says otherwise."""
         encrypted = "SSL" if self.ca_file or self.cert_file else "PLAINTEXT"
         return self.security_protocol or ("SASL_SSL" if self.username else encrypted)
+
+    @property
+    def codec(self) -> str | None:
+        return None if self.compression == "none" else self.compression
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -132,6 +123,31 @@ def reaching_kafka() -> Iterator[None]:
         raise UnavailableError(f"Kafka is unavailable: {error}") from None
 
 
+def _why_unreachable(options: dict[str, Any]) -> object:
+    """A client only says that it timed out. A single connection raises the cause."""
+    error, protocol = _probe(options), options["security_protocol"]
+    # A broker that refuses a login also hangs up, which is often heard before its reason.
+    if isinstance(error, KafkaConnectionError) and protocol.startswith("SASL_"):
+        anonymous = options | {"security_protocol": protocol.removeprefix("SASL_")}
+        return _probe(anonymous) or "it hung up at the login. Invalid username or password?"
+    return error
+
+
+def _probe(options: dict[str, Any]) -> Exception | None:
+    async def connect(manager: Any) -> None:
+        await manager.get_connection(manager.cluster.bootstrap_brokers()[0].node_id, _PROBE_MS)
+
+    try:
+        with (
+            closing(NetworkSelector()) as net,
+            closing(KafkaConnectionManager(net, **options)) as manager,
+        ):
+            net.run(connect, manager)
+    except (KafkaError, OSError, ValueError) as error:
+        return error
+    return None
+
+
 class Cluster:
     """Creates Antimode's own topics. `shards` is their size if the store already has one."""
 
@@ -147,11 +163,10 @@ class Cluster:
         if twice := [topic for topic in named if named.count(topic) > 1]:
             raise InputError(f"{twice[0]} is named twice, or is Antimode's own topic")
         self._group_admin: Any = None
-        _last_failure.error = None
         try:
             self._admin = KafkaAdminClient(**self.options)
         except (KafkaError, ValueError) as error:
-            cause = _last_failure.error or error
+            cause = _why_unreachable(self.options) or error
             raise UnavailableError(
                 f"cannot connect to Kafka at {servers} by {settings.protocol}: {cause}"
             ) from None

@@ -89,7 +89,7 @@ class KafkaLog:
             self._producer = self._producer or KafkaProducer(
                 **self.cluster.options,
                 acks="all",
-                compression_type="zstd",
+                compression_type=self.cluster.settings.codec,
                 batch_size=256 << 10,
                 linger_ms=50,  # Each caller flushes, so this only fills the batches.
                 max_request_size=MAX_RECORD_BYTES,
