@@ -13,7 +13,7 @@ from antimode.errors import InputError
 from antimode.events.mapping import Fields
 from antimode.events.otlp.config import OtlpConfig
 from antimode.events.prices import PricesConfig
-from antimode.events.slices import Slicer, Slices
+from antimode.events.slices import TOPIC, Slicer, Slices
 from antimode.guard.config import GuardConfig
 from antimode.guard.plan import Plan, rules_of
 from antimode.hooks.config import Hooks
@@ -22,6 +22,7 @@ from antimode.monitor.drift.config import DriftConfig
 from antimode.rubric.judge.settings import JudgingConfig
 from antimode.rubric.rubric import Rubric, RubricConfig
 from antimode.schema import PLAIN_NAME, PositiveDuration, Section, explain
+from antimode.topics.topic import DiscoveryConfig, Encoder, load_topic
 
 _MAX_BYTES = 1 << 20
 
@@ -51,6 +52,7 @@ class Config(Section):
     otlp: OtlpConfig = OtlpConfig()
     guard: GuardConfig = GuardConfig()
     drift: DriftConfig = DriftConfig()
+    discovery: DiscoveryConfig = DiscoveryConfig()
     hooks: Hooks = ()
     judging: JudgingConfig = JudgingConfig()
     limits: Limits = Limits()
@@ -70,7 +72,15 @@ class Config(Section):
 
     @cached_property
     def slicer(self) -> Slicer:
-        return Slicer(self.slices)
+        topics = [name for name in self.slices if name.startswith(TOPIC)]
+        return Slicer(
+            self.slices, {t: load_topic(t.removeprefix(TOPIC), self._base_dir) for t in topics}
+        )
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        """How discovery reads the requests' text."""
+        return Encoder(self.discovery.embeddings, self._base_dir)
 
     @cached_property
     def metrics(self) -> list[Metric]:

@@ -1,14 +1,17 @@
 """The slices that an event belongs to."""
 
-from functools import lru_cache
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 from typing import Annotated
 
 from pydantic import AfterValidator, StringConstraints
 
 from antimode.events.event import MAX_LABEL_CHARS, Event, Scalar, attribute_text, shorten
-from antimode.events.rules import is_rule, parse_rule, rule_text
+from antimode.events.rules import Rule, is_rule, parse_rule, rule_text
 
 ALL = "all"
+TOPIC = "topic:"
 MAX_VALUE_CHARS = 64
 _MAX_RULE_CHARS = 1024
 
@@ -18,6 +21,8 @@ AttributeName = Annotated[
 
 
 def _check_slice(text: str) -> str:
+    if text.startswith(TOPIC) and not re.fullmatch(r'[^\s/\\.:=<>&"\0]+', text.removeprefix(TOPIC)):
+        raise ValueError("write a topic as topic:NAME by itself, for the file topics/NAME.json")
     if is_rule(text):
         return rule_text(parse_rule(text))
     if len(text) > MAX_LABEL_CHARS:
@@ -44,7 +49,7 @@ _Slice = Annotated[
     AfterValidator(_check_slice),
 ]
 Slices = Annotated[list[_Slice], AfterValidator(_check_slices)]
-"""Each an attribute's name, or a rule."""
+"""Each an attribute's name, a rule or a saved topic."""
 
 
 @lru_cache(maxsize=8192, typed=True)
@@ -52,13 +57,26 @@ def _label(attribute: str, value: Scalar) -> str:
     return f"{attribute}={shorten(attribute_text(value), MAX_VALUE_CHARS)}"
 
 
+def _meets(rule: Rule, event: Event) -> bool:
+    return all(condition.holds(event) for condition in rule)
+
+
+def _asks(is_of_topic: Callable[[str], bool], event: Event) -> bool:
+    return bool(event.input and is_of_topic(event.input))
+
+
 class Slicer:
-    def __init__(self, slices: Slices) -> None:
+    def __init__(
+        self, slices: Slices, topics: Mapping[str, Callable[[str], bool]] | None = None
+    ) -> None:
+        """`topics` has a test of the input for each slice that is a topic."""
         self.dimensions = list(slices)
-        self._rules = {text: parse_rule(text) for text in slices if is_rule(text)}
-        self.attributes = {name for name in slices if name not in self._rules} | {
+        rules = {text: parse_rule(text) for text in slices if is_rule(text)}
+        self._tests = {text: partial(_meets, rule) for text, rule in rules.items()}
+        self._tests |= {text: partial(_asks, holds) for text, holds in (topics or {}).items()}
+        self.attributes = {name for name in slices if name not in self._tests} | {
             condition.feature
-            for rule in self._rules.values()
+            for rule in rules.values()
             for condition in rule
             if condition.operator != "has"
         }
@@ -67,8 +85,8 @@ class Slicer:
         """For each dimension the event's slice, such as `language=de`, or None if it has none."""
         attributes = event.attributes
         return [
-            (name if all(condition.holds(event) for condition in self._rules[name]) else None)
-            if name in self._rules
+            (name if self._tests[name](event) else None)
+            if name in self._tests
             else (_label(name, attributes[name]) if name in attributes else None)
             for name in self.dimensions
         ]

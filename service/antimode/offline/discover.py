@@ -1,24 +1,38 @@
 """Discovery on a finite set of events."""
 
 import random
+from collections.abc import Collection
 
 from antimode.config import Config
 from antimode.errors import InputError
 from antimode.events.features import features
 from antimode.monitor.discovery.findings import Discovery
-from antimode.monitor.discovery.sample import Sampled, chosen_metric, discover_in
+from antimode.monitor.discovery.sample import (
+    Quoted,
+    Sampled,
+    check_ignored,
+    chosen_metric,
+    discover_in,
+)
 from antimode.offline.files import Events, Source
 from antimode.schema import suggest
+from antimode.topics.ngrams import excerpt
 
 MAX_EVENTS = 200_000
 
 
 def discover(
-    events: Events, config: Config, metric: str | None = None, *, variant: str | None = None
+    events: Events,
+    config: Config,
+    metric: str | None = None,
+    *,
+    variant: str | None = None,
+    ignore: Collection[str] = (),
 ) -> Discovery:
     """The slices behind the low mode of `metric`, which may be left out for a lone criterion.
 
-    Of more than 200,000 events, a random sample of that many is searched.
+    Of more than 200,000 events, a random sample of that many is searched. `ignore` names
+    features to leave out.
     """
     metric = chosen_metric(metric, config.metrics)
     source, rng = Source(events, config), random.Random(0)
@@ -34,8 +48,11 @@ def discover(
         seen += 1
         place = len(sample) if seen <= MAX_EVENTS else rng.randrange(seen)
         if place < MAX_EVENTS:
-            kept = Sampled.of(source.scorer.score(event), features(event, words=True))
+            kept = Quoted.of(source.scorer.score(event), features(event, words=True))
+            kept.text = excerpt(event.input or "")
             sample[place : place + 1] = [kept]
     if not sample:
         raise InputError(f"no event has the variant '{variant}'; {suggest(str(variant), variants)}")
-    return discover_in(sample, config.metrics, metric, config.slices)
+    ignore = [ignore] if isinstance(ignore, str) else ignore
+    check_ignored(ignore, sample)
+    return discover_in(sample, config.metrics, metric, config.slices, None, ignore, config.encoder)

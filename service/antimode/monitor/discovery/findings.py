@@ -2,21 +2,26 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from scipy.special import ndtr
 
 from antimode.events.features import Feature
-from antimode.events.rules import Rule, rule_text
+from antimode.events.rules import rule_text
+from antimode.events.slices import TOPIC
+from antimode.monitor.discovery.candidates import candidates, design_effect, is_symptom
 from antimode.monitor.discovery.columns import MIN_ROWS, columns_of
-from antimode.monitor.discovery.search import Search, packed
+from antimode.monitor.discovery.phrases import name_of, phrases_of
 from antimode.monitor.distribution import Metric
 from antimode.stats.arrays import Flags, Floats, Hashes
 from antimode.stats.proportions import excess_z
 from antimode.stats.shape import MIN_EVENTS, find_valleys
+from antimode.topics.topic import Encoder, Topic, members
 
 ALPHA = 0.01
+MAX_EXAMPLES = 10
 _MIN_ODDS_RATIO = 2.0
 _WORST_SHARE = 0.2
 
@@ -35,6 +40,14 @@ class FoundSlice(BaseModel):
     """Corrected for the number of rules tested."""
     explains: float
     """The share of the low mode that it holds, beyond the slices before it."""
+    symptom: bool = False
+    """It rests on the answer, so it may be a result of the failure and not its cause."""
+    phrases: list[str] = []
+    """For a topic: what its requests say and others don't."""
+    examples: list[str] = []
+    """Ids of its events in the low mode, from both halves."""
+    topic: Topic | None = Field(default=None, exclude=True, repr=False)
+    """For a topic that has just been found: what `save_topic` writes."""
 
 
 class Discovery(BaseModel):
@@ -61,8 +74,15 @@ def find_slices(
     threshold: float | None = None,
     declared: Sequence[str] = (),
     ignored: Collection[str] = (),
+    *,
+    ids: Sequence[str | None],
+    texts: Sequence[str],
+    encoder: Encoder,
 ) -> Discovery:
-    """`values` are finite, `units` well-mixed hashes, and `rows` each event's features."""
+    """`values` are finite, `units` well-mixed hashes, and `rows` each event's features.
+
+    A text is empty where the request's is not known.
+    """
     result = Discovery(metric=metric.name, n=len(values), summary="Too few events to search.")
     searched = units >> np.uint64(17) & np.uint64(1) == 0
     held_out = ~searched
@@ -77,40 +97,55 @@ def find_slices(
         return result
 
     columns = columns_of(rows, ignored)
-    conditions = [c for column in columns.values() for c in column.conditions(searched, low)]
-    rules: list[Rule] = []
-    if conditions:
-        bits = np.array([packed(columns[c.feature].rows(c)[searched]) for c in conditions])
-        # Conditions on a whole unit are the ones that clustering flatters most.
-        effect = _design_effect(low[searched] - low[searched].mean(), units[searched])
-        rules = Search(conditions, bits, low[searched], effect).rules()
-
-    values, units, low = values[held_out], units[held_out], low[held_out]
-    tested = np.zeros(len(low), dtype=bool)
-    explained = tested.copy()
-    for rule in rules:
-        inside = np.logical_and.reduce([columns[c.feature].rows(c)[held_out] for c in rule])
-        p_value = min(_p_value(inside[~tested], low[~tested], units[~tested]) * len(rules), 1.0)
+    if "input" in {name.casefold() for name in ignored}:
+        texts = [""] * len(texts)
+    frozen = candidates(columns, texts, low, units, searched, encoder)
+    topics = [candidate for candidate in frozen if isinstance(candidate, Topic)]
+    in_topics: list[Flags] = list(members(topics, texts, encoder)) if topics else []
+    tested = searched.copy()
+    explained = np.zeros(len(low), dtype=bool)
+    for candidate in frozen:
+        if isinstance(candidate, Topic):
+            inside = in_topics.pop(0)
+        else:
+            inside = np.logical_and.reduce([columns[c.feature].rows(c) for c in candidate])
+        p_value = min(_p_value(inside[~tested], low[~tested], units[~tested]) * len(frozen), 1.0)
         tested |= inside
-        if p_value <= ALPHA:
-            found = FoundSlice(
-                rule=rule_text(rule),
-                n=int(inside.sum()),
-                mean=float(values[inside].mean()),
-                rest_mean=float(values[~inside].mean()),
-                low_share=float(low[inside].mean()),
-                rest_low_share=float(low[~inside].mean()),
-                p_value=p_value,
-                explains=float((low & inside & ~explained).sum() / low.sum()),
+        if p_value > ALPHA:
+            continue
+        own, rest = inside & held_out, ~inside & held_out
+        latest_first = (ids[row] for row in np.flatnonzero(inside & low & ~explained)[::-1])
+        found = FoundSlice(
+            rule="",
+            n=int(own.sum()),
+            mean=float(values[own].mean()),
+            rest_mean=float(values[rest].mean()),
+            low_share=float(low[own].mean()),
+            rest_low_share=float(low[rest].mean()),
+            p_value=p_value,
+            explains=float((low & own & ~explained).sum() / (low & held_out).sum()),
+            examples=list(dict.fromkeys(filter(None, latest_first)))[:MAX_EXAMPLES],
+        )
+        if isinstance(candidate, Topic):
+            others = [text for text in compress(texts, ~inside) if text]
+            found.phrases = phrases_of(
+                list(compress(texts, inside)), units[inside].tolist(), others
             )
-            result.slices.append(found)
-            explained |= inside
+            taken = [earlier.rule.removeprefix(TOPIC) for earlier in result.slices]
+            found.rule = TOPIC + name_of(found.phrases, taken)
+            found.topic = candidate.model_copy(update={"phrases": found.phrases})
+        else:
+            found.rule, found.symptom = rule_text(candidate), any(map(is_symptom, candidate))
+        result.slices.append(found)
+        explained |= inside
+    low = low & held_out
     if not result.slices:
         result.summary = f"Nothing logged separates {name} from the rest."
         return result
     result.found, result.unexplained = True, float((low & ~explained).sum() / low.sum())
     first, more = result.slices[0], len(result.slices) - 1
-    result.summary = f"{first.rule} holds {first.explains:.0%} of {name}" + (
+    subject = f"{first.rule}, a symptom," if first.symptom else first.rule
+    result.summary = f"{subject} holds {first.explains:.0%} of {name}" + (
         f"; with {more} more, {result.unexplained:.0%} stays unexplained." if more else "."
     )
     entries = dict.fromkeys([*declared, *(found.rule for found in result.slices)])
@@ -136,16 +171,11 @@ def _low(metric: Metric, values: Floats) -> tuple[float, str]:
     return float(edge if metric.lower_is_better else -edge), "the worst values"
 
 
-def _design_effect(residuals: Floats, units: Hashes) -> float:
-    totals = np.bincount(np.unique(units, return_inverse=True)[1], residuals)
-    return max(float(totals @ totals) / max(float(residuals @ residuals), 1e-12), 1.0)
-
-
 def _p_value(inside: Flags, low: Flags, units: Hashes) -> float:
     """A one-sided test on counts reduced for clustering; 1 for a difference too small to use."""
     table = np.bincount(2 * inside + low, minlength=4)
     if table[3] * table[0] <= _MIN_ODDS_RATIO * table[2] * table[1]:
         return 1.0
-    effect = _design_effect((inside - inside.mean()) * (low - low.mean()), units)
+    effect = design_effect((inside - inside.mean()) * (low - low.mean()), units)
     rest_fine, rest_low, fine, bad = table / effect
     return float(ndtr(-excess_z(bad, bad + fine, rest_low, rest_low + rest_fine)))

@@ -6,21 +6,22 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import compress
+from typing import Self
 
 import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from antimode.errors import InputError
-from antimode.events.features import Feature
+from antimode.events.features import DERIVED, Feature
 from antimode.monitor.alert import Alert
 from antimode.monitor.discovery.columns import WITHHELD
-from antimode.monitor.discovery.findings import Discovery, find_slices
+from antimode.monitor.discovery.findings import MAX_EXAMPLES, Discovery, find_slices
 from antimode.monitor.distribution import Metric
 from antimode.rubric.scored import Scored
 from antimode.schema import suggest
+from antimode.topics.topic import NGRAMS, Encoder
 
-MAX_EXAMPLES = 10
 _MAX_FEATURES = 64
 _MAX_TOOLS = 16
 _MAX_TRACKED = 20_000
@@ -51,7 +52,7 @@ class Sampled(msgspec.Struct, array_like=True, gc=False):
     features: dict[str, Feature]
 
     @classmethod
-    def of(cls, record: Scored, features: dict[str, Feature]) -> "Sampled":
+    def of(cls, record: Scored, features: dict[str, Feature]) -> Self:
         name = record.unit or record.pair or record.id
         unit = xxh3_64_intdigest(name.encode()) if name else 0
         time = record.time or 0.0
@@ -60,6 +61,12 @@ class Sampled(msgspec.Struct, array_like=True, gc=False):
     @classmethod
     def carried_by(cls, record: Scored) -> "Sampled":
         return cls.of(record, _decode_features(record.features))
+
+
+class Quoted(Sampled, gc=False):
+    """With the request's text, which only a file or a kept example has."""
+
+    text: str = ""
 
 
 class Categories:
@@ -123,6 +130,15 @@ def chosen_metric(name: str | None, metrics: Sequence[Metric]) -> str:
     return metrics[column_of(name or criteria[0], metrics)].name
 
 
+def check_ignored(ignored: Collection[str], sample: Sequence[Sampled]) -> None:
+    """A misspelt name would leave the feature in without a word."""
+    if ignored and sample:
+        known = {name.casefold() for event in sample for name in event.features} | set(DERIVED)
+        for name in ignored:
+            if name.casefold() not in known:
+                raise InputError(f"no feature '{name}' to ignore; {suggest(name, sorted(known))}")
+
+
 def discover_in(
     sample: Sequence[Sampled],
     metrics: Sequence[Metric],
@@ -130,6 +146,7 @@ def discover_in(
     declared: Sequence[str],
     threshold: float | None = None,
     ignored: Collection[str] = (),
+    encoder: Encoder = NGRAMS,
 ) -> Discovery:
     """An attribute named like a criterion is an outcome, and so is never a feature."""
     criteria = [metric.name for metric in metrics if metric.kind == "score"]
@@ -144,6 +161,9 @@ def discover_in(
         threshold,
         declared,
         [name, *criteria, *ignored],
+        ids=[event.id for event in sample],
+        texts=[event.text if isinstance(event, Quoted) else "" for event in sample],
+        encoder=encoder,
     )
 
 

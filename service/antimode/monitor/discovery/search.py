@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -24,32 +25,57 @@ def _count(bits: Hashes) -> Ints:
 
 
 class Search:
-    def __init__(
-        self, conditions: Sequence[Condition], bits: Hashes, low: Flags, design_effect: float
-    ) -> None:
-        self._conditions, self._bits, self._design_effect = conditions, bits, design_effect
-        self._low, self._left = packed(low), packed(np.ones(len(low), dtype=bool))
-        # A condition must gain more than the best of this many would by chance.
-        self._price = math.log(len(conditions)) + 1.5
-        self._values_of: dict[str, list[int]] = {}
-        for index, condition in enumerate(conditions):
-            if condition.operator == "=":
-                self._values_of.setdefault(condition.feature, []).append(index)
+    """Each rule that it gives takes its rows away from the rules after it."""
 
-    def rules(self) -> list[Rule]:
-        """The best rule, then the best among the rows that it leaves, and so on."""
+    def __init__(
+        self,
+        conditions: Sequence[Condition],
+        bits: Sequence[Hashes],
+        low: Flags,
+        design_effect: float,
+    ) -> None:
+        self._all, self._all_bits, self._design_effect = conditions, bits, design_effect
+        self._low, self._left = packed(low), packed(np.ones(len(low), dtype=bool))
+        self._size, self._given = len(low), 0
+        # A condition must gain more than the best of this many would by chance.
+        self._price = math.log(len(conditions) + 1) + 1.5
+
+    def rules(self, allowed: Sequence[bool], rival: Flags | None = None) -> list[Rule]:
+        """Of the allowed conditions, best first, until none gathers as well as the rival rows."""
+        self._conditions = list(compress(self._all, allowed))
+        self._bits = np.array(list(compress(self._all_bits, allowed)))
+        values_of: dict[str, list[int]] = {}
+        for index, condition in enumerate(self._conditions):
+            if condition.operator == "=":
+                values_of.setdefault(condition.feature, []).append(index)
         found: list[Rule] = []
-        while len(found) < MAX_RULES:
+        while self._conditions and self._given < MAX_RULES:
             score, chosen = self._best(np.arange(len(self._conditions)))
             # Several bad values of one attribute beat a proxy that happens to span some of them.
-            joint, values = max(map(self._joint, self._values_of.values()), default=(0.0, []))
+            joint, values = max(map(self._joint, values_of.values()), default=(0.0, []))
+            best = max(score, joint)
             if joint > score:
                 score, chosen = self._best(np.array(values))
-            if score <= 0:
+            rule = tuple(self._conditions[index] for index in chosen)
+            # A logged attribute wins a close call, and a word only a tie.
+            margin = 0.0 if any(c.feature == "input" for c in rule) else self._price
+            if score <= 0 or (rival is not None and best + margin < self._score(rival)):
                 break
-            found.append(tuple(self._conditions[index] for index in chosen))
-            self._left = self._left & ~self._rows(chosen)
+            found.append(rule)
+            self._left, self._given = self._left & ~self._rows(chosen), self._given + 1
         return found
+
+    def is_worthwhile(self, rows: Flags) -> bool:
+        return self._score(rows) > 0
+
+    def remove(self, rows: Flags) -> None:
+        self._left = self._left & ~packed(rows)
+
+    def left(self) -> Flags:
+        return np.unpackbits(self._left.view(np.uint8), count=self._size).astype(bool)
+
+    def _score(self, rows: Flags) -> float:
+        return float(self._gain(*self._tallies(packed(rows), self._left))) - self._price
 
     def _rows(self, chosen: tuple[int, ...]) -> Hashes:
         return np.asarray(np.bitwise_and.reduce(self._bits[list(chosen)]) & self._left)

@@ -1,0 +1,63 @@
+"""What the searched half suggests, causes before symptoms. Nothing here is evidence yet."""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import compress
+
+import numpy as np
+
+from antimode.events.rules import Condition, Rule
+from antimode.monitor.discovery.columns import Column, SetColumn
+from antimode.monitor.discovery.search import Search, packed
+from antimode.stats.arrays import Flags, Floats, Hashes
+from antimode.topics.topic import Encoder, Topic
+
+_OF_THE_ANSWER = re.compile(
+    r"^tools$|(^|[._ -])(output|answer|response|reply|completion|finish|stop[._ -]reason|refus)",
+    re.IGNORECASE,
+)
+
+
+def is_symptom(condition: Condition) -> bool:
+    return bool(_OF_THE_ANSWER.search(condition.feature))
+
+
+def design_effect(residuals: Floats, units: Hashes) -> float:
+    totals = np.bincount(np.unique(units, return_inverse=True)[1], residuals)
+    return max(float(totals @ totals) / max(float(residuals @ residuals), 1e-12), 1.0)
+
+
+def candidates(
+    columns: Mapping[str, Column | SetColumn],
+    texts: Sequence[str],
+    low: Flags,
+    units: Hashes,
+    searched: Flags,
+    encoder: Encoder,
+) -> list[Rule | Topic]:
+    """Rules on the request, then topics where the text tells more, then rules on the answer."""
+    conditions = [c for column in columns.values() for c in column.conditions(searched, low)]
+    bits = [packed(columns[c.feature].rows(c)[searched]) for c in conditions]
+    texts, low, units = list(compress(texts, searched)), low[searched], units[searched]
+    # Conditions on a whole unit are the ones that clustering flatters most.
+    search = Search(conditions, bits, low, design_effect(low - low.mean(), units))
+    causes = [not is_symptom(condition) for condition in conditions]
+    found: list[Rule | Topic] = []
+    if any(texts):
+        from antimode.monitor.discovery.topics import TextModel
+
+        model = TextModel(texts, low, units, encoder)
+        found += search.rules(causes, rival=model.inside)
+        if found and search.is_worthwhile(model.inside):
+            left = search.left()
+            texts = [text if wanted else "" for text, wanted in zip(texts, left, strict=True)]
+            model = TextModel(texts, low, units, encoder)
+        if search.is_worthwhile(model.inside):
+            found += model.topics()
+            search.remove(model.inside)
+            # Single words would only pick at the topic's edges.
+            causes = [not is_symptom(c) and c.feature != "input" for c in conditions]
+    found += search.rules(causes)
+    return found + search.rules(
+        [ok or is_symptom(c) for ok, c in zip(causes, conditions, strict=True)]
+    )
