@@ -30,8 +30,9 @@ from antimode.guard.rollout import RolloutSpec
 from antimode.hooks.outbox import Outbox
 from antimode.jobs.guard import Guard
 from antimode.offline.files import FileEvents
-from antimode.state.positions import read_positions, total_counts
+from antimode.state.positions import total_counts
 from antimode.state.rollouts import Rollouts
+from antimode.state.watermark import read_positions
 from antimode.worker.shard import Intake, Shard
 from tests.distributed.traffic import ARMS, BREACH, CONFIG, Traffic
 from tests.servers.deployment import Deployment

@@ -16,7 +16,7 @@ class Loop:
         self.name = name
         self.trouble: str | None = None
         """Why the last run failed. None once one succeeds."""
-        self._work, self._pause = work, pause
+        self.work, self._pause = work, pause
         self._woken, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
 
@@ -42,7 +42,7 @@ class Loop:
     def _run(self) -> None:
         while not self._stopping.is_set():
             try:
-                more, self.trouble = self._work(), None
+                more, self.trouble = self.work(), None
             except Exception as error:
                 expected = isinstance(error, UnavailableError)
                 trouble = str(error) if expected else type(error).__name__

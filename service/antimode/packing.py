@@ -7,18 +7,20 @@ import numpy as np
 import zstandard
 from pydantic import BaseModel
 
+from antimode.schema import STORED
+
 State = TypeVar("State")
 
 
 def pack(state: object) -> bytes:
-    return zstandard.compress(msgspec.msgpack.encode(state, enc_hook=_pack_other), 1)
+    return zstandard.compress(msgspec.msgpack.encode(state, enc_hook=encode_other), 1)
 
 
 def unpack(packed: bytes, kind: type[State]) -> State:
-    return msgspec.msgpack.decode(zstandard.decompress(packed), type=kind, dec_hook=_unpack_other)
+    return msgspec.msgpack.decode(zstandard.decompress(packed), type=kind, dec_hook=decode_other)
 
 
-def _pack_other(value: BaseModel | np.generic | np.ndarray[Any, Any]) -> object:
+def encode_other(value: BaseModel | np.generic | np.ndarray[Any, Any]) -> object:
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
     if isinstance(value, np.generic):
@@ -26,8 +28,8 @@ def _pack_other(value: BaseModel | np.generic | np.ndarray[Any, Any]) -> object:
     return value.dtype.str, value.shape, value.tobytes()
 
 
-def _unpack_other(kind: type, packed: Any) -> object:
+def decode_other(kind: type, packed: Any) -> object:
     if isinstance(packed, dict) and issubclass(kind, BaseModel):
-        return kind.model_validate(packed)
+        return kind.model_validate(packed, context=STORED)
     dtype, shape, data = packed
     return np.frombuffer(data, dtype).reshape(shape).copy()

@@ -14,11 +14,14 @@ from pydantic import (
     Field,
     TypeAdapter,
     ValidationError,
+    ValidationInfo,
     model_validator,
 )
 
 from antimode.errors import InputError
 
+STORED = "stored"
+"""The context in which a model is read back from the store."""
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) *(ms|s|m|h|d) *", re.IGNORECASE)
 
@@ -80,16 +83,19 @@ def seconds_of(text: str, place: str) -> float:
 
 
 class Section(BaseModel):
-    """Immutable settings that refuse an unknown key and suggest the near match."""
+    """Immutable settings that refuse an unknown key and suggest the near match.
+
+    In a stored record an unknown key is a later release's option, and is kept as it is.
+    """
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+        frozen=True, extra="allow", allow_inf_nan=False, coerce_numbers_to_str=True
     )
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
-        if isinstance(given, dict):
+    def _refuse_unknown_keys(cls, given: Any, info: ValidationInfo) -> Any:
+        if isinstance(given, dict) and info.context != STORED:
             known = [field.alias or name for name, field in cls.model_fields.items()]
             for key in given:
                 if key not in known:

@@ -15,7 +15,7 @@ from antimode.guard.rollout import RolloutSpec
 from antimode.jobs.guard import Guard
 from antimode.runtime.distributed import connect
 from antimode.runtime.service import Service
-from antimode.state.positions import read_positions, watermark_of
+from antimode.state.watermark import log_watermark, read_positions
 from antimode.worker import relay
 from antimode.worker.loop import Worker
 from tests.distributed.traffic import ARMS, CONFIG, Traffic
@@ -54,7 +54,7 @@ class Stepped:
 
     @property
     def clock(self):
-        return watermark_of(read_positions(self.store))
+        return log_watermark(read_positions(self.store))
 
     def catch_up(self):
         now = time.time()

@@ -21,12 +21,12 @@ GONE = DeliveryError("gone", final=True)
 
 class Bench(Replica):
     def __init__(self, **hook):
-        super().__init__(MemoryStore(), webhook(**hook))
         self.now = time.time() + 600
+        super().__init__(MemoryStore(lambda: self.now), webhook(**hook))
         self.queue = self.new_queue()
 
     def new_queue(self):
-        return HookQueue(self.store, self.hooks[0], clock=lambda: self.now)
+        return HookQueue(self.store, self.hooks[0])
 
     def attempt(self, error=None):
         if claim := self.queue.claim():

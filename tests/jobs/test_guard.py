@@ -10,8 +10,8 @@ from antimode.guard.rollout import RolloutSpec
 from antimode.guard.trial import Trial
 from antimode.hooks.outbox import Outbox
 from antimode.jobs.guard import Guard
-from antimode.state import feed
 from antimode.state.rollouts import Rollouts
+from antimode.state.tables import BREACHES
 from antimode.worker.shard import Intake, Shard
 
 PAIRS = 2000
@@ -89,7 +89,7 @@ def test_a_gate_broken_after_the_end_leaves_no_mark(action):
     running = scene.rollouts.running()
     scene.rollouts.override("quiet", action, "done", "someone")
     scene.send([("quiet", "unsafe", 0)], running)
-    assert scene.store.keys(feed.BREACHES)
+    assert scene.store.keys(BREACHES)
     scene.guard.run_once()
-    assert scene.store.keys(feed.BREACHES) == []
+    assert scene.store.keys(BREACHES) == []
     assert scene.rollouts.get("quiet").verdict == action

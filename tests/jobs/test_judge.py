@@ -16,7 +16,8 @@ from antimode.judging.client import OVER_CAP
 from antimode.rubric.judge.criterion import OTHER_MODEL
 from antimode.runtime.service import Service
 from antimode.state import questions as judging_queue
-from antimode.state.questions import QUEUE_FULL, Question
+from antimode.state.questions import QUEUE_FULL
+from antimode.state.tables import Question
 from tests.runtime.traffic import ARMS, row
 from tests.servers.antimode import Antimode
 from tests.servers.deployment import Deployment
@@ -178,7 +179,7 @@ def test_a_question_expires_and_a_full_queue_is_shown(judge, tmp_path):
 
 def test_a_full_queue_does_not_favour_the_arm_that_answers_first(judge):
     config, store = Config.parse(settings(judge, {"queue": 100})), MemoryStore()
-    table, rng, let_in = judging_queue.table(config), random.Random(0), {"v1": 0, "v2": 0}
+    table, rng, let_in = judging_queue.table(config).name, random.Random(0), {"v1": 0, "v2": 0}
     for number in range(2000):
         lot = rng.random()
         for variant in let_in:

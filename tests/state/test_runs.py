@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from antimode.backends.memory import MemoryStore
 from antimode.backends.store import Change
-from antimode.packing import unpack
-from antimode.state.runs import Recent, Run, Runs
+from antimode.state.runs import Recent, Runs
+from antimode.state.tables import COUNTS, IDS
 from antimode.stats.sparse import Sparse
 
 
@@ -28,26 +28,26 @@ def test_runs_add_up_however_they_are_merged_and_reloaded(steps):
     store, expected, writers = MemoryStore(), Counter(), {}
     for shard, first, count, restarted in steps:
         if restarted or shard not in writers:
-            writers[shard] = Runs(store, "counts", shard, np.add)
+            writers[shard] = Runs(store, COUNTS, shard, np.add)
         add(store, writers[shard], range(first, first + count), 0)
         expected.update(range(first, first + count))
-    total = Sparse.merged([unpack(run, Run).entries for run in store.read("counts").values()])
+    total = Sparse.merged([run.entries for run in COUNTS.read(store).values()])
     assert dict(zip(total.keys.tolist(), total.values.tolist(), strict=True)) == expected
 
 
 def test_the_latest_keys_are_kept_up_to_the_limit_and_little_more():
     store = MemoryStore()
-    recent = Recent(store, "ids", 0, seconds=1e6, limit=12_000)
+    recent = Recent(store, IDS, 0, seconds=1e6, limit=12_000)
     for step in range(300):
         add(store, recent, range(step * 200, step * 200 + 200), step)
-    kept = Recent(store, "ids", 0, 1e6, 12_000).get(np.arange(60_000, dtype=np.uint64), 300)
+    kept = Recent(store, IDS, 0, 1e6, 12_000).get(np.arange(60_000, dtype=np.uint64), 300)
     assert not np.isnan(kept[-12_000:]).any()
     assert np.isnan(kept[:-13_000]).all()
 
 
 def test_a_key_ages_by_the_streams_clock_so_a_backlog_does_not_hide_a_resend():
     store, clock = MemoryStore(), [1000]
-    recent = Recent(store, "ids", 0, seconds=60, limit=1000, floor=lambda: clock[0])
+    recent = Recent(store, IDS, 0, seconds=60, limit=1000, floor=lambda: clock[0])
     add(store, recent, [1], 1000)
     add(store, recent, [2], 9000)
     assert knows(recent, 1, 9000)

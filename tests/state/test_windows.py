@@ -12,6 +12,7 @@ from antimode.engine.scoring import Scorer
 from antimode.monitor.profile import profile_row
 from antimode.rubric.batch import columns_of
 from antimode.state.runs import Recent
+from antimode.state.tables import IDS
 from antimode.state.windows import Windows, WindowWriter
 from antimode.stats.sparse import Sparse
 from tests.guard.support import config
@@ -37,7 +38,8 @@ EVENTS = st.lists(
 def fold(store, events, shard=0, settings=CONFIG):
     scorer = Scorer(settings)
     change, batch = Change(), columns_of([scorer.score(scorer.parse(event)) for event in events])
-    WindowWriter(store, settings, shard).add(change, batch, NOW)
+    writer = WindowWriter(store, settings, shard)
+    writer.count(change, writer.label(batch))
     assert store.commit(change)
 
 
@@ -48,7 +50,7 @@ def live_rows(store, seconds=9000, settings=CONFIG):
 
 @given(EVENTS, st.integers(1, 10), st.sampled_from([60, 3600, 5400, 9000]))
 def test_windows_hold_what_a_file_profile_does_however_events_are_batched(events, size, seconds):
-    store = MemoryStore()
+    store = MemoryStore(lambda: NOW)
     for number, start in enumerate(range(0, len(events), size)):
         fold(store, events[start : start + size], shard=number % 2)
     live = live_rows(store, seconds)
@@ -67,7 +69,7 @@ def test_windows_hold_what_a_file_profile_does_however_events_are_batched(events
 
 
 def test_the_rolling_standard_error_allows_for_clusters():
-    rng, store = np.random.default_rng(1), MemoryStore()
+    rng, store = np.random.default_rng(1), MemoryStore(lambda: NOW)
     events = [
         {"time": NOW - 1, "unit": unit, "good": score}
         for unit, score in enumerate(rng.random(300))
@@ -83,7 +85,7 @@ def test_the_rolling_standard_error_allows_for_clusters():
 
 
 def test_values_past_the_cap_share_a_visible_slice_in_every_shard():
-    store, settings = MemoryStore(), config(slices=["user"], limits={"slice_values": 3})
+    store, settings = MemoryStore(lambda: NOW), config(slices=["user"], limits={"slice_values": 3})
     events = [{"time": NOW - 1, "user": n, "good": 1} for n in range(10)]
     fold(store, events, 0, settings)
     fold(store, events[::-1], 1, settings)
@@ -94,7 +96,7 @@ def test_values_past_the_cap_share_a_visible_slice_in_every_shard():
 
 
 def test_a_redefined_criterion_starts_a_new_series():
-    store, events = MemoryStore(), [{"time": NOW - 1, "good": 1}]
+    store, events = MemoryStore(lambda: NOW), [{"time": NOW - 1, "good": 1}]
     wider = config({"good": {"type": "provided", "range": [1, 5]}}, ["language"])
     fold(store, events)
     fold(store, events, settings=wider)
@@ -104,13 +106,13 @@ def test_a_redefined_criterion_starts_a_new_series():
 
 @given(st.lists(st.integers(1, 400), min_size=1, max_size=30))
 def test_recent_keys_are_kept_up_to_the_limit_and_for_the_time_through_restarts(sizes):
-    store, given_so_far = MemoryStore(), 0
+    store, given_so_far = MemoryStore(lambda: NOW), 0
     for clock, size in enumerate(sizes):
-        change, recent = Change(), Recent(store, "ids", 0, seconds=100, limit=1200)
+        change, recent = Change(), Recent(store, IDS, 0, seconds=100, limit=1200)
         keys = np.arange(given_so_far, given_so_far := given_so_far + size, dtype=np.uint64)
         recent.add(change, Sparse(keys, np.ones(size)), clock)
         store.commit(change)
-    recent, keys = Recent(store, "ids", 0, 100, 1200), np.arange(given_so_far, dtype=np.uint64)
+    recent, keys = Recent(store, IDS, 0, 100, 1200), np.arange(given_so_far, dtype=np.uint64)
     known = ~np.isnan(recent.get(keys, 100))
     assert known[-1200:].all()
     assert known.sum() <= 1200 + 400

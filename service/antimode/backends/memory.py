@@ -3,14 +3,14 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from antimode.backends.store import Change
+from antimode.backends.store import Change, Clock
 
 
 class MemoryStore:
-    def __init__(self, clock: Callable[[], float] = time.time) -> None:
-        self._clock = clock
+    def __init__(self, clock: Clock = time.time) -> None:
+        self.now = clock
         self._tables: dict[str, dict[str, bytes]] = {}
         self._expiries: dict[str, float] = {}
         self._lock = threading.Lock()
@@ -28,12 +28,12 @@ class MemoryStore:
             return dict(self._live(table))
 
     def _live(self, table: str) -> dict[str, bytes]:
-        expired = self._expiries.get(table, math.inf) <= self._clock()
+        expired = self._expiries.get(table, math.inf) <= self.now()
         return {} if expired else self._tables.get(table, {})
 
     def commit(self, change: Change) -> bool:
         with self._lock:
-            now = self._clock()
+            now = self.now()
             for table in [table for table, at in self._expiries.items() if at <= now]:
                 self._tables.pop(table, None)
                 del self._expiries[table]
@@ -46,6 +46,7 @@ class MemoryStore:
                 else:
                     self._tables.setdefault(table, {})[key] = value
             self._expiries.update({table: now + s for table, s in change.lifetimes.items()})
+            self._tables |= {new: self._tables.pop(old, {}) for old, new in change.moves.items()}
             return True
 
     def close(self) -> None:

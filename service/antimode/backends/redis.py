@@ -1,6 +1,7 @@
 """The store in Redis, shared by replicas: one hash for each table."""
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +11,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from antimode.backends.store import Change
+from antimode.backends.store import Change, Clock
 from antimode.errors import InputError, UnavailableError
 
 _TIMEOUT_SECONDS = 5.0
@@ -25,6 +26,9 @@ for i = 1, #ARGV, 4 do
   if step == 'put' then redis.call('HSET', key, field, value)
   elseif step == 'delete' then redis.call('HDEL', key, field)
   elseif step == 'expire' then redis.call('PEXPIRE', key, value)
+  elseif step == 'move' then
+    if redis.call('EXISTS', key) == 1 then redis.call('RENAME', key, KEYS[tonumber(value)]) end
+    redis.call('SET', key, 'moved')
   elseif redis.call('HGET', key, field) ~= (step == 'equal' and value) then return 0
   end
 end
@@ -33,8 +37,8 @@ return 1
 
 
 class RedisStore:
-    def __init__(self, url: str, prefix: str) -> None:
-        self._prefix = prefix.removesuffix(":") + ":"
+    def __init__(self, url: str, prefix: str, clock: Clock = time.time) -> None:
+        self._prefix, self.now = prefix.removesuffix(":") + ":", clock
         try:
             parts = urlsplit(url)
             if "@" in parts.path + parts.query + parts.fragment:
@@ -74,6 +78,9 @@ class RedisStore:
         arguments: list[str | int | bytes] = []
         for step, table, key, value in _steps(change):
             arguments += (step, tables.setdefault(table, len(tables) + 1), key, value)
+        for old, new in change.moves.items():
+            source, target = (tables.setdefault(table, len(tables) + 1) for table in (old, new))
+            arguments += ("move", source, "", target)
         keys = [self._prefix + table for table in tables]
         with self._reaching_redis():
             return bool(self._redis.eval(_COMMIT, len(keys), *keys, *arguments))

@@ -10,6 +10,8 @@ from typing import Protocol, TypeVar
 from antimode.errors import UnavailableError
 
 Result = TypeVar("Result")
+Clock = Callable[[], float]
+"""Gives Unix seconds."""
 _MAX_CONFLICTS = 100
 
 
@@ -23,6 +25,8 @@ class Change:
     """(table, key) to its new bytes, or None to delete it."""
     lifetimes: dict[str, float] = field(default_factory=dict)
     """Seconds from now after which a whole table is dropped, applied after the writes."""
+    moves: dict[str, str] = field(default_factory=dict)
+    """Tables to rename, after the writes. A replica that still uses the old name is refused."""
 
     def expect(self, table: str, key: str, value: bytes | None) -> None:
         self.expected[table, key] = value
@@ -39,6 +43,9 @@ class Change:
 
 class Store(Protocol):
     """Safe to share between threads. Every method may raise UnavailableError."""
+
+    now: Clock
+    """By which lifetimes end. It is the service's only clock, so a test can set it."""
 
     def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]: ...
 

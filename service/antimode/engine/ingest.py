@@ -4,19 +4,18 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-import msgspec
 from pydantic import BaseModel
 
 from antimode.backends.log import Log
-from antimode.backends.store import Change, Store, transact
+from antimode.backends.store import Store
 from antimode.config import Config
 from antimode.engine.scoring import Scorer, routing_key
 from antimode.errors import InputError, TooLargeError, UnavailableError
 from antimode.events.decode import decode_record
 from antimode.rubric.late import is_late_score, read_late_score
+from antimode.state.tables import INGESTED
 
 MAX_EVENTS_A_REQUEST = 100_000
-_PLACE = "service", "ingested"
 _Entry = tuple[str | None, bytes]
 
 
@@ -86,14 +85,9 @@ class Ingest:
         with self._lock:
             unsaved, self._unsaved = self._unsaved, Counter()
 
-        def attempt(change: Change) -> None:
-            (stored,) = self._store.get(_PLACE[0], [_PLACE[1]])
-            change.expect(*_PLACE, stored)
-            change.put(*_PLACE, msgspec.json.encode(unsaved + _counts(stored)))
-
         try:
             if unsaved:
-                transact(self._store, attempt)
+                INGESTED.update(self._store, lambda n, _: n.update(unsaved + Counter(n)))
         except UnavailableError:
             with self._lock:
                 self._unsaved += unsaved
@@ -102,8 +96,4 @@ class Ingest:
     def counts(self) -> Counter[str]:
         """Over all replicas. A crash can leave out the last second's."""
         self.save_counts()
-        return _counts(self._store.get(_PLACE[0], [_PLACE[1]])[0])
-
-
-def _counts(stored: bytes | None) -> Counter[str]:
-    return Counter(msgspec.json.decode(stored or b"{}"))
+        return Counter(INGESTED.read(self._store))

@@ -1,46 +1,26 @@
 """One look for alerts at the rolling counts. The service and replay both go through here."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from pydantic import BaseModel
-
+from antimode.backends.store import Store
 from antimode.config import Config
 from antimode.events.slices import ALL
 from antimode.guard.rollout import Rollout
 from antimode.monitor.alert import Alert
-from antimode.monitor.alerting import Alerting, AlertState, Incident
-from antimode.monitor.discovery.sample import Sampled, illustrate
+from antimode.monitor.alerting import Alerting, Incident, WatchState
+from antimode.monitor.discovery.sample import illustrate
 from antimode.monitor.distribution import Distribution, Series
 from antimode.monitor.drift.detector import Distributions
-from antimode.rubric.batch import Batch
-from antimode.rubric.scored import Scored
-from antimode.state.sample import MAX_READ
+from antimode.state.sample import read_sample
 from antimode.state.windows import Windows
-
-_FEWEST_NEW_EVENTS = 10
-
-
-class WatchState(BaseModel):
-    alerts: AlertState = AlertState()
-    first_look: float | None = None
-    last_look: float = 0.0
-    window_events: int = 0
-    promotions: list[str] = []
-    """Recent rollouts whose canary has inherited its reference."""
 
 
 class Watch:
-    def __init__(
-        self,
-        config: Config,
-        windows: Windows,
-        sample: Callable[[float, float], Sequence[Sampled]],
-        waits: Mapping[str, float],
-    ) -> None:
+    def __init__(self, store: Store, config: Config, waits: Mapping[str, float]) -> None:
         """`waits` says, by criterion, how long its scores may take to follow their events."""
-        self._config, self._windows, self._sample, self._waits = config, windows, sample, waits
+        self._store, self._config, self._waits = store, config, waits
+        self._windows = Windows(store, config)
         self._trailing_end, self._trailing = math.nan, dict[Series, Distribution]()
 
     def look(
@@ -83,7 +63,7 @@ class Watch:
         changes += alerting.look(now, window, trailing, None if last else latest)
         # When it fires, when a whole window shows it, and whenever it gets much worse.
         if due := [i.alert for i in state.alerts.incidents if _stage(i) not in stages]:
-            sample = self._sample(now - drift.window, now)
+            sample = read_sample(self._store, self._config, now - drift.window, now)
             for alert in due:
                 illustrate(alert, sample, self._config.metrics, self._config.slices)
         return changes
@@ -125,57 +105,3 @@ def _outcomes(
             retired.add(rollout.spec.baseline if won else rollout.spec.canary)
             promoted += [rollout] * won
     return retired, promoted
-
-
-class ReplayWatch:
-    """Looks at every step of a recorded stream at which there can be something new to see."""
-
-    def __init__(self, config: Config, windows: Windows, start: float) -> None:
-        self._drift, self._state = config.drift, WatchState()
-        self._watch = Watch(config, windows, self._sample, waits={})
-        self._recent: deque[Scored] = deque(maxlen=MAX_READ)
-        self._alerts: dict[str, Alert] = {}
-        self._next = self._step_after(start)
-        self._new_events, self._last_arrival = 0, start
-
-    def feed(self, batch: Batch, rollouts: Sequence[Rollout]) -> None:
-        """A batch that has been counted, in order of arrival."""
-        counted = map(batch.records.__getitem__, batch.source.tolist())
-        self._recent.extend([record for record in counted if record.features])
-        arrival, seen = batch.time + batch.duration, 0
-        while len(arrival) and self._next <= arrival[-1]:
-            if (arrived := int(arrival.searchsorted(self._next))) > seen:
-                self._new_events += arrived - seen
-                self._last_arrival, seen = float(arrival[arrived - 1]), arrived
-            silent = self._next - self._last_arrival >= self._drift.window
-            # A single event ends a silence, or two short ones would pass for a long one.
-            enough = _FEWEST_NEW_EVENTS if self._state.window_events else 1
-            if self._new_events >= enough or (silent and self._awaits_silence()):
-                self._look(self._next, rollouts)
-            self._next += self._drift.step
-            if silent and not self._awaits_silence():
-                self._next = max(self._next, self._step_after(float(arrival[seen])))
-        if len(arrival):
-            self._new_events += len(arrival) - seen
-            self._last_arrival = float(arrival[-1])
-
-    def finish(self, rollouts: Sequence[Rollout]) -> list[Alert]:
-        """Look once more, and give every alert as it last stood, in the order they started."""
-        bucket = self._drift.bucket
-        self._look((self._last_arrival // bucket + 1) * bucket, rollouts, last=True)
-        return list(self._alerts.values())
-
-    def _awaits_silence(self) -> bool:
-        flows = (by_slice[ALL] for by_slice in self._state.alerts.traffic.flows.values())
-        return any(flow.mean >= _FEWEST_NEW_EVENTS and not flow.alerted for flow in flows)
-
-    def _step_after(self, time: float) -> float:
-        return (time // self._drift.step + 1) * self._drift.step
-
-    def _look(self, now: float, rollouts: Sequence[Rollout], last: bool = False) -> None:
-        self._new_events = 0
-        changes = self._watch.look(self._state, now, now, rollouts, last=last)
-        self._alerts |= {alert.id: alert for alert in (*changes, *self._state.alerts.firing)}
-
-    def _sample(self, start: float, end: float) -> list[Sampled]:
-        return [Sampled.carried_by(r) for r in self._recent if start <= (r.time or 0.0) < end]

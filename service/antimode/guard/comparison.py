@@ -49,30 +49,30 @@ def decide(batch: Batch, plan: Plan, baseline: str, canary: str) -> Decision:
             f"no `pair` is shared by {baseline} and {canary}. Say which field names the item, "
             "as in `fields: {pair: item_id}`; for split traffic use `antimode replay`"
         )
-    census = ArmCounts.empty(plan)
-    census.grow(len(table.names))
+    counts = ArmCounts.empty(plan)
+    counts.grow(len(table.names))
     row, member_of = memberships(cohort.rows.slices)
-    census.add_units(cohort.rows, cohort.unit, row, member_of)
-    census.add_values(plan, cohort.rows, row, member_of)
-    census.add_runaways(cohort.rows, row, member_of, census.thresholds())
-    estimates = _estimate(plan, cohort, census, row, member_of)
-    standing = _standing(plan, census, estimates)
-    covered = coverage(plan, table.names, census, standing.states == PASS)
+    counts.add_units(cohort.rows, cohort.unit, row, member_of)
+    counts.add_values(plan, cohort.rows, row, member_of)
+    counts.add_runaways(cohort.rows, row, member_of, counts.thresholds())
+    estimates = _estimate(plan, cohort, counts, row, member_of)
+    standing = _standing(plan, counts, estimates)
+    covered = coverage(plan, table.names, counts, standing.states == PASS)
     if unpaired := int((rows.pair == 0).sum()):
         covered.gaps["unpaired events"] = f"{unpaired:,} events have no `pair`"
     if unanswered := int(cohort.roster.unanswered().sum()):
         covered.gaps["unanswered pairs"] = f"{unanswered:,} items have an answer from one arm only"
-    checks = checks_of(plan, table.names, census, standing, covered.required)
-    _add_fixed_sample_figures(plan, census, estimates, checks)
+    checks = checks_of(plan, table.names, counts, standing, covered.required)
+    _add_fixed_sample_figures(plan, counts, estimates, checks)
 
-    decision = findings_of(plan, table.names, census, [*checks.values()], arrivals.gated, covered)
+    decision = findings_of(plan, table.names, counts, [*checks.values()], arrivals.gated, covered)
     notes = {i: Note(r.id, r.pair, r.reasons) for i, r in enumerate(batch.records)}
     decision.cases = worst_cases(plan, cohort, notes, table.names, [])
     decision.baseline, decision.canary = baseline, canary
     decision.manifest = Manifest(rubric=plan.fingerprint, alpha=plan.settings.alpha)
     concerns = (
         *range_concerns(plan, arrivals.ranged),
-        *field_concerns(plan, (baseline, canary), census),
+        *field_concerns(plan, (baseline, canary), counts),
     )
     blind = [concern.sentence for concern in concerns if concern.shown]
     blind += _unanswered(cohort, unpaired, baseline, canary)
@@ -105,9 +105,9 @@ _OPENINGS: dict[Verdict, str] = {
 
 
 def _estimate(
-    plan: Plan, cohort: Cohort, census: ArmCounts, row: Ints, member_of: Ints
+    plan: Plan, cohort: Cohort, counts: ArmCounts, row: Ints, member_of: Ints
 ) -> _Estimates:
-    thresholds, canary = census.thresholds(), cohort.rows.canary[row]
+    thresholds, canary = counts.thresholds(), cohort.rows.canary[row]
     values = measure(plan, cohort.rows.values[row], canary, member_of, thresholds)
     joined, first = join_pairs(values, member_of, cohort.pair[row], canary)
     slices, unit = member_of[first], cohort.unit[row][first]
@@ -117,7 +117,7 @@ def _estimate(
     sizes = np.add.reduceat(known.astype(float), units)
 
     def totals(where: Ints, amounts: Floats | Flags) -> Floats:
-        result = np.zeros((len(census.units), *amounts.shape[1:]))
+        result = np.zeros((len(counts.units), *amounts.shape[1:]))
         np.add.at(result, where, amounts)
         return result
 
@@ -135,7 +135,7 @@ def _estimate(
     )
 
 
-def _standing(plan: Plan, census: ArmCounts, estimates: _Estimates) -> Estimates:
+def _standing(plan: Plan, counts: ArmCounts, estimates: _Estimates) -> Estimates:
     harm, error, clusters = estimates.harm, estimates.error, estimates.clusters
     slices, rules, plain = len(harm), len(plan.rules), plan.plain_series
     margins = by_slice(plan.margins, slices)
@@ -146,7 +146,7 @@ def _standing(plan: Plan, census: ArmCounts, estimates: _Estimates) -> Estimates
     states = states_of(
         passed=(at_most[:, :rules] <= margins) | (equal[:, plain] & plan.relative),
         worse=(at_least[:, plain] > 0) & (harm[:, :rules] > margins),
-        failed=(at_least[:, :rules] > margins) & ~never_scored(plan, census),
+        failed=(at_least[:, :rules] > margins) & ~never_scored(plan, counts),
     )
     reach = t_margin(error, clusters, _PLAIN_TAIL)[:, plain]
     return Estimates(
@@ -161,9 +161,9 @@ def _standing(plan: Plan, census: ArmCounts, estimates: _Estimates) -> Estimates
 
 
 def _add_fixed_sample_figures(
-    plan: Plan, census: ArmCounts, estimates: _Estimates, checks: dict[tuple[int, int], Check]
+    plan: Plan, counts: ArmCounts, estimates: _Estimates, checks: dict[tuple[int, int], Check]
 ) -> None:
-    sizes = np.abs(census.thresholds().worst_cases(plan))
+    sizes = np.abs(counts.thresholds().worst_cases(plan))
     for (row, index), check in checks.items():
         at = row, plan.plain_series[index]
         if plan.rules[index].kind != "latency":

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, Field, model_validator
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from antimode.errors import ConflictError, InputError
 from antimode.guard.config import Share
@@ -68,6 +68,8 @@ class Control(BaseModel):
 
 class Rollout(BaseModel):
     """One attempt. Its id is never used again, so it can never meet another's evidence."""
+
+    model_config = ConfigDict(extra="allow")
 
     id: str
     attempt: int

@@ -60,7 +60,7 @@ class TrialState(msgspec.Struct):
     gated: Floats
     ranged: Floats
     progress: Progress
-    sight: TrafficHealth = msgspec.field(default_factory=TrafficHealth)
+    health: TrafficHealth = msgspec.field(default_factory=TrafficHealth)
     breach: Breach | None = None
     other_rubric: str | None = None
     cases: list[Case] = []
@@ -163,7 +163,7 @@ class Trial:
         least = _LEAST_PAIRS if cohort.roster.paired.all() else BLOCK
         start, units = 0, len(cohort.roster.began)
         while start < units:
-            size = min(max(state.sight.units // _GROWTH, least), _MOST_UNITS)
+            size = min(max(state.health.units // _GROWTH, least), _MOST_UNITS)
             stop = units if units - start < 1.5 * size else start + size
             yield cohort.units(start, stop)
             start = stop
@@ -171,7 +171,7 @@ class Trial:
     def _take_in(self, portion: Cohort, first_sight: bool) -> None:
         plan, state = self.rollout.plan, self.state
         if first_sight:
-            state.sight.watch(self.rollout, portion.roster)
+            state.health.watch(self.rollout, portion.roster)
         if len(portion.rows):
             state.evidence.add(plan, self._returns, portion, first_sight)
             notes, names = self.pending.notes, state.slices.names
@@ -203,7 +203,7 @@ class Trial:
             or state.evidence.step_units < plan.settings.min_units
             or self._holds(concerns)
             or not vouches(
-                coverage(plan, names, state.evidence.census, passed), passed, state.gated
+                coverage(plan, names, state.evidence.counts, passed), passed, state.gated
             )
         ):
             return None
@@ -224,10 +224,10 @@ class Trial:
                 waivable=False,
             )
         yield from range_concerns(rollout.plan, state.ranged)
-        yield from state.sight.concerns(rollout, min(state.progress.frontiers[0], view.clock))
-        yield from late_concerns(names, state.progress.late, state.evidence.census)
-        yield from field_concerns(rollout.plan, names, state.evidence.census)
-        yield from gate_concerns(rollout.plan, state.evidence.census, state.gated)
+        yield from state.health.concerns(rollout, min(state.progress.frontiers[0], view.clock))
+        yield from late_concerns(names, state.progress.late, state.evidence.counts)
+        yield from field_concerns(rollout.plan, names, state.evidence.counts)
+        yield from gate_concerns(rollout.plan, state.evidence.counts, state.gated)
         yield from outage_concerns(state.supplies)
         yield from deadline_concerns(rollout, view.clock)
 
@@ -279,14 +279,14 @@ class Trial:
 
     def _findings(self) -> Decision:
         rollout, plan, state = self.rollout, self.rollout.plan, self.state
-        census, names, progress = state.evidence.census, state.slices.names, state.progress
+        counts, names, progress = state.evidence.counts, state.slices.names, state.progress
         reading = self._reading()
         states = reading.states()
-        covered = coverage(plan, names, census, states == PASS)
+        covered = coverage(plan, names, counts, states == PASS)
         covered = covered._replace(gaps=dict(self._unseen()) | covered.gaps)
-        checks = checks_of(plan, names, census, reading.standing(states), covered.required)
+        checks = checks_of(plan, names, counts, reading.standing(states), covered.required)
         reading.annotate(checks, states)
-        decision = findings_of(plan, names, census, list(checks.values()), state.gated, covered)
+        decision = findings_of(plan, names, counts, list(checks.values()), state.gated, covered)
         decision.baseline, decision.canary = rollout.spec.baseline, rollout.spec.canary
         decision.cases, decision.sample = state.cases, progress.least_sample
         decision.left_out = LeftOut(
@@ -302,7 +302,7 @@ class Trial:
 
     def _unseen(self) -> Iterator[tuple[str, str]]:
         """Traffic that is in no check, and why."""
-        rollout, sight, progress = self.rollout, self.state.sight, self.state.progress
+        rollout, health, progress = self.rollout, self.state.health, self.state.progress
         if progress.beyond_window > _LATER_SHARE * progress.received.sum():
             share = progress.beyond_window / progress.received.sum()
             window = format_duration(rollout.plan.settings.unit_window)
@@ -310,9 +310,9 @@ class Trial:
                 f"units after their first {window}",
                 f"{share:.0%} of events are past `guard.unit_window`, and only gates see them",
             )
-        if sight.unanswered and rollout.spec.mirror in (None, 1):
-            yield "unanswered pairs", f"the canary has no answer to {sight.unanswered:,}"
-        if not sight.paired_units and rollout.weights[-1][1] is None:
+        if health.unanswered and rollout.spec.mirror in (None, 1):
+            yield "unanswered pairs", f"the canary has no answer to {health.unanswered:,}"
+        if not health.paired_units and rollout.weights[-1][1] is None:
             yield "dropped requests", "without `pair` or a `weight` they cannot be seen"
 
     def decision(self, view: View) -> Decision:
@@ -332,7 +332,7 @@ class Trial:
         flow = Flow(
             received=state.progress.received.tolist(),
             step_units=units,
-            paired=state.sight.paired_units > 0,
+            paired=state.health.paired_units > 0,
             settling=len(self.pending),
             settling_seconds=self.pending.wait(),
             variants=view.variants,

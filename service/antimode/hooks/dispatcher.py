@@ -29,9 +29,10 @@ class Dispatcher:
     def __init__(self, store: Store, hooks: Hooks) -> None:
         for hook in hooks:
             hook.check()
+        self._now = store.now
         self._stopped_at: float | None = None
         outbox = Outbox(store, hooks)
-        self._pruner = Loop("outbox", lambda: outbox.prune(time.time()), _PRUNE_SECONDS)
+        self._pruner = Loop("outbox", lambda: outbox.prune(store.now()), _PRUNE_SECONDS)
         self._senders = [
             Loop(
                 f"hook {hook.identity}",
@@ -41,8 +42,12 @@ class Dispatcher:
             for hook in hooks
         ]
 
+    @property
+    def loops(self) -> list[Loop]:
+        return [*self._senders, self._pruner]
+
     def start(self) -> None:
-        for loop in (*self._senders, self._pruner):
+        for loop in self.loops:
             loop.start()
 
     def wake(self) -> None:
@@ -53,7 +58,7 @@ class Dispatcher:
     def stop(self) -> None:
         """Give attempts under way a few seconds. What is undelivered stays in the outbox."""
         self._stopped_at = time.monotonic()
-        stop_all([*self._senders, self._pruner])
+        stop_all(self.loops)
 
     def _deliver_next(self, hook: Receiver, queue: HookQueue) -> bool:
         claim = queue.claim()
@@ -68,7 +73,7 @@ class Dispatcher:
     async def _attempt_while_renewing(
         self, hook: Receiver, queue: HookQueue, claim: Claim
     ) -> DeliveryError | None:
-        attempt = asyncio.create_task(_attempt(hook, claim.message, claim.deadline))
+        attempt = asyncio.create_task(_attempt(hook, claim.message, claim.deadline - self._now()))
         while not (await asyncio.wait([attempt], timeout=LEASE_SECONDS / 3))[0]:
             if self._stopped_at and time.monotonic() - self._stopped_at > _GRACE_SECONDS:
                 attempt.cancel()
@@ -79,9 +84,9 @@ class Dispatcher:
         return attempt.result()
 
 
-async def _attempt(hook: Receiver, message: Message, deadline: float) -> DeliveryError | None:
+async def _attempt(hook: Receiver, message: Message, seconds: float) -> DeliveryError | None:
     # A process that was frozen since its claim may by now hold a stale message.
-    if (seconds := deadline - time.time()) <= 0:
+    if seconds <= 0:
         return DeliveryError("the attempt's time was up before it began")
     try:
         await hook.send(message, seconds)
@@ -111,7 +116,7 @@ def send_test(hooks: Hooks) -> list[tuple[str, str | None]]:
             return hook.identity, str(problem).removeprefix(f"hook {hook.identity}: ")
         if not hook.test:
             return f"{hook.identity} (settings only; 'test: true' sends to it)", None
-        error = asyncio.run(_attempt(hook, message, time.time() + hook.timeout))
+        error = asyncio.run(_attempt(hook, message, hook.timeout))
         return hook.identity, error.reason if error else None
 
     with ThreadPoolExecutor() as pool:

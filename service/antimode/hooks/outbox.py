@@ -1,7 +1,6 @@
 """Messages that wait for their hooks, written in the same commit as what they announce."""
 
 import hashlib
-import time
 from collections import Counter
 
 from pydantic import BaseModel
@@ -55,7 +54,7 @@ class Outbox:
         # Noted even if no hook wants it, because it can make an earlier message stale.
         subject.latest[message.event] = subject.version
         change.put(SUBJECTS, message.subject, subject.model_dump_json().encode())
-        now = time.time()
+        now = self._store.now()
         for delivery_id, hook in recipients.items():
             change.put(MESSAGES, delivery_id, message.model_dump_json().encode())
             Entry(
@@ -86,7 +85,7 @@ class Outbox:
             subject = self._subject(change, entry.subject)
             if obstacle := self._obstacle_to_retry(entry, subject):
                 raise ConflictError(f"delivery {delivery_id} cannot be retried: {obstacle}")
-            now = time.time()
+            now = self._store.now()
             entry.state, entry.failures_in_a_row = "pending", 0
             entry.next_attempt_at, entry.give_up_at = now, now + GIVE_UP_SECONDS
             entry.save(change, now)

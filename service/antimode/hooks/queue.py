@@ -1,7 +1,6 @@
 """One hook's share of the outbox: what goes next, who sends it, and when it is tried again."""
 
 import random
-import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -40,13 +39,10 @@ class Claim:
 
 
 class HookQueue:
-    def __init__(
-        self, store: Store, hook: Receiver, clock: Callable[[], float] = time.time
-    ) -> None:
+    def __init__(self, store: Store, hook: Receiver) -> None:
         self._store = store
         self._hook = hook
-        self._clock = clock
-        self._started_at = clock()
+        self._started_at = store.now()
 
     def claim(self) -> Claim | None:
         """Close what is stale, and take the most urgent entry that is due."""
@@ -74,7 +70,7 @@ class HookQueue:
         entries = [entry for entry in load(self._store, OPEN) if entry.hook == identity]
         names = list({entry.subject for entry in entries})
         subjects = dict(zip(names, self._store.get(SUBJECTS, names), strict=True))
-        now = self._clock()
+        now = self._store.now()
         held_up: set[str] = set()
         due = []
         for entry in sorted(entries, key=lambda entry: entry.version):
@@ -130,7 +126,7 @@ class HookQueue:
         def attempt(change: Change) -> None:
             for entry in load(self._store, OPEN, [claim.entry_id]):
                 if entry.claim == claim.token:
-                    now = self._clock()
+                    now = self._store.now()
                     edit(entry, now)
                     entry.save(change, now)
 

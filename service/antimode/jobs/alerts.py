@@ -1,34 +1,31 @@
 """Alerts in the service. Each change is conditional on one record, so it happens once."""
 
-import time
 from collections.abc import Callable
 from datetime import datetime
-from functools import partial
 from typing import TypeVar
 
 from pydantic import BaseModel
 
-from antimode.backends.store import Change, Store, transact
+from antimode.backends.store import Change, Store
 from antimode.config import Config
-from antimode.engine.watch import Watch, WatchState
+from antimode.engine.watch import Watch
 from antimode.errors import ConflictError, InputError, NotFoundError
 from antimode.events.slices import ALL
 from antimode.hooks.message import Message
 from antimode.hooks.outbox import Outbox
-from antimode.jobs.guard import STALE_SECONDS
 from antimode.jobs.lease import Lease
 from antimode.monitor.alert import Alert
-from antimode.monitor.alerting import Alerting
+from antimode.monitor.alerting import Alerting, WatchState
 from antimode.monitor.discovery.findings import Discovery
 from antimode.monitor.discovery.sample import chosen_metric, discover_in
 from antimode.monitor.drift.detector import Distributions
 from antimode.monitor.drift.reference import Run
-from antimode.packing import pack, unpack
 from antimode.schema import moment
-from antimode.state.positions import read_positions, total_counts, watermark_of
+from antimode.state.positions import total_counts
 from antimode.state.rollouts import Rollouts
 from antimode.state.sample import read_sample
-from antimode.state.traces import with_traces
+from antimode.state.tables import ALERTS, WATCH
+from antimode.state.watermark import read_watermark
 from antimode.state.windows import Windows
 from antimode.stats.shape import MIN_EVENTS
 
@@ -36,7 +33,6 @@ Result = TypeVar("Result")
 MAX_RESOLVED = 200
 MAX_PINNED_VARIANTS = 100
 _RETENTION = 90 * 86400
-_STATE, _ALERTS = ("service", "alerts"), "alerts"
 
 
 class Reference(BaseModel):
@@ -74,27 +70,26 @@ class Alerts:
         self._store, self._config, self._rollouts, self._outbox = store, config, rollouts, outbox
         self._on_change, self._public_url = on_change, public_url
         self._windows, self._lease = Windows(store, config), Lease(store, "alerts")
-        self._started = time.time()
+        self._started = self._store.now()
         self._next_look, self._next_count = 0.0, 0
 
     def run_once(self) -> None:
         """Look once a step, and sooner after a burst, which may hold events of the past."""
-        config, drift, positions = self._config, self._config.drift, read_positions(self._store)
-        clock, counted = watermark_of(positions), total_counts(positions)["counted"]
-        read, clock = with_traces(self._store, clock)
+        config, drift, watermark = self._config, self._config.drift, read_watermark(self._store)
+        clock, counted = watermark.counted, total_counts(watermark.positions)["counted"]
         settled = clock - min(config.guard.lateness, drift.step)
         burst = counted >= self._next_count
         if not (clock > 0 and (settled >= self._next_look or burst) and self._lease.hold()):
             return
-        now, wall = settled - settled % drift.bucket, time.time()
+        now, wall = settled - settled % drift.bucket, self._store.now()
         # Nothing could arrive while the service was down, and a backlog may hold anything.
-        blind = wall - read > STALE_SECONDS or now - drift.window < self._started
+        blind = watermark.stale or now - drift.window < self._started
         waits = {scale.name: scale.wait for scale in config.criteria.scales}
 
         def look(state: WatchState) -> tuple[list[Alert], WatchState]:
             if not (now >= state.last_look + drift.step or (burst and now >= state.last_look)):
                 return [], state
-            watch = Watch(config, self._windows, partial(read_sample, self._store, config), waits)
+            watch = Watch(self._store, config, waits)
             return watch.look(state, now, wall, self._rollouts.attempts(), blind=blind), state
 
         state = self._update(look)
@@ -103,14 +98,13 @@ class Alerts:
 
     def all(self) -> list[Alert]:
         """Those that fire, then the resolved ones, newest first."""
-        alerts = map(Alert.model_validate_json, self._store.read(_ALERTS).values())
+        alerts = ALERTS.read(self._store).values()
         return sorted(alerts, key=lambda alert: (alert.state != "firing", -alert.time.timestamp()))
 
     def get(self, alert_id: str) -> Alert:
-        (stored,) = self._store.get(_ALERTS, [alert_id])
-        if stored is None:
+        if not (found := ALERTS.get(self._store, [alert_id])):
             raise NotFoundError(f"there is no alert '{alert_id}'")
-        return Alert.model_validate_json(stored)
+        return found[alert_id]
 
     def accept(self, alert_id: str, reason: str, by: str) -> Alert:
         if self.get(alert_id).state != "firing":
@@ -118,7 +112,7 @@ class Alerts:
 
         def accept(state: WatchState) -> tuple[list[Alert], None]:
             alerting = Alerting(self._config.drift, state.alerts)
-            return alerting.accept(alert_id, time.time(), f"Accepted by {by}: {reason}"), None
+            return alerting.accept(alert_id, self._store.now(), f"Accepted by {by}: {reason}"), None
 
         self._update(accept)
         return self.get(alert_id)
@@ -132,13 +126,13 @@ class Alerts:
                 pinned=hold.until is None,
                 n=round(sum(hold.slices[ALL].counts)),
             )
-            for variant, holds in sorted(self._load()[1].alerts.references.holds.items())
+            for variant, holds in sorted(WATCH.read(self._store).alerts.references.holds.items())
             for metric, hold in holds.items()
         ]
 
     def pin_period(self, variant: str, of: str, start: datetime, end: datetime) -> None:
         """Judge `variant` against what the variant `of` did in that period."""
-        now = time.time()
+        now = self._store.now()
         first, last = self._windows.span(start.timestamp(), min(end.timestamp(), now), now)
         period = self._windows.read(first, last, now)
         source = f"{of} from {moment(first):%Y-%m-%d %H:%M} to {moment(last):%Y-%m-%d %H:%M} UTC"
@@ -169,32 +163,25 @@ class Alerts:
 
     def discover(self, metric: str | None, variant: str | None, window: float | None) -> Discovery:
         """On the sample of the last `window` seconds, by default the drift window."""
-        config, now = self._config, time.time()
+        config, now = self._config, self._store.now()
         metric = chosen_metric(metric, config.metrics)
         sample = read_sample(self._store, config, now - (window or config.drift.window), now)
         sample = [event for event in sample if variant in (None, event.variant)]
         return discover_in(sample, config.metrics, metric, config.slices)
 
-    def _load(self) -> tuple[bytes | None, WatchState]:
-        (stored,) = self._store.get(_STATE[0], [_STATE[1]])
-        return stored, unpack(stored, WatchState) if stored else WatchState()
-
     def _update(self, edit: Callable[[WatchState], tuple[list[Alert], Result]]) -> Result:
         """Commit the edited state with the alerts that it started or ended, and their messages."""
 
-        def attempt(change: Change) -> tuple[list[Alert], Result]:
-            stored, state = self._load()
+        def attempt(state: WatchState, change: Change) -> tuple[list[Alert], Result]:
             changes, result = edit(state)
-            change.expect(*_STATE, stored)
-            change.put(*_STATE, pack(state))
             for alert in (*changes, *state.alerts.firing):
-                change.put(_ALERTS, alert.id, alert.model_dump_json().encode())
+                ALERTS.put(change, alert.id, alert)
             for alert in changes:
                 self._outbox.enqueue(change, self._message(alert))
             self._forget_old(change)
             return changes, result
 
-        changes, result = transact(self._store, attempt)
+        changes, result = WATCH.update(self._store, attempt)
         if changes:
             self._on_change()
         return result
@@ -202,8 +189,8 @@ class Alerts:
     def _forget_old(self, change: Change) -> None:
         ends = [(a.resolved_at.timestamp(), a.id) for a in self.all() if a.resolved_at]
         for rank, (end, alert_id) in enumerate(sorted(ends, reverse=True)):
-            if rank >= MAX_RESOLVED or time.time() - end > _RETENTION:
-                change.delete(_ALERTS, alert_id)
+            if rank >= MAX_RESOLVED or self._store.now() - end > _RETENTION:
+                change.delete(ALERTS.name, alert_id)
 
     def _message(self, alert: Alert) -> Message:
         firing, name = alert.state == "firing", self._config.name

@@ -1,37 +1,24 @@
 """The guard loop: feed each running rollout's trial, look, and commit what follows."""
 
 import math
-import time
 import uuid
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
-
-import msgspec
 
 from antimode.backends.store import Change, Store
 from antimode.guard.decision import Snapshot, remember
 from antimode.guard.intake.arrivals import Arrivals, OtherRubric
 from antimode.guard.rollout import Rollout
-from antimode.guard.trial import Trial, TrialState, View
+from antimode.guard.trial import Trial, View
 from antimode.jobs.lease import Lease
-from antimode.packing import pack, unpack
 from antimode.schema import moment
-from antimode.state import feed, late_scores
-from antimode.state.positions import losses, read_positions, total_counts, watermark_of
-from antimode.state.rollouts import EVIDENCE, LOOKS, Rollouts
-from antimode.state.traces import with_traces
-from antimode.state.windows import read_labels
+from antimode.state import feed
+from antimode.state.positions import losses, total_counts
+from antimode.state.rollouts import Rollouts
+from antimode.state.tables import ATTEMPTS, BREACHES, EVIDENCE, FEED, LABELS, LOOKS, StoredEvidence
+from antimode.state.watermark import read_watermark
 
-STALE_SECONDS = 5.0
-"""Further behind the log than this, the backlog could hold a broken gate."""
 _ENTRIES_AT_ONCE = 64
-
-
-class _Stored(msgspec.Struct):
-    trial: TrialState
-    admitted: dict[int, int]
-    """By shard: the last feed entry that the trial has counted."""
-    history: list[Snapshot]
 
 
 @dataclass
@@ -83,15 +70,15 @@ class Guard:
     def _is_due(self, rollout_id: str) -> bool:
         held = self._held.get(rollout_id)
         interval = held.trial.rollout.plan.settings.interval if held else 0
-        return not held or time.monotonic() >= held.looked + interval
+        return not held or not 0 <= self._store.now() - held.looked < interval
 
     def _breached(self) -> set[str]:
-        marked = set(self._store.keys(feed.BREACHES))
+        marked = set(self._store.keys(BREACHES))
         # A worker may mark a rollout just after it has ended.
         if marked and (ended := marked - set(self._rollouts.running_ids())):
             change = Change()
             for rollout_id in ended:
-                change.delete(feed.BREACHES, rollout_id)
+                change.delete(BREACHES, rollout_id)
             self._store.commit(change)
             marked -= ended
         return marked
@@ -103,7 +90,7 @@ class Guard:
     def _look(self, rollout_id: str, breached: Container[str]) -> Iterator[None]:
         """One look, with pauses. If its rollout joins `breached` in one, that ends it early."""
         stored = self._rollouts.stored(rollout_id)
-        rollout = Rollout.model_validate_json(stored)
+        rollout = ATTEMPTS.decode(stored)
         # Out of the cache until the commit succeeds, since until then it is ahead of the store.
         held = self._held.pop(rollout_id, None)
         if rollout.final:
@@ -114,7 +101,7 @@ class Guard:
         (token,) = self._store.get(LOOKS, [rollout_id])
         if held is None or held.token != token:
             held = self._load(rollout, token, keys)
-        held.trial.rollout, held.looked = rollout, time.monotonic()
+        held.trial.rollout, held.looked = rollout, self._store.now()
         self._admit(held, keys)
         for _ in held.trial.gather(view):
             yield
@@ -129,8 +116,8 @@ class Guard:
         change.expect(LOOKS, rollout_id, held.token)
         held.token = uuid.uuid4().bytes
         change.put(LOOKS, rollout_id, held.token)
-        change.put(
-            EVIDENCE, rollout_id, pack(_Stored(held.trial.state, held.admitted, held.history))
+        EVIDENCE.put(
+            change, rollout_id, StoredEvidence(held.trial.state, held.admitted, held.history)
         )
         self._trim(change, held)
         self._rollouts.save(change, stored, rollout, decision)
@@ -140,7 +127,7 @@ class Guard:
                 self._on_transition()
 
     def _feed_keys(self, rollout_id: str) -> list[str]:
-        keys = self._store.keys(feed.table(rollout_id))
+        keys = self._store.keys(FEED.part(rollout_id).name)
         return sorted(keys, key=lambda key: feed.place(key)[::-1])
 
     def _admit(self, held: _Held, keys: list[str]) -> None:
@@ -150,23 +137,17 @@ class Guard:
             held.admitted[shard] = sequence
 
     def _view(self, rollout: Rollout) -> View:
-        positions = read_positions(self._store)
-        clock, now = (
-            min(watermark_of(positions), late_scores.filed_through(self._store)),
-            time.time(),
-        )
-        read, clock = with_traces(self._store, clock)
-        seen = read_labels(self._store).variants(min(rollout.started, now - 3600))
-        loss = next((loss.reason for loss in losses(positions, rollout.started)), None)
-        counts = total_counts(positions)
+        watermark, now = read_watermark(self._store), self._store.now()
+        seen = LABELS.read(self._store).variants(min(rollout.started, now - 3600))
+        loss = next((loss.reason for loss in losses(watermark.positions, rollout.started)), None)
+        counts = total_counts(watermark.positions)
         resent = counts["resends"] > counts["counted"]
-        return View(clock, now, now - read > STALE_SECONDS, loss, sorted(seen.values()), resent)
+        return View(watermark.counted, now, watermark.stale, loss, sorted(seen.values()), resent)
 
     def _load(self, rollout: Rollout, token: bytes | None, keys: list[str]) -> _Held:
-        (evidence,) = self._store.get(EVIDENCE, [rollout.id])
-        if evidence is None:
+        state = EVIDENCE.get(self._store, [rollout.id]).get(rollout.id)
+        if state is None:
             return _Held(token, Trial(rollout))
-        state = unpack(evidence, _Stored)
         held = _Held(token, Trial(rollout, state.trial), state.admitted, state.history)
         places = {key: feed.place(key) for key in keys}
         counted = [key for key, (shard, n) in places.items() if n <= held.admitted.get(shard, 0)]
@@ -176,13 +157,13 @@ class Guard:
     def _entries(
         self, held: _Held, keys: list[str]
     ) -> Iterator[tuple[str, Arrivals | OtherRubric]]:
-        table = feed.table(held.trial.rollout.id)
+        table = FEED.part(held.trial.rollout.id)
         for start in range(0, len(keys), _ENTRIES_AT_ONCE):
-            some = keys[start : start + _ENTRIES_AT_ONCE]
-            for key, stored in zip(some, self._store.get(table, some), strict=True):
-                # An entry is gone only if another replica has looked, and then this commit fails.
-                if stored is not None:
-                    entry = feed.opened(stored)
+            # An entry is gone only if another replica has looked, and then this commit fails.
+            for key, stored in table.get(
+                self._store, keys[start : start + _ENTRIES_AT_ONCE]
+            ).items():
+                if entry := stored.arrivals or stored.other_rubric:
                     held.due[key] = held.trial.last_due(entry)
                     yield key, entry
 
@@ -196,5 +177,5 @@ class Guard:
             if due > -math.inf and (shard in unsettled or due >= frontier):
                 unsettled.add(shard)
             else:
-                change.delete(feed.table(held.trial.rollout.id), key)
+                change.delete(FEED.part(held.trial.rollout.id).name, key)
                 del held.due[key]

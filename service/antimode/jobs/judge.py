@@ -3,16 +3,15 @@
 import json
 import logging
 import math
-import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
+from functools import partial
 
-import msgspec
 from pydantic import BaseModel
 
 from antimode.backends.log import Log
-from antimode.backends.store import Change, Store, transact
+from antimode.backends.store import Change, Store
 from antimode.config import Config
 from antimode.guard.intake.arrivals import OtherRubric
 from antimode.guard.rollout import Rollout
@@ -25,13 +24,13 @@ from antimode.rubric.late import LateScore
 from antimode.rubric.score import UNSCORED, Score
 from antimode.state import feed
 from antimode.state import questions as judging_queue
-from antimode.state.questions import UNSCORED_PREFIX, Question, Ticket
+from antimode.state.questions import UNSCORED_PREFIX, Ticket
+from antimode.state.tables import JUDGE_TALLY, JudgeTally, Question
 
 logger = logging.getLogger(__name__)
 
 EXPIRED = "the judge did not get to it in time"
 _NAMES_REMEMBERED = 100_000
-_TALLY = "service", "judge"
 _FEED_PLACE = -2, 1
 """A shard of its own, and a sequence number that puts it before all other entries."""
 
@@ -49,14 +48,6 @@ class JudgeStatus(BaseModel):
     """By criterion, as its endpoint last reported it."""
 
 
-class _Tally(msgspec.Struct):
-    judged: int = 0
-    unscored: dict[str, int] = {}
-    models: dict[str, str] = {}
-    first_models: dict[str, dict[str, str]] = {}
-    """By running rollout, then by criterion."""
-
-
 class LiveJudge:
     """One replica at a time asks, so the bound on concurrency holds over all of them."""
 
@@ -65,7 +56,7 @@ class LiveJudge:
     ) -> None:
         self._config, self._log, self._store, self._running = config, log, store, running
         self._queue = judging_queue.table(config)
-        self._lease = Lease(store, self._queue)
+        self._lease = Lease(store, self._queue.name)
         self._budget = Budget(store, config.judging.daily_usd)
         self._client = JudgeClient(config, self._budget)
         self._asked: dict[str, tuple[Question, Future[Answer]]] = {}
@@ -80,10 +71,10 @@ class LiveJudge:
 
     def run_once(self) -> None:
         self._deliver()
-        keys = self._store.keys(self._queue)
+        keys = self._store.keys(self._queue.name)
         if not keys or not self._lease.hold():
             return
-        now, limits = time.time(), self._config.judging
+        now, limits = self._store.now(), self._config.judging
         tickets = {key: Ticket.of(key) for key in keys if key not in self._asked}
         expired = {key for key, ticket in tickets.items() if ticket.due + limits.overtime <= now}
         resent = {key for key, ticket in tickets.items() if ticket.name in self._judged}
@@ -94,13 +85,11 @@ class LiveJudge:
             key=lambda key: (tickets[key].due < now, tickets[key].lot),
         )
         chosen = order[: limits.concurrency - len(self._asked)]
-        for key, stored in zip(chosen, self._store.get(self._queue, chosen), strict=True):
-            if stored:
-                question = msgspec.msgpack.decode(stored, type=Question)
-                evidence, until = json.loads(question.evidence), tickets[key].due + limits.overtime
-                answer = self._client.ask(question.criterion, evidence, until)
-                self._asked[key] = question, answer
-                answer.add_done_callback(lambda _: self.loop.wake())
+        for key, question in self._queue.get(self._store, chosen).items():
+            evidence, until = json.loads(question.evidence), tickets[key].due + limits.overtime
+            answer = self._client.ask(question.criterion, evidence, until)
+            self._asked[key] = question, answer
+            answer.add_done_callback(lambda _: self.loop.wake())
 
     def _deliver(self) -> None:
         """To the log before the question is dropped: a crash can repeat a score, not lose it."""
@@ -113,7 +102,7 @@ class LiveJudge:
                 done[key] = question, answer.result()
         if not done:
             return
-        scores = transact(self._store, lambda change: self._check_models(change, done))
+        scores = JUDGE_TALLY.update(self._store, partial(self._check_models, done))
         judged = [key for key, score in scores.items() if not math.isnan(score.value)]
         if judged:
             self._log.append([_late_score(done[key][0], scores[key]) for key in judged])
@@ -125,10 +114,10 @@ class LiveJudge:
             self._judged.popitem(last=False)
 
     def _check_models(
-        self, change: Change, done: dict[str, tuple[Question, Answer]]
+        self, done: dict[str, tuple[Question, Answer]], tally: JudgeTally, change: Change
     ) -> dict[str, Score]:
         """Stop each rollout whose judge has changed, and keep the new model's scores from it."""
-        tally, rollouts = self._tally(change), self._running()
+        rollouts = self._running()
         tally.first_models = {r.id: tally.first_models.get(r.id, {}) for r in rollouts}
         scores = {key: answer.score for key, (_, answer) in done.items()}
         for key, (question, (_, model)) in done.items():
@@ -144,43 +133,36 @@ class LiveJudge:
                     other = f"a judge of {name} that reports the model {model} in place of {first}"
                     feed.publish(change, rollout.id, *_FEED_PLACE, OtherRubric(other))
                     scores[key] = OTHER_MODEL
-        _save(change, tally)
         return scores
 
     def _finish(self, scores: dict[str, Score], resent: Collection[str] = ()) -> None:
-        def attempt(change: Change) -> None:
-            tally, waiting = self._tally(change), set(self._store.keys(self._queue))
+        def count(tally: JudgeTally, change: Change) -> None:
+            waiting = set(self._store.keys(self._queue.name))
             for key in resent:
-                change.delete(self._queue, key)
+                change.delete(self._queue.name, key)
             for key in scores.keys() & waiting:
-                change.delete(self._queue, key)
+                change.delete(self._queue.name, key)
                 if math.isnan(scores[key].value):
                     reason = scores[key].reason
                     tally.unscored[reason] = tally.unscored.get(reason, 0) + 1
                 else:
                     tally.judged += 1
-            _save(change, tally)
 
         if scores or resent:
-            transact(self._store, attempt)
+            JUDGE_TALLY.update(self._store, count)
         for reason in {s.reason for s in scores.values() if math.isnan(s.value)} - self._warned:
             self._warned.add(reason)
             logger.warning("an event is unscored, because %s. /v1/status counts the rest", reason)
 
-    def _tally(self, change: Change) -> _Tally:
-        (stored,) = self._store.get(_TALLY[0], [_TALLY[1]])
-        change.expect(*_TALLY, stored)
-        return msgspec.json.decode(stored or b"{}", type=_Tally)
-
     def status(self, shard_counts: Counter[str]) -> JudgeStatus:
-        tally = self._tally(Change())
+        tally = JUDGE_TALLY.read(self._store)
         unasked = {
             name.removeprefix(UNSCORED_PREFIX): count
             for name, count in shard_counts.items()
             if name.startswith(UNSCORED_PREFIX)
         }
         return JudgeStatus(
-            waiting=len(self._store.keys(self._queue)),
+            waiting=len(self._store.keys(self._queue.name)),
             judged=tally.judged,
             unscored=unasked | tally.unscored,
             spent_usd=self._budget.today().usd,
@@ -195,8 +177,3 @@ def _late_score(question: Question, score: Score) -> tuple[str, bytes]:
     name = question.criterion
     late = LateScore(question.id, question.variant, {name: score.value}, {name: score.reason})
     return question.id, late.record()
-
-
-def _save(change: Change, tally: _Tally) -> None:
-    if (updated := msgspec.json.encode(tally)) != change.expected[_TALLY]:
-        change.put(*_TALLY, updated)

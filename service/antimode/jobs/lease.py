@@ -1,13 +1,13 @@
 """Which replica does a job. It only saves work: conditional commits are what keep results right."""
 
-import time
 import uuid
-
-import msgspec
+from collections.abc import Callable
+from typing import Protocol
 
 from antimode.backends.store import Change, Store
+from antimode.backends.table import Held, Record
+from antimode.state.tables import LEASES
 
-_TABLE = "leases"
 LEASE_SECONDS = 3.0
 
 
@@ -18,16 +18,43 @@ class Lease:
 
     def hold(self) -> bool:
         """Take or renew the lease, unless another replica has it."""
-        (stored,) = self._store.get(_TABLE, [self._job])
-        holder, until = msgspec.json.decode(stored) if stored else (None, 0.0)
-        left = until - time.time()
+        lease, now = (
+            Held(self._store, Record(LEASES, self._job, lambda: ("", 0))),
+            self._store.now(),
+        )
+        holder, left = lease.value[0], lease.value[1] - now
         # An end too far ahead comes from a clock that was wrong, and must not idle the job.
         if holder != self._holder and 0 < left < 10 * LEASE_SECONDS:
             return False
         if holder == self._holder and left > LEASE_SECONDS * 2 / 3:
             return True
-        change = Change()
-        change.expect(_TABLE, self._job, stored)
-        renewed = self._holder, time.time() + LEASE_SECONDS
-        change.put(_TABLE, self._job, msgspec.json.encode(renewed))
+        lease.value = self._holder, now + LEASE_SECONDS
+        lease.save(change := Change())
         return self._store.commit(change)
+
+
+class Job(Protocol):
+    is_behind: bool
+
+    def step(self) -> bool:
+        """False if its commit lost to another replica's."""
+        ...
+
+
+class Leased:
+    """Runs a job whose memory is good only while every step succeeds and nobody else takes one."""
+
+    def __init__(
+        self, lease: Lease, load: Callable[[], Job], rest: Callable[[], None] = lambda: None
+    ) -> None:
+        self._lease, self._load, self._rest = lease, load, rest
+        self._job: Job | None = None
+
+    def run_once(self) -> bool:
+        job, self._job = self._job, None
+        if not self._lease.hold():
+            self._rest()
+            return False
+        job = job or self._load()
+        self._job = job if job.step() else None
+        return job.is_behind or not self._job

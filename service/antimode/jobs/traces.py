@@ -5,7 +5,6 @@ and its id makes that count once.
 """
 
 import math
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -15,6 +14,7 @@ import msgspec
 from antimode.backends.inbox import Inbox
 from antimode.backends.log import Cursor, Fetch
 from antimode.backends.store import Change, Store
+from antimode.backends.table import Held
 from antimode.config import Config
 from antimode.engine.ingest import Ingest
 from antimode.engine.scoring import Scorer
@@ -25,55 +25,40 @@ from antimode.events.otlp.assembly import Assembly, Origin, Trace
 from antimode.events.otlp.evaluations import Evaluation
 from antimode.events.otlp.piece import EVALUATION, NO_IDS, Piece, decode_piece
 from antimode.events.otlp.requests import Record, Request, is_whole, requests_of
-from antimode.jobs.lease import Lease
 from antimode.rubric.late import read_late_score
-from antimode.state.positions import read_positions, watermark_of
-from antimode.state.traces import PLACE, Memory, Sent, decode_state
+from antimode.state.tables import TRACES, Sent
+from antimode.state.traces import Memory
+from antimode.state.watermark import log_watermark, read_positions
 
-_POLL_SECONDS = 0.25
 _TRACES_AT_ONCE = 2000
 _MAX_LEAD_SECONDS = 60
 """In a backlog a source pauses this far ahead of the slowest, or its halves of traces pile up."""
 _MAX_UNDER_A_KEY = 16
 
 
-class Tracing:
-    def __init__(self, config: Config, inbox: Inbox, store: Store, ingest: Ingest) -> None:
-        self._parts, self._inbox = (config, inbox, store, ingest), inbox
-        self._lease = Lease(store, "traces")
-        self._assembler: _Assembler | None = None
-
-    def run_once(self) -> bool:
-        # What is in memory is good only while every step succeeds and nobody else takes one.
-        assembler, self._assembler = self._assembler, None
-        if not self._lease.hold():
-            self._inbox.rest()
-            return False
-        assembler = assembler or _Assembler(*self._parts)
-        if assembler.step():
-            self._assembler = assembler
-        return True
-
-
-class _Assembler:
-    def __init__(self, config: Config, inbox: Inbox, store: Store, ingest: Ingest) -> None:
+class Assembler:
+    def __init__(
+        self, config: Config, inbox: Inbox, store: Store, ingest: Ingest, patience: float
+    ) -> None:
+        """A step waits up to `patience` seconds for spans."""
+        self._patience = patience
         self._config, self._inbox, self._store, self._ingest = config, inbox, store, ingest
         self._parse, self._memory = Scorer(config).parse, Memory(store, config)
         self._assembly = Assembly(config.otlp)
-        (self._stored,) = store.get(PLACE[0], [PLACE[1]])
-        self._state = decode_state(self._stored)
+        self._held = Held(store, TRACES)
+        self._state = self._held.value
         self._cursors = dict(self._state.floors)
         self._progress: dict[str, float] = {}
         self._counts: Counter[str] = Counter()
-        self._is_behind = False
+        self._is_full = self.is_behind = False
 
     def step(self) -> bool:
         """False if another replica has moved on from the state that this one holds."""
         state, assembly, change = self._state, self._assembly, Change()
-        evaluations = [] if self._is_behind else self._read()
+        evaluations = [] if self._is_full else self._read()
         now = min(self._progress.values(), default=-math.inf)
         traces = assembly.due(now, _TRACES_AT_ONCE)
-        self._is_behind = len(traces) == _TRACES_AT_ONCE
+        self._is_full = len(traces) == _TRACES_AT_ONCE
         self._pass_on(change, traces, evaluations, now)
         self._counts["evaluations_unused"] += assembly.drop_unmatched(now)
 
@@ -81,17 +66,15 @@ class _Assembler:
         if not state.in_use:
             return True
         if state.handovers:
-            clock = watermark_of(read_positions(self._store))
+            clock = log_watermark(read_positions(self._store))
             state.handovers = [entry for entry in state.handovers if entry[0] >= clock]
         state.read_through, state.held_since = now, assembly.held_since()
         state.status |= {k: int(state.status.get(k, 0)) + n for k, n in self._counts.items()}
         state.status["waiting"] = len(assembly)
         self._counts.clear()
-        change.expect(*PLACE, self._stored)
-        change.put(*PLACE, stored := msgspec.msgpack.encode(state))
+        self._held.save(change)
         if not self._store.commit(change):
             return False
-        self._stored = stored
         done = [origin.offset for origin in assembly.used if self._inbox.is_own(origin.source)]
         self._inbox.erase(done, state.floors)
         assembly.used.clear()
@@ -107,7 +90,8 @@ class _Assembler:
         """Takes in the next records, and gives the evaluations among them."""
         lead = min(self._progress.values(), default=0) + _MAX_LEAD_SECONDS
         paused = {source for source, time in self._progress.items() if time > lead}
-        fetches = self._inbox.read(self._cursors, paused, _POLL_SECONDS)
+        fetches = self._inbox.read(self._cursors, paused, self._patience)
+        self.is_behind = self._patience > 0 or any(fetch.records for fetch in fetches)
         # A source that is gone must not hold the clock.
         self._progress = {
             source: self._progress.get(source, -math.inf)
@@ -151,7 +135,7 @@ class _Assembler:
         found = [request for trace in traces for request in self._requests(trace)]
         keys = [key for request in found for key in self._keys(request)]
         evaluations = list(dict.fromkeys(evaluations + self._assembly.evaluations_under(keys)))
-        known = self._memory.recall(self._state, keys + [k for e in evaluations for k in e.keys])
+        known = self._memory.get(self._state, keys + [k for e in evaluations for k in e.keys])
         unfinished = {trace.pieces[0].trace for trace in traces if not is_whole(trace.pieces)}
         earlier = {key: [*sent] for key, sent in known.items()}
         records: dict[int, Record] = {}
@@ -172,7 +156,7 @@ class _Assembler:
                     break
         self._append([*map(_encoded, records.values()), *late])
         if records:
-            self._state.hand_over(time.time(), min(trace.last for trace in traces))
+            self._state.hand_over(self._store.now(), min(trace.last for trace in traces))
         self._memory.keep(change, self._state, {k: known[k][-_MAX_UNDER_A_KEY:] for k in keys}, now)
 
     def _requests(self, trace: Trace) -> list[Request]:

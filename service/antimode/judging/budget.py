@@ -1,32 +1,19 @@
 """The spending cap. A request is paid for before it is sent, so a crash cannot overspend."""
 
 import threading
-import time
 from collections.abc import Callable
 
-import msgspec
-
-from antimode.backends.store import Change, Store, transact
-
-_PLACE = "service", "judge spending"
-
-
-class Spending(msgspec.Struct):
-    day: int
-    usd: float = 0.0
-    reached: float = -1.0
-    """The cap that was reached. It then refuses all requests, or short answers would get ahead."""
+from antimode.backends.store import Store
+from antimode.state.tables import SPENDING, Spending
 
 
 class Budget:
-    def __init__(
-        self, store: Store, daily_usd: float, now: Callable[[], float] = time.time
-    ) -> None:
-        self._store, self._cap, self._now = store, daily_usd, now
+    def __init__(self, store: Store, daily_usd: float) -> None:
+        self._store, self._cap = store, daily_usd
         self._lock = threading.Lock()
 
     def today(self) -> Spending:
-        return self._current(self._store.get(_PLACE[0], [_PLACE[1]])[0])
+        return self._current(SPENDING.read(self._store))
 
     @property
     def exhausted(self) -> bool:
@@ -51,20 +38,12 @@ class Budget:
 
         self._update(credit)
 
-    def _current(self, stored: bytes | None) -> Spending:
+    def _current(self, spending: Spending) -> Spending:
         """A replica whose clock is behind charges the later day, and never starts one afresh."""
-        today = Spending(int(self._now() // 86400))
-        spending = msgspec.json.decode(stored, type=Spending) if stored else today
-        return spending if spending.day >= today.day else today
+        if (today := int(self._store.now() // 86400)) > spending.day:
+            spending.day, spending.usd, spending.reached = today, 0.0, -1.0
+        return spending
 
     def _update(self, edit: Callable[[Spending], int | None]) -> int | None:
-        def attempt(change: Change) -> int | None:
-            (stored,) = self._store.get(_PLACE[0], [_PLACE[1]])
-            result = edit(spending := self._current(stored))
-            if (updated := msgspec.json.encode(spending)) != stored:
-                change.expect(*_PLACE, stored)
-                change.put(*_PLACE, updated)
-            return result
-
         with self._lock:
-            return transact(self._store, attempt)
+            return SPENDING.update(self._store, lambda spending, _: edit(self._current(spending)))

@@ -82,6 +82,15 @@ class AlertState(BaseModel):
         return [*(incident.alert for incident in self.incidents), *self.traffic.alerts]
 
 
+class WatchState(BaseModel):
+    alerts: AlertState = AlertState()
+    first_look: float | None = None
+    last_look: float = 0.0
+    window_events: int = 0
+    promotions: list[str] = []
+    """Recent rollouts whose canary has inherited its reference."""
+
+
 @dataclass
 class Alerting:
     """Changes `state` in place. Methods return the alerts that started or ended."""

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from antimode.guard.decision import HISTORY_GROWTH, Decision, Snapshot, remember
-from antimode.guard.intake.arrivals import select_arrivals
+from antimode.guard.intake.arrivals import Arms, select_arrivals
 from antimode.guard.rollout import Rollout
 from antimode.guard.trial import Trial, View
 from antimode.rubric.batch import Batch
 from antimode.schema import moment
-from antimode.state.seen import Arms
 from antimode.stats.arrays import Flags
 
 _MOST_EVENTS_BETWEEN_LOOKS = 4096

@@ -2,26 +2,26 @@
 
 import math
 from contextlib import closing
+from itertools import count
 
 from pydantic import ValidationError
 
 from antimode.backends.memory import MemoryStore
 from antimode.backends.store import Change
 from antimode.config import Config
-from antimode.engine.watch import ReplayWatch
+from antimode.engine.fold import Fold
+from antimode.engine.sampler import Sampler
 from antimode.errors import InputError
 from antimode.garbage import collecting_seldom
 from antimode.guard.decision import Decision, Transition, VariantNotes
 from antimode.guard.rollout import Rollout, RolloutSpec
 from antimode.monitor.alert import Alert
+from antimode.offline.alerts import ReplayWatch
 from antimode.offline.files import Events, Source, batches
 from antimode.offline.playback import Playback
 from antimode.offline.spool import Spool
 from antimode.rubric.batch import columns_of
 from antimode.schema import explain
-from antimode.state.sample import FileSampler
-from antimode.state.seen import Seen
-from antimode.state.windows import Windows, WindowWriter
 
 
 class Replay(Decision):
@@ -47,27 +47,27 @@ def replay(
     """Verdicts and alerts as the service would have reached them."""
     spec = _spec(baseline, canary, weight=weight, mirror=mirror, deadline=deadline)
     source = Source(events, config)
-    with closing(Spool(source.scored(FileSampler(config).features))) as spool:
-        clock = min(spool.first_seen.values())
-        store = MemoryStore(lambda: clock)
-        recall, windows = Seen(store, config.limits), WindowWriter(store, config)
+    sampler, rows = Sampler(config), count()
+    scored = source.scored(lambda event: sampler.features(event, event.time or next(rows)))
+    with closing(Spool(scored)) as spool:
+        now = min(spool.first_seen.values())
+        store = MemoryStore(lambda: now)
+        fold, watch = Fold(store, config, store.now), ReplayWatch(store, config, now)
         playback = spec and Playback(_rollout(spec, config, spool.first_seen))
-        watch = ReplayWatch(config, Windows(store, config), clock)
         rollouts = [playback.trial.rollout] if playback else []
         counted = resends = violations = 0
         for number, records in enumerate(batches(spool)):
-            change, batch = Change(), columns_of(records, str(number))
-            clock = float(batch.time[0] + batch.duration[0])
-            batch = recall.without_resends(change, batch, clock)
-            counted, resends = counted + len(batch), resends + len(records) - len(batch)
-            windows.add(change, batch, clock)
-            if playback and not playback.trial.rollout.final:
-                began = recall.beginnings(change, batch, clock)
-                playback.feed(recall.arms(change, playback.trial.rollout, batch, began, clock))
-            violations += int(playback.violations(batch).sum()) if playback else 0
+            change, read = Change(), columns_of(records, str(number))
+            now, ended = (read.time + read.duration)[[0, -1]].tolist()
+            folded = fold.add(change, number, read, ended, [r for r in rollouts if not r.final])
             store.commit(change)
+            batch = folded.counted.batch
+            counted, resends = counted + len(batch), resends + len(read) - len(batch)
+            if playback:
+                violations += int(playback.violations(batch).sum())
+                for arms in folded.arms:
+                    playback.feed(arms)
             watch.feed(batch, rollouts)
-            ended = (records[-1].time or 0) + records[-1].duration
     alerts = watch.finish(rollouts)
     if not playback:
         reason = f"Replayed {counted:,} events with no rollout."

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from antimode.backends.memory import MemoryStore
 from antimode.backends.store import Change
 from antimode.config import Config
+from antimode.engine.fold import Fold
 from antimode.guard.rollout import Rollout, RolloutSpec
 from antimode.offline.playback import Playback
 from antimode.rubric.batch import Batch
-from antimode.state.seen import Seen
 
 
 def simulate(
@@ -20,15 +20,12 @@ def simulate(
 ) -> Rollout:
     """Play batches, in order of arrival from time 0, until the verdict is final or they run out."""
     rollout = Rollout.begin("simulated", spec, config.plan, 0)
-    playback, recall = (
-        Playback(rollout, keep_history=False, growth=growth),
-        Seen(MemoryStore(), config.limits),
-    )
+    playback = Playback(rollout, keep_history=False, growth=growth)
+    fold = Fold(MemoryStore(), config)
     clock = 0.0
     for batch in batches:
-        change, clock = Change(), float(batch.time[-1] + batch.duration[-1])
-        began = recall.beginnings(change, batch, clock)
-        playback.feed(recall.arms(change, rollout, batch, began, clock))
+        clock = float(batch.time[-1] + batch.duration[-1])
+        playback.feed(*fold.arms(Change(), batch, clock, [rollout]))
         if rollout.final or (until_halted and rollout.verdict == "stop"):
             return rollout
     playback.end(clock)

@@ -1,6 +1,5 @@
 """Controllers' calls, applied to the stored attempt that belongs to their deploy."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -10,11 +9,9 @@ from antimode.errors import NotFoundError
 from antimode.guard.control import Call, Deploy
 from antimode.guard.decision import Decision
 from antimode.guard.rollout import Rollout
-from antimode.jobs.guard import STALE_SECONDS
-from antimode.state import feed
-from antimode.state.positions import read_positions, watermark_of
 from antimode.state.rollouts import Rollouts
-from antimode.state.traces import with_traces
+from antimode.state.tables import BREACHES
+from antimode.state.watermark import read_watermark
 
 Result = TypeVar("Result")
 
@@ -44,11 +41,9 @@ class Deploys:
 
         def edit(rollout: Rollout, decision: Decision) -> None:
             nonlocal result
-            clock, _ = with_traces(self._store, watermark_of(read_positions(self._store)))
-            now = time.time()
-            breached = rollout.id in self._store.keys(feed.BREACHES)
-            caught_up = now - clock <= STALE_SECONDS and not breached
-            result = rule(Call(rollout, decision, now, caught_up))
+            breached = rollout.id in self._store.keys(BREACHES)
+            caught_up = not read_watermark(self._store).stale and not breached
+            result = rule(Call(rollout, decision, self._store.now(), caught_up))
 
         with suppress(NotFoundError):
             self._rollouts.change(deploy.spec.name, edit)

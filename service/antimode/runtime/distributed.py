@@ -2,24 +2,22 @@
 
 from contextlib import ExitStack
 
-import msgspec
-
 from antimode.backends.kafka.cluster import Cluster, KafkaSettings, source_name
 from antimode.backends.kafka.inbox import KafkaInbox
 from antimode.backends.kafka.log import KafkaLog
 from antimode.backends.redis import RedisStore
-from antimode.backends.store import Change, Store, transact
-from antimode.state.format import claim_format
-from antimode.state.positions import read_positions
-
-_STARTS = "topics"
+from antimode.backends.store import Store
+from antimode.backends.table import Record
+from antimode.state.migrations import migrate
+from antimode.state.tables import TOPIC_STARTS
+from antimode.state.watermark import read_positions
 
 
 def connect(name: str, kafka: str, redis: str, settings: KafkaSettings) -> tuple[KafkaLog, Store]:
     with ExitStack() as on_failure:
         store = RedisStore(redis, f"antimode:{name}")
         on_failure.callback(store.close)
-        claim_format(store)
+        migrate(store)
         shards = next((position.shards for position in read_positions(store)), None)
         cluster = Cluster(kafka, settings, name, shards)
         on_failure.callback(cluster.close)
@@ -42,12 +40,4 @@ def _first_ends(store: Store, cluster: Cluster, topic: str) -> dict[str, int]:
     """Where the topic ended when the first replica saw it, whoever comes to read it and when."""
     ends = {source_name(at): end for at, end in cluster.survey([topic]).ends.items()}
 
-    def attempt(change: Change) -> dict[str, int]:
-        (stored,) = store.get(_STARTS, [topic])
-        if stored:
-            return msgspec.json.decode(stored, type=dict[str, int])
-        change.expect(_STARTS, topic, None)
-        change.put(_STARTS, topic, msgspec.json.encode(ends))
-        return ends
-
-    return transact(store, attempt)
+    return Record(TOPIC_STARTS, topic, lambda: ends).update(store, lambda first, _: first)

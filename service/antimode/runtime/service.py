@@ -1,8 +1,10 @@
 """The running service: a log, a store, and the loops that work between them."""
 
+import logging
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -11,9 +13,9 @@ from pydantic import BaseModel
 from antimode.backends.inbox import Inbox
 from antimode.backends.log import Log
 from antimode.backends.sqlite.inbox import SqliteInbox
-from antimode.backends.sqlite.log import SqliteLog
+from antimode.backends.sqlite.log import InUseError, SqliteLog
 from antimode.backends.sqlite.store import SqliteStore
-from antimode.backends.store import Store
+from antimode.backends.store import Clock, Store
 from antimode.config import Config
 from antimode.engine.ingest import Ingest
 from antimode.errors import UnavailableError
@@ -23,29 +25,24 @@ from antimode.jobs.alerts import Alerts
 from antimode.jobs.guard import Guard
 from antimode.jobs.judge import JudgeStatus, LiveJudge
 from antimode.jobs.late_scores import LateScoreJoin
-from antimode.jobs.lease import Lease
-from antimode.jobs.traces import Tracing
+from antimode.jobs.lease import Lease, Leased
+from antimode.jobs.traces import Assembler
 from antimode.loop import Loop, stop_all
 from antimode.monitor.profile import Profile, in_order, profile_row
 from antimode.runtime.deploys import Deploys
 from antimode.runtime.flags import Flags
 from antimode.schema import moment
-from antimode.state.format import claim_format
-from antimode.state.late_scores import read_tally
-from antimode.state.positions import (
-    DeadLetter,
-    Loss,
-    losses,
-    offsets,
-    read_positions,
-    total_counts,
-    watermark_of,
-)
+from antimode.state.migrations import is_outdated, migrate
+from antimode.state.positions import DeadLetter, Loss, losses, offsets, total_counts
 from antimode.state.rollouts import Rollouts
-from antimode.state.traces import OtlpStatus, read_state
-from antimode.state.windows import Windows, read_labels
+from antimode.state.tables import LABELS, LATE_TALLY
+from antimode.state.traces import OtlpStatus, otlp_status
+from antimode.state.watermark import read_watermark
+from antimode.state.windows import Windows
 from antimode.stats.arrays import finite
 from antimode.worker.loop import Worker
+
+logger = logging.getLogger(__name__)
 
 
 class Status(BaseModel):
@@ -87,7 +84,7 @@ class Service:
     ) -> None:
         self.config, self.log, self.store, self.inbox = config, log, store, inbox
         self._dispatcher = Dispatcher(store, config.hooks)
-        claim_format(store)
+        migrate(store)
         self.outbox = Outbox(store, config.hooks)
         self.ingest = Ingest(config, log, store)
         self.windows = Windows(store, config)
@@ -98,27 +95,43 @@ class Service:
         guard = Guard(store, self.rollouts, self.wake_hooks)
         guard_loop = Loop("the guard", guard.run_once, min(config.guard.interval / 2, 0.2))
         worker = Worker(config, log, store, self.rollouts, guard_loop.wake)
+        self._patient = True
+        join = partial(LateScoreJoin, store, config, self.rollouts.running)
         self._loops = [
-            Loop("the worker", worker.run_once, 0.5),
+            Loop("the worker", lambda: worker.run_once(self._patient), 0.5),
+            Loop("late scores", Leased(Lease(store, "late scores"), join).run_once, 0.2),
             guard_loop,
-            Loop("late scores", LateScoreJoin(store, config, self.rollouts.running).run_once, 0.2),
             Loop("alerting", self.alerts.run_once, min(config.drift.step / 4, 1.0)),
             Loop("counting", self.ingest.save_counts, 1.0),
             Loop("reporting", self._claim_reporting, 1.0),
         ]
         if inbox:
-            tracing = Tracing(config, inbox, store, self.ingest)
-            self._loops.append(Loop("assembling traces", tracing.run_once, 0.5))
+            traces = Leased(
+                Lease(store, "traces"),
+                lambda: Assembler(config, inbox, store, self.ingest, 0.25 * self._patient),
+                inbox.rest,
+            )
+            self._loops.insert(0, Loop("assembling traces", traces.run_once, 0.5))
         self._judge = None
         if config.criteria.judges:
             self._judge = LiveJudge(config, log, store, self.rollouts.running)
             self._loops.append(self._judge.loop)
 
     @classmethod
-    def embedded(cls, config: Config, data_dir: Path, public_url: str | None = None) -> Self:
-        log = SqliteLog(data_dir / "log.sqlite", config.limits.backlog_mb << 20)
-        inbox = SqliteInbox(data_dir / "spans.sqlite", config.limits.backlog_mb << 20)
-        return cls(config, log, SqliteStore(data_dir / "state.sqlite"), public_url, inbox)
+    def embedded(
+        cls, config: Config, data_dir: Path, public_url: str | None = None, clock: Clock = time.time
+    ) -> Self:
+        bound = config.limits.backlog_mb << 20
+        log = _open_log(data_dir, bound, clock)
+        inbox = SqliteInbox(data_dir / "spans.sqlite", bound, clock)
+        return cls(config, log, SqliteStore(data_dir / "state.sqlite", clock), public_url, inbox)
+
+    def run_once(self) -> None:
+        """In place of starting it: do all that is due at the clock's time, in this thread."""
+        self._patient = False
+        for loop in (*self._loops, *self._dispatcher.loops):
+            while loop.work():
+                pass
 
     def __enter__(self) -> Self:
         self._dispatcher.start()
@@ -128,6 +141,9 @@ class Service:
 
     def __exit__(self, *_: object) -> None:
         stop_all(self._loops)
+        self.close()
+
+    def close(self) -> None:
         if self._judge:
             self._judge.close()
         self._dispatcher.stop()
@@ -162,9 +178,9 @@ class Service:
         return self._judge.status(counts) if self._judge else None
 
     def status(self) -> Status:
-        positions, now = read_positions(self.store), time.time()
+        (_, lag, positions), now = read_watermark(self.store), self.store.now()
         counts = total_counts(positions) + self.ingest.counts()
-        late = read_tally(self.store)
+        late = LATE_TALLY.read(self.store)
         letters = [letter for position in positions for letter in position.dead_letters]
         return Status(
             name=self.config.name,
@@ -180,10 +196,10 @@ class Service:
             dead_letters=counts["dead_letters"],
             recent_dead_letters=sorted(letters, key=lambda letter: letter.time)[-100:],
             losses=losses(positions),
-            otlp=read_state(self.store).shown(),
+            otlp=otlp_status(self.store),
             backlog=self.log.backlog(offsets(positions)),
-            lag_seconds=finite(max(now - watermark_of(positions), 0)),
-            variants=sorted(read_labels(self.store).variants(now - 3600).values()),
+            lag_seconds=finite(lag),
+            variants=sorted(LABELS.read(self.store).variants(now - 3600).values()),
             troubles=self.troubles(),
         )
 
@@ -195,7 +211,7 @@ class Service:
         metric: str | None = None,
     ) -> Profile:
         """Requests that started in the last `window` seconds."""
-        now = time.time()
+        now = self.store.now()
         start, _ = self.windows.span(now - window, now, now)
         seen = self.windows.read(now - window, now, now, variant, slice, metric)
         rows = [profile_row(series, distribution) for series, distribution in seen.items()]
@@ -205,3 +221,15 @@ class Service:
             end=moment(now),
             rows=in_order(rows, self.config.metrics),
         )
+
+
+def _open_log(data_dir: Path, bound: int, clock: Clock) -> SqliteLog:
+    """An older release cannot be shut out of its data folder, so the migration waits for it."""
+    while True:
+        try:
+            return SqliteLog(data_dir / "log.sqlite", bound, clock)
+        except InUseError:
+            with closing(SqliteStore(data_dir / "state.sqlite", clock)) as store:
+                if not is_outdated(store):
+                    raise
+            logger.warning("waiting for the older release that is using %s to stop", data_dir)

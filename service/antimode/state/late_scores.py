@@ -14,32 +14,12 @@ from xxhash import xxh3_64_hexdigest, xxh32_intdigest
 from antimode.backends.store import Change, Store
 from antimode.config import Config
 from antimode.monitor.counts import Labelled
-from antimode.packing import pack
 from antimode.rubric.late import LateScore
-from antimode.stats.arrays import Floats, Hashes
+from antimode.state.tables import LATE_INBOX, LateEntry, UnscoredEvents
 
-INBOX, TALLY = "late/inbox", ("service", "late")
 _INBOX_LIFETIME = 7 * 86400
 # One row an event: these, then its slice ids, which criteria it lacks, and their late scores.
 TIME, VARIANT, VARIANT_HASH, UNIT_HIGH, UNIT_LOW, HAS_UNIT, SLICES = range(7)
-
-
-class Events(msgspec.Struct):
-    layout: str
-    identity: Hashes
-    columns: Floats
-
-
-class Entry(msgspec.Struct):
-    events: Events | None = None
-    scores: list[LateScore] = []
-
-
-class Tally(msgspec.Struct):
-    sequence: int = 0
-    received: int = 0
-    filed: int = 0
-    token: str = ""
 
 
 def layout_of(config: Config) -> str:
@@ -58,31 +38,27 @@ def post_events(change: Change, config: Config, labelled: Labelled, since: float
         unit = np.divmod(batch.unit[rows], np.uint64(2**32))
         who = labelled.variant[rows], hashes[batch.variant[rows]], *unit, batch.has_unit[rows]
         columns = np.column_stack([batch.time[rows], *who, labelled.slices[rows], lacks[rows]])
-        _post(change, Entry(Events(layout_of(config), batch.identity[rows], columns)), since)
+        _post(
+            change,
+            LateEntry(UnscoredEvents(layout_of(config), batch.identity[rows], columns)),
+            since,
+        )
 
 
 def post_scores(change: Change, scores: list[LateScore], since: float) -> None:
     if scores:
-        _post(change, Entry(scores=scores), since)
+        _post(change, LateEntry(scores=scores), since)
 
 
-def _post(change: Change, entry: Entry, since: float) -> None:
-    change.put(INBOX, f"{max(since, 0):.6f}/{uuid.uuid4().hex}", pack(entry))
-    change.expire(INBOX, _INBOX_LIFETIME)
+def _post(change: Change, entry: LateEntry, since: float) -> None:
+    LATE_INBOX.put(change, f"{max(since, 0):.6f}/{uuid.uuid4().hex}", entry)
+    change.expire(LATE_INBOX.name, _INBOX_LIFETIME)
 
 
 def filed_through(store: Store) -> float:
     """Late scores that reached the log before this time have been passed on to the guard."""
-    return min(map(since_of, store.keys(INBOX)), default=math.inf)
+    return min(map(since_of, store.keys(LATE_INBOX.name)), default=math.inf)
 
 
 def since_of(key: str) -> float:
     return float(key.partition("/")[0])
-
-
-def read_tally(store: Store) -> Tally:
-    return tally_of(store.get(TALLY[0], [TALLY[1]])[0])
-
-
-def tally_of(stored: bytes | None) -> Tally:
-    return msgspec.json.decode(stored, type=Tally) if stored else Tally()

@@ -1,4 +1,4 @@
-"""How far each shard has got, which is also the stream's clock."""
+"""How far each shard has got, and what it could not read."""
 
 import math
 from collections import Counter
@@ -9,10 +9,6 @@ import msgspec
 from pydantic import BaseModel
 
 from antimode.backends.log import Cursor
-from antimode.backends.store import Store
-from antimode.packing import unpack
-
-TABLE = "positions"
 
 
 class DeadLetter(BaseModel):
@@ -54,24 +50,6 @@ class Position(msgspec.Struct):
     counts: dict[str, int] = {}
     dead_letters: list[DeadLetter] = []
     loss: Loss | None = None
-
-
-def read_positions(store: Store) -> list[Position]:
-    return [unpack(stored, Position) for stored in store.read(TABLE).values()]
-
-
-def watermark_of(positions: list[Position]) -> float:
-    """Every record that reached the log before this time is counted, in every shard."""
-    return min(p.clock for p in positions) if _are_all(positions) else -math.inf
-
-
-def relay_clock(positions: list[Position]) -> float:
-    """Nothing that reached the log before this time is still to be relayed."""
-    return min(p.scored_through for p in positions) if _are_all(positions) else -math.inf
-
-
-def _are_all(positions: list[Position]) -> bool:
-    return bool(positions) and len(positions) >= max(position.shards for position in positions)
 
 
 def losses(positions: list[Position], since: float = -math.inf) -> list[Loss]:

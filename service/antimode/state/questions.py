@@ -1,34 +1,23 @@
 """Questions that wait for the live judge. They are the only text in the store, and expire."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import msgspec
-
 from antimode.backends.store import Change, Store
+from antimode.backends.table import Table
 from antimode.config import Config
 from antimode.events.event import Event, digest
 from antimode.rubric.batch import Batch
 from antimode.rubric.judge.criterion import PENDING, lot
 from antimode.rubric.judge.prompt import as_text
 from antimode.rubric.scored import Scored
+from antimode.state.tables import QUESTIONS, Question
 
 UNSCORED_PREFIX = "judge: "
 """Marks the reasons among a shard's counts."""
 QUEUE_FULL = "the judge's queue was too full"
-
-
-class Question(msgspec.Struct):
-    criterion: str
-    id: str
-    variant: str
-    time: float
-    lot: float
-    evidence: str
-    """As JSON."""
 
 
 class Ticket(NamedTuple):
@@ -45,9 +34,9 @@ class Ticket(NamedTuple):
         return cls(float(due), float(share), name)
 
 
-def table(config: Config) -> str:
+def table(config: Config) -> Table[Question]:
     """One a rubric, so that during a deploy no replica answers another rubric's question."""
-    return f"judge/queue/{config.criteria.fingerprint}"
+    return QUESTIONS.part(config.criteria.fingerprint)
 
 
 def questions_of(config: Config, event: Event, record: Scored, place: str) -> list[Question]:
@@ -74,9 +63,9 @@ def enqueue(
     """
     if not questions:
         return Counter()
-    bound, now = config.judging.queue, time.time()
+    bound, now = config.judging.queue, store.now()
     waits = {scale.name: scale.wait for scale in config.criteria.scales}
-    waiting, refused = {Ticket.of(key).name for key in store.keys(table(config))}, 0
+    waiting, refused = {Ticket.of(key).name for key in store.keys(table(config).name)}, 0
     for question in sorted(questions, key=lambda question: question.lot):
         name = digest(f"{question.criterion}\0{question.variant}\0{question.id}", 24)
         if name in waiting:
@@ -86,9 +75,9 @@ def enqueue(
             continue
         waiting.add(name)
         key = f"{now + waits[question.criterion]:.3f}/{question.lot:.9f}/{name}"
-        change.put(table(config), key, msgspec.msgpack.encode(question))
+        table(config).put(change, key, question)
         # For when no replica is left to clear it. The margin lets one that is left count them.
-        change.expire(table(config), max(waits.values()) + config.judging.overtime + 60)
+        change.expire(table(config).name, max(waits.values()) + config.judging.overtime + 60)
     return Counter({UNSCORED_PREFIX + QUEUE_FULL: refused})
 
 

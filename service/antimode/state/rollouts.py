@@ -1,6 +1,5 @@
 """Rollouts in the store. Every change is conditional, so a transition happens once."""
 
-import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
@@ -10,30 +9,31 @@ from pydantic import BaseModel
 from antimode.backends.store import Change, Store, transact
 from antimode.config import Config
 from antimode.errors import ConflictError, InputError, NotFoundError
-from antimode.guard.decision import Decision, Transition, VariantNotes, Verdict
+from antimode.guard.decision import Decision, Transition, Verdict
 from antimode.guard.rollout import Control, Override, Rollout, RolloutSpec
 from antimode.guard.trial import Trial, View
 from antimode.hooks.message import Message
 from antimode.hooks.outbox import Outbox
-from antimode.packing import pack, unpack
 from antimode.schema import moment, suggest
-from antimode.state import feed
-from antimode.state.windows import read_labels
+from antimode.state.tables import (
+    ATTACHMENTS,
+    ATTEMPTS,
+    BREACHES,
+    DECISIONS,
+    EVIDENCE,
+    FEED,
+    LABELS,
+    LAST_START,
+    LOOKS,
+    NAMES,
+    RUNNING,
+    Attachments,
+)
 
-ATTEMPTS, EVIDENCE, LOOKS = "attempts", "evidence", "looks"
-_NAMES, _RUNNING, _DECISIONS, _ATTACHMENTS = "names", "running", "decisions", "attachments"
-_STARTS = "service", "starts"
 MAX_RUNNING = 32
 MAX_ATTEMPTS = 500
 _RETENTION = 400 * 86400
 _CHECKS_IN_A_MESSAGE = 50
-
-
-class Attachments(BaseModel):
-    variants: VariantNotes = {}
-    """Whatever should be on record about each variant: model, prompt, decoding, corpus."""
-    offline: Decision | None = None
-    """The result of `compare` on the same rubric."""
 
 
 class RolloutSummary(BaseModel):
@@ -99,26 +99,26 @@ class Rollouts:
 
         def attempt(change: Change) -> Rollout:
             # Starts take turns, so that two cannot claim one name or pass the limit together.
-            change.expect(*_STARTS, self._store.get(_STARTS[0], [_STARTS[1]])[0])
+            change.expect(*LAST_START, self._store.get(LAST_START[0], [LAST_START[1]])[0])
             attempts = self.attempts()
             earlier = [rollout for rollout in attempts if rollout.spec.name == spec.name]
             if any(not rollout.final for rollout in earlier):
                 raise ConflictError(
                     f"rollout '{spec.name}' is still running; revert or promote it first"
                 )
-            if len(self._store.keys(_RUNNING)) >= MAX_RUNNING:
+            if len(self._store.keys(RUNNING)) >= MAX_RUNNING:
                 raise ConflictError(f"{MAX_RUNNING} rollouts are running, which is the limit")
-            number, now = max((r.attempt for r in earlier), default=0) + 1, time.time()
+            number, now = max((r.attempt for r in earlier), default=0) + 1, self._store.now()
             identity = f"{spec.name}.{number}.{uuid.uuid4().hex[:12]}"
             rollout = Rollout.begin(identity, spec, self._config.plan, now, number)
             rollout.control = control
-            seen = sorted(read_labels(self._store).variants(now - 3600).values())
+            seen = sorted(LABELS.read(self._store).variants(now - 3600).values())
             decision = Trial(rollout).decision(View(now, now, variants=seen))
             decision.add_to_manifest(attached.variants)
-            change.put(*_STARTS, identity.encode())
-            change.put(_NAMES, spec.name, identity.encode())
-            change.put(_RUNNING, identity, b"")
-            change.put(_ATTACHMENTS, identity, pack(attached))
+            change.put(*LAST_START, identity.encode())
+            change.put(NAMES, spec.name, identity.encode())
+            change.put(RUNNING, identity, b"")
+            ATTACHMENTS.put(change, identity, attached)
             self.save(change, None, rollout, decision)
             self._forget_old(change, attempts, now)
             return rollout
@@ -141,7 +141,7 @@ class Rollouts:
 
         def attempt(change: Change) -> Rollout:
             stored = self.stored(self._latest_id(name))
-            rollout = Rollout.model_validate_json(stored)
+            rollout = ATTEMPTS.decode(stored)
             decision = self.decision(rollout.id)
             edit(rollout, decision)
             self.save(change, stored, rollout, decision, evidence_changed=False)
@@ -153,14 +153,15 @@ class Rollouts:
 
     def override(self, name: str, action: Override, reason: str, by: str) -> RolloutStatus:
         return self.change(
-            name, lambda r, seen: r.override(action, reason, by, time.time(), seen.canary_units)
+            name,
+            lambda r, seen: r.override(action, reason, by, self._store.now(), seen.canary_units),
         )
 
     def declare_weight(self, name: str, weight: float, by: str) -> RolloutStatus:
         def edit(rollout: Rollout, decision: Decision) -> None:
             if rollout.spec.steps:
                 raise ConflictError(f"the weight of rollout '{name}' follows its steps")
-            rollout.declare_weight(weight, now := time.time())
+            rollout.declare_weight(weight, now := self._store.now())
             reason = f"The canary's weight is now {weight:.1%}."
             rollout.record("weight", reason, now, by, decision.canary_units)
 
@@ -175,17 +176,17 @@ class Rollouts:
         evidence_changed: bool = True,
     ) -> None:
         """Add the rollout, its decision and its hook message, on condition of `stored`."""
-        change.expect(ATTEMPTS, rollout.id, stored)
-        change.put(ATTEMPTS, rollout.id, rollout.model_dump_json().encode())
+        change.expect(ATTEMPTS.name, rollout.id, stored)
+        ATTEMPTS.put(change, rollout.id, rollout)
         if evidence_changed:
-            change.put(_DECISIONS, rollout.id, pack(decision))
-        announced = Rollout.model_validate_json(stored).sequence if stored else 1
+            DECISIONS.put(change, rollout.id, decision)
+        announced = ATTEMPTS.decode(stored).sequence if stored else 1
         if rollout.sequence > announced and (message := self._message(rollout, decision)):
             self._outbox.enqueue(change, message)
         if rollout.final:
-            for table in (_RUNNING, EVIDENCE, LOOKS, feed.BREACHES):
+            for table in (RUNNING, EVIDENCE.name, LOOKS, BREACHES):
                 change.delete(table, rollout.id)
-            change.expire(feed.table(rollout.id), 0)
+            change.expire(FEED.part(rollout.id).name, 0)
 
     def _message(self, rollout: Rollout, decision: Decision) -> Message | None:
         spec, latest = rollout.spec, rollout.trail[-1]
@@ -226,15 +227,14 @@ class Rollouts:
         raise NotFoundError(f"rollout '{name}' has no attempt {attempt}")
 
     def latest(self, name: str) -> Rollout:
-        return Rollout.model_validate_json(self.stored(self._latest_id(name)))
+        return ATTEMPTS.decode(self.stored(self._latest_id(name)))
 
     def current(self) -> list[Rollout]:
         """Each name's latest attempt, for reading only. One that has ended is read just once."""
-        ids = [identity.decode() for identity in self._store.read(_NAMES).values()]
+        ids = [identity.decode() for identity in self._store.read(NAMES).values()]
         ended = self._ended
         unknown = [identity for identity in ids if identity not in ended]
-        stored = filter(None, self._store.get(ATTEMPTS, unknown)) if unknown else ()
-        found = [*map(Rollout.model_validate_json, stored), *filter(None, map(ended.get, ids))]
+        found = [*ATTEMPTS.get(self._store, unknown).values(), *filter(None, map(ended.get, ids))]
         self._ended = {rollout.id: rollout for rollout in found if rollout.final}
         return found
 
@@ -247,25 +247,25 @@ class Rollouts:
 
     def attempts(self) -> list[Rollout]:
         """Oldest first, for reading only: alerting asks every second, and few have changed."""
-        self._kept = found = _parsed(self._store.read(ATTEMPTS).values(), self._kept)
+        self._kept = found = _parsed(self._store.read(ATTEMPTS.name).values(), self._kept)
         return sorted(found.values(), key=lambda rollout: (rollout.started, rollout.attempt))
 
     def running_ids(self) -> list[str]:
-        return self._store.keys(_RUNNING)
+        return self._store.keys(RUNNING)
 
     def running(self) -> Sequence[Rollout]:
         """For reading only: workers ask with every batch, so unchanged ones are shared."""
         ids = self.running_ids()
-        stored = filter(None, self._store.get(ATTEMPTS, ids)) if ids else ()
+        stored = filter(None, self._store.get(ATTEMPTS.name, ids)) if ids else ()
         self._running = found = _parsed(stored, self._running)
         return list(found.values())
 
     def stored(self, rollout_id: str) -> bytes:
-        return self._record(ATTEMPTS, rollout_id)
+        return self._record(ATTEMPTS.name, rollout_id)
 
     def decision(self, rollout_id: str) -> Decision:
         """As of the last look. Its verdict may since have been overridden."""
-        return unpack(self._record(_DECISIONS, rollout_id), Decision)
+        return DECISIONS.decode(self._record(DECISIONS.name, rollout_id))
 
     def _record(self, table: str, rollout_id: str) -> bytes:
         (stored,) = self._store.get(table, [rollout_id])
@@ -274,16 +274,16 @@ class Rollouts:
         return stored
 
     def _latest_id(self, name: str) -> str:
-        (identity,) = self._store.get(_NAMES, [name])
+        (identity,) = self._store.get(NAMES, [name])
         if identity is None:
-            known = sorted(self._store.keys(_NAMES))[:20]
+            known = sorted(self._store.keys(NAMES))[:20]
             hint = suggest(name, known) if known else "none has been started"
             raise NotFoundError(f"there is no rollout '{name}'; {hint}")
         return identity.decode()
 
     def _status(self, rollout: Rollout) -> RolloutStatus:
         decision = self.decision(rollout.id)
-        attached = unpack(self._record(_ATTACHMENTS, rollout.id), Attachments)
+        attached = ATTACHMENTS.decode(self._record(ATTACHMENTS.name, rollout.id))
         decision.add_to_manifest(attached.variants)
         return RolloutStatus(
             **(dict(decision) | dict(_summary(rollout, decision))),
@@ -297,15 +297,15 @@ class Rollouts:
     def _forget_old(self, change: Change, attempts: list[Rollout], now: float) -> None:
         for rank, rollout in enumerate(reversed(attempts), 2):
             if rollout.final and (rank > MAX_ATTEMPTS or now - rollout.started > _RETENTION):
-                for table in (ATTEMPTS, _DECISIONS, _ATTACHMENTS):
-                    change.delete(table, rollout.id)
+                for table in (ATTEMPTS, DECISIONS, ATTACHMENTS):
+                    change.delete(table.name, rollout.id)
                 name = rollout.spec.name
-                if (_NAMES, name) not in change.writes and self._latest_id(name) == rollout.id:
-                    change.delete(_NAMES, name)
+                if (NAMES, name) not in change.writes and self._latest_id(name) == rollout.id:
+                    change.delete(NAMES, name)
 
 
 def _parsed(stored: Iterable[bytes], known: dict[bytes, Rollout]) -> dict[bytes, Rollout]:
-    return {record: known.get(record) or Rollout.model_validate_json(record) for record in stored}
+    return {record: known.get(record) or ATTEMPTS.decode(record) for record in stored}
 
 
 def _summary(rollout: Rollout, decision: Decision | None) -> RolloutSummary:

@@ -7,11 +7,11 @@ merge tree. Each shard writes only its own runs, in the same change as its offse
 import math
 from collections.abc import Callable
 
-import msgspec
 import numpy as np
 
 from antimode.backends.store import Change, Store
-from antimode.packing import pack, unpack
+from antimode.backends.table import Table
+from antimode.state.tables import Run
 from antimode.stats.arrays import Floats, Hashes
 from antimode.stats.sparse import Sparse
 
@@ -20,19 +20,11 @@ _RUNS_IN_A_BOUND = 12
 _IDLE_LIFETIME = 7 * 86400
 
 
-class Run(msgspec.Struct):
-    number: int
-    oldest: float
-    newest: float
-    entries: Sparse
-
-
 class Runs:
-    def __init__(self, store: Store, table: str, shard: int, combine: np.ufunc) -> None:
+    def __init__(self, store: Store, table: Table[Run], shard: int, combine: np.ufunc) -> None:
         self._table, self._prefix, self._combine = table, f"{shard}/", combine
-        keys = [key for key in store.keys(table) if key.startswith(self._prefix)]
-        stored = [unpack(value, Run) for value in store.get(table, keys) if value]
-        self._runs = sorted(stored, key=lambda run: run.number)
+        keys = [key for key in store.keys(table.name) if key.startswith(self._prefix)]
+        self._runs = sorted(table.get(store, keys).values(), key=lambda run: run.number)
         self._max_entries = self._max_span = math.inf
 
     def add(self, change: Change, entries: Sparse, clock: float) -> None:
@@ -40,11 +32,11 @@ class Runs:
         run = Run(runs[-1].number + 1 if runs else 0, clock, clock, entries)
         while runs and self._should_merge(runs[-1], run):
             earlier = runs.pop()
-            change.delete(self._table, f"{self._prefix}{run.number}")
+            change.delete(self._table.name, f"{self._prefix}{run.number}")
             merged = Sparse.merged([earlier.entries, run.entries], self._combine)
             run = Run(earlier.number, earlier.oldest, clock, merged)
         runs.append(run)
-        change.put(self._table, f"{self._prefix}{run.number}", pack(run))
+        self._table.put(change, f"{self._prefix}{run.number}", run)
 
     def _should_merge(self, earlier: Run, later: Run) -> bool:
         return (
@@ -64,14 +56,14 @@ class Recent(Runs):
     def __init__(
         self,
         store: Store,
-        name: str,
+        table: Table[Run],
         shard: int,
         seconds: float,
         limit: int,
         shape: tuple[int, ...] = (),
         floor: Callable[[], float] = lambda: math.inf,
     ) -> None:
-        super().__init__(store, f"{name}/{shard}", shard, np.fmin)
+        super().__init__(store, table.part(shard), shard, np.fmin)
         self._seconds, self._limit, self._shape, self._floor = seconds, limit, shape, floor
         # Runs are forgotten whole, so each must be a small part of the bound.
         self._max_entries, self._max_span = limit / _RUNS_IN_A_BOUND, seconds / _RUNS_IN_A_BOUND
@@ -93,5 +85,5 @@ class Recent(Runs):
         held = sum(len(run.entries) for run in runs)
         while runs[0].newest < horizon or held - len(runs[0].entries) >= self._limit:
             held -= len(runs[0].entries)
-            change.delete(self._table, f"{self._prefix}{runs.pop(0).number}")
-        change.expire(self._table, self._seconds + _IDLE_LIFETIME)
+            change.delete(self._table.name, f"{self._prefix}{runs.pop(0).number}")
+        change.expire(self._table.name, self._seconds + _IDLE_LIFETIME)

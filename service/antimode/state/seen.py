@@ -2,27 +2,18 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from antimode.backends.store import Change, Store
 from antimode.config import Limits
-from antimode.guard.rollout import Rollout
 from antimode.rubric.batch import Batch, first_sightings
 from antimode.state.runs import Recent
-from antimode.stats.arrays import Flags, Floats, Hashes
+from antimode.state.tables import IDS, UNITS
+from antimode.stats.arrays import Floats, Hashes
 from antimode.stats.sparse import Sparse
-
-
-class Arms(NamedTuple):
-    """The part of a batch that concerns one rollout."""
-
-    batch: Batch
-    began: Floats
-    canary: Flags
-    before_start: int
 
 
 class Seen:
@@ -35,8 +26,8 @@ class Seen:
         floor: Callable[[], float] = lambda: math.inf,
     ) -> None:
         limit = -(-limits.ids // shards)
-        self._ids = Recent(store, "ids", shard, limits.resend_window, limit, floor=floor)
-        self._units = Recent(store, "units", shard, limits.unit_memory, limit, floor=floor)
+        self._ids = Recent(store, IDS, shard, limits.resend_window, limit, floor=floor)
+        self._units = Recent(store, UNITS, shard, limits.unit_memory, limit, floor=floor)
 
     def without_resends(self, change: Change, batch: Batch, clock: float) -> Batch:
         new = first_sightings(batch.identity)
@@ -55,18 +46,13 @@ class Seen:
         began[rows] = self._earliest(change, batch.unit[rows], batch.time[rows], clock)
         return began
 
-    def arms(
-        self, change: Change, rollout: Rollout, batch: Batch, began: Floats, clock: float
-    ) -> Arms:
-        canary = batch.of_variant(rollout.spec.canary)
-        ours = canary | batch.of_variant(rollout.spec.baseline)
-        rows = ours & (batch.time >= rollout.started)
-        batch, began = batch.take(rows), began[rows]
-        # A pair is one observation in an attempt however often it recurs, and new in the next.
+    def pair_beginnings(
+        self, change: Change, attempt: str, batch: Batch, began: Floats, clock: float
+    ) -> None:
+        """A pair is one observation in an attempt however often it recurs, and new in the next."""
         pairs = (batch.pair > 0) & ~batch.has_unit
-        keys = batch.pair[pairs] ^ np.uint64(xxh3_64_intdigest(rollout.id.encode()))
+        keys = batch.pair[pairs] ^ np.uint64(xxh3_64_intdigest(attempt.encode()))
         began[pairs] = self._earliest(change, keys, batch.time[pairs], clock)
-        return Arms(batch, began, canary[rows], int(ours.sum() - rows.sum()))
 
     def _earliest(self, change: Change, keys: Hashes, times: Floats, clock: float) -> Floats:
         if not len(keys):

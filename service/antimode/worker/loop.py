@@ -8,17 +8,18 @@ from antimode.backends.kafka.partitioner import shards_of
 from antimode.backends.log import Cursor, Fetch, Log, Record
 from antimode.backends.store import Store
 from antimode.config import Config
+from antimode.engine.sampler import Sampler
 from antimode.engine.scoring import Scorer, routing_key
 from antimode.errors import InputError
 from antimode.events.decode import decode_record
 from antimode.rubric.late import LateScore, is_late_score, read_late_score
 from antimode.rubric.scored import Scored
 from antimode.schema import moment
-from antimode.state.format import claim_format
-from antimode.state.positions import DeadLetter, read_positions
+from antimode.state.migrations import migrate
+from antimode.state.positions import DeadLetter
 from antimode.state.questions import questions_of
 from antimode.state.rollouts import Rollouts
-from antimode.state.sample import Sampler
+from antimode.state.watermark import read_positions
 from antimode.worker.relay import Parcels, Relay
 from antimode.worker.shard import Intake, Shard
 
@@ -45,8 +46,10 @@ class Worker:
         self._relay = Relay(config, log)
         self._shards: dict[int, Shard] = {}
 
-    def run_once(self) -> bool:
-        fetches = self._log.poll(self._committed, min(self._config.guard.interval / 2, 1.0))
+    def run_once(self, patient: bool = True) -> bool:
+        """Whether to run again at once. Unless `patient`, it does not wait for any."""
+        timeout = patient * min(self._config.guard.interval / 2, 1.0)
+        fetches = self._log.poll(self._committed, timeout)
         self._shards = {fetch.shard: self._shards[fetch.shard] for fetch in fetches}
         parcels = {fetch.source: self._relay.parcels(fetch) for fetch in fetches}
         intakes = self._take_in(fetches, parcels)
@@ -62,8 +65,8 @@ class Worker:
                 self._log.acknowledge(number, offsets, shard.position.sequence)
         self._on_commit()
         if any(fetch.relayed for fetch in fetches):
-            self._relay.note(read_positions(self._store))
-        return True
+            self._relay.note(read_positions(self._store), self._store.now())
+        return patient or any(fetch.records for fetch in fetches)
 
     def _committed(self, number: int) -> Mapping[str, Cursor]:
         if number not in self._shards:
@@ -71,7 +74,7 @@ class Worker:
             acknowledged = self._log.acknowledged(number)
             shard = Shard(self._store, self._config, number, self._log.shards)
             if shard.position.sequence < acknowledged:
-                claim_format(self._store)
+                migrate(self._store)
                 state = "with an older state" if shard.position.sequence else "empty"
                 _report(shard, f"the store came back {state}")
                 shard.position.sequence = acknowledged

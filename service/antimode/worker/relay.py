@@ -5,7 +5,6 @@ So a crash sends some again, and the receiver drops what is not past its mark fo
 """
 
 import math
-import time
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -20,7 +19,8 @@ from antimode.errors import InputError
 from antimode.packing import pack, unpack
 from antimode.rubric.score import SKIPPED
 from antimode.rubric.scored import OPERATIONAL_COLUMNS, Scored
-from antimode.state.positions import Mark, Position, relay_clock
+from antimode.state.positions import Mark, Position
+from antimode.state.watermark import relay_watermark
 from antimode.worker.shard import Intake
 
 _PARCEL_BYTES = 512 << 10
@@ -83,9 +83,9 @@ class Relay:
             intake.other_rubrics[parcel.layout.rubric] += events
         intake.records += events
 
-    def note(self, positions: list[Position]) -> None:
+    def note(self, positions: list[Position], now: float) -> None:
         """Call it just after reading them."""
-        self._clocks.append((time.time(), relay_clock(positions)))
+        self._clocks.append((now, relay_watermark(positions)))
 
     def through(self, read_through: float) -> float:
         """Events that reached the log before the result were relayed before `read_through`."""

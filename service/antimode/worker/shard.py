@@ -1,7 +1,6 @@
 """One shard's fold: scored events become state, in the same commit as their offset."""
 
 import math
-import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,20 +9,19 @@ import numpy as np
 
 from antimode.backends.log import Cursor
 from antimode.backends.store import Change, Store
+from antimode.backends.table import Held, Record
 from antimode.config import Config
-from antimode.guard.intake.arrivals import Arrivals, OtherRubric, select_arrivals
+from antimode.engine.fold import Fold
+from antimode.guard.intake.arrivals import Arms, Arrivals, OtherRubric, select_arrivals
 from antimode.guard.rollout import Rollout
-from antimode.packing import pack, unpack
 from antimode.rubric.batch import Batch, columns_of
 from antimode.rubric.late import LateScore
 from antimode.rubric.scored import Scored
 from antimode.schema import moment
-from antimode.state import feed, late_scores, positions
+from antimode.state import feed, late_scores
 from antimode.state import questions as judging_queue
 from antimode.state.positions import DeadLetter, Loss, Mark, Position
-from antimode.state.sample import write_sample
-from antimode.state.seen import Arms, Seen
-from antimode.state.windows import WindowWriter
+from antimode.state.tables import POSITIONS, Question
 
 _DEAD_LETTERS_KEPT = 100
 
@@ -34,7 +32,7 @@ class Intake:
 
     records: list[Scored] = field(default_factory=list)
     late_scores: list[LateScore] = field(default_factory=list)
-    questions: list[judging_queue.Question] = field(default_factory=list)
+    questions: list[Question] = field(default_factory=list)
     dead_letters: list[DeadLetter] = field(default_factory=list)
     cursors: dict[str, Cursor] = field(default_factory=dict)
     marks: dict[str, Mark] = field(default_factory=dict)
@@ -51,14 +49,13 @@ class Shard:
     def __init__(self, store: Store, config: Config, number: int, shards: int) -> None:
         self._store, self._config, self._number = store, config, number
         # Read first: if another worker commits while the rest loads, the next commit fails.
-        (self._stored,) = store.get(positions.TABLE, [str(number)])
-        self.position = unpack(self._stored, Position) if self._stored else Position(shards)
-        self._seen = Seen(store, config.limits, number, shards, lambda: self.position.clock)
-        self._windows = WindowWriter(store, config, number)
+        self._held = Held(store, Record(POSITIONS, str(number), lambda: Position(shards)))
+        self.position = self._held.value
+        self._fold = Fold(store, config, lambda: self.position.clock, number, shards)
 
     def record_loss(self, reason: str) -> None:
         """It is stored by the next commit."""
-        self.position.loss = Loss(shard=self._number, time=moment(time.time()), reason=reason)
+        self.position.loss = Loss(shard=self._number, time=moment(self._store.now()), reason=reason)
 
     def commit(self, intake: Intake, rollouts: Sequence[Rollout]) -> bool:
         """False if another worker has moved this shard on, and then nothing is written."""
@@ -67,7 +64,7 @@ class Shard:
         position.sequence += 1
         if intake.records:
             batch = columns_of(intake.records, f"{self._number}/{position.sequence}")
-            counts += self._fold(change, batch, intake, rollouts)
+            counts += self._count(change, batch, intake, rollouts)
         counts += judging_queue.enqueue(change, self._store, self._config, intake.questions)
         late_scores.post_scores(change, intake.late_scores, position.clock)
         position.cursors |= intake.cursors
@@ -77,23 +74,16 @@ class Shard:
         position.counts = dict(counts + Counter(position.counts))
         position.dead_letters = [*position.dead_letters, *intake.dead_letters][-_DEAD_LETTERS_KEPT:]
 
-        change.expect(positions.TABLE, str(self._number), self._stored)
-        self._stored = pack(position)
-        change.put(positions.TABLE, str(self._number), self._stored)
+        self._held.save(change)
         return self._store.commit(change)
 
-    def _fold(
+    def _count(
         self, change: Change, read: Batch, intake: Intake, rollouts: Sequence[Rollout]
     ) -> Counter[str]:
-        clock = intake.latest
-        batch = self._seen.without_resends(change, read, clock)
-        began = self._seen.beginnings(change, batch, clock)
-        labelled = self._windows.add(change, batch, clock)
-        late_scores.post_events(change, self._config, labelled, self.position.clock)
-        write_sample(change, self._config, f"{self._number}/{self.position.sequence}", batch, clock)
-        ours = self._config.plan
-        for rollout in rollouts:
-            arms = self._seen.arms(change, rollout, batch, began, clock)
+        folded = self._fold.add(change, self.position.sequence, read, intake.latest, rollouts)
+        batch, ours = folded.counted.batch, self._config.plan
+        late_scores.post_events(change, self._config, folded.counted, self.position.clock)
+        for rollout, arms in zip(rollouts, folded.arms, strict=True):
             if len(arms.batch) or arms.before_start:
                 other = _other_rubric(intake, rollout)
                 entry = (

@@ -8,7 +8,8 @@ from antimode.events.otlp.assembly import Assembly, Origin
 from antimode.events.otlp.config import OtlpConfig
 from antimode.events.otlp.evaluations import Marks
 from antimode.events.otlp.piece import Piece
-from antimode.state.traces import Memory, Sent, State
+from antimode.state.tables import Sent, TraceState
+from antimode.state.traces import Memory
 from tests.events.otlp.spans import chat
 
 
@@ -51,10 +52,10 @@ def test_past_the_bound_on_memory_the_oldest_go_early(monkeypatch):
 def test_the_memory_of_requests_is_bounded():
     limits = {"late_events": 1000}
     config = Config.parse({"rubric": {"a": {"type": "provided"}}, "limits": limits})
-    store, state = MemoryStore(lambda: 0.0), State()
+    store, state = MemoryStore(lambda: 0.0), TraceState()
     memory, sent = Memory(store, config), [Sent("id", "v1", Marks("t", [], []))]
     for start in range(0, 5000, 100):
         memory.keep(change := Change(), state, {str(start + n): sent for n in range(100)}, 1.0)
         store.commit(change)
-    assert all(memory.recall(state, map(str, range(4500, 5000))).values())
+    assert all(memory.get(state, map(str, range(4500, 5000))).values())
     assert sum(len(store.keys(f"otlp/sent/{n}")) for n in range(20)) <= 1200

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from antimode.backends.log import Cursor, Cursors, Fetch, Record
+from antimode.backends.store import Clock
 from antimode.errors import InputError, UnavailableError
 
 _BATCH_RECORDS, _BATCH_BYTES = 4096, 32 << 20
@@ -31,12 +32,16 @@ _FROM = "SELECT * FROM records WHERE position >= ? ORDER BY position"
 _SIZE = "SELECT count(*), coalesce(sum(length(value)), 0) FROM records WHERE position < ?"
 
 
+class InUseError(InputError):
+    """Another process has the file open."""
+
+
 class SqliteLog:
     shards = 1
     trouble = None
 
-    def __init__(self, path: Path, max_backlog_bytes: int) -> None:
-        self._max_bytes = max_backlog_bytes
+    def __init__(self, path: Path, max_backlog_bytes: int, clock: Clock = time.time) -> None:
+        self._max_bytes, self._now = max_backlog_bytes, clock
         self._changed = threading.Condition()
         try:
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -44,8 +49,9 @@ class SqliteLog:
             self._db = sqlite3.connect(path, timeout=2, check_same_thread=False)
             self._db.executescript(_SETUP)
         except (OSError, sqlite3.Error) as error:
-            locked = "another service is using it" if "locked" in str(error) else error
-            raise InputError(f"cannot open {path}: {locked}") from None
+            if "locked" in str(error):
+                raise InUseError(f"cannot open {path}: another service is using it") from None
+            raise InputError(f"cannot open {path}: {error}") from None
         with self._transaction():
             # Offsets are filed under this name, so a new file never meets an old file's offsets.
             if not self._db.execute("SELECT 1 FROM identity").fetchone():
@@ -58,7 +64,7 @@ class SqliteLog:
         with self._changed:
             if self._records and self._bytes + size > self._max_bytes:
                 raise UnavailableError(f"the backlog is at its limit of {self._max_bytes >> 20} MB")
-            now = time.time()
+            now = self._now()
             with self._transaction():
                 self._db.executemany(
                     "INSERT INTO records (time, value) VALUES (?, ?)",
@@ -80,7 +86,7 @@ class SqliteLog:
 
     def _fetch(self, offset: int) -> Fetch:
         records: list[Record] = []
-        size, through = 0, time.time()
+        size, through = 0, self._now()
         for row in self._db.execute(_FROM, (offset,)):
             if len(records) >= _BATCH_RECORDS or size >= _BATCH_BYTES:
                 through = row[1]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from antimode.backends.store import Change
+from antimode.backends.store import Change, Clock
 from antimode.errors import UnavailableError
 
 _SWEEP_SECONDS = 5.0
@@ -30,8 +30,8 @@ _PUT = """INSERT INTO records VALUES (?, ?, ?)
 
 
 class SqliteStore:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, clock: Clock = time.time) -> None:
+        self._path, self.now = path, clock
         self._lock = threading.Lock()
         self._next_sweep = 0.0
         with self._exclusive():
@@ -43,7 +43,7 @@ class SqliteStore:
     def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]:
         with self._transaction("DEFERRED"):
             ended = "SELECT 1 FROM lifetimes WHERE name = ? AND until <= ?"
-            if self._db.execute(ended, (table, time.time())).fetchone():
+            if self._db.execute(ended, (table, self.now())).fetchone():
                 return [None] * len(keys)
             return [self._value(table, key) for key in keys]
 
@@ -70,7 +70,11 @@ class SqliteStore:
             )
             self._db.executemany(
                 "REPLACE INTO lifetimes VALUES (?, ?)",
-                ((table, time.time() + seconds) for table, seconds in change.lifetimes.items()),
+                ((table, self.now() + seconds) for table, seconds in change.lifetimes.items()),
+            )
+            # No other process can have the data folder open, so nobody is left to refuse.
+            self._db.executemany(
+                "UPDATE records SET name = ?2 WHERE name = ?1", change.moves.items()
             )
             return True
 
@@ -83,11 +87,11 @@ class SqliteStore:
         return row[0] if row else None
 
     def _select(self, columns: str, table: str) -> sqlite3.Cursor:
-        return self._db.execute(f"SELECT {columns} {_LIVE}", {"name": table, "now": time.time()})
+        return self._db.execute(f"SELECT {columns} {_LIVE}", {"name": table, "now": self.now()})
 
     def _drop_expired(self) -> None:
         ended = self._db.execute(
-            "SELECT name FROM lifetimes WHERE until <= ?", (time.time(),)
+            "SELECT name FROM lifetimes WHERE until <= ?", (self.now(),)
         ).fetchall()
         self._db.executemany("DELETE FROM records WHERE name = ?", ended)
         self._db.executemany("DELETE FROM lifetimes WHERE name = ?", ended)

@@ -57,12 +57,12 @@ def outage_concerns(supplies: dict[str, Supply]) -> Iterator[Concern]:
             )
 
 
-def gate_concerns(plan: Plan, census: ArmCounts, gated: Floats) -> Iterator[Concern]:
+def gate_concerns(plan: Plan, counts: ArmCounts, gated: Floats) -> Iterator[Concern]:
     """A judge that is behind in both arms alike may still hold the answer that breaks a gate."""
     allowed = {rule.column: rule.tolerance for rule in plan.rules if rule.kind == "missing"}
     for gate, column in enumerate(plan.gates):
         scale = plan.scales[column]
-        due = census.applies[0, CANARY, column] - census.errors[CANARY]
+        due = counts.applies[0, CANARY, column] - counts.errors[CANARY]
         unscored = due - gated[gate, CANARY, 0]
         if scale.wait and column in allowed and unscored > max(allowed[column] * due, 0):
             yield Concern(

@@ -163,12 +163,12 @@ def _with_odds(share: Floats, factor: float) -> Floats:
     return share * factor / (share * factor + 1 - share)
 
 
-def late_concerns(names: tuple[str, str], late: Floats, census: ArmCounts) -> Iterator[Concern]:
+def late_concerns(names: tuple[str, str], late: Floats, counts: ArmCounts) -> Iterator[Concern]:
     """Evidence that comes too late from one arm leaves the other's survivors to be judged."""
-    events = late + census.reported[0, :, ERRORS]
+    events = late + counts.reported[0, :, ERRORS]
     if not late.any() or not events.all():
         return
-    shares, trials = late / events, _independent(events, census)
+    shares, trials = late / events, _independent(events, counts)
     for arm in (CANARY, BASELINE):
         if _exceeds(shares, trials, arm, LOST_SHARE, _SUSPECTED_BY_COUNT):
             yield Concern(
@@ -180,27 +180,27 @@ def late_concerns(names: tuple[str, str], late: Floats, census: ArmCounts) -> It
             )
 
 
-def field_concerns(plan: Plan, names: tuple[str, str], census: ArmCounts) -> Iterator[Concern]:
+def field_concerns(plan: Plan, names: tuple[str, str], counts: ArmCounts) -> Iterator[Concern]:
     """Fields that one arm reports and the other does not, or for latency and cost, much less."""
-    events = census.reported[0, :, ERRORS]
+    events = counts.reported[0, :, ERRORS]
     if not events.all():
         return
-    trials = _independent(events, census)
-    answered = np.maximum(trials * (1 - census.errors / events), 1)
+    trials = _independent(events, counts)
+    answered = np.maximum(trials * (1 - counts.errors / events), 1)
     checked = {rule.column: rule.subject for rule in plan.rules}
     checked |= {column: plan.scales[column].name for column in plan.gates}
-    fields = [(name, census.reported[0, :, c], c in (LATENCY, COST)) for c, name in checked.items()]
+    fields = [(name, counts.reported[0, :, c], c in (LATENCY, COST)) for c, name in checked.items()]
     # A rule, such as output_chars>2000, may well hold in one arm alone.
     attributes = [(d, name) for d, name in enumerate(plan.dimensions) if not is_rule(name)]
-    fields += [(name, census.sliced[:, d], False) for d, name in attributes]
-    for name, counts, partly in fields:
+    fields += [(name, counts.sliced[:, d], False) for d, name in attributes]
+    for name, reported, partly in fields:
         # A request that failed need not have a latency or a cost.
         shares = np.minimum(
-            counts / (np.maximum(events - census.errors, 1) if partly else events), 1
+            reported / (np.maximum(events - counts.errors, 1) if partly else events), 1
         )
         full = int(shares.argmax())
         expected = shares[full] * (answered if partly else trials).min()
-        absent = counts[1 - full] == 0 and expected >= _OVERDUE_UNITS
+        absent = reported[1 - full] == 0 and expected >= _OVERDUE_UNITS
         if absent or (partly and _exceeds(shares, answered, full, LOST_SHARE, _SUSPECTED_BY_COUNT)):
             hint = ", and give each model a price" * (name == "cost")
             yield Concern(
@@ -234,10 +234,10 @@ def deadline_concerns(rollout: Rollout, clock: float) -> Iterator[Concern]:
         )
 
 
-def _independent(events: Floats, census: ArmCounts) -> Floats:
+def _independent(events: Floats, counts: ArmCounts) -> Floats:
     """Events scaled down to units, since the events of one unit tend to go the same way."""
-    counted = np.maximum(census.reported[0, :, ERRORS], 1)
-    trials: Floats = events * np.maximum(census.units[0], 1) / counted
+    counted = np.maximum(counts.reported[0, :, ERRORS], 1)
+    trials: Floats = events * np.maximum(counts.units[0], 1) / counted
     return trials
 
 

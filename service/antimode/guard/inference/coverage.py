@@ -22,34 +22,34 @@ class Coverage(NamedTuple):
     """What is not covered, and why."""
 
 
-def coverage(plan: Plan, slice_names: list[str], census: ArmCounts, passed: Flags) -> Coverage:
+def coverage(plan: Plan, slice_names: list[str], counts: ArmCounts, passed: Flags) -> Coverage:
     required = np.zeros_like(passed)
     gaps: dict[str, str] = {}
     slice_gaps: dict[int, list[str]] = {}
-    has_baseline = census.units[:, BASELINE] > 0
+    has_baseline = counts.units[:, BASELINE] > 0
     for index, rule in enumerate(plan.rules):
-        reported = census.reported[0, :, rule.column].any()
+        reported = counts.reported[0, :, rule.column].any()
         required[0, index] = rule.required or reported
         if not reported and rule.kind not in ("low", "missing"):
             gaps[rule.metric] = "neither arm has reported it"
         if rule.kind == "mean" and reported:
-            applies = census.applies[:, :, rule.column].sum(axis=1)
+            applies = counts.applies[:, :, rule.column].sum(axis=1)
             required[1:, index] = ((applies > GATING_SHARE * applies[0]) & has_baseline)[1:]
             for row in np.flatnonzero(~required[:, index] & ~passed[:, index]).tolist():
                 why = "is still open on little traffic" if applies[row] else "does not apply"
                 slice_gaps.setdefault(row, []).append(f"{rule.metric} {why}")
     for row, reasons in slice_gaps.items():
         why = "; ".join(reasons) if has_baseline[row] else "the baseline has no traffic there"
-        gaps[slice_names[row]] = why if census.units[row].any() else "none of it is evidence"
-    for dimension, reported in zip(plan.dimensions, census.sliced.sum(axis=0), strict=True):
+        gaps[slice_names[row]] = why if counts.units[row].any() else "none of it is evidence"
+    for dimension, reported in zip(plan.dimensions, counts.sliced.sum(axis=0), strict=True):
         if not reported:
             gaps[dimension] = "no event falls in any of its slices"
-    return Coverage(required, dict(_blind_spots(plan, census)) | gaps)
+    return Coverage(required, dict(_blind_spots(plan, counts)) | gaps)
 
 
-def _blind_spots(plan: Plan, census: ArmCounts) -> Iterator[tuple[str, str]]:
+def _blind_spots(plan: Plan, counts: ArmCounts) -> Iterator[tuple[str, str]]:
     """What checks that have data still do not see."""
-    applies, scored = census.applies[0, CANARY], census.reported[0, CANARY]
+    applies, scored = counts.applies[0, CANARY], counts.reported[0, CANARY]
     for column, scale in enumerate(plan.scales):
         unscored = applies[column] - scored[column]
         worth_naming = 0 if scale.gate_at is not None else _UNSCORED_SHARE * applies[column]
@@ -58,7 +58,7 @@ def _blind_spots(plan: Plan, census: ArmCounts) -> Iterator[tuple[str, str]]:
                 f"unscored events of {scale.name}",
                 f"{unscored:,.0f} of the canary's {applies[column]:,.0f} have no score",
             )
-    baseline, canary = census.hidden_cost(0)
+    baseline, canary = counts.hidden_cost(0)
     if canary > baseline and any(rule.kind == "cost" for rule in plan.rules):
         yield (
             "runaway costs",
@@ -73,10 +73,10 @@ def vouches(covered: Coverage, passed: Flags, gated: Floats) -> bool:
     return bool(checked_at_all and passed[covered.required].all() and gated[:, CANARY, 0].all())
 
 
-def never_scored(plan: Plan, census: ArmCounts) -> Flags:
+def never_scored(plan: Plan, counts: ArmCounts) -> Flags:
     """Unscored-share rules whose score the canary has never sent.
 
     That is a fault in reporting, and grounds for a stop, not for a verdict on the canary.
     """
-    reported = census.reported[0, CANARY]
+    reported = counts.reported[0, CANARY]
     return np.array([r.kind == "missing" and not reported[r.column] for r in plan.rules], bool)

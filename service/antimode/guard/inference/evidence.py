@@ -66,7 +66,7 @@ class Tally(msgspec.Struct):
 
 
 class Evidence(msgspec.Struct):
-    census: ArmCounts
+    counts: ArmCounts
     whole: Tally
     step: Tally
     """Only the units that began in the present step."""
@@ -93,7 +93,7 @@ class Evidence(msgspec.Struct):
 
     @property
     def canary_units(self) -> int:
-        return int(self.census.units[0, CANARY])
+        return int(self.counts.units[0, CANARY])
 
     def begin_step(self, started: float) -> None:
         self.step = Tally.empty(*self.step.harms.shape[:2])
@@ -101,7 +101,7 @@ class Evidence(msgspec.Struct):
 
     def grow(self, slices: int) -> None:
         if slices > len(self.streak):
-            self.census.grow(slices)
+            self.counts.grow(slices)
             self.bets.grow(slices)
             self.streak, self.leftovers = grown(self.streak, slices), grown(self.leftovers, slices)
             nothing = Tally.empty(slices, self.whole.harms.shape[1])
@@ -113,12 +113,12 @@ class Evidence(msgspec.Struct):
         rows = cohort.rows
         row, member_of = memberships(rows.slices)
         # Read before these rows are counted: a threshold must not know the values it bounds.
-        thresholds = self.census.thresholds()
+        thresholds = self.counts.thresholds()
         units_before = self.canary_units
         if first_sight:
-            self.census.add_units(rows, cohort.unit, row, member_of)
-        self.census.add_values(plan, rows, row, member_of)
-        self.census.add_runaways(rows, row, member_of, thresholds)
+            self.counts.add_units(rows, cohort.unit, row, member_of)
+        self.counts.add_values(plan, rows, row, member_of)
+        self.counts.add_runaways(rows, row, member_of, thresholds)
         canary, unit, paired = rows.canary[row], cohort.unit[row], rows.pair[row] > 0
         values = measure(plan, rows.values[row], canary, member_of, thresholds)
 

@@ -26,7 +26,7 @@ class Reading:
         self._halt_target = -np.log(alphas)
         self._pass_target = -math.log(plan.settings.alpha)
         shown = evidence.bets.total() >= self._halt_target
-        comparable = ~never_scored(plan, evidence.census)
+        comparable = ~never_scored(plan, evidence.counts)
         self._shown_worse = shown[:, self._rules :] & comparable
         self.failed: Flags = shown[:, : self._rules] & comparable & ~evaluator_gaps(plan)
 

@@ -1,6 +1,7 @@
 """What a worker tells the guard about one batch of events."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -84,6 +85,15 @@ class OtherRubric(msgspec.Struct):
     """In place of arrivals, from a worker that scores or slices differently from the plan."""
 
     fingerprint: str
+
+
+class Arms(NamedTuple):
+    """The part of a batch that concerns one rollout."""
+
+    batch: Batch
+    began: Floats
+    canary: Flags
+    before_start: int
 
 
 def select_arrivals(

@@ -41,10 +41,10 @@ class Estimates:
 
 
 def checks_of(
-    plan: Plan, slice_names: list[str], census: ArmCounts, standing: Estimates, required: Flags
+    plan: Plan, slice_names: list[str], counts: ArmCounts, standing: Estimates, required: Flags
 ) -> dict[tuple[int, int], Check]:
     """By slice and rule, each check that has data or that promotion waits for."""
-    worst_cases = census.thresholds().worst_cases(plan)
+    worst_cases = counts.thresholds().worst_cases(plan)
     checks = {}
     for row, index in np.argwhere(required | ~np.isnan(standing.harm)).tolist():
         rule, at = plan.rules[index], (row, index)
@@ -53,11 +53,11 @@ def checks_of(
         if np.isnan(standing.harm[at]):
             ends = (np.nan, np.nan)
         elif rule.kind == "latency":
-            baseline, canary, ends = _p95s(census.latency[row], below, above)
+            baseline, canary, ends = _p95s(counts.latency[row], below, above)
         else:
             size = worst_cases[at]
             if rule.kind == "cost":
-                baseline, canary = standing.means[at] + census.hidden_cost(row)
+                baseline, canary = standing.means[at] + counts.hidden_cost(row)
             ends = (canary - baseline - below * size, canary - baseline + above * size)
         accepted = rule.slice_tolerance if row else rule.tolerance
         checks[at] = Check(
@@ -144,13 +144,13 @@ def _urgency(check: Check) -> tuple[int, bool, bool, bool, float]:
 def findings_of(
     plan: Plan,
     slice_names: list[str],
-    census: ArmCounts,
+    counts: ArmCounts,
     checks: list[Check],
     gated: Floats,
     covered: Coverage,
 ) -> Decision:
     """A decision with all of its evidence, and no verdict yet."""
-    canary_units = int(census.units[0, CANARY])
+    canary_units = int(counts.units[0, CANARY])
     gates = gates_of(plan, gated, canary_units)
     checks = sorted([*checks, *map(_gate_check, gates)], key=_urgency)
     return Decision(
@@ -163,16 +163,16 @@ def findings_of(
         gates=gates,
         slices=[
             SliceCount(slice=name, n_baseline=units[BASELINE], n_canary=units[CANARY])
-            for name, units in zip(slice_names, census.units.astype(int).tolist(), strict=True)
+            for name, units in zip(slice_names, counts.units.astype(int).tolist(), strict=True)
             if any(units)
         ],
-        histograms=_overlays(plan, slice_names, census, checks),
+        histograms=_overlays(plan, slice_names, counts, checks),
         summary=_summary(plan, checks),
     )
 
 
 def _overlays(
-    plan: Plan, slice_names: list[str], census: ArmCounts, checks: list[Check]
+    plan: Plan, slice_names: list[str], counts: ArmCounts, checks: list[Check]
 ) -> list[Overlay]:
     """Every criterion and latency overall, and in the slices where they halt the rollout."""
     columns = {scale.name: column for column, scale in enumerate(plan.scales)}
@@ -186,14 +186,14 @@ def _overlays(
     for metric, name in [*wanted, *[(metric, ALL) for metric in [*columns, "latency_p95"]]]:
         row = slice_names.index(name)
         if metric in columns:
-            scale, counts = plan.scales[columns[metric]], census.scores[row, :, columns[metric]]
-            baseline, canary = (bars(LinearGrid(scale.low, scale.high), arm) for arm in counts)
+            scale, cells = plan.scales[columns[metric]], counts.scores[row, :, columns[metric]]
+            baseline, canary = (bars(LinearGrid(scale.low, scale.high), arm) for arm in cells)
         elif metric == "latency_p95":
-            metric, counts = "latency_ms", census.latency[row]
-            baseline, canary = (bars(LATENCY_GRID, arm, counts.sum(axis=0)) for arm in counts)
+            metric, cells = "latency_ms", counts.latency[row]
+            baseline, canary = (bars(LATENCY_GRID, arm, cells.sum(axis=0)) for arm in cells)
         else:
             continue
-        if counts.any():
+        if cells.any():
             overlays.append(Overlay(metric=metric, slice=name, baseline=baseline, canary=canary))
     return overlays
 

@@ -42,7 +42,7 @@ class _ServiceCollector(Collector):
     def _shared(self) -> Iterator[Metric]:
         service = self._service
         yield from pipeline.state_metrics(service)
-        yield from rollout_metrics(service.rollouts)
+        yield from rollout_metrics(service.rollouts, service.store.now())
         if service.reports_counts:
             yield from pipeline.count_metrics(service)
             with self._counting:

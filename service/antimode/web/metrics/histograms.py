@@ -1,7 +1,6 @@
 """Cumulative histograms, made by adding up how the store's hourly counts grow between scrapes."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Iterator
 
@@ -12,7 +11,7 @@ from prometheus_client.core import Metric as Family
 from antimode.events.slices import ALL
 from antimode.monitor.distribution import Metric, Series
 from antimode.runtime.service import Service
-from antimode.state.positions import read_positions, watermark_of
+from antimode.state.watermark import read_watermark
 from antimode.stats.arrays import Floats
 from antimode.web.metrics.families import busiest, gauge
 
@@ -56,9 +55,9 @@ class Histograms:
         self._totals: dict[Series, Floats] = {}
 
     def _catch_up(self) -> None:
-        now = time.time()
+        now = self._service.store.now()
         # On the stream's clock, so that a backlog is counted when it is worked off.
-        clock = watermark_of(read_positions(self._service.store))
+        clock = read_watermark(self._service.store).counted
         clock = min(clock, now) if math.isfinite(clock) else now
         open_hours = {int((clock - _LATE_SECONDS) // _HOUR), int(clock // _HOUR)}
         for hour in open_hours | set(self._hours):

@@ -1,7 +1,5 @@
 """The health of the service itself, and its alerts."""
 
-import math
-import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,7 +12,8 @@ from antimode.errors import UnavailableError
 from antimode.hooks.records import State
 from antimode.jobs.judge import JudgeStatus
 from antimode.runtime.service import Service
-from antimode.state.positions import losses, offsets, read_positions, total_counts, watermark_of
+from antimode.state.positions import losses, offsets, total_counts
+from antimode.state.watermark import read_positions, read_watermark
 from antimode.web.metrics.families import gauge
 
 MAX_ALERTS = 200
@@ -41,12 +40,11 @@ def replica_metrics(service: Service) -> Iterator[Metric]:
 
 def state_metrics(service: Service) -> Iterator[Metric]:
     lag = gauge("lag_seconds", "How far the slowest shard is behind the log.")
-    positions = read_positions(service.store)
-    clock = watermark_of(positions)
+    _, behind, positions = read_watermark(service.store)
     lost = gauge("last_loss_timestamp_seconds", "When events or state were last found to be lost.")
     for loss in losses(positions)[:1]:
         lost.add_metric([], loss.time.timestamp())
-    lag.add_metric([], max(time.time() - clock, 0) if math.isfinite(clock) else math.inf)
+    lag.add_metric([], behind)
     about = "kind", "variant", "slice", "metric"
     firing = gauge("alert_firing", "1 while a drift or no-data alert fires.", *about)
     alerts = [alert for alert in service.alerts.all() if alert.state == "firing"]
@@ -80,7 +78,7 @@ def count_metrics(service: Service) -> Iterator[Metric]:
         for state in get_args(State):
             kept.add_metric([hook, state], by_state[hook, state])
         waits = [
-            time.time() - d.created_at.timestamp()
+            service.store.now() - d.created_at.timestamp()
             for d in deliveries
             if d.hook == hook and d.state in ("pending", "sending") and not d.delivered_at
         ]

@@ -1,6 +1,5 @@
 """Verdicts and checks of the rollouts that run, and of those that ended lately."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator
 from typing import get_args
@@ -32,19 +31,19 @@ _CHECK_GAUGES = {
 }
 
 
-def rollout_metrics(rollouts: Rollouts) -> Iterator[Metric]:
+def rollout_metrics(rollouts: Rollouts, now: float) -> Iterator[Metric]:
     ranked = sorted(rollouts.current(), key=lambda r: (r.final, -r.trail[-1].time.timestamp()))
-    since = time.time() - _SHOWN_AFTER_END
+    since = now - _SHOWN_AFTER_END
     shown = [
         (rollout, rollouts.decision(rollout.id))
         for rollout in ranked[: 2 * MAX_RUNNING]
         if not rollout.final or rollout.trail[-1].time.timestamp() > since
     ]
-    yield from _standings(shown)
+    yield from _verdicts(shown)
     yield from _checks(shown)
 
 
-def _standings(shown: list[tuple[Rollout, Decision]]) -> list[Metric]:
+def _verdicts(shown: list[tuple[Rollout, Decision]]) -> list[Metric]:
     about = "baseline", "canary", "observe_only"
     info = gauge("rollout_info", "The arms of the latest attempt.", "rollout", *about)
     verdicts = gauge("rollout_verdict", "1 for the present verdict.", "rollout", "verdict")

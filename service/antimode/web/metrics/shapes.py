@@ -34,7 +34,7 @@ class Shapes:
         middle = gauge("score_middle_mass_ratio", "Share in the middle third.", *_LABELS)
         dip = gauge("score_dip_p_value", "Hartigan's dip test of one mode.", *_LABELS)
         missing = gauge("score_missing_ratio", "Share that has no score.", *_LABELS)
-        now = time.time()
+        now = self._service.store.now()
         found = self._service.windows.read(now - self._service.config.drift.window, now, now)
         sizes = {s: d.n + d.missing for s, d in found.items() if d.metric.kind == "score"}
         for series in busiest({s: n for s, n in sizes.items() if n}, MAX_SLICE_SERIES):

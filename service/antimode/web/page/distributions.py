@@ -1,7 +1,6 @@
 """One variant's distributions, overall and by slice."""
 
 import math
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -78,7 +77,7 @@ class LiveView:
 
 
 def live_view(service: Service, asked: Choice) -> LiveView:
-    config, now = service.config, time.time()
+    config, now = service.config, service.store.now()
     metrics = {metric.name: metric for metric in config.metrics}
     name = asked.metric or next(iter(metrics))
     if name not in metrics:

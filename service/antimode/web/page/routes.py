@@ -1,6 +1,5 @@
 """The live views, and the overrides that they send."""
 
-import time
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -107,7 +106,9 @@ def override(
             raise ConflictError(f"attempt {attempt} has ended, and attempt {rollout.attempt} began")
         if action == "promote" and rollout.verdict == "stop" != verdict:
             raise ConflictError("the rollout has been stopped since you chose to promote; see why")
-        rollout.override(action, request.reason, request.by, time.time(), decision.canary_units)
+        rollout.override(
+            action, request.reason, request.by, service.store.now(), decision.canary_units
+        )
 
     service.rollouts.change(name, edit)
 

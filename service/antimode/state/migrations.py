@@ -1,0 +1,70 @@
+"""Bringing a store up to this release's format. There is no way back.
+
+First the tables that every commit and verdict depend on are moved, in one step, so that a replica
+of the last release can do neither. Then records are rewritten, in one commit with the version.
+"""
+
+from typing import Any
+
+from antimode.backends.store import Change, Store, transact
+from antimode.backends.table import Held, Table
+from antimode.errors import InputError
+from antimode.hooks.records import OPEN
+from antimode.state import tables
+
+FORMAT_VERSION = 2
+_FENCED = (
+    *(table.name for table in (tables.POSITIONS, tables.LEASES, tables.LATE_INBOX)),
+    *(tables.ATTEMPTS.name, tables.NAMES, tables.RUNNING, tables.ALERTS.name, OPEN),
+)
+_MOVED = "service", "moved to format 2"
+
+
+def is_outdated(store: Store) -> bool:
+    return 0 < tables.FORMAT.read(store) < FORMAT_VERSION
+
+
+def migrate(store: Store) -> None:
+    """Mark a new store, migrate an older one, and refuse one that a later release has written."""
+
+    def attempt(change: Change) -> None:
+        version = Held(store, tables.FORMAT)
+        if version.value > FORMAT_VERSION:
+            raise InputError(
+                f"the stored state has format version {version.value} and this release reads "
+                f"up to {FORMAT_VERSION}; upgrade Antimode"
+            )
+        if version.value == 1:
+            _fence(store)
+            _rewrite(store, change)
+        version.value = FORMAT_VERSION
+        version.save(change)
+
+    transact(store, attempt)
+
+
+def _fence(store: Store) -> None:
+    """Once, however many new replicas start together and wherever one of them dies."""
+    if store.get(_MOVED[0], [_MOVED[1]]) == [None]:
+        change = Change(moves={name.removesuffix("@2"): name for name in _FENCED})
+        change.expect(*_MOVED, None)
+        change.put(*_MOVED, b"yes")
+        store.commit(change)
+
+
+def _rewrite(store: Store, change: Change) -> None:
+    evidence, service = (
+        Table(tables.EVIDENCE.name, dict[str, Any]),
+        Table("service", dict[str, Any]),
+    )
+    for attempt, stored in evidence.read(store).items():
+        _upgrade_trial(stored["trial"])
+        evidence.put(change, attempt, stored)
+    for key, watch in service.get(store, [tables.WATCH.key]).items():
+        watch["alerts"]["dormant"] = watch["alerts"].pop("reserves")
+        service.put(change, key, watch)
+
+
+def _upgrade_trial(trial: dict[str, Any]) -> None:
+    trial["health"] = trial.pop("sight")
+    trial["evidence"]["counts"] = trial["evidence"].pop("census")

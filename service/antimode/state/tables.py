@@ -1,0 +1,155 @@
+"""Every table and record in the store, with its type. The outbox's are in `hooks/records.py`.
+
+A new field needs a default. Any other change needs a step in `migrations.py`. A name that ends in
+`@` and a format version was moved by that version's migration, to shut older replicas out.
+"""
+
+import math
+
+import msgspec
+from pydantic import BaseModel
+
+from antimode.backends.log import Cursor
+from antimode.backends.table import Record, Table
+from antimode.events.otlp.evaluations import Marks
+from antimode.guard.decision import Decision, Snapshot, VariantNotes
+from antimode.guard.intake.arrivals import Arrivals, OtherRubric
+from antimode.guard.rollout import Rollout
+from antimode.guard.trial import TrialState
+from antimode.monitor.alert import Alert
+from antimode.monitor.alerting import WatchState
+from antimode.monitor.discovery.sample import Sampled
+from antimode.monitor.labels import Labels
+from antimode.rubric.late import LateScore
+from antimode.state.positions import Position
+from antimode.stats.arrays import Floats, Hashes
+from antimode.stats.sparse import Sparse
+
+_MAX_HANDOVERS = 256
+
+
+class Run(msgspec.Struct):
+    number: int
+    oldest: float
+    newest: float
+    entries: Sparse
+
+
+class Attachments(BaseModel):
+    variants: VariantNotes = {}
+    """Whatever should be on record about each variant: model, prompt, decoding, corpus."""
+    offline: Decision | None = None
+    """The result of `compare` on the same rubric."""
+
+
+class StoredEvidence(msgspec.Struct):
+    trial: TrialState
+    admitted: dict[int, int]
+    """By shard: the last feed entry that the trial has counted."""
+    history: list[Snapshot]
+
+
+class FeedEntry(msgspec.Struct):
+    arrivals: Arrivals | None = None
+    other_rubric: OtherRubric | None = None
+
+
+class UnscoredEvents(msgspec.Struct):
+    layout: str
+    identity: Hashes
+    columns: Floats
+
+
+class LateEntry(msgspec.Struct):
+    events: UnscoredEvents | None = None
+    scores: list[LateScore] = []
+
+
+class LateTally(msgspec.Struct):
+    sequence: int = 0
+    received: int = 0
+    filed: int = 0
+    token: str = ""
+
+
+class TraceState(msgspec.Struct):
+    floors: dict[str, Cursor] = {}
+    """Where a new reader begins, so that it gets every piece that is held."""
+    in_use: bool = False
+    read_through: float = -math.inf
+    held_since: float = math.inf
+    handovers: list[tuple[float, float]] = []
+    """When some events reached the log, and when the first of them had reached the inbox."""
+    generation: int = 0
+    generation_began: float = 0.0
+    generation_size: int = 0
+    status: dict[str, int | str] = {}
+
+    def hand_over(self, logged: float, arrived: float) -> None:
+        if len(self.handovers) >= _MAX_HANDOVERS:
+            arrived = min(arrived, self.handovers.pop()[1])
+        self.handovers.append((logged, arrived))
+
+
+class Sent(msgspec.Struct, array_like=True):
+    """A request that has been passed on, as its event is known."""
+
+    id: str | None
+    variant: str
+    marks: Marks
+
+
+class Question(msgspec.Struct):
+    criterion: str
+    id: str
+    variant: str
+    time: float
+    lot: float
+    evidence: str
+    """As JSON."""
+
+
+class JudgeTally(msgspec.Struct):
+    judged: int = 0
+    unscored: dict[str, int] = {}
+    models: dict[str, str] = {}
+    first_models: dict[str, dict[str, str]] = {}
+    """By running rollout, then by criterion."""
+
+
+class Spending(msgspec.Struct):
+    day: int = -1
+    usd: float = 0.0
+    reached: float = -1.0
+    """The cap that was reached. It then refuses all requests, or short answers would get ahead."""
+
+
+FORMAT = Record(Table("service", int, "json"), "format")
+LEASES = Table("leases@2", tuple[str, float], "json")
+"""By job: who holds it, and until when."""
+POSITIONS = Table("positions@2", Position)
+TOPIC_STARTS = Table("topics", dict[str, int], "json")
+INGESTED = Record(Table("service", dict[str, int], "json"), "ingested")
+
+LABELS = Record(Table("service", Labels, "json"), "labels")
+COUNTS = Table("counts", Run)
+"""One for each width and bucket of time."""
+IDS, UNITS, LATE_JOIN = Table("ids", Run), Table("units", Run), Table("late", Run)
+SAMPLE = Table("sample", list[Sampled])
+WATCH = Record(Table("service", WatchState), "alerts")
+ALERTS = Table("alerts@2", Alert, "json")
+
+ATTEMPTS = Table("attempts@2", Rollout, "json")
+DECISIONS, ATTACHMENTS = Table("decisions", Decision), Table("attachments", Attachments)
+EVIDENCE, FEED = Table("evidence", StoredEvidence), Table("feed", FeedEntry)
+# These hold an attempt's id as text, a token, or only their keys.
+NAMES, RUNNING, LOOKS, BREACHES = "names@2", "running@2", "looks", "breaches"
+LAST_START = "service", "starts"
+
+LATE_INBOX = Table("late/inbox@2", LateEntry)
+LATE_TALLY = Record(Table("service", LateTally, "json"), "late")
+TRACES = Record(Table("service", TraceState, "msgpack"), "otlp")
+SENT = Table("otlp/sent", list[Sent], "msgpack")
+QUESTIONS = Table("judge/queue", Question, "msgpack")
+JUDGE_TALLY = Record(Table("service", JudgeTally, "json"), "judge")
+SPENDING = Record(Table("service", Spending, "json"), "judge spending")

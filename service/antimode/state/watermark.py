@@ -1,0 +1,52 @@
+"""The time up to which everything has been read. It comes from the log, never from events."""
+
+import math
+from typing import NamedTuple
+
+from antimode.backends.store import Store
+from antimode.state import late_scores
+from antimode.state.positions import Position
+from antimode.state.tables import POSITIONS, TRACES
+
+STALE_SECONDS = 5.0
+"""Further behind the log than this, the backlog could hold a broken gate."""
+
+
+class Watermark(NamedTuple):
+    counted: float
+    """Every event, late score and trace that arrived before this is counted, in every shard."""
+    lag: float
+    """Seconds of backlog. A trace that waits for its last span holds `counted`, but is no lag."""
+    positions: list[Position]
+
+    @property
+    def stale(self) -> bool:
+        return self.lag > STALE_SECONDS
+
+
+def read_watermark(store: Store) -> Watermark:
+    positions = read_positions(store)
+    counted = read = min(log_watermark(positions), late_scores.filed_through(store))
+    if (traces := TRACES.read(store)).in_use:
+        unread = [arrived for logged, arrived in traces.handovers if logged >= read]
+        read = min(read, traces.read_through)
+        counted = min(read, traces.held_since, *unread)
+    return Watermark(counted, max(store.now() - read, 0), positions)
+
+
+def read_positions(store: Store) -> list[Position]:
+    return list(POSITIONS.read(store).values())
+
+
+def log_watermark(positions: list[Position]) -> float:
+    """Of the log alone."""
+    return min(p.clock for p in positions) if _are_all(positions) else -math.inf
+
+
+def relay_watermark(positions: list[Position]) -> float:
+    """Nothing that reached the log before this time is still to be relayed."""
+    return min(p.scored_through for p in positions) if _are_all(positions) else -math.inf
+
+
+def _are_all(positions: list[Position]) -> bool:
+    return bool(positions) and len(positions) >= max(position.shards for position in positions)
