@@ -160,8 +160,10 @@ def test_inspects_epochs_are_one_unit(tmp_path):
     assert mean(scores("inspect", paths[0])["x"]["b"]) == 2
 
 
-def test_inspects_cost_adds_cached_tokens_and_leaves_the_grader_out(tmp_path):
-    usage = {"input_tokens": 600, "input_tokens_cache_read": 400, "output_tokens": 100}
+@pytest.mark.parametrize(("given", "total"), [(600, None), (600, 1100), (1000, 1100)])
+def test_inspects_cost_counts_cached_tokens_once_and_leaves_the_grader_out(tmp_path, given, total):
+    usage = {"input_tokens": given, "input_tokens_cache_read": 400, "output_tokens": 100}
+    usage["total_tokens"] = total
     call = {"event": "model", "model": "openai/gpt-4o", "output": {"usage": usage}}
     steps = [call, {"event": "span_begin", "type": "scorers"}, call]
     path = write(tmp_path / "log", inspect_log(sample(1, 1, "C", events=steps)))

@@ -32,7 +32,7 @@ Files = Annotated[
 ]
 Format = Annotated[
     str | None,
-    typer.Option(help="lm-eval, inspect, promptfoo or otlp; or jsonl, json or csv, if unclear."),
+    typer.Option(help="lm-eval, inspect, promptfoo or otlp; or jsonl, csv, xlsx or parquet."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 ReportPath = Annotated[

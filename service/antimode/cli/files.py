@@ -25,11 +25,10 @@ from antimode.cli.common import (
     variant_notes,
 )
 from antimode.cli.display import say, show_decision, show_profile, show_trail
-from antimode.errors import InputError
 from antimode.guard.decision import EXIT_CODES, Decision, Transition
 from antimode.guard.report.markdown import report
 from antimode.offline import files, sizing
-from antimode.offline.harness import arms_of
+from antimode.offline.harness import arms_of, arms_of_files
 from antimode.offline.replay import replay
 from antimode.web.page.files import decision_html, profile_html
 
@@ -78,7 +77,7 @@ def profile(
 def compare(
     paths: Files,
     baseline: Annotated[
-        str | None, typer.Option(help="The variant in production. Of two harness runs, the first.")
+        str | None, typer.Option(help="The variant in production. Of two files, the first.")
     ] = None,
     canary: Annotated[str | None, typer.Option(help="The variant that would replace it.")] = None,
     config: ConfigPath = DEFAULT_CONFIG,
@@ -92,8 +91,7 @@ def compare(
     with reading(paths, format) as events:
         if events.runs and events.runs.variants:
             baseline, canary = arms_of(events.runs, baseline, canary)
-        if baseline is None or canary is None:
-            raise InputError("name the two variants with --baseline and --canary")
+        baseline, canary = arms_of_files(paths, baseline, canary)
         loaded, notes = config_of(events, config), variant_notes(record, baseline, canary)
         decision = files.compare(events, loaded, baseline=baseline, canary=canary, variants=notes)
     if html:

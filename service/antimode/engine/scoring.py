@@ -16,7 +16,9 @@ class Scorer:
     def __init__(self, config: Config, quote: bool = False) -> None:
         self._rubric, self._slicer, self._quote = config.criteria, config.slicer, quote
         attributes = self._rubric.attributes | self._slicer.attributes
-        self.parse = EventParser(config.fields, self._rubric.provided, attributes).parse
+        self.parse = EventParser(
+            config.fields, self._rubric.provided, attributes, self._slicer.spellings
+        ).parse
         self._cost = Prices(config.prices).cost
         self.judgements: dict[int, Score] = {}
         """By column, for the event that is scored next. Live, they come as late scores instead."""

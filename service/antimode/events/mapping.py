@@ -1,6 +1,6 @@
 """From a record as the user's own logs write it to an event."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import AfterValidator
@@ -9,6 +9,7 @@ from antimode.errors import InputError
 from antimode.events import content, values
 from antimode.events.event import Event, Scalar, printable, shorten
 from antimode.events.paths import find_key, first_step, folded, follow
+from antimode.events.spellings import Spellings, TypedRecord
 from antimode.events.times import read_time
 from antimode.schema import suggest
 
@@ -149,8 +150,13 @@ class EventParser:
     """`provided` and `attributes` are the score and attribute names that the configuration uses."""
 
     def __init__(
-        self, fields: Mapping[str, str], provided: Collection[str], attributes: Collection[str] = ()
+        self,
+        fields: Mapping[str, str],
+        provided: Collection[str],
+        attributes: Collection[str] = (),
+        spellings: Iterable[tuple[str, str]] = (),
     ) -> None:
+        self._spellings = Spellings(spellings)
         self._fields = dict(fields)
         self._provided = sorted(provided)
         self._attributes = sorted(attributes)
@@ -159,7 +165,7 @@ class EventParser:
         self._group_plans = _Plans(self._plan_group)
 
     def parse(self, record: object) -> Event:
-        if type(record) is not dict:
+        if not isinstance(record, dict):
             if not isinstance(record, Mapping):
                 raise InputError("an event must be an object of fields and values")
             record = dict(record)
@@ -186,6 +192,8 @@ class EventParser:
         for name in self._sliced_fields:
             if (value := values.read_attribute(getattr(event, name))) is not None:
                 attributes.setdefault(name, value)
+        if type(record) is TypedRecord:
+            self._spellings.unify(attributes)
         return event
 
     def _locate(self, keys: Collection[Any]) -> dict[str, Start]:

@@ -80,6 +80,7 @@ class Slicer:
             for condition in rule
             if condition.operator != "has"
         }
+        self.spellings = [(c.feature, c.value) for rule in rules.values() for c in rule]
 
     def labels(self, event: Event) -> list[str | None]:
         """For each dimension the event's slice, such as `language=de`, or None if it has none."""

@@ -17,7 +17,7 @@ from xxhash import xxh3_128_intdigest
 from antimode.config import Config, load_config
 from antimode.engine.scoring import Scorer
 from antimode.errors import InputError
-from antimode.events.event import Event
+from antimode.events.event import DEFAULT_VARIANT, Event
 from antimode.events.files.read import TOOLS, read_records
 from antimode.events.files.runs import Runs, read_runs
 from antimode.guard import comparison as offline
@@ -25,7 +25,7 @@ from antimode.guard.decision import Decision, VariantNotes
 from antimode.monitor.counts import Labelled
 from antimode.monitor.labels import Labels
 from antimode.monitor.profile import Profile, exact_rows, in_order
-from antimode.offline.harness import config_for
+from antimode.offline.harness import config_for, names_of_file
 from antimode.offline.panel import Panel
 from antimode.rubric.batch import Batch, columns_of, first_sightings
 from antimode.rubric.late import is_late_score
@@ -49,6 +49,8 @@ class FileEvents:
     ) -> None:
         self._paths, self._format, self._on_bytes = [os.fspath(p) for p in paths], format, on_bytes
         self.place = ""
+        self.names: tuple[str, ...] = ()
+        """What the file that is being read may be called, where there are several."""
 
     @cached_property
     def runs(self) -> Runs | None:
@@ -64,14 +66,14 @@ class FileEvents:
         return load_config(path or "antimode.yaml")
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        streamed = (
-            placed
-            for path in self._paths
-            for placed in read_records(path, self._format, partial(self._on_bytes, path))
-        )
-        for place, record in self.runs.records if self.runs else streamed:
+        for place, record in self.runs.records if self.runs else self._streamed():
             self.place = place
             yield record
+
+    def _streamed(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        for path in self._paths:
+            self.names = names_of_file(path) if len(self._paths) > 1 else ()
+            yield from read_records(path, self._format, partial(self._on_bytes, path))
 
 
 class Source:
@@ -110,9 +112,17 @@ class Source:
             except InputError as error:
                 place = events.place if isinstance(events, FileEvents) else f"event {number}"
                 raise InputError(f"{place}: {error}") from None
+            if self._arms and event.variant == DEFAULT_VARIANT:
+                self._name_after_file(event)
             yield event
         if not number:
             raise InputError("there are no events in the input")
+
+    def _name_after_file(self, event: Event) -> None:
+        """A file that names no variant is one, and its ids name the items."""
+        names = self._events.names if isinstance(self._events, FileEvents) else ()
+        if DEFAULT_VARIANT not in self._arms and (arms := [n for n in names if n in self._arms]):
+            event.variant, event.pair = arms[-1], event.pair or event.id
 
     def scored(self, features_of: Callable[[Event], bytes] | None = None) -> Iterator[Scored]:
         score, encode = self.scorer.score, msgspec.json.Encoder(enc_hook=repr).encode

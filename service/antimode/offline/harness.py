@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -91,9 +92,28 @@ def _variant(runs: Runs, given: str, names: list[str], listed: str) -> str:
     in_files = {
         name
         for path, in_file in runs.variants.items()
-        if given in (path, Path(path).name, Path(path).stem)
+        if given in names_of_file(path)
         for name in in_file
     }
     if len(in_files) != 1:
         raise InputError(f"'{given}' is neither a variant nor the file of one; {listed}")
     return in_files.pop()
+
+
+def names_of_file(path: str) -> tuple[str, ...]:
+    """The plainest first."""
+    return Path(path.removesuffix(".gz")).stem, Path(path).name, path
+
+
+def arms_of_files(
+    paths: Sequence[str], baseline: str | None, canary: str | None
+) -> tuple[str, str]:
+    """Of just two files, the first is the baseline. An arm that is not named is called after it."""
+    if baseline and canary:
+        return baseline, canary
+    rest = [path for path in paths if (baseline or canary) not in names_of_file(path)]
+    if len(set(paths)) != 2 or len(rest) != [baseline, canary].count(None):
+        raise InputError("name the two variants with --baseline and --canary")
+    distinct = next(n for n in zip(*map(names_of_file, paths), strict=True) if n[0] != n[1])
+    names = dict(zip(paths, distinct, strict=True))
+    return baseline or names[rest[0]], canary or names[rest[-1]]

@@ -10,7 +10,7 @@ from antimode.errors import InputError
 from antimode.events.decode import MAX_EVENT_BYTES, decode_record, split_document
 
 
-def read_json(stream: IO[bytes]) -> Iterator[tuple[int, dict[str, Any]]]:
+def read_json(stream: IO[bytes]) -> Iterator[tuple[str, dict[str, Any]]]:
     lines = iter(partial(stream.readline, MAX_EVENT_BYTES + 2), b"")
     first = next(lines, b"").removeprefix(codecs.BOM_UTF8)
     if b"\0" in first[:4]:
@@ -30,7 +30,7 @@ def read_json(stream: IO[bytes]) -> Iterator[tuple[int, dict[str, Any]]]:
             raise InputError(f"line {line}: {error}") from None
         if not isinstance(record, dict):
             raise InputError(f"line {line}: an event must be a JSON object")
-        yield line, record
+        yield f"line {line}", record
 
 
 def _is_object(line: bytes) -> bool:

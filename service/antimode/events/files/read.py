@@ -13,15 +13,25 @@ from typing import IO, Any
 from antimode.errors import InputError
 from antimode.events.files.csv_file import read_csv
 from antimode.events.files.json_file import read_json
+from antimode.events.files.parquet_file import read_parquet
+from antimode.events.files.xlsx_file import read_xlsx
 from antimode.schema import suggest
 
-Reader = Callable[[IO[bytes]], Iterator[tuple[int, dict[str, Any]]]]
-"""Yields each record with its line. Its InputErrors start with the line."""
+Reader = Callable[[IO[bytes]], Iterator[tuple[str, dict[str, Any]]]]
+"""Yields each record with its place. Its InputErrors start with the place."""
 
-FORMATS: dict[str, Reader] = {"jsonl": read_json, "json": read_json, "csv": read_csv}
+FORMATS: dict[str, Reader] = {
+    "jsonl": read_json,
+    "json": read_json,
+    "csv": read_csv,
+    "xlsx": read_xlsx,
+    "parquet": read_parquet,
+}
 TOOLS = ("lm-eval", "inspect", "promptfoo", "otlp")
 """Formats whose files are read together, by `runs.read_runs`."""
 _EXTENSIONS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".csv": "csv", ".tsv": "csv"}
+_SIGNATURES = {b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx", b"PAR1": "parquet"}
+"""The second is that of .xls, of which the reader has more to say than that it is not text."""
 _BUFFER_BYTES = 1 << 18
 _BAD_GZIP = (EOFError, zlib.error, gzip.BadGzipFile)
 _DAMAGED = "the gzip data is cut short or damaged"
@@ -73,17 +83,18 @@ def read_records(
     """Each record with its place, such as `runs.csv, line 12`. The path `-` is standard input."""
     if format is not None and format not in FORMATS:
         raise InputError(f"unknown format '{format}'; {suggest(format, [*FORMATS, *TOOLS])}")
-    name, line = name_of(path), 0
+    name, place = name_of(path), "line 0"
     with opened(path, on_bytes) as stream:
         try:
-            for line, record in FORMATS[format or _format_of(path, stream)](stream):
-                yield f"{name}, line {line}", record
+            for place, record in FORMATS[format or _format_of(path, stream)](stream):
+                yield f"{name}, {place}", record
         except _BAD_GZIP:
-            raise InputError(f"after line {line}: {_DAMAGED}") from None
+            raise InputError(f"after {place}: {_DAMAGED}") from None
 
 
 def _format_of(path: str, stream: io.BufferedReader) -> str:
-    if known := _EXTENSIONS.get(Path(path.lower().removesuffix(".gz")).suffix):
+    extension = Path(path.lower().removesuffix(".gz")).suffix
+    if known := _SIGNATURES.get(stream.peek(4)[:4]) or _EXTENSIONS.get(extension):
         return known
     start = stream.peek(64).removeprefix(codecs.BOM_UTF8).lstrip()
     return "json" if start[:1] in b"[{" else "csv"

@@ -129,10 +129,13 @@ def _call(model: str, usage: Record) -> Record:
     fresh = read_count(usage.get("input_tokens"))
     cached = read_count(usage.get("input_tokens_cache_read")) or 0
     written = read_count(usage.get("input_tokens_cache_write")) or 0
+    made, total = (read_count(usage.get(f"{part}_tokens")) for part in ("output", "total"))
+    # Some older logs count the cached tokens in the input, and only their total shows it.
+    included = fresh is not None and fresh >= cached + written and total == fresh + (made or 0)
     return {
         "model": model,
-        "input_tokens": None if fresh is None else fresh + cached + written,
-        "output_tokens": usage.get("output_tokens"),
+        "input_tokens": fresh if fresh is None or included else fresh + cached + written,
+        "output_tokens": made,
         "cached_tokens": cached,
         "cache_write_tokens": written,
     }
