@@ -12,7 +12,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _ANSWERING_ROLES = ("assistant", "model", "ai")
 _ROLES = (*_ANSWERING_ROLES, "user", "human", "system", "developer", "tool", "function")
 _TEXT_PARTS = ("text", "input_text", "output_text")
-_CALL_PARTS = ("tool_use", "tool_call", "function_call")
+_CALL_PARTS = ("tool_use", "tool_call", "tool-call", "function_call")
+_CALL_KEYS = frozenset({"functionCall", "function_call", "toolUse"})
 _OTHER_PARTS = ("thinking", "reasoning")
 _NAME_SEPARATOR = re.compile(r"[,;|\s]+")
 
@@ -55,7 +56,9 @@ def _is_part(item: Any) -> bool:
 
 def _messages(value: Any) -> list[Message]:
     """The messages of a chat, a request or a completion. Any other value has none."""
-    value = plain(value)
+    match value := plain(value):
+        case [{"object": "response"} as only]:
+            value = only
     if isinstance(value, dict):
         match value:
             case {"choices": [{"message": message}, *_]} | {
@@ -116,6 +119,20 @@ def read_output(value: Any) -> str | None:
     return "" if messages[-1]["role"] in _ANSWERING_ROLES else None
 
 
+def is_chat(value: Any) -> bool:
+    return bool(_messages(value))
+
+
+def has_blank_text(value: Any) -> bool:
+    """Whether the last message shows that nothing was said, and does not just leave it out."""
+    last = _messages(value)[-1]
+    texts = [p.get("text", p.get("content")) if isinstance(p, dict) else p for p in _parts(last)]
+    return (
+        any(isinstance(text, str) for text in (last.get("content"), *texts))
+        or last.get("parts") == []
+    )
+
+
 def read_reference(value: Any) -> str | None:
     text = value if type(value) is str and value.isascii() else read_output(value)
     return text if text and not text.isspace() else None
@@ -164,10 +181,16 @@ def _call(item: Any) -> ToolCall:
     match item:
         case str(name):
             return ToolCall(_text(name.strip()) or "")
-        case {"function": dict(inner)} | {"functionCall": dict(inner)} if "name" in inner:
-            item = inner
+        case dict():
+            inner = (item.get(key) for key in ("function", *_CALL_KEYS))
+            item = next((call for call in inner if isinstance(call, dict) and "name" in call), item)
     match item:
-        case {"name": str(name)} | {"function": str(name)} | {"tool": str(name)}:
+        case (
+            {"name": str(name)}
+            | {"function": str(name)}
+            | {"tool": str(name)}
+            | {"toolName": str(name)}
+        ):
             arguments = item.get("arguments", item.get("args", item.get("input")))
             return ToolCall(_text(name.strip()) or "", arguments)
     # Refusing the event here would hide a forbidden call beside this one.
@@ -185,6 +208,6 @@ def calls_in_output(value: Any) -> list[ToolCall] | None:
             _call(part)
             for part in _parts(message)
             if isinstance(part, dict)
-            and (part.get("type") in _CALL_PARTS or "functionCall" in part)
+            and (part.get("type") in _CALL_PARTS or any(map(part.get, _CALL_KEYS)))
         )
     return calls or None

@@ -17,6 +17,11 @@ class OtlpStatus(BaseModel):
     """Requests passed on while a parent span was still missing."""
     repeats: int = 0
     """Requests whose spans came again, or came after the rest had been passed on."""
+    truncated: int = 0
+    """Requests of which the application's SDK dropped a part."""
+    last_truncation: str | None = None
+    without_model: int = 0
+    """Traces that are no request, as no model or agent answers in them."""
     logs_without_span: int = 0
     evaluations: int = 0
     evaluations_unused: int = 0

@@ -121,6 +121,59 @@ def test_an_answer_that_was_not_captured_is_absent_and_not_empty(records, output
     assert event.output == output
 
 
+def flat(**message):
+    given = {f"llm.output_messages.0.message.{key}": value for key, value in message.items()}
+    return {"openinference.span.kind": "LLM", **given}
+
+
+def written(*parts):
+    return chat() | {"gen_ai.output.messages": [{"role": "assistant", "parts": list(parts)}]}
+
+
+@pytest.mark.parametrize(
+    ("attributes", "output"),
+    [
+        (chat(""), ""),
+        (chat("", "search"), None),
+        (written({"type": "text"}), None),
+        (written({"type": "tool_call", "name": "final_result"}), None),
+        (written({"type": "tool_call", "name": "final_result", "arguments": {"a": 1}}), '{"a":1}'),
+        (flat(role="assistant"), None),
+        (flat(role="assistant", content="__REDACTED__"), None),
+        (chat("redacted-by-litellm"), None),
+    ],
+)
+def test_only_a_model_that_said_nothing_gives_an_empty_answer(attributes, output):
+    blank = {"openinference.span.kind": "AGENT", "output.value": ""}
+    (event,) = events(traces(span(1, 1, blank, at=1), span(1, 2, attributes, parent=1, at=1)))
+    assert event.output == output
+
+
+@pytest.mark.parametrize(
+    ("other", "name", "ms", "calls"),
+    [
+        (chat("a", response="r1"), "chat", (10, 90), 1),
+        (chat("a", response="r1", tokens=()), "Client", (10, 90), 1),
+        (chat("a", model="gpt-4o-mini-2024-07-18"), "Client", (10, 90), 1),
+        (chat("a", response="r1"), "chat", (100, 200), 2),
+        (chat("a", response="r2"), "Client", (10, 90), 2),
+        (chat("a"), "chat", (10, 90), 2),
+        (chat("b"), "Client", (10, 90), 2),
+    ],
+)
+def test_a_call_costs_once_and_two_cost_twice(other, name, ms, calls):
+    one = span(1, 2, chat("a", response="r1"), parent=1, name="chat", at=1)
+    (event,) = events(
+        traces(span(1, 1, at=1), one, span(1, 3, other, parent=1, name=name, ms=ms, at=1))
+    )
+    assert cost(event) == pytest.approx(calls * MINI)
+
+
+def test_a_span_that_shows_only_the_last_of_its_calls_leaves_the_cost_unknown():
+    below = (span(1, n, chat(tokens=()), parent=1) for n in (2, 3))
+    assert math.isnan(cost(*events(traces(span(1, 1, chat("a")), *below))))
+
+
 def test_messages_cut_short_by_an_attribute_limit_are_no_answer():
     cut = {"gen_ai.output.messages": chat("Yes")["gen_ai.output.messages"][:-9]}
     assert events(traces(span(1, 1, chat() | cut)))[0].output is None
@@ -176,6 +229,21 @@ def test_a_gateway_below_the_application_is_not_a_variant():
     assert (event.variant, cost(event)) == ("v1", pytest.approx(MINI))
 
 
+@pytest.mark.parametrize("above", [True, False])
+def test_a_gateway_that_records_the_call_too_is_no_second_request(above):
+    theirs = chat("a", response="r") | {"service.name": "llm-gateway"}
+    gateway = traces(span(1, 1, theirs, parent=0 if above else 2), version="0.9")
+    own = traces(span(1, 2, parent=int(above)), span(1, 3, chat("a", response="r"), parent=2))
+    (event,) = events(gateway, own)
+    assert (event.variant, cost(event)) == ("v1", pytest.approx(MINI))
+
+
+def test_a_gateway_that_mirrors_leaves_two_requests():
+    gateway = traces(span(1, 1, {"gen_ai.operation.name": "invoke_agent"}), version="0.9")
+    arms = [traces(span(1, n, chat("a"), parent=1, kind=2), version=f"v{n}") for n in (2, 3)]
+    assert sorted(event.variant for event in events(gateway, *arms)) == ["v2", "v3"]
+
+
 def test_mirrored_answers_in_one_trace_keep_their_own_latency():
     arms = [
         span(1, n, chat(name) | {"antimode.variant": name}, parent=1, ms=(0, n), at=1)
@@ -218,11 +286,41 @@ def test_files_give_evaluations_as_scores(tmp_path, spell):
     assert [event.scores["helpful"] for event in score(found, found.config())] == [4, 2, None]
 
 
+def jaeger(number, tags, *parents):
+    kinds = {str: "string", int: "int64", bool: "bool"}
+    return {
+        "traceID": "1",
+        "spanID": str(number),
+        "processID": "p1",
+        "references": [{"refType": "CHILD_OF", "spanID": str(parent)} for parent in parents],
+        "startTime": 1_000_000,
+        "duration": 100_000,
+        "tags": [{"key": k, "type": kinds[type(v)], "value": v} for k, v in tags.items()],
+        "logs": [],
+    }
+
+
+@pytest.mark.parametrize("failed", [False, True])
+def test_tempos_and_jaegers_downloads(failed):
+    root = span(1, 1, at=1, status=FAILED if failed else {})
+    export = traces(root, span(1, 2, chat("a"), parent=1, at=1))
+    (batch,) = export["resourceSpans"]
+    older = {"resource": batch["resource"], "instrumentationLibrarySpans": batch["scopeSpans"]}
+    process = {"serviceName": "shop", "tags": [{"key": "service.version", "value": "v1"}]}
+    spans = [jaeger(1, {"error": failed}), jaeger(2, chat("a"), 1)]
+    downloads = [
+        *({"batches": [batch]}, {"batches": [older]}, {"trace": export}),
+        {"data": [{"spans": spans, "processes": {"p1": process}}]},
+    ]
+    assert [events(download) for download in downloads] == [events(export)] * 4
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ('{"output": "secret"}', "line 1: not an OTLP export"),
         ('{"resourceSpans": "secret"}', "line 1: not OTLP traces in JSON$"),
+        ('{"data": [{"spans": [{"secret": 1}]}]}', "line 1: not a trace as Tempo or Jaeger"),
         ("id,output\n1,secret", "byte 0: not an OTLP export"),
         (json.dumps(traces(span(0, 1))), "no valid trace id"),
         (json.dumps(traces(span(1, 1))), "no GenAI or OpenInference spans"),

@@ -47,6 +47,7 @@ def read_cell(cell: str, decimal_mark: str | None, in_json: bool) -> str | None:
 
 
 def read_structure(cell: str) -> Any:
+    """A list or an object, in JSON or as Python prints it. None for any other text."""
     with suppress(InputError):
         return decode_record(cell.encode(errors="replace"))
     if not _PRINTED.match(cell):

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from antimode.events.otlp.config import OtlpConfig
-from antimode.events.otlp.conventions import kind_of
+from antimode.events.otlp.conventions import is_genai
 from antimode.events.otlp.evaluations import Evaluation
 from antimode.events.otlp.piece import Piece
 from antimode.events.otlp.requests import is_whole
@@ -60,7 +60,7 @@ class Assembly:
         trace = self._settling.get(name) or self._incomplete.get(name) or Trace(arrived, arrived)
         trace.pieces.append(piece)
         trace.origins.append(origin)
-        trace.has_genai |= not piece.event and kind_of(piece.attributes) is not None
+        trace.has_genai = trace.has_genai or is_genai(piece)
         if arrived - trace.first <= _MAX_PATIENCES * self._config.patience:
             trace.last = max(trace.last, arrived)
             self._incomplete.pop(name, None)

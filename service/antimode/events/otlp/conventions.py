@@ -1,13 +1,12 @@
 """What one span says, whichever convention wrote it: GenAI, its older forms, or OpenInference."""
 
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from antimode.events import content
-from antimode.events.decode import decode_record
 from antimode.events.event import ToolCall
+from antimode.events.otlp.dialects import as_object, first, parsed, translated
 from antimode.events.otlp.piece import FLAG_EVENTS, Piece
 
 OWN = "antimode."
@@ -47,6 +46,13 @@ _SIGNS = (
     *_USAGE["input_tokens"],
     *("gen_ai.output.messages", "output.value", f"{OWN}output"),
 )
+_MESSAGES = (
+    *("gen_ai.input.messages", "gen_ai.prompt", "gen_ai.completion"),
+    *("llm.input_messages.", "llm.output_messages."),
+)
+_REDACTED = ("__REDACTED__", "<elided>", "redacted-by-litellm", "[REDACTED]", "<redacted>")
+_OUTPUT_TOOLS = ("final_result", "final_answer", "set_model_response")
+"""Frameworks ask for a structured answer as the arguments of a tool whose name begins so."""
 _TOOLS = ("execute_tool", "tool")
 _HELPERS = (
     *_TOOLS,
@@ -59,15 +65,18 @@ _DETAILS = "gen_ai.client.inference.operation.details"
 _OLD_MESSAGES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
 
-def first(attributes: dict[str, Any], *names: str) -> Any:
-    return next((attributes[name] for name in names if attributes.get(name, "") != ""), None)
-
-
 def kind_of(attributes: dict[str, Any]) -> str | None:
     """None for a span that is not about a model at all."""
     if kind := first(attributes, *_KIND):
         return str(kind).lower()
-    return None if first(attributes, *_SIGNS) is None else ""
+    if first(attributes, *_SIGNS) is not None:
+        return ""
+    # Past its limit an SDK drops attributes, and may leave only some of a long chat.
+    return "chat" if any(name.startswith(_MESSAGES) for name in attributes) else None
+
+
+def is_genai(piece: Piece) -> bool:
+    return not piece.event and kind_of(translated(piece, [])) is not None
 
 
 @dataclass(eq=False)
@@ -80,7 +89,7 @@ class Span:
     """Its ancestors that have arrived, nearest first."""
 
     def __post_init__(self) -> None:
-        self.attributes = self.piece.attributes
+        self.attributes = translated(self.piece, self.events)
         self.flags: dict[str, Any] = {}
         for event in self.events:
             if event.event == _DETAILS:
@@ -101,23 +110,26 @@ class Span:
             if (count := first(self.attributes, *keys)) is not None
         }
 
-    def input(self) -> str | None:
-        given = self._messages("input", "gen_ai.prompt.") or self._old_input()
-        return content.read_input(given or self._value("input"))
+    def input(self, dumps_too: bool) -> str | None:
+        if given := self._messages("input", "gen_ai.prompt.") or self._old_input():
+            return _unless_redacted(content.read_input(given))
+        value = self._value("input")
+        is_dump = self._is_json("input") and not content.is_chat(value)
+        return None if is_dump and not dumps_too else _unless_redacted(content.read_input(value))
 
     def output_messages(self) -> Any:
         return self._messages("output", "gen_ai.completion.") or self._old_output()
 
     def output(self, dumps_too: bool) -> str | None:
         """A framework's JSON dump of its state is the answer only where there is no other."""
-        if messages := self.output_messages():
-            said = content.read_output(messages)
+        messages, value = self.output_messages(), self._value("output")
+        if messages and (said := _answer_in(messages)) is not None:
             # With capture off the older events have no content, as they do for an empty answer.
-            captured = said or not self._old_output() or self._old_input()
-            return said if captured else None
-        if dumps_too or not self._is_json("output"):
-            return content.read_output(self._value("output"))
-        return None
+            return said if said or not self._old_output() or self._old_input() else None
+        if self._is_json("output") and not dumps_too:
+            return None
+        # Beside its messages, a span's value is the same reply in another form.
+        return _answer_in(value) if not messages or content.is_chat(value) else None
 
     def tool_calls(self) -> list[ToolCall] | None:
         """Those that the model asked for. None where its output was not recorded."""
@@ -135,11 +147,11 @@ class Span:
 
     def passages(self) -> list[str]:
         listed = _numbered(self.attributes, "retrieval.documents.")
-        given = _parsed(self.attributes.get("gen_ai.retrieval.documents"))
+        given = parsed(self.attributes.get("gen_ai.retrieval.documents"))
         return content.read_context(given or [d.get("document.content") for d in listed]) or []
 
     def _messages(self, way: str, old_prefix: str) -> Any:
-        if given := _parsed(self.attributes.get(f"gen_ai.{way}.messages")):
+        if given := parsed(self.attributes.get(f"gen_ai.{way}.messages")):
             return given
         flat = _numbered(self.attributes, f"llm.{way}_messages.")
         role = "user" if way == "input" else "assistant"
@@ -150,36 +162,37 @@ class Span:
 
     def _value(self, way: str) -> Any:
         given = self.attributes.get(f"{way}.value")
-        return None if given == "__REDACTED__" else _parsed(given) if self._is_json(way) else given
+        return parsed(given) if self._is_json(way) else given
 
     def _old_input(self) -> list[dict[str, Any]]:
         return [
             {"role": _OLD_MESSAGES[event.event], "content": body["content"]}
             for event in self.events
-            if event.event in _OLD_MESSAGES and "content" in (body := _object(event.body))
+            if event.event in _OLD_MESSAGES and "content" in (body := as_object(event.body))
         ]
 
     def _old_output(self) -> list[dict[str, Any]]:
-        choices = [_object(e.body) for e in self.events if e.event == "gen_ai.choice"]
+        choices = [as_object(e.body) for e in self.events if e.event == "gen_ai.choice"]
         return [
-            {"content": "", **_object(choice.get("message")), "role": "assistant"}
+            {"content": "", **as_object(choice.get("message")), "role": "assistant"}
             for choice in choices
             if not choice.get("index")
         ]
 
 
-def _parsed(value: Any) -> Any:
-    """None for JSON that an attribute's length limit has cut short: half an answer is not one."""
-    with suppress(ValueError):
-        if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-            return decode_record(data := value.encode(), len(data))
-        return value
-    return None
+def _answer_in(value: Any) -> str | None:
+    """None for a reply whose text was not recorded, and for one that only asks for a tool."""
+    if not content.is_chat(value):
+        return _unless_redacted(content.read_output(value))
+    calls = content.calls_in_output(value) or []
+    if calls and calls[-1].name.startswith(_OUTPUT_TOOLS):
+        return _unless_redacted(content.read_output(calls[-1].arguments)) or None
+    said = _unless_redacted(content.read_output(value))
+    return said if said or (not calls and content.has_blank_text(value)) else None
 
 
-def _object(value: Any) -> dict[str, Any]:
-    parsed = _parsed(value)
-    return parsed if isinstance(parsed, dict) else {}
+def _unless_redacted(text: str | None) -> str | None:
+    return None if text in _REDACTED else text
 
 
 def _numbered(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from antimode.events.event import shorten
-from antimode.events.otlp.conventions import RESPONSE_ID, first
+from antimode.events.otlp.conventions import RESPONSE_ID
+from antimode.events.otlp.dialects import first
 from antimode.events.otlp.piece import Piece
 
 _GRADES = {"correct": 1.0, "incorrect": 0.0}

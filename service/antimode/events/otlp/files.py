@@ -1,5 +1,6 @@
 """Files of OTLP exports, as the Collector's file exporter writes them. They are read together."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -10,10 +11,11 @@ from antimode.events.files.read import name_of, opened
 from antimode.events.harnesses.run import documents, whole
 from antimode.events.otlp import wire
 from antimode.events.otlp.evaluations import Evaluation
-from antimode.events.otlp.piece import EVALUATION, NO_IDS, Piece
+from antimode.events.otlp.piece import EVALUATION, NO_IDS, TRUNCATED, Piece
 from antimode.events.otlp.requests import Record, Request, requests_of
 
 _LENGTH_BYTES = 4
+_log = logging.getLogger(__name__)
 
 
 def read_exports(
@@ -34,6 +36,10 @@ def read_exports(
     requests = [request for pieces in traces.values() for request in requests_of(pieces)]
     if not requests:
         raise InputError("there are no GenAI or OpenInference spans in the input")
+    if truncated := sum(request.truncated for request in requests):
+        _log.warning("In %d of %d requests %s", truncated, len(requests), TRUNCATED)
+    if unused := len(traces.keys() - {request.marks.trace for request in requests}):
+        _log.warning("%d of %d traces have no span of a model or an agent", unused, len(traces))
     known: dict[str, list[Request]] = defaultdict(list)
     for request in requests:
         for key in request.marks.keys:
@@ -43,7 +49,7 @@ def read_exports(
             if (index := evaluation.about([r.marks for r in known[key]])) is not None:
                 evaluation.add_to(known[key][index].record)
                 break
-    return [(places[marks.trace], record) for record, marks in requests]
+    return [(places[marks.trace], record) for record, marks, _ in requests]
 
 
 def _pieces(data: bytes) -> Iterator[tuple[str, Piece]]:

@@ -9,6 +9,10 @@ from antimode.events.decode import MAX_EVENT_BYTES
 
 Signal = Literal["traces", "logs"]
 NO_IDS = "a span or a GenAI log record has no valid trace id or span id"
+TRUNCATED = (
+    "a span lost attributes or events to its SDK's limit, 128 by default; "
+    "raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT and OTEL_SPAN_EVENT_COUNT_LIMIT"
+)
 EVALUATION = "gen_ai.evaluation.result"
 FLAG_EVENTS = ("feature_flag.evaluation", "feature_flag")
 
@@ -28,6 +32,9 @@ class Piece(msgspec.Struct, array_like=True):
     is_entry: bool = False
     """The first span of its process: it has no parent, or one in another."""
     failed: bool = False
+    name: str = ""
+    truncated: bool = False
+    """Its SDK dropped attributes or events of it, for there were too many."""
 
 
 def encode_piece(piece: Piece) -> bytes:

@@ -16,6 +16,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from antimode.errors import InputError
 from antimode.events.decode import decode_record
 from antimode.events.event import MAX_LABEL_CHARS
+from antimode.events.otlp.downloads import as_otlp
 from antimode.events.otlp.piece import EVALUATION, FLAG_EVENTS, Piece, Signal
 
 Export = traces.ExportTraceServiceRequest | logs.ExportLogsServiceRequest
@@ -53,6 +54,7 @@ def from_either(given: Any) -> Export:
     if isinstance(given, bytes) and given.startswith(b"{"):
         given = decode_record(given, len(given))
     if not isinstance(given, bytes):
+        given = as_otlp(given)
         keys = {key.replace("_", "").lower() for key in given} if isinstance(given, dict) else set()
         if not keys & {"resourcespans", "resourcelogs", "resourcemetrics"}:
             raise InputError("not an OTLP export: it has no resourceSpans or resourceLogs")
@@ -125,6 +127,8 @@ def _span_pieces(span: Span, resource: dict[str, Any]) -> Iterator[Piece | None]
         parent=parent,
         is_entry=remote or not parent,
         failed=span.status.code == Status.STATUS_CODE_ERROR or "error.type" in attributes,
+        name=span.name[:MAX_LABEL_CHARS],
+        truncated=bool(span.dropped_attributes_count or span.dropped_events_count),
     )
     for event in span.events:
         if _matters(event.name):
