@@ -19,6 +19,7 @@ from antimode.guard.plan import Plan, rules_of
 from antimode.hooks.config import Hooks
 from antimode.monitor.distribution import Metric, metrics_of
 from antimode.monitor.drift.config import DriftConfig
+from antimode.monitor.examples.config import ExamplesConfig, LinksConfig
 from antimode.rubric.judge.settings import JudgingConfig
 from antimode.rubric.rubric import Rubric, RubricConfig
 from antimode.schema import PLAIN_NAME, PositiveDuration, Section, explain
@@ -52,6 +53,8 @@ class Config(Section):
     otlp: OtlpConfig = OtlpConfig()
     guard: GuardConfig = GuardConfig()
     drift: DriftConfig = DriftConfig()
+    examples: ExamplesConfig | None = None
+    links: LinksConfig = LinksConfig()
     discovery: DiscoveryConfig = DiscoveryConfig()
     hooks: Hooks = ()
     judging: JudgingConfig = JudgingConfig()
@@ -64,6 +67,11 @@ class Config(Section):
         if isinstance(given, dict):
             return {k: v for k, v in given.items() if v is not None or k not in cls.model_fields}
         return given
+
+    @property
+    def base_dir(self) -> Path:
+        """Where the files that it names are."""
+        return self._base_dir or Path()
 
     @cached_property
     def criteria(self) -> Rubric:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from antimode.cli import alerts, calibrate, discover, files, hooks, rollout, service
+from antimode.cli import alerts, calibrate, cases, discover, files, hooks, rollout, service
 from antimode.cli.common import errors, printable
 from antimode.errors import AntimodeError
 
@@ -26,6 +26,7 @@ app.add_typer(discover.app)
 app.add_typer(calibrate.app)
 app.add_typer(alerts.app, name="alerts")
 app.add_typer(rollout.app, name="rollout")
+app.add_typer(cases.app, name="cases")
 app.add_typer(hooks.app, name="hooks")
 
 

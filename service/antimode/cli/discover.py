@@ -5,11 +5,22 @@ from typing import Annotated
 import typer
 
 from antimode.cli.client import DEFAULT_URL, ServiceUrl, call
-from antimode.cli.common import DEFAULT_CONFIG, AsJson, ConfigPath, Format, config_of, reading
+from antimode.cli.common import (
+    DEFAULT_CONFIG,
+    AsJson,
+    ConfigPath,
+    Format,
+    config_of,
+    errors,
+    printable,
+    reading,
+)
 from antimode.cli.display import say, show_table
 from antimode.errors import InputError
 from antimode.monitor.discovery.findings import Discovery
+from antimode.monitor.discovery.saving import WithTopics
 from antimode.offline import discover as on_files
+from antimode.topics.topic import save_topic
 
 app = typer.Typer()
 
@@ -23,6 +34,13 @@ def discover(
     metric: Annotated[str | None, typer.Option(help="Default: the only criterion.")] = None,
     variant: Annotated[str | None, typer.Option(help="Only this variant's events.")] = None,
     window: Annotated[str | None, typer.Option(help="On a service: how far back.")] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(help="A feature to leave out; input for the text. Repeatable."),
+    ] = None,
+    save: Annotated[
+        bool, typer.Option("--save", help="Write each topic to topics/, beside the configuration.")
+    ] = False,
     config: ConfigPath = DEFAULT_CONFIG,
     format: Format = None,
     url: ServiceUrl = DEFAULT_URL,
@@ -30,16 +48,24 @@ def discover(
 ) -> None:
     """Find the slice behind a low mode, and print it as configuration."""
     if not paths:
-        result = call(url, "/v1/discover", Discovery, metric=metric, variant=variant, window=window)
+        search = {"metric": metric, "variant": variant, "window": window, "ignore": ignore}
+        found = call(url, "/v1/discover/topics", WithTopics, None, **search)
     elif window:
         raise InputError("--window is for a running service; a file is searched whole")
     else:
         with reading(paths, format) as events:
-            result = on_files.discover(events, config_of(events, config), metric, variant=variant)
+            settings = config_of(events, config)
+            found = WithTopics.of(
+                on_files.discover(events, settings, metric, variant=variant, ignore=ignore or ())
+            )
+    result = found.discovery
     if as_json:
         print(result.model_dump_json())
     else:
         show_discovery(result)
+    if save:
+        for name, topic in found.topics.items():
+            errors.print(printable(f"Saved {save_topic(name, topic, config.parent)}."))
 
 
 def show_discovery(result: Discovery) -> None:
@@ -51,7 +77,7 @@ def show_discovery(result: Discovery) -> None:
         ["rule", "n", "mean", "rest", "low", "rest low", "explains", "p"],
         (
             [
-                found.rule,
+                found.rule + " (symptom)" * found.symptom,
                 f"{found.n:,}",
                 *[f"{mean:.3g}" for mean in (found.mean, found.rest_mean)],
                 *[f"{s:.0%}" for s in (found.low_share, found.rest_low_share, found.explains)],
@@ -60,5 +86,10 @@ def show_discovery(result: Discovery) -> None:
             for found in result.slices
         ),
     )
+    for found in result.slices:
+        if found.phrases:
+            say(f"\n{found.rule} often says: {', '.join(found.phrases)}.")
+            if found.examples:
+                say(f"Examples: {', '.join(found.examples[:5])}", "dim")
     say(f"\nUnexplained: {result.unexplained:.0%}. To watch this from now on, configure:\n")
     say(result.configuration)

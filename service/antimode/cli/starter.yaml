@@ -34,5 +34,10 @@ guard:
   #   escalation: 0.02
   #   errors: 0.01
 
+# Keep a sample of requests with their text, so that an alert names its topic and shows what
+# failed. Without this, no text is kept. `redact` maps text to text before anything is kept.
+# examples: {keep: 7d, redact: 'privacy:redact'}
+# links: {trace: 'https://traces.example.com/{id}'}   # every id then links to your tracing tool
+
 # hooks:
 #   - {type: webhook, url: 'http://127.0.0.1:9000/rollback', secret_env: HOOK_SECRET, events: [revert]}

@@ -34,7 +34,7 @@ class Ingest:
     def __init__(self, config: Config, log: Log, store: Store) -> None:
         self._log, self._store = log, store
         self._parse = Scorer(config).parse
-        self._scales = config.plan.scales
+        self._scales, self._keeps_text = config.plan.scales, config.examples is not None
         self._unsaved: Counter[str] = Counter()
         self._lock = threading.Lock()
 
@@ -55,7 +55,7 @@ class Ingest:
         score = read_late_score(decoded, self._scales)
         # A sender's own words might quote the answer.
         score.reasons = {}
-        return score.id, score.record()
+        return score.id, (score if self._keeps_text else score.without_words()).record()
 
     def _append(self, records: Iterable[bytes], entry: Callable[[bytes], _Entry]) -> Receipt:
         entries, rejected = [], []

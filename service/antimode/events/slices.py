@@ -11,7 +11,7 @@ from antimode.events.event import MAX_LABEL_CHARS, Event, Scalar, attribute_text
 from antimode.events.rules import Rule, is_rule, parse_rule, rule_text
 
 ALL = "all"
-TOPIC = "topic:"
+TOPIC, TOPIC_NAME = "topic:", r'[^\s/\\.:=<>&"\x00]+'
 MAX_VALUE_CHARS = 64
 _MAX_RULE_CHARS = 1024
 
@@ -21,7 +21,7 @@ AttributeName = Annotated[
 
 
 def _check_slice(text: str) -> str:
-    if text.startswith(TOPIC) and not re.fullmatch(r'[^\s/\\.:=<>&"\0]+', text.removeprefix(TOPIC)):
+    if text.startswith(TOPIC) and not re.fullmatch(TOPIC_NAME, text.removeprefix(TOPIC)):
         raise ValueError("write a topic as topic:NAME by itself, for the file topics/NAME.json")
     if is_rule(text):
         return rule_text(parse_rule(text))

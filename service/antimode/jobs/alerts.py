@@ -1,6 +1,6 @@
 """Alerts in the service. Each change is conditional on one record, so it happens once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ from antimode.jobs.lease import Lease
 from antimode.monitor.alert import Alert
 from antimode.monitor.alerting import Alerting, WatchState
 from antimode.monitor.discovery.findings import Discovery
-from antimode.monitor.discovery.sample import chosen_metric, discover_in
+from antimode.monitor.discovery.sample import check_ignored, chosen_metric, discover_in
 from antimode.monitor.drift.detector import Distributions
 from antimode.monitor.drift.reference import Run
 from antimode.schema import moment
@@ -161,13 +161,22 @@ class Alerts:
 
         self._update(unpin)
 
-    def discover(self, metric: str | None, variant: str | None, window: float | None) -> Discovery:
+    def discover(
+        self,
+        metric: str | None,
+        variant: str | None,
+        window: float | None,
+        ignored: Sequence[str] = (),
+    ) -> Discovery:
         """On the sample of the last `window` seconds, by default the drift window."""
         config, now = self._config, self._store.now()
         metric = chosen_metric(metric, config.metrics)
         sample = read_sample(self._store, config, now - (window or config.drift.window), now)
         sample = [event for event in sample if variant in (None, event.variant)]
-        return discover_in(sample, config.metrics, metric, config.slices)
+        check_ignored(ignored, sample)
+        return discover_in(
+            sample, config.metrics, metric, config.slices, ignored=ignored, encoder=config.encoder
+        )
 
     def _update(self, edit: Callable[[WatchState], tuple[list[Alert], Result]]) -> Result:
         """Commit the edited state with the alerts that it started or ended, and their messages."""

@@ -105,7 +105,8 @@ class LiveJudge:
         scores = JUDGE_TALLY.update(self._store, partial(self._check_models, done))
         judged = [key for key, score in scores.items() if not math.isnan(score.value)]
         if judged:
-            self._log.append([_late_score(done[key][0], scores[key]) for key in judged])
+            quote = self._config.examples is not None
+            self._log.append([_late_score(done[key][0], scores[key], quote) for key in judged])
         self._finish(scores)
         for key in done:
             del self._asked[key]
@@ -172,8 +173,10 @@ class LiveJudge:
         )
 
 
-def _late_score(question: Question, score: Score) -> tuple[str, bytes]:
-    """Without the score's detail, which may quote the answer."""
+def _late_score(question: Question, score: Score, quote: bool) -> tuple[str, bytes]:
+    """The score's detail may quote the answer, so it goes along only where examples are kept."""
     name = question.criterion
     late = LateScore(question.id, question.variant, {name: score.value}, {name: score.reason})
+    if quote and score.detail:
+        late.said = {name: score.detail.removeprefix(f"{score.reason}: ")}
     return question.id, late.record()

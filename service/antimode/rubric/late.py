@@ -1,7 +1,7 @@
 """Scores that come after their event, from a person or an outside evaluator."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -23,6 +23,12 @@ class LateScore(msgspec.Struct):
     scores: dict[str, float]
     reasons: dict[str, str] = {}
     """They are stored, so they must not quote the event's text."""
+    said: dict[str, str] = {}
+    """The judge's or the evaluator's own words. These and `comment` reach only a kept example."""
+    comment: str | None = None
+
+    def without_words(self) -> "LateScore":
+        return msgspec.structs.replace(self, said={}, comment=None)
 
     def record(self) -> bytes:
         """As it goes on the log, marked so that it is not taken for an event."""
@@ -52,9 +58,16 @@ def read_late_score(record: Any, scales: Sequence[Scale]) -> LateScore:
     scores = {name: _score(name, v, known) for name, v in given.items() if v is not None}
     if not scores:
         raise InputError("scores: there is no score in it")
-    reasons = reasons if isinstance(reasons, dict) else {}
-    kept = {name: str(reasons[name])[:_REASON_CHARS] for name in scores if name in reasons}
-    return LateScore(identity, variant or DEFAULT_VARIANT, scores, kept)
+    reasons, comment = _texts(reasons, scores), record.get("comment")
+    kept = {name: reason[:_REASON_CHARS] for name, reason in reasons.items()}
+    said = reasons | _texts(record.get("said"), scores)
+    comment = comment if isinstance(comment, str) else None
+    return LateScore(identity, variant or DEFAULT_VARIANT, scores, kept, said, comment)
+
+
+def _texts(given: object, names: Iterable[str]) -> dict[str, str]:
+    texts = given if isinstance(given, dict) else {}
+    return {name: str(texts[name]) for name in names if texts.get(name) is not None}
 
 
 def _score(name: str, given: object, known: Mapping[str, Scale]) -> float:

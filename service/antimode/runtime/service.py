@@ -22,6 +22,7 @@ from antimode.errors import UnavailableError
 from antimode.hooks.dispatcher import Dispatcher
 from antimode.hooks.outbox import Outbox
 from antimode.jobs.alerts import Alerts
+from antimode.jobs.examples import PRUNE_SECONDS, Examples
 from antimode.jobs.guard import Guard
 from antimode.jobs.judge import JudgeStatus, LiveJudge
 from antimode.jobs.late_scores import LateScoreJoin
@@ -90,6 +91,7 @@ class Service:
         self.windows = Windows(store, config)
         self.rollouts = Rollouts(store, config, self.outbox, self.wake_hooks, public_url)
         self.alerts = Alerts(store, config, self.rollouts, self.outbox, self.wake_hooks, public_url)
+        self.examples = Examples(store, config, self.rollouts, self.alerts.get)
         self.deploys, self.flags = Deploys(store, self.rollouts), Flags(self.rollouts)
         self._reporting, self.reports_counts = Lease(store, "reporting"), False
         guard = Guard(store, self.rollouts, self.wake_hooks)
@@ -102,6 +104,7 @@ class Service:
             Loop("late scores", Leased(Lease(store, "late scores"), join).run_once, 0.2),
             guard_loop,
             Loop("alerting", self.alerts.run_once, min(config.drift.step / 4, 1.0)),
+            Loop("pruning examples", self.examples.run_once, PRUNE_SECONDS),
             Loop("counting", self.ingest.save_counts, 1.0),
             Loop("reporting", self._claim_reporting, 1.0),
         ]

@@ -1,4 +1,4 @@
-"""Questions that wait for the live judge. They are the only text in the store, and expire."""
+"""Questions that wait for the live judge. They hold text, and expire."""
 
 import math
 from collections import Counter

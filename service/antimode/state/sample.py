@@ -1,20 +1,25 @@
-"""A bounded sample of recent live events, with no text, for examples and discovery."""
+"""A bounded sample of recent live events, with no text, and the scores that come for them later."""
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 
 from antimode.backends.store import Change, Store
 from antimode.backends.table import Table
 from antimode.config import Config
 from antimode.monitor.discovery.sample import Sampled
 from antimode.rubric.batch import Batch
-from antimode.state.tables import SAMPLE
+from antimode.rubric.late import LateScore
+from antimode.state.examples import ExampleIndex, quoted_sample
+from antimode.state.tables import SAMPLE, SAMPLE_SCORES
 
 MAX_READ = 50_000
+_ENOUGH_EXAMPLES = 2000
 
 
 def retention(config: Config) -> float:
-    return max(2 * config.drift.window, 3600)
+    wait = max(scale.wait for scale in config.criteria.scales)
+    return max(2 * config.drift.window, 3600) + wait
 
 
 def bucket_width(config: Config) -> float:
@@ -39,8 +44,50 @@ def write_sample(change: Change, config: Config, key: str, batch: Batch, clock: 
         change.expire(_table(config, bucket).name, max(lifetime, 0))
 
 
+def write_scores(
+    change: Change, config: Config, key: str, scores: Sequence[LateScore], clock: float
+) -> None:
+    """Under the time at which they came, since that of their events is not known here."""
+    if scores:
+        table = SAMPLE_SCORES.part(int(clock // bucket_width(config)))
+        table.put(change, f"{clock:.3f}/{key}", list(scores))
+        change.expire(table.name, retention(config))
+
+
 def read_sample(store: Store, config: Config, start: float, end: float) -> list[Sampled]:
-    """Sampled events that started in the span: the latest 50,000 at most."""
+    """Events that started in the span, oldest first: kept examples if there are enough of them."""
+    quoted = []
+    if config.examples:
+        quoted = quoted_sample(ExampleIndex(store, config, store.now()), config, start, end)
+    if len(quoted) >= _ENOUGH_EXAMPLES:
+        return quoted
+    sample = _without_text(store, config, start, end)
+    if len(quoted) > len(sample) / 2:
+        return quoted
+    if sample and any(scale.takes_late_scores for scale in config.criteria.scales):
+        _add_late_scores(store, config, sample)
+    return sample
+
+
+def _add_late_scores(store: Store, config: Config, sample: list[Sampled]) -> None:
+    width, now = bucket_width(config), store.now()
+    columns = {scale.name: column for column, scale in enumerate(config.criteria.scales)}
+    named: dict[str | None, list[Sampled]] = defaultdict(list)
+    for event in sample:
+        named[event.id].append(event)
+    for bucket in range(int((now - retention(config)) // width), int(now // width) + 1):
+        for _, scores in sorted(SAMPLE_SCORES.part(bucket).read(store).items()):
+            for late in scores:
+                for event in named.get(late.id, ()):
+                    for name in late.scores.keys() & columns.keys():
+                        if late.variant == event.variant and math.isnan(
+                            event.values[columns[name]]
+                        ):
+                            event.values[columns[name]] = late.scores[name]
+
+
+def _without_text(store: Store, config: Config, start: float, end: float) -> list[Sampled]:
+    """The latest 50,000 at most."""
     width, start = bucket_width(config), max(start, end - retention(config))
     sample: list[Sampled] = []
     for bucket in range(math.floor(end / width), math.floor(start / width) - 1, -1):

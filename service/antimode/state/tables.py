@@ -19,6 +19,7 @@ from antimode.guard.trial import TrialState
 from antimode.monitor.alert import Alert
 from antimode.monitor.alerting import WatchState
 from antimode.monitor.discovery.sample import Sampled
+from antimode.monitor.examples.example import Example, Remark
 from antimode.monitor.labels import Labels
 from antimode.rubric.late import LateScore
 from antimode.state.positions import Position
@@ -136,6 +137,10 @@ COUNTS = Table("counts", Run)
 """One for each width and bucket of time."""
 IDS, UNITS, LATE_JOIN = Table("ids", Run), Table("units", Run), Table("late", Run)
 SAMPLE = Table("sample", list[Sampled])
+SAMPLE_SCORES = Table("sample/scores", list[LateScore])
+EXAMPLES, REMARKS = Table("examples", Example), Table("examples/remarks", Remark)
+HELD_EXAMPLES = Record(Table("service", list[str]), "held examples")
+"""The tags of the ids and pairs that an alert or a verdict has pointed to."""
 WATCH = Record(Table("service", WatchState), "alerts")
 ALERTS = Table("alerts@2", Alert, "json")
 

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +13,7 @@ from antimode.topics.ngrams import excerpt
 
 _PLACE = "discovery.embeddings"
 _MAX_TOKENS, _BATCH = 128, 16
+_REMEMBERED = 10_000
 
 
 class Embedder:
@@ -23,6 +23,8 @@ class Embedder:
             from tokenizers import Tokenizer
         except ImportError:
             raise InputError(f"{_PLACE}: needs `pip install 'antimode[embeddings]'`") from None
+        self._known: dict[str, NDArray[np.float32]] = {}
+        """A search reads each text more than once."""
         folder = (base_dir or Path()) / Path(model).expanduser()
         self._source = folder if folder.is_dir() else model
         weights = self._file("onnx/model.onnx") or self._file("model.onnx")
@@ -40,7 +42,7 @@ class Embedder:
         try:
             settings = json.loads(pooling.read_bytes()) if pooling else {}
             self._first_token = settings.get("pooling_mode_cls_token", False)
-            self._tokenizer: Any = Tokenizer.from_file(str(vocabulary))
+            self._tokenizer = Tokenizer.from_file(str(vocabulary)).compile()
             self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
         except Exception as error:  # Neither library has a base class for its errors.
             raise InputError(f"{_PLACE}: cannot load '{model}': {error}") from None
@@ -57,17 +59,21 @@ class Embedder:
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """A row of length one for each text."""
-        distinct = sorted(set(texts), key=lambda text: (len(text), text))
-        vectors: dict[str, NDArray[np.float32]] = {}
-        for start in range(0, len(distinct), _BATCH):
-            batch = distinct[start : start + _BATCH]
+        texts = [excerpt(text) for text in texts]
+        vectors = {text: known for text in texts if (known := self._known.get(text)) is not None}
+        new = sorted(set(texts) - vectors.keys(), key=lambda text: (len(text), text))
+        for start in range(0, len(new), _BATCH):
+            batch = new[start : start + _BATCH]
             vectors.update(zip(batch, self._embed(batch), strict=True))
+        if len(self._known) > _REMEMBERED:
+            self._known = {}
+        self._known |= vectors
         return np.array([vectors[text] for text in texts])
 
     def _embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         ids, mask = np.zeros((2, len(texts), _MAX_TOKENS), np.int64)
         for row, text in enumerate(texts):
-            encoding = self._tokenizer.encode(excerpt(text).encode(errors="replace").decode())
+            encoding = self._tokenizer.encode(text.encode(errors="replace").decode())
             tokens = np.array(encoding.ids)[np.array(encoding.attention_mask) > 0][:_MAX_TOKENS]
             ids[row, : len(tokens)], mask[row, : len(tokens)] = tokens, 1
         ids, mask = (array[:, : mask.sum(axis=1).max()] for array in (ids, mask))

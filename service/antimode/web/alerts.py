@@ -4,12 +4,13 @@ from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
 from fastapi import APIRouter, Query
-from pydantic import AwareDatetime, model_validator
+from pydantic import AwareDatetime, BaseModel, model_validator
 
 from antimode.guard.rollout import Variant
 from antimode.jobs.alerts import AlertList, ReferenceList
 from antimode.monitor.alert import Alert
 from antimode.monitor.discovery.findings import Discovery
+from antimode.monitor.discovery.saving import WithTopics
 from antimode.monitor.drift.reference import Run
 from antimode.schema import PositiveDuration, Section
 from antimode.web.dependencies import TheService
@@ -80,12 +81,20 @@ def unpin_reference(service: TheService, request: UnpinRequest) -> ReferenceList
     return list_references(service)
 
 
+class Search(BaseModel):
+    metric: str | None = None
+    variant: str | None = None
+    window: PositiveDuration | None = None
+    ignore: list[str] = []
+
+
 @router.get("/discover")
-def discover(
-    service: TheService,
-    metric: str | None = None,
-    variant: str | None = None,
-    window: Annotated[PositiveDuration | None, Query()] = None,
-) -> Discovery:
+def discover(service: TheService, search: Annotated[Search, Query()]) -> Discovery:
     """The slices behind a low mode, in the sample of recent events."""
-    return service.alerts.discover(metric, variant, window)
+    return service.alerts.discover(search.metric, search.variant, search.window, search.ignore)
+
+
+@router.get("/discover/topics")
+def discover_topics(service: TheService, search: Annotated[Search, Query()]) -> WithTopics:
+    """The same, with what each topic's file would hold."""
+    return WithTopics.of(discover(service, search))

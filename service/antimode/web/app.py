@@ -16,7 +16,7 @@ from antimode.errors import (
 )
 from antimode.runtime.service import Service
 from antimode.schema import explain
-from antimode.web import alerts, events, otlp, rollouts
+from antimode.web import alerts, events, examples, otlp, rollouts
 from antimode.web.access import Access
 from antimode.web.bodies import BodyLimit
 from antimode.web.controllers import argo, flagger, ofrep
@@ -43,6 +43,7 @@ def create_app(service: Service, settings: ServerSettings) -> FastAPI:
     app.include_router(events.router)
     app.include_router(rollouts.router)
     app.include_router(alerts.router)
+    app.include_router(examples.router)
     app.include_router(argo.router)
     app.include_router(flagger.router)
     app.include_router(ofrep.router)

@@ -61,6 +61,7 @@ class Discovery(BaseModel):
     low_share: float | None = None
     unexplained: float = 1.0
     """The share of the low mode in none of the slices."""
+    unexplained_examples: list[str] = []
     slices: list[FoundSlice] = []
     configuration: str | None = None
     """The slices as a section of the configuration file, with those already declared."""
@@ -114,7 +115,6 @@ def find_slices(
         if p_value > ALPHA:
             continue
         own, rest = inside & held_out, ~inside & held_out
-        latest_first = (ids[row] for row in np.flatnonzero(inside & low & ~explained)[::-1])
         found = FoundSlice(
             rule="",
             n=int(own.sum()),
@@ -124,7 +124,7 @@ def find_slices(
             rest_low_share=float(low[rest].mean()),
             p_value=p_value,
             explains=float((low & own & ~explained).sum() / (low & held_out).sum()),
-            examples=list(dict.fromkeys(filter(None, latest_first)))[:MAX_EXAMPLES],
+            examples=_latest(ids, inside & low & ~explained),
         )
         if isinstance(candidate, Topic):
             others = [text for text in compress(texts, ~inside) if text]
@@ -138,6 +138,7 @@ def find_slices(
             found.rule, found.symptom = rule_text(candidate), any(map(is_symptom, candidate))
         result.slices.append(found)
         explained |= inside
+    result.unexplained_examples = _latest(ids, low & ~explained)
     low = low & held_out
     if not result.slices:
         result.summary = f"Nothing logged separates {name} from the rest."
@@ -152,6 +153,11 @@ def find_slices(
     lines = [f"  - {json.dumps(entry, ensure_ascii=False)}" for entry in entries]
     result.configuration = "\n".join(["slices:", *lines])
     return result
+
+
+def _latest(ids: Sequence[str | None], rows: Flags) -> list[str]:
+    named = filter(None, (ids[row] for row in np.flatnonzero(rows)[::-1]))
+    return list(dict.fromkeys(named))[:MAX_EXAMPLES]
 
 
 def _low(metric: Metric, values: Floats) -> tuple[float, str]:

@@ -134,8 +134,8 @@ def _threshold(scores: Floats, low: Flags, weight: Floats) -> float:
     """The middle of the cuts that separate the failures about equally well."""
     order = np.argsort(-scores)
     weight = weight / weight.mean()
-    bad, total = np.cumsum((weight * low)[order])[:-1], np.cumsum(weight[order])[:-1]
-    gain = excess_z(bad, total, weight @ low - bad, len(low) - total) ** 2 / 2
+    bad, total = np.cumsum((weight * low)[order]), np.cumsum(weight[order])
+    gain = excess_z(bad, total, bad[-1] - bad, total[-1] - total)[:-1] ** 2 / 2
     good = np.flatnonzero(gain >= 0.98 * gain.max())
     return float(scores[order[good[0]]] + scores[order[good[-1] + 1]]) / 2
 

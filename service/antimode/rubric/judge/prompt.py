@@ -107,7 +107,10 @@ class Prompt:
 
 def _said(value: float, reason: str, words: str) -> Score:
     """The judge's own words may quote the answer, so they are only ever in the detail."""
-    return Score(value, reason, f"{reason}: {printable(words[:_REASON_CHARS])}" if words else None)
+    if len(words) > _REASON_CHARS:
+        # Between words, since redaction would not know half of an address.
+        words = words[:_REASON_CHARS].rsplit(" ", 1)[0]
+    return Score(value, reason, f"{reason}: {printable(words)}" if words else None)
 
 
 def as_text(value: object) -> str:

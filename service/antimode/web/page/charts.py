@@ -63,6 +63,11 @@ class _Axis:
                 return values
         return []
 
+    def _ranges(self) -> list[tuple[float | None, float | None]]:
+        """What each bar holds. The two at the ends also hold what lies beyond them."""
+        ranges = list(pairwise([None, *self._edges[1:-1], None]))
+        return [ranges[0], ranges[-1]] if self._two_valued else ranges
+
     def trace(self, histogram: Histogram, color: str, width: float) -> Figure:
         counts = self.counts(histogram)
         shares = [count / max(sum(counts), 1) for count in counts]
@@ -76,6 +81,7 @@ class _Axis:
                 for name, count, share in zip(self._names, counts, shares, strict=True)
             ],
             "hoverinfo": "text",
+            "customdata": self._ranges(),
             "marker": {"color": color},
         }
 

@@ -1,7 +1,7 @@
 """Templates, in which every value is escaped."""
 
 import json
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -26,7 +26,7 @@ def _environment() -> Environment:
     environment.filters |= {function.__name__: function for function in filters} | {
         "commas": "{:,}".format,
         "duration": format_duration,
-        "json": lambda value: json.dumps(value, separators=(",", ":"), allow_nan=False),
+        "json": partial(json.dumps, separators=(",", ":"), allow_nan=False, ensure_ascii=False),
     }
     environment.globals |= {
         "ALL": ALL,

@@ -25,7 +25,13 @@ _HEADERS = {
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     state = request.app.state
-    frame = {"name": state.service.config.name, "signed_in": state.sessions is not None}
+    config = state.service.config
+    frame = {
+        "name": config.name,
+        "links": config.links,
+        "keeps_text": config.examples is not None,
+        "signed_in": state.sessions is not None,
+    }
     html = render(template, root=root_of(request), **frame | values)
     return HTMLResponse(html, status, _HEADERS)
 

@@ -10,6 +10,7 @@ from antimode.events.slices import ALL
 from antimode.guard.decision import Decision, Verdict
 from antimode.guard.rollout import Override, Rollout
 from antimode.jobs import alerts
+from antimode.jobs.examples import Selection
 from antimode.schema import seconds_of
 from antimode.state import rollouts
 from antimode.web.dependencies import TheService
@@ -17,6 +18,7 @@ from antimode.web.page import sign_in
 from antimode.web.page.assets import SOURCES, asset
 from antimode.web.page.decision import DecisionView
 from antimode.web.page.distributions import Choice, live_view, windows_for
+from antimode.web.page.examples import examples_view
 from antimode.web.page.responses import PageRoute, page
 from antimode.web.rollouts import OverrideRequest
 
@@ -88,6 +90,21 @@ def alert(request: Request, service: TheService, alert_id: str) -> Response:
     found = service.alerts.get(alert_id)
     deliveries = service.outbox.deliveries(alerts.subject_of(found))
     return page(request, "alert", alert=found, deliveries=deliveries)
+
+
+@views.get("/examples")
+def examples(
+    request: Request, service: TheService, wanted: Annotated[Selection, Query()]
+) -> Response:
+    rubric = service.config.criteria
+    return page(
+        request,
+        "examples",
+        wanted=wanted,
+        view=examples_view(service, wanted) if service.config.examples else None,
+        criteria=[scale.name for scale in rubric.scales],
+        judged=[scale.name for scale in rubric.scales if scale.takes_late_scores],
+    )
 
 
 @router.post("/rollouts/{name}/{action}", status_code=204)

@@ -52,6 +52,18 @@ function draw(plotly, chart) {
   );
 }
 
+// A page that is only a file has no examples to lead to.
+const examples = document.querySelector("[data-examples]")?.dataset.examples;
+
+function listExamples(chart, { curveNumber, customdata }) {
+  if (!chart.dataset.picks) return;
+  const [low, high] = customdata;
+  const window = document.getElementById("pick-window")?.value;
+  const wanted = { ...JSON.parse(chart.dataset.picks)[curveNumber], low, high, window };
+  const given = Object.entries(wanted).filter(([, value]) => value != null);
+  location.assign(`${examples}?${new URLSearchParams(given)}`);
+}
+
 const dark = matchMedia("(prefers-color-scheme: dark)");
 const wanted = (chart) => `${dark.matches} ${chart.clientWidth} ${chart.dataset.figure}`;
 const outdated = () => [...near].find((c) => c.clientWidth && drawn.get(c) !== wanted(c));
@@ -62,8 +74,10 @@ async function drawOutdated() {
   try {
     const plotly = await load();
     for (let chart; (chart = outdated()); ) {
+      const isNew = !drawn.has(chart);
       drawn.set(chart, wanted(chart));
       await draw(plotly, chart);
+      if (isNew && examples) chart.on?.("plotly_click", (e) => listExamples(chart, e.points[0]));
       await new Promise((resolve) => setTimeout(resolve)); // Keys and clicks get their turn.
     }
   } finally {

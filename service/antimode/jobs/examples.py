@@ -1,0 +1,193 @@
+"""Kept examples in the service: finding them, erasing them, and keeping them within bounds."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from antimode.backends.store import Change, Store, transact
+from antimode.config import Config
+from antimode.errors import InputError
+from antimode.events.slices import ALL
+from antimode.jobs.lease import Lease
+from antimode.monitor.alert import Alert
+from antimode.monitor.discovery.sample import column_of
+from antimode.monitor.examples.example import Example, fails, fails_any
+from antimode.monitor.examples.retention import Entry, tag
+from antimode.schema import PositiveDuration, Section
+from antimode.state.examples import ExampleIndex
+from antimode.state.rollouts import Rollouts, RolloutStatus
+from antimode.state.tables import ALERTS, EXAMPLES, HELD_EXAMPLES, REMARKS
+
+NOT_KEPT = "no text is kept; add `examples: {keep: 7d}` to the configuration"
+PRUNE_SECONDS = 2.0
+"""Within a lease's life, so that one replica keeps the job."""
+_WORST_SHARE = 0.2
+
+
+class Selection(Section):
+    """An alert's, a rollout's or a metric's failures. With `low` or `high`, a range of values."""
+
+    alert: str | None = None
+    rollout: str | None = None
+    attempt: int | None = None
+    metric: str | None = None
+    id: str | None = None
+    variant: str | None = None
+    slice: str = ALL
+    window: PositiveDuration | None = None
+    low: float | None = None
+    high: Annotated[float | None, Field(description="The range stops short of it.")] = None
+
+    @model_validator(mode="after")
+    def _has_one_subject(self) -> Self:
+        if sum(given is not None for given in (self.alert, self.rollout, self.id)) > 1:
+            raise ValueError("give only one of alert, rollout and id")
+        if self.is_range and self.metric is None:
+            raise ValueError("low and high need a metric")
+        return self
+
+    @property
+    def is_range(self) -> bool:
+        return self.low is not None or self.high is not None
+
+
+class Examples:
+    def __init__(
+        self, store: Store, config: Config, rollouts: Rollouts, alert: Callable[[str], Alert]
+    ) -> None:
+        self._store, self._config, self._rollouts, self._alert = store, config, rollouts, alert
+        self._lease = Lease(store, "examples")
+        self._ended: dict[str, set[str]] = {}
+
+    def index(self) -> ExampleIndex:
+        return ExampleIndex(self._store, self._config, self._store.now())
+
+    def find(self, index: ExampleIndex, wanted: Selection) -> Iterator[Example]:
+        """Those that an alert or a verdict points to, and then the latest first."""
+        if not self._config.examples:
+            raise InputError(NOT_KEPT)
+        if wanted.metric is not None:
+            column_of(wanted.metric, self._config.metrics)
+        start = self._store.now() - (wanted.window or math.inf)
+        entries = [e for e in index.entries if e.time >= start]
+        if wanted.variant is not None:
+            variant = tag(wanted.variant)
+            entries = [entry for entry in entries if entry.variant == variant]
+        if wanted.id is not None:
+            return index.read(index.named([wanted.id]))
+        if wanted.alert is not None:
+            found = self._of_alert(index, entries, self._alert(wanted.alert))
+        elif wanted.rollout is not None:
+            rollout = self._rollouts.get(wanted.rollout, wanted.attempt)
+            found = self._of_rollout(index, entries, rollout, wanted.metric)
+        else:
+            found = filter(self._test(index, entries, wanted), index.read(entries))
+        return (example for example in found if wanted.slice in (ALL, *example.slices))
+
+    def _test(
+        self, index: ExampleIndex, entries: list[Entry], wanted: Selection
+    ) -> Callable[[Example], bool]:
+        name, low, high = wanted.metric or "", wanted.low, wanted.high
+        if not wanted.is_range and name in ("latency_ms", "cost"):
+            values = [e.scores.get(name) for e in index.read(entries)]
+            low = float(np.quantile([v for v in values if v is not None] or 0, 1 - _WORST_SHARE))
+        elif not wanted.is_range:
+            return lambda example: self._fails(example, wanted.metric)
+
+        def within(example: Example) -> bool:
+            value = example.scores.get(name)
+            return (
+                value is not None
+                and (low is None or low <= value)
+                and (high is None or value < high)
+            )
+
+        return within
+
+    def _fails(self, example: Example, metric: str | None) -> bool:
+        scores = {name: v for name, v in example.scores.items() if metric in (None, name)}
+        return fails_any(self._config.criteria.scales, scores)
+
+    def _of_alert(
+        self, index: ExampleIndex, entries: list[Entry], alert: Alert
+    ) -> Iterator[Example]:
+        if alert.metric is None:
+            return
+        metrics = {metric.name: metric for metric in self._config.metrics}
+        scale = next((s for s in self._config.criteria.scales if s.name == alert.metric), None)
+        metric, limit = metrics.get(alert.metric), alert.threshold
+
+        def is_bad(example: Example) -> bool:
+            if metric is None:
+                return example.scores.get(str(alert.metric).removesuffix(".missing"), 0) is None
+            value = example.scores.get(metric.name)
+            if value is None or limit is None:
+                return bool(scale and fails(scale, value))
+            return value > limit if metric.lower_is_better else value < limit
+
+        start = alert.time.timestamp() - self._config.drift.window - (scale.wait if scale else 0)
+        end = alert.resolved_at.timestamp() if alert.resolved_at else math.inf
+        variant, named = tag(alert.variant), {*map(tag, ids_of(alert))}
+        entries = [entry for entry in entries if entry.variant == variant]
+        yield from index.read(entry for entry in entries if entry.id in named)
+        others = (e for e in entries if e.id not in named and start <= e.time <= end)
+        place = ALL if alert.cause == "traffic_moved" else alert.slice
+        yield from (e for e in index.read(others) if is_bad(e) and place in (ALL, *e.slices))
+
+    def _of_rollout(
+        self, index: ExampleIndex, entries: list[Entry], rollout: RolloutStatus, metric: str | None
+    ) -> Iterator[Example]:
+        (start, end), canary = span_of(rollout), tag(rollout.canary)
+        entries = [e for e in entries if e.variant == canary and start <= e.time <= end]
+        cases = [case for case in rollout.cases if metric in (None, case.metric)]
+        ranks = {tag(case.id or case.pair): rank for rank, case in reversed([*enumerate(cases)])}
+        worst = {e: ranks.get(e.id, ranks.get(e.pair, 0)) for e in entries if _is_among(e, ranks)}
+        yield from index.read(sorted(worst, key=worst.__getitem__))
+        others = index.read(entry for entry in entries if entry not in worst)
+        yield from (example for example in others if self._fails(example, metric))
+
+    def erase(self, event_id: str | None, unit: str | None) -> int:
+        return transact(self._store, lambda change: self.index().erase(change, event_id, unit))
+
+    def run_once(self) -> None:
+        if not any(self._store.keys(t.name) for t in (EXAMPLES, REMARKS)) or not self._lease.hold():
+            return
+        index, passing, lasting = self.index(), set[str](), set[str]()
+        for alert in ALERTS.read(self._store).values():
+            lasting |= {*map(tag, ids_of(alert))}
+        ended, self._ended = self._ended, {}
+        for rollout in self._rollouts.attempts():
+            if (names := ended.get(rollout.id)) is None:
+                cases = self._rollouts.decision(rollout.id).cases
+                names = {tag(name) for case in cases for name in (case.id, case.pair) if name}
+            if rollout.final:
+                self._ended[rollout.id] = names
+            # Until there is a verdict, the worst cases change with every look.
+            (passing if rollout.verdict == "wait" else lasting).update(names)
+
+        def prune(held: list[str], change: Change) -> None:
+            present = {name for entry in index.entries for name in (entry.id, entry.pair)}
+            held[:] = sorted((lasting | set(held)) & present)
+            index.prune(change, passing | set(held))
+
+        HELD_EXAMPLES.update(self._store, prune)
+
+
+def _is_among(entry: Entry, names: dict[str, int]) -> bool:
+    return entry.id in names or bool(entry.pair and entry.pair in names)
+
+
+def ids_of(alert: Alert) -> list[str]:
+    found = alert.discovery
+    groups = [*(s.examples for s in found.slices), found.unexplained_examples] if found else []
+    return [*alert.examples, *(name for group in groups for name in group)]
+
+
+def span_of(rollout: RolloutStatus) -> tuple[float, float]:
+    """When its requests started."""
+    over = rollout.verdict in ("revert", "promote") and rollout.transitions
+    end = rollout.transitions[-1].time.timestamp() if over else math.inf
+    return rollout.started.timestamp(), end

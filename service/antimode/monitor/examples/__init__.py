@@ -1,0 +1,1 @@
+"""Requests that are kept with their text, where the configuration asks for that."""

@@ -1,0 +1,28 @@
+"""The `examples` and `links` sections of the configuration."""
+
+from typing import Annotated
+from urllib.parse import quote
+
+from pydantic import Field
+
+from antimode.schema import PositiveDuration, Section, spelled
+
+
+class ExamplesConfig(Section):
+    keep: PositiveDuration = 7 * 86400.0
+    redact: str | None = None
+    """A function from text to text."""
+
+
+class LinksConfig(Section):
+    trace: Annotated[
+        str | None,
+        Field(max_length=2048),
+        spelled(
+            r"https?://[^\s/?#{}]+[/?#]\S*\{id\}\S*",
+            "an address such as https://traces.example.com/{id}",
+        ),
+    ] = None
+
+    def trace_of(self, event_id: str) -> str | None:
+        return self.trace and self.trace.replace("{id}", quote(event_id, safe="", errors="replace"))

@@ -1,0 +1,79 @@
+"""Which examples stay. It is decided from their keys alone, so no text is read for it."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from antimode.events.event import digest
+
+MAX_RECENT, MAX_FAILING, MAX_HELD, MAX_REMARKS = 10_000, 5000, 5000, 30_000
+_REMARK_WAIT = 600
+
+
+def tag(name: str | None) -> str:
+    return digest(name, 16) if name else ""
+
+
+class Entry(NamedTuple):
+    """What a key says of an example or a remark. The texts in it are tags."""
+
+    arrived: float
+    expires: float
+    time: float
+    id: str
+    variant: str
+    pair: str
+    unit: str
+    drawn: bool
+    """Chosen whatever its scores, so that shares among these are those of the traffic."""
+    failing: bool
+
+    @property
+    def key(self) -> str:
+        times = "/".join(f"{time:.6f}" for time in self[:3])
+        return f"{times}/{'/'.join(self[3:7])}/{self.drawn:d}{self.failing:d}"
+
+    @classmethod
+    def of(cls, key: str) -> "Entry":
+        arrived, expires, time, name, variant, pair, unit, flags = key.split("/")
+        times = float(arrived), float(expires), float(time)
+        return cls(*times, name, variant, pair, unit, flags[0] == "1", flags[1] == "1")
+
+
+def current(entries: Collection[Entry], now: float, keep: float) -> list[Entry]:
+    """Those that have not expired, latest first, and of a resent event only the first."""
+    first: dict[tuple[str, str], Entry] = {}
+    for entry in sorted(entries):
+        if now < min(entry.expires, entry.arrived + keep):
+            first.setdefault((entry.id, entry.variant), entry)
+    return list(first.values())[::-1]
+
+
+def recent(latest_first: Sequence[Entry]) -> list[Entry]:
+    """An older one that stays because it failed is no longer a fair draw."""
+    return [entry for entry in latest_first if entry.drawn][:MAX_RECENT]
+
+
+def survivors(
+    examples: Sequence[Entry], remarks: Sequence[Entry], held: Collection[str], now: float
+) -> tuple[set[Entry], set[Entry]]:
+    """Both are given latest first. `held` is the ids and pairs that something points to."""
+    failed_later = {remark.id for remark in remarks if remark.failing}
+    failing = [entry for entry in examples if entry.failing or entry.id in failed_later]
+    pointed_to = [entry for entry in examples if entry.id in held or entry.pair in held]
+    kept = {
+        *recent(examples),
+        *_with_mates(failing, examples)[:MAX_FAILING],
+        *_with_mates(pointed_to, examples)[:MAX_HELD],
+    }
+    ids = {entry.id for entry in kept}
+    # A score may come before its event.
+    wanted = [r for r in remarks if r.id in ids or now < r.arrived + _REMARK_WAIT]
+    wanted.sort(
+        key=lambda remark: (remark.id not in held, remark.id not in ids, not remark.failing)
+    )
+    return kept, set(wanted[:MAX_REMARKS])
+
+
+def _with_mates(chosen: Sequence[Entry], examples: Sequence[Entry]) -> list[Entry]:
+    own, pairs = set(chosen), {entry.pair for entry in chosen if entry.pair}
+    return [entry for entry in examples if entry in own or entry.pair in pairs]

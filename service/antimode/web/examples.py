@@ -1,0 +1,51 @@
+"""Kept examples, which hold users' text and so need the full token."""
+
+from itertools import islice
+from typing import Annotated, Self
+
+from fastapi import APIRouter, Query
+from pydantic import Field, model_validator
+
+from antimode.errors import NotFoundError
+from antimode.jobs.examples import Selection
+from antimode.monitor.examples.example import Erased, ExampleList
+from antimode.schema import Section
+from antimode.web.dependencies import TheService
+
+router = APIRouter(prefix="/v1/examples")
+
+
+class Page(Selection):
+    limit: int = Field(default=100, ge=1, le=1000)
+    offset: int = Field(default=0, ge=0, le=1_000_000)
+
+
+class EraseRequest(Section):
+    id: str | None = Field(default=None, min_length=1)
+    unit: str | None = Field(default=None, min_length=1)
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if self.id is None and self.unit is None:
+            raise ValueError("give an id or a unit")
+        return self
+
+
+@router.get("")
+def list_examples(service: TheService, wanted: Annotated[Page, Query()]) -> ExampleList:
+    found = service.examples.find(service.examples.index(), wanted)
+    return ExampleList(examples=list(islice(found, wanted.offset, wanted.offset + wanted.limit)))
+
+
+@router.get("/{event_id:path}")
+def get_example(service: TheService, event_id: str) -> ExampleList:
+    """One for each variant that answered under this id."""
+    found = list(service.examples.find(service.examples.index(), Selection(id=event_id)))
+    if not found:
+        raise NotFoundError("no example of that id is kept")
+    return ExampleList(examples=found)
+
+
+@router.post("/erase")
+def erase_examples(service: TheService, request: EraseRequest) -> Erased:
+    return Erased(erased=service.examples.erase(request.id, request.unit))
