@@ -55,7 +55,7 @@ def test_an_observed_verdict_is_never_the_answer():
     rollout.spec = SPEC.model_copy(update={"observe_only": True})
     assert call(rollout).ask(last=True).verdict == "wait"
     rollout.record("revert", "why", 1000)
-    assert call(rollout).standing().verdict == "wait"
+    assert call(rollout).verdict().verdict == "wait"
 
 
 def test_an_attempt_belongs_to_one_deploy():

@@ -28,14 +28,14 @@ def test_binning_never_wins_more_than_the_values_themselves(values, margin):
 
 
 def test_restarting_bets_are_a_martingale_on_a_fair_coin():
-    """Over all 2**12 sequences, wealth and the unstaked reserve must average exactly one."""
+    """Over all 2**12 sequences, wealth and what is deferred must average exactly one."""
     flips = (np.arange(2**12)[:, None] >> np.arange(12)) % 2 * 2.0 - 1
     bets, returns = betting.RestartingBets.opened(len(flips), 1), betting.log_returns(np.zeros(1))
     for column in flips.T:
         counts = betting.histogram(np.arange(len(flips)), column, len(flips), 1)
         bets.settle(betting.winnings(counts, returns), np.full((len(flips), 1), 100.0))
-    reserve = betting.DEFERRED * betting.DEFERRED_HALF / (betting.DEFERRED_HALF + 1200)
-    assert np.exp(bets.total()).mean() + reserve == pytest.approx(1)
+    deferred = betting.DEFERRED * betting.DEFERRED_HALF / (betting.DEFERRED_HALF + 1200)
+    assert np.exp(bets.total()).mean() + deferred == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ class Call:
             )
         return self.rollout.control
 
-    def standing(self) -> Answer:
+    def verdict(self) -> Answer:
         """The verdict, with no pass."""
         rollout = self.rollout
         if rollout.spec.observe_only:
@@ -101,7 +101,7 @@ class Call:
         """May the controller go on? Asking again in the same step changes nothing."""
         rollout, control = self.rollout, self._control
         if rollout.spec.observe_only or rollout.verdict != "wait" or not rollout.passing:
-            return self.standing()
+            return self.verdict()
         lasts = _LOOKS_A_PASS_LASTS * rollout.plan.settings.interval + _GRACE_SECONDS
         if not self.caught_up or abs(self.now - (rollout.looked or 0)) > lasts:
             return Answer(verdict="wait", reason="Wait. The guard's last look is out of date.")

@@ -10,7 +10,6 @@ import numpy as np
 from antimode.guard.decision import Action, Case, Decision, LeftOut, Manifest, Transition
 from antimode.guard.health.outage import Supply, gate_concerns, outage_concerns, watch_supplies
 from antimode.guard.health.traffic import (
-    Concern,
     TrafficHealth,
     deadline_concerns,
     field_concerns,
@@ -26,9 +25,10 @@ from antimode.guard.intake.matching import BLOCK, Cohort, cohort_of
 from antimode.guard.intake.pending import Pending, Progress
 from antimode.guard.report import wording
 from antimode.guard.report.cases import worst_cases
-from antimode.guard.report.checks import FAIL, PASS, WORSE, checks_of, findings_of
+from antimode.guard.report.checks import checks_of, findings_of
 from antimode.guard.report.waiting import Flow, obstacles
 from antimode.guard.rollout import Rollout
+from antimode.guard.verdict import FAIL, PASS, Concern, Grounds
 from antimode.schema import format_duration
 from antimode.stats.arrays import Floats
 
@@ -130,7 +130,7 @@ class Trial:
         for portion, first_sight in self._settled(math.inf if view.ended else view.clock):
             self._take_in(portion, first_sight)
             yield
-            if self.state.breach or self._reading().failed.any():
+            if self.state.breach or (self._reading().states() == FAIL).any():
                 return
 
     def conclude(self, view: View) -> Transition | None:
@@ -139,10 +139,17 @@ class Trial:
         if not view.stale:
             self.pending.widen_sample(view.now)
         rollout.sample = state.progress.sample
-        action = self._action(view)
+        grounds = self._grounds(view)
+        verdict, rollout.causes = grounds.verdict(rollout.accepted), sorted(grounds.causes)
+        if rollout.verdict == "stop" and verdict != "revert":
+            verdict = "wait"
         rollout.looked = view.now
-        rollout.passing = action == "promote" and rollout.waits_for_controller
-        return self._act(action, view) if action and not rollout.passing else None
+        rollout.passing = verdict == "promote" and rollout.waits_for_controller
+        if verdict == "wait" or rollout.passing:
+            return None
+        return self._act(
+            "step" if verdict == "promote" and rollout.next_weight else verdict, grounds, view
+        )
 
     def _follow_step(self) -> None:
         if self.state.evidence.step_started != self.rollout.step_started:
@@ -160,8 +167,8 @@ class Trial:
         cohort = cohort_of(rows, plan.settings.unit_window)
         state.progress.beyond_window += cohort.left_out * first_sight
         watch_supplies(state.supplies, plan, cohort.rows)
-        least = _LEAST_PAIRS if cohort.roster.paired.all() else BLOCK
-        start, units = 0, len(cohort.roster.began)
+        least = _LEAST_PAIRS if cohort.members.paired.all() else BLOCK
+        start, units = 0, len(cohort.members.began)
         while start < units:
             size = min(max(state.health.units // _GROWTH, least), _MOST_UNITS)
             stop = units if units - start < 1.5 * size else start + size
@@ -171,7 +178,7 @@ class Trial:
     def _take_in(self, portion: Cohort, first_sight: bool) -> None:
         plan, state = self.rollout.plan, self.state
         if first_sight:
-            state.health.watch(self.rollout, portion.roster)
+            state.health.watch(self.rollout, portion.members)
         if len(portion.rows):
             state.evidence.add(plan, self._returns, portion, first_sight)
             notes, names = self.pending.notes, state.slices.names
@@ -183,31 +190,15 @@ class Trial:
         alphas = plan.alphas(self.state.slices.shares())
         return Reading(plan, self.state.evidence, self._returns, alphas)
 
-    def _action(self, view: View) -> Action | None:
-        rollout, plan, state = self.rollout, self.rollout.plan, self.state
+    def _grounds(self, view: View) -> Grounds:
+        plan, state = self.rollout.plan, self.state
         states, names = self._reading().states(), state.slices.names
-        if state.breach or (states == FAIL).any():
-            return "revert"
-        concerns = list(self._concerns(view))
-        rollout.causes = sorted(
-            {f"worse:{plan.rules[r].subject}:{names[s]}" for s, r in np.argwhere(states == WORSE)}
-            | {concern.cause for concern in concerns if concern.shown}
+        vouched = (
+            not view.stale
+            and state.evidence.step_units >= plan.settings.min_units
+            and vouches(plan, names, state.evidence.counts, states == PASS, state.gated)
         )
-        if rollout.verdict == "stop":
-            return None
-        if not set(rollout.causes) <= set(rollout.accepted):
-            return "stop"
-        passed = states == PASS
-        if (
-            view.stale
-            or state.evidence.step_units < plan.settings.min_units
-            or self._holds(concerns)
-            or not vouches(
-                coverage(plan, names, state.evidence.counts, passed), passed, state.gated
-            )
-        ):
-            return None
-        return "promote" if rollout.next_weight is None else "step"
+        return Grounds.of(plan, names, states, bool(state.breach), [*self._concerns(view)], vouched)
 
     def _concerns(self, view: View) -> Iterator[Concern]:
         rollout, state = self.rollout, self.state
@@ -231,13 +222,7 @@ class Trial:
         yield from outage_concerns(state.supplies)
         yield from deadline_concerns(rollout, view.clock)
 
-    def _holds(self, concerns: Sequence[Concern]) -> list[Concern]:
-        accepted = self.rollout.accepted
-        return [
-            concern for concern in concerns if concern.cause not in accepted or not concern.waivable
-        ]
-
-    def _act(self, action: Action, view: View) -> Transition:
+    def _act(self, action: Action, grounds: Grounds, view: View) -> Transition:
         rollout, spec = self.rollout, self.rollout.spec
         decision = self._findings()
         causes = [check for check in decision.checks if check.state in ("worse", "fail")]
@@ -246,7 +231,7 @@ class Trial:
             why = wording.failure(decision, self.state.breach)
             reason = f"Revert {spec.canary}: {why} Send all traffic back to {spec.baseline}."
         elif action == "stop":
-            why = self._grounds_to_stop(decision, view)
+            why = wording.stoppage(decision, grounds, "the guard", rollout.accepted)
             reason = f"Stop {spec.canary}: {why} Hold its weight until someone resumes or reverts."
         elif action == "step":
             why = wording.success(decision, units)
@@ -261,22 +246,6 @@ class Trial:
             action, reason, view.now, "guard", decision.canary_units, causes[:_CHECKS_ON_RECORD]
         )
 
-    def _grounds_to_stop(self, decision: Decision, view: View) -> str:
-        accepted = self.rollout.accepted
-        blind = [d.sentence for d in self._concerns(view) if d.shown and d.cause not in accepted]
-        if blind:
-            still_open = wording.open_checks(decision) if "deadline" in self.rollout.causes else ""
-            return (
-                f"the guard cannot see, because {'. Also, '.join(blind[:2])}. {still_open}".strip()
-            )
-        new = [
-            check
-            for check in decision.checks
-            if check.state != "worse"
-            or f"worse:{check.metric.partition('.')[0]}:{check.slice}" not in accepted
-        ]
-        return wording.worsening(decision.model_copy(update={"checks": new}))
-
     def _findings(self) -> Decision:
         rollout, plan, state = self.rollout, self.rollout.plan, self.state
         counts, names, progress = state.evidence.counts, state.slices.names, state.progress
@@ -284,7 +253,7 @@ class Trial:
         states = reading.states()
         covered = coverage(plan, names, counts, states == PASS)
         covered = covered._replace(gaps=dict(self._unseen()) | covered.gaps)
-        checks = checks_of(plan, names, counts, reading.standing(states), covered.required)
+        checks = checks_of(plan, names, counts, reading.estimates(states), covered.required)
         reading.annotate(checks, states)
         decision = findings_of(plan, names, counts, list(checks.values()), state.gated, covered)
         decision.baseline, decision.canary = rollout.spec.baseline, rollout.spec.canary
@@ -339,7 +308,7 @@ class Trial:
             mostly_resends=view.mostly_resends,
         )
         parts += obstacles(decision, flow, self.rollout.plan.settings.min_units)
-        for concern in self._holds([*self._concerns(view)]):
+        for concern in self._grounds(view).holds(self.rollout.accepted):
             unsure = "" if concern.shown else " until this clears or is confirmed"
             parts.append(f"Promotion is held{unsure}: {concern.sentence}.")
         return f"Wait. {' '.join(parts) or 'No check has any data to pass on.'}"

@@ -20,7 +20,7 @@ from antimode.errors import InputError
 from antimode.events.event import DEFAULT_VARIANT, Event
 from antimode.events.files.read import TOOLS, read_records
 from antimode.events.files.runs import Runs, read_runs
-from antimode.guard import comparison as offline
+from antimode.guard import comparison
 from antimode.guard.decision import Decision, VariantNotes
 from antimode.monitor.counts import Labelled
 from antimode.monitor.labels import Labels
@@ -79,7 +79,7 @@ class FileEvents:
 class Source:
     """Parsed and scored events, and a hash of them that does not depend on their order.
 
-    With `arms`, judges are asked about those variants alone, and `panel` must review the result.
+    With `arms`, judges are asked about those variants alone, and `panel` has concerns to raise.
     """
 
     def __init__(self, events: Events, config: Config, arms: Collection[str] = ()) -> None:
@@ -209,8 +209,13 @@ def compare(
             raise InputError(
                 f"no event has the variant '{name}'; {suggest(name, islice(seen, 20))}"
             )
-    decision = offline.decide(_each_run_once(columns_of(records)), config.plan, baseline, canary)
-    source.panel.review(decision)
+    decision = comparison.decide(
+        _each_run_once(columns_of(records)),
+        config.plan,
+        baseline,
+        canary,
+        [*source.panel.concerns()],
+    )
     decision.add_to_manifest(variants, source.data_hash)
     return decision
 

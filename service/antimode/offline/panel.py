@@ -11,7 +11,7 @@ from typing import TypeVar
 from antimode.backends.memory import MemoryStore
 from antimode.config import Config
 from antimode.errors import ConflictError
-from antimode.guard.decision import Decision
+from antimode.guard.verdict import Concern
 from antimode.judging.budget import Budget
 from antimode.judging.client import Answer, JudgeClient
 from antimode.rubric.judge.criterion import OTHER_MODEL
@@ -78,30 +78,12 @@ class Panel:
             self._failures[name, score.reason] += 1
         return score
 
-    def review(self, decision: Decision) -> None:
-        """A judge's trouble makes a comparison stop. Only a failure on real scores reverts."""
-        for check in decision.checks:
-            name, _, kind = check.metric.partition(".")
-            if check.state == "fail" and kind == "missing" and self._failed(name):
-                check.state = "worse"
-        if any(check.state == "fail" for check in decision.checks):
-            return
-        worst = max(
-            self._asked, key=lambda name: self._failed(name) / self._asked[name], default=""
-        )
-        failed, trouble = self._failed(worst), self._change
-        if not trouble and failed:
-            if decision.verdict != "revert" and failed <= _FAILED_SHARE * self._asked[worst]:
-                return
-            reason = next(why for (name, why), _ in self._failures.most_common() if name == worst)
-            trouble = (
-                f"{worst} has no score for {failed:,} of {self._asked[worst]:,} answers: {reason}"
-            )
-        if trouble:
-            decision.verdict = "stop"
-            decision.reason = (
-                f"Hold {decision.canary} back: the comparison cannot see, because {trouble}."
-            )
-
-    def _failed(self, criterion: str) -> int:
-        return sum(count for (name, _), count in self._failures.items() if name == criterion)
+    def concerns(self) -> Iterator[Concern]:
+        """A judge's trouble makes a comparison stop."""
+        if self._change:
+            yield Concern("judge", self._change)
+        for name, asked in self._asked.items():
+            failures = [(n, why) for (judge, why), n in self._failures.items() if judge == name]
+            if (failed := sum(n for n, _ in failures)) > _FAILED_SHARE * asked:
+                share = f"{name} has no score for {failed:,} of {asked:,} answers"
+                yield Concern("judge", f"{share}: {max(failures)[1]}")

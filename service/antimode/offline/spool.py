@@ -6,15 +6,20 @@ They are merge-sorted through a temporary file, so neither the input's order nor
 import heapq
 import math
 import tempfile
+from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import msgspec
+import numpy as np
 
 from antimode.offline.files import batches
 from antimode.rubric.scored import Scored
+from antimode.stats.arrays import Floats
 
 _RUN, _BLOCK = 16_384, 64
 """Events sorted at once, and read back at once from each such run."""
+_FEWEST_TO_TELL, _LEAST_GAP = 10, 12 * 3600
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Scored]).decode
 
@@ -23,9 +28,22 @@ def _arrival(record: Scored) -> float:
     return (record.time or 0.0) + record.duration
 
 
+def _true_span(times: Floats) -> tuple[float, float]:
+    """Without the few rows at either end that lie further from the rest than the rest is long.
+
+    A file has no arrival times to tell a wrong clock by. Such a row is filed at the nearer end.
+    """
+    times, few = np.sort(times), len(times) // 100 + 1
+    if len(times) < _FEWEST_TO_TELL:
+        return -math.inf, math.inf
+    gaps = np.flatnonzero(np.diff(times) > max(times[-few - 1] - times[few], _LEAST_GAP))
+    first = gaps[gaps < few].max(initial=-1) + 1
+    return float(times[first]), float(times[gaps[gaps >= first].min(initial=len(times) - 1)])
+
+
 class Spool:
     def __init__(self, records: Iterable[Scored]) -> None:
-        self.first_seen: dict[str, float] = {}
+        self._times: dict[str, array[float]] = defaultdict(lambda: array("d"))
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._runs: list[tuple[int, list[int]]] = []
         try:
@@ -36,9 +54,11 @@ class Spool:
         except BaseException:
             self.close()
             raise
+        times = {variant: np.frombuffer(seen) for variant, seen in self._times.items()}
+        self._first, self._last = _true_span(np.concatenate([np.zeros(0), *times.values()]))
+        self.first_seen = {v: max(float(seen.min()), self._first) for v, seen in times.items()}
 
     def _timed(self, records: Iterable[Scored]) -> Iterator[Scored]:
-        first_seen = self.first_seen
         pair_times: dict[str, float] = {}
         row_time = -1.0
         for record in records:
@@ -47,8 +67,7 @@ class Spool:
                 record.time = time = (
                     pair_times.setdefault(record.pair, time) if record.pair else time
                 )
-            if time < first_seen.get(record.variant, math.inf):
-                first_seen[record.variant] = time
+            self._times[record.variant].append(time)
             yield record
 
     def __iter__(self) -> Iterator[Scored]:
@@ -59,7 +78,10 @@ class Spool:
         for size in sizes:
             self._file.seek(start)
             start += size
-            yield from _decode(self._file.read(size))
+            for record in _decode(self._file.read(size)):
+                if not self._first <= (time := record.time or 0.0) <= self._last:
+                    record.time = min(max(time, self._first), self._last)
+                yield record
 
     def close(self) -> None:
         self._file.close()

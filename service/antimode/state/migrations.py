@@ -6,11 +6,14 @@ of the last release can do neither. Then records are rewritten, in one commit wi
 
 from typing import Any
 
+import numpy as np
+
 from antimode.backends.store import Change, Store, transact
 from antimode.backends.table import Held, Table
 from antimode.errors import InputError
 from antimode.hooks.records import OPEN
 from antimode.state import tables
+from antimode.stats import betting
 
 FORMAT_VERSION = 2
 _FENCED = (
@@ -67,4 +70,6 @@ def _rewrite(store: Store, change: Change) -> None:
 
 def _upgrade_trial(trial: dict[str, Any]) -> None:
     trial["health"] = trial.pop("sight")
-    trial["evidence"]["counts"] = trial["evidence"].pop("census")
+    evidence = trial["evidence"]
+    evidence["counts"] = evidence.pop("census")
+    evidence["streak"] = np.zeros((*evidence["streak"][1][:2], 4 + len(betting.POINTS)))

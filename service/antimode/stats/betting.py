@@ -81,7 +81,7 @@ def upper_bound(counts: Floats, log_target: Floats) -> Floats:
 
 
 class RestartingBets(msgspec.Struct):
-    """Bets that keep a reserve and stake it bit by bit, so a good past cannot shield a bad present.
+    """Bets that stake some wealth later, bit by bit, so a good past cannot shield a bad present.
 
     Each later stake is a bet of its own that starts then, and the shares sum to at most one, so
     the total is still a supermartingale.
@@ -102,7 +102,7 @@ class RestartingBets(msgspec.Struct):
         self.log_wealth[held:] = np.log(1 - DEFERRED) + LOG_SHARES
 
     def settle(self, won: Floats, count: Floats) -> None:
-        """Take the `winnings` of `count` more values, then stake the reserve that they release."""
+        """Take the `winnings` of `count` more values, then stake the wealth that they release."""
         before = self.seen + DEFERRED_HALF
         released = DEFERRED * DEFERRED_HALF * count / (before * (before + count))
         self.seen += count

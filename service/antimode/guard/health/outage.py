@@ -5,22 +5,15 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from antimode.guard.health.traffic import Concern
 from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.intake.arrivals import CANARY, Rows
 from antimode.guard.plan import Plan
+from antimode.guard.verdict import Concern
 from antimode.rubric.score import SKIPPED
-from antimode.stats.arrays import Flags, Floats
+from antimode.stats.arrays import Floats
 
 _OVERDUE_SCORES = 5
 """Scores that should have come, at the usual rate, before none at all is more than chance."""
-
-
-def evaluator_gaps(plan: Plan) -> Flags:
-    """The rules on the unscored share of such criteria. They may stop, but never revert."""
-    return np.array(
-        [rule.kind == "missing" and plan.scales[rule.column].wait > 0 for rule in plan.rules], bool
-    )
 
 
 class Supply(msgspec.Struct):

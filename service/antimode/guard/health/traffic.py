@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,6 +12,7 @@ from antimode.guard.intake.arrivals import BASELINE, CANARY
 from antimode.guard.intake.matching import Units
 from antimode.guard.plan import Plan
 from antimode.guard.rollout import Rollout
+from antimode.guard.verdict import Concern
 from antimode.rubric.scored import COST, ERRORS, LATENCY
 from antimode.schema import format_duration
 from antimode.stats import betting
@@ -34,15 +34,6 @@ _UNKNOWN_SHARE = 0.03
 _LEAST_SILENCE = 5.0
 
 
-class Concern(NamedTuple):
-    cause: str
-    sentence: str
-    shown: bool = True
-    """Enough to stop. Otherwise it only holds a promotion back until it clears or is shown."""
-    waivable: bool = True
-    """Once a person resumes, it no longer holds a promotion back."""
-
-
 class TrafficHealth(msgspec.Struct):
     bets: betting.RestartingBets = msgspec.field(
         default_factory=lambda: betting.RestartingBets.opened(1, 4)
@@ -62,15 +53,15 @@ class TrafficHealth(msgspec.Struct):
     units: int = 0
     paired_units: int = 0
 
-    def watch(self, rollout: Rollout, roster: Units) -> None:
-        weight = _declared_weights(rollout, roster.began)
+    def watch(self, rollout: Rollout, members: Units) -> None:
+        weight = _declared_weights(rollout, members.began)
         mirror = rollout.spec.mirror or 1.0
-        canary = roster.answered[:, CANARY]
+        canary = members.answered[:, CANARY]
         # A canary that is still starting up has dropped nothing: until it speaks, it is silent.
         live = np.logical_or.accumulate(canary > 0) | (self.heard[CANARY] > 0)
-        split = live & ~roster.paired & ~np.isnan(weight)
-        unanswered = (roster.answered[:, BASELINE] - canary)[live & roster.paired]
-        crossed = roster.crossed[~roster.paired & (canary > 0) & (roster.requests > 1)] * 1.0
+        split = live & ~members.paired & ~np.isnan(weight)
+        unanswered = (members.answered[:, BASELINE] - canary)[live & members.paired]
+        crossed = members.crossed[~members.paired & (canary > 0) & (members.requests > 1)] * 1.0
         series = [
             unanswered,
             (_with_odds(weight, _LEAST_ODDS) - canary)[split],
@@ -87,18 +78,18 @@ class TrafficHealth(msgspec.Struct):
 
         for arm, declared in ((BASELINE, 1 - weight), (CANARY, weight)):
             unpaired_share = np.where(np.isnan(declared), self._usual_share(arm), declared)
-            share = np.where(roster.paired, mirror if arm == CANARY else 1.0, unpaired_share)
-            spoke = np.flatnonzero(roster.answered[:, arm])
+            share = np.where(members.paired, mirror if arm == CANARY else 1.0, unpaired_share)
+            spoke = np.flatnonzero(members.answered[:, arm])
             if len(spoke):
-                self.last_heard[arm] = max(self.last_heard[arm], roster.began[spoke[-1]])
+                self.last_heard[arm] = max(self.last_heard[arm], members.began[spoke[-1]])
                 self.unheard[arm] = self.overdue[arm] = 0
                 share = share[spoke[-1] + 1 :]
             self.heard[arm] += len(spoke)
             self.unheard[arm] += len(share)
             self.overdue[arm] += share.sum()
-        self.unanswered += int(roster.unanswered()[CANARY])
-        self.units += len(roster.began)
-        self.paired_units += int(roster.paired.sum())
+        self.unanswered += int(members.unanswered()[CANARY])
+        self.units += len(members.began)
+        self.paired_units += int(members.paired.sum())
 
     def _usual_share(self, arm: int) -> float:
         if not self.heard[arm]:

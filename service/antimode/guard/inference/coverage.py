@@ -67,16 +67,10 @@ def _blind_spots(plan: Plan, counts: ArmCounts) -> Iterator[tuple[str, str]]:
         )
 
 
-def vouches(covered: Coverage, passed: Flags, gated: Floats) -> bool:
+def vouches(
+    plan: Plan, slice_names: list[str], counts: ArmCounts, passed: Flags, gated: Floats
+) -> bool:
     """Every required check has passed and every gate has been scored. No data never passes."""
+    required = coverage(plan, slice_names, counts, passed).required
     checked_at_all = passed[0].any() or len(gated) > 0
-    return bool(checked_at_all and passed[covered.required].all() and gated[:, CANARY, 0].all())
-
-
-def never_scored(plan: Plan, counts: ArmCounts) -> Flags:
-    """Unscored-share rules whose score the canary has never sent.
-
-    That is a fault in reporting, and grounds for a stop, not for a verdict on the canary.
-    """
-    reported = counts.reported[0, CANARY]
-    return np.array([r.kind == "missing" and not reported[r.column] for r in plan.rules], bool)
+    return bool(checked_at_all and passed[required].all() and gated[:, CANARY, 0].all())

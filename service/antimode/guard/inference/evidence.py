@@ -74,7 +74,7 @@ class Evidence(msgspec.Struct):
     """By slice: each rule against its tolerance, then each rule against no harm at all."""
     streak: Floats
     """By slice and rule, since harm was last within tolerance (Page's CUSUM): the excess harm, the
-    observations, and each arm's sum. It describes a late break; it decides nothing."""
+    observations, each arm's sum, and the histogram of harms. It describes a late break."""
     leftovers: Floats
     step_started: float = -np.inf
     step_units: int = 0
@@ -87,7 +87,7 @@ class Evidence(msgspec.Struct):
             Tally.empty(1, series),
             Tally.empty(1, series),
             betting.RestartingBets.opened(1, 2 * rules),
-            np.zeros((1, rules, 4)),
+            np.zeros((1, rules, 4 + len(betting.POINTS))),
             np.zeros((1, series, 2, 2)),
         )
 
@@ -146,5 +146,7 @@ class Evidence(msgspec.Struct):
 
         count = count[:, :rules]
         excess = harms[:, :rules] @ betting.POINTS - by_slice(plan.margins, len(count)) * count
-        self.streak += np.dstack([excess, count, new.values[:, plan.plain_series]])
+        self.streak += np.dstack(
+            [excess, count, new.values[:, plan.plain_series], harms[:, rules:]]
+        )
         self.streak[self.streak[..., 0] <= 0] = 0

@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from antimode.guard.decision import Check, Recent
-from antimode.guard.health.outage import evaluator_gaps
-from antimode.guard.inference.coverage import never_scored
 from antimode.guard.inference.evidence import Evidence, Returns, winnings_by_slice
 from antimode.guard.plan import Plan, by_slice
-from antimode.guard.report.checks import FAIL, OPEN, WORSE, Estimates, states_of
+from antimode.guard.report.checks import Estimates
+from antimode.guard.verdict import FAIL, OPEN, WORSE, states_of
 from antimode.stats import betting
 from antimode.stats.arrays import Flags, Floats, Ints, ratio
 
@@ -25,18 +24,20 @@ class Reading:
         self._rules = len(plan.rules)
         self._halt_target = -np.log(alphas)
         self._pass_target = -math.log(plan.settings.alpha)
-        shown = evidence.bets.total() >= self._halt_target
-        comparable = ~never_scored(plan, evidence.counts)
-        self._shown_worse = shown[:, self._rules :] & comparable
-        self.failed: Flags = shown[:, : self._rules] & comparable & ~evaluator_gaps(plan)
+        self._shown = evidence.bets.total() >= self._halt_target
 
     def states(self) -> Ints:
         plan, evidence = self._plan, self._evidence
-        whole, step = evidence.whole.harms[:, : self._rules], evidence.step.harms
-        beyond = whole @ betting.POINTS > by_slice(plan.margins, len(whole)) * whole.sum(axis=-1)
         # A promotion needs every pass at once, so each may spend the whole of alpha.
         passed = betting.log_total(self._pass_winnings() + betting.LOG_SHARES) >= self._pass_target
-        return states_of(passed | self._constant(step), self._shown_worse & beyond, self.failed)
+        failed, worse = np.hsplit(self._shown, 2)
+        return states_of(
+            plan,
+            evidence.counts,
+            passed | self._constant(evidence.step.harms),
+            worse & self._beyond(),
+            failed,
+        )
 
     def _pass_winnings(self) -> Floats:
         """The bet that harm is under the margin is the bet that its negative is over minus it."""
@@ -51,8 +52,8 @@ class Reading:
         constant: Flags = equal & (count + 1e-6 >= self._plan.settings.min_units)
         return self._plan.relative & constant
 
-    def standing(self, states: Ints) -> Estimates:
-        """A halt rests on the whole run, and anything else on the present step."""
+    def estimates(self, states: Ints) -> Estimates:
+        """A halt rests on the whole run or its late break, and the rest on the present step."""
         evidence, plain = self._evidence, self._plan.plain_series
         halted = (states >= WORSE)[..., None]
         harms, values, units = (
@@ -63,6 +64,8 @@ class Reading:
             )
             for part in ("harms", "values", "units")
         )
+        late = self._broke_late(states)
+        harms[late], values[late] = evidence.streak[late, 4:], evidence.streak[late, 2:4]
         count = np.rint(harms.sum(axis=-1))
         flat = harms.reshape(-1, len(betting.POINTS))
         halt_target = np.repeat(self._halt_target - math.log(1 - betting.DEFERRED), self._rules)
@@ -79,17 +82,35 @@ class Reading:
             ),
         )
 
+    def _broke_late(self, states: Ints) -> Flags:
+        """Checks that failed on their latest stretch, which the whole run's figures would hide."""
+        whole, count = self._evidence.whole.harms[:, : self._rules], self._evidence.streak[..., 1]
+        diluted = (count < whole.sum(axis=-1) / 2) | ~self._beyond()
+        late: Flags = (states == FAIL) & (count > 0) & diluted
+        return late
+
+    def _beyond(self) -> Flags:
+        """Estimated over the tolerance, on the whole run."""
+        whole = self._evidence.whole.harms[:, : self._rules]
+        margins = by_slice(self._plan.margins, len(whole))
+        beyond: Flags = whole @ betting.POINTS > margins * whole.sum(axis=-1)
+        return beyond
+
     def annotate(self, checks: dict[tuple[int, int], Check], states: Ints) -> None:
         """Add the outlook of open checks, and the recent past of those that failed late."""
         evidence = self._evidence
-        best = self._pass_winnings().max(axis=-1)
+        best, late = self._pass_winnings().max(axis=-1), self._broke_late(states)
         for at, check in checks.items():
             if states[at] == OPEN and best[at] > 0:
                 more = max((self._pass_target + _MIXTURE_COST) / best[at] - 1, 0.05)
                 check.units_needed = int(float(f"{more * evidence.step_units + 1:.2g}"))
-            _, count, baseline, canary = evidence.streak[at]
-            late = 0 < count < evidence.whole.harms[at].sum() / 2
-            if states[at] == FAIL and late and self._plan.rules[at[1]].kind != "latency":
+            _, count, baseline, canary = evidence.streak[at][:4]
+            if late[at] and self._plan.rules[at[1]].kind != "latency":
                 check.recent = Recent(
                     observations=round(count), baseline=baseline / count, canary=canary / count
                 )
+            if states[at] == FAIL and check.interval and check.tolerance is not None:
+                # The bet has ruled out every harm within the tolerance, whichever stake won it.
+                beyond = max if check.lower_is_better else min
+                low, high = (beyond(end, check.tolerance) for end in check.interval)
+                check.interval = low, high

@@ -35,16 +35,16 @@ class Cohort:
 
     rows: Rows
     unit: Ints
-    """Each row's index in the roster."""
+    """Each row's index in `members`."""
     pair: Ints
     """The same for the rows of one pair, and different for every unpaired row."""
-    roster: Units
+    members: Units
     left_out: int
 
     def units(self, start: int, stop: int) -> "Cohort":
         rows = slice(*np.searchsorted(self.unit, [start, stop]))
-        roster = Units(*[column[start:stop] for column in vars(self.roster).values()])
-        return Cohort(self.rows.take(rows), self.unit[rows] - start, self.pair[rows], roster, 0)
+        members = Units(*[column[start:stop] for column in vars(self.members).values()])
+        return Cohort(self.rows.take(rows), self.unit[rows] - start, self.pair[rows], members, 0)
 
 
 class Sets(NamedTuple):
@@ -78,14 +78,14 @@ def cohort_of(rows: Rows, unit_window: float) -> Cohort:
     crossed = np.bincount(unit, canary != rows.canary) > 0
     has_arm = summed(pair * 2 + canary, None, len(pair_first), 2) > 0
     answered = run_means(has_arm.astype(float), run_starts(unit[pair_first]))
-    roster = Units(
+    members = Units(
         rows.began[first], paired[first], answered, np.bincount(unit[pair_first]), crossed
     )
     left_out = arrived - len(rows)
     # The baseline's attributes place a pair, so that the canary cannot move a request's slice.
     rows.canary, rows.slices = canary, rows.slices[pair_first][pair]
     usable = ~paired | (has_arm[:, 0] & has_arm[:, 1])[pair]
-    return Cohort(rows.take(usable), unit[usable], pair[usable], roster, left_out)
+    return Cohort(rows.take(usable), unit[usable], pair[usable], members, left_out)
 
 
 def _indices(rows: Rows) -> tuple[Ints, Ints]:
@@ -121,7 +121,7 @@ def matched_sets(
     """Within each short block, deal the larger arm's units round the smaller arm's.
 
     `leftovers` holds, by slice, series and arm, the mean and the number of units that found
-    nobody. They join the next block as a single hand, so that however stale they are they can
+    nobody. They join the next block as a single member, so that however stale they are they can
     sway only one observation. It is updated in place.
     """
     units = run_starts(slices, unit)
@@ -141,14 +141,14 @@ def matched_sets(
 
     block = _blocks(group)
     block_first = np.flatnonzero(run_starts(block))
-    hands = summed(block * 2 + arm, None, len(block_first), 2).min(axis=1).astype(np.int64)
+    sets = summed(block * 2 + arm, None, len(block_first), 2).min(axis=1).astype(np.int64)
     canaries_before = np.cumsum(arm) - arm
     canary_rank = canaries_before - canaries_before[block_first][block]
     rank = np.where(arm, canary_rank, np.arange(len(arm)) - block_first[block] - canary_rank)
-    dealt = hands[block] > 0
-    hand = ((np.cumsum(hands) - hands)[block] + rank % np.maximum(hands[block], 1))[dealt]
-    hand_values, hand_units = _weighted_means(
-        hand * 2 + arm[dealt], value[dealt], weight[dealt], int(hands.sum()), 2
+    dealt = sets[block] > 0
+    matched = ((np.cumsum(sets) - sets)[block] + rank % np.maximum(sets[block], 1))[dealt]
+    set_values, set_units = _weighted_means(
+        matched * 2 + arm[dealt], value[dealt], weight[dealt], int(sets.sum()), 2
     )
 
     block_group = group[block_first]
@@ -158,8 +158,8 @@ def matched_sets(
     mean, count = _weighted_means(place, value[waits], weight[waits], *leftovers.shape[:3])
     leftovers[..., 0], leftovers[..., 1] = mean, np.minimum(count, BLOCK)
 
-    hand_series, hand_slice = np.divmod(np.repeat(block_group, hands), slice_count)
-    return Sets(hand_slice, hand_series, hand_values, hand_units)
+    set_series, set_slice = np.divmod(np.repeat(block_group, sets), slice_count)
+    return Sets(set_slice, set_series, set_values, set_units)
 
 
 def _blocks(group: Ints) -> Ints:

@@ -180,7 +180,7 @@ class Pending:
         self.notes = {key: self.notes[key] for key in needed}
 
     def _block_is_short(self, rows: Rows, ready: Flags, frontier: float) -> bool:
-        """Split traffic is dealt into more even hands if a few looks' worth is gathered first."""
+        """Split traffic is matched more evenly if a few looks' worth is gathered first."""
         if not 0 < ready.sum() < BLOCK or (rows.canary & (rows.pair > 0) & ready).any():
             return False
         waited = frontier - self.due(rows)[ready].min()

@@ -12,18 +12,14 @@ from antimode.guard.inference.coverage import Coverage
 from antimode.guard.inference.measures import LATENCY_GRID, TAIL
 from antimode.guard.intake.arrivals import BASELINE, CANARY
 from antimode.guard.plan import Plan
+from antimode.guard.verdict import PASS
 from antimode.stats.arrays import Flags, Floats, Ints, finite
 from antimode.stats.bounds import share_upper_bound
 from antimode.stats.grids import LinearGrid, quantiles
 from antimode.stats.histogram import bars
 
-PASS, OPEN, WORSE, FAIL = range(4)
 _STATES: tuple[State, ...] = get_args(State)
 _SLICE_OVERLAYS = 6
-
-
-def states_of(passed: Flags, worse: Flags, failed: Flags) -> Ints:
-    return np.where(failed, FAIL, np.where(worse, WORSE, np.where(passed, PASS, OPEN)))
 
 
 @dataclass(frozen=True)
@@ -41,45 +37,48 @@ class Estimates:
 
 
 def checks_of(
-    plan: Plan, slice_names: list[str], counts: ArmCounts, standing: Estimates, required: Flags
+    plan: Plan, slice_names: list[str], counts: ArmCounts, estimates: Estimates, required: Flags
 ) -> dict[tuple[int, int], Check]:
     """By slice and rule, each check that has data or that promotion waits for."""
     worst_cases = counts.thresholds().worst_cases(plan)
     checks = {}
-    for row, index in np.argwhere(required | ~np.isnan(standing.harm)).tolist():
+    for row, index in np.argwhere(required | ~np.isnan(estimates.harm)).tolist():
         rule, at = plan.rules[index], (row, index)
-        baseline, canary = standing.means[at]
-        below, above = standing.harm[at] - standing.low[at], standing.high[at] - standing.harm[at]
-        if np.isnan(standing.harm[at]):
+        baseline, canary = estimates.means[at]
+        below, above = (
+            estimates.harm[at] - estimates.low[at],
+            estimates.high[at] - estimates.harm[at],
+        )
+        if np.isnan(estimates.harm[at]):
             ends = (np.nan, np.nan)
         elif rule.kind == "latency":
             baseline, canary, ends = _p95s(counts.latency[row], below, above)
         else:
             size = worst_cases[at]
             if rule.kind == "cost":
-                baseline, canary = standing.means[at] + counts.hidden_cost(row)
+                baseline, canary = estimates.means[at] + counts.hidden_cost(row)
             ends = (canary - baseline - below * size, canary - baseline + above * size)
         accepted = rule.slice_tolerance if row else rule.tolerance
         checks[at] = Check(
             metric=rule.metric,
             slice=slice_names[row],
-            state=_STATES[standing.states[at]],
+            state=_STATES[estimates.states[at]],
             baseline=finite(baseline),
             canary=finite(canary),
             difference=finite(canary - baseline),
             interval=None if np.isnan(ends[0]) else (min(ends), max(ends)),
-            n_baseline=round(standing.units[at][BASELINE]),
-            n_canary=round(standing.units[at][CANARY]),
+            n_baseline=round(estimates.units[at][BASELINE]),
+            n_canary=round(estimates.units[at][CANARY]),
             tolerance=finite(accepted * (baseline if rule.relative else rule.worst_case)),
             lower_is_better=rule.worst_case > 0,
-            blocking=bool(required[at] and standing.states[at] != PASS),
-            improved=bool(standing.improved[at]),
+            blocking=bool(required[at] and estimates.states[at] != PASS),
+            improved=bool(estimates.improved[at]),
         )
     return checks
 
 
 def _p95s(counts: Floats, below: float, above: float) -> tuple[float, float, tuple[float, float]]:
-    """Concern about the share of slow requests, read off the canary's quantiles as milliseconds."""
+    """The interval on the share of slow requests, as milliseconds of the canary's quantiles."""
     shares = 1 - TAIL + np.array([0, -below, above])
     baseline = quantiles(LATENCY_GRID.values(), counts[BASELINE], shares[:1])[0]
     canary, low, high = quantiles(LATENCY_GRID.values(), counts[CANARY], shares)

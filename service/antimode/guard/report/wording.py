@@ -1,11 +1,12 @@
 """The sentence that a person on call reads first."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from antimode.events.slices import ALL
 from antimode.guard.decision import Check, Decision
 from antimode.guard.intake.arrivals import Breach
 from antimode.guard.report.checks import excess_harm
+from antimode.guard.verdict import Grounds, worse_cause
 
 _NAMED = 3
 _HOPELESS = 1_000_000
@@ -96,8 +97,17 @@ def failure(decision: Decision, breach: Breach | None) -> str:
     return f"it broke the hard gate {gate.criterion}{event}{why}.{also}"
 
 
-def worsening(decision: Decision) -> str:
-    lead, context = _harm(decision, "worse")
+def stoppage(decision: Decision, grounds: Grounds, who: str, accepted: Collection[str] = ()) -> str:
+    """Why to stop, of the causes that nobody has accepted."""
+    if blind := [c.sentence for c in grounds.concerns if c.shown and c.cause not in accepted]:
+        still_open = open_checks(decision) if "deadline" in grounds.causes else ""
+        return f"{who} cannot see, because {'. Also, '.join(blind[:2])}. {still_open}".strip()
+    new = [
+        check
+        for check in decision.checks
+        if check.state != "worse" or worse_cause(check.metric, check.slice) not in accepted
+    ]
+    lead, context = _harm(decision.model_copy(update={"checks": new}), "worse")
     return f"{lead}. It is shown to be worse, but not yet by that much.{context}"
 
 

@@ -53,7 +53,7 @@ def measure(service: TheService, request: Measurement) -> Answer:
         call.arrive(spec.weight, deploy.position)
         return call.ask(last=stage == "last")
 
-    if answer := deploys.call(deploy, gate if gating else Call.standing):
+    if answer := deploys.call(deploy, gate if gating else Call.verdict):
         return answer
     # Only a step knows that the canary has traffic. Before that, it would seem to be silent.
     if stage != "watch":

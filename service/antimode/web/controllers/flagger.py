@@ -119,7 +119,7 @@ def confirm_promotion(service: TheService, payload: ThePayload) -> JSONResponse:
 
 @router.post("/rollback")
 def rollback(service: TheService, payload: ThePayload) -> JSONResponse:
-    return _reply(service.deploys.call(payload.deploy(), Call.standing) or NO_EVIDENCE, "revert")
+    return _reply(service.deploys.call(payload.deploy(), Call.verdict) or NO_EVIDENCE, "revert")
 
 
 @router.post("/post-rollout", status_code=202)
