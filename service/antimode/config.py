@@ -42,6 +42,8 @@ class Limits(Section):
     history: PositiveDuration = 8 * 86400
     """How long hourly counts are kept."""
     backlog_mb: int = Field(default=1024, ge=1)
+    max_lag: PositiveDuration = 30
+    """Further behind than this the service says that it cannot see, and stops rollouts."""
 
 
 class Config(Section):

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Sequence
 
 from antimode.errors import UnavailableError
@@ -17,12 +18,19 @@ class Loop:
         self.trouble: str | None = None
         """Why the last run failed. None once one succeeds."""
         self.work, self._pause = work, pause
+        self._began: float | None = None
         self._woken, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
 
     @property
     def alive(self) -> bool:
         return self._thread.is_alive()
+
+    @property
+    def busy_seconds(self) -> float:
+        """How long the present run has taken."""
+        began = self._began
+        return 0.0 if began is None else time.monotonic() - began
 
     def start(self) -> None:
         self._thread.start()
@@ -41,14 +49,16 @@ class Loop:
 
     def _run(self) -> None:
         while not self._stopping.is_set():
+            self._began = time.monotonic()
             try:
                 more, self.trouble = self.work(), None
-            except Exception as error:
+            except BaseException as error:
                 expected = isinstance(error, UnavailableError)
                 trouble = str(error) if expected else type(error).__name__
                 if trouble != self.trouble:
                     logger.warning("%s is held up: %s", self.name, trouble, exc_info=not expected)
                 more, self.trouble = False, trouble
+            self._began = None
             if not more:
                 self._woken.wait(self._pause)
                 self._woken.clear()

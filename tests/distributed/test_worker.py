@@ -13,12 +13,14 @@ from antimode.config import Config
 from antimode.errors import UnavailableError
 from antimode.guard.rollout import RolloutSpec
 from antimode.jobs.guard import Guard
-from antimode.runtime.distributed import connect
+from antimode.jobs.traces import Assembler
+from antimode.runtime.distributed import connect, open_inbox
 from antimode.runtime.service import Service
 from antimode.state.watermark import log_watermark, read_positions
 from antimode.worker import relay
 from antimode.worker.loop import Worker
 from tests.distributed.traffic import ARMS, CONFIG, Traffic
+from tests.events.otlp import spans
 from tests.servers.server import wait_until
 
 QUICK = {"guard": {"lateness": "1s", "unit_window": "1s", "interval": "10ms", "min_units": 10**9}}
@@ -27,10 +29,10 @@ FAR = next(unit for unit in map(str, range(99)) if shards_of([unit], 3, 0) == [2
 
 
 class Stepped:
-    def __init__(self, deployment, start="end", **changes):
+    def __init__(self, deployment, start="end", settings=None, **changes):
         self.deployment, self.traffic = deployment, Traffic()
         config = Config.parse(deployment.config | QUICK | changes)
-        settings = KafkaSettings(topic=deployment.topic, shards=3, start=start)
+        settings = settings or KafkaSettings(topic=deployment.topic, shards=3, start=start)
         self.log, self.store = connect(
             config.name, deployment.kafka.address, deployment.redis.url, settings
         )
@@ -215,6 +217,59 @@ def test_a_log_truncated_past_our_offset_is_a_loss(stepped):
     reason = f"30 records of {stepped.deployment.topic}/1 were deleted before they were read"
     assert (status.counted, [loss.reason for loss in status.losses]) == (30, [reason])
     assert_stopped_for_good(stepped, reason)
+
+
+def test_a_corrupt_batch_is_a_loss_and_the_rest_is_read(stepped):
+    deployment = stepped.deployment
+    stepped.start_rollout()
+    stepped.log._reader.close()  # So that nothing is fetched ahead.
+    producer = deployment.new_producer(linger_ms=10_000)
+    for count, mark in ((10, "sound"), (37, "to be damaged"), (20, "sound")):
+        deployment.produce(stepped.traffic.lines(count, note=mark), partition=1, producer=producer)
+    stepped.send(5, partition=2)
+    [segment] = (deployment.kafka.folder / "data" / f"{deployment.topic}-1").glob("*.log")
+    with segment.open("r+b") as file:
+        file.seek(segment.read_bytes().index(b"to be damaged"))
+        file.write(b"X")
+    status = stepped.catch_up()
+    reason = f"37 records of {deployment.topic}/1, from offset 10, are in a corrupt batch"
+    assert (status.counted, [loss.reason for loss in status.losses]) == (35, [reason])
+    assert_stopped_for_good(stepped, reason)
+
+
+def test_records_deleted_unread_from_an_otlp_topic_are_a_loss(deployment):
+    settings = KafkaSettings(otlp_topics=deployment.topic, topic=None, shards=3)
+    stepped = Stepped(deployment, settings=settings)
+    stepped.start_rollout()
+    inbox, service = open_inbox(stepped.log, stepped.store), stepped.service
+    deployment.callback(inbox.close)
+    deployment.produce([spans.traces(spans.span(1, 1, spans.chat("hi")))] * 9, partition=0)
+    deployment.admin.delete_records({TopicPartition(deployment.topic, 0): 4})
+    assembler = Assembler(service.config, inbox, stepped.store, service.ingest, 0.25)
+    wait_until(lambda: assembler.step() and service.status().losses)
+    assert_stopped_for_good(stepped, f"4 records of {deployment.topic}/0 were deleted")
+
+
+def test_scored_text_is_deleted_from_our_topics_and_no_other(deployment):
+    settings = KafkaSettings(topic=deployment.topic, shards=3, keep_scored="300ms")
+    stepped = Stepped(deployment, settings=settings)
+    cluster, service = stepped.log.cluster, stepped.service
+    inbox = open_inbox(stepped.log, stepped.store)
+    deployment.callback(inbox.close)
+
+    def held(*topics):
+        bounds = map(cluster.bounds, cluster.survey(list(topics)).ends)
+        return sum(end - first for first, end in bounds)
+
+    service.ingest.accept(stepped.traffic.lines(50))
+    stepped.send(20)
+    inbox.put([b"a span"])
+    time.sleep(0.6)
+    assert held(cluster.events, cluster.spans) == 51  # Nothing goes before it is scored.
+    assembler = Assembler(service.config, inbox, stepped.store, service.ingest, 0.1)
+    stepped.until(lambda: assembler.step() and not held(*cluster.own_topics))
+    status = stepped.catch_up()
+    assert (status.counted, status.losses, held(deployment.topic)) == (70, [], 20)
 
 
 def test_a_topic_created_again_is_a_loss_and_is_read_from_its_start(stepped):

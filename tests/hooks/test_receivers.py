@@ -82,7 +82,7 @@ def test_no_secret_is_logged_stored_or_shown(run, hook_receiver, monkeypatch, ca
 
 def test_a_receiver_that_never_answers_is_cut_off(hook_receiver):
     hook_receiver.gate.clear()
-    ((_, error),) = send_test(parse(webhook(hook_receiver.url, timeout="200ms")))
+    ((_, error),) = send_test(parse(webhook(hook_receiver.url, timeout="200ms", test=True)))
     assert error.endswith("did not answer within 0.2s")
 
 
@@ -100,11 +100,11 @@ def test_observe_only_reaches_programs_on_request_and_never_as_a_verdict(run, ho
     assert b'"verdict"' not in request.body
 
 
-def test_a_test_is_no_verdict_and_runs_no_command_unasked(hook_receiver, tmp_path):
+def test_a_test_is_no_verdict_and_reaches_no_program_unasked(hook_receiver, tmp_path):
     results = send_test(
         parse(
-            webhook(hook_receiver.url),
-            webhook(hook_receiver.url + "/acts-on-anything", test=False),
+            webhook(hook_receiver.url, test=True),
+            webhook(hook_receiver.url + "/acts-on-anything"),
             {"type": "command", "command": ["touch", str(tmp_path / "rolled-back")]},
             {"type": "command", "command": ["false"], "test": True},
             webhook(secret_env="NEVER_SET"),

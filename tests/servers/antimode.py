@@ -47,7 +47,9 @@ class Antimode(Server):
 
     def ready(self):
         try:
-            return self.api.get("/readyz").is_success
+            if not self.api.get("/readyz").is_success:
+                return False
+            return "joining the consumer group" not in self.api.get("/v1/status").text
         except httpx.TransportError:
             return False
 

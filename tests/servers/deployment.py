@@ -54,11 +54,10 @@ class Deployment(ExitStack):
         producer = KafkaProducer(
             bootstrap_servers=self.kafka.address,
             batch_size=256 << 10,
-            linger_ms=20,
             reconnect_backoff_max_ms=500,
             delivery_timeout_ms=600_000,
             metrics_enabled=False,
-            **options,
+            **{"linger_ms": 20} | options,
         )
         self.callback(producer.close, 0)
         return producer

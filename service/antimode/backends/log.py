@@ -51,8 +51,13 @@ class Log(Protocol):
     def shards(self) -> int: ...
 
     @property
+    def takes_records(self) -> bool:
+        """Whether `append` can be expected to work, as far as is known without trying."""
+        ...
+
+    @property
     def trouble(self) -> str | None:
-        """Why it is not ready, if that is known without asking it for anything."""
+        """What is wrong with it, if that is known without asking it for anything."""
         ...
 
     def append(self, entries: Sequence[tuple[str | None, bytes]]) -> None:

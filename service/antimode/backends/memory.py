@@ -49,5 +49,8 @@ class MemoryStore:
             self._tables |= {new: self._tables.pop(old, {}) for old, new in change.moves.items()}
             return True
 
+    def evictions(self) -> int:
+        return 0
+
     def close(self) -> None:
         self._tables.clear()

@@ -1,18 +1,22 @@
 """The store in Redis, shared by replicas: one hash for each table."""
 
+import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import NoBackoff
+from redis.connection import parse_url
 from redis.retry import Retry
 
 from antimode.backends.store import Change, Clock
 from antimode.errors import InputError, UnavailableError
+
+logger = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 5.0
 
@@ -43,15 +47,8 @@ class RedisStore:
             parts = urlsplit(url)
             if "@" in parts.path + parts.query + parts.fragment:
                 raise ValueError("part of the password would be taken for the host")
-            self._redis: Any = redis.Redis.from_url(
-                url,
-                protocol=2,
-                socket_timeout=_TIMEOUT_SECONDS,
-                socket_connect_timeout=_TIMEOUT_SECONDS,
-                socket_keepalive=True,
-                # Sent again, a commit whose reply was lost would conflict with itself.
-                retry=Retry(NoBackoff(), 0),
-            )
+            self._options = dict(parse_url(url))  # type: ignore[no-untyped-call]
+            self._redis = self._client()
             self._redis.connection_pool.make_connection()  # Refuses an unknown option; no I/O.
         except (ValueError, TypeError, redis.RedisError):
             raise InputError(
@@ -59,6 +56,38 @@ class RedisStore:
                 "with special characters in the password percent-encoded"
             ) from None
         self._password = self._redis.get_connection_kwargs().get("password")
+
+    def _client(self, **address: Any) -> Any:
+        defaults: dict[str, Any] = {
+            "protocol": 2,
+            "socket_timeout": _TIMEOUT_SECONDS,
+            "socket_connect_timeout": _TIMEOUT_SECONDS,
+            "socket_keepalive": True,
+            # Sent again, a commit whose reply was lost would conflict with itself.
+            "retry": Retry(NoBackoff(), 0),
+        }
+        return redis.Redis(
+            connection_pool=redis.ConnectionPool(**defaults | self._options | address)
+        )
+
+    def refuse_eviction(self) -> None:
+        """Evicted ids would let resends count twice, and evicted evidence could hide harm."""
+        policy = self._info("memory").get("maxmemory_policy")
+        if policy is None:
+            logger.warning("Redis does not answer INFO, so an eviction would go unnoticed")
+        elif policy != "noeviction":
+            raise InputError(
+                f"Redis may evict Antimode's state: its maxmemory-policy is {policy}. "
+                "Set it to noeviction"
+            )
+
+    def evictions(self) -> int:
+        return int(self._info("stats").get("evicted_keys", 0))
+
+    def _info(self, section: str) -> dict[str, Any]:
+        with self._reaching_redis(), suppress(redis.exceptions.NoPermissionError):
+            return dict(self._redis.info(section))
+        return {}
 
     def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]:
         with self._reaching_redis():
@@ -86,15 +115,32 @@ class RedisStore:
             return bool(self._redis.eval(_COMMIT, len(keys), *keys, *arguments))
 
     def close(self) -> None:
-        self._redis.close()
+        self._redis.connection_pool.disconnect()
 
     @contextmanager
     def _reaching_redis(self) -> Iterator[None]:
+        client = self._redis
         try:
             yield
         except (redis.RedisError, OSError) as error:
+            if client is self._redis:
+                self._reconnect(demoted="read only replica" in str(error))
             cause = str(error).replace(self._password, "***") if self._password else error
             raise UnavailableError(f"Redis is unavailable: {cause}") from None
+
+    def _reconnect(self, demoted: bool) -> None:
+        """A demoted primary keeps its connections open, so a failure ends them all.
+
+        The URL may lead to the new primary by now. If not, the old one knows where that is.
+        """
+        client = self._client()
+        with suppress(redis.RedisError, OSError):
+            role = client.info("replication") if demoted else {}
+            if role.get("master_link_status") == "up" and "host" in self._options:
+                client.connection_pool.disconnect()
+                client = self._client(host=role["master_host"], port=role["master_port"])
+        stale, self._redis = self._redis, client
+        stale.connection_pool.disconnect(inuse_connections=False)
 
 
 def _steps(change: Change) -> Iterator[tuple[str, str, str, bytes | int]]:

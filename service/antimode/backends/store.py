@@ -59,6 +59,10 @@ class Store(Protocol):
         """Make the change durable, or return False and change nothing if an expectation fails."""
         ...
 
+    def evictions(self) -> int:
+        """How many tables the server has dropped for want of memory, since it started."""
+        ...
+
     def close(self) -> None: ...
 
 

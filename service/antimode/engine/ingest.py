@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from pydantic import BaseModel
 
@@ -15,7 +15,7 @@ from antimode.events.decode import decode_record
 from antimode.rubric.late import is_late_score, read_late_score
 from antimode.state.tables import INGESTED
 
-MAX_EVENTS_A_REQUEST = 100_000
+_REFUSED = "refused"
 _Entry = tuple[str | None, bytes]
 
 
@@ -28,6 +28,19 @@ class Rejection(BaseModel):
 class Receipt(BaseModel):
     accepted: int
     rejected: list[Rejection]
+
+
+class Refusal(BaseModel):
+    """Requests that were refused whole."""
+
+    route: str
+    status: int
+    count: int
+
+
+def refusals_in(counts: Mapping[str, int]) -> list[Refusal]:
+    named = [(name.split(), n) for name, n in sorted(counts.items()) if name.startswith(_REFUSED)]
+    return [Refusal(route=route, status=int(status), count=n) for (_, route, status), n in named]
 
 
 class Ingest:
@@ -61,8 +74,6 @@ class Ingest:
         entries, rejected = [], []
         excess: TooLargeError | None = None
         for index, record in enumerate(records):
-            if index >= MAX_EVENTS_A_REQUEST:
-                raise TooLargeError(f"a request may hold at most {MAX_EVENTS_A_REQUEST:,} events")
             try:
                 entries.append(entry(record))
             except InputError as error:
@@ -79,6 +90,10 @@ class Ingest:
     def count_rejected(self, count: int) -> None:
         with self._lock:
             self._unsaved += Counter(rejected=count)
+
+    def count_refused(self, route: str, status: int) -> None:
+        with self._lock:
+            self._unsaved[f"{_REFUSED} {route} {status}"] += 1
 
     def save_counts(self) -> None:
         """Now and then, so that a request waits for the log alone."""

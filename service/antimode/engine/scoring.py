@@ -23,10 +23,8 @@ class Scorer:
         self.judgements: dict[int, Score] = {}
         """By column, for the event that is scored next. Live, they come as late scores instead."""
 
-    def score(self, event: Event) -> Scored:
-        scores = self._rubric.score(event)
-        if self.judgements:
-            scores = [self.judgements.get(column, score) for column, score in enumerate(scores)]
+    def score(self, event: Event, known: dict[int, Score] | None = None) -> Scored:
+        scores = self._rubric.score(event, known or self.judgements)
         latency, cost = event.latency_ms, event.cost_usd
         values = [score.value for score in scores]
         outside: tuple[int, ...] = ()
@@ -50,6 +48,7 @@ class Scorer:
             [s.detail or s.reason for s in scores] if self._quote else [s.reason for s in scores],
             (latency or 0.0) / 1000,
             outside=outside,
+            pair_is_input=bool(event.pair and event.input and event.pair == event.input.strip()),
         )
 
 

@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 
 import msgspec
 import pydantic_core
@@ -11,9 +12,13 @@ import pydantic_core
 from antimode.errors import InputError, TooLargeError
 
 MAX_EVENT_BYTES = 1 << 20
+MAX_EVENTS_A_REQUEST = 100_000
 MAX_DEPTH = 200
 """The limit of pydantic-core's parser, which enforces it."""
 TOO_LARGE = f"the event is larger than {MAX_EVENT_BYTES >> 20} MiB"
+_TOO_MANY = f"a request may hold at most {MAX_EVENTS_A_REQUEST:,} events"
+_FEW = 500_000
+"""Commas, brackets or lines. Up to so many, a body is cheap to split whatever it holds."""
 _TOO_DEEP = f"the event is nested deeper than {MAX_DEPTH} levels"
 
 _ESCAPES = re.compile(rb"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)")
@@ -23,6 +28,7 @@ _SCALAR = re.compile(rb"(?s)" + _STRING + rb'|[^\s,"\[\]{}]++(?=[\s,\]])')
 _NEXT = re.compile(rb"[^\s,]")
 _OBJECT_LINE = re.compile(rb'(?m)^\{[ \t]*+".*\}[ \t\r]*$')
 _UNFINISHED_ARRAY_LINE = re.compile(rb"\[\s*\{(?!.*\][ \t\r]*\n)")
+_NOT_MARKS = bytes(set(range(256)) - set(b'"[]{},'))
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 
 
@@ -46,31 +52,63 @@ def decode_record(data: bytes, limit: int = MAX_EVENT_BYTES) -> object:
     raise InputError(f"not valid JSON: {cause.replace(' line 1 column', ' column')}")
 
 
-def split_body(body: bytes) -> Iterator[bytes]:
+def split_body(body: bytes) -> list[bytes]:
     """Each record of a body that is one event, an array or JSON Lines.
 
-    A body that cannot be split raises before any record is given.
+    What it costs is bounded before any record is decoded.
     """
+    records = list(islice(_records_of(body), MAX_EVENTS_A_REQUEST + 1))
+    if len(records) > MAX_EVENTS_A_REQUEST:
+        raise TooLargeError(_TOO_MANY)
+    return records
+
+
+def _records_of(body: bytes) -> Iterable[bytes]:
     body = body.removeprefix(codecs.BOM_UTF8).strip()
     if not body:
         raise InputError("the body is empty")
     is_array = body.startswith(b"[")
     if is_array:
+        if body.count(b",") > _FEW and _has_more_items(body, MAX_EVENTS_A_REQUEST):
+            raise TooLargeError(_TOO_MANY)
         # The quick way, for an array that is strict JSON throughout.
         with suppress(msgspec.DecodeError, RecursionError):
             return map(bytes, _ARRAY.decode(body))
     has_lines = _OBJECT_LINE.search(body) and not _UNFINISHED_ARRAY_LINE.match(body)
     if has_lines and not is_array:
-        return iter([body]) if _is_one_value(body) else _lines(body)
+        return [body] if _is_one_value(body) else _lines(body)
     try:
-        return iter([record for _, record in split_document([body], len(body))])
+        if body.count(b"{") + body.count(b"[") > _FEW:
+            raise TooLargeError(f"it has over {_FEW:,} brackets, and is not one strict JSON array")
+        items = islice(split_document([body], len(body)), MAX_EVENTS_A_REQUEST + 1)
+        return [record for _, record in items]
     except InputError as error:
         if has_lines:
             return _lines(body)
-        raise InputError(f"the body is not an event, an array or JSON Lines: {error}") from None
+        raise type(error)(f"the body is not an event, an array or JSON Lines: {error}") from None
+
+
+def _has_more_items(array: bytes, limit: int) -> bool:
+    """By its commas outside strings and inner brackets, with nothing made for each item."""
+    import numpy as np  # Not above: a scorer's process imports this module, and must start quickly.
+
+    marks = array.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_MARKS)
+    commas = depth = quoted = 0
+    for start in range(0, len(marks), _FEW):
+        piece = np.frombuffer(marks[start : start + _FEW], np.uint8)
+        inside = np.logical_xor.accumulate(piece == ord('"')) ^ bool(quoted)
+        piece, quoted = piece[~inside], int(inside[-1])
+        steps = np.isin(piece, list(b"[{")).astype(np.int64) - np.isin(piece, list(b"]}"))
+        commas += int(((depth + np.cumsum(steps) == 1) & (piece == ord(","))).sum())
+        depth += int(steps.sum())
+        if commas >= limit:
+            return True
+    return False
 
 
 def _lines(body: bytes) -> Iterator[bytes]:
+    if max(body.count(b"\n"), body.count(b"\r")) > _FEW:
+        raise TooLargeError(_TOO_MANY)
     return filter(None, map(bytes.strip, body.splitlines()))
 
 

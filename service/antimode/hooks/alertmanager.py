@@ -34,6 +34,7 @@ class AlertmanagerHook(HttpReceiver):
     type: Literal["alertmanager"] = "alertmanager"
     urls: tuple[Url, ...] = Field((), repr=False)
     events: tuple[Event, ...] = ("stop", "revert", "alert")
+    test: bool = True
     resend: PositiveDuration = Field(60.0, le=3600)
     revert_fires_for: PositiveDuration = 3600.0
     """Nothing follows a revert, so its alert ends by itself."""

@@ -27,7 +27,6 @@ class CommandHook(Receiver):
     pass_env: tuple[Variable, ...] = ()
     # Many commands act without reading their input, so by default only a revert runs one.
     events: tuple[Event, ...] = ("revert",)
-    test: bool = False
     timeout: PositiveDuration = Field(30.0, le=600)
 
     @field_validator("command", mode="before")

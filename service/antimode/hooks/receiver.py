@@ -43,8 +43,8 @@ class Receiver(Section):
     events: tuple[Event, ...]
     observed: bool = False
     """Whether it also hears from observe-only rollouts."""
-    test: bool = True
-    """Whether it is sent test messages."""
+    test: bool = False
+    """Whether it is sent test messages. A program may act on any call, without reading it."""
     timeout: PositiveDuration = Field(10.0, le=600)
 
     @field_validator("events", mode="before")

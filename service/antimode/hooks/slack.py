@@ -15,6 +15,7 @@ class SlackHook(HttpReceiver):
     url_env: Variable
     events: tuple[Event, ...] = ("stop", "revert", "promote", "resume", "alert", "resolved")
     observed: bool = True
+    test: bool = True
 
     async def send(self, message: Message, seconds: float) -> None:
         lines = filter(None, (message.headline, message.text, message.link))

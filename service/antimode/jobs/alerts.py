@@ -186,7 +186,7 @@ class Alerts:
             for alert in (*changes, *state.alerts.firing):
                 ALERTS.put(change, alert.id, alert)
             for alert in changes:
-                self._outbox.enqueue(change, self._message(alert))
+                self._outbox.enqueue(change, self.message(alert))
             self._forget_old(change)
             return changes, result
 
@@ -201,7 +201,7 @@ class Alerts:
             if rank >= MAX_RESOLVED or self._store.now() - end > _RETENTION:
                 change.delete(ALERTS.name, alert_id)
 
-    def _message(self, alert: Alert) -> Message:
+    def message(self, alert: Alert) -> Message:
         firing, name = alert.state == "firing", self._config.name
         labels = alert.model_dump(include={"kind", "variant", "slice", "metric"}, exclude_none=True)
         return Message(

@@ -13,10 +13,10 @@ from antimode.guard.trial import Trial, View
 from antimode.jobs.lease import Lease
 from antimode.schema import moment
 from antimode.state import feed
-from antimode.state.positions import losses, total_counts
+from antimode.state.positions import total_counts
 from antimode.state.rollouts import Rollouts
 from antimode.state.tables import ATTEMPTS, BREACHES, EVIDENCE, FEED, LABELS, LOOKS, StoredEvidence
-from antimode.state.watermark import read_watermark
+from antimode.state.watermark import read_losses, read_watermark
 
 _ENTRIES_AT_ONCE = 64
 
@@ -139,7 +139,7 @@ class Guard:
     def _view(self, rollout: Rollout) -> View:
         watermark, now = read_watermark(self._store), self._store.now()
         seen = LABELS.read(self._store).variants(min(rollout.started, now - 3600))
-        loss = next((loss.reason for loss in losses(watermark.positions, rollout.started)), None)
+        loss = next((loss.reason for loss in read_losses(self._store, rollout.started)), None)
         counts = total_counts(watermark.positions)
         resent = counts["resends"] > counts["counted"]
         return View(watermark.counted, now, watermark.stale, loss, sorted(seen.values()), resent)

@@ -4,6 +4,7 @@ import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from xxhash import xxh32_intdigest
@@ -18,9 +19,17 @@ from antimode.rubric.batch import NO_SLICE, Batch, identities
 from antimode.rubric.late import LateScore
 from antimode.rubric.score import SKIPPED
 from antimode.rubric.scored import Scored
+from antimode.schema import moment
 from antimode.state import feed, late_scores
 from antimode.state.runs import Recent
-from antimode.state.tables import LATE_INBOX, LATE_JOIN, LATE_TALLY, UnscoredEvents
+from antimode.state.tables import (
+    LABELS,
+    LATE_INBOX,
+    LATE_JOIN,
+    LATE_TALLY,
+    UnmatchedScore,
+    UnscoredEvents,
+)
 from antimode.state.windows import WindowWriter
 from antimode.stats.arrays import Flags, Floats, Hashes
 from antimode.stats.sparse import Sparse
@@ -28,6 +37,7 @@ from antimode.stats.sparse import Sparse
 _SHARD = -1
 _ENTRIES_AT_ONCE = 32
 _SCORES_IN_MIND = 20_000
+_UNMATCHED_SHOWN = 20
 
 
 class LateScoreJoin:
@@ -92,9 +102,40 @@ class LateScoreJoin:
                 new[row, columns[name]] = score.scores[name]
         after = np.where(np.isnan(before), new, before)
         self._known.add(change, Sparse(identity, after), clock)
+        self._note_unmatched(identity, before, after, scores)
         met = self._is_met(after) & ~self._is_met(before)
         rows = np.flatnonzero(met.sum(axis=1))
         return identity[rows], after[rows], met[rows]
+
+    def _note_unmatched(
+        self, identity: Hashes, before: Floats, after: Floats, scores: list[LateScore]
+    ) -> None:
+        tally, now = self._tally.value, self._store.now()
+        waited, waits = (
+            np.isnan(rows[:, late_scores.TIME]) & ~np.isnan(rows[:, self._scores :]).all(axis=1)
+            for rows in (before, after)
+        )
+        tally.unmatched = max(tally.unmatched + int(waits.sum()) - int(waited.sum()), 0)
+        waiting = set(identity[waits].tolist())
+        named = zip(scores, identities([(s.variant, s.id) for s in scores]).tolist(), strict=True)
+        recent = {(s.variant, s.id): s.time for s in tally.recent_unmatched}
+        recent |= {(s.variant, s.id): moment(now) for s, key in named if key in waiting}
+        if not recent:
+            return
+        variants = [*LABELS.read(self._store).variants(now - 86400).values()][-_UNMATCHED_SHOWN:]
+        shown = [*recent][-_UNMATCHED_SHOWN:]
+        tried = [(variant, name) for own, name in shown for variant in (own, *variants)]
+        have_come = ~np.isnan(self._known.get(identities(tried), now)[:, late_scores.TIME])
+        tally.recent_unmatched = [
+            UnmatchedScore(
+                id=name,
+                variant=own,
+                time=recent[own, name],
+                likely_cause=_likely_cause(own, variants, [*compress(variants, found[1:])]),
+            )
+            for (own, name), found in zip(shown, have_come.reshape(len(shown), -1), strict=True)
+            if not found[0]
+        ]
 
     def _is_met(self, rows: Floats) -> Flags:
         met: Flags = (rows[:, self._lacks : self._scores] == 1) & ~np.isnan(rows[:, self._scores :])
@@ -145,3 +186,14 @@ class LateScoreJoin:
                 entry = select_arrivals(part, part.time, canary[ours], rollout.plan, rollout.sample)
                 entry.late_scores = True
                 feed.publish(change, rollout.id, _SHARD, sequence, entry)
+
+
+def _likely_cause(variant: str, seen: list[str], with_that_id: list[str]) -> str:
+    if with_that_id:
+        return f"its `variant` is {variant}, and the event with this id has {with_that_id[0]}"
+    if variant not in seen:
+        return f"no recent event has the variant {variant}; give the event's own as `variant`"
+    return (
+        "no event that lacks a score has this id: it is spelled differently, came with its own "
+        "scores, is older than limits.late_window, or has yet to come"
+    )

@@ -4,6 +4,7 @@ A piece stays in the inbox until its event is on the log, so a crash at worst se
 and its id makes that count once.
 """
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -29,6 +30,8 @@ from antimode.rubric.late import read_late_score
 from antimode.state.tables import TRACES, Sent
 from antimode.state.traces import Memory
 from antimode.state.watermark import log_watermark, read_positions
+
+logger = logging.getLogger(__name__)
 
 _TRACES_AT_ONCE = 2000
 _MAX_LEAD_SECONDS = 60
@@ -104,9 +107,10 @@ class Assembler:
                 self._progress[fetch.source], fetch.end.through, reached
             )
             self._cursors[fetch.source] = fetch.end
-            self._state.in_use |= bool(fetch.records)
+            self._state.in_use |= bool(fetch.records or fetch.loss)
             if fetch.loss:
-                self._reject(fetch.loss)
+                logger.warning("spans were lost: %s", fetch.loss)
+                self._state.loss = self._store.now(), fetch.loss
             for piece, origin in self._pieces(fetch):
                 if piece.event == EVALUATION:
                     evaluations.append(Evaluation.of(piece))

@@ -9,11 +9,10 @@ import sys
 import threading
 import time
 from collections import Counter, defaultdict
+from collections.abc import AsyncIterator
 from concurrent.futures import Future
-from contextlib import suppress
-from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
-from typing import Annotated, Any, NamedTuple
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple
 
 import httpx
 import msgspec
@@ -23,6 +22,7 @@ from antimode.errors import InputError, UnavailableError
 from antimode.events.event import Event, printable, shorten
 from antimode.events.prices import Prices
 from antimode.judging.budget import Budget
+from antimode.judging.replies import AttemptError, Completion, error_of
 from antimode.rubric.judge.prompt import MAX_REPLY_TOKENS, Evidence, as_text
 from antimode.rubric.judge.settings import JudgeSettings
 from antimode.rubric.score import UNSCORED, Score
@@ -37,13 +37,7 @@ _MAX_REPLY_BYTES = 1 << 20
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 120.0
 _FAILURES_OF_AN_OUTAGE = 20
 """After this many questions in a row have failed, each gets one attempt until one succeeds."""
-_HINTS = {
-    400: "; if it refuses a parameter, set that to null under `parameters`",
-    401: "; check key_env",
-    403: "; check key_env",
-    404: "; check url and model",
-}
-_Tokens = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
+_REASONING_TOKENS = 8192
 
 
 class Answer(NamedTuple):
@@ -52,42 +46,17 @@ class Answer(NamedTuple):
     """As the endpoint reports it."""
 
 
-class _Message(msgspec.Struct):
-    content: str | None = None
-
-
-class _Choice(msgspec.Struct):
-    message: _Message
-    finish_reason: str | None = None
-
-
-class _Usage(msgspec.Struct):
-    prompt_tokens: _Tokens | None = None
-    completion_tokens: _Tokens | None = None
-
-
-class _Completion(msgspec.Struct):
-    choices: Annotated[list[_Choice], msgspec.Meta(min_length=1)]
-    model: str | None = None
-    usage: _Usage | None = None
-
-
-@dataclass
-class _AttemptError(Exception):
-    reason: str
-    """Stored and shown, so it quotes no URL, key or reply."""
-    retry: bool = True
-    billed: bool = True
-    """The endpoint may have done the work."""
-    retry_after: float = 0.0
-
-
 class _Endpoint:
     def __init__(self, name: str, settings: JudgeSettings) -> None:
         url = httpx.URL(str(settings.url))
         base = url.path.rstrip("/").removesuffix("/chat/completions")
         self.url = url.copy_with(path=f"{base}/chat/completions")
         self.prompt = settings.prompt
+        self.adapted: dict[str, Any] = {}
+        """Changes to the default parameters that this model has turned out to need."""
+        self.most_tokens: int | None = None
+        """Billed for one answer so far. Reasoning can take it far past the limit that is sent."""
+        self.first_answer = asyncio.Lock()
         self.headers = {"content-type": "application/json", "user-agent": "antimode"}
         if settings.key_env:
             key = os.environ.get(settings.key_env, "").strip()
@@ -98,6 +67,25 @@ class _Endpoint:
                     "to one line of ASCII"
                 )
             self.headers["authorization"] = f"Bearer {key}"
+
+    def request(self, evidence: Evidence, changes: dict[str, Any]) -> dict[str, Any]:
+        request = self.prompt.request(evidence) | changes
+        return {name: value for name, value in request.items() if value is not None}
+
+    def adaptation(self, request: dict[str, Any], refused: str | None) -> dict[str, Any]:
+        """What to change after a refused parameter, or else after reasoning that was cut off.
+
+        What the user has set is never changed.
+        """
+        limit = "max_tokens" if "max_tokens" in request else "max_completion_tokens"
+        changes: dict[str, Any] = {}
+        if refused == "temperature":
+            changes = {refused: None}
+        elif refused == "max_completion_tokens":
+            changes = {refused: None, "max_tokens": request[refused]}
+        elif not refused and request.get(limit) == MAX_REPLY_TOKENS:
+            changes = {limit: _REASONING_TOKENS}
+        return {} if changes.keys() & self.prompt.parameters else changes
 
 
 class JudgeClient:
@@ -153,26 +141,58 @@ class JudgeClient:
         endpoint = self._endpoints[criterion]
         async with self._slots:
             down = self._failures[criterion] >= _FAILURES_OF_AN_OUTAGE
+            attempts = 1 if down else self._limits.attempts
             try:
-                completion = await self._persist(
-                    endpoint, evidence, until, 1 if down else self._limits.attempts
-                )
-            except _AttemptError as error:
+                async with self._turn(endpoint):
+                    completion = await self._adapt(endpoint, evidence, until, attempts)
+            except AttemptError as error:
                 self._failures[criterion] += 1
                 return Answer(Score(UNSCORED, error.reason))
         self._failures[criterion] = 0
-        choice, model = completion.choices[0], shorten(printable(completion.model or "")) or None
-        if choice.finish_reason == "length":
-            return Answer(
-                Score(UNSCORED, "the judge's answer was cut off at its token limit"), model
-            )
-        return Answer(endpoint.prompt.read(choice.message.content or ""), model)
+        model = shorten(printable(completion.model or "")) or None
+        if completion.trouble:
+            return Answer(Score(UNSCORED, completion.trouble), model)
+        return Answer(endpoint.prompt.read(completion.choices[0].message.content or ""), model)
+
+    @asynccontextmanager
+    async def _turn(self, endpoint: _Endpoint) -> AsyncIterator[None]:
+        """Until an answer has shown what one costs, they go one by one where the cap is near."""
+        if endpoint.most_tokens is None:
+            dearest = self._cost(endpoint.prompt.model, 0, 4 * _REASONING_TOKENS)
+            spent = (await asyncio.to_thread(self._budget.today)).usd
+            if spent + dearest * self._limits.concurrency > self._limits.daily_usd:
+                async with endpoint.first_answer:
+                    if endpoint.most_tokens is None:
+                        yield
+                        return
+        yield
+
+    async def _adapt(
+        self, endpoint: _Endpoint, evidence: Evidence, until: float, attempts: int
+    ) -> Completion:
+        """Reasoning models take no temperature, and need room to think."""
+        changes = dict(endpoint.adapted)
+        while True:
+            request = endpoint.request(evidence, changes)
+            try:
+                completion = await self._persist(endpoint, request, until, attempts)
+            except AttemptError as error:
+                if not error.parameter or not (
+                    more := endpoint.adaptation(request, error.parameter)
+                ):
+                    raise
+            else:
+                endpoint.adapted |= changes
+                more = endpoint.adaptation(request, None)
+                if not (more and completion.cut_off_while_reasoning):
+                    return completion
+            changes |= more
 
     async def _persist(
-        self, endpoint: _Endpoint, evidence: Evidence, until: float, attempts: int
-    ) -> _Completion:
-        request, earliest = endpoint.prompt.request(evidence), 0.0
-        last = _AttemptError("the judge asked for a longer pause than there was time for")
+        self, endpoint: _Endpoint, request: dict[str, Any], until: float, attempts: int
+    ) -> Completion:
+        earliest = 0.0
+        last = AttemptError("the judge asked for a longer pause than there was time for")
         for attempt in range(attempts):
             # Retry-After speaks for the endpoint, so it holds back the other questions too.
             while (pause := max(earliest, self._not_before[endpoint.url]) - time.time()) > 0:
@@ -181,7 +201,7 @@ class JudgeClient:
                 await asyncio.sleep(pause)
             try:
                 return await self._paid_attempt(endpoint, request)
-            except _AttemptError as error:
+            except AttemptError as error:
                 if not error.retry:
                     raise
                 last, now = error, time.time()
@@ -191,23 +211,24 @@ class JudgeClient:
             earliest = now + min(_FIRST_PAUSE * 2**attempt, 30) * random.uniform(0.5, 1)
         raise last
 
-    async def _paid_attempt(self, endpoint: _Endpoint, request: dict[str, Any]) -> _Completion:
+    async def _paid_attempt(self, endpoint: _Endpoint, request: dict[str, Any]) -> Completion:
         body, model = as_text(request).encode(), endpoint.prompt.model
         limit = request.get("max_completion_tokens", request.get("max_tokens"))
+        tokens = limit if type(limit) is int else MAX_REPLY_TOKENS
+        if endpoint.most_tokens and endpoint.most_tokens > tokens:
+            tokens = 2 * endpoint.most_tokens
         # No token is shorter than a byte.
-        cost = most = self._cost(
-            model, len(body), limit if type(limit) is int else MAX_REPLY_TOKENS
-        )
+        cost = most = self._cost(model, len(body), tokens)
         day = await asyncio.to_thread(self._budget.reserve, most)
         if day is None:
-            raise _AttemptError(OVER_CAP, retry=False)
+            raise AttemptError(OVER_CAP, retry=False)
         try:
-            completion = await self._attempt(endpoint, body)
-            usage = completion.usage
-            if usage and usage.prompt_tokens and usage.completion_tokens is not None:
-                cost = self._cost(model, usage.prompt_tokens, usage.completion_tokens)
+            completion = await self._attempt(endpoint, request, body)
+            billed = completion.tokens
+            endpoint.most_tokens = max(endpoint.most_tokens or 0, billed[1] if billed else 0)
+            cost = self._cost(model, *billed) if billed else most
             return completion
-        except _AttemptError as error:
+        except AttemptError as error:
             cost = most if error.billed else 0
             raise
         finally:
@@ -215,7 +236,9 @@ class JudgeClient:
                 with suppress(UnavailableError):
                     await asyncio.to_thread(self._budget.refund, day, most - cost)
 
-    async def _attempt(self, endpoint: _Endpoint, body: bytes) -> _Completion:
+    async def _attempt(
+        self, endpoint: _Endpoint, request: dict[str, Any], body: bytes
+    ) -> Completion:
         received = bytearray()
         try:
             async with (
@@ -224,22 +247,22 @@ class JudgeClient:
                     "POST", endpoint.url, content=body, headers=endpoint.headers
                 ) as reply,
             ):
-                if not reply.is_success:
-                    raise _refusal(reply)
                 async for chunk in reply.aiter_bytes():
                     received += chunk
                     if len(received) > _MAX_REPLY_BYTES:
-                        raise _AttemptError("the judge's reply is over 1 MiB", retry=False)
-            return msgspec.json.decode(received, type=_Completion)
+                        raise AttemptError("the judge's reply is over 1 MiB", retry=False)
+            if not reply.is_success:
+                raise error_of(reply, bytes(received), request)
+            return msgspec.json.decode(received, type=Completion)
         except TimeoutError:
             limit = format_duration(self._limits.timeout)
-            raise _AttemptError(f"the judge did not answer within {limit}") from None
+            raise AttemptError(f"the judge did not answer within {limit}") from None
         except httpx.ConnectError:
-            raise _AttemptError("cannot connect to the judge", billed=False) from None
+            raise AttemptError("cannot connect to the judge", billed=False) from None
         except httpx.HTTPError as error:
-            raise _AttemptError(f"the judge broke off: {type(error).__name__}") from None
+            raise AttemptError(f"the judge broke off: {type(error).__name__}") from None
         except (msgspec.DecodeError, ValueError, RecursionError):
-            raise _AttemptError("the judge's reply is not a chat completion", retry=False) from None
+            raise AttemptError("the judge's reply is not a chat completion", retry=False) from None
 
     def _price(self, model: str, tokens_in: int, tokens_out: int) -> float:
         return self._prices.cost(
@@ -250,18 +273,3 @@ class JudgeClient:
         known = self._price(model, tokens_in, tokens_out)
         assumed = tokens_in * _UNKNOWN_USD_A_TOKEN[0] + tokens_out * _UNKNOWN_USD_A_TOKEN[1]
         return assumed if math.isnan(known) else known
-
-
-def _refusal(reply: httpx.Response) -> _AttemptError:
-    status, asked, seconds = reply.status_code, reply.headers.get("retry-after", ""), 0.0
-    with suppress(ValueError, OverflowError):
-        is_number = asked.replace(".", "", 1).isdecimal()
-        seconds = (
-            float(asked) if is_number else parsedate_to_datetime(asked).timestamp() - time.time()
-        )
-    return _AttemptError(
-        f"the judge answered {status}{_HINTS.get(status, '')}",
-        retry=status in (408, 409, 429) or status >= 500,
-        billed=status == httpx.codes.GATEWAY_TIMEOUT,
-        retry_after=seconds,
-    )

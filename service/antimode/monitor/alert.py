@@ -28,7 +28,7 @@ class Level(BaseModel):
 
 class Alert(BaseModel):
     id: str
-    kind: DriftKind | Literal["no_data"]
+    kind: DriftKind | Literal["service", "no_data"]
     state: Literal["firing", "resolved"] = "firing"
     variant: str
     slice: str
@@ -55,6 +55,8 @@ class Alert(BaseModel):
 
     @property
     def title(self) -> str:
+        if self.kind == "service":
+            return f"Antimode cannot see: {self.metric}"
         what = {"bimodal_drift": "Bimodal drift in", "shift": "Shift in", "no_data": "No"}
         return f"{what[self.kind]} {self.metric or 'data'}: {self.variant}, {self.slice}"
 

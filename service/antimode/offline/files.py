@@ -29,6 +29,7 @@ from antimode.offline.harness import config_for, names_of_file
 from antimode.offline.panel import Panel
 from antimode.rubric.batch import Batch, columns_of, first_sightings
 from antimode.rubric.late import is_late_score
+from antimode.rubric.score import Score
 from antimode.rubric.scored import Scored
 from antimode.schema import suggest
 from antimode.stats.arrays import finite
@@ -92,15 +93,25 @@ class Source:
         return self.judged(self.read())
 
     def judged(self, events: Iterable[Event]) -> Iterator[Event]:
-        """Each event once `scorer` has what the judges said of it."""
-        if not self._rubric.judges:
-            yield from events
-            return
+        """Each event once `scorer` has what the judges and users' functions said of it."""
         ask, arms = self._rubric.questions, self._arms
-        asking = ((e, ask(e) if not arms or e.variant in arms else {}) for e in events)
-        for event, judgements in self.panel.answered(asking):
+        known: Iterable[tuple[Event, dict[int, Score]]] = ((event, {}) for event in events)
+        if self._rubric.judges:
+            asking = ((e, ask(e) if not arms or e.variant in arms else {}) for e in events)
+            known = self.panel.answered(asking)
+        if self._rubric.functions:
+            known = self._with_functions(known)
+        for event, judgements in known:
             self.scorer.judgements = judgements
             yield event
+
+    def _with_functions(
+        self, known: Iterable[tuple[Event, dict[int, Score]]]
+    ) -> Iterator[tuple[Event, dict[int, Score]]]:
+        for batch in batches(known, 256):
+            called = self._rubric.call_functions([event for event, _ in batch])
+            for (event, judged), more in zip(batch, called, strict=True):
+                yield event, judged | more
 
     def read(self) -> Iterator[Event]:
         events, parse, number = self._events, self.scorer.parse, 0

@@ -1,7 +1,8 @@
 """The rubric: its section of the configuration, its fingerprint, and the scoring function."""
 
 import json
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +15,7 @@ from antimode.rubric.criteria.contains import ContainsSettings
 from antimode.rubric.criteria.json_output import JsonSettings
 from antimode.rubric.criteria.match import MatchSettings
 from antimode.rubric.criteria.provided import ProvidedSettings
-from antimode.rubric.criteria.python import PythonSettings
+from antimode.rubric.criteria.python import DUE, PythonScorer, PythonSettings
 from antimode.rubric.criteria.regex import RegexSettings
 from antimode.rubric.criteria.tools import ToolsSettings
 from antimode.rubric.criterion import Criterion, PassFailSettings, Settings
@@ -84,7 +85,7 @@ def _conditions(settings: Settings) -> dict[str, list[str]]:
     return {name: sorted({*map(_comparable, values)}) for name, values in settings.when.items()}
 
 
-def _scale(name: str, settings: Settings, base_dir: Path) -> Scale:
+def _scale(name: str, settings: Settings, criterion: Criterion, base_dir: Path) -> Scale:
     low, high = settings.bounds
     meaning: dict[str, Any] = {
         "low": low,
@@ -92,7 +93,12 @@ def _scale(name: str, settings: Settings, base_dir: Path) -> Scale:
         "lower_is_better": settings.lower_is_better,
         "gate_at": settings.gate_threshold,
     }
-    definition = [settings.type, meaning, _conditions(settings), settings.definition(base_dir)]
+    own = (
+        criterion.definition
+        if isinstance(criterion, PythonScorer)
+        else settings.definition(base_dir)
+    )
+    definition = [settings.type, meaning, _conditions(settings), own]
     return Scale(
         name=name,
         fingerprint=_fingerprint(definition),
@@ -142,14 +148,17 @@ class Rubric:
         self._scorers: list[Callable[[Event], Score]] = []
         self.judges: dict[int, Judge] = {}
         """By column."""
+        self.functions: dict[int, PythonScorer] = {}
         for name, settings in criteria.items():
             try:
                 criterion = settings.build(name, base_dir)
-                self.scales.append(_scale(name, settings, base_dir))
+                self.scales.append(_scale(name, settings, criterion, base_dir))
             except InputError as error:
                 raise InputError(f"rubric.{name}: {error}") from None
             if isinstance(criterion, Judge):
                 self.judges[len(self._scorers)] = criterion
+            if isinstance(criterion, PythonScorer):
+                self.functions[len(self._scorers)] = criterion
             if isinstance(settings, PassFailSettings) and settings.negate:
                 criterion = _Negated(criterion)
             if settings.when:
@@ -164,12 +173,42 @@ class Rubric:
         asking = [column for column in self.judges if self._scorers[column](event) is PENDING]
         return {column: self.judges[column].evidence(event) for column in asking}
 
-    def score(self, event: Event) -> list[Score]:
-        """One score for each scale. Never raises: one odd event must not stop a stream."""
+    def call_functions(
+        self, events: Sequence[Event], seconds: float = math.inf
+    ) -> list[dict[int, Score]]:
+        """By column, what users' functions say of the first events: as many as there is time for.
+
+        The slowest goes first, so that little is scored in vain.
+        """
+        found: list[dict[int, Score]] = [{} for _ in events]
+        for column in sorted(self.functions, key=lambda c: -self.functions[c].seconds_an_event):
+            due = [row for row in range(len(found)) if self._scorers[column](events[row]) is DUE]
+            scores = self.functions[column].call([events[row] for row in due], seconds)
+            for row, score in zip(due, scores, strict=False):
+                found[row][column] = score
+            if len(scores) < len(due):
+                del found[due[len(scores)] :]
+        return found
+
+    def interrupt(self) -> None:
+        """End the calls that are under way, so that a shutdown need not wait for them."""
+        for scorer in self.functions.values():
+            scorer.function.interrupt()
+
+    def score(self, event: Event, known: Mapping[int, Score] | None = None) -> list[Score]:
+        """One score for each scale, whatever the event holds: none may stop a stream.
+
+        `known` has what `call_functions` and the judges said. A function it lacks is called now.
+        """
         scores = []
         for scorer in self._scorers:
             try:
                 scores.append(scorer(event))
             except Exception as error:
                 scores.append(Score(UNSCORED, f"scoring failed with {type(error).__name__}"))
+        for column, score in known.items() if known else ():
+            scores[column] = score
+        for column, function in self.functions.items():
+            if scores[column] is DUE:
+                [scores[column]] = function.call([event], math.inf)
         return scores

@@ -1,10 +1,15 @@
 """An event after scoring: all that is kept of it once its text is dropped."""
 
+import re
+
 import msgspec
+
+from antimode.events.event import digest
 
 LATENCY, COST, ESCALATION, ERRORS = range(-4, 0)
 """Where the operational outcomes stand in `values`, after the criteria."""
 OPERATIONAL_COLUMNS = 4
+_IDENTIFIER = re.compile(r"(?=.*[0-9])[\w.:/#-]+", re.ASCII)
 
 
 class Scored(msgspec.Struct, array_like=True, gc=False):
@@ -24,3 +29,11 @@ class Scored(msgspec.Struct, array_like=True, gc=False):
     """For an event sampled for discovery: its attributes and derived facts, in MessagePack."""
     outside: tuple[int, ...] = ()
     """The criteria that are unscored because their number was outside their range."""
+    pair_is_input: bool = False
+
+    @property
+    def shown_pair(self) -> str | None:
+        """People pair answers by their prompt, so only what is plainly an id is stored or sent."""
+        if self.pair is None or (not self.pair_is_input and _IDENTIFIER.fullmatch(self.pair)):
+            return self.pair
+        return f"pair-{digest(self.pair, 12)}"

@@ -17,6 +17,7 @@ def connect(name: str, kafka: str, redis: str, settings: KafkaSettings) -> tuple
     with ExitStack() as on_failure:
         store = RedisStore(redis, f"antimode:{name}")
         on_failure.callback(store.close)
+        store.refuse_eviction()
         migrate(store)
         shards = next((position.shards for position in read_positions(store)), None)
         cluster = Cluster(kafka, settings, name, shards)

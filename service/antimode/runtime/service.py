@@ -17,7 +17,7 @@ from antimode.backends.sqlite.log import InUseError, SqliteLog
 from antimode.backends.sqlite.store import SqliteStore
 from antimode.backends.store import Clock, Store
 from antimode.config import Config
-from antimode.engine.ingest import Ingest
+from antimode.engine.ingest import Ingest, Refusal, refusals_in
 from antimode.errors import UnavailableError
 from antimode.hooks.dispatcher import Dispatcher
 from antimode.hooks.outbox import Outbox
@@ -28,22 +28,26 @@ from antimode.jobs.judge import JudgeStatus, LiveJudge
 from antimode.jobs.late_scores import LateScoreJoin
 from antimode.jobs.lease import Lease, Leased
 from antimode.jobs.traces import Assembler
+from antimode.jobs.watchdog import Watchdog
 from antimode.loop import Loop, stop_all
+from antimode.monitor.alert import Alert
 from antimode.monitor.profile import Profile, in_order, profile_row
 from antimode.runtime.deploys import Deploys
 from antimode.runtime.flags import Flags
 from antimode.schema import moment
 from antimode.state.migrations import is_outdated, migrate
-from antimode.state.positions import DeadLetter, Loss, losses, offsets, total_counts
+from antimode.state.positions import DeadLetter, Loss, offsets, total_counts
 from antimode.state.rollouts import Rollouts
-from antimode.state.tables import LABELS, LATE_TALLY
+from antimode.state.tables import LABELS, LATE_TALLY, UnmatchedScore
 from antimode.state.traces import OtlpStatus, otlp_status
-from antimode.state.watermark import read_watermark
+from antimode.state.watermark import read_losses, read_watermark
 from antimode.state.windows import Windows
 from antimode.stats.arrays import finite
 from antimode.worker.loop import Worker
 
 logger = logging.getLogger(__name__)
+
+_HUNG_SECONDS = 300
 
 
 class Status(BaseModel):
@@ -53,6 +57,7 @@ class Status(BaseModel):
     rubric: str
     accepted: int
     rejected: int
+    refused: list[Refusal]
     counted: int
     resends: int
     unscored: int
@@ -60,6 +65,9 @@ class Status(BaseModel):
     late_scores: int
     late_scores_filed: int
     """The rest wait for their events, repeat an earlier score, or name no event that lacks one."""
+    late_scores_unmatched: int
+    """Events that scores have named, and that have not come."""
+    recent_unmatched_scores: list[UnmatchedScore]
     judge: JudgeStatus | None
     dead_letters: int
     recent_dead_letters: list[DeadLetter]
@@ -89,7 +97,7 @@ class Service:
         self.outbox = Outbox(store, config.hooks)
         self.ingest = Ingest(config, log, store)
         self.windows = Windows(store, config)
-        self.rollouts = Rollouts(store, config, self.outbox, self.wake_hooks, public_url)
+        self.rollouts = Rollouts(store, config, self.outbox, self._rollout_changed, public_url)
         self.alerts = Alerts(store, config, self.rollouts, self.outbox, self.wake_hooks, public_url)
         self.examples = Examples(store, config, self.rollouts, self.alerts.get)
         self.deploys, self.flags = Deploys(store, self.rollouts), Flags(self.rollouts)
@@ -119,6 +127,18 @@ class Service:
         if config.criteria.judges:
             self._judge = LiveJudge(config, log, store, self.rollouts.running)
             self._loops.append(self._judge.loop)
+        self._watchdog = Watchdog(
+            store,
+            config,
+            self.rollouts,
+            self.outbox,
+            self.alerts.message,
+            self.troubles,
+            self.wake_hooks,
+        )
+        self._watching = Loop("the watchdog", self._watchdog.run_once, 1.0)
+        self._loops.append(self._watching)
+        self._dispatchers = self._dispatcher, self._watchdog.outage.dispatcher
 
     @classmethod
     def embedded(
@@ -132,24 +152,29 @@ class Service:
     def run_once(self) -> None:
         """In place of starting it: do all that is due at the clock's time, in this thread."""
         self._patient = False
-        for loop in (*self._loops, *self._dispatcher.loops):
+        for loop in (*self._loops, *[loop for each in self._dispatchers for loop in each.loops]):
             while loop.work():
                 pass
 
     def __enter__(self) -> Self:
-        self._dispatcher.start()
+        for dispatcher in self._dispatchers:
+            dispatcher.start()
         for loop in self._loops:
             loop.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        for loop in self._loops:
+            loop.ask_to_stop()
+        self.config.criteria.interrupt()
         stop_all(self._loops)
         self.close()
 
     def close(self) -> None:
         if self._judge:
             self._judge.close()
-        self._dispatcher.stop()
+        for dispatcher in self._dispatchers:
+            dispatcher.stop()
         with suppress(UnavailableError):
             self.ingest.save_counts()
         if self.inbox:
@@ -168,13 +193,36 @@ class Service:
     def wake_hooks(self) -> None:
         self._dispatcher.wake()
 
+    def _rollout_changed(self) -> None:
+        self.wake_hooks()
+        self._watching.wake()
+
+    def all_alerts(self) -> list[Alert]:
+        """While the store is away, that is all that can be said."""
+        outage = [alert] if (alert := self._watchdog.outage.alert) else []
+        try:
+            return outage + self.alerts.all()
+        except UnavailableError:
+            if not outage:
+                raise
+            return outage
+
+    def accept_alert(self, alert_id: str, reason: str, by: str) -> Alert:
+        alert = self.alerts.get(alert_id)
+        if alert.kind != "service" or alert.state != "firing":
+            return self.alerts.accept(alert_id, reason, by)
+        self._watchdog.accept(alert_id, f"Accepted by {by}: {reason}")
+        return self.alerts.get(alert_id)
+
     @property
     def alive(self) -> bool:
         return all(loop.alive for loop in self._loops)
 
     def troubles(self) -> list[str]:
-        """Why the service is not ready. Empty when it is."""
-        parts = {"the log": self.log.trouble} | {loop.name: loop.trouble for loop in self._loops}
+        """Empty while every part works."""
+        parts = {"the log": self.log.trouble}
+        for loop in self._loops:
+            parts[loop.name] = "it hangs" if loop.busy_seconds > _HUNG_SECONDS else loop.trouble
         return [f"{name}: {trouble}" for name, trouble in parts.items() if trouble]
 
     def judge_status(self, counts: Counter[str]) -> JudgeStatus | None:
@@ -190,15 +238,18 @@ class Service:
             rubric=self.config.criteria.fingerprint,
             accepted=counts["accepted"],
             rejected=counts["rejected"],
+            refused=refusals_in(counts),
             counted=counts["counted"],
             resends=counts["resends"],
             unscored=counts["unscored"],
             late_scores=late.received,
             late_scores_filed=late.filed,
+            late_scores_unmatched=late.unmatched,
+            recent_unmatched_scores=late.recent_unmatched,
             judge=self.judge_status(counts),
             dead_letters=counts["dead_letters"],
             recent_dead_letters=sorted(letters, key=lambda letter: letter.time)[-100:],
-            losses=losses(positions),
+            losses=read_losses(self.store),
             otlp=otlp_status(self.store),
             backlog=self.log.backlog(offsets(positions)),
             lag_seconds=finite(lag),

@@ -24,7 +24,8 @@ class DeadLetter(BaseModel):
 class Loss(BaseModel):
     """Events or state are gone, and no rollout that began before `time` can be trusted."""
 
-    shard: int
+    shard: int | None
+    """None for spans, which have no shard yet."""
     time: datetime
     reason: str
 
@@ -50,12 +51,8 @@ class Position(msgspec.Struct):
     counts: dict[str, int] = {}
     dead_letters: list[DeadLetter] = []
     loss: Loss | None = None
-
-
-def losses(positions: list[Position], since: float = -math.inf) -> list[Loss]:
-    """Each shard's latest, newest first."""
-    found = [p.loss for p in positions if p.loss and p.loss.time.timestamp() >= since]
-    return sorted(found, key=lambda loss: loss.time, reverse=True)
+    evictions: int | None = None
+    """The store's count of them at this commit."""
 
 
 def offsets(positions: list[Position]) -> dict[str, int]:

@@ -127,6 +127,31 @@ class Rollouts:
         self._on_change()
         return self._status(rollout)
 
+    def restore(self, remembered: Rollout) -> bool:
+        """If the store has lost this running attempt, put it back stopped, and without evidence."""
+
+        def attempt(change: Change) -> bool:
+            name, now = remembered.spec.name, self._store.now()
+            if ATTEMPTS.get(self._store, [remembered.id]):
+                return False
+            change.expect(*LAST_START, self._store.get(LAST_START[0], [LAST_START[1]])[0])
+            if any(rollout.spec.name == name for rollout in self.running()):
+                return False
+            rollout = remembered.model_copy(deep=True)
+            reason = (
+                f"Stop {rollout.spec.canary}: the store lost this rollout and its evidence. "
+                "Hold its weight, revert it, and start a new attempt."
+            )
+            rollout.record("stop", reason, now)
+            change.put(*LAST_START, rollout.id.encode())
+            change.put(NAMES, name, rollout.id.encode())
+            change.put(RUNNING, rollout.id, b"")
+            ATTACHMENTS.put(change, rollout.id, Attachments())
+            self.save(change, None, rollout, Trial(rollout).decision(View(now, now)))
+            return True
+
+        return transact(self._store, attempt)
+
     def _check_offline(self, offline: Decision | None) -> None:
         ours = self._config.plan.fingerprint
         theirs = offline.manifest.rubric if offline and offline.manifest else None

@@ -5,6 +5,7 @@ A new field needs a default. Any other change needs a step in `migrations.py`. A
 """
 
 import math
+from datetime import datetime
 
 import msgspec
 from pydantic import BaseModel
@@ -66,11 +67,21 @@ class LateEntry(msgspec.Struct):
     scores: list[LateScore] = []
 
 
+class UnmatchedScore(BaseModel):
+    id: str
+    variant: str
+    time: datetime
+    likely_cause: str
+
+
 class LateTally(msgspec.Struct):
     sequence: int = 0
     received: int = 0
     filed: int = 0
     token: str = ""
+    unmatched: int = 0
+    """Events that scores have named, and that have not come."""
+    recent_unmatched: list[UnmatchedScore] = []
 
 
 class TraceState(msgspec.Struct):
@@ -85,6 +96,8 @@ class TraceState(msgspec.Struct):
     generation_began: float = 0.0
     generation_size: int = 0
     status: dict[str, int | str] = {}
+    loss: tuple[float, str] | None = None
+    """When spans were last found to be lost, and how."""
 
     def hand_over(self, logged: float, arrived: float) -> None:
         if len(self.handovers) >= _MAX_HANDOVERS:
@@ -125,12 +138,31 @@ class Spending(msgspec.Struct):
     """The cap that was reached. It then refuses all requests, or short answers would get ahead."""
 
 
+class Trouble(msgspec.Struct):
+    alert: Alert
+    until: float
+    """It is over then, unless a replica sees it again."""
+
+
+class Health(msgspec.Struct):
+    troubles: dict[str, Trouble] = {}
+    """By cause."""
+    beat: float = 0.0
+    outage: str = ""
+    """The id of the next alert that the store is away."""
+    last_loss: float = 0.0
+    dropped_exports: int = 0
+
+
 FORMAT = Record(Table("service", int, "json"), "format")
 LEASES = Table("leases@2", tuple[str, float], "json")
 """By job: who holds it, and until when."""
 POSITIONS = Table("positions@2", Position)
 TOPIC_STARTS = Table("topics", dict[str, int], "json")
 INGESTED = Record(Table("service", dict[str, int], "json"), "ingested")
+HEALTH = Record(Table("service", Health, "json"), "health")
+SESSIONS = Table("sessions", float, "json")
+"""One for each, with the time at which it ends."""
 
 LABELS = Record(Table("service", Labels, "json"), "labels")
 COUNTS = Table("counts", Run)

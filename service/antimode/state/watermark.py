@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple
 
 from antimode.backends.store import Store
+from antimode.schema import moment
 from antimode.state import late_scores
-from antimode.state.positions import Position
+from antimode.state.positions import Loss, Position
 from antimode.state.tables import POSITIONS, TRACES
 
 STALE_SECONDS = 5.0
@@ -36,6 +37,15 @@ def read_watermark(store: Store) -> Watermark:
 
 def read_positions(store: Store) -> list[Position]:
     return list(POSITIONS.read(store).values())
+
+
+def read_losses(store: Store, since: float = -math.inf) -> list[Loss]:
+    """The latest of each shard and of the traces, newest first. Read the watermark before them."""
+    found = [position.loss for position in read_positions(store) if position.loss]
+    if lost := TRACES.read(store).loss:
+        found.append(Loss(shard=None, time=moment(lost[0]), reason=lost[1]))
+    recent = [loss for loss in found if loss.time.timestamp() >= since]
+    return sorted(recent, key=lambda loss: loss.time, reverse=True)
 
 
 def log_watermark(positions: list[Position]) -> float:

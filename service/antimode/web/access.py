@@ -4,16 +4,19 @@ import secrets
 from urllib.parse import urlencode, urlsplit
 
 from fastapi import Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, RedirectResponse
 from pydantic import SecretStr
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from antimode.errors import UnavailableError
+from antimode.web.bodies import INGEST_PATHS
 from antimode.web.roles import RoleTokens
 from antimode.web.session import COOKIE, root_of
 from antimode.web.settings import ServerSettings, is_loopback
 
 _OPEN = {"/healthz", "/readyz"}
-_INGEST = {("POST", f"/v1/{what}") for what in ("events", "scores", "traces", "logs")}
+_INGEST = {("POST", path) for path in INGEST_PATHS}
 _OFREP, _FLAGGER = "/ofrep/v1/evaluate/flags/", "/v1/flagger/"
 
 
@@ -24,10 +27,10 @@ class Access:
         self._app, self._settings, self._roles = app, settings, roles
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(Request(scope)) if scope["type"] == "http" else None
+        refusal = await self._refusal(Request(scope)) if scope["type"] == "http" else None
         await (refusal or self._app)(scope, receive, send)
 
-    def _refusal(self, request: Request) -> Response | None:
+    async def _refusal(self, request: Request) -> Response | None:
         path, settings = request.scope["path"], self._settings
         if path in _OPEN:
             return None
@@ -42,8 +45,11 @@ class Access:
             return None  # Flagger cannot send a header, so its router finds the token in the body.
         if path == "/sign-in" or path.startswith("/static/"):
             return None
-        if "authorization" not in request.headers and _is_signed_in(request):
-            return None
+        try:
+            if "authorization" not in request.headers and await _is_signed_in(request):
+                return None
+        except UnavailableError:
+            return _refuse(503, "the store is away, so a session cannot be checked")
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         given = given.strip() if scheme.lower() == "bearer" else ""
         if matches(given, settings.token):
@@ -64,11 +70,13 @@ def matches(given: str, token: SecretStr | None) -> bool:
     return bool(token and secrets.compare_digest(given.encode(), token.get_secret_value().encode()))
 
 
-def _is_signed_in(request: Request) -> bool:
+async def _is_signed_in(request: Request) -> bool:
     """A browser adds the cookie by itself, so a change must also say where it comes from."""
     has_source = "origin" in request.headers or "sec-fetch-site" in request.headers
-    valid: bool = request.app.state.sessions.valid(request.cookies.get(COOKIE, ""))
-    return valid and (has_source or request.method in ("GET", "HEAD"))
+    cookie = request.cookies.get(COOKIE)
+    if not cookie or not (has_source or request.method in ("GET", "HEAD")):
+        return False
+    return bool(await run_in_threadpool(request.app.state.sessions.valid, cookie))
 
 
 def _from_another_site(request: Request) -> bool:

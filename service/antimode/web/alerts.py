@@ -45,7 +45,7 @@ class PinRequest(UnpinRequest):
 def list_alerts(
     service: TheService, state: Literal["firing", "resolved"] | None = None
 ) -> AlertList:
-    return AlertList(alerts=[a for a in service.alerts.all() if state in (None, a.state)])
+    return AlertList(alerts=[a for a in service.all_alerts() if state in (None, a.state)])
 
 
 @router.get("/alerts/{alert_id}")
@@ -56,7 +56,7 @@ def get_alert(service: TheService, alert_id: str) -> Alert:
 @router.post("/alerts/{alert_id}/accept")
 def accept_alert(service: TheService, alert_id: str, request: OverrideRequest) -> Alert:
     """Resolve the alert, and make the level behind it the reference."""
-    return service.alerts.accept(alert_id, request.reason, request.by)
+    return service.accept_alert(alert_id, request.reason, request.by)
 
 
 @router.get("/references")

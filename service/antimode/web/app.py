@@ -18,10 +18,11 @@ from antimode.runtime.service import Service
 from antimode.schema import explain
 from antimode.web import alerts, events, examples, otlp, rollouts
 from antimode.web.access import Access
-from antimode.web.bodies import BodyLimit
+from antimode.web.bodies import Bodies
 from antimode.web.controllers import argo, flagger, ofrep
 from antimode.web.metrics import registry_of
 from antimode.web.page import routes as page
+from antimode.web.refusals import Refusals
 from antimode.web.roles import RoleTokens
 from antimode.web.session import Sessions
 from antimode.web.settings import ServerSettings
@@ -35,9 +36,10 @@ def create_app(service: Service, settings: ServerSettings) -> FastAPI:
     app = FastAPI(title="Antimode", version=version("antimode"), docs_url=None, redoc_url=None)
     app.state.service = service
     app.state.settings, app.state.roles = settings, RoleTokens()
-    app.state.sessions = Sessions(settings.token) if settings.token else None
-    app.add_middleware(BodyLimit)
+    app.state.sessions = Sessions(settings.token, service.store) if settings.token else None
+    app.add_middleware(Bodies)
     app.add_middleware(Access, settings=settings, roles=app.state.roles)
+    app.add_middleware(Refusals, count=service.ingest.count_refused)
     app.exception_handler(AntimodeError)(_refusal)
     app.exception_handler(RequestValidationError)(_invalid)
     app.include_router(events.router)
@@ -62,8 +64,8 @@ def create_app(service: Service, settings: ServerSettings) -> FastAPI:
 
     @app.get("/readyz")
     async def readyz() -> JSONResponse:
-        # Anyone may ask, so the causes are only in /v1/status and the log.
-        ready = service.alive and not service.troubles()
+        # Other trouble must not cut off ingest and flags. It is in /v1/status, and raises alerts.
+        ready = service.log.takes_records
         return JSONResponse({"ready": ready}, 200 if ready else 503)
 
     return app

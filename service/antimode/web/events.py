@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 
 from antimode.engine.ingest import Receipt
 from antimode.errors import InputError
@@ -10,21 +10,22 @@ from antimode.events.decode import split_body
 from antimode.monitor.profile import Profile
 from antimode.runtime.service import Status
 from antimode.schema import PositiveDuration, suggest
-from antimode.web.dependencies import RawBody, TheService
+from antimode.web.bodies import work_on_body
+from antimode.web.dependencies import TheService
 
 router = APIRouter(prefix="/v1")
 
 
 @router.post("/events", status_code=202)
-def post_events(service: TheService, body: RawBody) -> Receipt:
+async def post_events(service: TheService, request: Request) -> Receipt:
     """One event, an array or JSON Lines. Answers once the accepted ones are durable."""
-    return service.ingest.accept(split_body(body))
+    return await work_on_body(request, lambda body: service.ingest.accept(split_body(body)))
 
 
 @router.post("/scores", status_code=202)
-def post_scores(service: TheService, body: RawBody) -> Receipt:
+async def post_scores(service: TheService, request: Request) -> Receipt:
     """Late scores, each `{id, variant, scores}`: one, an array or JSON Lines."""
-    return service.ingest.accept_scores(split_body(body))
+    return await work_on_body(request, lambda body: service.ingest.accept_scores(split_body(body)))
 
 
 @router.get("/profile")

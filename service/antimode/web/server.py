@@ -10,6 +10,7 @@ import uvicorn
 from antimode.errors import InputError
 from antimode.runtime.service import Service
 from antimode.web.app import create_app
+from antimode.web.connections import bounded_protocol, connection_limits
 from antimode.web.settings import ServerSettings, is_loopback
 
 
@@ -32,8 +33,18 @@ class Server:
 
     def _uvicorn(self, service: Service) -> uvicorn.Server:
         app = create_app(service, self._settings)
+        connections, backlog = connection_limits()
         return uvicorn.Server(
-            uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=10)
+            uvicorn.Config(
+                app,
+                http=bounded_protocol(connections),
+                backlog=backlog,
+                log_config=None,
+                # Its warnings are one for each malformed request.
+                log_level="error",
+                access_log=False,
+                timeout_graceful_shutdown=10,
+            )
         )
 
     def run(self, service: Service) -> None:

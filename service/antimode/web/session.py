@@ -1,28 +1,43 @@
-"""A browser's proof that it once gave the token. Any replica can check it, and none stores it."""
+"""A browser's proof that it once gave the token. It is in the store, so every replica agrees."""
 
-import hashlib
+import hmac
 import secrets
 
 from fastapi import Request
-from itsdangerous import TimestampSigner
 from pydantic import SecretStr
+
+from antimode.backends.store import Change, Store
+from antimode.state.tables import SESSIONS
 
 COOKIE = "antimode_session"
 LIFETIME = 12 * 3600
+_ENDS = "ends"
 
 
 class Sessions:
-    def __init__(self, token: SecretStr) -> None:
-        # A slow hash, so that a cookie is of little help in guessing the token.
-        secret = token.get_secret_value().encode()
-        key = hashlib.scrypt(secret, salt=COOKIE.encode(), n=2**14, r=8, p=1)
-        self._signer = TimestampSigner(key, digest_method=hashlib.sha256)
+    def __init__(self, token: SecretStr, store: Store) -> None:
+        self._key, self._store = token.get_secret_value().encode(), store
 
     def issue(self) -> str:
-        return self._signer.sign(secrets.token_urlsafe(12)).decode()
+        cookie, change = secrets.token_urlsafe(32), Change()
+        table = SESSIONS.part(self._name(cookie))
+        table.put(change, _ENDS, self._store.now() + LIFETIME)
+        change.expire(table.name, LIFETIME)
+        self._store.commit(change)
+        return cookie
 
     def valid(self, cookie: str) -> bool:
-        return self._signer.validate(cookie, max_age=LIFETIME)
+        found = SESSIONS.part(self._name(cookie)).get(self._store, [_ENDS])
+        return self._store.now() < found.get(_ENDS, 0)
+
+    def end(self, cookie: str) -> None:
+        change = Change()
+        change.delete(SESSIONS.part(self._name(cookie)).name, _ENDS)
+        self._store.commit(change)
+
+    def _name(self, cookie: str) -> str:
+        """So the store holds no cookie, and a new token ends every session."""
+        return hmac.new(self._key, cookie.encode(), "sha256").hexdigest()
 
 
 def root_of(request: Request) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from antimode.backends.kafka.partitioner import shards_of
 from antimode.backends.log import Cursor, Fetch, Log, Record
@@ -12,7 +12,9 @@ from antimode.engine.sampler import Sampler
 from antimode.engine.scoring import Scorer, routing_key
 from antimode.errors import InputError
 from antimode.events.decode import decode_record
+from antimode.events.event import Event
 from antimode.rubric.late import LateScore, is_late_score, read_late_score
+from antimode.rubric.score import Score
 from antimode.rubric.scored import Scored
 from antimode.schema import moment
 from antimode.state.migrations import migrate
@@ -27,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 _SCORING_SECONDS = 1.0
 """With a slow scorer, what is done by then is committed, so that progress stays visible."""
+_PARSED_AT_ONCE = 512
 _RELAYED_AT_ONCE = 32_768
 
 
@@ -57,8 +60,14 @@ class Worker:
         self._relay.send(parcels.values())
         # Read after the records, so that a rollout started before them is among these.
         rollouts = self._rollouts.running()
+        # Asked after the shards were loaded, so that what they count comes with word of the loss.
+        evictions = self._store.evictions()
         for number, intake in intakes.items():
             shard = self._shards.pop(number)
+            # A restart or a failover sets the count back to zero.
+            if evictions and shard.position.evictions not in (None, evictions):
+                _report(shard, "Redis evicted keys; set its maxmemory-policy to noeviction")
+            shard.position.evictions = evictions
             if shard.commit(intake, rollouts):
                 self._shards[number] = shard
                 offsets = {source: cursor.offset for source, cursor in intake.cursors.items()}
@@ -112,23 +121,21 @@ class Worker:
         return cursor._replace(through=through)
 
     def _score(self, fetch: Fetch, intake: Intake, parcels: Parcels, seconds: float) -> Cursor:
-        cursor, deadline = fetch.end, time.monotonic() + seconds
+        cursor, deadline, done = fetch.end, time.monotonic() + seconds, 0
         offsets, events = [], []
-        for done, record in enumerate(fetch.records):
-            if done and time.monotonic() > deadline:
-                cursor = fetch.start._replace(offset=record.offset)
+        while done < len(fetch.records):
+            if (left := deadline - time.monotonic()) <= 0 and done:
+                cursor = fetch.start._replace(offset=fetch.records[done].offset)
                 break
-            try:
-                item = self._read(record, fetch, intake)
-            except Exception as error:
-                # Whatever is wrong with one record, it must not hold up those behind it.
-                intake.dead_letters.append(_dead_letter(fetch, record, error))
-                continue
-            if isinstance(item, Scored):
-                offsets.append(record.offset)
-                events.append(item)
-            else:
-                intake.late_scores.append(item)
+            for record, item in self._read(fetch, done, left, intake):
+                done += 1
+                if isinstance(item, Scored):
+                    offsets.append(record.offset)
+                    events.append(item)
+                elif isinstance(item, LateScore):
+                    intake.late_scores.append(item)
+                else:
+                    intake.dead_letters.append(item)
         homes = shards_of([*map(routing_key, events)], self._log.shards, fetch.shard)
         for offset, event, home in zip(offsets, events, homes, strict=True):
             if home == fetch.shard:
@@ -139,15 +146,45 @@ class Worker:
                 parcel.events.append(event)
         return cursor
 
-    def _read(self, record: Record, fetch: Fetch, intake: Intake) -> Scored | LateScore:
-        decoded = decode_record(record.value)
-        if is_late_score(decoded):
-            return read_late_score(decoded, self._config.plan.scales)
-        event = self._scorer.parse(decoded)
+    def _read(
+        self, fetch: Fetch, start: int, seconds: float, intake: Intake
+    ) -> Iterator[tuple[Record, Scored | LateScore | DeadLetter]]:
+        """The next records, at least one. Whatever is wrong with one, it holds up no other."""
+        records = fetch.records[start : start + _PARSED_AT_ONCE]
+        parsed = [self._parse(record, fetch) for record in records]
+        events = [item for item in parsed if isinstance(item, Event)]
+        called = iter(self._config.criteria.call_functions(events, seconds))
+        deadline = time.monotonic() + max(seconds, _SCORING_SECONDS)
+        for record, item in zip(records, parsed, strict=True):
+            if not isinstance(item, Event):
+                yield record, item
+            elif (known := next(called, None)) is None:
+                return
+            else:
+                try:
+                    yield record, self._scored(item, known, record, fetch, intake)
+                except Exception as error:
+                    yield record, _dead_letter(fetch, record, error)
+            if time.monotonic() > deadline:
+                return
+
+    def _parse(self, record: Record, fetch: Fetch) -> Event | LateScore | DeadLetter:
+        try:
+            decoded = decode_record(record.value)
+            if is_late_score(decoded):
+                return read_late_score(decoded, self._config.plan.scales)
+            event = self._scorer.parse(decoded)
+        except Exception as error:
+            return _dead_letter(fetch, record, error)
         # A request cannot start after it was logged, whatever its sender's clock says.
         if event.time is None or (event.time > fetch.ceiling and event.time > record.time):
             event.time = record.time
-        scored = self._scorer.score(event)
+        return event
+
+    def _scored(
+        self, event: Event, known: dict[int, Score], record: Record, fetch: Fetch, intake: Intake
+    ) -> Scored:
+        scored = self._scorer.score(event, known)
         scored.features = self._sampler.features(event, record.time)
         if self._config.criteria.judges:
             # Queued by this shard, since the text does not travel with a relayed event.

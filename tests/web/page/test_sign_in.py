@@ -1,10 +1,16 @@
-import time
+import ssl
 
 import httpx
 import pytest
+from fastapi.testclient import TestClient
 from pydantic import SecretStr
 
+from antimode.backends.memory import MemoryStore
+from antimode.web.app import create_app
 from antimode.web.session import COOKIE, LIFETIME, Sessions
+from antimode.web.settings import ServerSettings
+from tests.servers.proxy import Proxy
+from tests.servers.server import self_signed
 from tests.web.page.support import INGEST_TOKEN, TOKEN, running
 
 STOP = "/rollouts/r1/stop?attempt=1&verdict=wait"
@@ -53,10 +59,18 @@ def test_signing_in_leads_only_to_a_view(visitor, onward):
     assert reply.headers["location"] == "./"
 
 
-def test_the_cookie_is_secure_behind_tls(site, visitor):
-    origin = {"Origin": site.url.replace("http", "https")}
-    reply = visitor.post("/sign-in", data={"token": TOKEN}, headers=origin)
-    assert "Secure" in reply.headers["set-cookie"]
+@pytest.mark.parametrize("sender", ["browser", "proxy"])
+def test_the_cookie_is_secure_behind_a_tls_proxy(site, visitor, tmp_path, sender):
+    certificate, key = self_signed(tmp_path)
+    with Proxy(httpx.URL(site.url).port, tls=(certificate, key)) as proxy:
+        url = f"https://{proxy.address}"
+        says = {"Origin": url} if sender == "browser" else {"X-Forwarded-Proto": "https"}
+        trust = ssl.create_default_context(cafile=certificate)
+        with httpx.Client(base_url=url, verify=trust, trust_env=False) as client:
+            reply = client.post("/sign-in", data={"token": TOKEN}, headers=says)
+            assert "Secure" in reply.headers["set-cookie"]
+            assert client.get("/").status_code == 200
+    assert "Secure" not in visitor.post("/sign-in", data={"token": TOKEN}).headers["set-cookie"]
 
 
 @pytest.mark.parametrize(
@@ -71,14 +85,30 @@ def test_a_session_acts_only_from_the_page_itself(site, visitor, path, source):
     assert site.rollout().verdict == "wait"
 
 
-def test_a_session_ends_with_time_or_with_its_token(monkeypatch):
-    sessions = Sessions(SecretStr(TOKEN))
+def test_a_session_ends_with_time_or_with_its_token():
+    now = [0]
+    store = MemoryStore(lambda: now[0])
+    sessions = Sessions(SecretStr(TOKEN), store)
     cookie = sessions.issue()
-    assert Sessions(SecretStr(TOKEN)).valid(cookie)
-    assert not Sessions(SecretStr("the-next-token")).valid(cookie)
-    later = time.time() + LIFETIME + 2
-    monkeypatch.setattr(time, "time", lambda: later)
+    assert Sessions(SecretStr(TOKEN), store).valid(cookie)
+    assert not Sessions(SecretStr("the-next-token"), store).valid(cookie)
+    assert cookie not in repr(vars(store))
+    now[0] = LIFETIME + 2
     assert not sessions.valid(cookie)
+
+
+def test_signing_out_ends_that_session_on_every_replica(site, visitor):
+    visitor.post("/sign-in", data={"token": TOKEN})
+    stolen = {"Cookie": f"{COOKIE}={visitor.cookies[COOKIE]}", "Origin": "http://localhost"}
+    app = create_app(site.service, ServerSettings(token=TOKEN))
+    replica, colleague = (TestClient(app, base_url="http://localhost") for _ in range(2))
+    colleague.post("/sign-in", data={"token": TOKEN})
+    assert replica.get("/v1/rollouts", headers=stolen).status_code == 200
+
+    assert visitor.post("/sign-out", headers={"Origin": site.url}).status_code == 303
+    promotion = replica.post("/v1/rollouts/r1/promote", json={"reason": "x"}, headers=stolen)
+    assert (promotion.status_code, site.rollout().verdict) == (401, "wait")
+    assert colleague.get("/v1/rollouts").status_code == 200
 
 
 @pytest.mark.parametrize("view", [*VIEWS, "/sign-in"])

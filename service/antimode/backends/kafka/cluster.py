@@ -47,6 +47,8 @@ class KafkaSettings(BaseSettings):
     start: Literal["end", "beginning"] = "end"
     shards: int | None = Field(default=None, ge=1, le=1024)
     retention: PositiveDuration = 86400
+    """How long a record waits to be scored."""
+    keep_scored: PositiveDuration = 60
     session_timeout: PositiveDuration = 10
     compression: Literal["zstd", "gzip", "lz4", "snappy", "none"] = "zstd"
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] | None = None
@@ -112,6 +114,11 @@ def source_name(partition: TopicPartition) -> str:
     return f"{partition.topic}/{partition.partition}"
 
 
+def partition_of(source: str) -> TopicPartition:
+    topic, _, number = source.rpartition("/")
+    return TopicPartition(topic, int(number))
+
+
 @contextmanager
 def reaching_kafka() -> Iterator[None]:
     try:
@@ -158,6 +165,7 @@ class Cluster:
         theirs = [settings.topic] if settings.topic else []
         self._topics = [self.relay, self.events, *theirs]
         self.spans = f"{self.group}.spans"
+        self.own_topics = {self.events, self.relay, self.spans}
         self.otlp_topics = [self.spans, *(settings.otlp_topics or "").replace(",", " ").split()]
         named = self._topics + self.otlp_topics
         if twice := [topic for topic in named if named.count(topic) > 1]:
@@ -211,7 +219,7 @@ class Cluster:
         return {name: len(topic["partitions"]) for name, topic in self._describe().items()}
 
     def _create(self, existing: Mapping[str, object], shards: int) -> None:
-        for topic in sorted({self.events, self.relay, self.spans} - existing.keys()):
+        for topic in sorted(self.own_topics - existing.keys()):
             retention = round(self.settings.retention * 1000)
             layout = {
                 "num_partitions": shards,
@@ -219,8 +227,8 @@ class Cluster:
                 "configs": {
                     "cleanup.policy": "delete",
                     "retention.ms": str(retention),
-                    # Only closed segments expire.
-                    "segment.ms": str(max(retention // 6, 600_000)),
+                    # Only closed segments leave the disk.
+                    "segment.ms": "600000",
                     "max.message.bytes": str(MAX_RECORD_BYTES),
                 },
             }
@@ -252,6 +260,10 @@ class Cluster:
                 for spec in (OffsetSpec.EARLIEST, OffsetSpec.LATEST)
             )
         return first, end
+
+    def delete_before(self, offsets: Mapping[TopicPartition, int]) -> None:
+        with reaching_kafka():
+            self._admin.delete_records(offsets)
 
     def committed(self) -> dict[TopicPartition, OffsetAndMetadata]:
         """For one thread only."""

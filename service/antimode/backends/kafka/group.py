@@ -61,7 +61,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def run_once(self) -> bool:
         if time.monotonic() - self._asked > _STUCK_SECONDS:
-            # The worker hangs, in a scorer perhaps. Another replica should have its shards.
+            # The worker hangs. Another replica should have its shards.
             self.leave()
             return False
         with reaching_kafka():

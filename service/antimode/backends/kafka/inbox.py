@@ -39,7 +39,7 @@ class KafkaInbox:
         return source.startswith(f"{self._cluster.spans}/")
 
     def erase(self, done: Collection[int], floors: Mapping[str, Cursor]) -> None:
-        """Kafka keeps records until the topic's retention ends."""
+        self._log.eraser.note({source: floor.offset for source, floor in floors.items()})
 
     def rest(self) -> None:
         self._reader.close()

@@ -16,9 +16,11 @@ from antimode.backends.kafka.cluster import (
     NO_ANSWER,
     TIMEOUT_MS,
     Cluster,
+    partition_of,
     reaching_kafka,
     source_name,
 )
+from antimode.backends.kafka.eraser import Eraser
 from antimode.backends.kafka.group import Membership
 from antimode.backends.kafka.partitioner import shards_of
 from antimode.backends.kafka.reader import Reader
@@ -40,11 +42,13 @@ class KafkaLog:
         self._survey = cluster.survey()
         self._sequences: dict[int, int] = {}
         self._reader, self._member = Reader(cluster), Membership(cluster)
+        self.eraser = Eraser(cluster)
         self._producer: Any = None
         self._producer_lock = threading.Lock()
         self._loops = [
             Loop("the survey of Kafka", self._take_survey, _TICK_SECONDS),
             Loop("the consumer group", self._member.run_once, 1.0),
+            Loop("deleting scored records", self.eraser.run_once, self.eraser.pause),
         ]
         for loop in self._loops:
             loop.start()
@@ -53,10 +57,15 @@ class KafkaLog:
         self._survey = self.cluster.survey()
 
     @property
+    def takes_records(self) -> bool:
+        return not (self._loops[0].trouble or self._silence())
+
+    @property
     def trouble(self) -> str | None:
-        surveying, membership = (loop.trouble for loop in self._loops)
+        surveying, membership, erasing = (loop.trouble for loop in self._loops)
         joining = None if self._member.joined else "joining the consumer group"
-        return surveying or self._silence() or membership or joining
+        erasing = erasing and f"scored records cannot be deleted: {erasing}"
+        return surveying or self._silence() or membership or joining or erasing
 
     def _silence(self) -> str | None:
         silent = time.time() - self._survey.time > _SILENT_SECONDS
@@ -130,12 +139,14 @@ class KafkaLog:
 
     def acknowledge(self, shard: int, offsets: Mapping[str, int], sequence: int) -> None:
         self._sequences[shard] = sequence
-        published = {}
-        for source, offset in offsets.items():
-            topic, _, number = source.rpartition("/")
-            at = TopicPartition(topic, int(number))
-            published[at] = OffsetAndMetadata(offset, f"{_SEQUENCE}{sequence}", -1)
-        self._member.publish(published)
+        note = f"{_SEQUENCE}{sequence}"
+        self._member.publish(
+            {
+                partition_of(source): OffsetAndMetadata(at, note, -1)
+                for source, at in offsets.items()
+            }
+        )
+        self.eraser.note(offsets)
 
     def acknowledged(self, shard: int) -> int:
         found = self.cluster.committed().get(TopicPartition(self.cluster.events, shard))
@@ -145,7 +156,7 @@ class KafkaLog:
 
     def backlog(self, offsets: Mapping[str, int]) -> int:
         survey, known = self._survey, {**self._starts, **offsets}
-        if not self.trouble:
+        if self.takes_records:
             with suppress(UnavailableError):
                 survey = self.cluster.survey()
         return sum(max(end - known.get(source_name(at), 0), 0) for at, end in survey.ends.items())

@@ -13,6 +13,7 @@ from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import KafkaError, LogTruncationError, OffsetOutOfRangeError
 
 from antimode.backends.kafka.cluster import Cluster, Survey, reaching_kafka, source_name
+from antimode.backends.kafka.damage import is_damage, next_readable
 from antimode.backends.log import Cursor, Fetch, Record
 
 _BATCH_RECORDS, _BATCH_BYTES = 16_384, 24 << 20
@@ -76,6 +77,17 @@ class _Source:
 class Reader:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
+        self._options = cluster.options | {
+            "enable_auto_commit": False,
+            "auto_offset_reset": "none",
+            "allow_auto_create_topics": False,
+            "metrics_enabled": False,
+            "isolation_level": "read_committed",
+            "fetch_min_bytes": 64 << 10,
+            "fetch_max_wait_ms": 100,
+            "fetch_max_bytes": _FETCH_BYTES,
+            "max_partition_fetch_bytes": _PARTITION_BYTES,
+        }
         self._consumer: Any = None
         self._sources: dict[TopicPartition, _Source] = {}
         self._topic_ids: Mapping[str, str] = {}
@@ -117,18 +129,7 @@ class Reader:
 
     def _follow(self, cursors: Mapping[TopicPartition, Cursor], survey: Survey) -> None:
         if self._consumer is None:
-            self._consumer = KafkaConsumer(
-                **self._cluster.options,
-                enable_auto_commit=False,
-                auto_offset_reset="none",
-                allow_auto_create_topics=False,
-                metrics_enabled=False,
-                isolation_level="read_committed",
-                fetch_min_bytes=64 << 10,
-                fetch_max_wait_ms=100,
-                fetch_max_bytes=_FETCH_BYTES,
-                max_partition_fetch_bytes=_PARTITION_BYTES,
-            )
+            self._consumer = KafkaConsumer(**self._options)
         if cursors.keys() != self._sources.keys():
             self._consumer.assign(list(cursors))
             self._sources = {}
@@ -158,7 +159,11 @@ class Reader:
             left = began + patience - time.monotonic()
             if sum([source.size for source in sources]) >= _BATCH_BYTES:
                 break
-            if self._take(max(left, 0)) < _BITE and left <= 0:
+            taken = last = self._take(max(left, 0))
+            # A short reply may have stopped at a bad batch, which only the very next poll reports.
+            while 0 < last < _BITE:
+                last = self._take(0)
+            if taken < _BITE and left <= 0:
                 break
         for partition, source in self._sources.items():
             # Past the last record there may be transaction markers, and aborted records.
@@ -175,6 +180,11 @@ class Reader:
             for partition, divergent in error.divergent_offsets.items():
                 offset = self._sources[partition].end
                 self._skip(partition, offset, divergent.offset if divergent else offset)
+            return 0
+        except Exception as error:
+            if not is_damage(error):
+                raise
+            self._skip_damage()
             return 0
         for partition, records in fetched.items():
             self._sources[partition].extend(records)
@@ -195,8 +205,28 @@ class Reader:
             loss = f"{name} was cut back from offset {offset:,} to {target:,}"
             self._open(partition, target, life).loss = loss
 
+    def _skip_damage(self) -> None:
+        self._close_consumer()
+        self._consumer = KafkaConsumer(**self._options)
+        self._consumer.assign(list(self._sources))
+        for partition, source in list(self._sources.items()):
+            self._consumer.seek(partition, source.end)
+            if source.records or source.loss:
+                self._consumer.pause(partition)  # Its turn comes once these are committed.
+                continue
+            end = self._cluster.bounds(partition)[1]
+            if (good := next_readable(self._options, partition, source.end, end)) > source.end:
+                self._open(partition, good, source.life).loss = (
+                    f"{good - source.end:,} records of {source_name(partition)}, from offset "
+                    f"{source.end:,}, are in a corrupt batch"
+                )
+
     def close(self) -> None:
-        consumer, self._consumer, self._sources = self._consumer, None, {}
+        self._sources = {}
+        self._close_consumer()
+
+    def _close_consumer(self) -> None:
+        consumer, self._consumer = self._consumer, None
         if consumer is not None:
             with suppress(KafkaError):
                 consumer.close(autocommit=False, timeout_ms=1000)

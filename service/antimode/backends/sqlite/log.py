@@ -39,6 +39,7 @@ class InUseError(InputError):
 class SqliteLog:
     shards = 1
     trouble = None
+    takes_records = True
 
     def __init__(self, path: Path, max_backlog_bytes: int, clock: Clock = time.time) -> None:
         self._max_bytes, self._now = max_backlog_bytes, clock
@@ -63,6 +64,7 @@ class SqliteLog:
         size = sum(len(value) for _, value in entries)
         with self._changed:
             if self._records and self._bytes + size > self._max_bytes:
+                self.takes_records = False
                 raise UnavailableError(f"the backlog is at its limit of {self._max_bytes >> 20} MB")
             now = self._now()
             with self._transaction():
@@ -110,6 +112,7 @@ class SqliteLog:
                 if records:
                     self._db.execute("DELETE FROM records WHERE position < ?", (next_offset,))
             self._records, self._bytes = self._records - records, self._bytes - size
+            self.takes_records |= bool(records)
 
     def backlog(self, offsets: Mapping[str, int]) -> int:
         return int(self._records)

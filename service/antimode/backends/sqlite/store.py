@@ -78,6 +78,9 @@ class SqliteStore:
             )
             return True
 
+    def evictions(self) -> int:
+        return 0
+
     def close(self) -> None:
         with self._exclusive():
             self._db.close()

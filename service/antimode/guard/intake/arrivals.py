@@ -121,7 +121,7 @@ def select_arrivals(
         batch.values,
         note,
     )
-    notes = [Note(record.id, record.pair, record.reasons) for record in records]
+    notes = [Note(record.id, record.shown_pair, record.reasons) for record in records]
     return Arrivals(rows, batch.slice_names, notes, batch.duration, gated, breach, ranged)
 
 
@@ -142,7 +142,7 @@ def _count_gates(batch: Batch, canary: Flags, plan: Plan) -> tuple[Floats, Breac
             breach = Breach(scale.name, None, "")
             if batch.records:
                 record = batch.records[batch.source[np.argmax(broken & canary)]]
-                breach = Breach(scale.name, record.id or record.pair, record.reasons[column])
+                breach = Breach(scale.name, record.id or record.shown_pair, record.reasons[column])
     return gated, breach
 
 

@@ -28,11 +28,15 @@ _MAX_TRACKED = 20_000
 _MIN_UNITS = 5
 _NAME = re.compile(r"[\w.:/-]{1,64}( [\w()]{1,16})?", re.ASCII)
 _LABEL = re.compile(r"(?=.{1,40}$)[\w.:/+-]+( [\w.()-]+)?", re.ASCII)
+_LONG_NUMBER = re.compile(r"[ +]*([0-9][ ./-]*){6,}")
+_MONTH_OR_DAY = re.compile(r"20[2-9][0-9][.-][0-9.-]{1,6}")
+"""As versions are often named."""
 _SHORT_WORD = re.compile(r"\w{1,10}")
 _PRIVATE = re.compile(
     "prompt|question|query|request|instruction|answer|response|reply|completion|prediction|"
     "generat|message|text|content|body|comment|input|output|target|expected|extract|"
-    "key|token|secret|passw|auth|cookie|mail|phone"
+    "key|token|secret|passw|auth|cookie|mail|phone|birth|salary|passport|"
+    "(?<![a-z])(card|dob|ssn|iban|pin|cvv|cvc)(?![a-z])"
 )
 _ABOUT_TEXT = re.compile(
     r"[._ -](chars|tokens|length|len|count|version|type|kind|class|category|language|lang|format|"
@@ -74,6 +78,7 @@ class Categories:
 
     Text is kept only if the attribute is declared, or else if its name does not suggest content or
     a credential, its values nearly all look like labels, and this one recurs in several units.
+    A number that is not such a label keeps two digits, which serve a threshold and name nobody.
     """
 
     def __init__(self, declared: Collection[str]) -> None:
@@ -94,13 +99,21 @@ class Categories:
                 continue
             elif isinstance(value, tuple):
                 kept[name] = tuple(t for t in value[:_MAX_TOOLS] if self._recurs(name, t, unit))
+            elif isinstance(value, str):
+                kept[name] = value if self._recurs(name, value, unit) else WITHHELD
             else:
-                shown_safe = not isinstance(value, str) or self._recurs(name, value, unit)
-                kept[name] = value if shown_safe else WITHHELD
+                kept[name] = value if name in DERIVED else self._number(name, value, unit)
         return kept
 
+    def _number(self, name: str, value: float, unit: str) -> float:
+        if (rounded := float(f"{value:.2g}")) == value:
+            return value
+        is_code = isinstance(value, int) and abs(value) < 100_000
+        return value if is_code and self._recurs(name, str(value), unit) else rounded
+
     def _recurs(self, name: str, value: str, unit: str) -> bool:
-        if not (_LABEL.fullmatch(value) or _SHORT_WORD.fullmatch(value)):
+        personal = _LONG_NUMBER.fullmatch(value) and not _MONTH_OR_DAY.fullmatch(value)
+        if personal or not (_LABEL.fullmatch(value) or _SHORT_WORD.fullmatch(value)):
             self._label_credit[name] -= 10
             return False
         self._label_credit[name] += 1

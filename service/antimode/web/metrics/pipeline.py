@@ -8,12 +8,13 @@ from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, Metric
 
+from antimode.engine.ingest import refusals_in
 from antimode.errors import UnavailableError
 from antimode.hooks.records import State
 from antimode.jobs.judge import JudgeStatus
 from antimode.runtime.service import Service
-from antimode.state.positions import losses, offsets, total_counts
-from antimode.state.watermark import read_positions, read_watermark
+from antimode.state.positions import offsets, total_counts
+from antimode.state.watermark import read_losses, read_positions, read_watermark
 from antimode.web.metrics.families import gauge
 
 MAX_ALERTS = 200
@@ -40,13 +41,12 @@ def replica_metrics(service: Service) -> Iterator[Metric]:
 
 def state_metrics(service: Service) -> Iterator[Metric]:
     lag = gauge("lag_seconds", "How far the slowest shard is behind the log.")
-    _, behind, positions = read_watermark(service.store)
     lost = gauge("last_loss_timestamp_seconds", "When events or state were last found to be lost.")
-    for loss in losses(positions)[:1]:
+    for loss in read_losses(service.store)[:1]:
         lost.add_metric([], loss.time.timestamp())
-    lag.add_metric([], behind)
+    lag.add_metric([], read_watermark(service.store).lag)
     about = "kind", "variant", "slice", "metric"
-    firing = gauge("alert_firing", "1 while a drift or no-data alert fires.", *about)
+    firing = gauge("alert_firing", "1 while an alert fires.", *about)
     alerts = [alert for alert in service.alerts.all() if alert.state == "firing"]
     for labels in dict.fromkeys(
         (a.kind, a.variant, a.slice, a.metric or "") for a in alerts[:MAX_ALERTS]
@@ -60,8 +60,14 @@ def count_metrics(service: Service) -> Iterator[Metric]:
     counts = total_counts(positions) + service.ingest.counts()
     for name, meaning in _COUNTERS.items():
         yield CounterMetricFamily(f"antimode_events_{name}", meaning, counts[name])
+    refused = CounterMetricFamily(
+        "antimode_requests_refused", "Ingest requests refused whole.", labels=["route", "status"]
+    )
+    for refusal in refusals_in(counts):
+        refused.add_metric([refusal.route, str(refusal.status)], refusal.count)
+    yield refused
 
-    firing = gauge("alerts", "Drift and no-data alerts that are firing.")
+    firing = gauge("alerts", "Alerts that are firing.")
     firing.add_metric([], sum(alert.state == "firing" for alert in service.alerts.all()))
     backlog = gauge("backlog_events", "Events in the log that are not yet scored.")
     with suppress(UnavailableError):

@@ -4,6 +4,7 @@ import re
 from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 
 from antimode.errors import TooLargeError
@@ -40,14 +41,21 @@ async def sign_in(request: Request, next: str = "") -> Response:
     if not matches(form.get("token", "").strip(), state.settings.token):
         return _form(request, refused=True)
     response = _onward(next)
-    # Behind a proxy that ends TLS, only the browser knows the scheme.
-    secure = request.headers.get("origin", str(request.url)).startswith("https:")
-    response.set_cookie(COOKIE, state.sessions.issue(), LIFETIME, secure=secure, httponly=True)
+    cookie = await run_in_threadpool(state.sessions.issue)
+    response.set_cookie(COOKIE, cookie, LIFETIME, secure=_came_by_tls(request), httponly=True)
     return response
 
 
+def _came_by_tls(request: Request) -> bool:
+    """Behind a proxy that ends TLS, the browser or the proxy says so."""
+    said = request.headers.get("origin", ""), request.headers.get("x-forwarded-proto", "")
+    return any(scheme.lower().startswith("https") for scheme in (*said, request.url.scheme))
+
+
 @router.post("/sign-out")
-def sign_out() -> Response:
+def sign_out(request: Request) -> Response:
+    if sessions := request.app.state.sessions:
+        sessions.end(request.cookies.get(COOKIE, ""))
     response = RedirectResponse("./sign-in", 303)
     response.delete_cookie(COOKIE)
     return response

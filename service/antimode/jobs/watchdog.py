@@ -1,0 +1,208 @@
+"""The service's watch on itself. When it cannot see, it says so, and stops what it should guard.
+
+Every replica runs it, since the one with a lease may be the one in trouble. Each change is
+conditional on one record, so an alert is still raised once.
+"""
+
+import uuid
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from antimode.backends.store import Change, Store
+from antimode.config import Config
+from antimode.engine.ingest import refusals_in
+from antimode.errors import UnavailableError
+from antimode.guard.decision import Decision
+from antimode.guard.rollout import Rollout
+from antimode.hooks.message import Message
+from antimode.hooks.outbox import Outbox
+from antimode.jobs.store_outage import StoreOutage, service_alert
+from antimode.monitor.alert import Alert
+from antimode.schema import format_duration
+from antimode.state.rollouts import Rollouts
+from antimode.state.tables import ALERTS, HEALTH, INGESTED, Health, Trouble
+from antimode.state.watermark import read_losses, read_watermark
+
+_LONGEST_STEP = 6.0
+"""Trouble must be seen to last. A process that was suspended has seen nothing meanwhile."""
+_CLEAR_SECONDS = 5.0
+_NEWS_SECONDS = 300.0
+"""How long an alert on something that is already over goes on firing."""
+_FINAL_STATUSES = 400, 413, 415
+"""After these an OTLP exporter drops its batch."""
+
+
+class Finding(NamedTuple):
+    cause: str
+    summary: str
+    unguarded: Collection[str] = ()
+    """The ids of the rollouts that must not go on."""
+    lasts: float = _CLEAR_SECONDS
+
+
+class Watchdog:
+    def __init__(
+        self,
+        store: Store,
+        config: Config,
+        rollouts: Rollouts,
+        outbox: Outbox,
+        message: Callable[[Alert], Message],
+        troubles: Callable[[], list[str]],
+        on_change: Callable[[], None],
+    ) -> None:
+        self._store, self._rollouts, self._outbox = store, rollouts, outbox
+        self._message, self._troubles, self._on_change = message, troubles, on_change
+        self._limit = config.limits.max_lag
+        self.outage = StoreOutage(store, config.hooks, message)
+        self._running: Sequence[Rollout] = ()
+        self._vanished: list[str] = []
+        self._lasted: dict[str, float] = {}
+        self._checked, self._step, self._is_new = store.now(), 0.0, True
+
+    def run_once(self) -> None:
+        now = self._store.now()
+        self._checked, self._step = now, min(max(now - self._checked, 0), _LONGEST_STEP)
+        try:
+            self._check(now)
+        except UnavailableError as error:
+            self._lasted = {"store": self._lasting("store", True)}
+            if self._lasted["store"] >= self._limit:
+                self.outage.begin(error)
+            raise
+        self._lasting("store", False)
+        self.outage.end()
+
+    def accept(self, alert_id: str, resolution: str) -> None:
+        """It is not raised again until its trouble has cleared."""
+
+        def accept(health: Health, change: Change) -> None:
+            for trouble in health.troubles.values():
+                if trouble.alert.id == alert_id:
+                    self._resolve(change, trouble, resolution)
+
+        HEALTH.update(self._store, accept)
+        self._on_change()
+
+    def _check(self, now: float) -> None:
+        running = self._rollouts.running()
+        gone = {rollout.id for rollout in self._running} - {rollout.id for rollout in running}
+        self._vanished += [
+            rollout.spec.name
+            for rollout in self._running
+            if rollout.id in gone and self._rollouts.restore(rollout)
+        ]
+        self._running = running
+        lasting = [*self._lasting_troubles(now)]
+
+        def update(health: Health, change: Change) -> bool:
+            self._record(change, health, [*lasting, *self._news(change, health, now)], now)
+            # The write also shows whether the store still takes any.
+            health.beat, health.outage = now, health.outage or uuid.uuid4().hex[:12]
+            self.outage.id = health.outage
+            return bool(change.writes)
+
+        if HEALTH.update(self._store, update):
+            self._on_change()
+        self._is_new, self._vanished = False, []
+        for finding in lasting:
+            for rollout in running:
+                if rollout.id in finding.unguarded and rollout.verdict == "wait":
+                    self._stop(rollout, finding)
+
+    def _lasting(self, cause: str, is_so: bool) -> float:
+        self._lasted[cause] = (self._lasted.get(cause, 0) + self._step) * is_so
+        return self._lasted[cause]
+
+    def _is_blind(self, cause: str, seconds_behind: float) -> bool:
+        """After a start or an outage, there is time to catch up first."""
+        lasted = self._lasting(cause, seconds_behind > self._limit / 6)
+        return seconds_behind > self._limit and lasted >= self._limit * 2 / 3
+
+    def _lasting_troubles(self, now: float) -> Iterator[Finding]:
+        limit, troubles = format_duration(self._limit), self._troubles()
+        why = "".join(f" {trouble[0].upper()}{trouble[1:].rstrip('.')}." for trouble in troubles)
+        overdue = {
+            rollout.id: now - (rollout.looked or rollout.started) - rollout.plan.settings.interval
+            for rollout in self._running
+        }
+        is_behind = self._is_blind("backlog", read_watermark(self._store).lag)
+        is_idle = self._is_blind("guard", max(overdue.values(), default=0))
+        is_failing = self._lasting("loop", bool(troubles)) >= 1.5 * self._limit
+        if is_behind:
+            what = f"Scoring is over {limit} behind, and the backlog could hold a broken gate."
+            advice = " A scorer is slow or hangs, or there is more traffic than workers."
+            yield Finding("backlog", what + (why or advice), overdue.keys())
+        elif is_idle:
+            late = [key for key, seconds in overdue.items() if seconds > self._limit]
+            yield Finding("guard", f"The guard's look is over {limit} late.{why}", late)
+        elif is_failing:
+            yield Finding("loop", f"Part of the service has stopped working.{why}")
+
+    def _news(self, change: Change, health: Health, now: float) -> Iterator[Finding]:
+        """What has happened since any replica last looked."""
+        losses = read_losses(self._store, now - 86400)[:1]
+        if losses and losses[0].time.timestamp() > health.last_loss:
+            health.last_loss = losses[0].time.timestamp()
+            yield self._loss(change, health, losses[0].reason, now)
+        elif self._vanished:
+            yield self._loss(change, health, f"the store lost {', '.join(self._vanished)}", now)
+        dropped = sum(
+            refusal.count
+            for refusal in refusals_in(INGESTED.read(self._store))
+            if refusal.route in ("/v1/traces", "/v1/logs") and refusal.status in _FINAL_STATUSES
+        )
+        if dropped > health.dropped_exports:
+            what = "OTLP requests were refused, and their sender drops them for good."
+            yield Finding("refusals", f"{what} See `refused` in /v1/status.", lasts=_NEWS_SECONDS)
+        health.dropped_exports = dropped
+        if self._is_new and self._running and 0 < health.beat < now - self._limit:
+            span = format_duration(round(now - health.beat))
+            what = f"No replica ran for {span}, so rollouts were not guarded. They are again."
+            yield Finding("downtime", what, lasts=_NEWS_SECONDS)
+
+    def _loss(self, change: Change, health: Health, reason: str, now: float) -> Finding:
+        # Every shard notices the same loss, within moments. A later one is news of its own.
+        earlier = health.troubles.get("loss")
+        if earlier and earlier.alert.time.timestamp() < now - self._limit:
+            self._resolve(change, health.troubles.pop("loss"), "A new loss has followed it.")
+        what = f"Events or state were lost: {reason}."
+        advice = "Rollouts that were running are stopped, and need a new attempt."
+        return Finding("loss", f"{what} {advice}", lasts=_NEWS_SECONDS)
+
+    def _record(self, change: Change, health: Health, findings: list[Finding], now: float) -> None:
+        for cause, summary, _, lasts in findings:
+            if cause not in health.troubles:
+                alert = service_alert(uuid.uuid4().hex[:12], cause, summary, now)
+                health.troubles[cause] = Trouble(alert, now)
+                self._announce(change, alert)
+            trouble = health.troubles[cause]
+            trouble.until = max(trouble.until, now + lasts)
+        for cause in [cause for cause, trouble in health.troubles.items() if trouble.until < now]:
+            self._resolve(change, health.troubles.pop(cause), "It is no longer seen.")
+
+    def _resolve(self, change: Change, trouble: Trouble, resolution: str) -> None:
+        if trouble.alert.state == "firing":
+            trouble.alert = trouble.alert.resolved(self._store.now(), resolution)
+            self._announce(change, trouble.alert)
+
+    def _announce(self, change: Change, alert: Alert) -> None:
+        ALERTS.put(change, alert.id, alert)
+        self._outbox.enqueue(change, self._message(alert))
+
+    def _stop(self, seen: Rollout, finding: Finding) -> None:
+        """Once in a spell: a person who resumes it meanwhile has the last word."""
+        trouble = HEALTH.read(self._store).troubles.get(finding.cause)
+        reason = (
+            f"Stop {seen.spec.canary}: the guard cannot see. {finding.summary} "
+            "Hold its weight until someone resumes or reverts."
+        )
+
+        def stop(rollout: Rollout, decision: Decision) -> None:
+            if trouble and (rollout.id, rollout.verdict) == (seen.id, "wait"):
+                resumes = [entry.time for entry in rollout.trail if entry.action == "resume"]
+                if not resumes or resumes[-1] < trouble.alert.time:
+                    now = self._store.now()
+                    rollout.record("stop", reason, now, canary_units=decision.canary_units)
+
+        self._rollouts.change(seen.spec.name, stop)

@@ -1,0 +1,142 @@
+"""What an endpoint answers, and what each way of failing means. No reason quotes a reply."""
+
+import re
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Annotated, Any
+
+import httpx
+import msgspec
+
+FILTERED = "the judge's content filter blocked the request"
+_NO_QUOTA = "the judge's account has no quota or credit left"
+_FILTER_CODES = re.compile("content_?filter|content_?policy|responsibleai|invalid_prompt")
+_QUOTA_CODES = re.compile("insufficient_(quota|credit|balance)|billing|budget_exceeded")
+_UNSUPPORTED = r"support|unknown|unrecognized|not permitted|not allowed|deprecated"
+_HINTS = {401: "; check key_env", 403: "; check key_env", 404: "; check url and model"}
+_Tokens = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
+
+
+class _Message(msgspec.Struct):
+    content: str | None = None
+    refusal: str | None = None
+
+
+class _Choice(msgspec.Struct):
+    message: _Message = msgspec.field(default_factory=_Message)
+    finish_reason: str | None = None
+
+
+class _Details(msgspec.Struct):
+    reasoning_tokens: _Tokens | None = None
+
+
+class _Usage(msgspec.Struct):
+    prompt_tokens: _Tokens | None = None
+    completion_tokens: _Tokens | None = None
+    total_tokens: _Tokens | None = None
+    completion_tokens_details: _Details | None = None
+
+
+class Completion(msgspec.Struct):
+    choices: Annotated[list[_Choice], msgspec.Meta(min_length=1)]
+    model: str | None = None
+    usage: _Usage | None = None
+
+    @property
+    def tokens(self) -> tuple[int, int] | None:
+        """In and out. Some endpoints leave reasoning out of `completion_tokens`, and bill it."""
+        usage = self.usage
+        if not usage or not usage.prompt_tokens or usage.completion_tokens is None:
+            return None
+        shown, reasoning = usage.completion_tokens, self._reasoning_tokens
+        apart = reasoning if reasoning > shown else 0
+        by_total = (usage.total_tokens or 0) - usage.prompt_tokens
+        return usage.prompt_tokens, max(shown + apart, by_total)
+
+    @property
+    def _reasoning_tokens(self) -> int:
+        details = self.usage and self.usage.completion_tokens_details
+        return (details.reasoning_tokens or 0) if details else 0
+
+    @property
+    def cut_off_while_reasoning(self) -> bool:
+        choice = self.choices[0]
+        text = (choice.message.content or "").strip()
+        reasoned = not text or text.startswith("<think>") or self._reasoning_tokens > 0
+        return choice.finish_reason == "length" and reasoned
+
+    @property
+    def trouble(self) -> str | None:
+        """Why it holds no verdict, where it says so itself."""
+        choice = self.choices[0]
+        if choice.finish_reason == "content_filter":
+            return FILTERED
+        if choice.message.refusal or choice.finish_reason == "refusal":
+            return "the judge refused to answer"
+        if choice.finish_reason == "length":
+            return "the judge's answer was cut off at its token limit"
+        return None
+
+
+@dataclass
+class AttemptError(Exception):
+    reason: str
+    """Stored and shown, so it quotes no URL, key or reply."""
+    retry: bool = True
+    billed: bool = True
+    """The endpoint may have done the work."""
+    retry_after: float = 0.0
+    parameter: str | None = None
+    """The one of the request's that the endpoint does not take."""
+
+
+def error_of(reply: httpx.Response, body: bytes, parameters: Collection[str]) -> AttemptError:
+    status, error = reply.status_code, _error_in(body)
+    codes = " ".join(str(error.get(key)) for key in ("code", "type", "innererror")).lower()
+    if status == httpx.codes.PAYMENT_REQUIRED or _QUOTA_CODES.search(codes):
+        return AttemptError(_NO_QUOTA, retry=False, billed=False)
+    if 400 <= status < 500 and _FILTER_CODES.search(codes):
+        return AttemptError(FILTERED, retry=False, billed=False)
+    if "context_length" in codes:
+        reason = "the evidence is too long for the judge's model; lower max_chars"
+        return AttemptError(reason, retry=False, billed=False)
+    if status in (400, 422) and (name := _refused_parameter(error, parameters)):
+        reason = f"the judge does not take `{name}` as sent; change it under `parameters`"
+        return AttemptError(reason, retry=False, billed=False, parameter=name)
+    return AttemptError(
+        f"the judge answered {status}{_HINTS.get(status, '')}",
+        retry=status in (408, 409, 429) or status >= 500,
+        billed=status == httpx.codes.GATEWAY_TIMEOUT,
+        retry_after=_retry_after(reply.headers.get("retry-after", "")),
+    )
+
+
+def _error_in(body: bytes) -> dict[str, Any]:
+    try:
+        found = msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        return {}
+    found = found[0] if isinstance(found, list) and found else found
+    found = found.get("error", found) if isinstance(found, dict) else found
+    return found if isinstance(found, dict) else {"message": found}
+
+
+def _refused_parameter(error: dict[str, Any], parameters: Collection[str]) -> str | None:
+    names = [name for name in parameters if name not in ("model", "messages")]
+    if error.get("param") in names:
+        return str(error["param"])
+    message = str(error.get("message") or error.get("detail"))
+    named = re.search(_UNSUPPORTED, message, re.IGNORECASE) and re.findall(r"\w+", message)
+    return next((word for word in named or () if word in names), None)
+
+
+def _retry_after(asked: str) -> float:
+    with suppress(ValueError, OverflowError):
+        if asked.replace(".", "", 1).isdecimal():
+            return float(asked)
+        return parsedate_to_datetime(asked).timestamp() - time.time()
+    return 0.0
