@@ -9,8 +9,8 @@ from tests.servers.server import wait_until
 def test_a_record_that_breaks_the_reader_is_a_dead_letter_without_its_text(tmp_path, monkeypatch):
     score = Scorer.score
 
-    def fragile(self, event):
-        return score(self, event) if event.output == "fine" else {}[event.output]
+    def fragile(self, event, known):
+        return score(self, event, known) if event.output == "fine" else {}[event.output]
 
     monkeypatch.setattr(Scorer, "score", fragile)
     config = Config.parse({"rubric": {"good": {"type": "provided"}}})
