@@ -34,6 +34,7 @@ def test_in_a_terminal_it_plays_everything_and_keeps_serving(tmp_path):
         text = output.decode()
         story = (
             r"The page: (http://[\d.:]+).*ALERT  Bimodal drift in faithful: v1"
+            r".*topic:\S*(?:invoice|refund).*We dropped"
             r".*REVERT  Revert v2.*signed webhook: revert new-retriever"
             r".*PROMOTE  Promote v3.*signed webhook: promote shorter-prompt.*Still serving"
         )
@@ -42,7 +43,7 @@ def test_in_a_terminal_it_plays_everything_and_keeps_serving(tmp_path):
         with httpx.Client(base_url=told[1], trust_env=False, timeout=60) as client:
             counted = client.get("/v1/status").json()["counted"]
             wait_until(lambda: client.get("/v1/status").json()["counted"] > counted + 100)
-            for link in re.findall(r"http://[\d.:]+(/[\w/-]+)", text):
+            for link in re.findall(r"http://[\d.:]+(/[\w/?=-]+)", text):
                 assert client.get(link).status_code == 200
         demo.send_signal(signal.SIGTERM)
         assert demo.wait(60) == 0

@@ -28,6 +28,7 @@ from antimode.errors import AntimodeError, InputError
 from antimode.events.slices import ALL
 from antimode.guard.report.wording import amount
 from antimode.monitor.alert import Alert
+from antimode.monitor.examples.example import ExampleList
 from antimode.runtime.service import Service, Status
 from antimode.state.rollouts import RolloutStatus
 from antimode.web.server import Server
@@ -118,10 +119,11 @@ class _Show:
     def _incident(self) -> None:
         def raised() -> Alert | None:
             new = (alert for alert in self.stage.alerts() if alert.id not in earlier)
-            return next((alert for alert in new if alert.kind == "bimodal_drift"), None)
+            explained = (alert for alert in new if alert.discovery and alert.discovery.found)
+            return next((alert for alert in explained if alert.kind == "bimodal_drift"), None)
 
         healthy, window = self.production, self._config.drift.window
-        broken = replace(healthy, lost_in=frozenset({"billing", "widget"}))
+        broken = replace(healthy, lost_in=frozenset({"billing"}))
         # If the machine stalls, a break can slip into the reference unseen. Then it happens again.
         for _ in range(_INCIDENTS):
             say(f"{healthy.name} is in production, and all is well.")
@@ -131,10 +133,17 @@ class _Show:
             if alert := self.stage.flow_until([broken], raised, 5 * window):
                 say(f"ALERT  {alert.title}. {alert.explanation}", "bold yellow")
                 say(f"{self._url}/alerts/{alert.id}")
+                self._show_failures(alert)
                 self.stage.flow([broken], _TIME_TO_LOOK * console.is_terminal)
                 say("Someone rebuilds the index.\n")
                 return
         raise AntimodeError("the demo's incident raised no alert")
+
+    def _show_failures(self, alert: Alert) -> None:
+        say("\nNo attribute sets these requests apart. What people asked does:\n")
+        kept = ExampleList(**self.stage.call(f"/v1/examples?alert={alert.id}&limit=3")).examples
+        show_table(["asked", "answered"], [[e.input or "", e.output or ""] for e in kept])
+        say(f"\n{self._url}/examples?alert={alert.id}\n")
 
     def _rollout(self, name: str, canary: Version, what: str) -> None:
         def final() -> RolloutStatus | None:

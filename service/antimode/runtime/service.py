@@ -104,7 +104,7 @@ class Service:
         self._reporting, self.reports_counts = Lease(store, "reporting"), False
         guard = Guard(store, self.rollouts, self.wake_hooks)
         guard_loop = Loop("the guard", guard.run_once, min(config.guard.interval / 2, 0.2))
-        worker = Worker(config, log, store, self.rollouts, guard_loop.wake)
+        self._worker = worker = Worker(config, log, store, self.rollouts, guard_loop.wake)
         self._patient = True
         join = partial(LateScoreJoin, store, config, self.rollouts.running)
         self._loops = [
@@ -166,7 +166,7 @@ class Service:
     def __exit__(self, *_: object) -> None:
         for loop in self._loops:
             loop.ask_to_stop()
-        self.config.criteria.interrupt()
+        self._worker.interrupt()
         stop_all(self._loops)
         self.close()
 

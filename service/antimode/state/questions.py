@@ -39,12 +39,16 @@ def table(config: Config) -> Table[Question]:
     return QUESTIONS.part(config.criteria.fingerprint)
 
 
+def stand_in_id(place: str) -> str:
+    return f"unnamed-{digest(place, 24)}"
+
+
 def questions_of(config: Config, event: Event, record: Scored, place: str) -> list[Question]:
     """An event with no id is named after its `place` in the log, so that its score can find it."""
     scales, asked = config.criteria.scales, config.criteria.questions(event)
     if not asked:
         return []
-    record.id = record.id or f"unnamed-{digest(place, 24)}"
+    record.id = record.id or stand_in_id(place)
     return [
         Question(
             scales[c].name, record.id, record.variant, record.time or 0, lot(event), as_text(e)

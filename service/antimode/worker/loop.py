@@ -8,6 +8,7 @@ from antimode.backends.kafka.partitioner import shards_of
 from antimode.backends.log import Cursor, Fetch, Log, Record
 from antimode.backends.store import Store
 from antimode.config import Config
+from antimode.engine.collector import Collector
 from antimode.engine.sampler import Sampler
 from antimode.engine.scoring import Scorer, routing_key
 from antimode.errors import InputError
@@ -19,7 +20,7 @@ from antimode.rubric.scored import Scored
 from antimode.schema import moment
 from antimode.state.migrations import migrate
 from antimode.state.positions import DeadLetter
-from antimode.state.questions import questions_of
+from antimode.state.questions import questions_of, stand_in_id
 from antimode.state.rollouts import Rollouts
 from antimode.state.watermark import read_positions
 from antimode.worker.relay import Parcels, Relay
@@ -46,6 +47,7 @@ class Worker:
         self._rollouts, self._on_commit = rollouts, on_commit
         self._scorer = Scorer(config)
         self._sampler = Sampler(config)
+        self._collector = Collector(config, config.examples) if config.examples else None
         self._relay = Relay(config, log)
         self._shards: dict[int, Shard] = {}
 
@@ -76,6 +78,12 @@ class Worker:
         if any(fetch.relayed for fetch in fetches):
             self._relay.note(read_positions(self._store), self._store.now())
         return patient or any(fetch.records for fetch in fetches)
+
+    def interrupt(self) -> None:
+        """End any wait for users' code."""
+        self._config.criteria.interrupt()
+        if self._collector:
+            self._collector.interrupt()
 
     def _committed(self, number: int) -> Mapping[str, Cursor]:
         if number not in self._shards:
@@ -133,9 +141,11 @@ class Worker:
                     offsets.append(record.offset)
                     events.append(item)
                 elif isinstance(item, LateScore):
-                    intake.late_scores.append(item)
+                    self._take_score(item, record, intake)
                 else:
                     intake.dead_letters.append(item)
+        if self._collector:
+            intake.examples += self._collector.take()
         homes = shards_of([*map(routing_key, events)], self._log.shards, fetch.shard)
         for offset, event, home in zip(offsets, events, homes, strict=True):
             if home == fetch.shard:
@@ -185,12 +195,23 @@ class Worker:
         self, event: Event, known: dict[int, Score], record: Record, fetch: Fetch, intake: Intake
     ) -> Scored:
         scored = self._scorer.score(event, known)
-        scored.features = self._sampler.features(event, record.time)
-        if self._config.criteria.judges:
-            # Queued by this shard, since the text does not travel with a relayed event.
-            place = f"{fetch.source}/{fetch.end.life}/{record.offset}"
-            intake.questions += questions_of(self._config, event, scored, place)
+        place = f"{fetch.source}/{fetch.end.life}/{record.offset}"
+        judges = self._config.criteria.judges
+        # Questions and examples stay with this shard, since a relayed event has no text.
+        questions = questions_of(self._config, event, scored, place) if judges else []
+        intake.questions += questions
+        scored.features = self._sampler.features(event, record.time, bool(questions))
+        if self._collector:
+            name = scored.id or stand_in_id(place)
+            self._collector.add(event, scored, name, record.time, bool(questions))
         return scored
+
+    def _take_score(self, score: LateScore, record: Record, intake: Intake) -> None:
+        if self._collector:
+            self._collector.add_score(score, record.time)
+        intake.late_scores.append(score := score.without_words())
+        if self._sampler.wants(score, record.time):
+            intake.sampled_scores.append(score)
 
 
 def _report(shard: Shard, loss: str) -> None:

@@ -20,7 +20,9 @@ from antimode.rubric.scored import Scored
 from antimode.schema import moment
 from antimode.state import feed, late_scores
 from antimode.state import questions as judging_queue
+from antimode.state.examples import Kept, write_examples
 from antimode.state.positions import DeadLetter, Loss, Mark, Position
+from antimode.state.sample import write_scores
 from antimode.state.tables import POSITIONS, Question
 
 _DEAD_LETTERS_KEPT = 100
@@ -32,6 +34,8 @@ class Intake:
 
     records: list[Scored] = field(default_factory=list)
     late_scores: list[LateScore] = field(default_factory=list)
+    sampled_scores: list[LateScore] = field(default_factory=list)
+    examples: list[Kept] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)
     dead_letters: list[DeadLetter] = field(default_factory=list)
     cursors: dict[str, Cursor] = field(default_factory=dict)
@@ -67,6 +71,9 @@ class Shard:
             counts += self._count(change, batch, intake, rollouts)
         counts += judging_queue.enqueue(change, self._store, self._config, intake.questions)
         late_scores.post_scores(change, intake.late_scores, position.clock)
+        key = f"{self._number}/{position.sequence}"
+        write_scores(change, self._config, key, intake.sampled_scores, self._store.now())
+        write_examples(change, intake.examples)
         position.cursors |= intake.cursors
         position.marks |= intake.marks
         position.clock = min(cursor.through for cursor in intake.cursors.values())

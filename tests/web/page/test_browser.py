@@ -228,3 +228,21 @@ def test_an_html_file_needs_nothing_else(page, tmp_path, command, status, headin
     expect(page.locator("#view")).to_contain_text(f"language={MARKUP}")
     expect_drawn(page.locator(".chart").first)
     assert [url for url in fetched if not url.startswith("data:")] == [page.url]
+
+
+def test_a_bar_leads_to_its_examples_and_a_pair_stands_side_by_side(serve, page):
+    site = serve({"examples": {}})
+    both = [{"id": f"r{n}", "pair": f"r{n}", "input": MARKUP} for n in range(40)]
+    old = [event | {"variant": "old", "helpful": 0.9, "output": "before"} for event in both]
+    new = [event | {"variant": "new", "helpful": 0.12, "output": MARKUP} for event in both]
+    site.send(old + new[:30] + [event | {"helpful": 0.52} for event in new[30:]])
+    page.goto(f"{site.url}/distributions?variant=new")
+    box = page.locator("#chosen .point path").nth(10)
+    expect(box).to_be_visible()
+    box.click(force=True)
+    expect(page.locator("h1")).to_contain_text("from 0.5")
+    expect(page.locator("article")).to_have_count(10)
+    answers = page.locator("article").first.locator(".answer")
+    expect(answers.last).to_contain_text(MARKUP)
+    left, right = (answer.bounding_box() for answer in answers.all())
+    assert left["y"] == right["y"] and left["x"] + left["width"] <= right["x"]

@@ -5,12 +5,13 @@ from urllib.parse import quote
 
 from pydantic import Field
 
+from antimode.isolation.function import FunctionPath
 from antimode.schema import PositiveDuration, Section, spelled
 
 
 class ExamplesConfig(Section):
     keep: PositiveDuration = 7 * 86400.0
-    redact: str | None = None
+    redact: FunctionPath | None = None
     """A function from text to text."""
 
 
