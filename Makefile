@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint lock
+.PHONY: demo test test-real lint lock
 
 demo: .venv/.product
 	$(BIN)/antimode demo
@@ -10,6 +10,13 @@ demo: .venv/.product
 test: .venv/.tools
 	$(BIN)/python -m compileall -q service
 	$(BIN)/pytest -n 4 --dist loadfile
+
+# Against the real Argo Rollouts, Flagger and OpenTelemetry Collector. Needs Go and Linux. They listen
+# on every interface, so they get a network namespace that has only loopback.
+test-real: .venv/.tools
+	.ci/install-servers
+	tests/real/build
+	unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/real/check_*.py'
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

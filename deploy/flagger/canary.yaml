@@ -10,6 +10,10 @@ spec:
     # Also the life of the primary's cookie, so keep it at least `guard.unit_window`.
     interval: 5m
     threshold: 5
+    # Flagger asks for a revert only while this percentage of pods is ready, by default all of them.
+    # With fewer it rolls back by itself, after `progressDeadlineSeconds`. Run at least two pods.
+    primaryReadyThreshold: 50
+    canaryReadyThreshold: 50
     # End below 100, or the last step has no baseline.
     stepWeights: [10, 25, 50]
     sessionAffinity:
@@ -51,6 +55,7 @@ kind: Deployment
 metadata:
   name: assistant
 spec:
+  replicas: 4
   selector:
     matchLabels: {app: assistant}
   template:

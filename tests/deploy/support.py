@@ -35,6 +35,16 @@ def bearer(name):
     return {"Authorization": f"Bearer {TOKENS[f'ANTIMODE_{name}_TOKEN']}"}
 
 
+def heard(service, receiver, cluster):
+    def delivered():
+        states = {delivery["state"] for delivery in service.get("/v1/deliveries")["deliveries"]}
+        return not states & {"pending", "sending"}
+
+    wait_until(delivered)
+    ours = [r.json for r in receiver.requests if r.json["labels"]["rollout"] == cluster.rollout]
+    return [message["type"].removeprefix("rollout.") for message in ours]
+
+
 class Cluster:
     """A controller, and a router that splits traffic by its weight.
 

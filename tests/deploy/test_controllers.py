@@ -2,7 +2,7 @@ import httpx
 import pytest
 
 from tests.deploy.controllers import Argo, Flagger
-from tests.deploy.support import bearer
+from tests.deploy.support import bearer, heard
 from tests.servers.server import wait_until
 
 
@@ -23,16 +23,6 @@ def holds(cluster):
     for _ in range(12):
         cluster.tick()
     return (cluster.weight, cluster.phase) == before
-
-
-def heard(service, receiver, cluster):
-    def delivered():
-        states = {delivery["state"] for delivery in service.get("/v1/deliveries")["deliveries"]}
-        return not states & {"pending", "sending"}
-
-    wait_until(delivered)
-    ours = [r.json for r in receiver.requests if r.json["labels"]["rollout"] == cluster.rollout]
-    return [message["type"].removeprefix("rollout.") for message in ours]
 
 
 def test_each_step_needs_its_own_evidence_and_only_the_last_is_final(cluster):
@@ -160,6 +150,17 @@ def test_flagger_gets_no_free_step_without_its_events(service):
     flagger.retry()
     flagger.run_until(lambda: flagger.weight == 10)
     assert flagger.status()["attempt"] == 2
+
+
+def test_flagger_gets_no_free_step_when_its_attempt_is_lost(service):
+    flagger = Flagger(service)
+    reach(flagger, 10)
+    # Under another name, the service has never heard of it.
+    flagger.name += "-lost"
+    flagger.rollout += "-lost"
+    flagger.baseline, flagger.canary = f"{flagger.name}-primary", flagger.name
+    assert holds(flagger)
+    flagger.run_until(lambda: flagger.weight == 25)
 
 
 def test_a_rollback_of_flaggers_own_ends_the_attempt_quietly(service, receiver):

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from antimode.backends.store import Store
+from antimode.backends.store import Change, Store
 from antimode.errors import NotFoundError
 from antimode.guard.control import Call, Deploy
 from antimode.guard.decision import Decision
 from antimode.guard.rollout import Rollout
 from antimode.state.rollouts import Rollouts
-from antimode.state.tables import BREACHES
+from antimode.state.tables import BREACHES, UNEXPOSED
 from antimode.state.watermark import read_watermark
 
 Result = TypeVar("Result")
@@ -27,11 +27,22 @@ class Deploys:
     def begun(self, deploy: Deploy) -> bool:
         return bool(self.call(deploy, lambda _: True))
 
-    def begin(self, deploy: Deploy) -> None:
-        self.make_way(deploy)
-        self._rollouts.start(deploy.spec, control=deploy.control())
+    def announce(self, deploy: Deploy) -> None:
+        """The controller is about to give this deploy its first traffic."""
+        self._make_way(deploy)
+        UNEXPOSED.put(change := Change(), deploy.spec.name, True)
+        self._store.commit(change)
 
-    def make_way(self, deploy: Deploy) -> None:
+    def begin(self, deploy: Deploy) -> bool:
+        """Whether it was announced. If not, it may be at any step, and its attempt was lost."""
+        self._make_way(deploy)
+        announced = UNEXPOSED.get(self._store, [deploy.spec.name])
+        (change := Change()).delete(UNEXPOSED.name, deploy.spec.name)
+        self._store.commit(change)
+        self._rollouts.start(deploy.spec, control=deploy.control())
+        return bool(announced)
+
+    def _make_way(self, deploy: Deploy) -> None:
         """End whatever attempt came before, even one of the same revision."""
         why = f"Abandoned, because {deploy.controller} began another deploy."
         self._change(deploy, lambda call: call.end(why))

@@ -182,6 +182,8 @@ EVIDENCE, FEED = Table("evidence", StoredEvidence), Table("feed", FeedEntry)
 # These hold an attempt's id as text, a token, or only their keys.
 NAMES, RUNNING, LOOKS, BREACHES = "names@2", "running@2", "looks", "breaches"
 LAST_START = "service", "starts"
+UNEXPOSED = Table("unexposed", bool, "json")
+"""By a rollout's name: its controller has announced a deploy that has no traffic yet."""
 
 LATE_INBOX = Table("late/inbox@2", LateEntry)
 LATE_TALLY = Record(Table("service", LateTally, "json"), "late")

@@ -46,7 +46,7 @@ def measure(service: TheService, request: Measurement) -> Answer:
     gating = stage in ("step", "last")
     deploy = Deploy("Argo Rollouts", spec, request.revision, request.step if gating else None)
     if stage == "start":
-        deploys.make_way(deploy)
+        deploys.announce(deploy)
         return Answer(verdict="promote", reason="A new attempt begins at the first step.")
 
     def gate(call: Call) -> Answer:

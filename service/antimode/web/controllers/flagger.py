@@ -91,8 +91,8 @@ def _gated(payload: Payload) -> Deploy:
 
 @router.post("/confirm-rollout")
 def confirm_rollout(service: TheService, payload: ThePayload) -> Answer:
-    """Only ends the attempt before, since the checksum here is still that one's."""
-    service.deploys.make_way(_gated(payload))
+    """Starts no attempt, since the checksum here is still the last deploy's."""
+    service.deploys.announce(_gated(payload))
     return Answer(verdict="promote", reason="A new attempt begins with the first traffic.")
 
 
@@ -103,10 +103,9 @@ def confirm_traffic_increase(service: TheService, payload: ThePayload) -> JSONRe
         return call.ask(last=False)
 
     deploy = _gated(payload)
-    if not (answer := service.deploys.call(deploy, gate)):
-        service.deploys.begin(deploy)
+    if not (answer := service.deploys.call(deploy, gate)) and service.deploys.begin(deploy):
         answer = Answer(verdict="promote", reason="Evidence needs the first step's traffic.")
-    return _reply(answer, "promote")
+    return _reply(answer or NO_EVIDENCE, "promote")
 
 
 @router.post("/confirm-promotion")
@@ -134,7 +133,7 @@ def event(service: TheService, payload: ThePayload) -> None:
     """Only events tell the weight. One that is lost costs time, and never grants a step."""
     deploy, given = payload.deploy(), payload.metadata
     if given.message.startswith(_AT_ZERO):
-        service.deploys.make_way(deploy)
+        service.deploys.announce(deploy)
     elif advanced := _ADVANCED.fullmatch(given.message):
         weight = int(advanced[1]) / 100 if given.check_weight else None
         if not service.deploys.begun(deploy):
