@@ -24,6 +24,8 @@ spec:
     canary:
       stableService: assistant
       canaryService: assistant-canary
+      # Without this, an abort moves no traffic while any stable pod is unready. Needs Argo Rollouts 1.9.
+      replicaProgressThreshold: {type: Percent, value: 50}
       trafficRouting:
         alb:
           ingress: assistant

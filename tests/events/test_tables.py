@@ -206,3 +206,8 @@ def test_files_without_variants_are_one_each(tmp_path, monkeypatch, arguments, a
     (check,) = (c for c in decision.checks if (c.metric, c.slice) == ("same", "all"))
     assert check.difference == difference
     assert json.loads(printed)["reason"] == decision.reason
+
+
+def test_a_number_typed_in_full_width(tmp_path):
+    (path := tmp_path / "wide.csv").write_text("id,good\n1,\uff10\uff0e\uff15\n", "utf-8")
+    assert events(path)[0].scores == {"good": 0.5}

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
+from unicodedata import normalize
 
 from antimode.events.event import Scalar
 
@@ -25,7 +26,10 @@ class Spellings:
     def unify(self, attributes: dict[str, Scalar]) -> None:
         for name, value in attributes.items():
             if isinstance(value, str) and name not in _EXACT:
-                known, key = self._first[name], " ".join(value.casefold().split())
+                known, key = (
+                    self._first[name],
+                    " ".join(normalize("NFKC", value).casefold().split()),
+                )
                 if key in known:
                     attributes[name] = known[key]
                 elif len(known) < _MAX_VALUES:

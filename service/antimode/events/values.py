@@ -32,6 +32,8 @@ _NO = frozenset({"false", "f", "no", "n", "off", "falsch", "faux", "falso", "onw
 _NO_IDENTIFIER = frozenset({"", "null", "NULL", "None", "nan", "NaN", "undefined", "N/A", "\\N"})
 """Taken at their word, these would make unrelated events resends of each other."""
 _GAP = " '\u2019\u00a0\u202f"
+_FULL_WIDTH = {0xFEE0 + code: code for code in range(0x21, 0x7F)}
+"""As East Asian keyboards type digits and signs."""
 _PROMPT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,24}")
 _NUMERALS = {
     mark: re.compile(
@@ -92,7 +94,7 @@ def numeral(text: str, decimal_mark: str) -> float | None:
 def read_number(value: Any) -> float | None:
     value = plain(value)
     if isinstance(value, str):
-        return _spelled_number(value.strip())
+        return _spelled_number(value.translate(_FULL_WIDTH).strip())
     if value is None:
         return None
     if isinstance(value, bool) or not isinstance(value, int | float):

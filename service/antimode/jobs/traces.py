@@ -24,7 +24,7 @@ from antimode.events.decode import MAX_EVENT_BYTES
 from antimode.events.event import DEFAULT_VARIANT
 from antimode.events.otlp.assembly import Assembly, Origin, Trace
 from antimode.events.otlp.evaluations import Evaluation
-from antimode.events.otlp.piece import EVALUATION, NO_IDS, Piece, decode_piece
+from antimode.events.otlp.piece import EVALUATION, NO_IDS, TRUNCATED, Piece, decode_piece
 from antimode.events.otlp.requests import Record, Request, is_whole, requests_of
 from antimode.rubric.late import read_late_score
 from antimode.state.tables import TRACES, Sent
@@ -169,11 +169,15 @@ class Assembler:
                 piece.event.startswith("gen_ai.") for piece in trace.pieces
             ) and not is_whole(trace.pieces)
         try:
-            return requests_of(trace.pieces)
+            requests = requests_of(trace.pieces)
         except Exception as error:
             # One odd trace must not stop a stream, and what went wrong may quote its text.
             self._reject(f"trace {trace.pieces[0].trace}: unreadable ({type(error).__name__})")
             return []
+        self._counts["without_model"] += not requests
+        if any(piece.truncated for piece in trace.pieces):
+            self._state.status["last_truncation"] = TRUNCATED
+        return requests
 
     def _keys(self, request: Request) -> list[str]:
         """Only an evaluation names a response, and only a `provided` criterion takes one."""
@@ -192,6 +196,7 @@ class Assembler:
                 self._counts["repeats"] += 1
                 return None
         self._counts.update(requests=1, without_variant=int(event.variant == DEFAULT_VARIANT))
+        self._counts["truncated"] += request.truncated
         return Sent(event.id, event.variant, request.marks)
 
     def _score(self, evaluation: Evaluation, sent: Sent, record: Record | None) -> list[bytes]:

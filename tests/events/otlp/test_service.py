@@ -65,6 +65,18 @@ def holds(service, text):
     return any(text in path.read_bytes() for path in service.data_dir.iterdir())
 
 
+def test_the_status_names_what_became_of_every_trace(service):
+    before = otlp(service)
+    lost = {"llm.input_messages.61.message.role": "user"}
+    send(
+        service, traces(span(901, 1, lost, droppedAttributesCount=14), span(902, 1), version="long")
+    )
+    assert seen(service, "long", "errors", 1)["n"] == 1
+    after = wait_until(lambda: otlp(service).get("truncated") and otlp(service))
+    assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in after["last_truncation"]
+    assert (after["truncated"], after["without_model"] - before.get("without_model", 0)) == (1, 1)
+
+
 class Model(BaseHTTPRequestHandler):
     def do_POST(self):
         asked = self.rfile.read(int(self.headers["content-length"]))
