@@ -1,6 +1,6 @@
 """Shapes, alerts and discovery on seeded data, beside the textbook tests.
 
-ANTIMODE_DATASETS=... python -m benchmarks.drift [shape] [steady] [drifts] [discovery]
+ANTIMODE_DATASETS=... python -m benchmarks.drift [shape] [steady] [drifts] [days] [discovery]
 """
 
 import json
@@ -15,11 +15,13 @@ import numpy as np
 
 import antimode
 from antimode.config import Config
+from antimode.monitor.drift.history import DAY
+from antimode.schema import format_duration
 from antimode.stats.shape import describe_shape
+from benchmarks.drift_days import CASES
 from benchmarks.drift_traffic import (
     CONFIG,
     SCORE,
-    STEPS,
     Source,
     Stream,
     hump,
@@ -91,14 +93,14 @@ def plain_flags(now, before, rng):
 def plain_alerts(stream, sources, windows):
     """Run the stream, and note the window in which each plain test's flag goes up."""
     rng, raised, onsets = np.random.default_rng(0), set(), {name: [] for name in PLAIN}
-    for window, reference in stream.looks(sources, windows):
-        if stream.step % STEPS:
-            continue
+    for _ in range(windows):
+        stream.run(sources, 1)
+        window, reference = stream.read(stream.now - CONFIG.window, stream.now), stream.trailing()
         for series in sorted(window.keys() & reference.keys()):
             flags = plain_flags(window[series], reference[series], rng)
             for name, flag in zip(PLAIN, flags, strict=True):
                 if flag and (name, series) not in raised:
-                    onsets[name].append(stream.step // STEPS)
+                    onsets[name].append((series.variant, stream.now))
                 (raised.add if flag else raised.discard)((name, series))
     return onsets
 
@@ -117,9 +119,24 @@ def caught_once(name, runs):
             (alert.kind, start < alert.time.timestamp() <= deadline) for alert in stream.changes
         ] == [("bimodal_drift", True)]
         for plain in PLAIN:
-            in_time = [at * CONFIG.window <= deadline for at in late[plain]]
+            in_time = [at <= deadline for _, at in late[plain]]
             right[plain] += not early[plain] and in_time == [True]
     return [right[method] / runs for method in ("Antimode", *PLAIN)]
+
+
+def false_alerts(stream, learning):
+    """Every message but an ending, once the variant's cycle has had its days to be learnt."""
+    return [
+        alert
+        for alert in stream.changes
+        if alert.state == "firing"
+        and (alert.worsened_at or alert.time).timestamp() > learning[alert.variant] * DAY
+    ]
+
+
+def on_real_days(name, runs):
+    right, waits = zip(*map(CASES[name], range(runs)), strict=True)
+    return f"{np.mean(right):.0%}", "" if None in waits else format_duration(np.median(waits))
 
 
 def attribute_events(seed, n, attributes, planted):
@@ -173,13 +190,19 @@ def main(parts):
         rows = [(n, kind, *percents(shape_accuracy(n, 1000))) for n, (kind, _) in SHAPES.items()]
         table(("Scores", "Right answer", "Antimode", "dip test"), *rows)
     if "steady" in parts:
-        stream = Stream(seed=0)
-        onsets = plain_alerts(stream, steady_sources(datasets, 200), 30 * 24)
-        counts = (len(stream.started), *map(len, onsets.values()))
+        stream, (sources, learning) = Stream(seed=0), steady_sources(datasets, 200)
+        onsets = plain_alerts(stream, sources, 30 * 24)
+        false = false_alerts(stream, learning)
+        counts = [
+            len(false),
+            *(sum(at > learning[v] * DAY for v, at in o) for o in onsets.values()),
+        ]
         table(("", "Antimode", *PLAIN), ("False alerts", *counts))
-        print(*(alert.title for alert in stream.started), sep="\n")
+        print(*(f"{alert.time} {alert.title}. {alert.summary}" for alert in false), sep="\n")
     if "drifts" in parts:
         table(("", "Antimode", *PLAIN), *[(n, *percents(caught_once(n, 400))) for n in DRIFTS])
+    if "days" in parts:
+        table(("", "Right", "Median wait"), *[(name, *on_real_days(name, 60)) for name in CASES])
     if "discovery" in parts:
         table(("Planted rule named", "Slice found in noise"), percents(discovery_rates(200)))
         print("BIG-Bench Hard:", *bbh_rules(datasets), sep="\n  ")
@@ -195,4 +218,4 @@ def main(parts):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["shape", "steady", "drifts", "discovery"])
+    main(sys.argv[1:] or ["shape", "steady", "drifts", "days", "discovery"])

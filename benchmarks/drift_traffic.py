@@ -1,10 +1,12 @@
 """Seeded traffic as counts, fed straight to the alert detector."""
 
 import json
-from collections import deque
-from collections.abc import Callable, Iterator
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +16,16 @@ from antimode.monitor.alert import Alert
 from antimode.monitor.alerting import Alerting
 from antimode.monitor.distribution import OPERATIONAL, Distribution, Metric, Series
 from antimode.monitor.drift.config import DriftConfig
+from antimode.monitor.drift.history import DAY, HOUR, WEEK, History
 from antimode.stats.grids import LinearGrid
 
 CONFIG = DriftConfig()
 STEPS = round(CONFIG.window / CONFIG.step)
 SCORE = Metric("faithful", "score", LinearGrid(), lower_is_better=False)
 LATENCY, COST, _, ERRORS = OPERATIONAL
+RETENTION = WEEK + DAY
 _MOMENTS = 4
+_PARTS_OF_A_STEP = np.array([5, 5, 4, 1])
 
 
 def cells_of(law, metric=SCORE):
@@ -49,119 +54,181 @@ def hump(center, spread):
 
 @dataclass
 class Source:
-    """One series. `events` is a window's expected count, or each step's exact one."""
+    """One series. `events` is a window's expected count, or each step's own."""
 
-    chances: np.ndarray
-    events: float | np.ndarray = 900
+    chances: np.ndarray | Callable[[float], np.ndarray]
+    """Of each cell: for ever, or at a given time."""
+    events: float | np.ndarray | Callable[[float], float] = 900
     metric: Metric = SCORE
     unit_size: float = 1
     """The mean number of events in a unit. Seven in ten of them repeat the unit's own value."""
 
-    def draw(self, rng, step):
-        """A step's counts by cell, then the sums from which the design effect follows."""
-        values = self.metric.grid.values()
-        exact = isinstance(self.events, np.ndarray)
-        expected = self.events[step % len(self.events)] if exact else self.events / STEPS
+    def draw(self, rng, start, lengths):
+        """A row for each span of a step: counts by cell, then the sums behind the design effect."""
+        values, middle = grid_values(self.metric), start + lengths.sum() / 2
+        chances = self.chances(middle) if callable(self.chances) else self.chances
+        events = self.events(middle) if callable(self.events) else self.events
+        if isinstance(events, np.ndarray):
+            steps = np.arange(start, start + lengths.sum(), CONFIG.step) // CONFIG.step
+            events = events[steps.astype(int) % len(events)].mean() * STEPS
+        units = rng.poisson(events * lengths / CONFIG.window / self.unit_size)
+        rows = np.zeros((len(lengths), len(values) + _MOMENTS))
         if self.unit_size == 1:
-            counts = rng.multinomial(expected if exact else rng.poisson(expected), self.chances)
-            total, squares = counts @ values, counts @ values**2
-            return np.append(counts, [squares, squares, total, counts.sum()])
-        sizes = rng.geometric(1 / self.unit_size, rng.poisson(expected / self.unit_size))
+            used = np.flatnonzero(chances > 1e-12)
+            rows[:, used] = counts = rng.multinomial(units, chances[used] / chances[used].sum())
+            squares = counts @ values[used] ** 2
+            rows[:, -_MOMENTS:] = np.array([squares, squares, counts @ values[used], units]).T
+            return rows
+        sizes = rng.geometric(1 / self.unit_size, units.sum())
         unit = np.repeat(np.arange(len(sizes)), sizes)
-        own, cells = (rng.choice(len(values), n, p=self.chances) for n in (len(sizes), len(unit)))
+        edges = np.cumsum(chances)[:-1]
+        own, cells = (edges.searchsorted(rng.random(n)) for n in (len(sizes), len(unit)))
         cells = np.where(rng.random(len(unit)) < 0.7, own[unit], cells)
-        totals = np.bincount(unit, values[cells], len(sizes))
-        moments = [values[cells] @ values[cells], totals @ totals, totals @ sizes, sizes @ sizes]
-        return np.append(np.bincount(cells, minlength=len(values)), moments)
+        row = np.repeat(np.arange(len(lengths)), units)
+        np.add.at(rows, (row[unit], cells), 1)
+        totals, squares = (np.bincount(unit, values[cells] ** k, len(sizes)) for k in (1, 2))
+        np.add.at(
+            rows[:, -_MOMENTS:], row, np.array([squares, totals**2, totals * sizes, sizes**2]).T
+        )
+        return rows
 
 
-def distribution(metric, sums):
-    counts = sums[:-_MOMENTS]
-    squares, unit_squares, cross, size_squares = sums[-_MOMENTS:].tolist()
-    n = float(counts.sum())
-    mean = float(counts @ metric.grid.values()) / n
-    clustered = unit_squares - 2 * mean * cross + mean**2 * size_squares
-    effect = max(clustered / max(squares - n * mean**2, 1e-9), 1.0)
-    return Distribution(metric, counts, 0, mean, None, effect)
+@cache
+def grid_values(metric):
+    return metric.grid.values()
 
 
 Sources = dict[tuple[str, str], Source]
 """By variant and slice. A variant with slices gets their sum as `all`."""
 
 
+class Counts:
+    """Running totals of one metric's series, kept as the service keeps them.
+
+    That is by the minute for three hours, and by the hour for eight days.
+    """
+
+    def __init__(self, metric):
+        self.metric, self.rows = metric, {}
+        self.times, self.totals = [0.0], [np.zeros((0, metric.grid.size + _MOMENTS))]
+
+    def add(self, ends, drawn):
+        for series in drawn:
+            self.rows.setdefault(series, len(self.rows))
+        fresh = np.zeros((len(ends), len(self.rows), self.metric.grid.size + _MOMENTS))
+        for series, rows in drawn.items():
+            fresh[:, self.rows[series]] = rows
+        fresh[0, : len(self.totals[-1])] += self.totals[-1]
+        for end, total in zip(ends, fresh.cumsum(axis=0), strict=True):
+            self.times.append(end)
+            self.totals.append(total.copy() if end % HOUR == 0 else total)
+        if (now := ends[-1]) % HOUR == 0:
+            kept = [
+                at
+                for at, time in enumerate(self.times)
+                if time >= now - (RETENTION if time % HOUR == 0 else 3 * HOUR)
+            ]
+            self.times, self.totals = (
+                [side[at] for at in kept] for side in (self.times, self.totals)
+            )
+
+    def read(self, start, end):
+        first = max(bisect_right(self.times, start) - 1, 0)
+        last = min(bisect_left(self.times, end), len(self.times) - 1)
+        sums = self.totals[last].copy()
+        sums[: len(self.totals[first])] -= self.totals[first]
+        counts, values = sums[:, :-_MOMENTS], grid_values(self.metric)
+        squares, unit_squares, cross, size_squares = sums[:, -_MOMENTS:].T
+        n = counts.sum(axis=1)
+        mean = counts @ values / np.maximum(n, 1)
+        clustered = unit_squares - 2 * mean * cross + mean**2 * size_squares
+        effect = np.maximum(clustered / np.maximum(squares - n * mean**2, 1e-6), 1.0)
+        # Of a few units the spread says little, so each counts as one event.
+        effect = np.where(n * n < 10 * size_squares, size_squares / np.maximum(n, 1), effect)
+        broken = np.zeros(len(n))
+        if self.metric.gate_at is not None:
+            broken = counts[:, values < self.metric.gate_at].sum(axis=1)
+        figures = zip(n.tolist(), mean.tolist(), effect.tolist(), broken.tolist(), strict=True)
+        return {
+            series: Distribution(self.metric, row, 0, mean, None, effect, round(broken))
+            for series, row, (n, mean, effect, broken) in zip(
+                self.rows, counts, figures, strict=False
+            )
+            if n
+        }
+
+
 class Stream:
-    """Rolling windows over sources that may change from step to step."""
+    """The detector and its references, over sources that may change from step to step."""
 
     def __init__(self, seed, config=CONFIG):
         self.rng, self.config = np.random.default_rng(seed), config
         self.alerting = Alerting(config)
-        self.step = 0
+        self.history = History(self.read, config, RETENTION)
+        self.now = 0.0
         self.changes: list[Alert] = []
-        self._metrics: dict[Series, Metric] = {}
-        self._steps: deque[dict[Series, np.ndarray]] = deque()
-        self._window: dict[Series, np.ndarray] = {}
-        self._reference: dict[Series, np.ndarray] = {}
-
-    @property
-    def now(self):
-        return self.step * self.config.step
+        self._counts: dict[str, Counts] = {}
 
     @property
     def started(self):
-        return [alert for alert in self.changes if alert.state == "firing"]
+        return [a for a in self.changes if a.state == "firing" and not a.worsened]
 
-    def view(self, sums):
+    def read(self, start, end, metric=None):
         return {
-            series: distribution(self._metrics[series], row)
-            for series, row in sums.items()
-            if row[-1] > 0.5
+            series: seen
+            for name, counts in self._counts.items()
+            if metric in (None, name)
+            for series, seen in counts.read(start, end).items()
         }
 
-    def advance(self, sources: Sources):
-        fresh: dict[Series, np.ndarray] = {}
-        for (variant, name), source in sources.items():
-            row = source.draw(self.rng, self.step)
-            for member in {name, "all"}:
-                series = Series(variant, member, source.metric.name)
-                self._metrics[series] = source.metric
-                fresh[series] = fresh.get(series, 0) + row
-        self.step += 1
-        self._steps.append(fresh)
-        _add(self._window, fresh, 1)
-        if len(self._steps) > STEPS:
-            _add(self._window, self._steps[-STEPS - 1], -1)
-            _add(self._reference, self._steps[-STEPS - 1], 1)
-        if len(self._steps) > STEPS + self.config.reference / self.config.step:
-            _add(self._reference, self._steps.popleft(), -1)
-
     def trailing(self):
-        return self.view(self._reference)
+        end = self.now - self.config.window
+        return self.read(end - self.config.reference, end)
 
-    def looks(self, sources: Sources, windows, retired=()) -> Iterator[tuple[dict, dict]]:
-        """Look after every step, and give what was compared."""
-        latest: Callable[[], dict] = lambda: self.view(self._steps[-1])  # noqa: E731
-        for _ in range(round(windows * STEPS)):
-            self.advance(sources)
-            window, reference = self.view(self._window), self.trailing()
-            events, traffic = {s[:2]: d.n for s, d in window.items()}, self.alerting.state.traffic
-            self.changes += traffic.look(events, self.now, retired, False, self.config)
-            self.changes += self.alerting.look(self.now, window, reference, latest)
-            yield window, reference
+    def advance(self, sources: Sources, lengths):
+        drawn = {name: {} for name in self._counts}
+        for (variant, name), source in sources.items():
+            rows, metric = source.draw(self.rng, self.now, lengths), source.metric
+            if metric.name not in self._counts or self._counts[metric.name].metric != metric:
+                self._counts[metric.name], drawn[metric.name] = Counts(metric), {}
+            for member in dict.fromkeys([name, "all"]):
+                series = Series(variant, member, metric.name)
+                drawn[metric.name][series] = drawn[metric.name].get(series, 0) + rows
+        ends = (self.now + lengths.cumsum()).tolist()
+        for name, rows in drawn.items():
+            self._counts[name].add(ends, rows)
+        self.now = ends[-1]
+
+    def look(self, retired=()):
+        self.history.advance(self.now)
+        if self.now % self.config.step:
+            self.changes += self.alerting.glance(self.now, self.history)
+            return
+        window = self.history.between(self.now - self.config.window, self.now)
+        events = {(v, name): d.n for (v, _), slices in window.items() for name, d in slices.items()}
+        traffic = self.alerting.state.traffic
+        self.changes += traffic.look(events, self.now, retired, False, self.config)
+        self.changes += self.alerting.look(self.now, self.history)
 
     def run(self, sources: Sources, windows, retired=()):
-        deque(self.looks(sources, windows, retired), maxlen=0)
+        """Look every step, at every span. The glances between looks are left out, to save time."""
+        for _ in range(round(windows * STEPS)):
+            self.advance(sources, _PARTS_OF_A_STEP * self.config.tick)
+            self.look(retired)
+        return self
+
+    def run_minutes(self, sources: Sources, minutes):
+        """With every glance, as in the service."""
+        for _ in range(minutes):
+            self.advance(sources, np.array([self.config.tick]))
+            self.look()
         return self
 
     def fill(self, sources: Sources, windows=24):
-        """Build up a reference without looking."""
-        for _ in range(windows * STEPS):
-            self.advance(sources)
+        """Build up a history without looking."""
+        for _ in range(windows):
+            self.advance(sources, np.array([self.config.window]))
         return self
-
-
-def _add(totals, rows, sign):
-    for series, row in rows.items():
-        totals[series] = totals.get(series, 0) + sign * row
 
 
 def trace_arrivals(datasets: Path, service: str, seconds_a_step: float):
@@ -172,19 +239,66 @@ def trace_arrivals(datasets: Path, service: str, seconds_a_step: float):
     return np.bincount(((times - times.min()) // seconds_a_step).astype(int))[:-1]
 
 
-def steady_sources(datasets: Path, count: int) -> Sources:
-    """Every kind of score under every kind of traffic, each as a variant of its own."""
-    shapes = [
-        (HEALTHY, SCORE),
-        (mix(0.25), SCORE),
-        (mix(0.03), SCORE),
-        (FIVE_POINT, SCORE),
-        (points([0.2, 0.8]), SCORE),
-        (cells_of(stats.uniform()), SCORE),
-        (cells_of(stats.lognorm(0.8, scale=900), LATENCY), LATENCY),
-        (np.array([0.98, 0.02]), ERRORS),
-        (mix(0.4), SCORE),
-    ]
+def swing(time, length=DAY):
+    return math.sin(2 * math.pi * time / length)
+
+
+def is_night(time):
+    return not 6.5 <= time / HOUR % 24 < 22.5
+
+
+def is_weekend(time):
+    return time // DAY % 7 >= 5
+
+
+@cache
+def latencies(median):
+    return cells_of(stats.lognorm(0.6, scale=median), LATENCY)
+
+
+def swinging_latency(phase=0.0, weekend=1.0):
+    """30% either way each day, and times a factor at weekends."""
+
+    def chances(time):
+        factor = (1 + 0.3 * swing(time + phase)) * (weekend if is_weekend(time + phase) else 1)
+        return latencies(round(90 * factor) * 10)
+
+    return chances
+
+
+def passes(share):
+    return points([1 - share, share])
+
+
+def failures(share):
+    return np.array([1 - share, share])
+
+
+def steady_sources(datasets: Path, count: int) -> tuple[Sources, dict[str, int]]:
+    """Every kind of score under every kind of traffic, each as a variant of its own.
+
+    Also, for each variant, the days that its cycle may take to learn.
+    """
+
+    def shapes(at):
+        return [
+            (HEALTHY, SCORE, 0),
+            (mix(0.25), SCORE, 0),
+            (mix(0.03), SCORE, 0),
+            (FIVE_POINT, SCORE, 0),
+            (points([0.2, 0.8]), SCORE, 0),
+            (cells_of(stats.uniform()), SCORE, 0),
+            (cells_of(stats.lognorm(0.8, scale=900), LATENCY), LATENCY, 0),
+            (np.array([0.98, 0.02]), ERRORS, 0),
+            (mix(0.4), SCORE, 0),
+            (swinging_latency(at), LATENCY, 2),
+            (lambda time: passes(0.85 + 0.05 * swing(time + at)), SCORE, 2),
+            (lambda time: mix(0.2 if is_night(time + at) else 0.05), SCORE, 2),
+            (lambda time: failures(0.03 + 0.025 * swing(time + at)), ERRORS, 2),
+            (lambda time: passes(0.78 if is_weekend(time + at) else 0.88), SCORE, 8),
+            (swinging_latency(at, weekend=0.7), LATENCY, 8),
+        ]
+
     traffic = [
         {"events": 900},
         {"events": 100},
@@ -194,10 +308,12 @@ def steady_sources(datasets: Path, count: int) -> Sources:
         {"events": trace_arrivals(datasets, "conv", 15)},
         {"events": trace_arrivals(datasets, "code", 60)},
     ]
-    sources = {}
+    sources, learning = {}, {}
     for index in range(count):
-        (chances, metric), arrivals = shapes[index % len(shapes)], traffic[index % len(traffic)]
-        source = sources[f"v{index}", "all"] = Source(chances, metric=metric, **arrivals)
+        kinds, name = shapes(index * 13 * CONFIG.step), f"v{index}"
+        chances, metric, learning[name] = kinds[index % len(kinds)]
+        source = Source(chances, metric=metric, **traffic[index % len(traffic)])
         if isinstance(source.events, np.ndarray):
             source.events = np.roll(source.events, 17 * index)
-    return sources
+        sources[name, "all"] = source
+    return sources, learning

@@ -9,9 +9,6 @@ import pytest
 from antimode import Config
 from antimode.backends.memory import MemoryStore
 from antimode.backends.sqlite.log import SqliteLog
-from antimode.cli import alerts as commands
-from antimode.jobs.alerts import AlertList
-from antimode.monitor.alert import silence_alert
 from antimode.packing import unpack
 from antimode.runtime.service import Service
 from benchmarks.drift import mixed
@@ -120,15 +117,3 @@ def test_silence_counts_only_while_the_service_can_hear(tmp_path):
         [alert] = wait_until(service.alerts.all)
     assert alert.kind == "no_data"
     assert alert.time.timestamp() >= restarted + 2
-
-
-def test_accepting_names_the_other_alerts_that_it_resolved(monkeypatch, capsys):
-    first, second = (
-        silence_alert("v1", [name], 900, HOUR, 0).resolved(9, "Fine.") for name in "ab"
-    )
-    earlier = silence_alert("v1", ["c"], 900, HOUR, 0).resolved(5, "Fine.")
-    answers = iter([first, AlertList(alerts=[first, second, earlier])])
-    monkeypatch.setattr(commands, "call", lambda *_, **__: next(answers))
-    commands.accept(first.id, "known", "ann")
-    said = capsys.readouterr().out
-    assert [said.count(alert.id) for alert in (first, second, earlier)] == [1, 1, 0]

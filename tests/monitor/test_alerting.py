@@ -6,7 +6,7 @@ from scipy import stats
 
 from antimode.errors import NotFoundError
 from antimode.monitor.alerting import Alerting, AlertState
-from antimode.monitor.distribution import Series
+from antimode.monitor.drift.history import History
 from benchmarks.drift_traffic import (
     COLLAPSED,
     CONFIG,
@@ -15,6 +15,7 @@ from benchmarks.drift_traffic import (
     FIVE_POINT,
     HEALTHY,
     LATENCY,
+    RETENTION,
     SCORE,
     Source,
     Stream,
@@ -119,7 +120,7 @@ def test_one_cause_is_one_alert_that_names_it(after, name, cause):
 def test_a_second_cause_is_not_hidden_by_the_first():
     stream = watched(sliced(H, H, H, H)).run(sliced(H, mix(0.3), H, H), 3)
     stream.run(sliced(H, mix(0.6), H, H), 3).run(sliced(H, mix(0.6), mix(0.5), H), 3)
-    assert [alert.slice for alert in stream.changes] == ["language=de", "language=fr"]
+    assert [alert.slice for alert in stream.started] == ["language=de", "language=fr"]
 
 
 def test_the_reference_does_not_absorb_a_drift_even_across_restarts():
@@ -139,22 +140,24 @@ def test_thin_traffic_is_not_a_recovery():
 
 def test_an_accepted_level_becomes_the_reference():
     stream = watched(one(H)).run(one(mix(0.3)), 0.5)
-    [accepted] = stream.alerting.accept(stream.started[0].id, stream.now, "Harder questions.")
-    assert (accepted.state, accepted.resolution) == ("resolved", "Harder questions.")
+    accepted = stream.alerting.accept(stream.started[0].id, stream.now, "ann", "harder")
+    assert (accepted.accepted, accepted.resolution) == (True, "Accepted by ann: harder")
     with pytest.raises(NotFoundError):
-        stream.alerting.accept(accepted.id, stream.now)
-    assert len(stream.run(one(mix(0.3)), 30).changes) == 1
+        stream.alerting.accept(accepted.id, stream.now, "ann", "again")
+    assert len(stream.run(one(mix(0.3)), 60).changes) == 1
     assert not stream.alerting.state.references.holds
     assert len(stream.run(one(mix(0.5)), 2).started) == 2
 
 
 @pytest.mark.parametrize("pinned", [False, True])
-def test_only_a_pinned_reference_catches_slow_creep(pinned):
-    stream = watched(one(mix(0.2)))
+def test_only_a_pinned_reference_catches_a_creep_that_is_slight_over_a_week(pinned):
+    stream = watched(one(mix(0.2), events=1e6))
     if pinned:
         stream.alerting.state.references.pin("v", stream.trailing(), "launch week")
-    for hour in range(150):
-        stream.run(one(mix(0.2 + hour / 1000)), 1)
+    for day in range(20):
+        stream.fill(one(mix(0.2 + day / 500), events=1e6), 22).run(
+            one(mix(0.2 + day / 500), events=1e6), 2
+        )
     assert [alert.reference_source for alert in stream.changes] == ["launch week"] * pinned
 
 
@@ -162,7 +165,7 @@ def test_only_a_pinned_reference_catches_slow_creep(pinned):
 def test_a_promoted_variant_is_judged_against_its_baseline(inherits):
     stream = watched(one(H, "v1"))
     if inherits:
-        stream.alerting.inherit("v2", "v1", stream.trailing(), stream.now)
+        stream.alerting.inherit("v2", "v1", stream.history, stream.now)
     stream.run(one(H, "v1") | one(mix(0.1), "v2"), 4)
     assert [(a.variant, a.kind) for a in stream.changes] == [("v2", "bimodal_drift")] * inherits
 
@@ -191,22 +194,27 @@ def test_a_slice_may_sleep_every_night_but_not_vanish():
 
 def test_an_accepted_silence_is_usual_from_then_on():
     stream = watched(one(H)).run({}, 3)
-    stream.alerting.accept(stream.started[0].id, stream.now)
+    stream.alerting.accept(stream.started[0].id, stream.now, "ann", "usual")
     assert len(stream.run({}, 5).run(one(H), 16).run({}, 8).run(one(H), 1).changes) == 1
 
 
 def test_a_rising_unscored_share_is_a_shift():
     stream = watched(one(H))
-    window = {s: replace(seen, missing=2000) for s, seen in stream.trailing().items()}
-    [alert] = stream.alerting.look(stream.now + CONFIG.step, window, stream.trailing())
+    since = stream.now
+
+    def read(start, end, metric):
+        missing = 200 * (end > since)
+        return {s: replace(d, missing=missing) for s, d in stream.read(start, end, metric).items()}
+
+    stream.history = History(read, CONFIG, RETENTION)
+    [alert] = stream.run(one(H), 1).changes
     assert (alert.kind, alert.metric) == ("shift", "faithful.missing")
 
 
 def test_a_changed_criterion_is_not_compared_with_the_old_one():
     stream = watched(one(H)).run(one(mix(0.3)), 2)
-    seen = stream.trailing()[series := Series("v", "all", SCORE.name)]
-    window = {series: replace(seen, metric=replace(SCORE, fingerprint="new"))}
-    [alert] = stream.alerting.look(stream.now + CONFIG.step, window, {})
+    stream.history = History(stream.read, CONFIG, RETENTION)
+    _, alert = stream.run(one(mix(0.3), metric=replace(SCORE, fingerprint="new")), 1).changes
     assert alert.resolution == "The criterion was changed."
 
 
@@ -267,8 +275,9 @@ def test_a_firing_alert_shows_the_present_and_a_resolved_one_its_worst():
     for share in (0.15, 1, 0.3):
         [alert] = stream.run(one(mix(share)), 2).alerting.state.firing
         assert alert.now.bad_share == pytest.approx(share, abs=0.06)
-        assert f"{alert.now.bad_share:.1%}" in alert.summary
-    _, resolved = stream.run(one(H), 3).changes
+        assert f"{alert.now.bad_share:.0%}" in alert.summary
+    _, worsened, resolved = stream.run(one(H), 3).changes
+    assert worsened.worsened
     assert resolved.now.bad_share > 0.94
 
 

@@ -12,7 +12,15 @@ def test_shapes(name):
 
 
 def test_steady_series_raise_no_alert(datasets):
-    assert not Stream(seed=1).run(steady_sources(datasets, 63), windows=60).changes
+    sources, learning = steady_sources(datasets, 45)
+    stream = Stream(seed=1).fill(sources, 9 * 24).run(sources, windows=26)
+    assert not drift.false_alerts(stream, learning)
+
+
+@pytest.mark.parametrize("name", drift.CASES)
+def test_real_days(name):
+    seeds = [1] if "third day" in name or "each day" in name else range(4)
+    assert all(drift.CASES[name](seed)[0] for seed in seeds)
 
 
 @pytest.mark.parametrize("name", drift.DRIFTS)

@@ -39,10 +39,12 @@ def _path(alert_id: str) -> str:
 
 def show_alerts(alerts: Sequence[Alert]) -> None:
     for alert in alerts:
-        say(f"{alert.time:%Y-%m-%d %H:%M:%S}  {alert.id}  {alert.state}  {alert.title}", "bold")
+        say(f"{alert.time:%Y-%m-%d %H:%M:%S}  {alert.id}  {alert.status}  {alert.title}", "bold")
         say(f"  {alert.explanation}")
         if alert.resolved_at:
-            say(f"  Resolved {alert.resolved_at:%Y-%m-%d %H:%M:%S}. {alert.resolution}", "dim")
+            say(f"  Ended {alert.resolved_at:%Y-%m-%d %H:%M:%S}. {alert.resolution}", "dim")
+        elif alert.advice:
+            say(f"  {alert.advice}")
     if not alerts:
         say("No alerts.")
 
@@ -101,17 +103,9 @@ def accept(
     url: ServiceUrl = DEFAULT_URL,
     _: UnusedConfig = None,
 ) -> None:
-    """Resolve an alert, and make the level behind it the reference."""
+    """Resolve one alert, and make the level behind it the reference."""
     body = {"reason": reason, "by": by or login()}
-    accepted = call(url, f"{_path(alert_id)}/accept", Alert, body)
-    show_alerts([accepted])
-    resolved = call(url, "/v1/alerts", AlertList, state="resolved").alerts
-    ending = accepted.resolved_at, accepted.resolution
-    if others := [
-        a for a in resolved if (a.resolved_at, a.resolution) == ending and a.id != accepted.id
-    ]:
-        say("\nThis also resolved, on the same variant and metric:")
-        show_alerts(others)
+    show_alerts([call(url, f"{_path(alert_id)}/accept", Alert, body)])
 
 
 @app.command()

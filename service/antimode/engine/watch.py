@@ -1,6 +1,5 @@
-"""One look for alerts at the rolling counts. The service and replay both go through here."""
+"""Looks for alerts at the rolling counts. The service and replay both go through here."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 from antimode.backends.store import Store
@@ -8,20 +7,23 @@ from antimode.config import Config
 from antimode.events.slices import ALL
 from antimode.guard.rollout import Rollout
 from antimode.monitor.alert import Alert
-from antimode.monitor.alerting import Alerting, Incident, WatchState
-from antimode.monitor.discovery.sample import illustrate
-from antimode.monitor.distribution import Distribution, Series
+from antimode.monitor.alerting import Alerting, WatchState
+from antimode.monitor.discovery.sample import Sampled, illustrate
 from antimode.monitor.drift.detector import Distributions
-from antimode.state.sample import read_sample
+from antimode.monitor.drift.history import DAY, History
+from antimode.monitor.drift.scan import is_calm
+from antimode.state.sample import read_sample, retention
 from antimode.state.windows import Windows
 
 
 class Watch:
+    """It remembers what it has read. Make a new one when events of the past may have arrived."""
+
     def __init__(self, store: Store, config: Config, waits: Mapping[str, float]) -> None:
         """`waits` says, by criterion, how long its scores may take to follow their events."""
         self._store, self._config, self._waits = store, config, waits
-        self._windows = Windows(store, config)
-        self._trailing_end, self._trailing = math.nan, dict[Series, Distribution]()
+        self._windows, self._clock = Windows(store, config), 0.0
+        self._history = History(self._read, config.drift, self._windows.retention)
 
     def look(
         self,
@@ -33,63 +35,108 @@ class Watch:
         blind: bool = False,
         last: bool = False,
     ) -> list[Alert]:
-        """Judge the window that ends at `now`, and give the alerts that started or ended.
+        """Judge the spans that end at `now`, and give the alerts that started, worsened or ended.
 
         `rollouts` come oldest first. `blind` says that silence may be the monitor's own fault.
         """
-        drift, alerting = self._config.drift, Alerting(self._config.drift, state.alerts)
-        if state.last_look and now - state.last_look > drift.reference / 2:
-            last_span = self._read(state.last_look - drift.reference, state.last_look, clock)
-            alerting.bridge(last_span, now)
-        state.first_look, state.last_look = state.first_look or now, now
-        window = self._read(now - drift.window, now, clock)
+        drift, alerting = self._config.drift, self._begin(state, now, clock)
         # Every event has a value for errors, and it never comes late.
         events = {
-            series[:2]: seen.n for series, seen in window.items() if series.metric == "errors"
+            (variant, name): seen.n
+            for (variant, metric), slices in self._history.between(now - drift.window, now).items()
+            if metric == "errors"
+            for name, seen in slices.items()
         }
         state.window_events = sum(n for (_, name), n in events.items() if name == ALL)
         retired, promoted = _outcomes(rollouts, now, drift.window + drift.reference)
-        heirs = [rollout.spec for rollout in promoted if rollout.id not in state.promotions]
+        for rollout in promoted:
+            if rollout.id not in state.promotions:
+                alerting.inherit(rollout.spec.canary, rollout.spec.baseline, self._history, now)
         state.promotions = [rollout.id for rollout in promoted]
-        trailing = self._reference(now - drift.window, state, clock)
-        for spec in heirs:
-            alerting.inherit(spec.canary, spec.baseline, trailing, now)
-
-        def latest() -> Distributions:
-            return self._read(now - drift.step, now, clock)
-
-        stages = set(map(_stage, state.alerts.incidents))
+        before = {self._stage(alert, state.alerts.last_look) for alert in state.alerts.firing}
         changes = state.alerts.traffic.look(events, now, retired, blind, drift)
-        changes += alerting.look(now, window, trailing, None if last else latest)
-        # When it fires, when a whole window shows it, and whenever it gets much worse.
-        if due := [i.alert for i in state.alerts.incidents if _stage(i) not in stages]:
-            sample = read_sample(self._store, self._config, now - drift.window, now)
-            for alert in due:
-                illustrate(alert, sample, self._config.metrics, self._config.slices)
-        return changes
+        changes += alerting.look(now, self._history, self._guarded(rollouts, now), last)
+        due = [a for a in state.alerts.firing if last or self._stage(a, now) not in before]
+        self._illustrate(due, now)
+        return _after_promotions(changes, rollouts, now)
 
-    def _read(self, start: float, end: float, clock: float) -> dict[Series, Distribution]:
+    def glance(
+        self, state: WatchState, now: float, clock: float, rollouts: Sequence[Rollout]
+    ) -> list[Alert]:
+        """Between looks, and much cheaper: only a collapse or a broken gate shows."""
+        alerting = self._begin(state, now, clock)
+        changes = alerting.glance(now, self._history, self._guarded(rollouts, now))
+        self._illustrate(changes, now)
+        return _after_promotions(changes, rollouts, now)
+
+    def is_calm(self, now: float, until: float) -> bool:
+        """For a replay, which has counted what is to come: whether no glance can find anything."""
+        drift, self._clock = self._config.drift, now
+        coming, usual = (
+            self._history.between(now, until),
+            self._history.between(now - drift.window, now),
+        )
+        return is_calm(coming, usual, drift)
+
+    def _begin(self, state: WatchState, now: float, clock: float) -> Alerting:
+        self._clock = clock
+        self._history.advance(now)
+        return Alerting(self._config.drift, state.alerts)
+
+    def _read(self, start: float, end: float, metric: str | None) -> Distributions:
         """A late criterion is read that much earlier, or its newest events would look unscored."""
+        waits = {self._waits.get(metric, 0.0)} if metric else {0.0, *self._waits.values()}
         return {
             series: seen
-            for wait in sorted({0.0, *self._waits.values()})
-            for series, seen in self._windows.read(start - wait, end - wait, clock).items()
+            for wait in sorted(waits)
+            for series, seen in self._windows.read(
+                start - wait, end - wait, self._clock, metric=metric
+            ).items()
             if self._waits.get(series.metric, 0.0) == wait
         }
 
-    def _reference(self, window_start: float, state: WatchState, clock: float) -> Distributions:
-        """It moves once a window, since it is by far the longest read, except at the very start."""
-        drift, end = self._config.drift, window_start
-        if end - (state.first_look or end) > 2 * drift.window:
-            end -= end % (4 * drift.step)
-        if end != self._trailing_end:
-            self._trailing = self._read(end - drift.reference, end, clock)
-            self._trailing_end = end
-        return self._trailing
+    def _stage(self, alert: Alert, now: float) -> tuple[object, ...]:
+        """Examples and discovery are taken again as events gather, for a window after each send."""
+        drift, sent = self._config.drift, alert.worsened_at or alert.time
+        age = now - sent.timestamp()
+        return alert.id, alert.slice, sent, age > 0, age >= drift.step, age >= drift.window
+
+    def _illustrate(self, alerts: Sequence[Alert], now: float) -> None:
+        config, samples = self._config, dict[float, Sequence[Sampled]]()
+        known = {metric.name for metric in config.metrics}
+        for alert in alerts:
+            if (metric := (alert.metric or "").removesuffix(".missing")) not in known:
+                continue
+            if (wait := self._waits.get(metric, 0.0)) not in samples:
+                end = now - wait
+                samples[wait] = read_sample(self._store, config, end - retention(config), end)
+            illustrate(alert, samples[wait], config.metrics, config.slices, config.encoder, wait)
+
+    def _guarded(self, rollouts: Sequence[Rollout], now: float) -> set[str]:
+        """Canaries whose broken gates are a rollout's business, until their traffic has drained."""
+        drained = now - 2 * self._config.drift.window
+        return {
+            rollout.spec.canary
+            for rollout in rollouts
+            if rollout.started <= now
+            and (
+                not rollout.final
+                or _ended(rollout) > (now if rollout.verdict == "promote" else drained)
+            )
+        }
 
 
-def _stage(incident: Incident) -> tuple[str, bool, int]:
-    return incident.alert.id, incident.level is None, int(incident.worst_share * 5)
+def _ended(rollout: Rollout) -> float:
+    return rollout.trail[-1].time.timestamp()
+
+
+def _after_promotions(changes: list[Alert], rollouts: Sequence[Rollout], now: float) -> list[Alert]:
+    """Name the rollout in each alert that is sent on a variant promoted within the last day."""
+    promoted = {r.spec.canary: r.spec for r in _outcomes(rollouts, now, DAY)[1]} if changes else {}
+    for alert in changes:
+        if alert.state == "firing" and (spec := promoted.get(alert.variant)):
+            alert.rollout, alert.previous_variant = spec.name, spec.baseline
+    return changes
 
 
 def _outcomes(
@@ -100,7 +147,7 @@ def _outcomes(
     promoted = []
     for rollout in rollouts:
         retired -= {rollout.spec.baseline, rollout.spec.canary}
-        if rollout.verdict != "wait" and 0 <= now - rollout.trail[-1].time.timestamp() <= span:
+        if rollout.verdict != "wait" and 0 <= now - _ended(rollout) <= span:
             won = rollout.verdict == "promote"
             retired.add(rollout.spec.baseline if won else rollout.spec.canary)
             promoted += [rollout] * won

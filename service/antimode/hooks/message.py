@@ -6,10 +6,17 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-Event = Literal["stop", "revert", "promote", "resume", "step", "alert", "resolved", "test"]
+Event = Literal[
+    "stop", "revert", "promote", "resume", "step", "alert", "regressed", "resolved", "test"
+]
 
 _VERDICTS = ("stop", "revert", "promote")
-_TYPES = {"alert": "alert.firing", "resolved": "alert.resolved", "test": "test"}
+_TYPES = {
+    "alert": "alert.firing",
+    "regressed": "alert.regressed",
+    "resolved": "alert.resolved",
+    "test": "test",
+}
 
 
 class Message(BaseModel):

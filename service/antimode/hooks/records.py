@@ -27,6 +27,7 @@ _SUPERSEDED_BY: dict[Event, tuple[Event, ...]] = {
     "resume": ("stop", "revert"),
     "promote": ("revert",),
     "alert": ("alert", "resolved"),
+    "regressed": ("regressed", "resolved"),
     "resolved": ("alert",),
 }
 

@@ -25,7 +25,7 @@ from antimode.state.positions import total_counts
 from antimode.state.rollouts import Rollouts
 from antimode.state.sample import read_sample
 from antimode.state.tables import ALERTS, WATCH
-from antimode.state.watermark import read_watermark
+from antimode.state.watermark import Watermark, read_watermark
 from antimode.state.windows import Windows
 from antimode.stats.shape import MIN_EVENTS
 
@@ -33,6 +33,7 @@ Result = TypeVar("Result")
 MAX_RESOLVED = 200
 MAX_PINNED_VARIANTS = 100
 _RETENTION = 90 * 86400
+_GLANCE_LATENESS = 10
 
 
 class Reference(BaseModel):
@@ -71,30 +72,49 @@ class Alerts:
         self._on_change, self._public_url = on_change, public_url
         self._windows, self._lease = Windows(store, config), Lease(store, "alerts")
         self._started = self._store.now()
-        self._next_look, self._next_count = 0.0, 0
+        self._next_look, self._next_glance, self._next_count = 0.0, 0.0, 0
+        self._waits = {scale.name: scale.wait for scale in config.criteria.scales}
+        self._watch = Watch(store, config, self._waits)
 
     def run_once(self) -> None:
-        """Look once a step, and sooner after a burst, which may hold events of the past."""
-        config, drift, watermark = self._config, self._config.drift, read_watermark(self._store)
-        clock, counted = watermark.counted, total_counts(watermark.positions)["counted"]
-        settled = clock - min(config.guard.lateness, drift.step)
+        watermark = read_watermark(self._store)
+        if watermark.counted > 0:
+            self._look(watermark)
+            self._glance(watermark.counted)
+
+    def _look(self, watermark: Watermark) -> None:
+        """Once a step, and sooner after a burst, which may hold events of the past."""
+        config, drift = self._config, self._config.drift
+        counted = total_counts(watermark.positions)["counted"]
+        settled = watermark.counted - min(config.guard.lateness, drift.step)
         burst = counted >= self._next_count
-        if not (clock > 0 and (settled >= self._next_look or burst) and self._lease.hold()):
+        if not ((settled >= self._next_look or burst) and self._lease.hold()):
             return
+        if burst:
+            self._watch, self._next_glance = Watch(self._store, config, self._waits), 0.0
         now, wall = settled - settled % drift.bucket, self._store.now()
         # Nothing could arrive while the service was down, and a backlog may hold anything.
         blind = watermark.stale or now - drift.window < self._started
-        waits = {scale.name: scale.wait for scale in config.criteria.scales}
 
         def look(state: WatchState) -> tuple[list[Alert], WatchState]:
-            if not (now >= state.last_look + drift.step or (burst and now >= state.last_look)):
+            if now < state.alerts.last_look + (0 if burst else drift.step):
                 return [], state
-            watch = Watch(self._store, config, waits)
-            return watch.look(state, now, wall, self._rollouts.attempts(), blind=blind), state
+            return self._watch.look(state, now, wall, self._rollouts.attempts(), blind=blind), state
 
         state = self._update(look)
-        self._next_look = state.last_look + drift.step
+        self._next_look = state.alerts.last_look + drift.step
         self._next_count = counted + max(state.window_events // 2, MIN_EVENTS)
+
+    def _glance(self, clock: float) -> None:
+        """Once a tick. A collapse shows without its stragglers, so it hardly waits for them."""
+        drift = self._config.drift
+        settled = clock - min(self._config.guard.lateness, _GLANCE_LATENESS)
+        now = settled - settled % drift.tick
+        if not (drift.short_spans and now >= self._next_glance and self._lease.hold()):
+            return
+        wall, rollouts = self._store.now(), self._rollouts.attempts()
+        self._update(lambda state: (self._watch.glance(state, now, wall, rollouts), None))
+        self._next_glance = now + drift.tick
 
     def all(self) -> list[Alert]:
         """Those that fire, then the resolved ones, newest first."""
@@ -112,7 +132,7 @@ class Alerts:
 
         def accept(state: WatchState) -> tuple[list[Alert], None]:
             alerting = Alerting(self._config.drift, state.alerts)
-            return alerting.accept(alert_id, self._store.now(), f"Accepted by {by}: {reason}"), None
+            return [alerting.accept(alert_id, self._store.now(), by, reason)], None
 
         self._update(accept)
         return self.get(alert_id)
@@ -179,14 +199,17 @@ class Alerts:
         )
 
     def _update(self, edit: Callable[[WatchState], tuple[list[Alert], Result]]) -> Result:
-        """Commit the edited state with the alerts that it started or ended, and their messages."""
+        """Commit the edited state with the alerts that it changed, and their messages."""
 
         def attempt(state: WatchState, change: Change) -> tuple[list[Alert], Result]:
             changes, result = edit(state)
             for alert in (*changes, *state.alerts.firing):
                 ALERTS.put(change, alert.id, alert)
             for alert in changes:
-                self._outbox.enqueue(change, self.message(alert))
+                self._outbox.enqueue(change, message := self.message(alert))
+                if alert.state == "firing" and alert.rollout:
+                    regressed = {"id": f"{message.id}_regressed", "event": "regressed"}
+                    self._outbox.enqueue(change, message.model_copy(update=regressed))
             self._forget_old(change)
             return changes, result
 
@@ -204,13 +227,19 @@ class Alerts:
     def message(self, alert: Alert) -> Message:
         firing, name = alert.state == "firing", self._config.name
         labels = alert.model_dump(include={"kind", "variant", "slice", "metric"}, exclude_none=True)
+        # Receivers know an alert by its labels, so they never change.
+        labels["slice"] = alert.first_slice or alert.slice
+        news = "" if alert.status == "firing" else f"{alert.status}: "
+        identity = f"alert_{alert.id}_{alert.state}"
+        if alert.worsened_at:
+            identity += f"_{alert.worsened_at.timestamp():.0f}"
         return Message(
-            id=f"alert_{alert.id}_{alert.state}",
+            id=identity,
             event="alert" if firing else "resolved",
             subject=subject_of(alert),
-            time=alert.resolved_at or alert.time,
-            title=f"{name}: {'' if firing else 'resolved: '}{alert.title}",
-            text=alert.resolution or alert.explanation,
+            time=alert.resolved_at or alert.worsened_at or alert.time,
+            title=f"{name}: {news}{alert.title}",
+            text=alert.resolution or f"{alert.explanation} {alert.advice}".strip(),
             labels={"name": name, "alert": alert.id, **labels},
             link=self._public_url and f"{self._public_url}/alerts/{alert.id}",
             data=alert.model_dump(mode="json"),

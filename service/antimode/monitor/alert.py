@@ -1,19 +1,28 @@
 """An alert, as people and hooks see it."""
 
 import hashlib
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
+from antimode.events.slices import ALL
+from antimode.monitor import summary
 from antimode.monitor.discovery.findings import Discovery
 from antimode.monitor.distribution import Distribution, Series
 from antimode.monitor.drift.cause import Cause, Explanation
-from antimode.monitor.drift.detector import Comparison, DriftKind, Finding, cut_value, p95, tally
+from antimode.monitor.drift.detector import Comparison, DriftKind, Finding, cut_value, tally
 from antimode.schema import format_duration, moment
 from antimode.stats.histogram import Histogram, bars
 
-_RATE_NAMES = {"errors": "the share of errors", "escalation": "the share escalated"}
+ACCEPTED = "Accepted"
+_TITLES = {
+    "bimodal_drift": "Bimodal drift in",
+    "shift": "Shift in",
+    "no_data": "No",
+    "gate": "Broken gate",
+}
 
 
 class Level(BaseModel):
@@ -28,14 +37,16 @@ class Level(BaseModel):
 
 class Alert(BaseModel):
     id: str
-    kind: DriftKind | Literal["service", "no_data"]
+    kind: DriftKind | Literal["no_data", "gate", "service"]
     state: Literal["firing", "resolved"] = "firing"
     variant: str
     slice: str
     """The declared slice that best explains it, or `all`."""
     metric: str | None = None
     time: datetime
-    """When it started."""
+    """When it was raised."""
+    since: datetime | None = None
+    """About when the change began."""
     summary: str
     cause: Cause | None = None
     also_in: list[str] = []
@@ -46,26 +57,76 @@ class Alert(BaseModel):
     """An event counts as bad when its value is on the worse side of this."""
     reference: Level | None = None
     reference_source: str | None = None
+    usual_share: float = 0.0
+    """The reference's share beyond `threshold`, over all of the variant's traffic."""
     now: Level | None = None
     examples: list[str] = []
     """Ids of recent bad events."""
     discovery: Discovery | None = None
+    worsened: bool = False
+    """It got much worse, and was sent again."""
+    worsened_at: datetime | None = None
+    first_slice: str | None = None
+    """The slice that it was first sent with, where later events located it better."""
+    rollout: str | None = None
+    """The rollout that promoted the variant within the day before."""
+    previous_variant: str | None = None
+    """The variant that this rollout replaced."""
     resolved_at: datetime | None = None
     resolution: str | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def accepted(self) -> bool:
+        return (self.resolution or "").startswith(ACCEPTED)
+
+    @property
+    def status(self) -> str:
+        if self.state == "firing":
+            return "worsened" if self.worsened else self.state
+        return "accepted" if self.accepted else self.state
 
     @property
     def title(self) -> str:
         if self.kind == "service":
             return f"Antimode cannot see: {self.metric}"
-        what = {"bimodal_drift": "Bimodal drift in", "shift": "Shift in", "no_data": "No"}
-        return f"{what[self.kind]} {self.metric or 'data'}: {self.variant}, {self.slice}"
+        return f"{_TITLES[self.kind]} {self.metric or 'data'}: {self.variant}, {self.slice}"
 
     @property
     def explanation(self) -> str:
-        """The summary, and the rule behind it where discovery adds to that."""
-        found = self.discovery
-        adds = found and found.found and found.slices[0].rule != self.slice
-        return f"{self.summary} Discovery: {found.summary}" if found and adds else self.summary
+        """The summary, the rule behind it where discovery adds to that, and a recent promotion."""
+        found, sentences = self.discovery, [self.summary]
+        if found and found.found and found.slices[0].rule != self.slice:
+            sentences.append(f"Discovery: {found.summary}")
+        if self.rollout:
+            sentences.append(
+                f"The rollout {self.rollout} had just promoted {self.variant} "
+                f"in place of {self.previous_variant}."
+            )
+        return " ".join(sentences)
+
+    @property
+    def advice(self) -> str:
+        """What to look at first."""
+        if self.kind == "service":
+            return ""
+        if self.rollout:
+            return f"Consider going back to {self.previous_variant}."
+        if self.kind == "no_data":
+            return "Check whether the application or its reporting is down."
+        if self.cause == "traffic_moved":
+            return f"Look first at why the share of {self.slice} changed."
+        if self.examples:
+            return f"Look first at these requests in your logs: {', '.join(self.examples[:3])}."
+        return "Look first at what was deployed or changed around then."
+
+    def worsen(self, now: float) -> "Alert":
+        return self.model_copy(update={"worsened": True, "worsened_at": moment(now)})
+
+    def blaming(self, why: Explanation) -> "Alert":
+        place = {"slice": why.slice, "measured_in": why.slice, "first_slice": self.slice}
+        also_in = [name for name in self.also_in if name != why.slice]
+        return self.model_copy(update={**place, "cause": why.cause, "also_in": also_in})
 
     def with_figures_of(self, other: "Alert") -> "Alert":
         figures = {"summary": other.summary, "reference": other.reference, "now": other.now}
@@ -77,7 +138,12 @@ class Alert(BaseModel):
 
 
 def drift_alert(
-    series: Series, comparison: Comparison, finding: Finding, why: Explanation, now: float
+    series: Series,
+    comparison: Comparison,
+    finding: Finding,
+    why: Explanation,
+    since: float,
+    now: float,
 ) -> Alert:
     return Alert(
         id=_identity(*series, now),
@@ -86,12 +152,33 @@ def drift_alert(
         slice=why.slice,
         metric=series.metric,
         time=moment(now),
-        summary=f"{_change(series, comparison, finding)}. {why.sentence}",
+        since=moment(since),
+        summary=f"{summary.of_drift(series, comparison, finding, since)} {why.sentence}",
         cause=why.cause,
         measured_in=series.slice,
         threshold=cut_value(comparison.now.metric, finding.cut),
         reference=_level(comparison.reference, comparison, finding.cut),
         now=_level(comparison.now, comparison, finding.cut),
+    )
+
+
+def gate_alert(
+    subject: tuple[str, str], slices: Mapping[str, Distribution], since: float, now: float
+) -> Alert:
+    series, seen = Series(subject[0], ALL, subject[1]), slices[ALL]
+    share, histogram = seen.violations / seen.n, bars(seen.metric.grid, seen.counts)
+    return Alert(
+        id=_identity("gate", *series, now),
+        kind="gate",
+        variant=series.variant,
+        slice=ALL,
+        metric=series.metric,
+        time=moment(now),
+        since=moment(since),
+        summary=summary.of_gate(series, seen, since),
+        measured_in=ALL,
+        threshold=seen.metric.gate_at,
+        now=Level(n=seen.n, mean=seen.mean, bad_share=share, histogram=histogram),
     )
 
 
@@ -103,6 +190,7 @@ def silence_alert(variant: str, slices: list[str], usual: float, span: float, no
         slice=slices[0],
         also_in=slices[1:],
         time=moment(now),
+        since=moment(now - span),
         summary=f"No events for {format_duration(span)}, where a window had about {usual:,.0f}.",
     )
 
@@ -115,31 +203,3 @@ def _level(seen: Distribution, comparison: Comparison, cut: int) -> Level:
 
 def _identity(*parts: str | float) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
-
-
-def _span(*values: float) -> str:
-    return " to ".join(f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" for value in values)
-
-
-def _change(series: Series, comparison: Comparison, finding: Finding) -> str:
-    before, now = comparison.reference, comparison.now
-    metric, name = now.metric, series.metric
-    shares = " to ".join(f"{tally(seen, finding.cut).share:.1%}" for seen in (before, now))
-    means = _span(before.mean or 0.0, now.mean or 0.0)
-    rose, grew = ("rose", "grew") if comparison.growth(finding.cut) > 0 else ("went", "went")
-    if metric.kind == "rate":
-        unscored = f"the unscored share of {name.removesuffix('.missing')}"
-        change = f"{_RATE_NAMES.get(name, unscored)} {rose} from {shares}"
-    elif metric.kind == "amount":
-        change = f"mean {name} went from {means}, and p95 from {_span(p95(before), p95(now))}"
-    elif finding.kind == "shift":
-        change = f"mean {name} went from {means}"
-    elif comparison.is_pass_fail:
-        change = f"the share that fails {name} {rose} from {shares}"
-    else:
-        side = "above" if metric.lower_is_better else "below"
-        change = (
-            f"a separate population with {name} {side} {cut_value(metric, finding.cut):.2g} "
-            f"{grew} from {shares}, while the mean went from {means}"
-        )
-    return f"In {'all traffic' if series.slice == 'all' else series.slice}, {change}"

@@ -7,14 +7,13 @@ below, which hold the sums behind the mean and its standard error.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 from antimode.monitor.distribution import Distribution, Metric, Series
 from antimode.monitor.labels import ID_BITS, Labels
 from antimode.rubric.batch import Batch, memberships, recoded
-from antimode.stats.arrays import Flags, Floats, Ints, finite, run_starts, summed
+from antimode.stats.arrays import Flags, Floats, Ints, finite, ratio, run_starts, summed
 from antimode.stats.sparse import Sparse
 
 _CELL_BITS = 12
@@ -23,6 +22,7 @@ _MISSING, _LONE_COUNT, _LONE_SUM, _LONE_SQUARES = range(4000, 4004)
 # clustered standard error (Wolter's random groups) without remembering any unit.
 _GROUPS = 40
 _GROUP_COUNT, _GROUP_SUM = 4004, 4004 + _GROUPS
+_VIOLATIONS = _GROUP_SUM + _GROUPS
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,11 @@ def count(
                 np.append(at, at >> _CELL_BITS << _CELL_BITS | _MISSING),
                 np.append(counted, -counted),
             )
+        if metric.gate_at is not None:
+            beyond = values > metric.gate_at if metric.lower_is_better else values < metric.gate_at
+            broken, times = np.unique(place_index[has & beyond[row]], return_counts=True)
+            sums_at = np.append(sums_at, broken << _CELL_BITS | _VIOLATIONS)
+            sums = np.append(sums, times)
         at = np.append(at, sums_at)
         owner = places[at >> _CELL_BITS]
         series = ((owner % 2 ** (2 * ID_BITS)) << ID_BITS) | labelled.metric_ids[column]
@@ -148,39 +153,58 @@ def distributions(
     """Every series in the counts whose metric is one of these."""
     variants, slices, by_id = labels.variants(), labels.slices(), labels.metrics(metrics)
     series, cell = np.divmod(counts.keys.astype(np.int64), 2**_CELL_BITS)
-    bounds = np.append(np.flatnonzero(run_starts(series)), len(series)).tolist()
+    starts = run_starts(series)
+    row, extra = np.cumsum(starts) - 1, cell >= _MISSING
+    sums = np.zeros((int(starts.sum()), _VIOLATIONS + 1 - _MISSING))
+    sums[row[extra], cell[extra] - _MISSING] = counts.values[extra]
+    moments = _moments(sums)
+    first = np.flatnonzero(starts)
+    last = first + np.bincount(row[~extra], minlength=len(first))
+    spans = zip(series[first].tolist(), first.tolist(), last.tolist(), moments, strict=True)
     found = {}
-    for start, stop in pairwise(bounds):
-        rest, metric_id = divmod(int(series[start]), 2**ID_BITS)
+    for number, start, stop, (missing, violations, n, mean, error, cautious) in spans:
+        rest, metric_id = divmod(number, 2**ID_BITS)
         variant_id, slice_id = divmod(rest, 2**ID_BITS)
         if metric_id in by_id and variant_id in variants and slice_id in slices:
-            cells = np.zeros(2**_CELL_BITS)
-            cells[cell[start:stop]] = counts.values[start:stop]
             metric = by_id[metric_id]
-            name = Series(variants[variant_id], slices[slice_id], metric.name)
-            found[name] = _distribution(metric, cells)
+            cells = np.zeros(metric.grid.size)
+            cells[cell[start:stop]] = counts.values[start:stop]
+            effect = max(n, 1.0) if math.isnan(error) else 1.0
+            if cautious > 0:
+                effect = design_effect(metric, cells, cautious)
+            found[Series(variants[variant_id], slices[slice_id], metric.name)] = Distribution(
+                metric,
+                cells,
+                round(missing),
+                finite(mean),
+                finite(error),
+                effect,
+                round(violations),
+            )
     return found
 
 
-def _distribution(metric: Metric, cells: Floats) -> Distribution:
-    counts, missing = cells[: metric.grid.size].copy(), round(cells[_MISSING])
-    lone, lone_sum, lone_squares = cells[_LONE_COUNT : _LONE_SQUARES + 1].tolist()
-    sizes, sums = cells[_GROUP_COUNT : _GROUP_SUM + _GROUPS].reshape(2, _GROUPS)
-    n, clusters = lone + sizes.sum(), lone + np.count_nonzero(sizes)
-    if not n:
-        return Distribution(metric, counts, missing, None, None)
-    mean = float((lone_sum + sums.sum()) / n)
-    if clusters < 2:
-        return Distribution(metric, counts, missing, mean, None, float(n))
-    residuals = sums - mean * sizes
-    spread = max(lone_squares - 2 * mean * lone_sum + lone * mean**2, 0) + residuals @ residuals
-    error = math.sqrt(spread * clusters / (clusters - 1)) / n
+def _moments(cells: Floats) -> list[list[float]]:
+    """For each series: missing, violations, events, mean, its error, and a cautious error.
+
+    NaN where there are too few events or units. The last is NaN too where no event has a unit.
+    """
+    missing, lone, lone_sum, lone_squares = cells[:, : _GROUP_COUNT - _MISSING].T
+    sizes, sums = np.split(cells[:, _GROUP_COUNT - _MISSING : -1], 2, axis=1)
+    n, clusters = lone + sizes.sum(axis=1), lone + np.count_nonzero(sizes, axis=1)
+    mean = ratio(lone_sum + sums.sum(axis=1), n)
+    residuals = sums - mean[:, None] * sizes
+    between = (residuals**2).sum(axis=1)
+    spread = np.maximum(lone_squares - 2 * mean * lone_sum + lone * mean**2, 0) + between
+    error = ratio(np.sqrt(ratio(spread * clusters, clusters - 1)), n)
     # A unit that is much of the data pulls the mean to itself and hides its own residual, so
     # that one long conversation would pass for many. The jackknife undoes that.
-    apart = residuals * n / (n - sizes)
-    cautious = math.sqrt(error**2 + (apart @ apart - residuals @ residuals) / n**2)
-    effect = 1.0 if lone == n else design_effect(metric, counts, cautious)
-    return Distribution(metric, counts, missing, mean, finite(error), effect)
+    apart = (ratio(residuals * n[:, None], n[:, None] - sizes) ** 2).sum(axis=1)
+    cautious = np.where(lone == n, np.nan, np.sqrt(error**2 + ratio(apart - between, n**2)))
+    rows: list[list[float]] = np.column_stack(
+        [missing, cells[:, -1], n, mean, error, cautious]
+    ).tolist()
+    return rows
 
 
 def design_effect(metric: Metric, counts: Floats, clustered_error: float) -> float:

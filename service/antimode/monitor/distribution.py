@@ -1,6 +1,7 @@
 """What one metric looked like for one variant and slice over some span of time."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from antimode.rubric.score import Scale
@@ -15,6 +16,8 @@ class Metric:
     grid: Grid
     lower_is_better: bool = True
     fingerprint: str = ""
+    gate_at: float | None = None
+    """For a hard gate: a value worse than this is a violation."""
 
 
 OPERATIONAL = (
@@ -28,7 +31,9 @@ OPERATIONAL = (
 def metrics_of(scales: list[Scale]) -> list[Metric]:
     """Every metric, in the order of a batch's value columns."""
     criteria = [
-        Metric(s.name, "score", LinearGrid(s.low, s.high), s.lower_is_better, s.fingerprint)
+        Metric(
+            s.name, "score", LinearGrid(s.low, s.high), s.lower_is_better, s.fingerprint, s.gate_at
+        )
         for s in scales
     ]
     return [*criteria, *OPERATIONAL]
@@ -52,7 +57,23 @@ class Distribution:
     """Of the mean, clustered by unit."""
     design_effect: float = 1.0
     """How many events carry the information of one independent event. At least 1."""
+    violations: int = 0
+    """Of a hard gate. They are counted exactly, since a cell may straddle the gate."""
 
-    @property
+    @cached_property
     def n(self) -> int:
         return round(float(self.counts.sum()))
+
+    def __add__(self, other: "Distribution") -> "Distribution":
+        """Of two spans that share no unit."""
+        n = self.n + other.n
+        weight = other.n / n if n else 0.0
+        return Distribution(
+            self.metric,
+            self.counts + other.counts,
+            self.missing + other.missing,
+            (1 - weight) * (self.mean or 0.0) + weight * (other.mean or 0.0) if n else None,
+            None,
+            (1 - weight) * self.design_effect + weight * other.design_effect,
+            self.violations + other.violations,
+        )

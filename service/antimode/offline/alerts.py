@@ -1,6 +1,7 @@
 """When a replay looks for alerts."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from antimode.backends.store import Store
 from antimode.config import Config
@@ -12,36 +13,40 @@ from antimode.monitor.alerting import WatchState
 from antimode.rubric.batch import Batch
 
 _FEWEST_NEW_EVENTS = 10
+_FEWEST_FOR_A_GLANCE = 5
 
 
 class ReplayWatch:
-    """Looks at every step of a recorded stream at which there can be something new to see."""
+    """Looks and glances at a recorded stream wherever there can be something new to see."""
 
     def __init__(self, store: Store, config: Config, start: float) -> None:
         self._drift, self._state = config.drift, WatchState()
         self._watch = Watch(store, config, waits={})
-        self._alerts: dict[str, Alert] = {}
-        self._next = self._step_after(start)
-        self._new_events, self._last_arrival = 0, start
+        self._alerts: dict[tuple[str, datetime | None], Alert] = {}
+        self._next = self._after(start)
+        self._arrived = self._looked_at = self._glanced_at = 0
+        self._last_arrival, self._checked_to, self._calm = start, start, False
 
     def feed(self, batch: Batch, rollouts: Sequence[Rollout]) -> None:
         """A batch that has been counted, in order of arrival."""
-        arrival, seen = batch.time + batch.duration, 0
+        drift, arrival, earlier = self._drift, batch.time + batch.duration, self._arrived
         while len(arrival) and self._next <= arrival[-1]:
-            if (arrived := int(arrival.searchsorted(self._next))) > seen:
-                self._new_events += arrived - seen
-                self._last_arrival, seen = float(arrival[arrived - 1]), arrived
-            silent = self._next - self._last_arrival >= self._drift.window
+            now, seen = self._next, int(arrival.searchsorted(self._next))
+            if seen:
+                self._arrived, self._last_arrival = earlier + seen, float(arrival[seen - 1])
+            silent = now - self._last_arrival >= drift.window
             # A single event ends a silence, or two short ones would pass for a long one.
             enough = _FEWEST_NEW_EVENTS if self._state.window_events else 1
-            if self._new_events >= enough or (silent and self._awaits_silence()):
-                self._look(self._next, rollouts)
-            self._next += self._drift.step
+            due = self._arrived - self._looked_at >= enough or (silent and self._awaits_silence())
+            if due and now % drift.step == 0:
+                self._look(now, rollouts)
+            elif drift.short_spans and self._arrived - self._glanced_at >= _FEWEST_FOR_A_GLANCE:
+                self._glance(now, float(arrival[-1]), rollouts)
+            self._next = self._after(now)
             if silent and not self._awaits_silence():
-                self._next = max(self._next, self._step_after(float(arrival[seen])))
+                self._next = max(self._next, self._after(float(arrival[seen])))
         if len(arrival):
-            self._new_events += len(arrival) - seen
-            self._last_arrival = float(arrival[-1])
+            self._arrived, self._last_arrival = earlier + len(arrival), float(arrival[-1])
 
     def finish(self, rollouts: Sequence[Rollout]) -> list[Alert]:
         """Look once more, and give every alert as it last stood, in the order they started."""
@@ -53,10 +58,32 @@ class ReplayWatch:
         flows = (by_slice[ALL] for by_slice in self._state.alerts.traffic.flows.values())
         return any(flow.mean >= _FEWEST_NEW_EVENTS and not flow.alerted for flow in flows)
 
-    def _step_after(self, time: float) -> float:
-        return (time // self._drift.step + 1) * self._drift.step
+    def _after(self, time: float) -> float:
+        return min((time // every + 1) * every for every in (self._drift.tick, self._drift.step))
 
     def _look(self, now: float, rollouts: Sequence[Rollout], last: bool = False) -> None:
-        self._new_events = 0
-        changes = self._watch.look(self._state, now, now, rollouts, last=last)
-        self._alerts |= {alert.id: alert for alert in (*changes, *self._state.alerts.firing)}
+        self._looked_at = self._arrived
+        self._note(self._watch.look(self._state, now, now, rollouts, last=last))
+
+    def _glance(self, now: float, counted_to: float, rollouts: Sequence[Rollout]) -> None:
+        """One read of the whole step nearly always saves all of its glances."""
+        drift = self._drift
+        if now > self._checked_to:
+            start = now - now % drift.step
+            self._checked_to = min(start + drift.step, counted_to - counted_to % drift.bucket)
+            # An alert's first figures may be still to correct.
+            recent = any(i.level_due and i.level_due <= now for i in self._state.alerts.incidents)
+            self._calm = not recent and self._watch.is_calm(start, self._checked_to)
+        if not self._calm:
+            self._note(self._watch.glance(self._state, now, now, rollouts))
+
+    def _note(self, changes: list[Alert]) -> None:
+        """An alert that got much worse is listed again, at that time. Its end closes each entry."""
+        self._glanced_at = self._arrived
+        for alert in (*changes, *self._state.alerts.firing):
+            entry = alert.model_copy(update={"time": alert.worsened_at or alert.time})
+            self._alerts[alert.id, alert.worsened_at] = entry
+            if alert.resolved_at and alert.resolution:
+                for key in [key for key in self._alerts if key[0] == alert.id]:
+                    ending = alert.resolved_at.timestamp(), alert.resolution
+                    self._alerts[key] = self._alerts[key].resolved(*ending)

@@ -65,6 +65,9 @@ def _rewrite(store: Store, change: Change) -> None:
         evidence.put(change, attempt, stored)
     for key, watch in service.get(store, [tables.WATCH.key]).items():
         watch["alerts"]["dormant"] = watch["alerts"].pop("reserves")
+        watch["alerts"]["last_look"] = watch.pop("last_look")
+        for incident in watch["alerts"]["incidents"]:
+            incident["alert"]["usual_share"] = incident["alert"]["reference"]["bad_share"]
         service.put(change, key, watch)
 
 

@@ -91,6 +91,10 @@ class Windows:
         self._store, self._config = store, config
         self._tiers = tiers_of(config)
 
+    @property
+    def retention(self) -> float:
+        return self._tiers[0].retention
+
     def span(self, start: float, end: float, now: float) -> tuple[int, int]:
         """The span widened to whole buckets of the narrowest width that is still kept there."""
         start = max(start, now - self._tiers[0].retention)
@@ -109,13 +113,14 @@ class Windows:
         """The distributions of requests that started within the `span`."""
         total, labels, metrics = Sparse.merged([]), LABELS.read(self._store), self._config.metrics
         pick = only(labels, metrics, (variant, slice, metric))
-        parts: list[Sparse] = []
+        parts, size = list[Sparse](), 0
         for table in self._tables(*self.span(start, end, now)):
-            parts += map(pick, self._runs(table))
-            if sum(map(len, parts)) > max(4 * len(total), 500_000):
-                total, parts = Sparse.merged([total, *parts]), []
-        total = Sparse.merged([total, *parts])
-        return distributions(total, LABELS.read(self._store), metrics)
+            for run in map(pick, self._runs(table)):
+                parts.append(run)
+                size += len(run)
+            if size > max(4 * len(total), 500_000):
+                total, parts, size = Sparse.merged([total, *parts]), [], 0
+        return distributions(Sparse.merged([total, *parts]), labels, metrics)
 
     def over_time(self, series: Series, start: float, now: float, most: int) -> list[Period]:
         """From its first event to now, in about `most` even periods or fewer."""

@@ -13,6 +13,7 @@ from antimode.events.rules import rule_text
 from antimode.events.slices import TOPIC
 from antimode.monitor.discovery.candidates import candidates, design_effect, is_symptom
 from antimode.monitor.discovery.columns import MIN_ROWS, columns_of
+from antimode.monitor.discovery.onset import Onset
 from antimode.monitor.discovery.phrases import name_of, phrases_of
 from antimode.monitor.distribution import Metric
 from antimode.stats.arrays import Flags, Floats, Hashes
@@ -79,21 +80,24 @@ def find_slices(
     ids: Sequence[str | None],
     texts: Sequence[str],
     encoder: Encoder,
+    onset: Onset | None = None,
 ) -> Discovery:
     """`values` are finite, `units` well-mixed hashes, and `rows` each event's features.
 
-    A text is empty where the request's is not known.
+    A text is empty where the request's is not known. With an `onset`, only a slice that changed
+    is named.
     """
-    result = Discovery(metric=metric.name, n=len(values), summary="Too few events to search.")
-    searched = units >> np.uint64(17) & np.uint64(1) == 0
-    held_out = ~searched
+    recent = ~onset.earlier if onset else np.ones(len(values), dtype=bool)
+    result = Discovery(metric=metric.name, n=int(recent.sum()), summary="Too few events to search.")
+    searched = recent & (units >> np.uint64(17) & np.uint64(1) == 0)
+    held_out = recent & ~searched
     if min(searched.sum(), held_out.sum()) < MIN_EVENTS:
         return result
     threshold, name = (threshold, "the low mode") if threshold is not None else _low(metric, values)
     low = values > threshold if metric.lower_is_better else values < threshold
     result.held_out, result.threshold = int(held_out.sum()), threshold
-    result.low_share = float(low.mean())
-    if min(low.sum(), (~low).sum()) < MIN_ROWS:
+    result.low_share = float(low[recent].mean())
+    if min(low[recent].sum(), (~low[recent]).sum()) < MIN_ROWS:
         result.summary = f"There is nothing to explain: {metric.name} has no low mode."
         return result
 
@@ -103,7 +107,8 @@ def find_slices(
     frozen = candidates(columns, texts, low, units, searched, encoder)
     topics = [candidate for candidate in frozen if isinstance(candidate, Topic)]
     in_topics: list[Flags] = list(members(topics, texts, encoder)) if topics else []
-    tested = searched.copy()
+    tested = ~held_out
+    effect = design_effect(low[held_out] - low[held_out].mean(), units[held_out])
     explained = np.zeros(len(low), dtype=bool)
     for candidate in frozen:
         if isinstance(candidate, Topic):
@@ -112,7 +117,7 @@ def find_slices(
             inside = np.logical_and.reduce([columns[c.feature].rows(c) for c in candidate])
         p_value = min(_p_value(inside[~tested], low[~tested], units[~tested]) * len(frozen), 1.0)
         tested |= inside
-        if p_value > ALPHA:
+        if p_value > ALPHA or (onset and not onset.admits(inside, low, held_out, effect)):
             continue
         own, rest = inside & held_out, ~inside & held_out
         found = FoundSlice(
@@ -124,7 +129,7 @@ def find_slices(
             rest_low_share=float(low[rest].mean()),
             p_value=p_value,
             explains=float((low & own & ~explained).sum() / (low & held_out).sum()),
-            examples=_latest(ids, inside & low & ~explained),
+            examples=_latest(ids, inside & low & recent & ~explained),
         )
         if isinstance(candidate, Topic):
             others = [text for text in compress(texts, ~inside) if text]
@@ -138,10 +143,12 @@ def find_slices(
             found.rule, found.symptom = rule_text(candidate), any(map(is_symptom, candidate))
         result.slices.append(found)
         explained |= inside
-    result.unexplained_examples = _latest(ids, low & ~explained)
+    result.unexplained_examples = _latest(ids, low & recent & ~explained)
     low = low & held_out
     if not result.slices:
-        result.summary = f"Nothing logged separates {name} from the rest."
+        result.summary = (
+            f"Nothing logged separates {'the change' if onset else name} from the rest."
+        )
         return result
     result.found, result.unexplained = True, float((low & ~explained).sum() / low.sum())
     first, more = result.slices[0], len(result.slices) - 1

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
 from scipy.special import ndtri
@@ -24,25 +24,47 @@ class Explanation(NamedTuple):
 
 
 def explain(
-    window: Mapping[str, Distribution], reference: Mapping[str, Distribution], cut: int
+    window: Mapping[str, Distribution],
+    reference: Mapping[str, Distribution],
+    cut: int,
+    besides: Collection[str] = (),
 ) -> Explanation:
-    """From one variant's metric, by slice."""
+    """From one variant's metric, by slice. Another value of an attribute beats those `besides`."""
     now, before = (
         {n: tally(seen, cut) for n, seen in side.items()} for side in (window, reference)
     )
-    overall = now[ALL].z_over(before[ALL])
     slices = [name for name in now if name != ALL and now[name].total]
-    if overall >= _CLEAR_Z and (moved := _traffic_moved(slices, now, before)):
-        return moved
     apart = {
-        name: _apart_z(name, now, before)
+        name: z
         for name in slices
-        if name in before and now[name].z_over(before[name]) >= _CLEAR_Z
+        if name in before
+        and now[name].z_over(before[name]) >= _CLEAR_Z
+        and (z := _apart_z(name, now, before)) >= -ndtri(_ALPHA / len(slices))
     }
-    best = max(apart, key=apart.__getitem__, default=None)
-    if best is not None and apart[best] >= -ndtri(_ALPHA / len(slices)):
+    moved = now[ALL].z_over(before[ALL]) >= _CLEAR_Z and _traffic_moved(slices, now, before)
+    # A move of one attribute makes the values of another look worse, but never its own.
+    if moved:
+        apart = {name: z for name, z in apart.items() if family(name) == family(moved.slice)}
+    if apart:
+        best = max(apart, key=apart.__getitem__)
+        others = [name for name in apart if family(name) == family(best) and name not in besides]
+        best = max(others, key=apart.__getitem__, default=best)
         return Explanation(best, "slice_worse", "That slice itself got worse.")
-    return Explanation(ALL, "unlocated", "No declared slice stands clearly apart from the rest.")
+    return moved or Explanation(ALL, "unlocated", "No declared slice is clearly worse hit.")
+
+
+def has_suspect(
+    window: Mapping[str, Distribution], reference: Mapping[str, Distribution], cut: int
+) -> bool:
+    """Whether one slice holds the change so far, while the rest has too few events to clear it."""
+    whole, whole_before = tally(window[ALL], cut), tally(reference[ALL], cut)
+    for name in window.keys() & reference.keys() - {ALL}:
+        now, before = tally(window[name], cut), tally(reference[name], cut)
+        rest, rest_before = whole.without(now), whole_before.without(before)
+        growth, rest_growth = now.share - before.share, rest.share - rest_before.share
+        if rest.total and growth > 3 * rest_growth and now.z_over(before) >= _CLEAR_Z + 1:
+            return True
+    return False
 
 
 def _apart_z(name: str, now: Mapping[str, Tally], before: Mapping[str, Tally]) -> float:

@@ -6,7 +6,7 @@ counts only if it is both significant and large enough to matter.
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -84,7 +84,7 @@ class Comparison:
     reference: Distribution
     config: DriftConfig
     latest: Distribution | None = None
-    """The window's last step alone."""
+    """The last part of the span alone."""
 
     def z(self, cut: int) -> float:
         return tally(self.now, cut).z_over(tally(self.reference, cut))
@@ -105,16 +105,30 @@ class Comparison:
 
     def size(self, kind: DriftKind, cut: int) -> float:
         """The change for the worse, as a multiple of the least that matters."""
-        metric, growth = self.now.metric, self.growth(cut) / self.config.min_share
-        if kind == "bimodal_drift" or metric.kind == "rate":
+        growth = self.growth(cut) / self.config.min_share
+        if kind == "bimodal_drift":
             return growth
-        now, before = self.now.mean or 0.0, self.reference.mean or 0.0
-        if metric.kind == "score":
-            worse = now - before if metric.lower_is_better else before - now
-            return worse / float(np.ptp(metric.grid.values())) / self.config.min_shift
+        if self.now.metric.kind != "amount":
+            return self.mean_size
         tails = self._factor(p95(self.now), p95(self.reference))
         # A percentile of a few fixed prices jumps on a tiny change of mix, so a share must move.
-        return max(self._factor(now, before), min(tails, growth))
+        return max(self.mean_size, min(tails, growth))
+
+    def largest_size(self, cut: int) -> float:
+        """Before the kind of the change is known."""
+        may_split = self.now.metric.kind == "score"
+        return max(self.size("shift", cut), self.size("bimodal_drift", cut) if may_split else 0.0)
+
+    @property
+    def mean_size(self) -> float:
+        metric, now, before = self.now.metric, self.now.mean, self.reference.mean
+        if now is None or before is None:
+            return 0.0
+        if not isinstance(metric.grid, LinearGrid):
+            return self._factor(now, before)
+        worse = now - before if metric.lower_is_better else before - now
+        least = self.config.min_shift if metric.kind == "score" else self.config.min_share
+        return worse / (metric.grid.high - metric.grid.low) / least
 
     def _factor(self, now: float, before: float) -> float:
         return math.log(max(now, 1e-12) / max(before, 1e-12), self.config.min_ratio)
@@ -126,27 +140,23 @@ class Comparison:
             return Finding("bimodal_drift", low, self.z(low))
         return Finding("shift", cut, self.z(cut)) if self.size("shift", cut) >= 1 else None
 
-    def confirm(self, finding: Finding, latest_overall: Distribution | None) -> Finding | None:
-        """Tell a split from a move of everything, by the window's last step alone.
+    def refine(
+        self, finding: Finding, overall: Distribution, latest_overall: Distribution | None
+    ) -> Finding:
+        """Tell a split from a move of everything, over the span since the change began.
 
-        A window that straddles a plain move holds two populations too: the old and the new.
-        None where the change began within that step, so that only the next look can tell.
+        That span may straddle a plain move, and so hold two populations too. Its later half cannot.
         """
+        finding = self.finding(finding.cut, overall) or finding
         cut, latest = finding.cut, self.latest
-        seen, fresh, usual = tally(self.now, cut), tally(latest, cut), tally(self.reference, cut)
-        excess, fresh_excess = (side.bad - side.total * usual.share for side in (seen, fresh))
-        if fresh.total < seen.total and fresh_excess > 0.85 * excess:
-            return None
-        if latest is None or latest_overall is None or fresh.share < _NEARLY_ALL:
+        if latest is None or latest_overall is None or tally(latest, cut).share < _NEARLY_ALL:
             return finding
         fall = Comparison(latest, self.reference, self.config).size("shift", cut)
         # A slice that falls this far from the rest is a population of its own.
         stands_apart = fall * self.config.min_shift > 1 / 3
-        if stands_apart and tally(latest_overall, cut).share < _NEARLY_ALL:
+        if (stands_apart and tally(latest_overall, cut).share < _NEARLY_ALL) or _valleys(latest):
             return finding
-        if _valleys(latest):
-            return finding
-        return finding._replace(kind="shift") if self.size("shift", cut) >= 1 else None
+        return finding._replace(kind="shift") if self.size("shift", cut) >= 1 else finding
 
     def _low_mode(self, cut: int, overall: Distribution) -> int | None:
         if self.is_pass_fail:
@@ -161,8 +171,10 @@ class Comparison:
         split = max([*_valleys(self.now), *_valleys(self.latest)], default=0)
         if split >= cut > max(_valleys(self.reference, 0.5), default=0):
             return cut
-        # On a coarse scale or under a broad hump, a collapse fills the worst end without a valley.
-        return cut if cut <= _WORST_FIFTH and tally(self.reference, cut).share < 0.25 else None
+        # On a coarse scale, under a broad hump or in few events, a collapse fills the worst end
+        # without a valley.
+        at_the_end = cut <= _WORST_FIFTH or 2 * self.growth(_WORST_FIFTH) >= self.growth(cut) > 0
+        return cut if at_the_end and tally(self.reference, cut).share < 0.25 else None
 
 
 def _valleys(seen: Distribution | None, evidence: float = 1.0) -> list[int]:
@@ -184,20 +196,20 @@ def z_threshold(series_count: int) -> float:
 
 
 def significant_cuts(
-    window: Distributions, reference: Distributions, threshold: float
+    pairs: Mapping[Series, tuple[Distribution, Distribution]], threshold: float
 ) -> dict[Series, int]:
-    """For each series with a significant excess of bad events, the cut where it is clearest."""
+    """For each series with a significant excess over its reference, the clearest cut."""
     by_metric: dict[str, list[Series]] = defaultdict(list)
-    for series, now in window.items():
-        if (before := reference.get(series)) is not None and before.metric == now.metric:
-            by_metric[series.metric].append(series)
+    for series in pairs:
+        by_metric[series.metric].append(series)
     found = {}
     for members in by_metric.values():
-        effects = [max(window[s].design_effect, reference[s].design_effect) for s in members]
-        effect = np.array(effects)[:, None]
-        bad, bad_before = (_running_totals(side, members) for side in (window, reference))
+        now, before = zip(*(pairs[series] for series in members), strict=True)
+        effects = [[seen.design_effect for seen in side] for side in (now, before)]
+        effect = np.max(effects, axis=0)[:, None]
+        bad, bad_before = _running_totals(now), _running_totals(before)
         total, total_before = bad[:, -1:], bad_before[:, -1:]
-        cuts = _cuts(window[members[0]].metric, bad_before)
+        cuts = _cuts(now[0].metric, bad_before)
         rows = np.arange(len(members))[:, None]
         z = excess_z(
             bad[rows, cuts] / effect,
@@ -212,10 +224,10 @@ def significant_cuts(
     return found
 
 
-def _running_totals(distributions: Distributions, members: list[Series]) -> Floats:
+def _running_totals(distributions: Sequence[Distribution]) -> Floats:
     """Row by series; column `c` counts the events in the worst `c` cells."""
-    counts = np.array([worst_first(distributions[series]) for series in members])
-    totals = np.zeros((len(members), counts.shape[1] + 1))
+    counts = np.array([worst_first(seen) for seen in distributions])
+    totals = np.zeros((len(counts), counts.shape[1] + 1))
     np.cumsum(counts, axis=1, out=totals[:, 1:])
     return totals
 

@@ -19,6 +19,8 @@ Subject = tuple[str, str]
 
 Count = Annotated[float, Field(ge=0, le=1e15)]
 TRAILING = "trailing"
+_MEMORY = 9 * 86400  # longer than any look reaches back
+_MAX_ANCESTORS = 20
 
 
 def by_subject(distributions: Distributions) -> dict[Subject, Slices]:
@@ -113,16 +115,48 @@ class Hold(BaseModel):
     """When the trailing reference is fit to take over. None for a pin."""
     adopt_at: float | None = None
     """After an acceptance: when the window holds the new level alone, and replaces `slices`."""
+    unaccepted: list[str] = []
+    """The slices that the acceptance does not cover."""
 
     @classmethod
     def of(cls, slices: Slices, source: str, until: float | None) -> Self:
         fingerprint = slices[ALL].metric.fingerprint
         return cls(fingerprint=fingerprint, source=source, slices=snapshots(slices), until=until)
 
+    def restore(self, metric: Metric) -> Slices:
+        return {name: kept.restore(metric) for name, kept in self.slices.items()}
+
+
+class Acceptance(BaseModel):
+    since: float
+    sizes: dict[str, float]
+    """By slice: how far the level is from earlier days, in multiples of the least that matters."""
+
+
+class Marks(BaseModel):
+    """What a look far back must know of one variant's metric."""
+
+    cleared: float = 0.0
+    """When its last alert ended. A span that reaches further back would raise it again."""
+    accepted: Acceptance | None = None
+    long_incident: tuple[float, float] = (0.0, 0.0)
+    """The last that outlasted a day, and so was no daily cycle."""
+
+
+_UNMARKED = Marks()
+
+
+class Ancestry(BaseModel):
+    variants: list[str]
+    until: float
+
 
 class References(BaseModel):
     holds: dict[str, dict[str, Hold]] = {}
     """By variant and metric."""
+    marks: dict[str, dict[str, Marks]] = {}
+    ancestors: dict[str, Ancestry] = {}
+    """The variants that each one replaced, whose days and weeks are its history too."""
 
     def get(self, subject: Subject) -> Hold | None:
         return self.holds.get(subject[0], {}).get(subject[1])
@@ -130,48 +164,57 @@ class References(BaseModel):
     def put(self, subject: Subject, hold: Hold) -> None:
         self.holds.setdefault(subject[0], {})[subject[1]] = hold
 
-    def effective(self, window: Distributions, trailing: Distributions) -> Distributions:
-        """What each series of the window is judged against."""
-        reference = {}
-        for series, seen in window.items():
-            hold = self.get((series.variant, series.metric))
-            if hold and hold.adopt_at is not None:
-                continue
-            if hold and series.slice in hold.slices:
-                reference[series] = hold.slices[series.slice].restore(seen.metric)
-            elif series in trailing and (hold is None or hold.until is None):
-                reference[series] = trailing[series]
-        return reference
+    def is_pinned(self, subject: Subject) -> bool:
+        hold = self.get(subject)
+        return hold is not None and hold.until is None
+
+    def marks_of(self, subject: Subject) -> Marks:
+        return self.marks.get(subject[0], {}).get(subject[1], _UNMARKED)
+
+    def mark(self, subject: Subject) -> Marks:
+        """The marks to change."""
+        return self.marks.setdefault(subject[0], {}).setdefault(subject[1], Marks())
+
+    def line(self, subject: Subject) -> list[Subject]:
+        """It, and the same metric of its ancestors."""
+        ancestry = self.ancestors.get(subject[0])
+        return [subject, *((v, subject[1]) for v in (ancestry.variants if ancestry else ()))]
 
     def advance(
-        self, now: float, span: float, window: Mapping[Subject, Slices], firing: Collection[Subject]
+        self, now: float, window: Mapping[Subject, Slices], firing: Collection[Subject]
     ) -> None:
-        """Adopt accepted levels, and let go of what is out of date."""
+        """Let go of what is out of date."""
         for variant, holds in list(self.holds.items()):
             for metric, hold in list(holds.items()):
-                slices = window.get((variant, metric), {})
-                overall = slices.get(ALL)
-                if overall and overall.metric.fingerprint != hold.fingerprint:
-                    del holds[metric]
-                elif overall and overall.n and hold.adopt_at is not None and now >= hold.adopt_at:
-                    until = None if hold.until is None else now + span
-                    holds[metric] = Hold.of(slices, "the accepted level", until)
-                elif (
-                    hold.until is not None and now >= hold.until and (variant, metric) not in firing
-                ):
+                overall = window.get((variant, metric), {}).get(ALL)
+                changed = overall and overall.metric.fingerprint != hold.fingerprint
+                lapsed = hold.until is not None and now >= hold.until
+                if changed or (lapsed and (variant, metric) not in firing):
                     del holds[metric]
             if not holds:
                 del self.holds[variant]
+        self.ancestors = {v: line for v, line in self.ancestors.items() if now < line.until}
+        self.marks = {
+            variant: marks
+            for variant, marks in self.marks.items()
+            if any(now < mark.cleared + _MEMORY for mark in marks.values())
+        }
 
-    def freeze(self, subject: Subject, reference: Slices, now: float) -> str:
-        """Keep the reference as it is, and say where it came from."""
+    def adopt(self, subject: Subject, level: Slices, until: float) -> list[str]:
+        """Replace a hold by the accepted level, and name the slices that it covers."""
+        old = self.holds[subject[0]][subject[1]]
+        new = Hold.of(level, "the accepted level", None if old.until is None else until)
+        new.slices |= {name: old.slices[name] for name in old.unaccepted if name in old.slices}
+        self.put(subject, new)
+        return [name for name in level if name not in old.unaccepted]
+
+    def freeze(self, subject: Subject, reference: Slices, source: str, now: float) -> None:
+        """Keep the reference as it is."""
         hold = self.get(subject)
-        source, until = (hold.source, hold.until) if hold else (TRAILING, now)
-        kept = Hold.of(reference, source, until)
-        if hold:
+        kept = Hold.of(reference, source, hold.until if hold else now)
+        if hold and hold.source == source:
             kept.slices |= hold.slices
         self.put(subject, kept)
-        return source
 
     def pin(self, variant: str, reference: Distributions, source: str) -> list[str]:
         """Judge `variant` against one variant's distributions until unpinned. Names the metrics."""
@@ -199,15 +242,19 @@ class References(BaseModel):
         self,
         variant: str,
         baseline: str,
-        trailing: Distributions,
+        trailing: Mapping[Subject, Slices],
         dormant: Mapping[str, Hold],
         until: float,
     ) -> None:
         """Judge `variant` as `baseline` was judged, until it has a history of its own."""
         source = f"inherited from {baseline}"
+        line = [name for name, _ in self.line((baseline, "")) if name != variant]
+        self.ancestors[variant] = Ancestry(variants=line[:_MAX_ANCESTORS], until=until + _MEMORY)
+        for metric, marks in self.marks.get(baseline, {}).items():
+            self.marks.setdefault(variant, {}).setdefault(metric, marks.model_copy())
         legacy = {
             metric: Hold.of(slices, source, until)
-            for (owner, metric), slices in by_subject(with_unscored_shares(trailing)).items()
+            for (owner, metric), slices in trailing.items()
             if owner == baseline and ALL in slices and slices[ALL].n >= MIN_EVENTS
         }
         for metric, hold in {**dormant, **self.holds.get(baseline, {})}.items():

@@ -1,0 +1,160 @@
+"""What the same hours showed on earlier days, and a week ago: a change that recurs is no news."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from antimode.events.slices import ALL
+from antimode.monitor.distribution import Distribution
+from antimode.monitor.drift.cause import family
+from antimode.monitor.drift.config import DriftConfig
+from antimode.monitor.drift.detector import Comparison, tally
+from antimode.monitor.drift.history import DAY, HOUR, WEEK, History, pooled
+from antimode.monitor.drift.reference import Marks, Slices, Subject
+
+DAYS = 3
+_RAISED_Z = 2.0
+_CLEAR_Z = 3.0
+_LEAST_Z = 2.5
+_Hours = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Cycles:
+    """For one variant's metric over one span."""
+
+    history: History
+    config: DriftConfig
+    line: Sequence[Subject]
+    start: float
+    end: float
+    marks: Marks
+    before: float = math.inf
+    """Only hours that ended by then count."""
+
+    @property
+    def learnt(self) -> bool:
+        return self.history.began(self.line) <= self.end - 2 * DAY
+
+    def explain(
+        self, name: str, cut: int, current: Slices, reference: Slices, threshold: float
+    ) -> bool:
+        """Whether a slice's excess over its reference has a precedent."""
+        if not self.learnt:
+            return False
+        for precedent, allowance in self._precedents(name, cut, reference):
+            raised = Comparison(precedent[name], reference[name], self.config).z(cut)
+            is_cycle = raised >= _RAISED_Z
+            usual = at_mix(precedent, current, name, cut) if is_cycle else precedent[name]
+            excess = Comparison(current[name], usual, self.config)
+            # Hours that look like any others need not be beaten as surely, or their own noise
+            # would cost thin traffic most of its power.
+            if excess.z(cut) < min(_LEAST_Z + 1.25 * raised, threshold):
+                return True
+            if (is_cycle or allowance) and excess.largest_size(cut) < 1 + allowance:
+                return True
+        return False
+
+    def expected(self, name: str, cut: int, reference: Slices) -> Slices:
+        """The same hours of earlier days where they clearly differ, and else the reference."""
+        if not self.learnt or name not in reference:
+            return reference
+        usual, allowance = self._same_hours(self._hours()[0], name, cut, reference)
+        if allowance or name not in usual:
+            return reference
+        own, flat = tally(usual[name], cut), tally(reference[name], cut)
+        return (
+            reference | usual if max(own.z_over(flat), flat.z_over(own)) >= _CLEAR_Z else reference
+        )
+
+    def days(self) -> list[_Hours]:
+        """The span's own hours on earlier days."""
+        return self._days(self._hours()[0]) if self.learnt else []
+
+    def _hours(self) -> list[_Hours]:
+        """Whole hours, and their neighbours: a cycle neither turns on the hour nor keeps UTC."""
+        length = max(round((self.end - self.start) / HOUR), 1) * HOUR
+        first = round((self.start + self.end - length) / 2 / HOUR) * HOUR
+        shifts = (0, -HOUR, HOUR) if length <= 3 * HOUR else (0,)
+        return [(first + shift, first + shift + length) for shift in shifts]
+
+    def _days(self, hours: _Hours) -> list[_Hours]:
+        nearest = max(math.ceil((hours[1] - min(self.before, self.start)) / DAY), 1)
+        spans = [(hours[0] - d * DAY, hours[1] - d * DAY) for d in range(nearest, 8)]
+        began, (fired, ended) = self.history.began(self.line), self.marks.long_incident
+        return [(a, b) for a, b in spans if a >= began and (b <= fired or a >= ended)][:DAYS]
+
+    def _precedents(self, name: str, cut: int, reference: Slices) -> Iterator[tuple[Slices, float]]:
+        """Each with the accepted change, if any, that has come since."""
+        if self.end - self.start != DAY or self.config.window >= DAY:
+            for hours in self._hours():
+                usual, allowance = self._same_hours(hours, name, cut, reference)
+                if name in usual:
+                    yield usual, allowance
+        for start, end in self._hours():
+            if start - WEEK >= self.history.began(self.line):
+                usual = self.history.of_line(self.line, start - WEEK, end - WEEK)
+                if name in usual and self._may_recur(usual[name], name, cut, reference):
+                    yield usual, self._allowance(name, start - WEEK)
+
+    def _same_hours(
+        self, hours: _Hours, name: str, cut: int, reference: Slices
+    ) -> tuple[Slices, float]:
+        spans = self._days(hours)
+        spans = [span for span in spans if not self._allowance(name, span[0])] or spans
+        days = [self.history.of_line(self.line, *span) for span in spans]
+        days = sorted((d for d in days if name in d), key=lambda d: tally(d[name], cut).share)
+        if len(days) > 1:
+            # One bad day among good ones was an incident.
+            worst, others = tally(days[-1][name], cut), tally(pooled(days[:-1])[name], cut)
+            flat = tally(reference[name], cut).share
+            if worst.z_over(others) >= _CLEAR_Z and others.share - flat < (worst.share - flat) / 3:
+                days.pop()
+        return pooled(days), self._allowance(name, spans[0][0]) if spans else 0.0
+
+    def _allowance(self, name: str, start: float) -> float:
+        accepted = self.marks.accepted
+        return accepted.sizes.get(name, 0.0) if accepted and start < accepted.since else 0.0
+
+    def _may_recur(self, usual: Distribution, name: str, cut: int, reference: Slices) -> bool:
+        """Last week is seen only once, so it excuses no gross harm, nor a fault since mended."""
+        raised = Comparison(usual, reference[name], self.config.gross)
+        if raised.z(cut) < _RAISED_Z:
+            return True
+        if raised.size("shift", cut) >= 1:
+            return False
+        end = self.end // HOUR * HOUR
+        then, now = (self.history.of_line(self.line, at - DAY, at) for at in (end - WEEK, end))
+        if name not in then or name not in now:
+            return True
+        mended = Comparison(then[name], now[name], self.config)
+        return mended.z(cut) < _CLEAR_Z + 1 or mended.growth(cut) < raised.growth(cut) / 2
+
+
+def at_mix(past: Slices, current: Slices, name: str, cut: int) -> Distribution:
+    """What a slice would have shown then, at the present mix of the attribute that matters most."""
+    own, whole = past[name], past[ALL]
+    families: dict[str, list[str]] = defaultdict(list)
+    for other, seen in past.items():
+        if other != ALL and seen.n and family(other) != family(name):
+            families[family(other)].append(other)
+    worst = own
+    for members in families.values():
+        weights = [
+            tally(current.get(member), cut).total / max(current[ALL].n, 1)
+            - past[member].n / whole.n
+            for member in members
+        ]
+        parts = [past[member] for member in members]
+        # Events without the attribute give up, or take, the weight that is left.
+        rest = whole.counts - sum(part.counts for part in parts)
+        rest = rest if rest.sum() >= 1 else whole.counts
+        move = sum(w * p.counts / p.n for w, p in zip(weights, parts, strict=True))
+        counts = np.maximum(own.counts + own.n * (move - sum(weights) * rest / rest.sum()), 0)
+        mean = float(counts @ own.metric.grid.values() / max(counts.sum(), 1e-12))
+        moved = replace(own, counts=counts, mean=mean)
+        worst = max(worst, moved, key=lambda seen: tally(seen, cut).share)
+    return worst
