@@ -13,7 +13,8 @@ def test_shapes(name):
 
 def test_steady_series_raise_no_alert(datasets):
     sources, learning = steady_sources(datasets, 45)
-    stream = Stream(seed=1).fill(sources, 9 * 24).run(sources, windows=26)
+    # Nine and a half days, so that weeks are learnt and the trace is back at its start.
+    stream = Stream(seed=1).fill(sources, 228).run(sources, windows=26)
     assert not drift.false_alerts(stream, learning)
 
 

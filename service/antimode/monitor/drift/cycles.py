@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +15,21 @@ from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.detector import Comparison, tally
 from antimode.monitor.drift.history import DAY, HOUR, WEEK, History, pooled
 from antimode.monitor.drift.reference import Marks, Slices, Subject
+from antimode.stats.arrays import Floats
+from antimode.stats.proportions import share
 
 DAYS = 3
 _RAISED_Z = 2.0
 _CLEAR_Z = 3.0
 _LEAST_Z = 2.5
 _Hours = tuple[float, float]
+
+
+class _Precedent(NamedTuple):
+    slices: Slices
+    allowance: float
+    """The size of a change that has been accepted since."""
+    spans: list[_Hours]
 
 
 @dataclass(frozen=True)
@@ -45,24 +55,56 @@ class Cycles:
         """Whether a slice's excess over its reference has a precedent."""
         if not self.learnt:
             return False
-        for precedent, allowance in self._precedents(name, cut, reference):
+        for precedent, allowance, spans in self._precedents(name, cut, reference):
             raised = Comparison(precedent[name], reference[name], self.config).z(cut)
             is_cycle = raised >= _RAISED_Z
             usual = at_mix(precedent, current, name, cut) if is_cycle else precedent[name]
             excess = Comparison(current[name], usual, self.config)
             # Hours that look like any others need not be beaten as surely, or their own noise
             # would cost thin traffic most of its power.
-            if excess.z(cut) < min(_LEAST_Z + 1.25 * raised, threshold):
-                return True
-            if (is_cycle or allowance) and excess.largest_size(cut) < 1 + allowance:
+            least_z = min(_LEAST_Z + 1.25 * raised, threshold)
+            least_size = 1 + allowance if is_cycle or allowance else 0.0
+            if not self.exceeds(excess, name, cut, spans, least_z, least_size):
                 return True
         return False
+
+    def exceeds(
+        self,
+        excess: Comparison,
+        name: str,
+        cut: int,
+        past: Sequence[_Hours],
+        least_z: float,
+        least_size: float,
+    ) -> bool:
+        """Also hour by hour, or a long span would look worse for being busier in its weak hours."""
+        z, size = excess.z(cut), excess.largest_size(cut)
+        if z < least_z or size < least_size or self.end - self.start <= 3 * HOUR:
+            return z >= least_z and size >= least_size
+        own = self._by_hour(self.line[:1], name, cut, self._hours())
+        then = self._by_hour(self.line, name, cut, past)
+        # Mantel and Haenszel's weights.
+        weights = share(own[1] * then[1], own[1] + then[1])
+        growth = share(weights @ (share(*own) - share(*then)), weights.sum())
+        remains = min(float(growth) / excess.growth(cut) + 0.1, 1.0)
+        return z * remains >= least_z and size * remains >= least_size
+
+    def _by_hour(
+        self, line: Sequence[Subject], name: str, cut: int, spans: Sequence[_Hours]
+    ) -> Floats:
+        """A row of bad events and one of all, with a column for each hour of the day."""
+        counts = np.zeros((2, 24))
+        for start, end in spans:
+            for hour in range(int(start // HOUR), int(end // HOUR)):
+                seen = self.history.of_line(line, hour * HOUR, (hour + 1) * HOUR).get(name)
+                counts[:, hour % 24] += tally(seen, cut)[:2]
+        return counts
 
     def expected(self, name: str, cut: int, reference: Slices) -> Slices:
         """The same hours of earlier days where they clearly differ, and else the reference."""
         if not self.learnt or name not in reference:
             return reference
-        usual, allowance = self._same_hours(self._hours()[0], name, cut, reference)
+        usual, allowance, _ = self._same_hours(self._hours()[0], name, cut, reference)
         if allowance or name not in usual:
             return reference
         own, flat = tally(usual[name], cut), tally(reference[name], cut)
@@ -87,33 +129,34 @@ class Cycles:
         began, (fired, ended) = self.history.began(self.line), self.marks.long_incident
         return [(a, b) for a, b in spans if a >= began and (b <= fired or a >= ended)][:DAYS]
 
-    def _precedents(self, name: str, cut: int, reference: Slices) -> Iterator[tuple[Slices, float]]:
-        """Each with the accepted change, if any, that has come since."""
+    def _precedents(self, name: str, cut: int, reference: Slices) -> Iterator[_Precedent]:
         if self.end - self.start != DAY or self.config.window >= DAY:
             for hours in self._hours():
-                usual, allowance = self._same_hours(hours, name, cut, reference)
-                if name in usual:
-                    yield usual, allowance
+                if name in (days := self._same_hours(hours, name, cut, reference)).slices:
+                    yield days
         for start, end in self._hours():
             if start - WEEK >= self.history.began(self.line):
                 usual = self.history.of_line(self.line, start - WEEK, end - WEEK)
                 if name in usual and self._may_recur(usual[name], name, cut, reference):
-                    yield usual, self._allowance(name, start - WEEK)
+                    yield _Precedent(
+                        usual, self._allowance(name, start - WEEK), [(start - WEEK, end - WEEK)]
+                    )
 
-    def _same_hours(
-        self, hours: _Hours, name: str, cut: int, reference: Slices
-    ) -> tuple[Slices, float]:
+    def _same_hours(self, hours: _Hours, name: str, cut: int, reference: Slices) -> _Precedent:
         spans = self._days(hours)
         spans = [span for span in spans if not self._allowance(name, span[0])] or spans
-        days = [self.history.of_line(self.line, *span) for span in spans]
-        days = sorted((d for d in days if name in d), key=lambda d: tally(d[name], cut).share)
+        allowance = self._allowance(name, spans[0][0]) if spans else 0.0
+        seen = {span: self.history.of_line(self.line, *span) for span in spans}
+        spans = [span for span in spans if name in seen[span]]
+        spans.sort(key=lambda span: tally(seen[span][name], cut).share)
+        days = [seen[span] for span in spans]
         if len(days) > 1:
             # One bad day among good ones was an incident.
             worst, others = tally(days[-1][name], cut), tally(pooled(days[:-1])[name], cut)
             flat = tally(reference[name], cut).share
             if worst.z_over(others) >= _CLEAR_Z and others.share - flat < (worst.share - flat) / 3:
                 days.pop()
-        return pooled(days), self._allowance(name, spans[0][0]) if spans else 0.0
+        return _Precedent(pooled(days), allowance, spans[: len(days)])
 
     def _allowance(self, name: str, start: float) -> float:
         accepted = self.marks.accepted

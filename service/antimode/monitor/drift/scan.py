@@ -172,14 +172,14 @@ class Scan:
     ) -> bool:
         """Whether the excess has a precedent, or is over."""
         (start, end), growth = span, comparison.growth(cut)
-        current = self.history.of(subject, start, end)
+        current, cycles = self.history.of(subject, start, end), self.cycles(subject, start, end)
         if reference.source == ANCHOR:
             # An anchor that was one good day shows against the days since as well.
-            since = self.history.of_line(self.references.line(subject), reference.end, start)
-            if (
-                name in since
-                and tally(current[name], cut).share - tally(since[name], cut).share < growth / 4
-            ):
+            since = self.history.of_line(cycles.line, reference.end, start).get(name)
+            if since and Comparison(comparison.now, since, self.config).growth(cut) < growth / 4:
+                return True
+            anchor = [(reference.end - DAY, reference.end)]
+            if not cycles.exceeds(comparison, name, cut, anchor, self.threshold, 1.0):
                 return True
         elif end - start == DAY and (subject in self.levels or self.references.is_pinned(subject)):
             return False
@@ -190,7 +190,6 @@ class Scan:
                 or Comparison(window, comparison.reference, self.config).recovery(cut, growth) > 1
             ):
                 return True
-        cycles = self.cycles(subject, start, end)
         return cycles.explain(name, cut, current, reference.slices, self.threshold)
 
     def held_or_trailing(self, subject: Subject, start: float, current: Slices) -> Reference:
