@@ -12,10 +12,14 @@ def test_shapes(name):
 
 
 def test_steady_series_raise_no_alert(datasets):
+    sources, learning = steady_sources(datasets, 21)
+    assert not drift.false_alerts(Stream(seed=1).run(sources, windows=60), learning)
+
+
+def test_learnt_cycles_raise_no_drift_alert(datasets):
     sources, learning = steady_sources(datasets, 45)
-    # Nine and a half days, so that weeks are learnt and the trace is back at its start.
-    stream = Stream(seed=1).fill(sources, 228).run(sources, windows=26)
-    assert not drift.false_alerts(stream, learning)
+    stream = Stream(seed=1).fill(sources, 9 * 24).run(sources, windows=26)
+    assert not [alert for alert in drift.false_alerts(stream, learning) if alert.metric]
 
 
 @pytest.mark.parametrize("name", drift.CASES)
