@@ -16,12 +16,14 @@ from antimode.guard.decision import Decision
 from antimode.guard.rollout import Rollout
 from antimode.hooks.message import Message
 from antimode.hooks.outbox import Outbox
+from antimode.jobs.reverts import cause_of, drain_seconds, ignored_reverts
 from antimode.jobs.store_outage import StoreOutage, service_alert
 from antimode.monitor.alert import Alert
 from antimode.schema import format_duration
 from antimode.state.rollouts import Rollouts
 from antimode.state.tables import ALERTS, HEALTH, INGESTED, Health, Trouble
 from antimode.state.watermark import read_losses, read_watermark
+from antimode.state.windows import Windows
 
 _LONGEST_STEP = 6.0
 """Trouble must be seen to last. A process that was suspended has seen nothing meanwhile."""
@@ -38,6 +40,8 @@ class Finding(NamedTuple):
     unguarded: Collection[str] = ()
     """The ids of the rollouts that must not go on."""
     lasts: float = _CLEAR_SECONDS
+    alert: Alert | None = None
+    """In place of one about the service itself."""
 
 
 class Watchdog:
@@ -58,6 +62,7 @@ class Watchdog:
         self._running: Sequence[Rollout] = ()
         self._vanished: list[str] = []
         self._lasted: dict[str, float] = {}
+        self._windows, self._reverts_checked = Windows(store, config), 0.0
         self._checked, self._step, self._is_new = store.now(), 0.0, True
 
     def run_once(self) -> None:
@@ -93,7 +98,7 @@ class Watchdog:
             if rollout.id in gone and self._rollouts.restore(rollout)
         ]
         self._running = running
-        lasting = [*self._lasting_troubles(now)]
+        lasting = [*self._lasting_troubles(now), *self._ignored_reverts(now)]
 
         def update(health: Health, change: Change) -> bool:
             self._record(change, health, [*lasting, *self._news(change, health, now)], now)
@@ -139,6 +144,16 @@ class Watchdog:
         elif is_failing:
             yield Finding("loop", f"Part of the service has stopped working.{why}")
 
+    def _ignored_reverts(self, now: float) -> Iterator[Finding]:
+        if abs(now - self._reverts_checked) < self._limit / 3:
+            return
+        self._reverts_checked, firing = now, HEALTH.read(self._store).troubles
+        for rollout, alert in ignored_reverts(
+            self._rollouts.attempts(), self._windows, firing, now
+        ):
+            lasts = max(drain_seconds(rollout), self._limit)
+            yield Finding(cause_of(rollout), alert.summary, lasts=lasts, alert=alert)
+
     def _news(self, change: Change, health: Health, now: float) -> Iterator[Finding]:
         """What has happened since any replica last looked."""
         losses = read_losses(self._store, now - 86400)[:1]
@@ -171,9 +186,9 @@ class Watchdog:
         return Finding("loss", f"{what} {advice}", lasts=_NEWS_SECONDS)
 
     def _record(self, change: Change, health: Health, findings: list[Finding], now: float) -> None:
-        for cause, summary, _, lasts in findings:
+        for cause, summary, _, lasts, given in findings:
             if cause not in health.troubles:
-                alert = service_alert(uuid.uuid4().hex[:12], cause, summary, now)
+                alert = given or service_alert(uuid.uuid4().hex[:12], cause, summary, now)
                 health.troubles[cause] = Trouble(alert, now)
                 self._announce(change, alert)
             trouble = health.troubles[cause]

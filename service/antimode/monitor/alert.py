@@ -37,7 +37,7 @@ class Level(BaseModel):
 
 class Alert(BaseModel):
     id: str
-    kind: DriftKind | Literal["no_data", "gate", "service"]
+    kind: DriftKind | Literal["no_data", "gate", "service", "still_serving"]
     state: Literal["firing", "resolved"] = "firing"
     variant: str
     slice: str
@@ -90,6 +90,8 @@ class Alert(BaseModel):
     def title(self) -> str:
         if self.kind == "service":
             return f"Antimode cannot see: {self.metric}"
+        if self.kind == "still_serving":
+            return f"Reverted {self.variant} still gets traffic"
         return f"{_TITLES[self.kind]} {self.metric or 'data'}: {self.variant}, {self.slice}"
 
     @property
@@ -112,6 +114,10 @@ class Alert(BaseModel):
             return ""
         if self.rollout:
             return f"Consider going back to {self.previous_variant}."
+        if self.kind == "still_serving":
+            return (
+                "Move its traffic by hand. Then look at the hook, flag or controller that did not."
+            )
         if self.kind == "no_data":
             return "Check whether the application or its reporting is down."
         if self.cause == "traffic_moved":

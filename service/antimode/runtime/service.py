@@ -209,7 +209,7 @@ class Service:
 
     def accept_alert(self, alert_id: str, reason: str, by: str) -> Alert:
         alert = self.alerts.get(alert_id)
-        if alert.kind != "service" or alert.state != "firing":
+        if alert.kind not in ("service", "still_serving") or alert.state != "firing":
             return self.alerts.accept(alert_id, reason, by)
         self._watchdog.accept(alert_id, f"Accepted by {by}: {reason}")
         return self.alerts.get(alert_id)
