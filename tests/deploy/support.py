@@ -41,7 +41,7 @@ def heard(service, receiver, cluster):
         return not states & {"pending", "sending"}
 
     wait_until(delivered)
-    ours = [r.json for r in receiver.requests if r.json["labels"]["rollout"] == cluster.rollout]
+    ours = [r.json for r in receiver.requests if r.json["labels"].get("rollout") == cluster.rollout]
     return [message["type"].removeprefix("rollout.") for message in ours]
 
 

@@ -1,12 +1,15 @@
 """What real frameworks exported, against what the stand-in model really did."""
 
 import json
+import random
 from pathlib import Path
 
 import pytest
 
 from antimode import Config, FileEvents
 from antimode.engine.scoring import Scorer
+from antimode.events.otlp import wire
+from antimode.events.otlp.requests import requests_of
 from antimode.rubric.scored import COST
 from tests.events.otlp.frameworks.model import ANSWER, TOOL
 
@@ -69,3 +72,19 @@ def test_a_span_past_the_limit_of_attributes_counts_unscored(caplog):
     event = the_event(HERE / "shapes/attributes-dropped.json")
     assert (event.variant, event.output) == ("v2", None)
     assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in caplog.text
+
+
+ODD = [7, True, "", "[", "[]", "[7]", "{}", '[{"role": "assistant"}]', [[]], {"a": 1}, "[null]"]
+
+
+def test_no_odd_attribute_loses_a_request():
+    chance = random.Random(0)
+    for run in RUNS.values():
+        pieces = [p for export in run["exports"] for p in wire.pieces_of(wire.from_either(export))]
+        for piece in pieces:
+            for name, value in piece.attributes.items():
+                # Text and JSON. What says that a span is a model's is left alone.
+                if isinstance(value, str) and value[:1] in "[{I" and chance.random() < 0.5:
+                    piece.attributes[name] = chance.choice([*ODD, value[: len(value) // 2]])
+        (request,) = requests_of(pieces)
+        assert SCORER.parse(request.record).variant == "v2"

@@ -82,7 +82,7 @@ def _langchain(span: Piece, _: list[Piece]) -> Attributes:
     return {"output.value": None} if '"messages"' in dump else {}
 
 
-_PRINTED_OBJECT = re.compile(r"[A-Z]\w+\(\w+=")
+_PRINTED_OBJECT = re.compile(r"[A-Z]\w+\(\w+=|assistant: ")
 
 
 def _llamaindex(span: Piece, _: list[Piece]) -> Attributes:
