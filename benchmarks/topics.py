@@ -51,13 +51,15 @@ def trial(texts, broken, seed, config):
 
 
 def report(cases, runs, config):
-    figures = []
+    figures, seed = [], 0
     for name, texts, broken in cases:
         for _ in range(runs):
-            result, precision, recall = trial(texts, broken, len(figures), config)
+            result, precision, recall = trial(texts, broken, seed := seed + 1, config)
             rules = [found.rule for found in result.slices]
             print(f"  {name:32} precision {precision:.2f} recall {recall:.2f} {rules}", flush=True)
-            figures.append((precision, recall))
+            if precision:
+                figures.append((precision, recall))
+    print(f"a topic in {len(figures)} of {seed} runs, and in those:")
     for name, column in zip(("precision", "recall"), np.array(figures).T, strict=True):
         print(f"{name}: least {column.min():.2f}, median {np.median(column):.2f}")
 

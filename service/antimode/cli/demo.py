@@ -119,7 +119,7 @@ class _Show:
     def _incident(self) -> None:
         def raised() -> Alert | None:
             new = (alert for alert in self.stage.alerts() if alert.id not in earlier)
-            explained = (alert for alert in new if alert.discovery and alert.discovery.found)
+            explained = (a for a in new if a.discovery and a.discovery.unexplained < 0.25)
             return next((alert for alert in explained if alert.kind == "bimodal_drift"), None)
 
         healthy, window = self.production, self._config.drift.window

@@ -15,6 +15,7 @@ from antimode.topics.embeddings import embedder
 from antimode.topics.ngrams import BITS, ngrams
 
 FOLDER = "topics"
+FIRST_EMBEDDED, COLUMNS = 1 << BITS, 2 << BITS
 _MAX_FILE_BYTES = 16 << 20
 _TEXTS_AT_ONCE = 500
 
@@ -25,7 +26,7 @@ class DiscoveryConfig(Section):
 
 
 class Encoder(NamedTuple):
-    """How text becomes numbers: by a model, or else by its n-grams."""
+    """How text becomes numbers: its n-grams and, in the columns after those, its embedding."""
 
     embeddings: str | None = None
     base_dir: Path | None = None
@@ -36,7 +37,12 @@ class Encoder(NamedTuple):
             return ngrams(texts)
         vectors = embedder(self.embeddings, self.base_dir)(texts)
         rows, columns = np.indices(vectors.shape).reshape(2, -1)
-        return rows, columns, vectors.ravel().astype(float)
+        lexical = ngrams(texts)
+        return (
+            np.concatenate([lexical[0], rows]),
+            np.concatenate([lexical[1], FIRST_EMBEDDED + columns]),
+            np.concatenate([lexical[2], vectors.ravel()]),
+        )
 
 
 NGRAMS = Encoder()
@@ -51,7 +57,7 @@ class Topic(BaseModel):
     phrases: list[str] = []
     embeddings: str | None = None
     thresholds: Annotated[list[float], Field(min_length=1, max_length=8)]
-    columns: Annotated[list[Annotated[int, Field(ge=0, lt=1 << BITS)]], Field(min_length=1)]
+    columns: Annotated[list[Annotated[int, Field(ge=0, lt=COLUMNS)]], Field(min_length=1)]
     weights: list[list[float]]
 
     @model_validator(mode="after")

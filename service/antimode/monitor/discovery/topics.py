@@ -12,14 +12,15 @@ from scipy import sparse
 
 from antimode.monitor.discovery.columns import MIN_ROWS
 from antimode.stats.arrays import Flags, Floats, Hashes, Ints
-from antimode.stats.proportions import excess_z
-from antimode.topics.ngrams import BITS
-from antimode.topics.topic import Encoder, Topic, members
+from antimode.stats.proportions import excess_z, share
+from antimode.topics.topic import COLUMNS, FIRST_EMBEDDED, Encoder, Topic, members
 
 MAX_TOPICS = 3
 _MAX_ROWS, _MAX_EMBEDDED = 5000, 2500
 _MAX_COLUMNS = 40_000
 _FOLDS, _PENALTY, _STEPS = 7, 1.5, 12
+_EMBEDDING_WEIGHT = 0.75
+"""Against that of the n-grams. The two together do better than either."""
 _MIN_GROUP, _MAX_GROUPED = 30, 600
 _APART = 0.1
 """Groups are separate topics if they are this much less like each other than like themselves."""
@@ -99,17 +100,21 @@ def _matrix(texts: Sequence[str], encoder: Encoder) -> tuple[Any, Ints, Floats]:
         some = texts[start : start + 500]
         rows, columns, values = encoder(some)
         cells = rows.astype(np.int32), columns.astype(np.int32)
-        parts.append(sparse.csr_array((values.astype(np.float32), cells), (len(some), 1 << BITS)))
+        parts.append(sparse.csr_array((values.astype(np.float32), cells), (len(some), COLUMNS)))
     matrix: Any = sparse.vstack(parts, format="csr")
     counts = np.bincount(matrix.indices)
     common = np.argsort(-counts, kind="stable")[:_MAX_COLUMNS]
     columns = np.sort(common[counts[common] > 1])
     # Inverse document frequency. It also silences a template that every prompt shares.
-    scale = np.ones(len(columns)) if encoder.embeddings else np.log(len(texts) / counts[columns])
+    lexical = columns < FIRST_EMBEDDED
+    scale = np.where(lexical, np.log(len(texts) / counts[columns]), 1.0)
     matrix = matrix[:, columns]
+    squares = np.bincount(matrix.indices, matrix.data**2, len(columns)) / len(texts)
+    scale[~lexical] = _EMBEDDING_WEIGHT * np.sqrt((squares * scale**2)[lexical].sum())
+    # So that the penalty means the same for any text, a row's length is one on average.
+    scale /= max(np.sqrt(squares @ scale**2), 1e-12)
     matrix.data *= scale[matrix.indices]
-    length = max(float(np.sqrt(matrix.data @ matrix.data / len(texts))), 1e-12)
-    return matrix / np.float32(length), columns, scale / length
+    return matrix, columns, scale
 
 
 def _ridge(matrix: Any, low: Flags, used: Flags) -> Floats:
@@ -131,13 +136,23 @@ def _ridge(matrix: Any, low: Flags, used: Flags) -> Floats:
 
 
 def _threshold(scores: Floats, low: Flags, weight: Floats) -> float:
-    """The middle of the cuts that separate the failures about equally well."""
+    """Between the cut that separates the failures best, and one that fits the topic's size.
+
+    The first alone is noisy, since many cuts are nearly as good.
+    """
     order = np.argsort(-scores)
-    weight = weight / weight.mean()
-    bad, total = np.cumsum((weight * low)[order]), np.cumsum(weight[order])
-    gain = excess_z(bad, total, bad[-1] - bad, total[-1] - total)[:-1] ** 2 / 2
-    good = np.flatnonzero(gain >= 0.98 * gain.max())
-    return float(scores[order[good[0]]] + scores[order[good[-1] + 1]]) / 2
+    scores, weight = scores[order], weight[order] / weight.mean()
+    bad, total = np.cumsum(weight * low[order]), np.cumsum(weight)
+    gain = excess_z(bad, total, bad[-1] - bad, total[-1] - total)[:-1] ** 2
+    first, last = np.flatnonzero(gain >= 0.98 * gain.max())[[0, -1]]
+    best = float(scores[first] + scores[last + 1]) / 2
+    # The failure rates well inside and well outside say how many requests the topic must have.
+    count = (first + last) // 2
+    core, edge = count // 2, min(3 * count, (count + len(low)) // 2)
+    inside, outside = bad[core] / total[core], share(bad[-1] - bad[edge], total[-1] - total[edge])
+    size = share(bad[-1] - outside * total[-1], inside - outside)
+    fitting = np.clip(np.searchsorted(total, size), core, edge)
+    return (best + float(scores[fitting])) / 2
 
 
 def _groups(failures: Any, usual: Floats) -> list[Ints]:
