@@ -160,3 +160,10 @@ def test_a_bad_topic_is_refused_with_the_configuration(tmp_path, name, content, 
     (tmp_path / "topics/t.json").write_text(content)
     with pytest.raises(InputError, match=cause):
         Config.parse(RUBRIC | {"slices": [f"topic:{name}"]}, tmp_path)
+
+
+def test_a_files_topics_come_from_redacted_text(tmp_path):
+    (tmp_path / "privacy.py").write_text("def redact(text): return text.replace('passport', '#')")
+    config = Config.parse(RUBRIC | {"examples": {"redact": "privacy:redact"}}, tmp_path)
+    result = antimode.discover(events_of(*asked(), 0)[0], config)
+    assert {phrase for found in result.slices for phrase in found.phrases} == {"luggage", "flight"}

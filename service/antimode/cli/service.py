@@ -61,6 +61,7 @@ def init(
     else:
         config.write_bytes(files("antimode.cli").joinpath("starter.yaml").read_bytes())
     say(f"Wrote {config}. Edit its rubric, then try `antimode profile FILE` or `antimode serve`.")
+    say("No text is kept. For alerts that show their failing requests, set `examples: {keep: 7d}`.")
 
 
 @app.command()

@@ -32,10 +32,12 @@ def _script(event: Event) -> str | None:
     return scripts.most_common(1)[0][0] if scripts else None
 
 
+def words_of(text: str) -> tuple[str, ...]:
+    return tuple(map(sys.intern, dict.fromkeys(_WORD.findall(text[:_WORD_CHARS].lower()))))
+
+
 def _words(event: Event) -> tuple[str, ...] | None:
-    if event.input is None:
-        return None
-    return tuple(map(sys.intern, dict.fromkeys(_WORD.findall(event.input[:_WORD_CHARS].lower()))))
+    return None if event.input is None else words_of(event.input)
 
 
 def _tools(event: Event) -> tuple[str, ...] | None:

@@ -24,6 +24,7 @@ from antimode.state.tables import ALERTS, EXAMPLES, HELD_EXAMPLES, REMARKS
 NOT_KEPT = "no text is kept; add `examples: {keep: 7d}` to the configuration"
 PRUNE_SECONDS = 2.0
 """Within a lease's life, so that one replica keeps the job."""
+_BETWEEN_PRUNINGS = 10.0
 _WORST_SHARE = 0.2
 
 
@@ -60,6 +61,7 @@ class Examples:
     ) -> None:
         self._store, self._config, self._rollouts, self._alert = store, config, rollouts, alert
         self._lease = Lease(store, "examples")
+        self._next_pruning = 0.0
         self._ended: dict[str, set[str]] = {}
 
     def index(self) -> ExampleIndex:
@@ -116,7 +118,10 @@ class Examples:
     ) -> Iterator[Example]:
         if alert.metric is None:
             return
-        metrics = {metric.name: metric for metric in self._config.metrics}
+        drift, metrics = (
+            self._config.drift,
+            {metric.name: metric for metric in self._config.metrics},
+        )
         scale = next((s for s in self._config.criteria.scales if s.name == alert.metric), None)
         metric, limit = metrics.get(alert.metric), alert.threshold
 
@@ -128,13 +133,14 @@ class Examples:
                 return bool(scale and fails(scale, value))
             return value > limit if metric.lower_is_better else value < limit
 
-        start = alert.time.timestamp() - self._config.drift.window - (scale.wait if scale else 0)
+        start = alert.since.timestamp() if alert.since else alert.time.timestamp() - drift.window
+        start -= scale.wait if scale else 0
         end = alert.resolved_at.timestamp() if alert.resolved_at else math.inf
         variant, named = tag(alert.variant), {*map(tag, ids_of(alert))}
         entries = [entry for entry in entries if entry.variant == variant]
         yield from index.read(entry for entry in entries if entry.id in named)
         others = (e for e in entries if e.id not in named and start <= e.time <= end)
-        place = ALL if alert.cause == "traffic_moved" else alert.slice
+        place = alert.slice if alert.cause == "slice_worse" else ALL
         yield from (e for e in index.read(others) if is_bad(e) and place in (ALL, *e.slices))
 
     def _of_rollout(
@@ -155,6 +161,9 @@ class Examples:
     def run_once(self) -> None:
         if not any(self._store.keys(t.name) for t in (EXAMPLES, REMARKS)) or not self._lease.hold():
             return
+        if self._store.now() < self._next_pruning:
+            return
+        self._next_pruning = self._store.now() + _BETWEEN_PRUNINGS
         index, passing, lasting = self.index(), set[str](), set[str]()
         for alert in ALERTS.read(self._store).values():
             lasting |= {*map(tag, ids_of(alert))}

@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 from antimode.config import Config
 from antimode.errors import InputError
-from antimode.events.features import features
+from antimode.events.features import features, words_of
+from antimode.isolation.function import UserFunction
 from antimode.monitor.discovery.findings import Discovery
 from antimode.monitor.discovery.sample import (
     Quoted,
@@ -19,6 +20,7 @@ from antimode.schema import suggest
 from antimode.topics.ngrams import excerpt
 
 MAX_EVENTS = 200_000
+_TEXTS_AT_ONCE = 500
 
 
 def discover(
@@ -38,6 +40,9 @@ def discover(
     source, rng = Source(events, config), random.Random(0)
     sample: list[Sampled] = []
     variants: dict[str, set[str]] = {}
+    unread: list[tuple[Quoted, str]] = []
+    path = config.examples and config.examples.redact
+    redact = UserFunction(path, config.base_dir) if path else None
     seen = 0
     for event in source.parsed():
         ids = variants.setdefault(event.variant, set())
@@ -48,11 +53,25 @@ def discover(
         seen += 1
         place = len(sample) if seen <= MAX_EVENTS else rng.randrange(seen)
         if place < MAX_EVENTS:
-            kept = Quoted.of(source.scorer.score(event), features(event, words=True))
-            kept.text = excerpt(event.input or "")
+            kept = Quoted.of(source.scorer.score(event), features(event, words=False))
             sample[place : place + 1] = [kept]
+            if event.input is not None:
+                unread.append((kept, event.input))
+        if len(unread) >= _TEXTS_AT_ONCE:
+            _add_texts(unread, redact)
+    _add_texts(unread, redact)
     if not sample:
         raise InputError(f"no event has the variant '{variant}'; {suggest(str(variant), variants)}")
     ignore = [ignore] if isinstance(ignore, str) else ignore
     check_ignored(ignore, sample)
     return discover_in(sample, config.metrics, metric, config.slices, None, ignore, config.encoder)
+
+
+def _add_texts(unread: list[tuple[Quoted, str]], redact: UserFunction | None) -> None:
+    """Redacted on files too, since a topic's name can become a label."""
+    texts = [text for _, text in unread]
+    for (event, _), text in zip(unread, redact.map(texts) if redact else texts, strict=True):
+        if isinstance(text, str):
+            event.text = excerpt(text)
+            event.features.setdefault("input", words_of(text))
+    unread.clear()

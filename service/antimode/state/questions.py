@@ -9,6 +9,7 @@ from antimode.backends.store import Change, Store
 from antimode.backends.table import Table
 from antimode.config import Config
 from antimode.events.event import Event, digest
+from antimode.monitor.examples.config import STAND_IN
 from antimode.rubric.batch import Batch
 from antimode.rubric.judge.criterion import PENDING, lot
 from antimode.rubric.judge.prompt import as_text
@@ -40,7 +41,7 @@ def table(config: Config) -> Table[Question]:
 
 
 def stand_in_id(place: str) -> str:
-    return f"unnamed-{digest(place, 24)}"
+    return STAND_IN + digest(place, 24)
 
 
 def questions_of(config: Config, event: Event, record: Scored, place: str) -> list[Question]:

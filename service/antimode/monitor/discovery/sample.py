@@ -192,7 +192,7 @@ def illustrate(
     encoder: Encoder = NGRAMS,
     wait: float = 0.0,
 ) -> None:
-    """Give an alert its example events and, for a low mode, the rule behind it.
+    """Give an alert its example events and, for a criterion or a low mode, the rule behind it.
 
     Events from before the change show what was always weak. A late criterion's change began `wait`
     before it was seen to.
@@ -216,7 +216,7 @@ def illustrate(
         values > alert.threshold if metrics[column].lower_is_better else values < alert.threshold
     )
     bad = (np.isnan(values) if unscored else beyond) & ~earlier & in_slice
-    if alert.kind in ("bimodal_drift", "gate"):
+    if alert.kind == "bimodal_drift" or (metrics[column].kind == "score" and not unscored):
         onset = Onset(earlier, alert.usual_share, in_slice)
         # Within one alert, the hour only tells when the drift began.
         found = discover_in(

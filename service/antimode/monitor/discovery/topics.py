@@ -22,8 +22,9 @@ _FOLDS, _PENALTY, _STEPS = 7, 1.5, 12
 _EMBEDDING_WEIGHT = 0.75
 """Against that of the n-grams. The two together do better than either."""
 _MIN_GROUP, _MAX_GROUPED = 30, 600
-_APART = 0.1
-"""Groups are separate topics if they are this much less like each other than like themselves."""
+_APART = -0.03
+"""Groups are separate topics if their likeness to each other, as a share of their own, is below
+this. At zero they are as alike as any two requests."""
 _DIGITS = 5
 
 
@@ -156,7 +157,7 @@ def _threshold(scores: Floats, low: Flags, weight: Floats) -> float:
 
 
 def _groups(failures: Any, usual: Floats) -> list[Ints]:
-    """Split in two for as long as the parts are no more like each other than like any request."""
+    """Split in two for as long as the parts are less like each other than like any request."""
     toward = failures @ usual
     alike = (failures @ failures.T).toarray() - toward[:, None] - toward + usual @ usual
     whole: list[Ints] = []

@@ -8,6 +8,9 @@ from pydantic import Field
 from antimode.isolation.function import FunctionPath
 from antimode.schema import PositiveDuration, Section, spelled
 
+STAND_IN = "unnamed-"
+"""Begins the id that an event without one is given, which no tracing tool knows."""
+
 
 class ExamplesConfig(Section):
     keep: PositiveDuration = 7 * 86400.0
@@ -26,4 +29,6 @@ class LinksConfig(Section):
     ] = None
 
     def trace_of(self, event_id: str) -> str | None:
-        return self.trace and self.trace.replace("{id}", quote(event_id, safe="", errors="replace"))
+        if not self.trace or event_id.startswith(STAND_IN):
+            return None
+        return self.trace.replace("{id}", quote(event_id, safe="", errors="replace"))

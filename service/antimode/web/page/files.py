@@ -23,4 +23,4 @@ def decision_html(
     alerts: Sequence[Alert] = (),
 ) -> str:
     view = DecisionView(decision, trail)
-    return render("decision_file", name=config.name, view=view, alerts=alerts)
+    return render("decision_file", name=config.name, view=view, links=config.links, alerts=alerts)
