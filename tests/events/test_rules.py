@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
 from antimode.events.event import Event, ToolCall, attribute_text
-from antimode.events.features import features
+from antimode.events.features import feature, features
 from antimode.events.rules import Condition, parse_rule, rule_text
 from antimode.events.slices import Slicer, Slices
 
@@ -54,8 +54,8 @@ def test_a_rule_on_words_does_not_make_the_input_an_attribute():
 
 
 def test_words_are_left_out_on_request():
-    assert "refund" in features(EVENT, words=True)["input"]
-    assert "input" not in features(EVENT, words=False)
+    assert "refund" in feature(EVENT, "input")
+    assert "input" not in features(EVENT)
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,7 @@ class Collector:
             variant=event.variant,
             pair=scored.shown_pair,
             slices=[label for label in scored.slices if label],
-            features=self._categories.screen(features(event, words=False), unit),
+            features=self._categories.screen(features(event), unit),
             scores=scores,
             reasons={s.name: why for s, why in zip(self._scales, scored.reasons, strict=True)},
         )

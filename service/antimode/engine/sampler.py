@@ -35,7 +35,7 @@ class Sampler:
         if not self._draws(event.id, time, lane, arrived, _ALL_OF_THE_FIRST):
             return b""
         unit = event.unit or event.pair or event.id or str(self._seen.total())
-        return msgspec.msgpack.encode(self._categories.screen(features(event, words=False), unit))
+        return msgspec.msgpack.encode(self._categories.screen(features(event), unit))
 
     def wants(self, score: LateScore, arrived: float) -> bool:
         """By the hash that drew its event, with room for the events of every lane."""

@@ -58,8 +58,7 @@ DERIVED: dict[str, Callable[[Event], Feature | None]] = {
     "input_tokens": lambda event: event.input_tokens,
     **SETS,
 }
-_WITH_WORDS = tuple(DERIVED.items())
-_WITHOUT_WORDS = tuple(entry for entry in _WITH_WORDS if entry[0] != "input")
+_WITHOUT_WORDS = tuple(entry for entry in DERIVED.items() if entry[0] != "input")
 
 
 def feature(event: Event, name: str) -> Feature | None:
@@ -69,11 +68,10 @@ def feature(event: Event, name: str) -> Feature | None:
     return DERIVED[name](event) if name in DERIVED else None
 
 
-def features(event: Event, *, words: bool) -> dict[str, Feature]:
+def features(event: Event) -> dict[str, Feature]:
+    """All but the input's words, which may be kept only once they are redacted."""
     derived = {
-        name: value
-        for name, derive in (_WITH_WORDS if words else _WITHOUT_WORDS)
-        if (value := derive(event)) is not None
+        name: value for name, derive in _WITHOUT_WORDS if (value := derive(event)) is not None
     }
     return derived | event.attributes
 

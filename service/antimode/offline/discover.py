@@ -53,7 +53,7 @@ def discover(
         seen += 1
         place = len(sample) if seen <= MAX_EVENTS else rng.randrange(seen)
         if place < MAX_EVENTS:
-            kept = Quoted.of(source.scorer.score(event), features(event, words=False))
+            kept = Quoted.of(source.scorer.score(event), features(event))
             sample[place : place + 1] = [kept]
             if event.input is not None:
                 unread.append((kept, event.input))

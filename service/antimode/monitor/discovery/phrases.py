@@ -43,7 +43,7 @@ def phrases_of(texts: Sequence[str], units: Sequence[int], others: Sequence[str]
     for phrase in sorted(recurring, key=lambda phrase: (is_filler(phrase), -merit(phrase), phrase))[
         :_CANDIDATES
     ]:
-        distinctive = counts[phrase] / len(own) > 2 * elsewhere[phrase] / max(len(rest), 1)
+        distinctive = counts[phrase] / len(own) > 4 * elsewhere[phrase] / max(len(rest), 1)
         # One that the same people said as an earlier one adds nothing.
         new = all(len(said_by[phrase] & said_by[p]) < 0.7 * len(said_by[phrase]) for p in chosen)
         if distinctive and new and len(chosen) < MAX_PHRASES:
