@@ -1,82 +1,208 @@
-"""Random faults under load, on real Kafka and Redis. It fails unless every count is exact.
+"""Random faults under load, on real Kafka and Redis.
 
-python -m benchmarks.faults [--faults 50] [--events 1000000] [--seed 0]
+It fails unless every count is exact, every verdict is sent once, and every blind spell is
+announced. Each round starts on the last release, and its first fault is the rolling upgrade.
+
+python -m benchmarks.faults [--faults 200] [--rounds 4] [--rate 200] [--seed 0]
 """
 
 import argparse
 import os
 import random
+import subprocess
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.distributed.faults import (
-    FAULTS,
-    PATIENCE,
-    Load,
-    assert_exact,
-    come_through,
-    eventually,
-    hook_ids,
-)
-from tests.distributed.traffic import CONFIG, Traffic
+from tests.distributed import faults
+from tests.distributed.faults import Load, assert_exact, come_through, eventually, hook_ids
+from tests.distributed.traffic import Traffic
 from tests.servers.deployment import Deployment
 from tests.servers.kafka import Kafka
 from tests.servers.receiver import HookReceiver
 from tests.servers.redis import Redis
 
+LAST_RELEASE = "6e73bc4"
+MAX_LAG = 10
+DRIFTING = [f"drifting-{number}" for number in range(5)]
 
-def run(deployment, receiver, options):
-    draw, traffic, began = random.Random(options.seed), Traffic(options.seed), time.monotonic()
-    deployment.add_replicas(3)
-    service = deployment.replicas[0]
-    # It lasts through every fault, so a clock that ran ahead would cost it pairs.
-    service.post("/v1/rollouts", {"name": "pairs", "baseline": "left", "canary": "right"})
-    faults = [draw.choice(FAULTS) for _ in range(options.faults)]
-    with Load(deployment, traffic, rate=1500) as load:
-        for done, fault in enumerate(faults, 1):
-            victim = draw.choice(deployment.replicas)
-            come_through(fault, deployment, victim, load, receiver, f"fault-{done}")
-            elapsed = time.monotonic() - began
-            print(f"{elapsed:5.0f} s {traffic.events:9,} events  {done}: {fault.__name__}")
-            # Spread the events over the faults, however fast this machine gets through those.
-            left = elapsed / done * max(len(faults) - done, 1)
-            load.rate = min(max(round((options.events - traffic.events) / left), 500), 6000)
-        eventually(lambda: traffic.events >= options.events, 10 * PATIENCE)
-    assert_exact(service, traffic)
-    assert all(len(hook_ids(receiver, f"fault-{n + 1}")) == 1 for n in range(len(faults)))
-    eventually(lambda: service.get("/v1/rollouts/pairs")["canary_units"] >= load.pairs)
-    pairs = service.get("/v1/rollouts/pairs")
-    assert (pairs["verdict"], pairs["canary_units"]) == ("wait", load.pairs), pairs["reason"]
-    assert not any(pairs["left_out"].values()), pairs["left_out"]
 
-    print(dict(Counter(fault.__name__ for fault in faults)))
-    print(
-        f"Exact: {traffic.events:,} events counted once, "
-        f"{service.get('/v1/status')['resends']:,} resends dropped, "
-        f"{load.pairs:,} pairs joined and none late, {len(faults)} reverts under one hook id each. "
-        f"{time.monotonic() - began:.0f} s, load average {os.getloadavg()[2]:.1f}"
-    )
+def alerts_sent(receiver, event, since=0, **labels):
+    """The hook ids of alerts with these labels."""
+    return {
+        request.headers["webhook-id"]
+        for request in receiver.requests[since:]
+        if request.json["type"] == f"alert.{event}"
+        and labels.items() <= request.json["labels"].items()
+    }
+
+
+class Round:
+    def __init__(self, deployment, receiver, draw, totals):
+        self.deployment, self.receiver, self.draw, self.totals = deployment, receiver, draw, totals
+        self.traffic, self.names = Traffic(draw.random()), []
+        self.weights = {
+            faults.freeze_worker: 22,
+            faults.poison_events: 22,
+            faults.fail_over_redis: 14,
+            faults.restart_redis: 14,
+            faults.kill_worker: 11,
+            faults.rebalance: 9,
+            self.stall_scoring: 3,
+            self.lose_redis: 3,
+            self.lose_broker: 2,
+        }
+
+    def upgrade(self, deployment, victim, meanwhile):
+        config = self.config(timeout="1s") | {"limits": {"max_lag": MAX_LAG}}
+        breach_at = self.draw.choice(deployment.replicas)
+        for replica in deployment.replicas:
+            replica.process.terminate()
+            if replica is breach_at:
+                meanwhile()
+            replica.process.wait(faults.PATIENCE)
+            replica.configure(config | {"name": deployment.name})
+            replica.set_env(PYTHONPATH=os.environ.get("PYTHONPATH", ""))
+            replica.start()
+
+    def config(self, **timeout):
+        config = faults.config_for(self.receiver, **timeout)
+        # A broker's restart can part the halves of a pair for as long as it lasts.
+        return config | {"guard": config["guard"] | {"lateness": "90s"}}
+
+    def stall_scoring(self, deployment, victim, meanwhile):
+        self._blind("backlog", self._stall, deployment, victim, meanwhile)
+
+    def _stall(self, deployment, victim, meanwhile):
+        # Each holds a replica up for a second, and the load spreads them over all three.
+        for _ in range(6 * MAX_LAG):
+            deployment.load.add(variant="poison", output="hang")
+        meanwhile()
+
+    def lose_redis(self, deployment, victim, meanwhile):
+        self._blind("store", faults.restart_redis, deployment, victim, meanwhile)
+
+    def lose_broker(self, deployment, victim, meanwhile):
+        self._blind("backlog", faults.restart_broker, deployment, victim, meanwhile)
+
+    def _blind(self, cause, fault, deployment, victim, meanwhile):
+        """The fault lasts until the hook has been told, and then the end must be told too."""
+        eventually(lambda: not self.service_alerts(victim, "firing"))
+        sent = partial(alerts_sent, self.receiver, since=len(self.receiver.requests), metric=cause)
+
+        def until_announced():
+            meanwhile()
+            eventually(partial(sent, "firing"), 6 * MAX_LAG)
+
+        fault(deployment, victim, until_announced)
+        eventually(partial(sent, "resolved"))
+        self.totals["blind spells"] += 1
+
+    def service_alerts(self, replica, state):
+        listed = eventually(lambda: replica.api.get("/v1/alerts").json().get("alerts"))
+        return [alert for alert in listed if (alert["kind"], alert["state"]) == ("service", state)]
+
+    def raise_drift_alerts(self):
+        now, event = time.time(), self.traffic.event
+        events = [
+            event(variant=variant, unit=None, time=now - ago, scores={"helpful": helpful})
+            for variant in DRIFTING
+            for first, last, helpful in ((5000, 20_000, 9), (300, 3000, 2))
+            for ago in range(first, last, (last - first) // 150)
+        ]
+        self.deployment.produce(events)
+
+    def accept(self, variant):
+        """On every replica at once. Exactly one may succeed, and all must then agree."""
+        replicas = self.deployment.replicas
+        firing = replicas[0].get("/v1/alerts", state="firing")["alerts"]
+        about = variant, "helpful"
+        [alert] = [a for a in firing if (a["variant"], a["metric"]) == about]
+        path = f"/v1/alerts/{alert['id']}"
+
+        def ask(replica):
+            by = {"reason": "known", "by": replica.address}
+            return replica.api.post(f"{path}/accept", json=by).status_code
+
+        with ThreadPoolExecutor() as pool:
+            codes = [*pool.map(ask, replicas)]
+        assert set(codes) <= {200, 409} and 200 in codes, codes
+        assert len({replica.get(path)["resolution"] for replica in replicas}) == 1
+        eventually(lambda: alerts_sent(self.receiver, "resolved", alert=alert["id"]))
+        self.totals["alerts accepted"] += 1
+
+    def run(self, count, rate):
+        deployment, receiver, draw = self.deployment, self.receiver, self.draw
+        deployment.add_replicas(3)
+        service = deployment.replicas[0]
+        # It lasts through every fault, so a clock that ran ahead would cost it pairs.
+        service.post("/v1/rollouts", {"name": "pairs", "baseline": "left", "canary": "right"})
+        self.raise_drift_alerts()
+        chosen = draw.choices([*self.weights], [*self.weights.values()], k=count - 1)
+        with Load(deployment, self.traffic, rate) as load:
+            eventually(lambda: len(alerts_sent(receiver, "firing", metric="helpful")) == 5)
+            for number, fault in enumerate([self.upgrade, *chosen]):
+                began, victim = time.monotonic(), draw.choice(deployment.replicas)
+                self.names.append(f"fault-{number}")
+                come_through(fault, deployment, victim, load, receiver, self.names[-1])
+                for variant in DRIFTING[number : number + 1]:
+                    self.accept(variant)
+                self.totals[fault.__name__] += 1
+                print(f"{number}: {fault.__name__}, {time.monotonic() - began:.0f} s", flush=True)
+        self.check(service, load)
+
+    def check(self, service, load):
+        receiver, totals = self.receiver, self.totals
+        assert_exact(service, self.traffic)
+        assert all(len(hook_ids(receiver, name)) == 1 for name in self.names)
+        eventually(lambda: service.get("/v1/rollouts/pairs")["canary_units"] >= load.pairs)
+        pairs = service.get("/v1/rollouts/pairs")
+        assert pairs["canary_units"] == load.pairs, pairs["reason"]
+        assert all("cannot see" in step["reason"] for step in pairs["transitions"][1:]), pairs
+        assert not any(pairs["left_out"].values()), pairs["left_out"]
+        assert not self.service_alerts(service, "firing")
+        own = self.service_alerts(service, "resolved")
+        assert own or pairs["verdict"] == "wait"
+        for alert in service.get("/v1/alerts", state="resolved")["alerts"]:
+            for event in ("firing", "resolved"):
+                assert len(alerts_sent(receiver, event, alert=alert["id"])) == 1, (event, alert)
+        ids = [r.headers["webhook-id"] for r in receiver.requests if "verdict" in r.json]
+        totals.update(
+            {"events": self.traffic.events, "pairs": load.pairs, "service alerts": len(own)}
+            | {"resends": service.get("/v1/status")["resends"], "reverts": len(self.names)}
+            | {"verdicts delivered again under their id": len(ids) - len(set(ids))}
+        )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=50)
-    parser.add_argument("--events", type=int, default=1_000_000)
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rate", type=int, default=200, help="events a second")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    draw, totals, began = random.Random(options.seed), Counter(), time.monotonic()
     with (
         TemporaryDirectory() as folder,
         Kafka(Path(folder, "kafka")) as kafka,
         Redis(Path(folder, "redis"), aof=True) as redis,
-        HookReceiver() as receiver,
     ):
-        # A broker's restart can part the halves of a pair for as long as it lasts.
-        guard = CONFIG["guard"] | {"lateness": "2m"}
-        config = CONFIG | {"guard": guard, "hooks": [{"type": "webhook", "url": receiver.url}]}
-        with Deployment(folder, kafka, redis, config, shards=6, partitions=8) as deployment:
-            run(deployment, receiver, options)
+        source = subprocess.check_output(["git", "archive", LAST_RELEASE, "service"])
+        subprocess.run(["tar", "-x", "-C", folder], input=source, check=True)
+        for _ in range(options.rounds):
+            with (
+                HookReceiver() as receiver,
+                Deployment(folder, kafka, redis, {}, files=faults.SCORERS) as deployment,
+            ):
+                current = Round(deployment, receiver, draw, totals)
+                deployment.config |= current.config()
+                deployment.env["PYTHONPATH"] = Path(folder, "service")
+                current.run(options.faults // options.rounds, options.rate)
+            print(f"Exact so far: {dict(totals)}", flush=True)
+    print(f"{time.monotonic() - began:.0f} s, load average {os.getloadavg()[2]:.1f}")
 
 
 if __name__ == "__main__":

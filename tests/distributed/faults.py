@@ -5,18 +5,48 @@ import signal
 import threading
 import time
 from collections import deque
+from functools import partial
 
 import httpx
 
-from tests.distributed.traffic import ARMS, BREACH, ledger_of
+from tests.distributed.traffic import ARMS, BREACH, CONFIG, ledger_of
+from tests.servers.deployment import fresh_name
+from tests.servers.redis import Redis
 from tests.servers.server import wait_until
 
 PATIENCE = 300
+SCORERS = {
+    "own.py": """
+import asyncio, os, re
+
+def score(output):
+    if output == "hang": re.match("(a+)+$", "a" * 99 + "!")
+    if output == "exit": os._exit(1)
+    if output == "cancel": raise asyncio.CancelledError
+    return 1
+"""
+}
+OWN = {"type": "python", "function": "own:score"}
+
+
+def config_for(receiver, **timeout):
+    own = OWN | timeout
+    hook = {
+        "type": "webhook",
+        "url": receiver.url,
+        "events": ["stop", "revert", "alert", "resolved"],
+    }
+    return CONFIG | {"rubric": CONFIG["rubric"] | {"own": own}, "hooks": [hook]}
 
 
 def eventually(condition, seconds=PATIENCE):
     """Asks seldom, so that the asking is no load of its own."""
     return wait_until(lambda: condition() or time.sleep(0.2), seconds)
+
+
+def wait_for_counting(replica, seconds=PATIENCE):
+    counted = eventually(lambda: replica.api.get("/v1/status").json().get("counted"), seconds)
+    eventually(lambda: replica.api.get("/v1/status").json().get("counted", 0) > counted, seconds)
 
 
 def kill_worker(deployment, victim, meanwhile):
@@ -33,8 +63,7 @@ def freeze_worker(deployment, victim, meanwhile):
         deployment.wait_for_members(2)
         # It must wake to find that others have moved its shards on.
         other = next(replica for replica in deployment.replicas if replica is not victim)
-        counted = other.get("/v1/status")["counted"]
-        eventually(lambda: other.get("/v1/status")["counted"] > counted)
+        wait_for_counting(other)
     finally:
         victim.process.send_signal(signal.SIGCONT)
 
@@ -46,29 +75,47 @@ def rebalance(deployment, victim, meanwhile):
     victim.start()
 
 
-def _outage(server, deployment, meanwhile):
-    server.kill()
+def restart_broker(deployment, victim, meanwhile):
+    deployment.kafka.kill()
     eventually(lambda: not any(replica.ready() for replica in deployment.replicas))
     meanwhile()
-    server.start()
-
-
-def restart_broker(deployment, victim, meanwhile):
-    _outage(deployment.kafka, deployment, meanwhile)
+    deployment.kafka.start()
 
 
 def restart_redis(deployment, victim, meanwhile):
-    _outage(deployment.redis, deployment, meanwhile)
+    deployment.redis.kill()
+    for replica in deployment.replicas:
+        codes = [replica.api.get(path).status_code for path in ("/v1/status", "/readyz")]
+        assert codes == [503, 200]
+    meanwhile()
+    deployment.redis.start()
 
 
-FAULTS = [kill_worker, freeze_worker, rebalance, restart_broker, restart_redis]
+def fail_over_redis(deployment, victim, meanwhile):
+    with Redis(deployment.redis.folder / fresh_name()) as standby:
+        deployment.redis.fail_over_to(standby)
+        meanwhile()
+        wait_for_counting(victim)
+        standby.fail_over_to(deployment.redis)
+
+
+def poison_events(deployment, victim, meanwhile):
+    for output in ("hang", "exit", "cancel"):
+        deployment.load.add(variant="poison", output=output)
+    meanwhile()
+
+
+FAULTS = [
+    *(kill_worker, freeze_worker, rebalance, poison_events),
+    *(restart_broker, restart_redis, fail_over_redis),
+]
 
 
 class Load:
     """Traffic onto an unkeyed topic and over HTTP: conversations, pairs, resends, and no ids."""
 
     def __init__(self, deployment, traffic, rate):
-        self._deployment, self.rate = deployment, rate
+        self._deployment, self.rate, deployment.load = deployment, rate, self
         self.traffic, self._random = traffic, random.Random(0)
         self.pairs = 0
         self._sent, self._unposted = deque(maxlen=5000), deque()
@@ -148,13 +195,20 @@ def come_through(fault, deployment, victim, load, receiver, name):
     wait_until_whole(deployment)
     eventually(lambda: hook_ids(receiver, name))
     for replica in deployment.replicas:
-        trail = replica.get(f"/v1/rollouts/{name}")["transitions"]
-        assert [step["action"] for step in trail] == ["start", "revert"], trail
+        path = f"/v1/rollouts/{name}"
+        trail = eventually(partial(_transitions, replica, path))
+        # A fault that lasts may also stop it first.
+        actions = [step["action"] for step in trail if "cannot see" not in step["reason"]]
+        assert actions == ["start", "revert"], trail
+
+
+def _transitions(replica, path):
+    return replica.api.get(path).json().get("transitions")
 
 
 def hook_ids(receiver, name):
-    about = [r for r in receiver.requests if r.json["data"].get("name") == name]
-    return {request.headers["webhook-id"] for request in about}
+    about = [r for r in receiver.requests if r.json.get("rollout") == name]
+    return {r.headers["webhook-id"] for r in about if r.json["verdict"] == "revert"}
 
 
 def assert_exact(service, traffic):

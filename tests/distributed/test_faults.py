@@ -1,7 +1,15 @@
 import pytest
 
-from tests.distributed.faults import FAULTS, Load, assert_exact, come_through, hook_ids
-from tests.distributed.traffic import CONFIG, Traffic
+from tests.distributed.faults import (
+    FAULTS,
+    SCORERS,
+    Load,
+    assert_exact,
+    come_through,
+    config_for,
+    hook_ids,
+)
+from tests.distributed.traffic import Traffic
 from tests.servers.deployment import Deployment
 from tests.servers.fixtures import starter
 from tests.servers.kafka import Kafka
@@ -12,9 +20,10 @@ from tests.servers.redis import Redis
 @pytest.fixture(scope="module")
 def three(tmp_path_factory):
     with starter(tmp_path_factory) as start, HookReceiver() as receiver:
-        config = CONFIG | {"hooks": [{"type": "webhook", "url": receiver.url}]}
+        config = config_for(receiver, timeout="1s")
         servers = start(Kafka), start(Redis, aof=True)
-        with Deployment(tmp_path_factory.mktemp("replicas"), *servers, config) as deployment:
+        folder = tmp_path_factory.mktemp("replicas")
+        with Deployment(folder, *servers, config, files=SCORERS) as deployment:
             deployment.add_replicas(3)
             yield deployment, receiver, Traffic()
 

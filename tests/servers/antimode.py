@@ -26,11 +26,13 @@ def run_cli(*arguments, cwd=None, env=None, input=None):
 class Antimode(Server):
     """`antimode serve` in a process of its own. `api` is a client that carries its token."""
 
-    def __init__(self, folder, *, config, options=(), env=None):
+    def __init__(self, folder, *, config, options=(), env=None, files=None):
         super().__init__(folder)
         self.url = f"http://{self.address}"
         self.data_dir = self.folder / "data"
         self.configure(config)
+        for name, text in (files or {}).items():
+            (self.folder / name).write_text(text)
         self._options, self._env = list(options), env or {}
         token = self._env.get("ANTIMODE_TOKEN")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -39,6 +41,10 @@ class Antimode(Server):
     def configure(self, config):
         """Takes effect at the next start."""
         (self.folder / "antimode.yaml").write_text(json.dumps(config))
+
+    def set_env(self, **env):
+        """Takes effect at the next start."""
+        self._env = self._env | env
 
     def command(self):
         variables = [f"{name}={value}" for name, value in self._env.items()]

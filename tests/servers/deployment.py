@@ -28,13 +28,13 @@ def replica_env(kafka, redis, shards=3):
 class Deployment(ExitStack):
     """Replicas under a fresh name, and a topic of the user's own that they read."""
 
-    def __init__(self, folder, kafka, redis, config, *, shards=3, partitions=4):
+    def __init__(self, folder, kafka, redis, config, *, shards=3, partitions=4, files=None):
         super().__init__()
         self.kafka, self.redis, self._folder = kafka, redis, Path(folder)
         self.name = fresh_name()
         self.config, self.topic = config | {"name": self.name}, f"{self.name}-traffic"
         self.env = replica_env(kafka, redis, shards) | {"ANTIMODE_KAFKA_TOPIC": self.topic}
-        self.replicas = []
+        self.replicas, self._files = [], files
         self.admin = KafkaAdminClient(bootstrap_servers=kafka.address, reconnect_backoff_max_ms=500)
         self.callback(self.admin.close)
         self.create_topic(partitions)
@@ -63,7 +63,8 @@ class Deployment(ExitStack):
         return producer
 
     def add_replica(self, **env):
-        replica = Antimode(self._folder / fresh_name(), config=self.config, env=self.env | env)
+        folder = self._folder / fresh_name()
+        replica = Antimode(folder, config=self.config, env=self.env | env, files=self._files)
         self.replicas.append(self.enter_context(replica))
         return replica
 

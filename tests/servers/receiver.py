@@ -2,6 +2,7 @@ import json
 import threading
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.servers.server import HOST, wait_until
@@ -14,7 +15,7 @@ class Request:
     body: bytes
     time: float
 
-    @property
+    @cached_property
     def json(self):
         return json.loads(self.body)
 

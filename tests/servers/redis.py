@@ -1,6 +1,8 @@
 import shutil
 
-from tests.servers.server import HOST, PASSWORD, Server, program, self_signed
+import redis
+
+from tests.servers.server import HOST, PASSWORD, Server, program, self_signed, wait_until
 
 
 class Redis(Server):
@@ -9,7 +11,7 @@ class Redis(Server):
     def __init__(self, folder, *, aof=False, tls=False):
         super().__init__(folder)
         self.url = f"redis://{self.address}/0"
-        self._options = ["--bind", HOST, "--save", ""]
+        self._options = ["--bind", HOST, "--save", "", "--repl-diskless-sync-delay", "0"]
         if aof:
             self._options += ["--appendonly", "yes", "--appendfsync", "always"]
         if tls:
@@ -25,6 +27,19 @@ class Redis(Server):
 
     def ready(self):
         return "Ready to accept connections" in self.log.read_text()
+
+    def call(self, *command):
+        with redis.Redis.from_url(self.url, protocol=2) as client:
+            return client.execute_command(*command)
+
+    def fail_over_to(self, standby):
+        """As a managed service does for maintenance. No write is lost, and connections stay open."""
+        standby.call("REPLICAOF", HOST, self.port)
+        wait_until(
+            lambda: self.call("INFO", "replication").get("slave0", {}).get("state") == "online"
+        )
+        self.call("FAILOVER")
+        wait_until(lambda: self.call("INFO", "replication").get("master_link_status") == "up")
 
     def restart_empty(self):
         self.kill()

@@ -30,8 +30,9 @@ class KafkaInbox:
         for partition in survey.ends:
             if (source := source_name(partition)) in paused:
                 continue
+            start = self._starts.get(source)
             wanted[partition] = cursors.get(source) or Cursor(
-                self._starts.get(source) or self._cluster.bounds(partition)[0]
+                self._cluster.bounds(partition)[0] if start is None else start
             )
         return self._reader.read(wanted, survey, timeout)
 
