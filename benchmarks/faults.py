@@ -51,9 +51,10 @@ class Round:
             faults.restart_redis: 14,
             faults.kill_worker: 11,
             faults.rebalance: 9,
-            self.stall_scoring: 3,
-            self.lose_redis: 3,
-            self.lose_broker: 2,
+            # These take longest, and so come only the once that every kind does.
+            self.stall_scoring: 0,
+            self.lose_redis: 0,
+            self.lose_broker: 0,
         }
 
     def upgrade(self, deployment, victim, meanwhile):
@@ -129,7 +130,7 @@ class Round:
 
         with ThreadPoolExecutor() as pool:
             codes = [*pool.map(ask, replicas)]
-        assert set(codes) <= {200, 409} and 200 in codes, codes
+        assert sorted(codes) == [200, 409, 409], codes
         assert len({replica.get(path)["resolution"] for replica in replicas}) == 1
         eventually(lambda: alerts_sent(self.receiver, "resolved", alert=alert["id"]))
         self.totals["alerts accepted"] += 1
@@ -141,7 +142,9 @@ class Round:
         # It lasts through every fault, so a clock that ran ahead would cost it pairs.
         service.post("/v1/rollouts", {"name": "pairs", "baseline": "left", "canary": "right"})
         self.raise_drift_alerts()
-        chosen = draw.choices([*self.weights], [*self.weights.values()], k=count - 1)
+        kinds = [*self.weights]
+        chosen = kinds + draw.choices(kinds, [*self.weights.values()], k=count - 1 - len(kinds))
+        draw.shuffle(chosen)
         with Load(deployment, self.traffic, rate) as load:
             eventually(lambda: len(alerts_sent(receiver, "firing", metric="helpful")) == 5)
             for number, fault in enumerate([self.upgrade, *chosen]):

@@ -1,15 +1,24 @@
 import signal
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
 
+from antimode import Config
 from antimode.backends import redis as redis_store
+from antimode.backends.kafka.cluster import KafkaSettings
 from antimode.backends.redis import RedisStore
 from antimode.backends.store import Change
 from antimode.errors import InputError, UnavailableError
+from antimode.guard.rollout import RolloutSpec
+from antimode.runtime.distributed import connect
+from antimode.runtime.service import Service
+from tests.engine.support import UnkeyedLog
+from tests.runtime.traffic import ARMS, CONFIG
+from tests.servers.proxy import Proxy
 from tests.servers.redis import Redis
-from tests.servers.server import HOST, PASSWORD, free_port
+from tests.servers.server import HOST, PASSWORD, free_port, wait_until
 
 CREATE = Change(expected={("t", "a"): None}, writes={("t", "a"): b"1", ("u", "b"): b"2"})
 
@@ -93,3 +102,41 @@ def test_a_bad_url_is_refused_without_quoting_it(url):
     with pytest.raises(InputError) as refusal:
         RedisStore(url.format(PASSWORD, f"{HOST}:{free_port()}"), "p")
     assert PASSWORD not in "".join(traceback.format_exception(refusal.value))
+
+
+@pytest.mark.parametrize("address", ["moves to the new primary", "stays on the old one"])
+def test_work_resumes_at_once_after_a_failover(start_server, address):
+    primary, standby = start_server(Redis), start_server(Redis)
+    with Proxy(primary.port) as proxy:
+        store = RedisStore(f"redis://{proxy.address}", "p")
+        with ThreadPoolExecutor() as pool:
+            assert sum(pool.map(store.commit, [CREATE] * 50)) == 1
+        primary.fail_over_to(standby)
+        proxy.port = standby.port if address.startswith("moves") else primary.port
+        later = Change(writes={("t", "b"): b"3"})
+        with pytest.raises(UnavailableError):
+            store.commit(later)
+        with ThreadPoolExecutor() as pool:
+            assert all(pool.map(store.commit, [later] * 50))
+        assert standby.call("HGETALL", "p:t") == {b"a": b"1", b"b": b"3"}
+
+
+def test_an_evicting_redis_is_refused_and_an_eviction_is_a_loss(start_server):
+    server = start_server(Redis)
+    store, config = RedisStore(server.url, "p"), Config.parse(CONFIG)
+    service = Service(config, UnkeyedLog(1, store.now), store)
+    service.rollouts.start(RolloutSpec(**ARMS))
+    service.ingest.accept([b'{"id": 1}'])
+    service.run_once()
+    store.refuse_eviction()
+
+    server.call("CONFIG", "SET", "maxmemory-policy", "volatile-lru", "maxmemory", "1")
+    with pytest.raises(InputError, match="maxmemory-policy is volatile-lru"):
+        connect("p", f"{HOST}:{free_port()}", server.url, KafkaSettings())
+    wait_until(lambda: not server.call("EXISTS", "p:ids/0"))
+    server.call("CONFIG", "SET", "maxmemory-policy", "noeviction", "maxmemory", "0")
+    restarted = Service(config, service.log, RedisStore(server.url, "p", lambda: store.now() + 15))
+    restarted.run_once()
+    rollout = restarted.rollouts.get("v2")
+    assert (rollout.verdict, "Redis evicted keys" in rollout.reason) == ("stop", True)
+    assert [alert.metric for alert in restarted.alerts.all()] == ["loss"]

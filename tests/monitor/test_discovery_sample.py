@@ -45,3 +45,17 @@ def test_a_short_value_among_prose_is_withheld():
 
 def test_a_declared_attribute_is_always_kept():
     assert kept("question", "Billing and plans", 1, {"question"}) == "Billing and plans"
+
+
+@pytest.mark.parametrize("name", ["card_number", "date_of_birth", "ref", "geburtsdatum"])
+@pytest.mark.parametrize(
+    "value", [4111111111111111, "4111111111111111", "4111-1111-1111-1111", 19850412, "1985-04-12"]
+)
+def test_a_number_that_could_name_a_person_is_not_kept_even_if_it_recurs(name, value):
+    assert kept(name, value) in (None, "", 4.1e15, 2e7)
+
+
+def test_other_numbers_still_serve_as_thresholds_and_codes():
+    assert (kept("similarity", 0.34712), kept("shard", 4821)) == (0.35, 4821)
+    assert (kept("ref", 4821, units=1), kept("release", "2026-01-15")) == (4800, "2026-01-15")
+    assert kept("account", 19850412, declared={"account"}) == 19850412

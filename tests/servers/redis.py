@@ -33,7 +33,7 @@ class Redis(Server):
             return client.execute_command(*command)
 
     def fail_over_to(self, standby):
-        """As a managed service does for maintenance. No write is lost, and connections stay open."""
+        """As in maintenance: no write is lost, and connections stay open."""
         standby.call("REPLICAOF", HOST, self.port)
         wait_until(
             lambda: self.call("INFO", "replication").get("slave0", {}).get("state") == "online"

@@ -17,6 +17,7 @@ from tests.runtime.traffic import ARMS, CONFIG, pairs
 from tests.servers.server import wait_until
 
 TOKENS = {"token": "for-people", "ingest_token": "for-the-application"}
+VIEWS = [("/v1/rollouts", ""), ("/v1/rollouts", "/report"), ("/rollouts", "")]
 
 
 @pytest.fixture
@@ -94,6 +95,7 @@ def test_a_full_backlog_answers_503_with_retry_after(api):
     assert client.post("/v1/events", json=event).status_code == 202
     refused = client.post("/v1/events", json=event)
     assert (refused.status_code, refused.headers["Retry-After"]) == (503, "5")
+    assert client.get("/readyz").status_code == 503
 
 
 def test_text_is_gone_from_the_data_folder_once_scored(api, tmp_path):
@@ -140,3 +142,19 @@ def test_a_data_folder_serves_one_process_and_no_unknown_format(tmp_path):
         db.execute("UPDATE records SET value = ? WHERE key = 'format'", (b"3",))
     with pytest.raises(InputError, match="format version 3"):
         Service.embedded(config, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("pair", "logged"), [("how do I rosebud", False), ("rosebud", False), ("rosebud-42", True)]
+)
+def test_a_prompt_used_as_pair_is_neither_shown_nor_sent(api, hook_receiver, pair, logged):
+    hooks = [{"type": "webhook", "url": hook_receiver.url}]
+    client = api({"rubric": {"good": {"type": "provided", "gate": True}}, "hooks": hooks})
+    client.post("/v1/rollouts", json=ARMS)
+    asked = {"pair": pair, "input": pair if logged else None}
+    halves = [asked | {"variant": "v1", "good": 1}, asked | {"variant": "v2", "good": 0}]
+    client.post("/v1/events", json=halves)
+    [message] = hook_receiver.wait_for(1)
+    assert "pair-" in message.json["reason"]
+    views = [client.get(f"{path}/v2{end}") for path, end in VIEWS]
+    assert "rosebud" not in "".join(view.text for view in views) + message.body.decode()

@@ -18,7 +18,7 @@ from antimode.backends.sqlite.store import SqliteStore
 from antimode.backends.store import Clock, Store
 from antimode.config import Config
 from antimode.engine.ingest import Ingest, Refusal, refusals_in
-from antimode.errors import UnavailableError
+from antimode.errors import ConflictError, NotFoundError, UnavailableError
 from antimode.hooks.dispatcher import Dispatcher
 from antimode.hooks.outbox import Outbox
 from antimode.jobs.alerts import Alerts
@@ -149,10 +149,14 @@ class Service:
         inbox = SqliteInbox(data_dir / "spans.sqlite", bound, clock)
         return cls(config, log, SqliteStore(data_dir / "state.sqlite", clock), public_url, inbox)
 
+    @property
+    def loops(self) -> list[Loop]:
+        return [*self._loops, *[loop for each in self._dispatchers for loop in each.loops]]
+
     def run_once(self) -> None:
         """In place of starting it: do all that is due at the clock's time, in this thread."""
         self._patient = False
-        for loop in (*self._loops, *[loop for each in self._dispatchers for loop in each.loops]):
+        for loop in self.loops:
             while loop.work():
                 pass
 

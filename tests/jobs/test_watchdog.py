@@ -1,0 +1,222 @@
+"""The service's alerts on itself, on a clock of the test's own."""
+
+import json
+from contextlib import closing, suppress
+
+import pytest
+from fastapi.testclient import TestClient
+
+from antimode import Config
+from antimode.backends.memory import MemoryStore
+from antimode.errors import UnavailableError
+from antimode.guard.rollout import RolloutSpec
+from antimode.runtime.service import Service
+from antimode.web.app import create_app
+from antimode.web.settings import ServerSettings
+from tests.engine.support import START, UnkeyedLog
+from tests.servers.server import wait_until
+
+EVENTS = ["stop", "revert", "alert", "resolved"]
+
+
+class Failing(MemoryStore):
+    trouble = None
+
+    def commit(self, change):
+        if self.trouble:
+            raise UnavailableError(self.trouble)
+        return super().commit(change)
+
+
+class Replicas:
+    """Two, on one store and one log. Loops named in `stuck` do not run, and others may fail."""
+
+    def __init__(self, receiver):
+        hooks = [{"type": "webhook", "url": receiver.url, "events": EVENTS}]
+        self.config = Config.parse({"rubric": {"good": {"type": "provided"}}, "hooks": hooks})
+        self.now, self.stuck, self.receiver = START, (), receiver
+        self.store = Failing(lambda: self.now)
+        self.log = UnkeyedLog(1, self.store.now)
+        self.restart()
+        self.services[0].rollouts.start(RolloutSpec(name="r", baseline="old", canary="new"))
+        self.wait(2)
+
+    def restart(self):
+        self.services = [Service(self.config, self.log, self.store) for _ in range(2)]
+        app = create_app(self.services[1], ServerSettings())
+        self.api = TestClient(app, base_url="http://localhost")
+
+    def wait(self, seconds, step=2):
+        for _ in range(seconds // step):
+            self.now += step
+            for service in self.services:
+                service._patient = False
+                for loop in service.loops:
+                    with suppress(UnavailableError):
+                        while loop.name not in self.stuck and loop.work():
+                            pass
+
+    def told(self):
+        """Each message once, however many replicas sent it."""
+        messages = {request.json["id"]: request.json for request in self.receiver.requests}
+        return [m.get("verdict") or (m["type"], m["labels"]["metric"]) for m in messages.values()]
+
+    @property
+    def rollout(self):
+        return self.api.get("/v1/rollouts/r").json()
+
+    @property
+    def alerts(self):
+        return self.api.get("/v1/alerts").json()["alerts"]
+
+
+@pytest.fixture
+def replicas(hook_receiver):
+    return Replicas(hook_receiver)
+
+
+@pytest.mark.parametrize(("loop", "cause"), [("the worker", "backlog"), ("the guard", "guard")])
+def test_a_stalled_loop_is_announced_once_and_stops_the_rollout(replicas, loop, cause):
+    replicas.stuck = [loop]
+    replicas.wait(24)
+    assert (replicas.told(), replicas.rollout["verdict"]) == ([], "wait")
+    replicas.wait(20)
+    assert sorted(replicas.told(), key=str) == [("alert.firing", cause), "stop"]
+    assert len(replicas.receiver.requests) == 2
+    assert "the guard cannot see" in replicas.rollout["reason"]
+    [alert] = replicas.alerts
+    for path in ("/", f"/alerts/{alert['id']}"):
+        assert alert["summary"][:9] in replicas.api.get(path).text
+    assert "Check the sender" not in replicas.api.get(f"/alerts/{alert['id']}").text
+
+    replicas.api.post("/v1/rollouts/r/resume", json={"reason": "I am watching"})
+    replicas.wait(10)
+    replicas.stuck = ()
+    replicas.wait(10)
+    assert (replicas.told()[2:], replicas.rollout["verdict"]) == (
+        [("alert.resolved", cause)],
+        "wait",
+    )
+
+
+def test_a_backlog_of_late_scores_is_a_backlog(replicas):
+    replicas.stuck = ["late scores"]
+    replicas.api.post("/v1/scores", json={"id": 1, "variant": "new", "scores": {"good": 0}})
+    replicas.wait(40)
+    assert replicas.api.get("/v1/status").json()["lag_seconds"] > 30
+    assert replicas.rollout["verdict"] == "stop"
+
+
+def test_a_suspended_process_and_a_short_stall_raise_nothing(replicas):
+    replicas.stuck = ["the worker", "the guard"]
+    replicas.wait(3600, step=3600)
+    replicas.wait(8)
+    replicas.stuck = ()
+    replicas.wait(60)
+    assert (replicas.told(), replicas.rollout["verdict"]) == ([], "wait")
+
+
+def test_a_failing_loop_is_announced_and_can_be_accepted(replicas):
+    [alerting] = [loop for loop in replicas.services[0].loops if loop.name == "alerting"]
+    alerting.trouble = "KeyError"
+    replicas.wait(50)
+    [alert] = replicas.alerts
+    assert "Alerting: KeyError" in alert["summary"]
+    accepted = replicas.api.post(f"/v1/alerts/{alert['id']}/accept", json={"reason": "known"})
+    assert accepted.json()["state"] == "resolved"
+    replicas.wait(60)
+    assert replicas.told() == [("alert.firing", "loop"), ("alert.resolved", "loop")]
+
+
+def test_a_store_that_is_away_is_announced_without_it(replicas):
+    for spell in (1, 2):
+        replicas.store.trouble = "the disk is full"
+        replicas.wait(36)
+        assert "the disk is full" in replicas.alerts[0]["summary"]
+        replicas.store.trouble = None
+        replicas.wait(20)
+        assert replicas.told() == [("alert.firing", "store"), ("alert.resolved", "store")] * spell
+        assert [alert["state"] for alert in replicas.alerts] == ["resolved"] * spell
+    assert replicas.rollout["verdict"] == "wait"
+
+
+def test_a_rollout_that_the_store_lost_comes_back_stopped(replicas):
+    replicas.store.close()
+    replicas.wait(10)
+    assert sorted(replicas.told(), key=str) == [("alert.firing", "loss"), "stop"]
+    assert len(replicas.receiver.requests) == 2
+    assert "the store lost this rollout" in replicas.rollout["reason"]
+    replicas.api.post("/v1/rollouts/r/revert", json={"reason": "to start again"})
+    replicas.wait(4)
+    assert replicas.rollout["verdict"] == "revert"
+
+
+def test_a_time_with_no_replica_is_announced_afterwards(replicas):
+    replicas.now += 600
+    replicas.restart()
+    replicas.wait(10)
+    assert replicas.told() == [("alert.firing", "downtime")]
+    assert "No replica ran for 10m" in replicas.alerts[0]["summary"]
+
+
+def test_refused_exports_are_counted_shown_and_announced(replicas):
+    for _ in range(2):
+        replicas.api.post("/v1/traces", content=b"{}", headers={"Content-Type": "text/plain"})
+    replicas.api.post("/v1/events", content=b"{}", headers={"Content-Encoding": "br"})
+    replicas.wait(4)
+    assert replicas.api.get("/v1/status").json()["refused"] == [
+        {"route": "/v1/events", "status": 415, "count": 1},
+        {"route": "/v1/traces", "status": 415, "count": 2},
+    ]
+    assert replicas.told() == [("alert.firing", "refusals")]
+
+
+def test_scores_that_meet_no_event_are_shown_with_the_likely_cause(replicas):
+    def unmatched():
+        replicas.wait(2)
+        status = replicas.api.get("/v1/status").json()
+        causes = {s["id"]: s["likely_cause"] for s in status["recent_unmatched_scores"]}
+        assert len(causes) == status["late_scores_unmatched"]
+        return causes
+
+    replicas.api.post("/v1/events", json=[{"id": name, "variant": "new"} for name in "ab"])
+    replicas.wait(2)
+    named = [("a", "new"), ("b", "old"), ("c", "new"), ("d", "nwe")]
+    scores = [{"id": name, "variant": variant, "scores": {"good": 1}} for name, variant in named]
+    replicas.api.post("/v1/scores", json=scores)
+    causes = unmatched()
+    assert causes.keys() == {"b", "c", "d"}
+    assert "the event with this id has new" in causes["b"]
+    assert "has this id" in causes["c"]
+    assert "no recent event has the variant nwe" in causes["d"]
+    replicas.api.post("/v1/events", json={"id": "c", "variant": "new"})
+    assert unmatched().keys() == {"b", "d"}
+
+
+def test_a_gate_behind_poison_reverts_and_a_hung_scorer_does_not_hold_up_a_shutdown(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "import os, time\ndef score(output):\n"
+        "    if output == 'exit': os._exit(1)\n"
+        f"    if output == 'hang': open({str(tmp_path / 'hung')!r}, 'w'); time.sleep(600)\n"
+        "    return 1"
+    )
+    rubric = {
+        "own": {"type": "python", "function": "own:score", "timeout": "10m"},
+        "clean": {"type": "contains", "none": "forbidden", "gate": True},
+    }
+    config = Config.parse({"rubric": rubric}, tmp_path)
+    with Service.embedded(config, tmp_path) as service:
+
+        def send(*outputs):
+            service.ingest.accept(
+                json.dumps({"variant": "b", "output": o}).encode() for o in outputs
+            )
+
+        service.rollouts.start(RolloutSpec(name="r", baseline="a", canary="b"))
+        send("exit", "forbidden")
+        wait_until(lambda: service.rollouts.get("r").verdict == "revert")
+        send("hang")
+        wait_until((tmp_path / "hung").exists)
+    with closing(Service.embedded(config, tmp_path)) as service:
+        status = service.status()
+        assert (status.counted, status.unscored, status.backlog) == (2, 1, 1)

@@ -1,0 +1,79 @@
+"""What real endpoints answer, and what it may cost."""
+
+import json
+
+import pytest
+
+from antimode.judging.client import OVER_CAP
+from tests.offline.test_panel import configured, scored
+from tests.servers.judge import Raw, by_output
+
+
+def error(status, **said):
+    return Raw(status, json.dumps({"error": {"message": "about SECRET"} | said}).encode())
+
+
+def completion(finish_reason, **message):
+    choice = {"finish_reason": finish_reason} | ({"message": message} if message else {})
+    return Raw(body=json.dumps({"choices": [choice]}).encode())
+
+
+@pytest.mark.parametrize(
+    "hidden", [{"total_tokens": 4110}, {"completion_tokens_details": {"reasoning_tokens": 4000}}]
+)
+def test_the_cap_holds_where_reasoning_is_left_out_of_completion_tokens(judge, hidden):
+    judge.usage |= hidden
+    config = configured(judge, {"daily_usd": 0.05}, prices={"judge": {"input": 0, "output": 2}})
+    results = scored(config, *["fine"] * 40)
+    assert 0 < len(judge.calls) * 4010 * 2e-6 <= 0.05
+    assert results[-1] == (None, OVER_CAP)
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        (error(429, code="insufficient_quota"), "no quota"),
+        (error(402), "no quota"),
+        (error(400, code="content_filter", param="prompt"), "content filter"),
+        (completion("content_filter"), "content filter"),
+        (completion("stop", content=None, refusal="No SECRET"), "refused to answer"),
+        (error(400, code="context_length_exceeded"), "lower max_chars"),
+        (error(400, param="response_format"), "does not take `response_format`"),
+        (error(400, message="Unknown field: seed, in SECRET"), "does not take `seed`"),
+        (error(400, param="SECRET", code="SECRET"), "answered 400"),
+    ],
+)
+def test_each_refusal_has_its_own_message_and_is_not_retried(judge, reply, reason, caplog):
+    judge.answer = lambda _: reply
+    [(score, said)] = scored(configured(judge, criterion={"parameters": {"seed": 1}}), "fine")
+    assert (score, reason in said, len(judge.calls)) == (None, True, 1)
+    assert "SECRET" not in said + caplog.text
+
+
+def reasoning_model(judge):
+    def answer(evidence):
+        asked = judge.calls[-1].body
+        if "temperature" in asked:
+            return error(400, param="temperature", code="unsupported_value")
+        if asked["max_completion_tokens"] < 3000:
+            return completion("length", content="")
+        return by_output(evidence)
+
+    return answer
+
+
+def test_a_reasoning_model_works_with_the_default_settings(judge):
+    judge.answer = reasoning_model(judge)
+    results = scored(configured(judge, {"concurrency": 1, "attempts": 1}), "fine", "bad", "fine")
+    assert [score for score, _ in results] == [1, 0, 1]
+    assert len(judge.calls) == 3 + 2
+
+
+@pytest.mark.parametrize(
+    ("parameters", "reason"),
+    [({"temperature": 0}, "`temperature`"), ({"max_completion_tokens": 512}, "cut off")],
+)
+def test_what_the_user_has_set_is_never_changed(judge, parameters, reason):
+    judge.answer = reasoning_model(judge)
+    [(score, said)] = scored(configured(judge, criterion={"parameters": parameters}), "fine")
+    assert (score, reason in said) == (None, True)
