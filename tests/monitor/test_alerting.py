@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from antimode.errors import NotFoundError
+from antimode.errors import ConflictError
 from antimode.monitor.alerting import Alerting, AlertState
 from antimode.monitor.drift.history import History
 from benchmarks.drift_traffic import (
@@ -142,7 +142,7 @@ def test_an_accepted_level_becomes_the_reference():
     stream = watched(one(H)).run(one(mix(0.3)), 0.5)
     accepted = stream.alerting.accept(stream.started[0].id, stream.now, "ann", "harder")
     assert (accepted.accepted, accepted.resolution) == (True, "Accepted by ann: harder")
-    with pytest.raises(NotFoundError):
+    with pytest.raises(ConflictError):
         stream.alerting.accept(accepted.id, stream.now, "ann", "again")
     assert len(stream.run(one(mix(0.3)), 60).changes) == 1
     assert not stream.alerting.state.references.holds

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from antimode.errors import NotFoundError
+from antimode.errors import ConflictError
 from antimode.events.slices import ALL
 from antimode.monitor.alert import ACCEPTED, Alert
 from antimode.monitor.drift.cause import family
@@ -90,7 +90,7 @@ class Alerting:
         state, resolution = self.state, f"{ACCEPTED} by {by}: {reason}"
         alert = next((alert for alert in state.firing if alert.id == alert_id), None)
         if alert is None:
-            raise NotFoundError(f"no alert '{alert_id}' is firing")
+            raise ConflictError(f"alert {alert_id} has already resolved")
         incident = next((i for i in state.incidents if i.alert.id == alert_id), None)
         if incident:
             alert = self._accept(incident, now, resolution)

@@ -18,7 +18,7 @@ from antimode.backends.sqlite.store import SqliteStore
 from antimode.backends.store import Clock, Store
 from antimode.config import Config
 from antimode.engine.ingest import Ingest, Refusal, refusals_in
-from antimode.errors import ConflictError, NotFoundError, UnavailableError
+from antimode.errors import UnavailableError
 from antimode.hooks.dispatcher import Dispatcher
 from antimode.hooks.outbox import Outbox
 from antimode.jobs.alerts import Alerts

@@ -3,6 +3,7 @@
 import asyncio
 import resource
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
@@ -21,7 +22,8 @@ def connection_limits() -> tuple[int, int]:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
             soft = wanted
     files = min(soft, _FILES_WANTED) if soft > 0 else _FILES_WANTED
-    return min(MAX_CONNECTIONS, files // 2), files // 16
+    connections = min(MAX_CONNECTIONS, files // 2)
+    return connections, min(connections // 2, files // 16)
 
 
 def bounded_protocol(limit: int) -> type[H11Protocol]:
@@ -29,28 +31,34 @@ def bounded_protocol(limit: int) -> type[H11Protocol]:
 
     Refusing the new one would let stalled clients shut out probes and reverts.
     """
-    quietest_first: dict[Any, None] = {}
+    # Each has the quietest first. They are apart, so that a flood cannot displace working clients.
+    new: dict[Any, None] = {}
+    served: dict[Any, None] = {}
 
     class Bounded(H11Protocol):
         _timer: asyncio.TimerHandle | None = None
+        _group = new
 
         def connection_made(self, transport: Any) -> None:
             super().connection_made(transport)
-            quietest_first[self] = None
+            new[self] = None
             self._await_request()
-            if len(quietest_first) > limit:
-                next(other for other in quietest_first if other._awaits_client())._drop()
+            if len(new) + len(served) > limit:
+                others = chain(*sorted((new, served), key=len, reverse=True))
+                next(other for other in others if other._awaits_client())._drop()
 
         def data_received(self, data: bytes) -> None:
-            quietest_first[self] = quietest_first.pop(self, None)
+            self._group[self] = self._group.pop(self, None)
             super().data_received(data)
 
         def on_response_complete(self) -> None:
+            if self in new:
+                served[self], self._group = new.pop(self), served
             self._await_request()
             super().on_response_complete()
 
         def connection_lost(self, exc: Exception | None) -> None:
-            quietest_first.pop(self, None)
+            self._group.pop(self, None)
             if self._timer:
                 self._timer.cancel()
             super().connection_lost(exc)
@@ -72,7 +80,7 @@ def bounded_protocol(limit: int) -> type[H11Protocol]:
                 self._drop()
 
         def _drop(self) -> None:
-            quietest_first.pop(self, None)
+            self._group.pop(self, None)
             self.transport.abort()
 
     return Bounded
