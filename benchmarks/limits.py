@@ -18,12 +18,12 @@ from tests.web.test_limits import JSON, PROTOBUF, field, stall, upload
 
 
 def floods():
-    many, empty = b"{}," * 5_500_000, b"\x4a\0" * 30_000_000
+    many, empty = b"{}," * 5_500_000, b"\x4a\0" * 24_000_000
     yield "empty events", "/v1/events", b"[%s{}]" % many, JSON
     yield "the same with a NaN", "/v1/events", b"[NaN,%s{}]" % many, JSON
     yield "one event of them", "/v1/events", b"[NaN,[%s{}]]" % many, JSON
     yield "empty spans in JSON", "/v1/traces", b'{"resourceSpans":[%s{}]}' % (3 * many), JSON
-    yield "empty spans", "/v1/traces", field(1, field(2, field(2, b"") * 30_000_000)), PROTOBUF
+    yield "empty spans", "/v1/traces", field(1, field(2, field(2, b"") * 24_000_000)), PROTOBUF
     yield "empty attributes", "/v1/traces", field(1, field(2, field(2, empty))), PROTOBUF
     one = spans.protobuf(spans.traces(spans.span(1, 1, spans.chat("word " * 2000))))
     yield "a Collector's 20 MiB", "/v1/traces", one * 2050, PROTOBUF

@@ -230,3 +230,36 @@ tests:
             exp_annotations:
               summary: Hook rollback is not taking its messages, so a revert may not arrive.
               runbook: docs/runbooks.md#antimodehookstuck
+
+  - name: a loss is news for an hour
+    interval: 1m
+    input_series:
+      - series: 'antimode_last_loss_timestamp_seconds{job="antimode", instance="a"}'
+        values: _x10 600x80
+    alert_rule_test:
+      - {eval_time: 5m, alertname: AntimodeDataLost, exp_alerts: []}
+      - eval_time: 11m
+        alertname: AntimodeDataLost
+        exp_alerts:
+          - exp_labels: {job: antimode, severity: critical}
+            exp_annotations:
+              summary: Antimode has lost events or state, and trusts no rollout that was running.
+              runbook: docs/runbooks.md#antimodedatalost
+      - {eval_time: 75m, alertname: AntimodeDataLost, exp_alerts: []}
+
+  - name: the first refusal counts, and one that the sender retries does not
+    interval: 1m
+    input_series:
+      - series: 'antimode_requests_refused_total{job="antimode", route="/v1/traces", status="413"}'
+        values: _x10 1x40
+      - series: 'antimode_requests_refused_total{job="antimode", route="/v1/traces", status="503"}'
+        values: 0+1x50
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: AntimodeRequestsRefused
+        exp_alerts:
+          - exp_labels: {job: antimode, route: /v1/traces, status: "413", severity: warning}
+            exp_annotations:
+              summary: Antimode answers 413 to requests on /v1/traces.
+              runbook: docs/runbooks.md#antimoderequestsrefused
+      - {eval_time: 30m, alertname: AntimodeRequestsRefused, exp_alerts: []}

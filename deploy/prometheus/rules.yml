@@ -19,6 +19,13 @@ groups:
           summary: Antimode cannot reach its store.
           runbook: docs/runbooks.md#antimodestoreaway
 
+      - alert: AntimodeDataLost
+        expr: time() - max by (job) (antimode_last_loss_timestamp_seconds) < 3600
+        labels: {severity: critical}
+        annotations:
+          summary: Antimode has lost events or state, and trusts no rollout that was running.
+          runbook: docs/runbooks.md#antimodedatalost
+
       - alert: AntimodeGuardBlind
         expr: |
           max by (job, rollout) (
@@ -90,6 +97,19 @@ groups:
         annotations:
           summary: Antimode cannot read over 1% of the events that it is sent.
           runbook: docs/runbooks.md#antimodeeventsrefused
+
+      # A series begins with its first refusal, which `increase` cannot see.
+      - alert: AntimodeRequestsRefused
+        expr: |
+            max by (job, route, status) (antimode_requests_refused_total{status!~"408|503"})
+          unless
+              max by (job, route, status) (antimode_requests_refused_total)
+            ==
+              max by (job, route, status) (last_over_time(antimode_requests_refused_total[1d] offset 15m))
+        labels: {severity: warning}
+        annotations:
+          summary: Antimode answers {{ $labels.status }} to requests on {{ $labels.route }}.
+          runbook: docs/runbooks.md#antimoderequestsrefused
 
       - alert: AntimodeHookStuck
         expr: max by (job, hook) (antimode_hook_wait_seconds) > 120

@@ -29,6 +29,7 @@ _NEXT = re.compile(rb"[^\s,]")
 _OBJECT_LINE = re.compile(rb'(?m)^\{[ \t]*+".*\}[ \t\r]*$')
 _UNFINISHED_ARRAY_LINE = re.compile(rb"\[\s*\{(?!.*\][ \t\r]*\n)")
 _NOT_MARKS = bytes(set(range(256)) - set(b'"[]{},'))
+_STEPS = bytes.maketrans(b"[{]},", b"\x01\x01\xff\xff\x00")
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 
 
@@ -92,15 +93,18 @@ def _has_more_items(array: bytes, limit: int) -> bool:
     """By its commas outside strings and inner brackets, with nothing made for each item."""
     import numpy as np  # Not above: a scorer's process imports this module, and must start quickly.
 
-    marks = array.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_MARKS)
+    if b"\\" in array:
+        array = array.replace(b"\\\\", b"").replace(b'\\"', b"")
     commas = depth = quoted = 0
-    for start in range(0, len(marks), _FEW):
-        piece = np.frombuffer(marks[start : start + _FEW], np.uint8)
-        inside = np.logical_xor.accumulate(piece == ord('"')) ^ bool(quoted)
-        piece, quoted = piece[~inside], int(inside[-1])
-        steps = np.isin(piece, list(b"[{")).astype(np.int64) - np.isin(piece, list(b"]}"))
-        commas += int(((depth + np.cumsum(steps) == 1) & (piece == ord(","))).sum())
-        depth += int(steps.sum())
+    for start in range(0, len(array), _FEW):
+        marks = array[start : start + _FEW].translate(None, _NOT_MARKS)
+        if quoted or b'"' in marks:
+            parts = marks.split(b'"')
+            marks, quoted = b"".join(parts[quoted::2]), (quoted + len(parts) - 1) % 2
+        steps = np.frombuffer(marks.translate(_STEPS), np.int8)
+        depths = np.cumsum(steps, dtype=np.int32) + depth
+        commas += np.count_nonzero((depths == 1) & (steps == 0))
+        depth = int(depths[-1]) if marks else depth
         if commas >= limit:
             return True
     return False

@@ -21,9 +21,9 @@ from antimode.errors import InputError
 Result = TypeVar("Result")
 OTLP_PATHS = ("/v1/traces", "/v1/logs")
 INGEST_PATHS = ("/v1/events", "/v1/scores", *OTLP_PATHS)
-MAX_BODY_BYTES, MAX_OTLP_BYTES = 16 << 20, 64 << 20
+MAX_BODY_BYTES, MAX_OTLP_BYTES = 16 << 20, 48 << 20
 """A Collector takes 20 MiB at a time, and merges what it takes."""
-MAX_BYTES_IN_FLIGHT = 160 << 20
+MAX_BYTES_IN_FLIGHT = 128 << 20
 PAUSE_SECONDS, UPLOAD_SECONDS = 10.0, 60.0
 _MAX_VALUES = 500_000
 _PIECE_BYTES = _LARGE_BYTES = 1 << 20

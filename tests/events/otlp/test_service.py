@@ -195,7 +195,7 @@ def test_answers_follow_the_specification(service):
     answer = service.api.post("/v1/traces", json={"resourceSpans": "secret"})
     assert (answer.status_code, answer.json()) == (400, {"message": "not OTLP traces in JSON"})
     assert post(b"{}", {"content-type": "text/plain"}).status_code == 415
-    assert post(bytes(65 << 20), PROTOBUF).status_code == 413
+    assert post(bytes(49 << 20), PROTOBUF).status_code == 413
     assert post(b"", PROTOBUF | {"authorization": "Bearer wrong"}).status_code == 401
 
     send(service, traces(span(32, 2, parent=1)))
