@@ -101,11 +101,9 @@ groups:
       # A series begins with its first refusal, which `increase` cannot see.
       - alert: AntimodeRequestsRefused
         expr: |
-            max by (job, route, status) (antimode_requests_refused_total{status!~"408|503"})
-          unless
-              max by (job, route, status) (antimode_requests_refused_total)
-            ==
-              max by (job, route, status) (last_over_time(antimode_requests_refused_total[1d] offset 15m))
+          max by (job, route, status) (antimode_requests_refused_total{status!~"408|503"})
+            unless max by (job, route, status) (antimode_requests_refused_total)
+              == max by (job, route, status) (last_over_time(antimode_requests_refused_total[1d] offset 15m))
         labels: {severity: warning}
         annotations:
           summary: Antimode answers {{ $labels.status }} to requests on {{ $labels.route }}.

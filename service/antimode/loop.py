@@ -13,7 +13,15 @@ logger = logging.getLogger(__name__)
 class Loop:
     """Runs `work` again at once while it returns True, else when woken or after the pause."""
 
-    def __init__(self, name: str, work: Callable[[], bool | None], pause: float) -> None:
+    def __init__(
+        self,
+        name: str,
+        work: Callable[[], bool | None],
+        pause: float,
+        interrupt: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`interrupt` cuts short a run that a stop would otherwise wait for."""
+        self._interrupt = interrupt
         self.name = name
         self.trouble: str | None = None
         """Why the last run failed. None once one succeeds."""
@@ -44,8 +52,10 @@ class Loop:
 
     def stop(self) -> None:
         self.ask_to_stop()
-        if self.alive:
-            self._thread.join()
+        while self.alive:
+            # Again and again, since the run may only now be starting what hangs.
+            self._interrupt()
+            self._thread.join(0.2)
 
     def _run(self) -> None:
         while not self._stopping.is_set():

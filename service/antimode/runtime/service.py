@@ -104,11 +104,11 @@ class Service:
         self._reporting, self.reports_counts = Lease(store, "reporting"), False
         guard = Guard(store, self.rollouts, self.wake_hooks)
         guard_loop = Loop("the guard", guard.run_once, min(config.guard.interval / 2, 0.2))
-        self._worker = worker = Worker(config, log, store, self.rollouts, guard_loop.wake)
+        worker = Worker(config, log, store, self.rollouts, guard_loop.wake)
         self._patient = True
         join = partial(LateScoreJoin, store, config, self.rollouts.running)
         self._loops = [
-            Loop("the worker", lambda: worker.run_once(self._patient), 0.5),
+            Loop("the worker", lambda: worker.run_once(self._patient), 0.5, worker.interrupt),
             Loop("late scores", Leased(Lease(store, "late scores"), join).run_once, 0.2),
             guard_loop,
             Loop("alerting", self.alerts.run_once, min(config.drift.step / 4, 1.0)),
@@ -168,9 +168,6 @@ class Service:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for loop in self._loops:
-            loop.ask_to_stop()
-        self._worker.interrupt()
         stop_all(self._loops)
         self.close()
 
