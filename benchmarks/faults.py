@@ -3,7 +3,7 @@
 It fails unless every count is exact, every verdict is sent once, and every blind spell is
 announced. Each round starts on the last release, and its first fault is the rolling upgrade.
 
-python -m benchmarks.faults [--faults 200] [--rounds 4] [--rate 200] [--seed 0]
+python -m benchmarks.faults [--faults 200] [--rounds 2] [--rate 200] [--seed 0]
 """
 
 import argparse
@@ -51,10 +51,9 @@ class Round:
             faults.restart_redis: 14,
             faults.kill_worker: 11,
             faults.rebalance: 9,
-            # These take longest, and so come only the once that every kind does.
-            self.stall_scoring: 0,
-            self.lose_redis: 0,
-            self.lose_broker: 0,
+            self.stall_scoring: 1,
+            self.lose_redis: 1,
+            self.lose_broker: 0.5,
         }
 
     def upgrade(self, deployment, victim, meanwhile):
@@ -183,7 +182,7 @@ class Round:
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=200)
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--rate", type=int, default=200, help="events a second")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

@@ -76,7 +76,10 @@ def test_the_same_events_give_the_same_counts_everywhere(deployment, start_serve
     assert SECRET.encode() not in opened
 
 
-def test_dead_letters_block_nothing_and_an_empty_redis_is_reported(deployment, start_server):
+def test_dead_letters_block_nothing_and_an_empty_redis_is_reported(
+    deployment, start_server, hook_receiver
+):
+    deployment.config["hooks"] = [{"type": "webhook", "url": hook_receiver.url}]
     deployment.redis = start_server(Redis)
     service = deployment.add_replica(ANTIMODE_REDIS=deployment.redis.url)
     bad = [SECRET.encode(), b"\xff\xfe", b"[1]", json.dumps({"time": SECRET}).encode()]
@@ -100,6 +103,15 @@ def test_dead_letters_block_nothing_and_an_empty_redis_is_reported(deployment, s
     assert service.api.get("/v1/rollouts/v2").status_code == 404
     deployment.produce(Traffic(1).lines(7))
     assert service.wait_for_count(7)["counted"] == 7
+
+    service.post("/v1/rollouts", ARMS | {"name": "v3"})
+    wait_until(lambda: service.get("/v1/alerts", state="firing")["alerts"])
+    time.sleep(1)  # The watchdog's round, in which it learns of the rollout.
+    deployment.redis.call("FLUSHALL")
+    [message] = hook_receiver.wait_for(1)
+    assert (message.json["verdict"], message.json["rollout"]) == ("stop", "v3")
+    wait_until(lambda: service.get("/v1/status")["losses"])
+    assert service.get("/v1/rollouts/v3")["verdict"] == "stop"
 
 
 def secure_env(kafka):

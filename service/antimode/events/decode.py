@@ -103,7 +103,7 @@ def _has_more_items(array: bytes, limit: int) -> bool:
             marks, quoted = b"".join(parts[quoted::2]), (quoted + len(parts) - 1) % 2
         steps = np.frombuffer(marks.translate(_STEPS), np.int8)
         depths = np.cumsum(steps, dtype=np.int32) + depth
-        commas += np.count_nonzero((depths == 1) & (steps == 0))
+        commas += int(np.count_nonzero((depths == 1) & (steps == 0)))
         depth = int(depths[-1]) if marks else depth
         if commas >= limit:
             return True
