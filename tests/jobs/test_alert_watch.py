@@ -116,3 +116,72 @@ def test_failed_requests_without_scores_are_one_alert(scorer_fails):
             event["faithful"] = None
     metrics = sorted(a.metric for a in antimode.replay(traffic(0, 4) + late, CONFIG).alerts)
     assert metrics == ["errors"] + ["faithful.missing"] * scorer_fails
+
+
+def passes(first, last, rate, share, variant="v1", german=lambda hour: 0.3):
+    """Pass/fail scores at random times. `share` takes the hour and the language."""
+    rng = np.random.default_rng([int(first * 10), rate])
+    hours = np.sort(rng.uniform(first, last, round((last - first) * rate)))
+    languages = ["de" if rng.random() < german(hour) else "en" for hour in hours]
+    return [
+        {"id": f"{variant}/{hour}", "time": START + hour * 3600, "variant": variant}
+        | {"language": language, "faithful": float(rng.random() < share(hour, language))}
+        for hour, language in zip(hours, languages, strict=True)
+    ]
+
+
+def minutes_after(alert, hour):
+    return (alert.time.timestamp() - START) / 60 - hour * 60
+
+
+def test_a_collapse_is_seen_within_minutes_and_dated():
+    events = traffic(0, 0.61, rate=3600) + traffic(0.61, 0.9, lambda *_: True, rate=3600)
+    [alert] = antimode.replay(events, CONFIG).alerts
+    assert 0 < minutes_after(alert, 0.61) <= 3
+    assert abs(alert.since.timestamp() - START - 0.61 * 3600) <= 60
+
+
+def test_a_fall_in_thin_traffic_is_seen_within_twelve_hours():
+    events = passes(0, 70, 20, lambda hour, _: 0.85 if hour < 55 else 0.6)
+    [alert] = antimode.replay(events, CONFIG).alerts
+    assert 0 < minutes_after(alert, 55) <= 12 * 60
+
+
+def test_weak_nights_are_learnt_and_a_collapse_in_one_is_named():
+    def share(hour, language):
+        return 0.92 if language == "en" else 0.6 if hour < 91 else 0.05
+
+    events = passes(0, 93, 100, share, german=lambda hour: 0.7 if hour % 24 >= 16 else 0.1)
+    [alert] = [a for a in antimode.replay(events, CONFIG).alerts if minutes_after(a, 48) > 0]
+    assert (alert.slice, alert.cause) == ("language=de", "slice_worse")
+    assert minutes_after(alert, 91) > 0
+    assert alert.reference.bad_share == pytest.approx(0.4, abs=0.1)
+
+
+def test_an_alert_that_gets_much_worse_is_listed_again():
+    events = passes(0, 6, 600, lambda hour, _: 0.99 if hour < 2 else 0.9 if hour < 5 else 0.1)
+    first, again = antimode.replay(events, CONFIG).alerts
+    assert (first.id, first.worsened, again.worsened) == (again.id, False, True)
+    assert 0 < minutes_after(again, 5) <= 3
+    assert first.now.bad_share < 0.2 < 0.8 < again.now.bad_share
+
+
+GATED = Config.parse({"rubric": {"faithful": {"type": "provided", "gate_at": 0.501}}})
+
+
+@pytest.mark.parametrize(("score", "kinds"), [(0.502, []), (0.5005, ["gate"]), (0, ["gate"])])
+def test_a_broken_gate_is_one_alert(score, kinds):
+    events = passes(0, 4, 300, lambda *_: 1)
+    for event in events[700::100]:
+        event["faithful"] = score
+    alerts = antimode.replay(events, GATED).alerts
+    assert [alert.kind for alert in alerts] == kinds
+    for alert in alerts:
+        assert set() < set(alert.examples) <= {event["id"] for event in events[700::100]}
+        assert 0 < alert.time.timestamp() - events[700]["time"] <= 180
+
+
+def test_a_canarys_broken_gate_is_left_to_its_rollout():
+    events = passes(0, 1, 600, lambda *_: 1) + passes(0.5, 1, 300, lambda *_: 0.9, "v2")
+    result = antimode.replay(events, GATED, "v1", "v2")
+    assert (result.verdict, result.alerts) == ("revert", [])

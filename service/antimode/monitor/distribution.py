@@ -1,6 +1,6 @@
 """What one metric looked like for one variant and slice over some span of time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -63,6 +63,10 @@ class Distribution:
     @cached_property
     def n(self) -> int:
         return round(float(self.counts.sum()))
+
+    def with_counts(self, counts: Floats) -> "Distribution":
+        mean = float(counts @ self.metric.grid.values() / max(counts.sum(), 1e-12))
+        return replace(self, counts=counts, mean=mean)
 
     def __add__(self, other: "Distribution") -> "Distribution":
         """Of two spans that share no unit."""

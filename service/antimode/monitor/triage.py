@@ -10,7 +10,7 @@ from antimode.monitor.drift.cause import Explanation, explain, has_suspect
 from antimode.monitor.drift.detector import Comparison, Finding, tally
 from antimode.monitor.drift.history import DAY
 from antimode.monitor.drift.reference import Slices, Subject, snapshots
-from antimode.monitor.drift.scan import ANCHOR, SAME_HOURS, Scan, Signal
+from antimode.monitor.drift.scan import SAME_HOURS, Scan, Signal
 from antimode.monitor.drift.silence import Traffic
 from antimode.monitor.gates import Gates
 from antimode.monitor.incident import Incident
@@ -19,6 +19,7 @@ _MAX_ALSO_IN = 10
 _MUCH_WORSE = 4  # times the least change that matters
 _CLEAR_Z = 3.0
 _ALL_OF_IT = 0.9
+_FEW_EVENTS = 20
 
 
 class Change(NamedTuple):
@@ -143,8 +144,9 @@ class Triage:
             return None  # The hours since the onset are as they always are.
         if comparison.now.metric.kind == "score" and not comparison.is_pass_fail:
             mixed = tally(comparison.now, finding.cut).share < _ALL_OF_IT
-            if self.patient and mixed and now - since <= config.tick:
-                return None  # Its first moments may hold both the old and the new.
+            # Its first moments may hold both the old and the new, and a few events have no shape.
+            if young and ((mixed and now - since <= config.tick) or comparison.now.n < _FEW_EVENTS):
+                return None
             half = max((now - since) // (2 * config.tick), 1) * config.tick
             later = scan.history.of(subject, now - half, now)
             finding = replace(comparison, latest=later.get(where)).refine(
@@ -207,7 +209,7 @@ class Triage:
         subject, reference, creep = signal.subject, signal.reference, self._is_creep(signal)
         series = Series(subject[0], where, subject[1])
         comparison = Comparison(current[where], usual[where], scan.config)
-        began = reference.end if reference.source == ANCHOR else since
+        began = reference.day[1] if reference.day else since
         alert = drift_alert(series, comparison, finding, why, began, scan.now)
         others = signal.findings.keys() - {ALL, why.slice}
         alert.also_in = sorted(others, key=lambda n: (-signal.findings[n].z, n))[:_MAX_ALSO_IN]

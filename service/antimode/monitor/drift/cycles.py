@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -81,13 +81,15 @@ class Cycles:
         z, size = excess.z(cut), excess.largest_size(cut)
         if z < least_z or size < least_size or self.end - self.start <= 3 * HOUR:
             return z >= least_z and size >= least_size
-        own = self._by_hour(self.line[:1], name, cut, self._hours())
-        then = self._by_hour(self.line, name, cut, past)
-        # Mantel and Haenszel's weights.
-        weights = share(own[1] * then[1], own[1] + then[1])
-        growth = share(weights @ (share(*own) - share(*then)), weights.sum())
-        remains = min(float(growth) / excess.growth(cut) + 0.1, 1.0)
+        remains = min(self.hourly_growth(name, cut, past) / excess.growth(cut) + 0.1, 1.0)
         return z * remains >= least_z and size * remains >= least_size
+
+    def hourly_growth(self, name: str, cut: int, past: Sequence[_Hours]) -> float:
+        """Of the bad share over the same hours of the day, with Mantel and Haenszel's weights."""
+        own = self._by_hour(self.line[:1], name, cut, [(self.start, self.end)])
+        then = self._by_hour(self.line, name, cut, past)
+        weights = share(own[1] * then[1], own[1] + then[1])
+        return float(share(weights @ (share(*own) - share(*then)), weights.sum()))
 
     def _by_hour(
         self, line: Sequence[Subject], name: str, cut: int, spans: Sequence[_Hours]
@@ -95,7 +97,7 @@ class Cycles:
         """A row of bad events and one of all, with a column for each hour of the day."""
         counts = np.zeros((2, 24))
         for start, end in spans:
-            for hour in range(int(start // HOUR), int(end // HOUR)):
+            for hour in range(round(start / HOUR), round(end / HOUR)):
                 seen = self.history.of_line(line, hour * HOUR, (hour + 1) * HOUR).get(name)
                 counts[:, hour % 24] += tally(seen, cut)[:2]
         return counts
@@ -120,8 +122,11 @@ class Cycles:
         """Whole hours, and their neighbours: a cycle neither turns on the hour nor keeps UTC."""
         length = max(round((self.end - self.start) / HOUR), 1) * HOUR
         first = round((self.start + self.end - length) / 2 / HOUR) * HOUR
-        shifts = (0, -HOUR, HOUR) if length <= 3 * HOUR else (0,)
-        return [(first + shift, first + shift + length) for shift in shifts]
+        starts = [first]
+        if length <= 3 * HOUR:
+            earliest, latest = math.floor(self.start / HOUR) - 1, math.ceil(self.end / HOUR) + 1
+            starts += range(earliest * HOUR, latest * HOUR - length + 1, HOUR)
+        return [(start, start + length) for start in dict.fromkeys(starts)]
 
     def _days(self, hours: _Hours) -> list[_Hours]:
         nearest = max(math.ceil((hours[1] - min(self.before, self.start)) / DAY), 1)
@@ -197,7 +202,5 @@ def at_mix(past: Slices, current: Slices, name: str, cut: int) -> Distribution:
         rest = rest if rest.sum() >= 1 else whole.counts
         move = sum(w * p.counts / p.n for w, p in zip(weights, parts, strict=True))
         counts = np.maximum(own.counts + own.n * (move - sum(weights) * rest / rest.sum()), 0)
-        mean = float(counts @ own.metric.grid.values() / max(counts.sum(), 1e-12))
-        moved = replace(own, counts=counts, mean=mean)
-        worst = max(worst, moved, key=lambda seen: tally(seen, cut).share)
+        worst = max(worst, own.with_counts(counts), key=lambda seen: tally(seen, cut).share)
     return worst

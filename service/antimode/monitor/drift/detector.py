@@ -149,7 +149,9 @@ class Comparison:
         """
         finding = self.finding(finding.cut, overall) or finding
         cut, latest = finding.cut, self.latest
-        if latest is None or latest_overall is None or tally(latest, cut).share < _NEARLY_ALL:
+        bad, total, _ = fresh = tally(latest, cut)
+        error = math.sqrt(fresh.share * (total - bad)) / max(total, 1)
+        if latest is None or latest_overall is None or fresh.share - error < _NEARLY_ALL:
             return finding
         fall = Comparison(latest, self.reference, self.config).size("shift", cut)
         # A slice that falls this far from the rest is a population of its own.
@@ -260,7 +262,8 @@ def with_unscored_shares(distributions: Distributions) -> dict[Series, Distribut
     # Scoring tends to fail for a whole unit, even where the scores themselves do not cluster.
     effects: dict[tuple[str, str], float] = defaultdict(lambda: 1.0)
     for series, seen in distributions.items():
-        effects[series[:2]] = max(effects[series[:2]], seen.design_effect)
+        if seen.design_effect > 1:
+            effects[series[:2]] = max(effects[series[:2]], seen.design_effect)
     for series, seen in distributions.items():
         if seen.metric.kind != "score" or not (total := (scored := seen.n) + seen.missing):
             continue

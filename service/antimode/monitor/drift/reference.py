@@ -203,9 +203,19 @@ class References(BaseModel):
     def adopt(self, subject: Subject, level: Slices, until: float) -> list[str]:
         """Replace a hold by the accepted level, and name the slices that it covers."""
         old = self.holds[subject[0]][subject[1]]
-        new = Hold.of(level, "the accepted level", None if old.until is None else until)
-        new.slices |= {name: old.slices[name] for name in old.unaccepted if name in old.slices}
-        self.put(subject, new)
+        slices, whole = dict(level), level[ALL]
+        for name, usual in old.restore(whole.metric).items():
+            if name in old.unaccepted and name in level and usual.n:
+                # At the level's size, so that the slices still add up to the whole.
+                slices[name] = usual.with_counts(usual.counts * level[name].n / usual.n)
+                if ALL not in old.unaccepted:
+                    counts = slices[ALL].counts + slices[name].counts - level[name].counts
+                    slices[ALL] = whole.with_counts(np.maximum(counts, 0))
+            elif name in old.unaccepted:
+                slices[name] = usual
+        self.put(
+            subject, Hold.of(slices, "the accepted level", None if old.until is None else until)
+        )
         return [name for name in level if name not in old.unaccepted]
 
     def freeze(self, subject: Subject, reference: Slices, source: str, now: float) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from antimode.events.slices import ALL
@@ -30,8 +30,8 @@ class Reference(NamedTuple):
     source: str
     errors: Callable[[], Slices]
     """The variant's errors in the same period."""
-    end: float = -math.inf
-    """Of an earlier day."""
+    day: tuple[float, float] | None = None
+    """The span of an anchor."""
 
 
 class Signal(NamedTuple):
@@ -173,13 +173,16 @@ class Scan:
         """Whether the excess has a precedent, or is over."""
         (start, end), growth = span, comparison.growth(cut)
         current, cycles = self.history.of(subject, start, end), self.cycles(subject, start, end)
-        if reference.source == ANCHOR:
-            # An anchor that was one good day shows against the days since as well.
-            since = self.history.of_line(cycles.line, reference.end, start).get(name)
-            if since and Comparison(comparison.now, since, self.config).growth(cut) < growth / 4:
+        if day := reference.day:
+            # A creep also shows in the latest hours, and against the days since the anchor.
+            latest = replace(cycles, start=end - DAY / 3).hourly_growth(name, cut, [day])
+            since = self.history.of_line(cycles.line, day[1], start).get(name)
+            further = (
+                Comparison(comparison.now, since, self.config).growth(cut) if since else growth
+            )
+            if min(latest, further) < growth / 4:
                 return True
-            anchor = [(reference.end - DAY, reference.end)]
-            if not cycles.exceeds(comparison, name, cut, anchor, self.threshold, 1.0):
+            if not cycles.exceeds(comparison, name, cut, [day], self.threshold, 1.0):
                 return True
         elif end - start == DAY and (subject in self.levels or self.references.is_pinned(subject)):
             return False
@@ -256,7 +259,10 @@ class Scan:
             return None
         errors = [(variant, "errors") for variant, _ in line]
         return Reference(
-            slices, ANCHOR, lambda: self.history.of_line(errors, first, first + DAY), first + DAY
+            slices,
+            ANCHOR,
+            lambda: self.history.of_line(errors, first, first + DAY),
+            (first, first + DAY),
         )
 
 

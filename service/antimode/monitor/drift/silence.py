@@ -12,6 +12,7 @@ from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.succession import Newcomer
 
 _SILENCE_ALPHA = 1e-7
+_FEW_LOOKS = 32
 _ESTABLISHED = 4  # windows, before a variant has traffic that another could take over
 _MEMORY_SECONDS = 8 * 86400  # a week's rhythm, and a day to spare
 
@@ -83,6 +84,7 @@ class Flow(BaseModel):
         if not silence or (self.empty_since or 0.0) - self.first_seen < history:
             return False
         excess = max((self.square - self.mean**2) / self.mean - 1, 1e-9)
+        excess *= 1 + _FEW_LOOKS / self.looks  # The first hours rarely hold the widest swings.
         expected = self.mean * silence / config.window
         if whole:
             share = min(self.mean / whole.mean, 0.99)
