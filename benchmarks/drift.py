@@ -134,6 +134,11 @@ def false_alerts(stream, learning):
     ]
 
 
+def runs_of(case):
+    """Fewer where each run is a week long."""
+    return 24 if "each day" in case or "third day" in case else 60
+
+
 def on_real_days(name, runs):
     right, waits = zip(*map(CASES[name], range(runs)), strict=True)
     return f"{np.mean(right):.0%}", "" if None in waits else format_duration(np.median(waits))
@@ -202,7 +207,10 @@ def main(parts):
     if "drifts" in parts:
         table(("", "Antimode", *PLAIN), *[(n, *percents(caught_once(n, 400))) for n in DRIFTS])
     if "days" in parts:
-        table(("", "Right", "Median wait"), *[(name, *on_real_days(name, 60)) for name in CASES])
+        table(
+            ("", "Right", "Median wait"),
+            *[(name, *on_real_days(name, runs_of(name))) for name in CASES],
+        )
     if "discovery" in parts:
         table(("Planted rule named", "Slice found in noise"), percents(discovery_rates(200)))
         print("BIG-Bench Hard:", *bbh_rules(datasets), sep="\n  ")

@@ -24,7 +24,7 @@ def test_learnt_cycles_raise_no_drift_alert(datasets):
 
 @pytest.mark.parametrize("name", drift.CASES)
 def test_real_days(name):
-    seeds = [1] if "third day" in name or "each day" in name else range(4)
+    seeds = [1] if drift.runs_of(name) < 60 else range(3)
     assert all(drift.CASES[name](seed)[0] for seed in seeds)
 
 

@@ -103,3 +103,13 @@ def test_an_accepted_gate_is_quiet_until_it_gets_much_worse():
     assert len(stream.run(one(passes(0.995), 900, GATE), 5).changes) == 1
     _, again = stream.run(one(passes(0.5), 900, GATE), 3).changes
     assert (again.kind, again.worsened) == ("gate", True)
+
+
+def test_a_nightly_blip_is_learnt_but_not_a_longer_one():
+    fine, down = (one(failures(share), 900, ERRORS) for share in (0.005, 1))
+    stream = Stream(0).fill(fine, 3)
+    for _ in range(4):
+        stream.run_minutes(fine, 20).run_minutes(down, 2).run_minutes(fine, 38).run(fine, 23)
+    assert all(alert.time.timestamp() < 2 * DAY for alert in stream.started)
+    earlier = len(stream.started)
+    assert len(stream.run_minutes(fine, 20).run_minutes(down, 8).started) == earlier + 1

@@ -43,7 +43,7 @@ class AlertmanagerHook(HttpReceiver):
     def _can_fire(self) -> Self:
         if bool(self.urls) == bool(self.url_env):
             raise ValueError("give either urls or url_env")
-        if "step" in self.events or not _ALERTS.keys() & self.events:
+        if {"step", "regressed"} & {*self.events} or not _ALERTS.keys() & self.events:
             raise ValueError("only stop, revert and alert can fire in Alertmanager")
         return self
 

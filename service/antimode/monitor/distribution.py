@@ -1,7 +1,6 @@
 """What one metric looked like for one variant and slice over some span of time."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 from antimode.rubric.score import Scale
@@ -60,7 +59,7 @@ class Distribution:
     violations: int = 0
     """Of a hard gate. They are counted exactly, since a cell may straddle the gate."""
 
-    @cached_property
+    @property
     def n(self) -> int:
         return round(float(self.counts.sum()))
 

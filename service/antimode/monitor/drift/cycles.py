@@ -66,7 +66,23 @@ class Cycles:
             least_size = 1 + allowance if is_cycle or allowance else 0.0
             if not self.exceeds(excess, name, cut, spans, least_z, least_size):
                 return True
-        return False
+        return self.end - self.start <= HOUR and self._is_spike(name, cut, current, reference)
+
+    def _is_spike(self, name: str, cut: int, current: Slices, reference: Slices) -> bool:
+        """A few bad minutes each day, as from a nightly job, are diluted in their hour's counts."""
+        first = self._hours()[0][0]
+        hours = [(at, at + HOUR) for at in (first + shift * HOUR for shift in range(-2, 3))]
+        before, *within, after = (self._same_hours(h, name, cut, reference) for h in hours)
+        if any(name not in hour.slices for hour in (before, *within, after)):
+            return False
+        around = max((before.slices[name], after.slices[name]), key=lambda d: tally(d, cut).share)
+        usual = 0.0
+        for hour in within:
+            spike = Comparison(hour.slices[name], around, self.config)
+            if len(hour.spans) > 1 and spike.z(cut) >= _CLEAR_Z and spike.largest_size(cut) >= 0.25:
+                usual += spike.growth(cut) * spike.now.n / len(hour.spans)
+        excess = Comparison(current[name], around, self.config).growth(cut) * current[name].n
+        return usual > 0 and excess <= 2 * usual
 
     def exceeds(
         self,

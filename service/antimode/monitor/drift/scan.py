@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from antimode.events.slices import ALL
-from antimode.monitor.distribution import OPERATIONAL, Series
+from antimode.monitor.distribution import OPERATIONAL, Distribution, Series
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.cycles import DAYS, Cycles
 from antimode.monitor.drift.detector import (
@@ -113,8 +113,7 @@ class Scan:
             subject: reference
             for subject, current in seen.items()
             if subject not in done
-            and ALL in current
-            and current[ALL].n
+            and _may_be_worse(current.get(ALL))
             and self._is_open(subject, start, end, current)
             and (reference := choose(subject, start, end, current))
             and ALL in reference.slices
@@ -283,6 +282,13 @@ def is_calm(coming: Subjects, before: Subjects, config: DriftConfig) -> bool:
 
 _Choice = Callable[[Subject, float, float, Slices], Reference | None]
 _ERRORS = OPERATIONAL[-1]
+
+
+def _may_be_worse(seen: Distribution | None) -> bool:
+    """Most rates are zero most of the time, and need no reference."""
+    return (
+        seen is not None and seen.mean is not None and (seen.metric.kind != "rate" or seen.mean > 0)
+    )
 
 
 def _echoes_errors(
