@@ -17,7 +17,7 @@ from antimode.topics.ngrams import BITS, ngrams
 FOLDER = "topics"
 FIRST_EMBEDDED, COLUMNS = 1 << BITS, 2 << BITS
 _MAX_FILE_BYTES = 16 << 20
-_TEXTS_AT_ONCE = 500
+TEXTS_AT_ONCE = 200
 
 
 class DiscoveryConfig(Section):
@@ -83,8 +83,8 @@ class Topic(BaseModel):
 def members(topics: Sequence[Topic], texts: Sequence[str], encoder: Encoder) -> Flags:
     """For each topic, which texts belong to it. An empty text belongs to none."""
     inside = np.zeros((len(topics), len(texts)), dtype=bool)
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        some = texts[start : start + _TEXTS_AT_ONCE]
+    for start in range(0, len(texts), TEXTS_AT_ONCE):
+        some = texts[start : start + TEXTS_AT_ONCE]
         encoded = encoder(some)
         inside[:, start : start + len(some)] = [topic.holds(encoded, len(some)) for topic in topics]
     inside[:, [not text for text in texts]] = False

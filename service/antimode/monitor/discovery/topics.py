@@ -13,7 +13,7 @@ from scipy import sparse
 from antimode.monitor.discovery.columns import MIN_ROWS
 from antimode.stats.arrays import Flags, Floats, Hashes, Ints
 from antimode.stats.proportions import excess_z, share
-from antimode.topics.topic import COLUMNS, FIRST_EMBEDDED, Encoder, Topic, members
+from antimode.topics.topic import COLUMNS, FIRST_EMBEDDED, TEXTS_AT_ONCE, Encoder, Topic, members
 
 MAX_TOPICS = 3
 _MAX_ROWS, _MAX_EMBEDDED = 5000, 2500
@@ -64,7 +64,7 @@ class TextModel:
     def topics(self) -> list[Topic]:
         """They share out the picked requests, each going to the group that it is most like."""
         failures = self._matrix[self._failures[:: len(self._failures) // _MAX_GROUPED + 1]]
-        usual = np.asarray(self._matrix.mean(axis=0))
+        usual = _mean_row(self._matrix)
         centres = [failures[group].mean(axis=0) - usual for group in _groups(failures, usual)]
         centres = [centre / max(np.linalg.norm(centre), 1e-12) for centre in centres]
         topics = []
@@ -96,31 +96,39 @@ def _training_rows(usable: Flags, low: Flags, limit: int) -> tuple[Ints, Floats]
 
 def _matrix(texts: Sequence[str], encoder: Encoder) -> tuple[Any, Ints, Floats]:
     """The texts over the columns that recur, those columns, and what each was multiplied by."""
-    parts = []
-    for start in range(0, len(texts), 500):
-        some = texts[start : start + 500]
+    # In parts until the end, since each step on the whole would copy it.
+    parts: list[Any] = []
+    counts = np.zeros(COLUMNS, np.int32)
+    for start in range(0, len(texts), TEXTS_AT_ONCE):
+        some = texts[start : start + TEXTS_AT_ONCE]
         rows, columns, values = encoder(some)
         cells = rows.astype(np.int32), columns.astype(np.int32)
         parts.append(sparse.csr_array((values.astype(np.float32), cells), (len(some), COLUMNS)))
-    matrix: Any = sparse.vstack(parts, format="csr")
-    counts = np.bincount(matrix.indices)
-    common = np.argsort(-counts, kind="stable")[:_MAX_COLUMNS]
-    columns = np.sort(common[counts[common] > 1])
+        np.add.at(counts, columns, np.int32(1))
+    recurring = np.flatnonzero(counts > 1)
+    columns = np.sort(recurring[np.argsort(-counts[recurring], kind="stable")[:_MAX_COLUMNS]])
+    squares = np.zeros(len(columns))
+    for place in range(len(parts)):
+        parts[place] = part = parts[place][:, columns]
+        squares += np.bincount(part.indices, part.data**2, len(columns)) / len(texts)
     # Inverse document frequency. It also silences a template that every prompt shares.
-    lexical = columns < FIRST_EMBEDDED
-    scale = np.where(lexical, np.log(len(texts) / counts[columns]), 1.0)
-    matrix = matrix[:, columns]
-    squares = np.bincount(matrix.indices, matrix.data**2, len(columns)) / len(texts)
+    scale, lexical = np.log(len(texts) / counts[columns]), columns < FIRST_EMBEDDED
     scale[~lexical] = _EMBEDDING_WEIGHT * np.sqrt((squares * scale**2)[lexical].sum())
     # So that the penalty means the same for any text, a row's length is one on average.
     scale /= max(np.sqrt(squares @ scale**2), 1e-12)
-    matrix.data *= scale[matrix.indices]
-    return matrix, columns, scale
+    for part in parts:
+        part.data *= scale[part.indices]
+    return sparse.vstack(parts, format="csr"), columns, scale
+
+
+def _mean_row(matrix: Any) -> Any:
+    """The matrix's own `mean` would copy it."""
+    return matrix.T @ np.full(matrix.shape[0], 1 / matrix.shape[0], np.float32)
 
 
 def _ridge(matrix: Any, low: Flags, used: Flags) -> Floats:
     """A column of weights for each column of `used`, which says what rows to learn from."""
-    mask, usual = used.astype(np.float32), np.asarray(matrix.mean(axis=0), np.float32)
+    mask, usual = used.astype(np.float32), _mean_row(matrix)
 
     def back(errors: Any) -> Any:
         return matrix.T @ errors - np.outer(usual, errors.sum(axis=0))
