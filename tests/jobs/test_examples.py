@@ -11,8 +11,10 @@ import pytest
 
 import antimode
 from antimode.config import Config
+from antimode.monitor.discovery.saving import WithTopics
 from antimode.monitor.examples import retention
 from antimode.runtime.service import Service
+from antimode.topics.topic import members
 from antimode.web.server import Server
 from antimode.web.settings import ServerSettings
 from tests.servers.antimode import run_cli
@@ -107,6 +109,11 @@ def test_an_alert_names_its_topic_and_leads_to_its_requests(scene, late, monkeyp
     listing = s.api.get("/examples", params={"alert": alert["id"]}).text
     assert listing.index(topic["rule"]) < listing.index("help with my") < listing.index("Cannot")
     assert ("The user:" in listing) == late
+
+    saved = WithTopics(**s.api.get(f"/v1/alerts/{alert['id']}/topics").json()).topics
+    own = saved[topic["rule"].removeprefix("topic:")]
+    asked = [f"help with my {thing}" for thing in (topic["phrases"][0], "recipe")]
+    assert members([own], asked, s.config.encoder).tolist() == [[True, False]]
 
     failures = s.examples(alert=alert["id"])
     assert len(failures) > 50

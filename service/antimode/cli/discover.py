@@ -1,6 +1,7 @@
 """The command that looks for the slice behind a low mode."""
 
 from typing import Annotated
+from urllib.parse import quote
 
 import typer
 
@@ -34,6 +35,7 @@ def discover(
     metric: Annotated[str | None, typer.Option(help="Default: the only criterion.")] = None,
     variant: Annotated[str | None, typer.Option(help="Only this variant's events.")] = None,
     window: Annotated[str | None, typer.Option(help="On a service: how far back.")] = None,
+    alert: Annotated[str | None, typer.Option(help="The topics that this alert found.")] = None,
     ignore: Annotated[
         list[str] | None,
         typer.Option(help="A feature to leave out; input for the text. Repeatable."),
@@ -47,7 +49,11 @@ def discover(
     as_json: AsJson = False,
 ) -> None:
     """Find the slice behind a low mode, and print it as configuration."""
-    if not paths:
+    if alert and (paths or metric or variant or window or ignore):
+        raise InputError("--alert shows what that alert found, and takes nothing else to search")
+    if alert:
+        found = call(url, f"/v1/alerts/{quote(alert, safe='')}/topics", WithTopics)
+    elif not paths:
         search = {"metric": metric, "variant": variant, "window": window, "ignore": ignore}
         found = call(url, "/v1/discover/topics", WithTopics, None, **search)
     elif window:
@@ -66,6 +72,8 @@ def discover(
     if save:
         for name, topic in found.topics.items():
             errors.print(printable(f"Saved {save_topic(name, topic, config.parent)}."))
+    elif found.topics and not as_json:
+        errors.print("A topic also needs its file: run this again with --save.")
 
 
 def show_discovery(result: Discovery) -> None:

@@ -147,7 +147,12 @@ class Collector:
             slices=[label for label in scored.slices if label],
             features=self._categories.screen(features(event), unit),
             scores=scores,
-            reasons={s.name: why for s, why in zip(self._scales, scored.reasons, strict=True)},
+            # Of a score that was simply provided there is nothing to say.
+            reasons={
+                scale.name: why
+                for scale, why in zip(self._scales, scored.reasons, strict=True)
+                if not scale.takes_late_scores or scores.get(scale.name, 0) is None
+            },
         )
         tags = tag(name), tag(event.variant), tag(scored.shown_pair), tag(event.unit)
         failing = fails_any(self._scales, scores)

@@ -25,6 +25,7 @@ from antimode.state.positions import total_counts
 from antimode.state.rollouts import Rollouts
 from antimode.state.sample import read_sample
 from antimode.state.tables import ALERTS, WATCH
+from antimode.state.topics import write_topics
 from antimode.state.watermark import Watermark, read_watermark
 from antimode.state.windows import Windows
 from antimode.stats.shape import MIN_EVENTS
@@ -205,6 +206,7 @@ class Alerts:
             changes, result = edit(state)
             for alert in (*changes, *state.alerts.firing):
                 ALERTS.put(change, alert.id, alert)
+                write_topics(change, self._config, alert)
             for alert in changes:
                 self._outbox.enqueue(change, message := self.message(alert))
                 if alert.state == "firing" and alert.rollout:

@@ -13,6 +13,7 @@ from antimode.monitor.discovery.findings import Discovery
 from antimode.monitor.discovery.saving import WithTopics
 from antimode.monitor.drift.reference import Run
 from antimode.schema import PositiveDuration, Section
+from antimode.state.topics import read_topics
 from antimode.web.dependencies import TheService
 from antimode.web.rollouts import OverrideRequest
 
@@ -51,6 +52,11 @@ def list_alerts(
 @router.get("/alerts/{alert_id}")
 def get_alert(service: TheService, alert_id: str) -> Alert:
     return service.alerts.get(alert_id)
+
+
+@router.get("/alerts/{alert_id}/topics")
+def alert_topics(service: TheService, alert_id: str) -> WithTopics:
+    return read_topics(service.store, service.alerts.get(alert_id))
 
 
 @router.post("/alerts/{alert_id}/accept")

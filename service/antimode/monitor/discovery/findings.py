@@ -67,6 +67,10 @@ class Discovery(BaseModel):
     configuration: str | None = None
     """The slices as a section of the configuration file, with those already declared."""
 
+    @property
+    def has_topics(self) -> bool:
+        return any(found.rule.startswith(TOPIC) for found in self.slices)
+
 
 def find_slices(
     metric: Metric,
