@@ -250,3 +250,12 @@ def test_a_rollout_shows_both_answers_as_text_and_exports_its_failures(scene):
     rows = antimode.profile(decision, s.config.varied(slices=["tier"])).rows
     means = {(row.variant, row.slice, row.metric): row.mean for row in rows}
     assert (means["b", "tier=free", "good"], means["b", "all", "latency_ms"]) == (0, 5)
+
+
+def test_odd_values_are_kept_and_hold_up_nothing(scene):
+    s = scene()
+    call = {"name": "pay", "arguments": {"amount": 10**40}}
+    s.post("/v1/events", [{"id": "a/b?", "good": 0, "tool_calls": [call], "input": "\0"}])
+    [example] = s.api.get("/v1/examples/a%2Fb%3F").json()["examples"]
+    assert example["tool_calls"][0]["arguments"] == {"amount": str(10**40)}
+    assert "https://traces.example.com/t/a%2Fb%3F" in s.api.get("/examples").text

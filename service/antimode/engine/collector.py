@@ -29,11 +29,12 @@ logger = logging.getLogger(__name__)
 
 _A_WINDOW = {"any": 5000, "failing": 2500, "remarks": 20_000}
 _LANES = 8
+_UNENCODABLE = ValueError, OverflowError, RecursionError
 _REDACTING_SECONDS = 3.0
 _OPEN_PAIRS, _OPEN_PAIR_CHARS = 2000, 20_000
 
 _Answer = tuple[Event, Scored, str, float]
-_Chosen = tuple[Kept, Callable[[Redact], None]]
+_Chosen = tuple[Entry, Example | Remark, Callable[[Redact], None]]
 """A record without its text, and what fills that in."""
 
 
@@ -82,17 +83,17 @@ class Collector:
                 fails_any(self._scales, score.scores),
             )
             entry = Entry(*times, tag(score.id), what, "", "", False, failing)
-            self._chosen.append(((entry, remark), partial(add_words, remark, score)))
+            self._chosen.append((entry, remark, partial(add_words, remark, score)))
 
     def take(self) -> list[Kept]:
         """What was chosen since the last call, redacted. Where that fails, nothing is kept."""
         chosen, self._chosen = self._chosen, []
         redact: Redact = self._redacted(chosen).__getitem__ if self._redact else str
         kept = []
-        for record, fill in chosen:
-            with suppress(KeyError, RecursionError):
+        for entry, record, fill in chosen:
+            with suppress(KeyError, *_UNENCODABLE):
                 fill(redact)
-                kept.append(record)
+                kept.append(Kept.of(entry, record))
         return kept
 
     def interrupt(self) -> None:
@@ -103,8 +104,8 @@ class Collector:
         """A slow function costs examples, and must not hold up the verdicts."""
         assert self._redact
         texts: dict[str, None] = {}
-        for _, fill in chosen:
-            with suppress(RecursionError):
+        for *_, fill in chosen:
+            with suppress(*_UNENCODABLE):
                 texts |= dict.fromkeys(texts_of(fill))
         try:
             results = self._redact.map(list(texts), _REDACTING_SECONDS)
@@ -157,4 +158,4 @@ class Collector:
         tags = tag(name), tag(event.variant), tag(scored.shown_pair), tag(event.unit)
         failing = fails_any(self._scales, scores)
         entry = Entry(arrived, arrived + self._keep, time, *tags, drawn, failing)
-        self._chosen.append(((entry, example), partial(add_text, example, event)))
+        self._chosen.append((entry, example, partial(add_text, example, event)))

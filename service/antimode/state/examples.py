@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from antimode.backends.store import Change, Store
 from antimode.config import Config
@@ -11,20 +12,29 @@ from antimode.monitor.examples.example import Example, Remark
 from antimode.monitor.examples.retention import Entry, current, recent, survivors, tag
 from antimode.state.tables import EXAMPLES, REMARKS
 
-Kept = tuple[Entry, Example | Remark]
 _READ_AT_ONCE = 200
 _MAX_EMBEDDED = 4000
 
 
-def write_examples(change: Change, kept: Iterable[Kept]) -> None:
-    for entry, record in kept:
+class Kept(NamedTuple):
+    """Encoded ahead of its commit, which a record that cannot be must not hold up."""
+
+    table: str
+    entry: Entry
+    value: bytes
+
+    @classmethod
+    def of(cls, entry: Entry, record: Example | Remark) -> "Kept":
         if isinstance(record, Example):
-            EXAMPLES.put(change, entry.key, record)
-        else:
-            REMARKS.put(change, entry.key, record)
+            return cls(EXAMPLES.name, entry, EXAMPLES.encode(record))
+        return cls(REMARKS.name, entry, REMARKS.encode(record))
+
+
+def write_examples(change: Change, kept: Iterable[Kept]) -> None:
+    for table, entry, value in kept:
+        change.put(table, entry.key, value)
         # For when no replica is left to prune them.
-        table = EXAMPLES if isinstance(record, Example) else REMARKS
-        change.expire(table.name, entry.expires - entry.arrived)
+        change.expire(table, entry.expires - entry.arrived)
 
 
 class ExampleIndex:

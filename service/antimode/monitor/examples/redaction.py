@@ -90,4 +90,5 @@ def _redacted(value: Any, redact: Redact) -> Any:
     if value is None or isinstance(value, bool):
         return value
     text = redact(str(value))
-    return value if text == str(value) else text
+    storable = isinstance(value, str) or abs(value) < 2**63
+    return value if storable and text == str(value) else text
