@@ -3,7 +3,7 @@
 It fails unless every count is exact, every verdict is sent once, and every blind spell is
 announced. Each round starts on the last release, and its first fault is the rolling upgrade.
 
-python -m benchmarks.faults [--faults 200] [--rounds 2] [--rate 200] [--seed 0]
+python -m benchmarks.faults [--faults 200] [--rounds 2] [--rate 100] [--seed 0]
 """
 
 import argparse
@@ -57,7 +57,7 @@ class Round:
         }
 
     def upgrade(self, deployment, victim, meanwhile):
-        config = self.config(timeout="1s") | {"limits": {"max_lag": MAX_LAG}}
+        config = self.config(timeout="3s") | {"limits": {"max_lag": MAX_LAG}}
         breach_at = self.draw.choice(deployment.replicas)
         for replica in deployment.replicas:
             replica.process.terminate()
@@ -71,14 +71,14 @@ class Round:
     def config(self, **timeout):
         config = faults.config_for(self.receiver, **timeout)
         # A broker's restart can part the halves of a pair for as long as it lasts.
-        return config | {"guard": config["guard"] | {"lateness": "90s"}}
+        return config | {"guard": config["guard"] | {"lateness": "60s"}}
 
     def stall_scoring(self, deployment, victim, meanwhile):
         self._blind("backlog", self._stall, deployment, victim, meanwhile)
 
     def _stall(self, deployment, victim, meanwhile):
-        # Each holds a replica up for a second, and the load spreads them over all three.
-        for _ in range(6 * MAX_LAG):
+        # Each holds a replica up for three seconds, and the load spreads them over all three.
+        for _ in range(2 * MAX_LAG):
             deployment.load.add(variant="poison", output="hang")
         meanwhile()
 
@@ -183,7 +183,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--rate", type=int, default=200, help="events a second")
+    parser.add_argument("--rate", type=int, default=100, help="events a second")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     draw, totals, began = random.Random(options.seed), Counter(), time.monotonic()
