@@ -179,6 +179,18 @@ def test_a_replay_without_arms_shows_its_alerts():
     assert "To whom language=de" in text
 
 
+def test_a_gate_alert_shows_its_share_and_an_accepted_one_says_so():
+    config = Config.parse({"rubric": {"safe": {"type": "provided", "gate": True}}})
+    events = [{"time": 1.7e9 + n, "safe": int(n % 10 > 0)} for n in range(300)]
+    result = antimode.replay(events, config)
+    [alert] = result.alerts
+    assert "break the hard gate safe" in text_of(decision_html(result, config, alerts=[alert]))
+    accepted = alert.resolved(1.8e9, "Accepted by ann: known")
+    text = text_of(decision_html(result, config, alerts=[accepted]))
+    assert "What to do Accepted" in text
+    assert "It is over" not in text
+
+
 def test_a_file_names_the_product_once_and_keeps_mode_labels_inside_the_plot():
     config = Config.parse({"rubric": {"f": {"type": "provided"}}})
     events = [{"f": start + step / 1000} for start in (0.01, 0.89) for step in range(100)]
