@@ -140,7 +140,8 @@ class Triage:
         if Comparison(current[where], usual[where], config).size(*finding[:2]) < 1:
             where = leader
         comparison = Comparison(current[where], usual[where], config)
-        if comparison.z(finding.cut) < _CLEAR_Z:
+        is_cycle = usual is not signal.reference.slices
+        if comparison.z(finding.cut) < (scan.threshold - 1 if is_cycle else _CLEAR_Z):
             return None  # The hours since the onset are as they always are.
         if comparison.now.metric.kind == "score" and not comparison.is_pass_fail:
             mixed = tally(comparison.now, finding.cut).share < _ALL_OF_IT

@@ -38,11 +38,13 @@ class History:
         return last != self._turns[name]
 
     def between(self, start: float, end: float, metric: str | None = None) -> Subjects:
-        metric = metric and metric.removesuffix(".missing")
         key = (start, end, None if (start, end, None) in self._spans else metric)
         if key not in self._spans:
-            seen = self._read(start, end, metric) if start < end else {}
-            self._spans[key] = dict(by_subject(with_unscored_shares(seen)))
+            scored = metric and metric.removesuffix(".missing")
+            seen = self._read(start, end, scored) if start < end else {}
+            if metric is None or metric != scored:
+                seen = with_unscored_shares(seen)
+            self._spans[key] = dict(by_subject(seen))
         return self._spans[key]
 
     def of(self, subject: Subject, start: float, end: float) -> Slices:
