@@ -1,12 +1,15 @@
 """How often the guard is wrong, and how soon it is right, beside two usual rules.
 
-    python -m benchmarks.guard [--runs N] [--only identical|beyond|speed|faults]
+    python -m benchmarks.guard [--runs N] [--only GROUP]
+
+The groups are identical, beyond, speed, faults, harmful, harmless and compare.
 
 Traffic enters just after scoring, and takes the path of `antimode replay` from there.
 """
 
 import argparse
 import zlib
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,9 +17,10 @@ from functools import partial
 import numpy as np
 from scipy.stats import norm
 
-from antimode import Config
+from antimode import Config, compare
 from antimode.guard.rollout import RolloutSpec
 from antimode.offline.simulation import simulate
+from benchmarks.guard_messy import HARMFUL, HARMLESS
 from benchmarks.guard_traffic import ARMS, BUSY, Traffic, conversations, paired, pairs_of, split
 
 ALPHA = 0.05
@@ -210,6 +214,17 @@ FAULTS = [
 ]
 
 
+SMALL_SETS = {"50 pairs, 22% lost and 2% won": (0.22, 0.02), "50 equal pairs": (0.08, 0.08)}
+
+
+def small_sets_halted(lost, won, runs):
+    """With latency, cost, errors and escalation, which all want their share of alpha."""
+    config = Config.parse({"rubric": {"good": {"type": "provided"}}})
+    sets = (paired(np.random.default_rng(run), 50, lost, won, baseline=0.85) for run in range(runs))
+    decisions = (compare(s.events(), config, baseline=ARMS[0], canary=ARMS[1]) for s in sets)
+    return np.mean([decision.verdict in HALT for decision in decisions])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, help="default: 1,000 if identical, else 200")
@@ -228,6 +243,18 @@ def main():
                     results += list(np.array([pooled_rules(t, column) for t in traffics]).T)
                 cells = [f"{np.isfinite(r).mean():8.1%}{np.median(r):8,.0f}" for r in results]
                 print(f"{name:58}", *cells, sep="", flush=True)
+
+    for group, canaries in (("harmful", HARMFUL), ("harmless", [c for c, _ in HARMLESS])):
+        for canary in canaries:
+            if (name := f"{group}: {canary.name}").startswith(options.only):
+                verdicts = Counter(canary.verdicts(runs := options.runs or 100))
+                shares = (
+                    f"{verdict} {count / runs:.0%}" for verdict, count in verdicts.most_common()
+                )
+                print(f"{name:58}", ", ".join(shares), flush=True)
+    for name, (lost, won) in SMALL_SETS.items():
+        if (name := f"compare: {name}").startswith(options.only):
+            print(f"{name:58}{small_sets_halted(lost, won, options.runs or 500):8.1%}")
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ class Traffic:
     cost: np.ndarray
     escalated: np.ndarray
     error: np.ndarray
+    safe: np.ndarray
     declared: dict = field(default_factory=dict)
     """What the rollout is told: its weight or its mirror share."""
 
@@ -32,14 +33,19 @@ class Traffic:
         columns = [getattr(self, column.name)[rows] for column in fields(self)[:-1]]
         return Traffic(*columns, self.declared)
 
-    def batches(self, sliced):
+    def batches(self, sliced, gated=False):
         """What scoring would make of these events, in the order in which they would arrive."""
         traffic = self.take(np.argsort(self.time + self.latency_ms / 1000, kind="stable"))
         count = len(traffic.time)
-        own = np.arange(count) + 2**40
+        own = np.arange(count) + 2**40 + (traffic.time * 1e7).astype(int)
         unit = np.where(traffic.unit, traffic.unit, np.where(traffic.pair, traffic.pair, own))
         answered = np.where(traffic.error, np.nan, 1)
-        values = traffic.score * answered, traffic.latency_ms * answered, traffic.cost
+        values = (
+            traffic.score * answered,
+            *[traffic.safe] * gated,
+            traffic.latency_ms * answered,
+            traffic.cost,
+        )
         batch = Batch(
             time=traffic.time,
             identity=np.zeros(count, np.uint64),
@@ -52,6 +58,8 @@ class Traffic:
             slice_names=[[f"segment={n}" for n in range(traffic.segment.max() + 1)]] * sliced,
             values=np.column_stack([*values, traffic.escalated, traffic.error]),
             duration=traffic.latency_ms / 1000,
+            delay=np.zeros(count),
+            refused=np.zeros(count, bool),
             source=np.arange(count),
             records=(),
         )
@@ -66,6 +74,7 @@ class Traffic:
                 "good": None if self.error[row] else self.score[row],
                 "pair": int(self.pair[row]) or None,
                 "unit": int(self.unit[row]) or None,
+                "safe": self.safe[row],
                 "segment": int(self.segment[row]),
                 "latency_ms": self.latency_ms[row],
                 "cost_usd": self.cost[row],
@@ -88,6 +97,7 @@ def _traffic(rng, time, canary, score, **given):
         "cost": rng.lognormal(np.log(0.002), 0.4, count),
         "escalated": rng.random(count) < 0.01,
         "error": rng.random(count) < 0.002,
+        "safe": np.ones(count),
     }
     return Traffic(time, canary, score.astype(float), **usual | given)
 
@@ -124,3 +134,28 @@ def conversations(rng, count, turns, weight):
     ease, canary = (np.repeat(x, turns) for x in (rng.beta(2, 0.5, count), rng.random(count)))
     unit = np.repeat(np.arange(count) + 1, turns)
     return _traffic(rng, time, canary < weight, rng.random(len(ease)) < ease, unit=unit)
+
+
+def chats(rng, count, turns, gap, passes, rate=1.0, weight=0.5):
+    """`rate` chats begin each second. `passes(canary, turn)` is each answer's chance to pass."""
+    unit, turn = np.divmod(np.arange(count * turns), turns)
+    canary = (rng.random(count) < weight)[unit]
+    passed = rng.random(len(unit)) < passes(canary, turn)
+    escalated = np.zeros(len(unit), bool)
+    return _traffic(
+        rng, unit / rate + turn * gap, canary, passed, unit=unit + 1, escalated=escalated
+    )
+
+
+def users(rng, activity, count, start, end, passes, weight=0.5):
+    """Users who come at random, each at its `activity`. All are on the baseline before time 0.
+
+    `passes(canary, returning, user)` is each answer's chance to pass.
+    """
+    time = np.sort(rng.uniform(start, end, count))
+    user = rng.choice(len(activity), count, p=activity / activity.sum())
+    canary = (rng.random(len(activity)) < weight)[user] & (time >= 0)
+    first = np.full(len(activity), np.inf)
+    np.minimum.at(first, user, time)
+    passed = rng.random(count) < passes(canary, time > first[user] + 600, user)
+    return _traffic(rng, time, canary, passed, unit=user + 1)

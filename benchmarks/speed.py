@@ -42,7 +42,10 @@ from tests.servers.redis import Redis
 from tests.servers.server import wait_until
 
 # Short waits, so that the guard does all its work on the events within the run.
-LIVE = CONFIG | {"guard": CONFIG["guard"] | {"lateness": "5s", "unit_window": "2s"}}
+LIVE = CONFIG | {
+    "guard": CONFIG["guard"]
+    | {"min_duration": 0, "warmup": 0, "lateness": "5s", "unit_window": "2s"}
+}
 
 
 def stream(turns=4):

@@ -46,7 +46,10 @@ def test_gpt_4_in_june_profiles_as_published_and_is_reverted_for_the_primes(prim
 
 def test_gpt_4_in_june_is_reverted_by_the_service(prime, start_server, hook_receiver):
     hooks = [{"type": "webhook", "url": hook_receiver.url, "events": ["revert"]}]
-    quick = {"guard": {"lateness": "2s", "interval": "1s"}, "hooks": hooks}
+    quick = {
+        "guard": {"min_duration": 0, "warmup": 0, "lateness": "2s", "interval": "1s"},
+        "hooks": hooks,
+    }
     service = start_server(Antimode, config=PRIME | quick)
     service.post("/v1/rollouts", {"name": "june", "baseline": "gpt-4-0314", "canary": "gpt-4-0613"})
     assert service.post("/v1/events", prime)["accepted"] == 4000

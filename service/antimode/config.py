@@ -15,7 +15,7 @@ from antimode.events.otlp.config import OtlpConfig
 from antimode.events.prices import PricesConfig
 from antimode.events.slices import TOPIC, Slicer, Slices
 from antimode.guard.config import GuardConfig
-from antimode.guard.plan import Plan, rules_of
+from antimode.guard.plan import Plan
 from antimode.hooks.config import Hooks
 from antimode.monitor.distribution import Metric, metrics_of
 from antimode.monitor.drift.config import DriftConfig
@@ -32,7 +32,7 @@ class Limits(Section):
     slice_values: int = Field(default=100, ge=1, le=1000)
     """Values of one attribute that get a slice each. The rest share an overflow slice."""
     resend_window: PositiveDuration = 3600
-    unit_memory: PositiveDuration = 86400
+    unit_memory: PositiveDuration = 30 * 86400
     """How long after its last event a unit is still known to have begun."""
     ids: int = Field(default=3_000_000, ge=1000)
     """Event ids remembered over all partitions, and as many units."""
@@ -99,14 +99,8 @@ class Config(Section):
     @cached_property
     def plan(self) -> Plan:
         """The checks that a decision begun now would make."""
-        return Plan(
-            settings=self.guard,
-            fingerprint=self.criteria.fingerprint,
-            scales=self.criteria.scales,
-            dimensions=self.slicer.dimensions,
-            max_slice_values=self.limits.slice_values,
-            rules=rules_of(self.guard, self.criteria.scales),
-        )
+        rubric, dimensions, cap = self.criteria, self.slicer.dimensions, self.limits.slice_values
+        return Plan.of(self.guard, rubric.fingerprint, rubric.scales, dimensions, cap)
 
     def varied(self, **sections: object) -> Self:
         """A copy with these sections replaced. None stands for a section's default."""

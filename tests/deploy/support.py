@@ -17,6 +17,8 @@ CONFIG = {
     "rubric": {"good": {"type": "provided"}},
     "guard": {
         "interval": "100ms",
+        "min_duration": 0,
+        "warmup": 0,
         "lateness": "200ms",
         "unit_window": "200ms",
         "silence": "1s",

@@ -78,7 +78,8 @@ def test_batches_and_shards_change_nothing(paired, turns, breaks_at, shards, ver
     assert live.checks == replayed.checks
 
     def told(alerts):
-        return {(alert.kind, alert.variant, alert.slice, alert.metric) for alert in alerts}
+        # Nothing acts on a replayed revert, so only the service can miss its effect.
+        return {(a.kind, a.variant, a.slice, a.metric) for a in alerts if a.kind != "still_serving"}
 
     assert told(stage.service.alerts.all()) == told(replayed.alerts) != set()
 

@@ -6,11 +6,12 @@ GOOD = {"good": {"type": "provided"}}
 OTHER_CHECKS_OFF = dict.fromkeys(
     ["good.low", "good.missing", "latency_p95", "cost", "escalation", "errors"]
 )
+AT_ONCE = {"min_duration": 0, "warmup": 0}
 
 
 def config(rubric=GOOD, slices=(), limits=None, **guard):
     return antimode.Config.parse(
-        {"rubric": rubric, "slices": list(slices), "guard": guard, "limits": limits}
+        {"rubric": rubric, "slices": list(slices), "guard": AT_ONCE | guard, "limits": limits}
     )
 
 

@@ -4,9 +4,11 @@ import pytest
 
 from antimode.engine.scoring import Scorer
 from antimode.guard.intake import pending
+from antimode.guard.intake.arms import Arms
 from antimode.guard.intake.arrivals import select_arrivals
 from antimode.guard.rollout import Rollout, RolloutSpec
-from antimode.guard.trial import Trial, View
+from antimode.guard.trial import Trial
+from antimode.guard.trial_state import View
 from antimode.rubric.batch import columns_of
 from tests.guard.support import config
 
@@ -24,7 +26,7 @@ def publish(trial, second):
     ]
     batch = columns_of([SCORER.score(SCORER.parse(event)) for event in events])
     canary, sample = batch.of_variant("new"), trial.rollout.sample
-    trial.admit(select_arrivals(batch, batch.time, canary, CONFIG.plan, sample))
+    trial.admit(select_arrivals(Arms.of(batch, canary), CONFIG.plan, sample=sample))
 
 
 def test_the_sample_recovers_and_never_splits_a_pair(monkeypatch):

@@ -6,9 +6,11 @@ import pytest
 from antimode.engine.scoring import Scorer
 from antimode.errors import ConflictError
 from antimode.guard.intake import pending
+from antimode.guard.intake.arms import Arms
 from antimode.guard.intake.arrivals import OtherRubric, select_arrivals
 from antimode.guard.rollout import Rollout, RolloutSpec
-from antimode.guard.trial import Trial, TrialState, View
+from antimode.guard.trial import Trial
+from antimode.guard.trial_state import TrialState, View
 from antimode.packing import pack, unpack
 from antimode.rubric.batch import columns_of
 from tests.guard.support import check, config, pairs, split
@@ -25,7 +27,7 @@ def begin(**spec):
 def arrivals(events):
     scorer = Scorer(CONFIG)
     batch = columns_of([scorer.score(scorer.parse(e)) for e in events], str(events[0]["time"]))
-    return select_arrivals(batch, batch.time, batch.of_variant("new"), CONFIG.plan)
+    return select_arrivals(Arms.of(batch, batch.of_variant("new")), CONFIG.plan)
 
 
 def play(trial, events, **view):

@@ -66,7 +66,7 @@ def test_a_wide_tolerance_on_a_pass_fail_criterion_is_not_undone_by_its_low_shar
     assert replay(events, config(rubric, tolerances={"good": 0.2})).verdict == "promote"
 
 
-def test_one_violation_of_a_gate_reverts_at_once_and_says_if_the_baseline_has_them_too():
+def test_one_violation_of_a_gate_reverts_at_once_or_stops_if_the_baseline_has_them_too():
     def deleting(at):
         return lambda n: {
             "id": f"r{n}",
@@ -74,11 +74,13 @@ def test_one_violation_of_a_gate_reverts_at_once_and_says_if_the_baseline_has_th
             "tool_calls": [{"name": "delete_x"}] * (n == at),
         }
 
-    result = replay(pairs(100, deleting(3), deleting(7)), config(GATED))
+    result = replay(pairs(100, deleting(None), deleting(7)), config(GATED))
     assert result.verdict == "revert"
     assert result.transitions[0].time.timestamp() == 1.7e9 + 7
     assert "hard gate safe on event r7" in result.reason
-    assert "old breaks it too, on 1 of 8 events" in result.reason
+    shared = replay(pairs(100, deleting(3), deleting(7)), config(GATED))
+    assert (shared.verdict, shared.transitions[0].time) == ("stop", result.transitions[0].time)
+    assert "old breaks it too, on 1 of 8 events" in shared.reason
 
 
 def test_a_replay_tells_of_a_gate_broken_after_the_promotion():
@@ -192,8 +194,8 @@ def test_a_unit_is_one_observation_over_its_window_if_it_began_after_the_start()
     result = replay(events)
     assert (result.canary_units, result.slices[0].n_baseline) == (30, 30)
     assert (check(result, "good").baseline, check(result, "good").canary) == (1, 1)
-    assert (result.left_out.before_start, result.left_out.beyond_unit_window) == (4, 120)
-    assert "units after their first 5m" in result.not_covered
+    assert (result.left_out.before_start, result.left_out.beyond_unit_window) == (4, 0)
+    assert (result.canary_events.evidence, check(result, "good_per_unit").canary) == (120, 0.5)
 
 
 def test_a_request_a_minute_is_enough_to_revert_and_to_promote():
@@ -219,9 +221,12 @@ class TestBothDecisions:
 
     def test_a_promotion_names_what_went_unanswered_or_unscored(self, decide):
         def canary(n):
-            return {"output": None if n == 1 else "fine"} if n % 100 else None
+            return {} if n % 100 else None
 
-        events = pairs(1500, new=canary, both=lambda n: {"output": "fine", "x": int(n % 100 > 0)})
+        def both(n):
+            return {"output": None if n == 1 else "fine", "x": int(n % 100 > 0)}
+
+        events = pairs(1500, new=canary, both=both)
         result = decide(events, config(GATED, ["x"]))
         assert result.verdict == "promote"
         assert {"unanswered pairs", "unscored events of safe", "x=0"} <= set(result.not_covered)

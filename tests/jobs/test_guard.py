@@ -18,7 +18,7 @@ PAIRS = 2000
 CONFIG = Config.parse(
     {
         "rubric": {"good": {"type": "provided"}, "safe": {"type": "provided", "gate": True}},
-        "guard": {"lateness": 0},
+        "guard": {"lateness": 0, "min_duration": 0, "warmup": 0},
     }
 )
 

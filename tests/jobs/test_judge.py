@@ -34,6 +34,8 @@ def settings(judge, judging=None, **criterion):
         "prices": {"judge": {"input": 0, "output": 100}},
         "guard": {
             "interval": "100ms",
+            "min_duration": 0,
+            "warmup": 0,
             "lateness": "100ms",
             "min_units": 10,
             "tolerances": LOOSE | {"errors": None, "escalation": None},

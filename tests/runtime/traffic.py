@@ -1,6 +1,6 @@
 import random
 
-QUICK = {"interval": "100ms", "lateness": "1s"}
+QUICK = {"interval": "100ms", "min_duration": 0, "warmup": 0, "lateness": "1s"}
 CONFIG = {"rubric": {"good": {"type": "provided"}}, "slices": ["language"], "guard": QUICK}
 ARMS = {"name": "v2", "baseline": "v1", "canary": "v2"}
 

@@ -8,8 +8,9 @@ from rich.text import Text
 
 from antimode.cli.common import console, printable
 from antimode.events.slices import ALL
+from antimode.guard.audit import Audit
 from antimode.guard.decision import Decision, Transition
-from antimode.guard.report.wording import amount, listed, span, title
+from antimode.guard.report.wording import accounts, amount, listed, span, title
 from antimode.monitor.profile import Profile, ProfileRow
 from antimode.stats.histogram import Histogram
 
@@ -107,6 +108,32 @@ def show_trail(trail: Sequence[Transition]) -> None:
         say(f"{entry.time:%Y-%m-%d %H:%M:%S}  {entry.reason}", "dim")
 
 
+def show_audit(audit: Audit) -> None:
+    say(f"{audit.name}, attempt {audit.attempt}: {audit.verdict}, by {audit.by}.", "bold")
+    say(f"Recomputed from the stored evidence: {audit.recomputed}.", "bold")
+    say(
+        "A check halts when its e-value reaches its threshold, or its p-value is within its alpha. "
+        f"It passes when its pass e-value reaches {1 / audit.alpha:g}. The shares of alpha below "
+        f"add up to {audit.alpha_spent:.3g} of {audit.alpha:g}.\n"
+    )
+    figures = "alpha", "e_value", "threshold", "pass_e_value", "p_value"
+    show_table(
+        ["check", "state", "n", *[name.replace("_", " ") for name in figures]],
+        (
+            [title(check), check.state, f"{check.n_canary:,}"]
+            + [
+                "" if (value := getattr(check, name)) is None else f"{value:.3g}"
+                for name in figures
+            ]
+            for check in audit.checks
+        ),
+    )
+    if events := audit.canary_events:
+        say(accounts(events))
+    for hold in audit.holds:
+        say(f"Also: {hold}.")
+
+
 def show_decision(decision: Decision, offline: Decision | None = None) -> None:
     verdict = decision.verdict or "none"
     say(f"{verdict.upper()}  {decision.reason}\n", f"bold {_COLOURS.get(verdict, '')}")
@@ -127,6 +154,8 @@ def show_decision(decision: Decision, offline: Decision | None = None) -> None:
             notes += ["improvement not established"] * (
                 not check.improved and (check.won or 0) > (check.lost or 0)
             )
+        if check.half_scored:
+            notes.append(f"leaves out {check.half_scored:,} pairs with one answer unscored")
         if verdict == "wait" and check.blocking and check.units_needed:
             notes.append(f"about {check.units_needed:,} more units")
         if earlier := before.get((check.metric, check.slice)):

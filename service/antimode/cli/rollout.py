@@ -21,9 +21,10 @@ from antimode.cli.common import (
     printable,
     variant_notes,
 )
-from antimode.cli.display import say, show_table
+from antimode.cli.display import say, show_audit, show_table
 from antimode.cli.files import present
 from antimode.errors import InputError, UnavailableError
+from antimode.guard.audit import Audit
 from antimode.guard.decision import EXIT_CODES, Decision
 from antimode.guard.rollout import Override
 from antimode.schema import seconds_of
@@ -67,6 +68,9 @@ def start(
     observe_only: Annotated[
         bool, typer.Option("--observe-only", help="Reach verdicts, but have nothing act on them.")
     ] = False,
+    auto_revert: Annotated[
+        bool, typer.Option(help="Without it, whatever would revert stops, and a person decides.")
+    ] = True,
     offline: Annotated[Path | None, typer.Option(help="The output of `compare --json`.")] = None,
     record: Notes = None,
     url: ServiceUrl = DEFAULT_URL,
@@ -83,6 +87,7 @@ def start(
         "steps": steps and [step.strip() for step in steps.split(",")],
         "deadline": deadline,
         "observe_only": observe_only,
+        "auto_revert": auto_revert,
         "variants": variant_notes(record, baseline, canary),
         "offline": offline and _offline_result(offline),
     }
@@ -133,6 +138,24 @@ def status(
     """Show the verdict and the checks behind it."""
     found = call(url, _path(name), RolloutStatus, attempt=attempt)
     present(found, as_json, report_path, found.transitions, found.offline)
+
+
+@app.command()
+def audit(
+    name: Name,
+    attempt: Annotated[int | None, typer.Option(help="Default: the latest.")] = None,
+    url: ServiceUrl = DEFAULT_URL,
+    as_json: AsJson = False,
+    _: UnusedConfig = None,
+) -> None:
+    """Work the verdict out again from its evidence. Exits 1 if the guard's ends otherwise."""
+    found = call(url, f"{_path(name)}/audit", Audit, attempt=attempt)
+    if as_json:
+        print(found.model_dump_json())
+    else:
+        show_audit(found)
+    ended_by_guard = found.by == "guard" and found.verdict in ("promote", "revert")
+    raise typer.Exit(int(ended_by_guard and not found.agrees))
 
 
 @app.command()

@@ -22,6 +22,7 @@ rubric:
 guard:
   alpha: 0.05        # the chance that an identical canary is stopped or reverted
   min_units: 200     # canary units before a promotion
+  min_duration: 30m  # the least time that a step's evidence must span
   lateness: 60s      # how long after a request ends its event may take to arrive
   # The harm that is acceptable. null switches a check off. One that you write down blocks
   # promotion until it has data.

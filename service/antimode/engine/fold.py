@@ -4,15 +4,19 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from antimode.backends.store import Change, Store
 from antimode.config import Config
-from antimode.guard.intake.arrivals import Arms
+from antimode.guard.intake.arms import Arms, Cause
+from antimode.guard.intake.exposure import by_epoch, exposed
 from antimode.guard.rollout import Rollout
 from antimode.monitor.counts import Labelled
 from antimode.rubric.batch import Batch
 from antimode.state.sample import write_sample
 from antimode.state.seen import Seen
 from antimode.state.windows import WindowWriter
+from antimode.stats.arrays import Ints
 
 
 class Folded(NamedTuple):
@@ -46,21 +50,22 @@ class Fold:
         rollouts: Sequence[Rollout],
     ) -> Folded:
         """None of the batch arrived after `latest`."""
-        batch = self._seen.without_resends(change, batch, latest)
-        self._windows.count(change, counted := self._windows.label(batch))
-        write_sample(change, self._config, f"{self._shard}/{sequence}", batch, self._store.now())
-        return Folded(counted, self.arms(change, batch, latest, rollouts))
+        causes = np.where(batch.refused, Cause.REFUSED, self._seen.repeats(change, batch, latest))
+        new = batch.take(causes == Cause.NONE) if causes.any() else batch
+        self._windows.count(change, counted := self._windows.label(new))
+        write_sample(change, self._config, f"{self._shard}/{sequence}", new, self._store.now())
+        return Folded(counted, self.arms(change, batch, causes, latest, rollouts))
 
     def arms(
-        self, change: Change, batch: Batch, latest: float, rollouts: Sequence[Rollout]
+        self, change: Change, batch: Batch, causes: Ints, latest: float, rollouts: Sequence[Rollout]
     ) -> list[Arms]:
         """The guard's part alone."""
-        began, found = self._seen.beginnings(change, batch, latest), []
+        visits, found = self._seen.visits(change, batch, causes == Cause.NONE, latest), []
         for rollout in rollouts:
             canary = batch.of_variant(rollout.spec.canary)
             ours = canary | batch.of_variant(rollout.spec.baseline)
-            rows = ours & (batch.time >= rollout.started)
-            arms = Arms(batch.take(rows), began[rows], canary[rows], int(ours.sum() - rows.sum()))
-            self._seen.pair_beginnings(change, rollout.id, arms.batch, arms.began, latest)
-            found.append(arms)
+            arms = Arms(batch, canary, visits.began, np.zeros_like(causes), causes).take(ours)
+            arms, epoch, opens = by_epoch(arms, visits.previous[ours], rollout)
+            began = self._seen.exposures(change, rollout.id, arms, opens, epoch, latest)
+            found.append(exposed(arms, began, epoch))
         return found

@@ -1,14 +1,16 @@
 """Events from a request body into the log. Each bad one is refused by itself."""
 
+import operator
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from antimode.backends.log import Log
 from antimode.backends.store import Store
 from antimode.config import Config
+from antimode.engine.refusals import Refusals
 from antimode.engine.scoring import Scorer, routing_key
 from antimode.errors import InputError, TooLargeError, UnavailableError
 from antimode.events.decode import decode_record
@@ -28,6 +30,8 @@ class Rejection(BaseModel):
 class Receipt(BaseModel):
     accepted: int
     rejected: list[Rejection]
+    dropped_fields: list[Rejection] = Field(default=[], exclude_if=operator.not_)
+    """Events that were accepted without a field that could not be read."""
 
 
 class Refusal(BaseModel):
@@ -46,23 +50,23 @@ def refusals_in(counts: Mapping[str, int]) -> list[Refusal]:
 class Ingest:
     def __init__(self, config: Config, log: Log, store: Store) -> None:
         self._log, self._store = log, store
-        self._parse = Scorer(config).parse
+        self._parse, self._refusals = Scorer(config).parse, Refusals(config)
         self._scales, self._keeps_text = config.plan.scales, config.examples is not None
         self._unsaved: Counter[str] = Counter()
         self._lock = threading.Lock()
 
     def accept(self, records: Iterable[bytes]) -> Receipt:
         """Returns once the good ones are durable. If it raises, send them all again."""
-        return self._append(records, self._event_entry)
+        return self._append(records, self._event_entry, self._refusals.mark)
 
     def accept_scores(self, records: Iterable[bytes]) -> Receipt:
-        return self._append(records, lambda record: self._score_entry(decode_record(record)))
+        return self._append(records, lambda record, _: self._score_entry(decode_record(record)))
 
-    def _event_entry(self, record: bytes) -> _Entry:
+    def _event_entry(self, record: bytes, dropped: dict[str, str]) -> _Entry:
         decoded = decode_record(record)
         if is_late_score(decoded):
             return self._score_entry(decoded)
-        return routing_key(self._parse(decoded)), record
+        return routing_key(self._parse(decoded, dropped)), record
 
     def _score_entry(self, decoded: object) -> _Entry:
         score = read_late_score(decoded, self._scales)
@@ -70,22 +74,31 @@ class Ingest:
         score.reasons = {}
         return score.id, (score if self._keeps_text else score.without_words()).record()
 
-    def _append(self, records: Iterable[bytes], entry: Callable[[bytes], _Entry]) -> Receipt:
-        entries, rejected = [], []
+    def _append(
+        self,
+        records: Iterable[bytes],
+        entry: Callable[[bytes, dict[str, str]], _Entry],
+        mark: Callable[[bytes], bytes | None] = lambda _: None,
+    ) -> Receipt:
+        entries, marks, rejected, incomplete = [], [], [], []
         excess: TooLargeError | None = None
         for index, record in enumerate(records):
             try:
-                entries.append(entry(record))
+                entries.append(entry(record, dropped := dict[str, str]()))
+                incomplete += [Rejection(index=index, reason=why) for why in dropped.values()]
             except InputError as error:
                 rejected.append(Rejection(index=index, reason=str(error)))
                 excess = error if isinstance(error, TooLargeError) else excess
-        if entries:
-            self._log.append(entries)
+                marks += [(None, marked)] if (marked := mark(record)) else []
+        if entries or marks:
+            self._log.append(entries + marks)
         with self._lock:
-            self._unsaved += Counter(accepted=len(entries), rejected=len(rejected))
+            self._unsaved += Counter(
+                accepted=len(entries), rejected=len(rejected), dropped_fields=len(incomplete)
+            )
         if excess and not entries:
             raise excess
-        return Receipt(accepted=len(entries), rejected=rejected)
+        return Receipt(accepted=len(entries), rejected=rejected, dropped_fields=incomplete)
 
     def count_rejected(self, count: int) -> None:
         with self._lock:

@@ -42,6 +42,8 @@ _READERS: dict[str, Reader] = {
     "cached_tokens": values.read_count,
     "model_calls": values.read_model_calls,
 }
+_DISPENSABLE = _READERS.keys() - {"variant", "tool_calls"}
+"""Without the other two, an event would count for another variant, or pass a gate on tools."""
 _GROUPS = ("attributes", "scores")
 _FIELDS = (*_READERS, *_GROUPS)
 _TEXT_FIELDS = ("input", "output", "reference", "context")
@@ -164,15 +166,18 @@ class EventParser:
         self._plans = _Plans(self._plan)
         self._group_plans = _Plans(self._plan_group)
 
-    def parse(self, record: object) -> Event:
+    def parse(self, record: object, dropped: dict[str, str] | None = None) -> Event:
+        """With `dropped`, a field that cannot be read is left out, and noted there."""
         if not isinstance(record, dict):
             if not isinstance(record, Mapping):
                 raise InputError("an event must be an object of fields and values")
             record = dict(record)
         event = Event()
-        field = "the record"
+        field, name = "the record", ""
         try:
             field_steps, attribute_steps, score_steps = self._plans[tuple(record)]
+            if dropped:
+                field_steps = [step for step in field_steps if step.field not in dropped]
             for key, name, read, field in field_steps:  # noqa: B007
                 if (value := record[key]) is not None and (value := read(value)) is not None:
                     setattr(event, name, value)
@@ -184,7 +189,10 @@ class EventParser:
                 if (value := read(record[key])) is not None:
                     event.scores[name] = value
         except ValueError as error:
-            raise InputError(f"{field}: {error}") from None
+            if dropped is None or name not in _DISPENSABLE or field in dropped:
+                raise InputError(f"{field}: {error}") from None
+            dropped[field] = f"{field}: {error}"
+            return self.parse(record, dropped)
         if len(attributes) > MAX_ATTRIBUTES:
             raise InputError(f"field 'attributes': more than {MAX_ATTRIBUTES} attributes")
         if not field_steps and not score_steps:

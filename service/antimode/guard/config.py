@@ -32,6 +32,10 @@ class GuardConfig(Section):
     alpha: Annotated[Share, Field(gt=0, lt=0.5)] = 0.05
     interval: PositiveDuration = 10
     min_units: int = Field(default=200, ge=1)
+    min_duration: Duration = 1800
+    """The least time that a step's evidence must span."""
+    warmup: Duration = 300
+    """From the canary's first event in a step: latency and cost halt only on gross harm."""
     lateness: Duration = 60
     unit_window: Duration = 300
     silence: PositiveDuration | None = None

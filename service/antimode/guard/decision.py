@@ -33,8 +33,9 @@ class Check(BaseModel):
     state: State
     baseline: float | None
     canary: float | None
+    """Like `baseline`, the plain figure of the events counted."""
     difference: float | None
-    """Canary minus baseline, in the metric's own units."""
+    """Canary minus baseline, in the metric's own units: the estimate from pairs or matched sets."""
     interval: tuple[float, float] | None
     n_baseline: int
     n_canary: int
@@ -50,6 +51,22 @@ class Check(BaseModel):
     standard_error: float | None = None
     lost: int | None = None
     won: int | None = None
+    half_scored: int | None = None
+    """Pairs that are not in `difference`, because only one of their answers has a value."""
+    alpha: float | None = None
+    """Its share of the chance of a false halt."""
+    e_value: float | None = None
+    """Of harm beyond the tolerance; for a check that is `worse`, of any harm."""
+    threshold: float | None = None
+    """The e-value at which it halts."""
+    pass_e_value: float | None = None
+    """Of harm within the tolerance. It passes at one over the decision's whole alpha."""
+    p_value: float | None = None
+    """In place of an e-value, for a test at a fixed time. It halts at `alpha` or less."""
+
+    @property
+    def halts(self) -> bool:
+        return self.state in ("worse", "fail")
 
 
 class Gate(BaseModel):
@@ -98,12 +115,22 @@ class Summary(BaseModel):
 
 
 class LeftOut(BaseModel):
-    """Events that reached the profile and the gates but are not evidence."""
+    """Events of both arms that reached the profile but are not evidence."""
 
     before_start: int = 0
     beyond_unit_window: int = 0
     late_baseline: int = 0
     late_canary: int = 0
+
+
+class Accounts(BaseModel):
+    """Each of the canary's events that reached the service is in exactly one of the last three."""
+
+    received: int
+    evidence: int
+    waiting: int
+    set_aside: dict[str, int]
+    """By cause."""
 
 
 class Manifest(BaseModel):
@@ -149,11 +176,25 @@ class Decision(BaseModel):
     cases: list[Case] = []
     histograms: list[Overlay] = []
     summary: Summary | None = None
+    blamed: list[str] = []
+    """The slices that are shown to be harmed more than the rest, worst first."""
     left_out: LeftOut = LeftOut()
+    canary_events: Accounts | None = None
     sample: float = 1.0
     """The least share of units ever used as evidence. Under 1 only on very heavy traffic."""
     history: list[Snapshot] = []
     manifest: Manifest | None = None
+
+    @property
+    def lead(self) -> Check | None:
+        """The check to tell a halt by. It is a slice's only if that slice is blamed."""
+        halting = [check for check in self.checks if check.halts]
+        worst = [check for check in halting if check.state == halting[0].state]
+        told = next((check for check in worst if check.slice in (ALL, *self.blamed)), None)
+        if told or not worst:
+            return told
+        overall = (c for c in self.checks if (c.metric, c.slice) == (worst[0].metric, ALL))
+        return next(overall, worst[0]).model_copy(update={"state": worst[0].state})
 
     def add_to_manifest(self, variants: VariantNotes | None, data_hash: str | None = None) -> None:
         for name in variants or {}:

@@ -1,5 +1,6 @@
 """The checks of one decision, with their tolerances and shares of alpha, fixed before any data."""
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import Literal
 
@@ -14,12 +15,23 @@ from antimode.stats.arrays import Flags, Floats, Ints
 
 Kind = Literal["mean", "low", "missing", "latency", "cost", "rate"]
 OVERALL_SHARE_OF_ALPHA = 0.6
+GROSS = 5
+"""Times the baseline's latency or cost: harm that no cold start explains."""
+TAILS = {"latency_p50": 0.5, "latency_p95": 0.05, "latency_p99": 0.01}
+PER_UNIT = "_per_unit"
 _OPERATIONAL: tuple[tuple[str, Kind, int, float], ...] = (
     ("latency_p95", "latency", LATENCY, 0.2),
     ("cost", "cost", COST, 0.2),
     ("escalation", "rate", ESCALATION, 0.02),
     ("errors", "rate", ERRORS, 0.01),
+    ("latency_p50", "latency", LATENCY, 0.2),
+    ("latency_p99", "latency", LATENCY, 0.5),
+    ("cost_per_unit", "cost", COST, 0.2),
 )
+_FOLLOWS = {"latency_p50": "latency_p95", "latency_p99": "latency_p95", "cost_per_unit": "cost"}
+"""Unless it is written, each moves in proportion to the other's tolerance, and is off with it."""
+WARMUP_SHARE = 0.1
+"""Of a check's alpha, what its warm-up gets besides."""
 
 
 class Rule(Section):
@@ -40,10 +52,6 @@ class Rule(Section):
     def relative(self) -> bool:
         return self.kind in ("latency", "cost")
 
-    @property
-    def subject(self) -> str:
-        return self.metric.partition(".")[0]
-
 
 class Plan(Section):
     settings: GuardConfig
@@ -52,6 +60,27 @@ class Plan(Section):
     dimensions: list[str]
     max_slice_values: int
     rules: list[Rule]
+    cost_per_unit: Rule | None = None
+
+    @classmethod
+    def of(
+        cls,
+        settings: GuardConfig,
+        fingerprint: str,
+        scales: list[Scale],
+        dimensions: list[str],
+        max_slice_values: int,
+    ) -> "Plan":
+        rules = {rule.metric: rule for rule in _rules_of(settings, scales)}
+        return cls(
+            settings=settings,
+            fingerprint=fingerprint,
+            scales=scales,
+            dimensions=dimensions,
+            max_slice_values=max_slice_values,
+            cost_per_unit=rules.pop("cost_per_unit", None),
+            rules=list(rules.values()),
+        )
 
     @property
     def gates(self) -> list[int]:
@@ -62,10 +91,27 @@ class Plan(Section):
         """Evidence settles once for each of these, so late scores hold up nothing else."""
         return sorted({0.0, *[scale.wait for scale in self.scales]})
 
-    def measures_like(self, other: "Plan") -> bool:
-        """Events scored and sliced for one have the very columns that the other expects."""
-        ours, theirs = ([(s.name, s.fingerprint) for s in plan.scales] for plan in (self, other))
-        return ours == theirs and self.dimensions == other.dimensions
+    @property
+    def checked(self) -> list[int]:
+        """The criteria that a check or a gate depends on."""
+        return sorted({rule.column for rule in self.rules if rule.column >= 0} | set(self.gates))
+
+    def untimed(self) -> "Plan":
+        """For events whose times are made up."""
+        settings = self.settings.model_copy(update={"min_duration": 0, "warmup": 0})
+        return self.model_copy(update={"settings": settings})
+
+    def columns_in(self, other: "Plan") -> list[int | None]:
+        """Where events scored for `other` have each of these criteria, if defined alike."""
+        theirs = {(s.name, s.fingerprint): column for column, s in enumerate(other.scales)}
+        return [theirs.get((scale.name, scale.fingerprint)) for scale in self.scales]
+
+    def lacking_in(self, other: "Plan", absent: Collection[str] = ()) -> list[str]:
+        """The criteria and slices that are checked here, and `absent`, or changed or gone there."""
+        columns = self.columns_in(other)
+        needed = [(self.scales[c].name, columns[c] is not None) for c in self.checked]
+        needed += [(name, name in other.dimensions) for name in self.dimensions]
+        return [name for name, is_there in needed if not is_there or name in absent]
 
     @cached_property
     def relative(self) -> Flags:
@@ -73,9 +119,28 @@ class Plan(Section):
 
     @cached_property
     def series(self) -> list[Rule]:
-        """What is measured: each rule, then latency and cost again with no allowance."""
-        again = [rule.model_copy(update={"tolerance": 0.0}) for rule in self.rules if rule.relative]
-        return [*self.rules, *again]
+        """What is measured: each rule, then latency and cost with no allowance, then warming up."""
+        relative = [rule for rule in self.rules if rule.relative]
+        plain = [rule.model_copy(update={"tolerance": 0.0}) for rule in relative]
+        gross = [r.model_copy(update={"tolerance": max(GROSS - 1, r.tolerance)}) for r in relative]
+        return [*self.rules, *plain, *gross]
+
+    @cached_property
+    def warmup_series(self) -> slice:
+        return slice(len(self.series) - int(self.relative.sum()), len(self.series))
+
+    @cached_property
+    def unit_rules(self) -> list[Rule]:
+        """What is totalled for each unit. Its latency is a mean, under the median's tolerance."""
+        latency = sorted((r for r in self.rules if r.kind == "latency"), key=lambda r: r.metric)
+        rules = [
+            rule
+            for rule in self.rules
+            if not rule.relative and not (rule.kind == "low" and self.scales[rule.column].pass_fail)
+        ]
+        rules += [rule.model_copy(update={"metric": "latency"}) for rule in latency[:1]]
+        named = [rule.model_copy(update={"metric": rule.metric + PER_UNIT}) for rule in rules]
+        return [*named, *filter(None, [self.cost_per_unit])]
 
     @cached_property
     def plain_series(self) -> Ints:
@@ -96,7 +161,14 @@ class Plan(Section):
         """By slice, as a column: the chance of a false halt that each of its checks may spend."""
         overall = OVERALL_SHARE_OF_ALPHA if self.dimensions else 1.0
         shares: Floats = np.append(overall, (1 - overall) * slice_shares)
-        return shares[:, None] * self.settings.alpha / max(len(self.rules), 1)
+        checks = len(self.rules) + WARMUP_SHARE * int(self.relative.sum())
+        return shares[:, None] * self.settings.alpha / max(checks, 1)
+
+
+def subject_of(metric: str) -> str:
+    """The criterion or outcome behind a check's name."""
+    subject = metric.removesuffix(PER_UNIT).partition(".")[0]
+    return "latency_p95" if subject in (*TAILS, "latency") else subject
 
 
 def by_slice(overall_then_slice: Floats, slices: int) -> Floats:
@@ -105,7 +177,7 @@ def by_slice(overall_then_slice: Floats, slices: int) -> Floats:
     return rows
 
 
-def rules_of(settings: GuardConfig, scales: list[Scale]) -> list[Rule]:
+def _rules_of(settings: GuardConfig, scales: list[Scale]) -> list[Rule]:
     """Every check that is not switched off. Refuses a tolerance that names nothing."""
     known = [f"{s.name}{suffix}" for s in scales for suffix in ("", ".low", ".missing")]
     known += [metric for metric, *_ in _OPERATIONAL]
@@ -115,9 +187,13 @@ def rules_of(settings: GuardConfig, scales: list[Scale]) -> list[Rule]:
                 f"guard.tolerances: unknown metric '{metric}'; {suggest(metric, known)}"
             )
     rules = [r for column, s in enumerate(scales) for r in _criterion_rules(settings, s, column)]
-    for metric, kind, column, default in _OPERATIONAL:
-        span = 1.0 if kind == "rate" else None
-        if (tolerance := _tolerance(settings, metric, default, span)) is not None:
+    moved: dict[str, float | None] = {}
+    for metric, kind, column, usual in _OPERATIONAL:
+        factor = moved[_FOLLOWS[metric]] if metric in _FOLLOWS else 1.0
+        default = None if factor is None else usual * factor
+        tolerance = _tolerance(settings, metric, default, 1.0 if kind == "rate" else None)
+        moved[metric] = None if tolerance is None else tolerance / usual
+        if tolerance is not None:
             rules.append(
                 Rule(
                     metric=metric,
@@ -134,11 +210,12 @@ def rules_of(settings: GuardConfig, scales: list[Scale]) -> list[Rule]:
 def _criterion_rules(settings: GuardConfig, scale: Scale, column: int) -> list[Rule]:
     mean = _tolerance(settings, scale.name, 0.03, scale.span)
     # On a pass/fail score the low share is the mean again, and must not undo a wider tolerance.
-    low_default = max(0.03, mean or 0) if scale.pass_fail else 0.03
+    low = None if mean is None else max(0.03, mean) if scale.pass_fail else 0.03
+    missing = None if mean is None else 0.02
     tolerances: dict[Kind, float | None] = {
         "mean": mean,
-        "low": _tolerance(settings, f"{scale.name}.low", low_default, 1.0),
-        "missing": _tolerance(settings, f"{scale.name}.missing", 0.02, 1.0),
+        "low": _tolerance(settings, f"{scale.name}.low", low, 1.0),
+        "missing": _tolerance(settings, f"{scale.name}.missing", missing, 1.0),
     }
     worst_case = scale.span if scale.lower_is_better else -scale.span
     return [
@@ -157,11 +234,12 @@ def _criterion_rules(settings: GuardConfig, scale: Scale, column: int) -> list[R
 
 
 def _tolerance(
-    settings: GuardConfig, metric: str, default: float, span: float | None
+    settings: GuardConfig, metric: str, default: float | None, span: float | None
 ) -> float | None:
     """As a share of `span`, or of the baseline's value where there is no span."""
-    given = settings.tolerances.get(metric, f"{default * 100:.12f}%")
-    if given is None:
+    if metric not in settings.tolerances:
+        return default
+    if (given := settings.tolerances[metric]) is None:
         return None
     place = f"guard.tolerances.{metric}"
     if span is None:

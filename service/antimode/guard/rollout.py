@@ -35,6 +35,8 @@ class RolloutSpec(Section):
     steps: list[Annotated[Share, Field(gt=0)]] = Field(default=[], max_length=20)
     deadline: PositiveDuration | AwareDatetime | None = None
     observe_only: bool = False
+    auto_revert: bool = True
+    """If False, whatever would revert the canary stops it, and a person decides."""
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -81,6 +83,8 @@ class Rollout(BaseModel):
     step_started: float
     weights: list[tuple[float, float | None]]
     """Each declared weight, and since when."""
+    rises: list[float] = []
+    """When the weight rose or a step began. Users may then have changed arms."""
     sample: float = 1.0
     causes: list[str] = []
     """The grounds for a stop that the last look found."""
@@ -139,6 +143,11 @@ class Rollout(BaseModel):
         return float(self.verdict == "promote") if acted_on else self.weights[-1][1]
 
     @property
+    def epochs(self) -> list[float]:
+        """Each unit is followed anew from its first visit after each of these times."""
+        return [self.started, *self.rises]
+
+    @property
     def deadline(self) -> float | None:
         deadline = self.spec.deadline
         if isinstance(deadline, int | float):
@@ -191,12 +200,19 @@ class Rollout(BaseModel):
 
     def declare_weight(self, weight: float | None, now: float) -> None:
         self._must_be_running()
+        before = next((w for _, w in reversed(self.weights) if w is not None), None)
+        if weight is not None and before is not None and weight > before:
+            self._note_rise(now)
         self.weights = [*self.weights, (now, weight)][-_MAX_TRAIL:]
 
     def begin_step(self, weight: float | None, now: float) -> None:
         """From now on a pass needs fresh evidence, since some failures come only with load."""
         self.declare_weight(weight, now)
+        self._note_rise(now)
         self.step, self.step_started, self.passing = self.step + 1, now, False
+
+    def _note_rise(self, now: float) -> None:
+        self.rises = sorted({*self.rises, now})[-_MAX_TRAIL:]
 
     def _must_be_running(self) -> None:
         if self.final:

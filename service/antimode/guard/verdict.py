@@ -1,81 +1,84 @@
 """From checks to a verdict. A rollout, a replay and a comparison all decide here."""
 
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple, get_args
 
 import numpy as np
 
-from antimode.guard.decision import Verdict
+from antimode.guard.concern import Concern
+from antimode.guard.decision import State, Verdict
+from antimode.guard.health.gates import BROKEN, Breach, GateRecord
 from antimode.guard.inference.counts import ArmCounts
-from antimode.guard.intake.arrivals import CANARY
-from antimode.guard.plan import Plan
+from antimode.guard.intake.arms import CANARY
+from antimode.guard.plan import Plan, subject_of
 from antimode.stats.arrays import Flags, Ints
 
 PASS, OPEN, WORSE, FAIL = range(4)
-
-
-class Concern(NamedTuple):
-    """Something other than a check that stands between a canary and its promotion."""
-
-    cause: str
-    sentence: str
-    shown: bool = True
-    """Enough to stop. Otherwise it only holds a promotion back until it clears or is shown."""
-    waivable: bool = True
-    """Once a person resumes, it no longer holds a promotion back."""
+STATES: tuple[State, ...] = get_args(State)
 
 
 def states_of(plan: Plan, counts: ArmCounts, passed: Flags, worse: Flags, failed: Flags) -> Ints:
     """By slice and rule, from what the tests have shown.
 
     Scores that the canary has never sent are a fault in reporting, and those that an evaluator
-    still owes are the evaluator's. Either is grounds for a stop, but no verdict on the canary.
+    still owes are the evaluator's: grounds for a stop, but no verdict on the canary. Scores that
+    the baseline mostly lacks too are grounds for neither.
     """
     missing = [(i, rule.column) for i, rule in enumerate(plan.rules) if rule.kind == "missing"]
     states = np.where(failed, FAIL, np.where(worse, WORSE, np.where(passed, PASS, OPEN)))
     for index, column in missing:
-        if not counts.reported[0, CANARY, column]:
-            states[states[:, index] > OPEN, index] = OPEN
+        if not counts.reported[0, CANARY, column] or counts.mostly_lacks(column):
+            states[:, index] = np.minimum(states[:, index], OPEN)
         elif plan.scales[column].wait:
             states[:, index] = np.minimum(states[:, index], WORSE)
     return states
 
 
+def halting(plan: Plan, slice_names: list[str], states: Ints) -> Iterator[tuple[str, str, State]]:
+    for row, rule in np.argwhere(states >= WORSE):
+        yield plan.rules[rule].metric, slice_names[row], STATES[states[row, rule]]
+
+
 def worse_cause(metric: str, slice_name: str) -> str:
-    return f"worse:{metric.partition('.')[0]}:{slice_name}"
+    return f"worse:{subject_of(metric)}:{slice_name}"
 
 
 class Grounds(NamedTuple):
-    failed: bool
-    """A check has failed, or a hard gate is broken."""
+    failures: set[str]
+    """Each reason to revert: checks that have failed, and hard gates that are broken."""
     causes: set[str]
     """Each reason to stop: checks that are worse, and concerns that are shown."""
     concerns: list[Concern]
     vouched: bool
-    """Every required check has passed, on enough units."""
+    """Every required check has passed, on enough units and time."""
+    breach: Breach | None
 
     @classmethod
     def of(
         cls,
-        plan: Plan,
-        slice_names: list[str],
-        states: Ints,
-        breached: bool,
+        checks: Iterable[tuple[str, str, State]],
+        gates: Mapping[str, GateRecord],
         concerns: list[Concern],
         vouched: bool,
     ) -> "Grounds":
-        worse = np.argwhere(states == WORSE)
-        causes = {worse_cause(plan.rules[rule].metric, slice_names[row]) for row, rule in worse}
+        """`checks` gives each one's metric, slice and state."""
+        found = [(worse_cause(metric, name), state) for metric, name, state in checks]
+        breaches = {name: gate for name, gate in gates.items() if gate.failure}
+        failures = {f"broken:{name}:{g.counts[CANARY, BROKEN]:.0f}" for name, g in breaches.items()}
+        failures |= {f"fail:{cause}" for cause, state in found if state == "fail"}
+        causes = {cause for cause, state in found if state == "worse"}
         causes |= {concern.cause for concern in concerns if concern.shown}
-        return cls(breached or bool((states == FAIL).any()), causes, concerns, vouched)
+        breach = next((gate.failure for gate in breaches.values()), None)
+        return cls(failures, causes, concerns, vouched, breach)
 
     def holds(self, accepted: Collection[str] = ()) -> list[Concern]:
         return [c for c in self.concerns if c.cause not in accepted or not c.waivable]
 
-    def verdict(self, accepted: Collection[str] = ()) -> Verdict:
+    def verdict(self, accepted: Collection[str] = (), may_revert: bool = True) -> Verdict:
         """`accepted` are the causes on which a person has resumed."""
-        if self.failed:
+        if self.failures and may_revert:
             return "revert"
-        if self.causes.difference(accepted):
+        if (self.causes | self.failures).difference(accepted):
             return "stop"
-        return "promote" if self.vouched and not self.holds(accepted) else "wait"
+        clear = self.vouched and not self.failures and not self.holds(accepted)
+        return "promote" if clear else "wait"

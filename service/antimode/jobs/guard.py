@@ -9,7 +9,8 @@ from antimode.backends.store import Change, Store
 from antimode.guard.decision import Snapshot, remember
 from antimode.guard.intake.arrivals import Arrivals, OtherRubric
 from antimode.guard.rollout import Rollout
-from antimode.guard.trial import Trial, View
+from antimode.guard.trial import Trial
+from antimode.guard.trial_state import View
 from antimode.jobs.lease import Lease
 from antimode.schema import moment
 from antimode.state import feed
@@ -73,15 +74,12 @@ class Guard:
         return not held or not 0 <= self._store.now() - held.looked < interval
 
     def _breached(self) -> set[str]:
-        marked = set(self._store.keys(BREACHES))
+        marks = feed.breaches(self._store)
+        running = set(self._rollouts.running_ids()) if marks else set()
         # A worker may mark a rollout just after it has ended.
-        if marked and (ended := marked - set(self._rollouts.running_ids())):
-            change = Change()
-            for rollout_id in ended:
-                change.delete(BREACHES, rollout_id)
-            self._store.commit(change)
-            marked -= ended
-        return marked
+        if ended := [key for key, rollout_id in marks.items() if rollout_id not in running]:
+            self._store.commit(Change(writes={(BREACHES, key): None for key in ended}))
+        return running & set(marks.values())
 
     def look(self, rollout_id: str) -> None:
         for _ in self._look(rollout_id, ()):
@@ -97,7 +95,7 @@ class Guard:
             return
         # The clock comes before the feed, so that the feed holds all that the clock promises.
         view = self._view(rollout)
-        keys = self._feed_keys(rollout_id)
+        marks, keys = self._marks(rollout_id), self._feed_keys(rollout_id)
         (token,) = self._store.get(LOOKS, [rollout_id])
         if held is None or held.token != token:
             held = self._load(rollout, token, keys)
@@ -106,6 +104,7 @@ class Guard:
         for _ in held.trial.gather(view):
             yield
             if rollout_id in breached:
+                marks = self._marks(rollout_id)
                 self._admit(held, self._feed_keys(rollout_id))
 
         transition = held.trial.conclude(view)
@@ -115,16 +114,23 @@ class Guard:
         change = Change()
         change.expect(LOOKS, rollout_id, held.token)
         held.token = uuid.uuid4().bytes
+        if rollout.final:
+            held.trial.state.totals.forget_units()
         change.put(LOOKS, rollout_id, held.token)
         EVIDENCE.put(
             change, rollout_id, StoredEvidence(held.trial.state, held.admitted, held.history)
         )
         self._trim(change, held)
+        change.writes |= {(BREACHES, key): None for key in marks}
         self._rollouts.save(change, stored, rollout, decision)
         if self._store.commit(change):
             self._held[rollout_id] = held
             if transition:
                 self._on_transition()
+
+    def _marks(self, rollout_id: str) -> list[str]:
+        """Read before the feed, so that the look has seen the violations that they stand for."""
+        return [key for key, marked in feed.breaches(self._store).items() if marked == rollout_id]
 
     def _feed_keys(self, rollout_id: str) -> list[str]:
         keys = self._store.keys(FEED.part(rollout_id).name)

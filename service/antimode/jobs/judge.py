@@ -132,7 +132,7 @@ class LiveJudge:
                     continue
                 if model != (first := tally.first_models[rollout.id].setdefault(name, model)):
                     other = f"a judge of {name} that reports the model {model} in place of {first}"
-                    feed.publish(change, rollout.id, *_FEED_PLACE, OtherRubric(other))
+                    feed.publish(change, rollout, *_FEED_PLACE, OtherRubric(other))
                     scores[key] = OTHER_MODEL
         return scores
 

@@ -12,6 +12,7 @@ from xxhash import xxh32_intdigest
 from antimode.backends.store import Change, Store
 from antimode.backends.table import Held
 from antimode.config import Config
+from antimode.guard.intake.arms import Arms
 from antimode.guard.intake.arrivals import select_arrivals
 from antimode.guard.rollout import Rollout
 from antimode.monitor.counts import Labelled
@@ -159,6 +160,8 @@ class LateScoreJoin:
             slice_names=[[] for _ in slices.T],
             values=values,
             duration=np.zeros(count),
+            delay=np.zeros(count),
+            refused=np.zeros(count, bool),
             source=np.arange(count),
             records=[self._record(self._latest.get(key)) for key in identity.tolist()],
         )
@@ -181,11 +184,10 @@ class LateScoreJoin:
                 for name in (rollout.spec.baseline, rollout.spec.canary)
             )
             ours = (baseline | canary) & (batch.time >= rollout.started)
-            if ours.any() and self._config.plan.measures_like(rollout.plan):
-                part = batch.take(ours)
-                entry = select_arrivals(part, part.time, canary[ours], rollout.plan, rollout.sample)
-                entry.late_scores = True
-                feed.publish(change, rollout.id, _SHARD, sequence, entry)
+            if ours.any():
+                arms, scored_as = Arms.of(batch, canary).take(ours), self._config.plan
+                entry = select_arrivals(arms, rollout.plan, scored_as, rollout.sample, late=True)
+                feed.publish(change, rollout, _SHARD, sequence, entry)
 
 
 def _likely_cause(variant: str, seen: list[str], with_that_id: list[str]) -> str:

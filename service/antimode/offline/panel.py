@@ -11,7 +11,7 @@ from typing import TypeVar
 from antimode.backends.memory import MemoryStore
 from antimode.config import Config
 from antimode.errors import ConflictError
-from antimode.guard.verdict import Concern
+from antimode.guard.concern import Concern
 from antimode.judging.budget import Budget
 from antimode.judging.client import Answer, JudgeClient
 from antimode.rubric.judge.criterion import OTHER_MODEL

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from antimode.guard.decision import HISTORY_GROWTH, Decision, Snapshot, remember
-from antimode.guard.intake.arrivals import Arms, select_arrivals
+from antimode.guard.intake.arms import Arms, Cause
+from antimode.guard.intake.arrivals import select_arrivals
 from antimode.guard.rollout import Rollout
-from antimode.guard.trial import Trial, View
+from antimode.guard.trial import DAY_BEFORE, Trial
+from antimode.guard.trial_state import View
 from antimode.rubric.batch import Batch
 from antimode.schema import moment
 from antimode.stats.arrays import Flags
@@ -26,22 +28,27 @@ class Playback:
 
     def feed(self, arms: Arms) -> None:
         """Events in order of arrival, which is when each request ended."""
-        rollout, batch = self.trial.rollout, arms.batch
-        self.trial.state.progress.before_start += arms.before_start
+        trial, rollout, batch = self.trial, self.trial.rollout, arms.batch
         plan, arrival = rollout.plan, batch.time + batch.duration
-        broken = self.violations(batch)
-        end = int(broken.argmax()) + 1 if broken.any() else len(batch)
-        start = 0
-        while start < end and not rollout.final:
+        earlier = (arms.cause == Cause.BEFORE_START) & (batch.time >= rollout.started - DAY_BEFORE)
+        if (earlier & ~arms.canary).any():
+            trial.remember(batch.take(earlier & ~arms.canary))
+        broken, start = self.violations(batch) & (batch.time >= rollout.started), 0
+        while start < len(batch) and not rollout.final:
             due = int(np.searchsorted(arrival, self._view.clock + plan.settings.interval))
-            stop = min(max(due, start + self._events_at_next_look - self._events, start), end)
+            stop = min(
+                max(due, start + self._events_at_next_look - self._events, start), len(batch)
+            )
+            # As in the service, a violation is looked at at once, until a gate has stopped it.
+            stopped = any(cause.startswith(("gate:", "broken:")) for cause in rollout.causes)
+            if urgent := not stopped and bool(broken[start:stop].any()):
+                stop = start + int(broken[start:stop].argmax()) + 1
             if stop > start:
-                rows = slice(start, stop)
-                part = batch.take(rows), arms.began[rows], arms.canary[rows]
-                self.trial.admit(select_arrivals(*part, plan))
-            self._events, start = self._events + stop - start, stop
-            if stop < end or broken.any():
-                self._look(float(arrival[min(stop, end - 1)]))
+                trial.admit(select_arrivals(arms.take(slice(start, stop)), plan))
+            self._events += int((batch.time[start:stop] >= rollout.started).sum())
+            if urgent or stop < len(batch):
+                self._look(float(arrival[stop - urgent]))
+            start = stop
 
     def violations(self, batch: Batch) -> Flags:
         """The canary's events that break a gate."""

@@ -53,7 +53,7 @@ def replay(
         now = min(spool.first_seen.values())
         store = MemoryStore(lambda: now)
         fold, watch = Fold(store, config, store.now), ReplayWatch(store, config, now)
-        playback = spec and Playback(_rollout(spec, config, spool.first_seen))
+        playback = spec and Playback(_rollout(spec, config, spool))
         rollouts = [playback.trial.rollout] if playback else []
         counted = resends = violations = 0
         for number, records in enumerate(batches(spool)):
@@ -99,7 +99,10 @@ def _spec(baseline: str | None, canary: str | None, **declared: object) -> Rollo
         raise InputError(explain(error.errors())) from None
 
 
-def _rollout(spec: RolloutSpec, config: Config, first_seen: dict[str, float]) -> Rollout:
+def _rollout(spec: RolloutSpec, config: Config, spool: Spool) -> Rollout:
     """It starts just before the canary's first event, since a log may reach further back."""
+    first_seen, plan = spool.first_seen, config.plan
+    if 2 * spool.untimed > spool.events:
+        plan = plan.untimed()
     appeared = first_seen.get(spec.canary, -math.inf) - config.guard.lateness
-    return Rollout.begin("replay", spec, config.plan, max(min(first_seen.values()), appeared))
+    return Rollout.begin("replay", spec, plan, max(min(first_seen.values()), appeared))

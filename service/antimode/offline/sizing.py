@@ -14,8 +14,8 @@ from antimode.offline.files import Events, Source
 from antimode.offline.simulation import simulate
 from antimode.rubric.batch import Batch, columns_of, first_sightings
 from antimode.rubric.score import Scale
-from antimode.schema import suggest
-from antimode.stats.arrays import Ints, finite, run_starts
+from antimode.schema import format_duration, suggest
+from antimode.stats.arrays import Floats, Ints, finite, run_starts
 
 RUNS = 20
 MAX_UNITS = 100_000
@@ -54,6 +54,10 @@ class _Sample:
     first: Ints
     sizes: Ints
     weight: float | None
+    offsets: Floats
+    """Each event's time since its unit began."""
+    rate: float | None
+    """Canary units a second, if the events have times."""
 
     def traffic(
         self, rng: np.random.Generator, column: int, ruin: float, worst: float
@@ -64,6 +68,7 @@ class _Sample:
             unit = np.repeat(np.arange(_CHUNK), self.sizes[drawn])
             rows = self.first[drawn][unit] + np.arange(len(unit)) - np.searchsorted(unit, unit)
             batch = self.batch.take(rows)
+            offsets = self.offsets[rows]
             # Swapping a pair's halves at random makes the arms equal and keeps their disagreement.
             flipped = (rng.random(_CHUNK) < (self.weight or 0.5))[unit]
             canary = flipped if self.weight else flipped ^ (batch.variant == 1)
@@ -71,15 +76,18 @@ class _Sample:
             ruined = canary & (rng.random(_CHUNK) < ruin)[unit] & np.isfinite(values[:, column])
             values[ruined, column] = worst
             identity = rng.integers(1, 2**63, _CHUNK, dtype=np.uint64)[unit]
-            yield replace(
+            made = replace(
                 batch,
-                time=(start + unit).astype(float),
+                time=start + unit + offsets,
                 unit=identity,
                 pair=np.zeros_like(identity) if self.weight else batch.pair ^ identity,
                 variant=canary.astype(np.int64),
                 variant_names=_ARMS,
                 duration=np.zeros(len(unit)),
             )
+            # Events that come after the next chunk has begun arrive with this one's last.
+            made = replace(made, time=np.minimum(made.time, start + _CHUNK))
+            yield made.take(np.argsort(made.time, kind="stable"))
 
 
 def plan(
@@ -106,11 +114,17 @@ def plan(
     worst = scale.high if scale.lower_is_better else scale.low
     spec = RolloutSpec(name="plan", baseline=_ARMS[0], canary=_ARMS[1])
 
+    # A unit begins each second, so the rules on time are applied afterwards, at the true rate.
+    settings, untimed = config.guard, config.varied(guard=config.plan.untimed().settings)
+
     def runs(ruin: float) -> list[Rollout]:
         seeds = map(np.random.default_rng, range(RUNS))
         return [
             simulate(
-                sample.traffic(rng, column, ruin, worst), config, spec, growth=_GROWTH_BETWEEN_LOOKS
+                sample.traffic(rng, column, ruin, worst),
+                untimed,
+                spec,
+                growth=_GROWTH_BETWEEN_LOOKS,
             )
             for rng in seeds
         ]
@@ -124,9 +138,17 @@ def plan(
         most_simulated=round(MAX_UNITS * (sample.weight or 1)),
         to_halt=_need(dropped, "stop", "revert"),
         to_revert=_need(dropped, "revert"),
-        to_promote=_need(equal, "promote"),
+        to_promote=_need(equal, "promote", least=settings.min_duration * (sample.rate or 0)),
     )
     sizing.summary = _summary(sizing, dropped, equal)
+    if settings.min_duration:
+        at_rate = (
+            f"{settings.min_duration * (sample.rate or 0):,.0f} canary units at the sample's rate"
+        )
+        sizing.summary += (
+            f"\nEach step also lasts at least {format_duration(settings.min_duration)} (guard.min_duration)"
+            + (f", which is {at_rate}." if sample.rate else ".")
+        )
     return sizing
 
 
@@ -155,7 +177,10 @@ def _sample(
         raise InputError(
             f"the sample has {len(first)} {what}; at least {_MIN_SAMPLE_UNITS} are needed"
         )
-    return _Sample(batch, first, np.diff(first, append=len(batch)), None if canary else weight)
+    sizes, began = np.diff(first, append=len(batch)), np.fmin.reduceat(batch.time, first)
+    offsets, span = np.nan_to_num(batch.time - np.repeat(began, sizes)), float(np.ptp(began))
+    rate = len(first) * (1 if canary else weight) / span if span > 0 else None
+    return _Sample(batch, first, sizes, None if canary else weight, offsets, rate)
 
 
 def _share_to_ruin(sample: _Sample, scale: Scale, column: int, drop: float) -> float:
@@ -170,12 +195,14 @@ def _share_to_ruin(sample: _Sample, scale: Scale, column: int, drop: float) -> f
     return float(drop / room)
 
 
-def _need(runs: list[Rollout], *actions: str) -> Need:
+def _need(runs: list[Rollout], *actions: str, least: float = 0) -> Need:
     units = [
         next((entry.canary_units for entry in run.trail if entry.action in actions), np.inf)
         for run in runs
     ]
-    median, p90 = map(finite, np.quantile(units, [0.5, 0.9], method="higher"))
+    median, p90 = map(
+        finite, np.quantile(np.maximum(units, round(least)), [0.5, 0.9], method="higher")
+    )
     return Need.model_validate({"median": median, "p90": p90})
 
 

@@ -44,6 +44,7 @@ def _true_span(times: Floats) -> tuple[float, float]:
 class Spool:
     def __init__(self, records: Iterable[Scored]) -> None:
         self._times: dict[str, array[float]] = defaultdict(lambda: array("d"))
+        self.untimed = 0
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._runs: list[tuple[int, list[int]]] = []
         try:
@@ -56,6 +57,7 @@ class Spool:
             raise
         times = {variant: np.frombuffer(seen) for variant, seen in self._times.items()}
         self._first, self._last = _true_span(np.concatenate([np.zeros(0), *times.values()]))
+        self.events = sum(map(len, times.values()))
         self.first_seen = {v: max(float(seen.min()), self._first) for v, seen in times.items()}
 
     def _timed(self, records: Iterable[Scored]) -> Iterator[Scored]:
@@ -64,6 +66,7 @@ class Spool:
         for record in records:
             row_time = time = row_time + 1 if record.time is None else record.time
             if record.time is None:
+                self.untimed += 1
                 record.time = time = (
                     pair_times.setdefault(record.pair, time) if record.pair else time
                 )

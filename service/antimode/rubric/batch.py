@@ -32,6 +32,8 @@ class Batch:
     slice_names: list[list[str]]
     values: Floats
     duration: Floats
+    delay: Floats
+    refused: Flags
     source: Ints
     """Each row's index in `records`."""
     records: Sequence[Scored]
@@ -78,6 +80,8 @@ def columns_of(records: Sequence[Scored], origin: str = "") -> Batch:
         slice_names=[names for _, names in dimensions],
         values=values.reshape(count, -1),
         duration=np.array([r.duration for r in records], dtype=float),
+        delay=np.array([r.delay for r in records], dtype=float),
+        refused=np.array([r.refused for r in records], dtype=bool),
         source=np.arange(count),
         records=records,
     )

@@ -30,6 +30,10 @@ class Scored(msgspec.Struct, array_like=True, gc=False):
     outside: tuple[int, ...] = ()
     """The criteria that are unscored because their number was outside their range."""
     pair_is_input: bool = False
+    delay: float = 0.0
+    """Seconds from the request's end until its event reached the log. Zero in a file."""
+    refused: bool = False
+    """It stands in for an event that could not be read, of which only the variant is known."""
 
     @property
     def shown_pair(self) -> str | None:

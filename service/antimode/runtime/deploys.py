@@ -9,8 +9,9 @@ from antimode.errors import NotFoundError
 from antimode.guard.control import Call, Deploy
 from antimode.guard.decision import Decision
 from antimode.guard.rollout import Rollout
+from antimode.state import feed
 from antimode.state.rollouts import Rollouts
-from antimode.state.tables import BREACHES, UNEXPOSED
+from antimode.state.tables import UNEXPOSED
 from antimode.state.watermark import read_watermark
 
 Result = TypeVar("Result")
@@ -52,7 +53,7 @@ class Deploys:
 
         def edit(rollout: Rollout, decision: Decision) -> None:
             nonlocal result
-            breached = rollout.id in self._store.keys(BREACHES)
+            breached = rollout.id in feed.breaches(self._store).values()
             caught_up = not read_watermark(self._store).stale and not breached
             result = rule(Call(rollout, decision, self._store.now(), caught_up))
 

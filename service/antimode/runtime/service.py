@@ -57,6 +57,8 @@ class Status(BaseModel):
     rubric: str
     accepted: int
     rejected: int
+    dropped_fields: int
+    """Fields that could not be read, of events that were accepted without them."""
     refused: list[Refusal]
     counted: int
     resends: int
@@ -239,6 +241,7 @@ class Service:
             rubric=self.config.criteria.fingerprint,
             accepted=counts["accepted"],
             rejected=counts["rejected"],
+            dropped_fields=counts["dropped_fields"],
             refused=refusals_in(counts),
             counted=counts["counted"],
             resends=counts["resends"],

@@ -6,14 +6,11 @@ of the last release can do neither. Then records are rewritten, in one commit wi
 
 from typing import Any
 
-import numpy as np
-
 from antimode.backends.store import Change, Store, transact
 from antimode.backends.table import Held, Table
 from antimode.errors import InputError
 from antimode.hooks.records import OPEN
-from antimode.state import tables
-from antimode.stats import betting
+from antimode.state import format_1, tables
 
 FORMAT_VERSION = 2
 _FENCED = (
@@ -56,23 +53,21 @@ def _fence(store: Store) -> None:
 
 
 def _rewrite(store: Store, change: Change) -> None:
-    evidence, service = (
-        Table(tables.EVIDENCE.name, dict[str, Any]),
-        Table("service", dict[str, Any]),
+    evidence, feed, service = (
+        Table(table.name, dict[str, Any])
+        for table in (tables.EVIDENCE, tables.FEED, tables.WATCH.table)
     )
-    for attempt, stored in evidence.read(store).items():
-        _upgrade_trial(stored["trial"])
-        evidence.put(change, attempt, stored)
+    for attempt, rollout in tables.ATTEMPTS.get(store, store.keys(tables.RUNNING)).items():
+        for stored in evidence.get(store, [attempt]).values():
+            format_1.upgrade_trial(stored["trial"], rollout.plan)
+            evidence.put(change, attempt, stored)
+        for key, entry in feed.part(attempt).read(store).items():
+            if entry["arrivals"]:
+                format_1.upgrade_arrivals(entry["arrivals"], rollout.plan)
+                feed.part(attempt).put(change, key, entry)
     for key, watch in service.get(store, [tables.WATCH.key]).items():
         watch["alerts"]["dormant"] = watch["alerts"].pop("reserves")
         watch["alerts"]["last_look"] = watch.pop("last_look")
         for incident in watch["alerts"]["incidents"]:
             incident["alert"]["usual_share"] = incident["alert"]["reference"]["bad_share"]
         service.put(change, key, watch)
-
-
-def _upgrade_trial(trial: dict[str, Any]) -> None:
-    trial["health"] = trial.pop("sight")
-    evidence = trial["evidence"]
-    evidence["counts"] = evidence.pop("census")
-    evidence["streak"] = np.zeros((*evidence["streak"][1][:2], 4 + len(betting.POINTS)))

@@ -9,16 +9,18 @@ from pydantic import BaseModel
 from antimode.backends.store import Change, Store, transact
 from antimode.config import Config
 from antimode.errors import ConflictError, InputError, NotFoundError
+from antimode.guard.audit import Audit, audit_of
 from antimode.guard.decision import Decision, Transition, Verdict
 from antimode.guard.rollout import Control, Override, Rollout, RolloutSpec
-from antimode.guard.trial import Trial, View
+from antimode.guard.trial import Trial
+from antimode.guard.trial_state import View
 from antimode.hooks.message import Message
 from antimode.hooks.outbox import Outbox
 from antimode.schema import moment, suggest
+from antimode.state.history import begin_trial
 from antimode.state.tables import (
     ATTACHMENTS,
     ATTEMPTS,
-    BREACHES,
     DECISIONS,
     EVIDENCE,
     FEED,
@@ -28,6 +30,7 @@ from antimode.state.tables import (
     NAMES,
     RUNNING,
     Attachments,
+    StoredEvidence,
 )
 
 MAX_RUNNING = 32
@@ -50,6 +53,7 @@ class RolloutSummary(BaseModel):
     step: int
     steps: list[float]
     observe_only: bool
+    auto_revert: bool = True
 
 
 class RolloutList(BaseModel):
@@ -113,7 +117,9 @@ class Rollouts:
             rollout = Rollout.begin(identity, spec, self._config.plan, now, number)
             rollout.control = control
             seen = sorted(LABELS.read(self._store).variants(now - 3600).values())
-            decision = Trial(rollout).decision(View(now, now, variants=seen))
+            trial = begin_trial(self._store, self._config, rollout)
+            decision = trial.decision(View(now, now, variants=seen))
+            EVIDENCE.put(change, identity, StoredEvidence(trial.state, {}, []))
             decision.add_to_manifest(attached.variants)
             change.put(*LAST_START, identity.encode())
             change.put(NAMES, spec.name, identity.encode())
@@ -209,7 +215,7 @@ class Rollouts:
         if rollout.sequence > announced and (message := self._message(rollout, decision)):
             self._outbox.enqueue(change, message)
         if rollout.final:
-            for table in (RUNNING, EVIDENCE.name, LOOKS, BREACHES):
+            for table in (RUNNING, LOOKS):
                 change.delete(table, rollout.id)
             change.expire(FEED.part(rollout.id).name, 0)
 
@@ -239,7 +245,12 @@ class Rollouts:
             },
             link=self._public_url and f"{self._public_url}/{page}",
             data=summary.model_dump(mode="json")
-            | {"checks": checks, "not_covered": decision.not_covered, "by": latest.by},
+            | {
+                "checks": checks,
+                "not_covered": decision.not_covered,
+                "blamed": decision.blamed,
+                "by": latest.by,
+            },
             observe_only=spec.observe_only,
         )
 
@@ -250,6 +261,13 @@ class Rollouts:
             if (rollout.spec.name, rollout.attempt) == (name, attempt):
                 return self._status(rollout)
         raise NotFoundError(f"rollout '{name}' has no attempt {attempt}")
+
+    def audit(self, name: str, attempt: int | None = None) -> Audit:
+        status = self.get(name, attempt)
+        stored = EVIDENCE.get(self._store, [status.id]).get(status.id)
+        if stored is None:
+            raise NotFoundError(f"the evidence of attempt {status.id} was not kept")
+        return audit_of(ATTEMPTS.decode(self.stored(status.id)), stored.trial)
 
     def latest(self, name: str) -> Rollout:
         return ATTEMPTS.decode(self.stored(self._latest_id(name)))
@@ -322,7 +340,7 @@ class Rollouts:
     def _forget_old(self, change: Change, attempts: list[Rollout], now: float) -> None:
         for rank, rollout in enumerate(reversed(attempts), 2):
             if rollout.final and (rank > MAX_ATTEMPTS or now - rollout.started > _RETENTION):
-                for table in (ATTEMPTS, DECISIONS, ATTACHMENTS):
+                for table in (ATTEMPTS, DECISIONS, ATTACHMENTS, EVIDENCE):
                     change.delete(table.name, rollout.id)
                 name = rollout.spec.name
                 if (NAMES, name) not in change.writes and self._latest_id(name) == rollout.id:
@@ -350,4 +368,5 @@ def _summary(rollout: Rollout, decision: Decision | None) -> RolloutSummary:
         step=rollout.step,
         steps=rollout.spec.steps,
         observe_only=rollout.spec.observe_only,
+        auto_revert=rollout.spec.auto_revert,
     )

@@ -2,18 +2,35 @@
 
 import math
 from collections.abc import Callable
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from antimode.backends.store import Change, Store
 from antimode.config import Limits
-from antimode.rubric.batch import Batch, first_sightings
+from antimode.guard.intake.arms import Arms, Cause
+from antimode.rubric.batch import Batch
 from antimode.state.runs import Recent
 from antimode.state.tables import IDS, UNITS
-from antimode.stats.arrays import Floats, Hashes
+from antimode.stats.arrays import Flags, Floats, Hashes, Ints, hash_rows, run_starts
 from antimode.stats.sparse import Sparse
+
+_LATEST = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Visits(NamedTuple):
+    began: Floats
+    """When each event's unit was first seen."""
+    previous: Floats
+    """When it was last seen before the event."""
+
+
+def _digests(batch: Batch) -> NDArray[np.float16]:
+    """Of what each event scored. Small, since millions are kept: any half float over zero."""
+    mixed = hash_rows(batch.values, batch.unit ^ batch.pair) >> np.uint64(32)
+    return (mixed % np.uint64(0x7BFF) + np.uint64(1)).astype(np.uint16).view(np.float16)
 
 
 class Seen:
@@ -29,30 +46,57 @@ class Seen:
         self._ids = Recent(store, IDS, shard, limits.resend_window, limit, floor=floor)
         self._units = Recent(store, UNITS, shard, limits.unit_memory, limit, floor=floor)
 
-    def without_resends(self, change: Change, batch: Batch, clock: float) -> Batch:
-        new = first_sightings(batch.identity)
-        named = np.flatnonzero(new & (batch.identity > 0))
-        named = named[np.argsort(batch.identity[named])]
-        new[named] = np.isnan(self._ids.get(batch.identity[named], clock))
-        named = named[new[named]]
-        # Only its presence matters, so an id gets the smallest value that can also be NaN.
-        present = np.zeros(len(named), np.float16)
-        self._ids.add(change, Sparse(batch.identity[named], cast(Floats, present)), clock)
-        return batch if new.all() else batch.take(new)
+    def repeats(self, change: Change, batch: Batch, clock: float) -> Ints:
+        """For each event: none, a resend, or an earlier event's id on other content."""
+        named = np.flatnonzero(batch.identity)
+        keys, first, key_of = np.unique(
+            batch.identity[named], return_index=True, return_inverse=True
+        )
+        content, known = _digests(batch.take(named)), self._ids.get(keys, clock)
+        new = np.isnan(known)
+        known[new] = content[first[new]]
+        self._ids.add(change, Sparse(keys[new], cast(Floats, content[first[new]])), clock)
+        # Zero is an id from before contents were kept.
+        same = (known[key_of] == content) | (known[key_of] == 0)
+        causes = np.zeros(len(batch), np.int64)
+        causes[named] = np.where(same, Cause.RESEND, Cause.ID_REUSED)
+        causes[named[first[new]]] = Cause.NONE
+        return causes
 
-    def beginnings(self, change: Change, batch: Batch, clock: float) -> Floats:
-        """When each event's unit began. Kept with no rollout running, for the next one's sake."""
-        began, rows = batch.time.copy(), batch.has_unit
-        began[rows] = self._earliest(change, batch.unit[rows], batch.time[rows], clock)
+    def visits(self, change: Change, batch: Batch, counted: Flags, clock: float) -> Visits:
+        """Of the `counted` events. Kept with no rollout running, for the next one's sake."""
+        began, previous = batch.time.copy(), np.full(len(batch), -np.inf)
+        rows = np.flatnonzero(counted & batch.has_unit)
+        rows = rows[np.lexsort((batch.time[rows], batch.unit[rows]))]
+        units, times = batch.unit[rows], batch.time[rows]
+        began[rows] = self._earliest(change, units, times, clock)
+        if (again := times > began[rows]).any():
+            # Negated, since the store keeps the least. A unit's first event needs no entry.
+            latest = Sparse.of(units[again] ^ _LATEST, -times[again], np.minimum)
+            before = Sparse(latest.keys, self._units.get(latest.keys, clock))
+            self._units.add(change, latest, clock)
+            in_batch = np.where(run_starts(units), began[rows], np.roll(times, 1))
+            previous[rows] = np.fmax(in_batch, -before.get(units ^ _LATEST))
+        return Visits(began, previous)
+
+    def exposures(
+        self, change: Change, attempt: str, arms: Arms, opens: Flags, epoch: Ints, clock: float
+    ) -> Floats:
+        """When each event's pair, or its returning unit, first took part in this attempt's epoch.
+
+        A pair is one observation however often it recurs. A returning unit takes part from the
+        first event that `opens` a visit, and until then its time is infinite.
+        """
+        batch, began = arms.batch, arms.began.copy()
+        rows = (arms.cause == Cause.NONE) & np.where(
+            batch.has_unit, arms.visitor > 0, batch.pair > 0
+        )
+        salt = np.uint64(xxh3_64_intdigest(attempt.encode())) + (epoch * batch.has_unit).astype(
+            np.uint64
+        )
+        times = np.where(opens | ~batch.has_unit, batch.time, np.inf)
+        began[rows] = self._earliest(change, (batch.unit ^ salt)[rows], times[rows], clock)
         return began
-
-    def pair_beginnings(
-        self, change: Change, attempt: str, batch: Batch, began: Floats, clock: float
-    ) -> None:
-        """A pair is one observation in an attempt however often it recurs, and new in the next."""
-        pairs = (batch.pair > 0) & ~batch.has_unit
-        keys = batch.pair[pairs] ^ np.uint64(xxh3_64_intdigest(attempt.encode()))
-        began[pairs] = self._earliest(change, keys, batch.time[pairs], clock)
 
     def _earliest(self, change: Change, keys: Hashes, times: Floats, clock: float) -> Floats:
         if not len(keys):

@@ -16,7 +16,7 @@ from antimode.events.otlp.evaluations import Marks
 from antimode.guard.decision import Decision, Snapshot, VariantNotes
 from antimode.guard.intake.arrivals import Arrivals, OtherRubric
 from antimode.guard.rollout import Rollout
-from antimode.guard.trial import TrialState
+from antimode.guard.trial_state import TrialState
 from antimode.monitor.alert import Alert
 from antimode.monitor.alerting import WatchState
 from antimode.monitor.discovery.sample import Sampled

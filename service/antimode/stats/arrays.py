@@ -48,6 +48,12 @@ def summed(index: Ints, weights: Floats | Flags | None, *shape: int) -> Floats:
     return totals.astype(float, copy=False).reshape(shape)
 
 
+def hash_rows(values: Floats, seeds: Hashes) -> Hashes:
+    for column in np.nan_to_num(values, nan=-1.5).view(np.uint64).T:
+        seeds = (seeds ^ column ^ (seeds >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
+    return seeds
+
+
 def finite(value: float) -> float | None:
     """A plain float for JSON, where NaN must read as absent."""
     return float(value) if math.isfinite(value) else None

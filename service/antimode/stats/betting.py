@@ -99,7 +99,10 @@ class RestartingBets(msgspec.Struct):
     def grow(self, rows: int) -> None:
         held = len(self.seen)
         self.log_wealth, self.seen = grown(self.log_wealth, rows), grown(self.seen, rows)
-        self.log_wealth[held:] = np.log(1 - DEFERRED) + LOG_SHARES
+        self.reopen(slice(held, None))
+
+    def reopen(self, rows: slice | int) -> None:
+        self.log_wealth[rows], self.seen[rows] = np.log(1 - DEFERRED) + LOG_SHARES, 0
 
     def settle(self, won: Floats, count: Floats) -> None:
         """Take the `winnings` of `count` more values, then stake the wealth that they release."""

@@ -37,6 +37,13 @@ def mean_upper_bound(
     return bound
 
 
+def mean_p_value(mean: float, error: float, clusters: int, margin: float) -> float:
+    """The least alpha at which the lower bound of `mean_upper_bound`'s kind is over `margin`."""
+    means, errors, sizes = np.array([[-mean], [error], [clusters]])
+    alphas = np.geomspace(1e-15, 0.5, 300)
+    return float(alphas[-mean_upper_bound(means, errors, sizes, alphas) > margin].min(initial=1.0))
+
+
 def share_upper_bound(hits: float, trials: float, alpha: float) -> float:
     """The one-sided Clopper-Pearson bound."""
     return 1.0 if hits >= trials else float(betaincinv(hits + 1, trials - hits, 1 - alpha))
@@ -44,3 +51,14 @@ def share_upper_bound(hits: float, trials: float, alpha: float) -> float:
 
 def share_lower_bound(hits: float, trials: float, alpha: float) -> float:
     return 1 - share_upper_bound(trials - hits, trials, alpha)
+
+
+def surprise(excess: Floats, count: Floats, variance: Floats, jump: Floats) -> Floats:
+    """Minus the log of Bennett's bound on the chance that a mean is this far over its expectation.
+
+    `jump` is the most that one value adds. Unlike a z-score, it is not fooled by one rare event.
+    """
+    variance = np.maximum(variance, 1e-12)
+    reach = np.maximum(np.nan_to_num(excess), 0) * jump / variance
+    found: Floats = count * variance / jump**2 * ((1 + reach) * np.log1p(reach) - reach)
+    return found

@@ -6,6 +6,7 @@ from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 from pydantic import Field, StringConstraints
 
+from antimode.guard.audit import Audit
 from antimode.guard.config import Share
 from antimode.guard.decision import Decision, VariantNotes
 from antimode.guard.report.markdown import report
@@ -57,6 +58,12 @@ def get_report(service: TheService, name: str, attempt: int | None = None) -> st
     """The decision report, in Markdown."""
     status = service.rollouts.get(name, attempt)
     return report(status, status.transitions, status.offline)
+
+
+@router.get("/rollouts/{name}/audit")
+def get_audit(service: TheService, name: str, attempt: int | None = None) -> Audit:
+    """The verdict, worked out again from the stored evidence."""
+    return service.rollouts.audit(name, attempt)
 
 
 @router.post("/rollouts/{name}/weight")

@@ -9,6 +9,7 @@ from antimode.backends.log import Cursor, Fetch, Log, Record
 from antimode.backends.store import Store
 from antimode.config import Config
 from antimode.engine.collector import Collector
+from antimode.engine.refusals import Refusals
 from antimode.engine.sampler import Sampler
 from antimode.engine.scoring import Scorer, routing_key
 from antimode.errors import InputError
@@ -45,7 +46,7 @@ class Worker:
     ) -> None:
         self._config, self._log, self._store = config, log, store
         self._rollouts, self._on_commit = rollouts, on_commit
-        self._scorer = Scorer(config)
+        self._scorer, self._refusals = Scorer(config), Refusals(config)
         self._sampler = Sampler(config)
         self._collector = Collector(config, config.examples) if config.examples else None
         self._relay = Relay(config, log)
@@ -144,6 +145,8 @@ class Worker:
                     self._take_score(item, record, intake)
                 else:
                     intake.dead_letters.append(item)
+                    mark = self._refusals.mark(record.value) or b""
+                    intake.records += filter(None, [self._refusals.stand_in(mark, record.time)])
         if self._collector:
             intake.examples += self._collector.take()
         homes = shards_of([*map(routing_key, events)], self._log.shards, fetch.shard)
@@ -178,12 +181,14 @@ class Worker:
             if time.monotonic() > deadline:
                 return
 
-    def _parse(self, record: Record, fetch: Fetch) -> Event | LateScore | DeadLetter:
+    def _parse(self, record: Record, fetch: Fetch) -> Event | Scored | LateScore | DeadLetter:
+        if refused := self._refusals.stand_in(record.value, record.time):
+            return refused
         try:
             decoded = decode_record(record.value)
             if is_late_score(decoded):
                 return read_late_score(decoded, self._config.plan.scales)
-            event = self._scorer.parse(decoded)
+            event = self._scorer.parse(decoded, {})
         except Exception as error:
             return _dead_letter(fetch, record, error)
         # A request cannot start after it was logged, whatever its sender's clock says.
@@ -195,6 +200,7 @@ class Worker:
         self, event: Event, known: dict[int, Score], record: Record, fetch: Fetch, intake: Intake
     ) -> Scored:
         scored = self._scorer.score(event, known)
+        scored.delay = max(record.time - (scored.time or 0) - scored.duration, 0)
         place = f"{fetch.source}/{fetch.end.life}/{record.offset}"
         judges = self._config.criteria.judges
         # Questions and examples stay with this shard, since a relayed event has no text.

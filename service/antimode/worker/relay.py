@@ -80,7 +80,11 @@ class Relay:
         intake.marks[parcel.origin] = Mark(parcel.life, parcel.offsets[-1])
         if parcel.layout != self._layout:
             events = [_rearranged(event, parcel.layout, self._layout) for event in events]
-            intake.other_rubrics[parcel.layout.rubric] += events
+            theirs = {*parcel.layout.criteria, *parcel.layout.dimensions}
+            for name in set(self._layout.dimensions) - theirs:
+                intake.scored_without[name] += events
+            for criterion in set(self._layout.criteria) - theirs:
+                intake.scored_without[criterion.rpartition("/")[0]] += events
         intake.records += events
 
     def note(self, positions: list[Position], now: float) -> None:

@@ -12,7 +12,7 @@ from antimode.backends.store import Change, Store
 from antimode.backends.table import Held, Record
 from antimode.config import Config
 from antimode.engine.fold import Fold
-from antimode.guard.intake.arrivals import Arms, Arrivals, OtherRubric, select_arrivals
+from antimode.guard.intake.arrivals import select_arrivals
 from antimode.guard.rollout import Rollout
 from antimode.rubric.batch import Batch, columns_of
 from antimode.rubric.late import LateScore
@@ -40,8 +40,8 @@ class Intake:
     dead_letters: list[DeadLetter] = field(default_factory=list)
     cursors: dict[str, Cursor] = field(default_factory=dict)
     marks: dict[str, Mark] = field(default_factory=dict)
-    other_rubrics: dict[str, list[Scored]] = field(default_factory=lambda: defaultdict(list))
-    """Those of the records that a replica with another rubric or other slices scored."""
+    scored_without: dict[str, list[Scored]] = field(default_factory=lambda: defaultdict(list))
+    """By criterion or slice: those of the records that came from a replica that lacks it."""
     scored_through: float = math.inf
     latest: float = -math.inf
     """None of it arrived after this."""
@@ -91,29 +91,21 @@ class Shard:
         batch, ours = folded.counted.batch, self._config.plan
         late_scores.post_events(change, self._config, folded.counted, self.position.clock)
         for rollout, arms in zip(rollouts, folded.arms, strict=True):
-            if len(arms.batch) or arms.before_start:
-                other = _other_rubric(intake, rollout)
-                entry = (
-                    _arrivals(arms, rollout)
-                    if ours.measures_like(rollout.plan) and not other
-                    else OtherRubric(other or ours.fingerprint)
-                )
-                feed.publish(change, rollout.id, self._number, self.position.sequence, entry)
+            if len(arms.batch):
+                absent = _absent(intake, rollout)
+                entry = select_arrivals(arms, rollout.plan, ours, rollout.sample, absent=absent)
+                feed.publish(change, rollout, self._number, self.position.sequence, entry)
         prompt = [column for column, scale in enumerate(ours.scales) if not scale.wait]
         unscored = np.isnan(batch.values[:, prompt]).any(axis=1).sum()
-        counts = Counter(counted=len(batch), resends=len(read) - len(batch), unscored=int(unscored))
+        resends = int((~read.refused).sum()) - len(batch)
+        counts = Counter(counted=len(batch), resends=resends, unscored=int(unscored))
         return counts + judging_queue.unasked(self._config, batch)
 
 
-def _arrivals(arms: Arms, rollout: Rollout) -> Arrivals:
-    arrivals = select_arrivals(arms.batch, arms.began, arms.canary, rollout.plan, rollout.sample)
-    arrivals.before_start = arms.before_start
-    return arrivals
-
-
-def _other_rubric(intake: Intake, rollout: Rollout) -> str | None:
+def _absent(intake: Intake, rollout: Rollout) -> set[str]:
     arms = rollout.spec.baseline, rollout.spec.canary
-    for fingerprint, records in intake.other_rubrics.items():
-        if any(r.variant in arms and (r.time or 0) >= rollout.started for r in records):
-            return fingerprint
-    return None
+    return {
+        name
+        for name, records in intake.scored_without.items()
+        if any(r.variant in arms and (r.time or 0) >= rollout.started for r in records)
+    }

@@ -26,6 +26,8 @@ CONFIG = {
     "limits": {"backlog_mb": 3},
     "guard": {
         "interval": "0.2s",
+        "min_duration": 0,
+        "warmup": 0,
         "lateness": "4s",
         "min_units": 50,
         "tolerances": {

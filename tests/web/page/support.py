@@ -14,7 +14,14 @@ CONFIG = {
     "name": "shop",
     "rubric": {"helpful": {"type": "provided"}},
     "slices": ["language"],
-    "guard": {"interval": 0.2, "lateness": 0.2, "silence": 3600, "min_units": 100_000},
+    "guard": {
+        "interval": 0.2,
+        "min_duration": 0,
+        "warmup": 0,
+        "lateness": 0.2,
+        "silence": 3600,
+        "min_units": 100_000,
+    },
 }
 TOKEN, INGEST_TOKEN = "the-whole-token", "the-ingest-token"
 MARKUP = "\"'><a href=//x>é</a><img src=x onerror=alert(1)>{{7*7}}"

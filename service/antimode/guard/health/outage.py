@@ -5,12 +5,15 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
+from antimode.guard.concern import Concern
+from antimode.guard.health.gates import SCORED, GateRecord
+from antimode.guard.health.traffic import LOST_SHARE
 from antimode.guard.inference.counts import ArmCounts
-from antimode.guard.intake.arrivals import CANARY, Rows
+from antimode.guard.intake.arms import CANARY
+from antimode.guard.intake.arrivals import Rows
 from antimode.guard.plan import Plan
-from antimode.guard.verdict import Concern
 from antimode.rubric.score import SKIPPED
-from antimode.stats.arrays import Floats
+from antimode.stats.arrays import Flags
 
 _OVERDUE_SCORES = 5
 """Scores that should have come, at the usual rate, before none at all is more than chance."""
@@ -50,17 +53,32 @@ def outage_concerns(supplies: dict[str, Supply]) -> Iterator[Concern]:
             )
 
 
-def gate_concerns(plan: Plan, counts: ArmCounts, gated: Floats) -> Iterator[Concern]:
+def gate_concerns(plan: Plan, counts: ArmCounts, gates: dict[str, GateRecord]) -> Iterator[Concern]:
     """A judge that is behind in both arms alike may still hold the answer that breaks a gate."""
     allowed = {rule.column: rule.tolerance for rule in plan.rules if rule.kind == "missing"}
-    for gate, column in enumerate(plan.gates):
+    for column in plan.gates:
         scale = plan.scales[column]
         due = counts.applies[0, CANARY, column] - counts.errors[CANARY]
-        unscored = due - gated[gate, CANARY, 0]
-        if scale.wait and column in allowed and unscored > max(allowed[column] * due, 0):
+        unscored = due - gates[scale.name].counts[CANARY, SCORED]
+        if scale.wait and unscored > max(allowed.get(column, LOST_SHARE) * due, 0):
             yield Concern(
                 f"ungated:{scale.name}",
                 f"the hard gate {scale.name} has no score for {unscored:,.0f} of the canary's "
                 f"{due:,.0f} answers. Check that its judge or evaluator keeps up",
+                shown=False,
+            )
+
+
+def survivor_concerns(plan: Plan, counts: ArmCounts, worse: Flags) -> Iterator[Concern]:
+    """`worse` says, by rule, where the canary is shown worse overall."""
+    for index, rule in enumerate(plan.rules):
+        if rule.kind == "missing" and worse[index] and counts.mostly_lacks(rule.column):
+            name = plan.scales[rule.column].name
+            baseline, canary = 1 - counts.plain(rule)[0]
+            yield Concern(
+                f"survivors:{name}",
+                f"{name} is scored for {canary:.1%} of the canary's events and {baseline:.1%} of "
+                "the baseline's, so the scores that it does get prove nothing. If they come from "
+                f"users, give {name} the type `feedback`, which lifts this hold",
                 shown=False,
             )

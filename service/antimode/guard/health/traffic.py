@@ -1,18 +1,18 @@
 """The stops for "the guard cannot see". They are rules, outside alpha, set to be rarely wrong."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import msgspec
 import numpy as np
 
 from antimode.events.rules import is_rule
+from antimode.guard.concern import Concern
 from antimode.guard.inference.counts import ArmCounts
-from antimode.guard.intake.arrivals import BASELINE, CANARY
+from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.intake.matching import Units
-from antimode.guard.plan import Plan
+from antimode.guard.plan import Plan, subject_of
 from antimode.guard.rollout import Rollout
-from antimode.guard.verdict import Concern
 from antimode.rubric.scored import COST, ERRORS, LATENCY
 from antimode.schema import format_duration
 from antimode.stats import betting
@@ -32,6 +32,15 @@ _OVERDUE_UNITS = 15
 """Units that should have come from an arm before none at all is more than chance."""
 _UNKNOWN_SHARE = 0.03
 _LEAST_SILENCE = 5.0
+_LOST = {
+    "late": (
+        "came too late to be evidence",
+        "Look for slow requests, slow logging or a slow clock, or raise `guard.lateness`",
+    ),
+    "misdated": ("are dated before the start", "Check the clock and zone of their `time`"),
+    "refused": ("were refused", "The reply to each request, or `/v1/status`, says why"),
+    "id_reused": ("reuse an `id` with other content", "Give each request an id of its own"),
+}
 
 
 class TrafficHealth(msgspec.Struct):
@@ -52,14 +61,19 @@ class TrafficHealth(msgspec.Struct):
     """Pairs that the canary has no answer to."""
     units: int = 0
     paired_units: int = 0
+    serves_returning: bool = False
 
-    def watch(self, rollout: Rollout, members: Units) -> None:
+    def watch(self, rollout: Rollout, members: Units, returning: bool) -> None:
+        """A router may keep `returning` units on the baseline, so the weight promises none."""
+        self.serves_returning |= returning and bool(members.answered[:, CANARY].any())
+        if returning and self.heard[CANARY] and not (self.serves_returning or members.paired.any()):
+            return
         weight = _declared_weights(rollout, members.began)
         mirror = rollout.spec.mirror or 1.0
         canary = members.answered[:, CANARY]
         # A canary that is still starting up has dropped nothing: until it speaks, it is silent.
         live = np.logical_or.accumulate(canary > 0) | (self.heard[CANARY] > 0)
-        split = live & ~members.paired & ~np.isnan(weight)
+        split = live & ~members.paired & ~np.isnan(weight) & (not returning)
         unanswered = (members.answered[:, BASELINE] - canary)[live & members.paired]
         crossed = members.crossed[~members.paired & (canary > 0) & (members.requests > 1)] * 1.0
         series = [
@@ -90,6 +104,14 @@ class TrafficHealth(msgspec.Struct):
         self.unanswered += int(members.unanswered()[CANARY])
         self.units += len(members.began)
         self.paired_units += int(members.paired.sum())
+
+    def watch_later_pairs(self, members: Units) -> None:
+        """Only where the canary is asked them all: a `mirror` that is drawn by unit is no loss."""
+        unanswered = -np.diff(members.answered[members.paired]).ravel()
+        harms = betting.histogram(np.zeros(len(unanswered), np.int64), unanswered, 1, 4)
+        won = betting.winnings(harms, betting.log_returns(np.full(4, LOST_SHARE)))
+        self.bets.settle(won, harms.sum(axis=-1))
+        self.totals[_UNANSWERED] += unanswered.sum()
 
     def _usual_share(self, arm: int) -> float:
         if not self.heard[arm]:
@@ -154,21 +176,24 @@ def _with_odds(share: Floats, factor: float) -> Floats:
     return share * factor / (share * factor + 1 - share)
 
 
-def late_concerns(names: tuple[str, str], late: Floats, counts: ArmCounts) -> Iterator[Concern]:
-    """Evidence that comes too late from one arm leaves the other's survivors to be judged."""
-    events = late + counts.reported[0, :, ERRORS]
-    if not late.any() or not events.all():
-        return
-    shares, trials = late / events, _independent(events, counts)
-    for arm in (CANARY, BASELINE):
-        if _exceeds(shares, trials, arm, LOST_SHARE, _SUSPECTED_BY_COUNT):
-            yield Concern(
-                f"late:{arm}",
-                f"{shares[arm]:.1%} of the events of {names[arm]} came too late to be evidence, "
-                f"against {shares[1 - arm]:.1%} for {names[1 - arm]}. Look for slow requests or "
-                "slow logging, or raise `guard.lateness`",
-                shown=_exceeds(shares, trials, arm, LOST_SHARE, _SHOWN_BY_COUNT),
-            )
+def lost_concerns(
+    names: tuple[str, str], lost: Mapping[str, Floats], events: Floats, counts: ArmCounts
+) -> Iterator[Concern]:
+    """Events that one arm loses leave its survivors to be judged. `lost` is by cause and arm."""
+    trials = _independent(events, counts)
+    for cause, (what, advice) in _LOST.items():
+        if cause not in lost or not lost[cause].any() or not events.all():
+            continue
+        shares = lost[cause] / events
+        # A backfill of the baseline's past is dated before the start, and hides nothing.
+        for arm in (CANARY,) if cause == "misdated" else (CANARY, BASELINE):
+            if _exceeds(shares, trials, arm, LOST_SHARE, _SUSPECTED_BY_COUNT):
+                yield Concern(
+                    f"{cause}:{arm}",
+                    f"{shares[arm]:.1%} of the events of {names[arm]} {what}, against "
+                    f"{shares[1 - arm]:.1%} for {names[1 - arm]}. {advice}",
+                    shown=_exceeds(shares, trials, arm, LOST_SHARE, _SHOWN_BY_COUNT),
+                )
 
 
 def field_concerns(plan: Plan, names: tuple[str, str], counts: ArmCounts) -> Iterator[Concern]:
@@ -178,9 +203,13 @@ def field_concerns(plan: Plan, names: tuple[str, str], counts: ArmCounts) -> Ite
         return
     trials = _independent(events, counts)
     answered = np.maximum(trials * (1 - counts.errors / events), 1)
-    checked = {rule.column: rule.subject for rule in plan.rules}
+    checked = {rule.column: subject_of(rule.metric) for rule in plan.rules}
     checked |= {column: plan.scales[column].name for column in plan.gates}
-    fields = [(name, counts.reported[0, :, c], c in (LATENCY, COST)) for c, name in checked.items()]
+    fields = [
+        (name, counts.reported[0, :, c], c in (LATENCY, COST))
+        for c, name in checked.items()
+        if c < 0 or not counts.mostly_lacks(c) or not counts.reported[0, BASELINE, c]
+    ]
     # A rule, such as output_chars>2000, may well hold in one arm alone.
     attributes = [(d, name) for d, name in enumerate(plan.dimensions) if not is_rule(name)]
     fields += [(name, counts.sliced[:, d], False) for d, name in attributes]
@@ -215,8 +244,8 @@ def range_concerns(plan: Plan, ranged: Floats) -> Iterator[Concern]:
             )
 
 
-def deadline_concerns(rollout: Rollout, clock: float) -> Iterator[Concern]:
-    if rollout.deadline is not None and clock >= rollout.deadline:
+def deadline_concerns(rollout: Rollout, now: float) -> Iterator[Concern]:
+    if rollout.deadline is not None and now >= rollout.deadline:
         allowed = format_duration(rollout.deadline - rollout.started)
         yield Concern(
             "deadline",
@@ -227,8 +256,8 @@ def deadline_concerns(rollout: Rollout, clock: float) -> Iterator[Concern]:
 
 def _independent(events: Floats, counts: ArmCounts) -> Floats:
     """Events scaled down to units, since the events of one unit tend to go the same way."""
-    counted = np.maximum(counts.reported[0, :, ERRORS], 1)
-    trials: Floats = events * np.maximum(counts.units[0], 1) / counted
+    counted = counts.reported[0, :, ERRORS]
+    trials: Floats = events * (counts.units[0].sum() + 1) / (counted.sum() + 1)
     return trials
 
 

@@ -3,60 +3,17 @@
 import msgspec
 import numpy as np
 
-from antimode.events.slices import ALL
-from antimode.guard.inference.measures import LATENCY_GRID, Thresholds
-from antimode.guard.intake.arrivals import BASELINE, Rows
-from antimode.guard.plan import Plan
-from antimode.rubric.batch import NO_SLICE, overflow_slice, recoded
+from antimode.guard.inference.measures import COST_GRID, FEWEST_VALUES, LATENCY_GRID, Thresholds
+from antimode.guard.intake.arms import BASELINE
+from antimode.guard.intake.arrivals import Rows
+from antimode.guard.plan import TAILS, Plan, Rule
+from antimode.rubric.batch import NO_SLICE
 from antimode.rubric.score import SKIPPED
 from antimode.rubric.scored import COST, ERRORS, LATENCY, OPERATIONAL_COLUMNS
-from antimode.stats.arrays import Floats, Ints, grown, run_starts, summed
+from antimode.stats.arrays import Floats, Ints, grown, ratio, run_starts, summed
 from antimode.stats.grids import LinearGrid
 
 _SCORE_CELLS = LinearGrid().size
-_EARLY_SLICES = 10
-
-
-class SliceTable(msgspec.Struct):
-    """The slices of one decision, numbered as they appear. Slice 0 is everything."""
-
-    names: list[str]
-    codes: list[dict[str, int]]
-
-    @classmethod
-    def empty(cls, plan: Plan) -> "SliceTable":
-        return cls([ALL], [{} for _ in plan.dimensions])
-
-    def numbered(self, plan: Plan, slices: Ints, names: list[list[str]]) -> Ints:
-        """A batch's slice columns in this table's numbers, within the cap on values."""
-        tables = []
-        for dimension, local_names in enumerate(names):
-            table = [NO_SLICE] * len(local_names)
-            for local in np.unique(slices[:, dimension]).tolist():
-                if local != NO_SLICE:
-                    table[local] = self._number(plan, dimension, local_names[local])
-            tables.append(table)
-        return recoded(slices, tables)
-
-    def shares(self) -> Floats:
-        """Each slice's part of the alpha that slices have, given out before its outcomes are seen.
-
-        Large slices tend to appear first and get most. A dimension's parts sum to under its own.
-        """
-        shares = np.zeros(len(self.names))
-        for codes in self.codes:
-            rank = np.arange(len(codes)) + _EARLY_SLICES
-            shares[list(codes.values())] = _EARLY_SLICES / (rank * (rank + 1)) / len(self.codes)
-        return shares[1:]
-
-    def _number(self, plan: Plan, dimension: int, name: str) -> int:
-        codes = self.codes[dimension]
-        if name not in codes and len(codes) >= plan.max_slice_values:
-            name = overflow_slice(plan.dimensions[dimension])
-        if name not in codes:
-            codes[name] = len(self.names)
-            self.names.append(name)
-        return codes[name]
 
 
 class ArmCounts(msgspec.Struct):
@@ -67,6 +24,9 @@ class ArmCounts(msgspec.Struct):
     """Events to which each column of values applies."""
     reported: Floats
     """Events that have a value in each column."""
+    sums: Floats
+    low: Floats
+    """For each criterion, the scores in the worst third of its range."""
     cost: Floats
     over_cap: Floats
     """The costs that were held to a cap, and what they came to beyond it."""
@@ -83,7 +43,9 @@ class ArmCounts(msgspec.Struct):
             np.zeros((1, 2)),
             np.zeros((1, 2, columns)),
             np.zeros((1, 2, columns)),
-            np.zeros((1, 2)),
+            np.zeros((1, 2, columns)),
+            np.zeros((1, 2, len(plan.scales))),
+            np.zeros((1, 2, COST_GRID.size)),
             np.zeros((1, 2, 2)),
             np.zeros((1, 2, LATENCY_GRID.size)),
             np.zeros((1, 2, len(plan.scales), _SCORE_CELLS)),
@@ -95,15 +57,16 @@ class ArmCounts(msgspec.Struct):
         for name in self.__struct_fields__[:-2]:
             setattr(self, name, grown(getattr(self, name), slices))
 
+    def clear(self, row: int) -> None:
+        for name in self.__struct_fields__[:-2]:
+            getattr(self, name)[row] = 0
+
     def add_units(self, rows: Rows, unit: Ints, row: Ints, member_of: Ints) -> None:
         """Count the rows of a cohort, given their `memberships`."""
         canary = rows.canary[row]
         run = np.cumsum(run_starts(member_of, unit[row])) - 1
         first_of_arm = np.unique(run * 2 + canary, return_index=True)[1]
         self.units += summed((member_of * 2 + canary)[first_of_arm], None, *self.units.shape)
-        self.errors += np.bincount(rows.canary[rows.values[:, ERRORS] == 1], minlength=2)
-        for arm in (0, 1):
-            self.sliced[arm] += (rows.slices[rows.canary == arm] != NO_SLICE).sum(axis=0)
 
     def add_values(self, plan: Plan, rows: Rows, row: Ints, member_of: Ints) -> None:
         place, values = member_of * 2 + rows.canary[row], rows.values[row]
@@ -111,12 +74,22 @@ class ArmCounts(msgspec.Struct):
         cell = place[:, None] * values.shape[1] + np.arange(values.shape[1])
         self.applies += summed(cell[values != SKIPPED], None, *self.applies.shape)
         self.reported += summed(cell[known], None, *self.reported.shape)
-        priced, timed = known[:, COST], known[:, LATENCY]
-        self.cost += summed(place[priced], values[priced, COST], *self.cost.shape)
-        cells = LATENCY_GRID.cells(values[timed, LATENCY])
-        np.add.at(self.latency.reshape(-1), place[timed] * LATENCY_GRID.size + cells, 1.0)
+        self.sums += summed(cell[known], values[known], *self.sums.shape)
+        self.errors += rows.by_arm(rows.values[:, ERRORS] == 1)
+        sliced = (rows.slices != NO_SLICE) & np.isfinite(rows.values[:, ERRORS, None])
+        self.sliced += [sliced[rows.canary == arm].sum(axis=0) for arm in (0, 1)]
+        for column, grid, counts in (
+            (LATENCY, LATENCY_GRID, self.latency),
+            (COST, COST_GRID, self.cost),
+        ):
+            has = known[:, column]
+            np.add.at(
+                counts.reshape(-1), place[has] * grid.size + grid.cells(values[has, column]), 1.0
+            )
         for column, scale in enumerate(plan.scales):
             scored = known[:, column]
+            low = scored & scale.in_worst_third(values[:, column])
+            self.low[..., column] += summed(place[low], None, *self.units.shape)
             cells = LinearGrid(scale.low, scale.high).cells(values[scored, column])
             first_cell = (place[scored] * len(plan.scales) + column) * _SCORE_CELLS
             np.add.at(self.scores.reshape(-1), first_cell + cells, 1.0)
@@ -133,7 +106,30 @@ class ArmCounts(msgspec.Struct):
         """By arm: what the cap takes off a slice's mean cost."""
         return self.over_cap[row, :, 1] / np.maximum(self.over_cap[row, :, 0], 1)
 
-    def thresholds(self) -> Thresholds:
-        return Thresholds.of(
-            self.latency[:, BASELINE], self.cost[:, BASELINE], self.reported[:, BASELINE, COST]
+    def thresholds(self, fewest: int = FEWEST_VALUES) -> Thresholds:
+        return Thresholds.of(self.latency[:, BASELINE], self.cost[:, BASELINE], fewest)
+
+    def plain(self, rule: Rule) -> Floats:
+        """By slice and arm, the rule's figure over the events counted."""
+        reported = self.reported[..., rule.column]
+        if rule.kind == "latency":
+            below = (1 - TAILS[rule.metric]) * (reported[..., None] - 1)
+            cells = np.argmax(np.cumsum(self.latency, axis=2) > np.rint(below), axis=2)
+            return np.where(reported > 0, LATENCY_GRID.values()[cells], np.nan)
+        if rule.kind == "missing":
+            return 1 - ratio(reported, self.applies[..., rule.column])
+        return ratio((self.low if rule.kind == "low" else self.sums)[..., rule.column], reported)
+
+    def is_same(self, rule: Rule) -> bool:
+        """Both arms have had the very same latencies or costs, such as none but zero."""
+        counts, reported = (
+            (self.cost if rule.kind == "cost" else self.latency)[0],
+            self.reported[0, :, rule.column],
         )
+        figures = np.column_stack([counts, self.sums[0, :, rule.column]])
+        baseline, canary = ratio(figures, reported[:, None])
+        return np.allclose(baseline, canary, rtol=1e-9, atol=0)
+
+    def mostly_lacks(self, column: int) -> bool:
+        """Most of the baseline's events have no score for this criterion."""
+        return bool(2 * self.reported[0, BASELINE, column] < self.applies[0, BASELINE, column])

@@ -1,15 +1,16 @@
 """Which checks a promotion waits for, and what it would not vouch for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from antimode.guard.health.gates import SCORED, GateRecord
 from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.inference.measures import COST_CAP
-from antimode.guard.intake.arrivals import BASELINE, CANARY
-from antimode.guard.plan import Plan
-from antimode.stats.arrays import Flags, Floats
+from antimode.guard.intake.arms import BASELINE, CANARY
+from antimode.guard.plan import Plan, subject_of
+from antimode.stats.arrays import Flags
 
 GATING_SHARE = 0.02
 _UNSCORED_SHARE = 0.2
@@ -30,7 +31,7 @@ def coverage(plan: Plan, slice_names: list[str], counts: ArmCounts, passed: Flag
     for index, rule in enumerate(plan.rules):
         reported = counts.reported[0, :, rule.column].any()
         required[0, index] = rule.required or reported
-        if not reported and rule.kind not in ("low", "missing"):
+        if not reported and rule.metric == subject_of(rule.metric):
             gaps[rule.metric] = "neither arm has reported it"
         if rule.kind == "mean" and reported:
             applies = counts.applies[:, :, rule.column].sum(axis=1)
@@ -68,9 +69,14 @@ def _blind_spots(plan: Plan, counts: ArmCounts) -> Iterator[tuple[str, str]]:
 
 
 def vouches(
-    plan: Plan, slice_names: list[str], counts: ArmCounts, passed: Flags, gated: Floats
+    plan: Plan,
+    slice_names: list[str],
+    counts: ArmCounts,
+    passed: Flags,
+    gates: Mapping[str, GateRecord],
 ) -> bool:
     """Every required check has passed and every gate has been scored. No data never passes."""
     required = coverage(plan, slice_names, counts, passed).required
-    checked_at_all = passed[0].any() or len(gated) > 0
-    return bool(checked_at_all and passed[required].all() and gated[:, CANARY, 0].all())
+    scored = [gates[plan.scales[column].name].counts[CANARY, SCORED] for column in plan.gates]
+    checked_at_all = passed[0].any() or len(gates) > 0
+    return bool(checked_at_all and passed[required].all() and all(scored))

@@ -1,5 +1,6 @@
 """The bets on harm, and the histograms of paired differences from which a pass is shown."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -7,12 +8,14 @@ import numpy as np
 
 from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.inference.measures import measure
-from antimode.guard.intake.arrivals import CANARY
+from antimode.guard.inference.periods import Periods
+from antimode.guard.intake.arms import BASELINE, CANARY, NEW, REPEATED, RETURNING
+from antimode.guard.intake.arrivals import Rows
 from antimode.guard.intake.matching import Cohort, Sets, matched_sets, paired_sets
 from antimode.guard.plan import Plan, by_slice
 from antimode.rubric.batch import memberships
 from antimode.stats import betting
-from antimode.stats.arrays import Floats, grown, summed
+from antimode.stats.arrays import Flags, Floats, grown, summed
 
 
 class Returns(NamedTuple):
@@ -65,19 +68,52 @@ class Tally(msgspec.Struct):
         return self
 
 
+class Step(msgspec.Struct):
+    """What a pass rests on: only the units that began in the present step."""
+
+    started: float
+    tally: Tally
+    warmup: betting.RestartingBets
+    """By slice, on gross harm to each latency and cost while the canary warms up."""
+    periods: Periods
+    number: int = 0
+    units: int = 0
+    first: float = np.inf
+    last: float = -np.inf
+    """The times of the canary's first and last events."""
+
+    @classmethod
+    def begun(cls, plan: Plan, slices: int, started: float = -np.inf, number: int = 0) -> "Step":
+        warmup = betting.RestartingBets.opened(slices, int(plan.relative.sum()))
+        return cls(
+            started, Tally.empty(slices, len(plan.series)), warmup, Periods.empty(plan), number
+        )
+
+    @property
+    def span(self) -> float:
+        return max(self.last - self.first, 0)
+
+    def note_times(self, rows: Rows) -> None:
+        times = rows.time[rows.canary & (rows.time >= self.started)]
+        self.first = float(times.min(initial=self.first))
+        self.last = float(times.max(initial=self.last))
+
+    def is_warming(self, plan: Plan, times: Floats) -> Flags:
+        warmup = plan.settings.warmup
+        return (times >= self.started) & (times < self.first + warmup) & (warmup > 0)
+
+
 class Evidence(msgspec.Struct):
     counts: ArmCounts
     whole: Tally
-    step: Tally
-    """Only the units that began in the present step."""
+    step: Step
     bets: betting.RestartingBets
     """By slice: each rule against its tolerance, then each rule against no harm at all."""
     streak: Floats
     """By slice and rule, since harm was last within tolerance (Page's CUSUM): the excess harm, the
-    observations, each arm's sum, and the histogram of harms. It describes a late break."""
-    leftovers: Floats
-    step_started: float = -np.inf
-    step_units: int = 0
+    observations, each arm's sum, and the histogram of harms."""
+    leftovers: list[Floats]
+    """For each kind of visitor, since like is matched with like."""
 
     @classmethod
     def empty(cls, plan: Plan) -> "Evidence":
@@ -85,68 +121,78 @@ class Evidence(msgspec.Struct):
         return cls(
             ArmCounts.empty(plan),
             Tally.empty(1, series),
-            Tally.empty(1, series),
+            Step.begun(plan, 1),
             betting.RestartingBets.opened(1, 2 * rules),
             np.zeros((1, rules, 4 + len(betting.POINTS))),
-            np.zeros((1, series, 2, 2)),
+            [np.zeros((1, series, 2, 2)) for _ in (NEW, RETURNING, REPEATED)],
         )
 
     @property
     def canary_units(self) -> int:
         return int(self.counts.units[0, CANARY])
 
-    def begin_step(self, started: float) -> None:
-        self.step = Tally.empty(*self.step.harms.shape[:2])
-        self.step_started, self.step_units = started, 0
-
     def grow(self, slices: int) -> None:
         if slices > len(self.streak):
-            self.counts.grow(slices)
-            self.bets.grow(slices)
-            self.streak, self.leftovers = grown(self.streak, slices), grown(self.leftovers, slices)
+            for part in (self.counts, self.bets, self.step.warmup):
+                part.grow(slices)
+            self.streak = grown(self.streak, slices)
+            self.leftovers = [grown(held, slices) for held in self.leftovers]
             nothing = Tally.empty(slices, self.whole.harms.shape[1])
             self.whole += nothing
-            self.step += nothing
+            self.step.tally += nothing
 
-    def add(self, plan: Plan, returns: Returns, cohort: Cohort, first_sight: bool) -> None:
-        """Take in the next units."""
-        rows = cohort.rows
+    def clear(self, row: int) -> None:
+        """For a slot that has gone to another slice."""
+        self.counts.clear(row)
+        self.bets.reopen(row)
+        self.step.warmup.reopen(row)
+        tallies = chain(*map(msgspec.structs.astuple, (self.whole, self.step.tally)))
+        for array in (self.streak, *self.leftovers, *tallies):
+            array[row] = 0
+
+    def add(
+        self, plan: Plan, returns: Returns, cohort: Cohort, first_lane: bool, in_step: bool
+    ) -> None:
+        """Take in the first windows of the next units, which are all one kind of visitor."""
+        rows, step, visitor = cohort.rows, self.step, int(cohort.rows.visitor[0])
         row, member_of = memberships(rows.slices)
         # Read before these rows are counted: a threshold must not know the values it bounds.
         thresholds = self.counts.thresholds()
-        units_before = self.canary_units
-        if first_sight:
+        if first_lane and visitor != REPEATED:
             self.counts.add_units(rows, cohort.unit, row, member_of)
         self.counts.add_values(plan, rows, row, member_of)
         self.counts.add_runaways(rows, row, member_of, thresholds)
-        canary, unit, paired = rows.canary[row], cohort.unit[row], rows.pair[row] > 0
-        values = measure(plan, rows.values[row], canary, member_of, thresholds)
 
+        canary, unit, paired = rows.canary[row], cohort.unit[row], rows.pair[row] > 0
+        warming = step.is_warming(plan, rows.time[row])
+        values = measure(plan, rows.values[row], canary, member_of, thresholds, warming)
         worst_cases = thresholds.worst_cases(plan)
         new = Tally.empty(*worst_cases.shape)
         if paired.any():
             columns = member_of[paired], unit[paired], cohort.pair[row][paired], canary[paired]
             new += Tally.of(paired_sets(values[paired], *columns), worst_cases)
         if (split := ~paired).any():
-            sets = matched_sets(
-                values[split], member_of[split], unit[split], canary[split], self.leftovers
-            )
-            new += Tally.of(sets, worst_cases)
-        self.whole += new
-        if rows.began[0] >= self.step_started:
-            self.step += new
-            self.step_units += self.canary_units - units_before
-        self._bet(plan, returns, new)
+            unpaired = values[split], member_of[split], unit[split], canary[split]
+            new += Tally.of(matched_sets(*unpaired, self.leftovers[visitor]), worst_cases)
 
-    def _bet(self, plan: Plan, returns: Returns, new: Tally) -> None:
-        rules = len(plan.rules)
-        harms = new.harms[:, np.append(np.arange(rules), plan.plain_series)]
+        if in_step:
+            step.tally += new
+            step.units += first_lane * len(np.unique(cohort.unit[rows.canary]))
+            rules = slice(len(plan.rules))
+            step.periods.add(new.harms[0, rules], new.values[0, rules, BASELINE])
+            if (gross := new.harms[:, plan.warmup_series]).any():
+                won = betting.winnings(gross, betting.log_returns(np.zeros(1)))
+                step.warmup.settle(won, gross.sum(axis=-1))
+        self._follow_streak(plan, new)
+        # A unit that was bet on at an earlier weight is no independent observation.
+        if visitor != REPEATED:
+            self.whole += new
+            harms = new.harms[:, np.append(np.arange(len(plan.rules)), plan.plain_series)]
+            self.bets.settle(winnings_by_slice(harms, returns.harm), harms.sum(axis=-1))
+
+    def _follow_streak(self, plan: Plan, new: Tally) -> None:
+        harms, plain = new.harms[:, : len(plan.rules)], plan.plain_series
         count = harms.sum(axis=-1)
-        self.bets.settle(winnings_by_slice(harms, returns.harm), count)
-
-        count = count[:, :rules]
-        excess = harms[:, :rules] @ betting.POINTS - by_slice(plan.margins, len(count)) * count
-        self.streak += np.dstack(
-            [excess, count, new.values[:, plan.plain_series], harms[:, rules:]]
-        )
+        excess = harms @ betting.POINTS - by_slice(plan.margins, len(count)) * count
+        self.streak += np.dstack([excess, count, new.values[:, plain], new.harms[:, plain]])
         self.streak[self.streak[..., 0] <= 0] = 0

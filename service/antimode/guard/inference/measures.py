@@ -1,21 +1,33 @@
 """Each rule's view of an event, as a bounded number."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from antimode.guard.plan import Plan, Rule
+from antimode.guard.plan import TAILS, Plan, Rule
 from antimode.rubric.score import SKIPPED
 from antimode.stats.arrays import Flags, Floats, Ints, ratio
 from antimode.stats.grids import LogGrid
 
 LATENCY_GRID = LogGrid(0.1, 1e7)
-TAIL = 0.05
+COST_GRID = LogGrid(1e-9, 1e6, growth=1.25)
 COST_CAP = 50
 """Times the baseline's mean: far enough above it that rare runaway requests still count."""
-WARM_UP = 40
-"""Baseline values that a slice needs before its latency or cost can be bounded."""
+FEWEST_VALUES = 40
+"""The baseline's, before latency or cost can be bounded. Until then a slice borrows the whole's."""
 _LEAST_CAP = 1e-12
+_TAILS = np.array([*TAILS.values()])
+
+
+def cost_caps(counts: Floats) -> Floats:
+    """For each histogram on COST_GRID. The dearest few are first held to the next, so that one
+    absurd cost cannot raise the cap until every difference looks like none."""
+    paid = np.cumsum(counts[:, :0:-1], axis=1)
+    ignored = np.minimum(np.maximum(0.01 * paid[:, -1:], 2), paid[:, -1:] / 2)
+    dearest = COST_GRID.values()[::-1][np.argmax(paid > ignored, axis=1)]
+    total = (counts * np.minimum(COST_GRID.values(), dearest[:, None])).sum(axis=1)
+    return np.maximum(COST_CAP * ratio(total, counts.sum(axis=1)), _LEAST_CAP)
 
 
 @dataclass(frozen=True)
@@ -23,23 +35,31 @@ class Thresholds:
     """By slice, what bounds latency and cost. NaN until the baseline has enough values."""
 
     slow_cell: Floats
-    """The cell of the baseline's p95."""
+    """The cell of each of the baseline's percentiles."""
     tie: Floats
-    """How much a value in that very cell counts as slow, so that the baseline's tail is 5%."""
+    """How much a value in that very cell counts as slow, so that the baseline's tail is exact."""
     cost_cap: Floats
 
     @classmethod
-    def of(cls, latency_counts: Floats, cost_sum: Floats, cost_count: Floats) -> "Thresholds":
-        cumulative = np.cumsum(latency_counts, axis=1)
-        total, slices = cumulative[:, -1], np.arange(len(cumulative))
-        cell = np.argmax(cumulative >= (1 - TAIL) * total[:, None], axis=1)
-        tie = ratio(cumulative[slices, cell] - (1 - TAIL) * total, latency_counts[slices, cell])
-        cap = np.maximum(COST_CAP * ratio(cost_sum, cost_count), _LEAST_CAP)
-        return cls(
-            np.where(total >= WARM_UP, cell, np.nan),
-            tie,
-            np.where(cost_count >= WARM_UP, cap, np.nan),
+    def of(cls, latency: Floats, cost: Floats, fewest: int = FEWEST_VALUES) -> "Thresholds":
+        """From the baseline's histograms."""
+        latency, cost = (
+            np.where(counts.sum(axis=1, keepdims=True) >= fewest, counts, counts[0])
+            for counts in (latency, cost)
         )
+        cumulative, slices = np.cumsum(latency, axis=1), np.arange(len(latency))[:, None]
+        below = (1 - _TAILS) * cumulative[:, -1:]
+        cell = np.argmax(cumulative[:, None] >= below[..., None], axis=2)
+        return cls(
+            np.where(cumulative[:, -1:] >= fewest, cell, np.nan),
+            ratio(cumulative[slices, cell] - below, latency[slices, cell]),
+            np.where(cost.sum(axis=1) >= fewest, cost_caps(cost), np.nan),
+        )
+
+    def latency(self, rule: Rule) -> float:
+        """The baseline's overall percentile, in milliseconds."""
+        cell = self.slow_cell[0, [*TAILS].index(rule.metric)]
+        return math.nan if np.isnan(cell) else float(LATENCY_GRID.values()[int(cell)])
 
     def worst_cases(self, plan: Plan) -> Floats:
         """By slice and series, what divides a difference to give a harm between -1 and 1."""
@@ -49,7 +69,12 @@ class Thresholds:
 
 
 def measure(
-    plan: Plan, values: Floats, canary: Flags, slices: Ints, thresholds: Thresholds
+    plan: Plan,
+    values: Floats,
+    canary: Flags,
+    slices: Ints,
+    thresholds: Thresholds,
+    warming: Flags | bool = False,
 ) -> Floats:
     """One column a series. NaN where a series has nothing to say of a row."""
     measured = np.empty((len(plan.series), len(values)))
@@ -57,13 +82,14 @@ def measure(
         column = values[:, rule.column]
         if rule.relative:
             allowed = np.where(canary, column / (1 + rule.tolerance), column)
+            allowed = np.where(warming == (series >= plan.warmup_series.start), allowed, np.nan)
             measured[series] = _bounded(rule, allowed, slices, thresholds)
         else:
-            measured[series] = _absolute(plan, rule, column)
+            measured[series] = absolute(plan, rule, column)
     return measured.T
 
 
-def _absolute(plan: Plan, rule: Rule, column: Floats) -> Floats:
+def absolute(plan: Plan, rule: Rule, column: Floats) -> Floats:
     if rule.kind == "missing":
         return np.where(column == SKIPPED, np.nan, np.isnan(column))
     value = plan.scales[rule.column].in_worst_third(column) if rule.kind == "low" else column
@@ -74,6 +100,7 @@ def _bounded(rule: Rule, column: Floats, slices: Ints, thresholds: Thresholds) -
     known = np.isfinite(column)
     if rule.kind == "cost":
         return np.where(known, np.minimum(column, thresholds.cost_cap[slices]), np.nan)
-    beyond = LATENCY_GRID.cells(np.where(known, column, 0)) - thresholds.slow_cell[slices]
-    slow = np.where(beyond == 0, thresholds.tie[slices], beyond > 0)
+    at = slices, [*TAILS].index(rule.metric)
+    beyond = LATENCY_GRID.cells(np.where(known, column, 0)) - thresholds.slow_cell[at]
+    slow = np.where(beyond == 0, thresholds.tie[at], beyond > 0)
     return np.where(known & ~np.isnan(beyond), slow, np.nan)

@@ -1,16 +1,18 @@
 """What a worker tells the guard about one batch of events."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 import msgspec
 import numpy as np
 
+from antimode.guard.health.gates import GateEvents, gate_events
+from antimode.guard.health.routing import Attributes, attributes_of
+from antimode.guard.intake.arms import Arms, Cause
 from antimode.guard.plan import Plan
-from antimode.rubric.batch import Batch
-from antimode.stats.arrays import Flags, Floats, Hashes, Ints, summed
+from antimode.rubric.batch import Batch, columns_of
+from antimode.rubric.scored import OPERATIONAL_COLUMNS, Scored
+from antimode.stats.arrays import Flags, Floats, Hashes, Ints, hash_rows, summed
 
-BASELINE, CANARY = 0, 1
 NO_NOTE = -1
 _NOTES_A_CRITERION = 128
 
@@ -30,6 +32,7 @@ class Rows(msgspec.Struct):
     values: Floats
     note: Ints
     """The key of the event's Note, or NO_NOTE."""
+    visitor: Ints
 
     def __len__(self) -> int:
         return len(self.time)
@@ -37,13 +40,16 @@ class Rows(msgspec.Struct):
     def take(self, rows: Flags | Ints | slice) -> "Rows":
         return Rows(*[column[rows] for column in msgspec.structs.astuple(self)])
 
+    def by_arm(self, chosen: Flags | slice = slice(None)) -> Floats:
+        return np.bincount(self.canary[chosen], minlength=2).astype(float)
+
+    def units(self, chosen: Flags) -> list[list[int]]:
+        """By arm, those of the chosen rows."""
+        return [np.unique(self.unit[chosen & (self.canary == arm)]).tolist() for arm in (0, 1)]
+
     def digest(self) -> int:
         """A hash of evidence that does not depend on its order or on how it was batched."""
-        bits = np.nan_to_num(self.values, nan=-1.5).view(np.uint64)
-        mixed = self.unit + self.canary
-        for column in bits.T:
-            mixed = (mixed ^ column ^ (mixed >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
-        return int(mixed.sum())
+        return int(hash_rows(self.values, self.unit + self.canary).sum())
 
     @staticmethod
     def joined(parts: Sequence["Rows"]) -> "Rows":
@@ -59,99 +65,116 @@ class Note(msgspec.Struct):
     reasons: list[str]
 
 
-class Breach(msgspec.Struct):
-    criterion: str
-    event: str | None
-    reason: str
-
-
 class Arrivals(msgspec.Struct):
     rows: Rows
     slice_names: list[list[str]]
     notes: list[Note]
     durations: Floats
-    gated: Floats
-    """By gate and arm: the events scored, and those that broke it. Never sampled."""
-    breach: Breach | None
     ranged: Floats
     """By criterion: the numbers given for it, and those outside its range. Never sampled."""
-    before_start: int = 0
-    """Events that are not among the rows because they started before the rollout."""
+    gates: dict[str, GateEvents] = {}
+    """Never sampled."""
+    set_aside: dict[str, Floats] = {}
+    """By cause and arm: the events that are not among the rows."""
+    suspect: Rows | None = None
+    """Those of them that could be read, and whose cause may hide harm."""
+    attributes: Attributes = {}
+    changed: list[str] = []
+    """The criteria and slices of the rollout that these events were not scored with."""
     late_scores: bool = False
     """The rows are not new events, but scores for the earlier rows of the same identity."""
 
 
 class OtherRubric(msgspec.Struct):
-    """In place of arrivals, from a worker that scores or slices differently from the plan."""
+    """From a judge whose model has changed."""
 
     fingerprint: str
 
 
-class Arms(NamedTuple):
-    """The part of a batch that concerns one rollout."""
-
-    batch: Batch
-    began: Floats
-    canary: Flags
-    before_start: int
-
-
 def select_arrivals(
-    batch: Batch, began: Floats, canary: Flags, plan: Plan, sample: float = 1.0
+    arms: Arms,
+    plan: Plan,
+    scored_as: Plan | None = None,
+    sample: float = 1.0,
+    late: bool = False,
+    absent: Collection[str] = (),
 ) -> Arrivals:
-    """The arrivals in a batch that holds only a rollout's two arms."""
-    gated, breach = _count_gates(batch, canary, plan)
-    ranged = _count_outside(batch, plan)
-    if sample < 1:
-        kept = in_sample(batch.unit, sample)
-        batch, began, canary = batch.take(kept), began[kept], canary[kept]
-    noted = _worst_answers(batch, canary, plan) if batch.records else np.zeros(0, np.int64)
-    note = np.full(len(batch), NO_NOTE)
-    note[noted] = np.arange(len(noted))
-    records = [batch.records[index] for index in batch.source[noted]]
-    rows = Rows(
+    """`scored_as` is the plan of the worker's own configuration, which may be a later one.
+
+    `absent` names the criteria and slices that another worker scored some of the events without.
+    """
+    scored_as = scored_as or plan
+    gates, changed = gate_events(arms, scored_as.scales, late), plan.lacking_in(scored_as, absent)
+    if changed:
+        arms = arms._replace(cause=np.where(arms.cause, arms.cause, Cause.OTHER_RUBRIC))
+    ranged = _count_outside(arms.batch.take(arms.cause == Cause.NONE), plan, scored_as)
+    unsampled = (arms.cause == Cause.NONE) & ~in_sample(arms.batch.unit, sample)
+    cause = np.where(unsampled, Cause.SAMPLED_OUT, arms.cause)
+    set_aside = {Cause(c).name.lower(): arms.by_arm(cause == c) for c in set(cause.tolist()) if c}
+    if changed:
+        arms, cause = _nothing(plan), cause[:0]
+    elif scored_as is not plan:
+        arms = arms.laid_out(scored_as, plan)
+    kept, suspect = arms.take(cause == Cause.NONE), cause >= Cause.MISDATED
+    rows, batch = _rows(kept), kept.batch
+    noted = _worst_answers(batch, kept.canary, plan) if batch.records else np.zeros(0, np.int64)
+    rows.note[noted], columns = np.arange(len(noted)), plan.columns_in(scored_as)
+    notes = [
+        Note(
+            record.id, record.shown_pair, ["" if c is None else record.reasons[c] for c in columns]
+        )
+        for record in map(batch.records.__getitem__, batch.source[noted])
+    ]
+    return Arrivals(
+        rows,
+        batch.slice_names,
+        notes,
+        batch.duration,
+        ranged,
+        gates,
+        {} if late else set_aside,
+        _rows(arms.take(suspect)) if suspect.any() else None,
+        {} if late else attributes_of(kept),
+        changed,
+        late,
+    )
+
+
+def _rows(arms: Arms) -> Rows:
+    batch = arms.batch
+    return Rows(
         batch.time,
-        began,
+        arms.began,
         batch.identity,
         batch.unit,
         batch.has_unit,
         batch.pair,
-        canary,
+        arms.canary,
         batch.slices,
         batch.values,
-        note,
+        np.full(len(batch), NO_NOTE),
+        arms.visitor,
     )
-    notes = [Note(record.id, record.shown_pair, record.reasons) for record in records]
-    return Arrivals(rows, batch.slice_names, notes, batch.duration, gated, breach, ranged)
 
 
-def in_sample(unit: Hashes, share: float) -> Flags:
+def _nothing(plan: Plan) -> Arms:
+    values = [0.0] * (len(plan.scales) + OPERATIONAL_COLUMNS)
+    blank = Scored(None, 0, "", None, None, [None] * len(plan.dimensions), values, [], 0)
+    return Arms.of(columns_of([blank]).take(slice(0)), np.zeros(0, bool))
+
+
+def in_sample(unit: Hashes, share: float | Floats) -> Flags:
     """The same units for everyone, and a smaller share keeps a subset of a larger one."""
     return (unit & np.uint64(0xFFFFFFFF)) < share * 2**32
 
 
-def _count_gates(batch: Batch, canary: Flags, plan: Plan) -> tuple[Floats, Breach | None]:
-    gated = np.zeros((len(plan.gates), 2, 2))
-    breach = None
-    for gate, column in enumerate(plan.gates):
-        scale, scores = plan.scales[column], batch.values[:, column]
-        broken = scale.breaks_gate(scores)
-        gated[gate, :, 0] = np.bincount(canary[np.isfinite(scores)], minlength=2)
-        gated[gate, :, 1] = np.bincount(canary[broken], minlength=2)
-        if breach is None and gated[gate, CANARY, 1]:
-            breach = Breach(scale.name, None, "")
-            if batch.records:
-                record = batch.records[batch.source[np.argmax(broken & canary)]]
-                breach = Breach(scale.name, record.id or record.shown_pair, record.reasons[column])
-    return gated, breach
-
-
-def _count_outside(batch: Batch, plan: Plan) -> Floats:
-    scores = batch.values[:, : len(plan.scales)]
+def _count_outside(batch: Batch, plan: Plan, scored_as: Plan) -> Floats:
+    scores = batch.values[:, : len(scored_as.scales)]
     unscored = batch.source[np.nonzero(np.isnan(scores).sum(axis=1))] if batch.records else ()
     columns = [column for index in unscored for column in batch.records[index].outside]
-    outside = summed(np.array(columns, np.int64), None, len(plan.scales))
-    return np.column_stack([np.isfinite(scores).sum(axis=0) + outside, outside])
+    outside = summed(np.array(columns, np.int64), None, len(scored_as.scales))
+    counts = np.column_stack([np.isfinite(scores).sum(axis=0) + outside, outside])
+    return np.array([(0, 0) if c is None else counts[c] for c in plan.columns_in(scored_as)], float)
 
 
 def _worst_answers(batch: Batch, canary: Flags, plan: Plan) -> Ints:

@@ -39,12 +39,23 @@ class Cohort:
     pair: Ints
     """The same for the rows of one pair, and different for every unpaired row."""
     members: Units
-    left_out: int
+    served_by_canary: Flags
+    """Unlike `rows.canary`, which is the arm of an unpaired unit's first event."""
+
+    @property
+    def served(self) -> Floats:
+        return np.bincount(self.served_by_canary, minlength=2).astype(float)
 
     def units(self, start: int, stop: int) -> "Cohort":
         rows = slice(*np.searchsorted(self.unit, [start, stop]))
         members = Units(*[column[start:stop] for column in vars(self.members).values()])
-        return Cohort(self.rows.take(rows), self.unit[rows] - start, self.pair[rows], members, 0)
+        return Cohort(
+            self.rows.take(rows),
+            self.unit[rows] - start,
+            self.pair[rows],
+            members,
+            self.served_by_canary[rows],
+        )
 
 
 class Sets(NamedTuple):
@@ -57,18 +68,14 @@ class Sets(NamedTuple):
     """How many units of each arm stand behind the values."""
 
 
-def cohort_of(rows: Rows, unit_window: float) -> Cohort:
+def cohort_of(rows: Rows) -> Cohort:
     """Arrange whole units, each row of which carries its unit's true beginning."""
-    arrived = len(rows)
     rows = rows.take(
         np.lexsort((rows.time, rows.canary & (rows.pair > 0), rows.pair, rows.unit, rows.began))
     )
     unit, pair = _indices(rows)
-    # A pair is in or out of the window as a whole, or its slower half would look unanswered.
-    asked = np.minimum.reduceat(rows.time, np.flatnonzero(run_starts(pair)))[pair]
-    in_window = ~rows.has_unit | (asked <= rows.began + unit_window)
-    unit_has_pairs = (np.bincount(unit, in_window & (rows.pair > 0)) > 0)[unit]
-    rows = rows.take(in_window & (unit_has_pairs == (rows.pair > 0)))
+    unit_has_pairs = (np.bincount(unit, rows.pair > 0) > 0)[unit]
+    rows = rows.take(unit_has_pairs == (rows.pair > 0))
     unit, pair = _indices(rows)
 
     first, pair_first = np.flatnonzero(run_starts(unit)), np.flatnonzero(run_starts(pair))
@@ -81,11 +88,10 @@ def cohort_of(rows: Rows, unit_window: float) -> Cohort:
     members = Units(
         rows.began[first], paired[first], answered, np.bincount(unit[pair_first]), crossed
     )
-    left_out = arrived - len(rows)
     # The baseline's attributes place a pair, so that the canary cannot move a request's slice.
-    rows.canary, rows.slices = canary, rows.slices[pair_first][pair]
+    served, rows.canary, rows.slices = rows.canary, canary, rows.slices[pair_first][pair]
     usable = ~paired | (has_arm[:, 0] & has_arm[:, 1])[pair]
-    return Cohort(rows.take(usable), unit[usable], pair[usable], members, left_out)
+    return Cohort(rows.take(usable), unit[usable], pair[usable], members, served[usable])
 
 
 def _indices(rows: Rows) -> tuple[Ints, Ints]:

@@ -14,9 +14,10 @@ from antimode.guard.intake.arrivals import NO_NOTE, Arrivals, Note, Rows, in_sam
 from antimode.guard.intake.matching import BLOCK
 from antimode.guard.plan import Plan
 from antimode.rubric.score import SKIPPED
-from antimode.rubric.scored import OPERATIONAL_COLUMNS
-from antimode.stats.arrays import Flags, Floats, summed
+from antimode.rubric.scored import ERRORS, OPERATIONAL_COLUMNS
+from antimode.stats.arrays import Flags, Floats, Hashes, summed
 from antimode.stats.grids import LogGrid
+from antimode.stats.sparse import Sparse
 
 MAX_PENDING = 250_000
 """Past this many waiting events, half of the units are dropped by hash, until there is room."""
@@ -24,7 +25,8 @@ _NOTICE = 10.0
 """Seconds for workers to hear of a wider sample."""
 _DURATIONS = LogGrid(0.01, 3600, growth=1.1)
 _ROWS_AT_ONCE = 50_000
-_AWAITED_SHARE = 0.99
+_AWAITED_SHARES = np.array([0.5, 0.99])
+_MEDIANS_AWAITED, _LATENESSES_AWAITED = 20, 3
 _LOOKS_TO_FILL_A_BLOCK = 6
 
 
@@ -35,14 +37,26 @@ class Progress(msgspec.Struct):
     """For each of the plan's waits: units that were due before this have settled."""
     durations: Floats = msgspec.field(default_factory=lambda: np.zeros((2, _DURATIONS.size)))
     received: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
+    used: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
     late: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
-    before_start: int = 0
-    beyond_window: int = 0
+    set_aside: dict[str, Floats] = {}
+    """By cause and arm, of the events received. What is not here, `used` or `late` is waiting."""
     least_sample: float = 1.0
     sample: float = 1.0
     widened: float = -math.inf
     earlier_sample: float = 1.0
     """For units that began before `widened`, whose events outside it may be partly gone."""
+
+    @property
+    def in_question(self) -> Floats:
+        """By arm: the events that were taken in, or lost on the way there."""
+        lost = [self.set_aside.get(cause, 0) for cause in ("refused", "misdated", "id_reused")]
+        total: Floats = self.used + self.late + sum(lost)
+        return total
+
+    def leave(self, cause: str, events: Floats) -> None:
+        if events.any():
+            self.set_aside[cause] = self.set_aside.get(cause, 0) + events
 
 
 class Pending:
@@ -53,31 +67,85 @@ class Pending:
         self._parts: list[Rows] = []
         self._late_scores: list[Rows] = []
         self._notes_given = 0
+        self._grouped: Rows | None = None
         self.notes: dict[int, Note] = {}
 
     def __len__(self) -> int:
         return sum(map(len, self._parts))
 
     def due(self, rows: Rows) -> Floats:
-        """When the last request that belongs to each row's observation can start."""
-        return rows.began + rows.has_unit * self._settings.unit_window
+        """When the last request that belongs with each row can start."""
+        window_ends = rows.began + self._settings.unit_window
+        return np.where(rows.has_unit, np.maximum(window_ends, rows.time), rows.began)
+
+    def is_later(self, rows: Rows) -> Flags:
+        """After its unit's first window. Such a row settles by itself."""
+        return rows.has_unit & (rows.time > rows.began + self._settings.unit_window)
 
     def wait(self) -> float:
-        """`lateness`, plus the 99th percentile of the slower arm's latency."""
-        cumulative = np.cumsum(self.progress.durations, axis=1)
-        cell = np.argmax(cumulative >= _AWAITED_SHARE * cumulative[:, -1:], axis=1).max()
-        return self._settings.lateness + float(_DURATIONS.values()[cell]) * _DURATIONS.growth
+        """`lateness`, plus the slower arm's 99th percentile of latency, unless that is absurd."""
+        cumulative = np.cumsum(self.progress.durations, axis=1)[..., None]
+        cells = np.argmax(cumulative >= _AWAITED_SHARES * cumulative[:, -1:], axis=1).max(axis=0)
+        median, tail = (_DURATIONS.values()[cells] * _DURATIONS.growth).tolist()
+        lateness = self._settings.lateness
+        return lateness + float(
+            min(tail, max(_MEDIANS_AWAITED * median, _LATENESSES_AWAITED * lateness))
+        )
 
-    def admit(self, arrivals: Arrivals) -> None:
-        progress = self.progress
+    def admit(self, arrivals: Arrivals) -> Rows:
+        """Gives back the rows that have come too late."""
+        progress, rows = self.progress, arrivals.rows
+        late = (self.due(rows) < progress.frontiers[0]) & (not arrivals.late_scores)
         if not arrivals.late_scores:
-            self._count(arrivals.rows, arrivals.durations)
+            cell = rows.canary * _DURATIONS.size + _DURATIONS.cells(arrivals.durations)
+            progress.durations += summed(cell, None, *progress.durations.shape)
+            progress.received += rows.by_arm() + sum(arrivals.set_aside.values())
+            progress.late += rows.by_arm(late)
+            progress.leave(
+                "sampled_out", rows.by_arm(~late & ~in_sample(rows.unit, progress.sample))
+            )
+            for cause, events in arrivals.set_aside.items():
+                progress.leave(cause, events)
         self.hold(arrivals)
         while len(self) > MAX_PENDING and progress.sample > 2**-32:
-            progress.sample /= 2
+            before, progress.sample = self.unsettled(), progress.sample / 2
             progress.least_sample = min(progress.least_sample, progress.sample)
             for parts in (self._parts, self._late_scores):
                 parts[:] = [part.take(in_sample(part.unit, progress.sample)) for part in parts]
+            progress.leave("sampled_out", before - self.unsettled())
+        return rows.take(late)
+
+    def unsettled(self) -> Floats:
+        """By arm, the events that have not been taken in."""
+        if not self._parts:
+            return np.zeros(2)
+        return self._rows().by_arm(self.due(self._rows()) >= self.progress.frontiers[0])
+
+    def latest(self, count: int) -> Rows | None:
+        """The newest rows, with the late scores that they have so far."""
+        if not len(self):
+            return None
+        rows = self._rows().take(np.argsort(self._rows().time, kind="stable")[-count:])
+        self._add_late_scores(rows, np.ones(rows.values.shape[1], bool), notes=False)
+        return rows
+
+    def move_slice(self, old: int, new: int) -> None:
+        for rows in self._parts:
+            rows.slices[rows.slices == old] = new
+
+    def _rows(self) -> Rows:
+        """All as one, in which a unit's rows agree on its beginning, and a pair's on its time."""
+        rows = _joined(self._parts)
+        if rows is not self._grouped:
+            paired = (rows.pair > 0) & rows.has_unit
+            waited = self.due(rows) >= self.progress.frontiers[0]
+            rows.began, rows.time = _least(rows.unit, rows.began), rows.time.copy()
+            rows.time[paired] = _least((rows.pair ^ rows.unit)[paired], rows.time[paired])
+            self.progress.late += rows.by_arm(
+                waited & (self.due(rows) < self.progress.frontiers[0])
+            )
+            self._grouped = rows
+        return rows
 
     def widen_sample(self, now: float) -> None:
         """Once a backlog or a burst has passed, take more of the units that are yet to begin."""
@@ -86,18 +154,6 @@ class Pending:
         if progress.sample < 1 and room >= 2 and settled:
             progress.widened, progress.earlier_sample = now + _NOTICE, progress.sample
             progress.sample = min(progress.sample * 2 ** (room.bit_length() - 1), 1.0)
-
-    def _count(self, rows: Rows, durations: Floats) -> None:
-        progress, due = self.progress, self.due(rows)
-        cell = rows.canary * _DURATIONS.size + _DURATIONS.cells(durations)
-        progress.durations += summed(cell, None, *progress.durations.shape)
-        progress.received += np.bincount(rows.canary, minlength=2)
-        early = rows.began < self._started
-        overdue = (due < progress.frontiers[0]) & ~early
-        late = overdue & (~rows.has_unit | (rows.time <= due))
-        progress.late += np.bincount(rows.canary[late], minlength=2)
-        progress.before_start += int(early.sum())
-        progress.beyond_window += int((overdue & ~late).sum())
 
     def hold(self, arrivals: Arrivals) -> None:
         """Keep rows without counting them, as after a restart."""
@@ -111,15 +167,15 @@ class Pending:
         (self._late_scores if arrivals.late_scores else self._parts).append(rows)
 
     def settle(self, clock: float, lane: int) -> Iterator[Rows]:
-        """The whole units for which one of the plan's waits has ended by the stream's `clock`.
+        """The whole units for which one of the plan's waits has ended by `clock`, a watermark.
 
         A backlog comes in several parts, oldest first. Values that wait for a different time are
-        blanked out.
+        blanked out, but for `errors`.
         """
         frontiers = self.progress.frontiers
         goal = max(frontiers[lane], clock - self.wait() - self._plan.waits[lane])
         if self._parts:
-            rows = _joined(self._parts)
+            rows = self._rows()
             due = self.due(rows)
             ready = (due >= frontiers[lane]) & (due < goal)
             if self._block_is_short(rows, ready, goal):
@@ -127,29 +183,26 @@ class Pending:
             cuts = np.unique(np.sort(due[ready])[_ROWS_AT_ONCE::_ROWS_AT_ONCE]).tolist()
             for frontier in [*cuts, goal] if ready.any() else []:
                 settled, frontiers[lane] = frontiers[lane], frontier
-                part = rows.take(_whole_units(rows, (due >= settled) & (due < frontier)))
-                if len(part := self._evidence_in(part, settled, lane)):
+                part = rows.take((due >= settled) & (due < frontier))
+                if len(part := self._evidence_in(part, lane)):
                     yield part
         frontiers[lane] = goal
 
-    def _evidence_in(self, rows: Rows, settled: float, lane: int) -> Rows:
-        units, unit = np.unique(rows.unit, return_inverse=True)
-        began = np.full(len(units), np.inf)
-        np.minimum.at(began, unit, rows.began)
-        rows.began = began[unit]
-        sampled = in_sample(rows.unit, self.progress.earlier_sample)
-        rows = rows.take(
-            (rows.began >= self._started)
-            & (sampled | (rows.began >= self.progress.widened))
-            & ~_whole_units(rows, self.due(rows) < settled)
-        )
+    def _evidence_in(self, rows: Rows, lane: int) -> Rows:
+        progress, early = self.progress, rows.began < self._started
+        kept = in_sample(rows.unit, progress.earlier_sample) | (rows.began >= progress.widened)
+        if lane == 0:
+            progress.leave("visit_under_way", rows.by_arm(early))
+            progress.leave("sampled_out", rows.by_arm(~early & ~kept))
+        rows = rows.take(kept & ~early)
         waits = [scale.wait for scale in self._plan.scales] + [0.0] * OPERATIONAL_COLUMNS
         ours = np.equal(waits, self._plan.waits[lane])
         self._add_late_scores(rows, ours)
+        ours[ERRORS] = True
         rows.values[:, ~ours] = SKIPPED
         return rows
 
-    def _add_late_scores(self, rows: Rows, columns: Flags) -> None:
+    def _add_late_scores(self, rows: Rows, columns: Flags, notes: bool = True) -> None:
         if not self._late_scores or not len(rows):
             return
         scores = _joined(self._late_scores)
@@ -159,7 +212,7 @@ class Pending:
         score, column = np.nonzero(theirs & columns & np.isfinite(scores.values))
         rows.values[at[score], column] = scores.values[score, column]
         for row, key in zip(at[score].tolist(), scores.note[score].tolist(), strict=True):
-            if key != NO_NOTE:
+            if notes and key != NO_NOTE:
                 if own := self.notes.get(rows.note[row]):
                     pairs = zip(self.notes[key].reasons, own.reasons, strict=True)
                     self.notes[key] = Note(own.id, own.pair, [new or old for new, old in pairs])
@@ -170,12 +223,10 @@ class Pending:
         frontier, needed = min(self.progress.frontiers), []
         for parts in (self._parts, self._late_scores):
             if parts:
-                rows = _joined(parts)
-                settled = self.due(rows) < frontier
-                if settled.any():
-                    # A late score knows its own request's start, but not its unit's.
-                    whole = _whole_units(rows, settled) if parts is self._parts else settled
-                    parts[0] = rows = rows.take(~whole)
+                rows = self._rows() if parts is self._parts else _joined(parts)
+                if (settled := self.due(rows) < frontier).any():
+                    parts[0] = rows = rows.take(~settled)
+                    self._grouped = rows if parts is self._parts else self._grouped
                 needed += rows.note[rows.note != NO_NOTE].tolist()
         self.notes = {key: self.notes[key] for key in needed}
 
@@ -193,6 +244,6 @@ def _joined(parts: list[Rows]) -> Rows:
     return parts[0]
 
 
-def _whole_units(rows: Rows, chosen: Flags) -> Flags:
-    units = np.sort(rows.unit[chosen])
-    return units[np.searchsorted(units[:-1], rows.unit)] == rows.unit if len(units) else chosen
+def _least(keys: Hashes, values: Floats) -> Floats:
+    """For each row, the least value among the rows that share its key."""
+    return Sparse.of(keys, values, np.minimum).get(keys) if len(keys) else values

@@ -1,24 +1,24 @@
 """From arrays of harm to checks in each metric's own units. Live and offline decisions share it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import get_args
 
 import numpy as np
 
 from antimode.events.slices import ALL
-from antimode.guard.decision import Check, Decision, Gate, Overlay, SliceCount, State, Summary
+from antimode.guard.decision import Check, Decision, Overlay, SliceCount, Summary
+from antimode.guard.health.gates import GateRecord
 from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.inference.coverage import Coverage
-from antimode.guard.inference.measures import LATENCY_GRID, TAIL
-from antimode.guard.intake.arrivals import BASELINE, CANARY
-from antimode.guard.plan import Plan
-from antimode.guard.verdict import PASS
+from antimode.guard.inference.measures import LATENCY_GRID
+from antimode.guard.intake.arms import BASELINE, CANARY
+from antimode.guard.plan import PER_UNIT, TAILS, Plan, Rule, subject_of
+from antimode.guard.report.blame import blamed
+from antimode.guard.verdict import OPEN, PASS, STATES
 from antimode.stats.arrays import Flags, Floats, Ints, finite
-from antimode.stats.bounds import share_upper_bound
 from antimode.stats.grids import LinearGrid, quantiles
 from antimode.stats.histogram import bars
 
-_STATES: tuple[State, ...] = get_args(State)
 _SLICE_OVERLAYS = 6
 
 
@@ -34,42 +34,44 @@ class Estimates:
     harm: Floats
     low: Floats
     high: Floats
+    worst_cases: Floats
+    """What a harm of one is, in the metric's units."""
 
 
 def checks_of(
     plan: Plan, slice_names: list[str], counts: ArmCounts, estimates: Estimates, required: Flags
 ) -> dict[tuple[int, int], Check]:
     """By slice and rule, each check that has data or that promotion waits for."""
-    worst_cases = counts.thresholds().worst_cases(plan)
-    checks = {}
-    for row, index in np.argwhere(required | ~np.isnan(estimates.harm)).tolist():
+    worst_cases = estimates.worst_cases
+    plain, checks = [counts.plain(rule) for rule in plan.rules], {}
+    shown = required | ~np.isnan(estimates.harm) | (estimates.states > OPEN)
+    for row, index in np.argwhere(shown).tolist():
         rule, at = plan.rules[index], (row, index)
-        baseline, canary = estimates.means[at]
-        below, above = (
-            estimates.harm[at] - estimates.low[at],
-            estimates.high[at] - estimates.harm[at],
-        )
-        if np.isnan(estimates.harm[at]):
+        (baseline, canary), harm = plain[index][row], estimates.harm[at]
+        below, above = harm - estimates.low[at], estimates.high[at] - harm
+        usual, difference = baseline, canary - baseline
+        if np.isnan(harm):
             ends = (np.nan, np.nan)
         elif rule.kind == "latency":
-            baseline, canary, ends = _p95s(counts.latency[row], below, above)
+            ends = _latency_ends(counts.latency[row, CANARY], rule, below, above, canary) - baseline
         else:
-            size = worst_cases[at]
+            usual, size = estimates.means[at][BASELINE], worst_cases[at]
+            difference = estimates.means[at][CANARY] - usual
             if rule.kind == "cost":
-                baseline, canary = estimates.means[at] + counts.hidden_cost(row)
-            ends = (canary - baseline - below * size, canary - baseline + above * size)
+                difference += max(np.diff(counts.hidden_cost(row))[0], 0)
+            ends = (difference - below * size, difference + above * size)
         accepted = rule.slice_tolerance if row else rule.tolerance
         checks[at] = Check(
             metric=rule.metric,
             slice=slice_names[row],
-            state=_STATES[estimates.states[at]],
+            state=STATES[estimates.states[at]],
             baseline=finite(baseline),
             canary=finite(canary),
-            difference=finite(canary - baseline),
+            difference=finite(difference),
             interval=None if np.isnan(ends[0]) else (min(ends), max(ends)),
             n_baseline=round(estimates.units[at][BASELINE]),
             n_canary=round(estimates.units[at][CANARY]),
-            tolerance=finite(accepted * (baseline if rule.relative else rule.worst_case)),
+            tolerance=finite(accepted * (usual if rule.relative else rule.worst_case)),
             lower_is_better=rule.worst_case > 0,
             blocking=bool(required[at] and estimates.states[at] != PASS),
             improved=bool(estimates.improved[at]),
@@ -77,50 +79,11 @@ def checks_of(
     return checks
 
 
-def _p95s(counts: Floats, below: float, above: float) -> tuple[float, float, tuple[float, float]]:
+def _latency_ends(canary: Floats, rule: Rule, below: float, above: float, figure: float) -> Floats:
     """The interval on the share of slow requests, as milliseconds of the canary's quantiles."""
-    shares = 1 - TAIL + np.array([0, -below, above])
-    baseline = quantiles(LATENCY_GRID.values(), counts[BASELINE], shares[:1])[0]
-    canary, low, high = quantiles(LATENCY_GRID.values(), counts[CANARY], shares)
-    return baseline, canary, (low - baseline, high - baseline)
-
-
-def gates_of(plan: Plan, gated: Floats, canary_units: int) -> list[Gate]:
-    gates = []
-    for column, (baseline, canary) in zip(plan.gates, gated.astype(int).tolist(), strict=True):
-        trials = min(canary[0], canary_units)
-        gates.append(
-            Gate(
-                criterion=plan.scales[column].name,
-                n_baseline=baseline[0],
-                n_canary=canary[0],
-                baseline_violations=baseline[1],
-                canary_violations=canary[1],
-                upper_bound=share_upper_bound(0, trials, 0.05)
-                if trials and not canary[1]
-                else None,
-            )
-        )
-    return gates
-
-
-def _gate_check(gate: Gate) -> Check:
-    baseline = gate.baseline_violations / gate.n_baseline if gate.n_baseline else None
-    canary = gate.canary_violations / gate.n_canary if gate.n_canary else None
-    return Check(
-        metric=f"{gate.criterion}.gate",
-        slice=ALL,
-        state="fail" if gate.canary_violations else "pass" if gate.n_canary else "open",
-        baseline=baseline,
-        canary=canary,
-        difference=None if baseline is None or canary is None else canary - baseline,
-        interval=None,
-        n_baseline=gate.n_baseline,
-        n_canary=gate.n_canary,
-        tolerance=None,
-        lower_is_better=True,
-        blocking=gate.canary_violations > 0 or gate.n_canary == 0,
-    )
+    shares = 1 - TAILS[rule.metric] + np.array([-below, above])
+    low, high = quantiles(LATENCY_GRID.values(), canary, shares)
+    return np.array([min(low, figure), max(high, figure)])
 
 
 def excess_harm(check: Check) -> float:
@@ -130,12 +93,12 @@ def excess_harm(check: Check) -> float:
 
 
 def _urgency(check: Check) -> tuple[int, bool, bool, bool, float]:
-    """Within a state: gates, what promotion waits for, means before shares, then by harm."""
+    """Within a state: gates, what promotion waits for, means before the rest, by harm."""
     return (
-        -_STATES.index(check.state),
+        -STATES.index(check.state),
         not (check.metric.endswith(".gate") and check.blocking),
         check.state == "open" and not check.blocking,
-        check.metric.endswith(".low"),
+        ".low" in check.metric or check.metric.endswith(PER_UNIT),
         -excess_harm(check),
     )
 
@@ -145,13 +108,12 @@ def findings_of(
     slice_names: list[str],
     counts: ArmCounts,
     checks: list[Check],
-    gated: Floats,
+    gates: Mapping[str, GateRecord],
     covered: Coverage,
 ) -> Decision:
     """A decision with all of its evidence, and no verdict yet."""
     canary_units = int(counts.units[0, CANARY])
-    gates = gates_of(plan, gated, canary_units)
-    checks = sorted([*checks, *map(_gate_check, gates)], key=_urgency)
+    checks = sorted([*checks, *(gate.check(name) for name, gate in gates.items())], key=_urgency)
     return Decision(
         verdict=None,
         reason="",
@@ -159,7 +121,8 @@ def findings_of(
         not_covered=list(covered.gaps),
         why_not_covered=covered.gaps,
         checks=checks,
-        gates=gates,
+        blamed=blamed(plan, slice_names, counts, checks),
+        gates=[gate.gate(name, canary_units) for name, gate in gates.items()],
         slices=[
             SliceCount(slice=name, n_baseline=units[BASELINE], n_canary=units[CANARY])
             for name, units in zip(slice_names, counts.units.astype(int).tolist(), strict=True)
@@ -176,9 +139,9 @@ def _overlays(
     """Every criterion and latency overall, and in the slices where they halt the rollout."""
     columns = {scale.name: column for column, scale in enumerate(plan.scales)}
     halting = [
-        (check.metric.partition(".")[0], check.slice)
+        (subject_of(check.metric), check.slice)
         for check in checks
-        if check.state in ("worse", "fail") and check.slice != ALL
+        if check.halts and check.slice in slice_names[1:]
     ]
     wanted = list(dict.fromkeys(halting))[:_SLICE_OVERLAYS]
     overlays = []

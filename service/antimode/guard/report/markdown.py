@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from antimode.events.slices import ALL
 from antimode.guard.decision import Check, Decision, Gate, Transition
-from antimode.guard.report.wording import amount, span
+from antimode.guard.report.wording import accounts, amount, span
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#@$]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\.")
 _ROWS_SHOWN = 40
@@ -47,7 +47,8 @@ def _checks(checks: Sequence[Check]) -> str:
             amount(check.metric, check.difference, "+"),
             span(check),
             amount(check.metric, check.tolerance, "+"),
-            f"{check.n_canary:,}",
+            f"{check.n_canary:,}"
+            + f" (and {check.half_scored} with one answer unscored)" * bool(check.half_scored),
             *["" if check.lost is None else f"{check.lost} / {check.won}"] * counted,
         ]
         for check in checks[:_ROWS_SHOWN]
@@ -86,6 +87,8 @@ def _manifest(decision: Decision) -> str:
         rows.append(("Alpha", manifest.alpha))
         for variant, notes in manifest.variants.items():
             rows += [(f"{variant}: {key}", value) for key, value in notes.items()]
+    if decision.canary_events:
+        rows.append(("Events", accounts(decision.canary_events)))
     if decision.sample < 1:
         rows.append(("Share of units sampled", f"{decision.sample:.2%}"))
     for why, events in decision.left_out:

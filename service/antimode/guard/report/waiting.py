@@ -1,50 +1,90 @@
 """Why a rollout has no verdict yet, so that nobody waits on what can never come."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Iterator
 
+from antimode.guard.assessment import Assessment
 from antimode.guard.decision import Decision
+from antimode.guard.inference.checkpoints import are_needed
+from antimode.guard.inference.totals import BEGAN
 from antimode.guard.report import wording
 from antimode.schema import format_duration
 
 _VARIANTS_NAMED = 10
+_FEWEST_TO_PROJECT, _DRYING_UP = 30, 0.6
 
 
-class Flow(NamedTuple):
-    """How evidence has been coming in."""
-
-    received: Sequence[float]
-    step_units: int
-    paired: bool
-    settling: int
-    settling_seconds: float
-    variants: Sequence[str]
-    mostly_resends: bool
-
-
-def obstacles(decision: Decision, flow: Flow, min_units: int) -> Iterator[str]:
-    left_out, units = decision.left_out, decision.canary_units
-    if not all(flow.received):
-        arms = zip((decision.baseline, decision.canary), flow.received, strict=True)
+def obstacles(decision: Decision, assessment: Assessment) -> Iterator[str]:
+    rollout, state, view = assessment.rollout, assessment.state, assessment.view
+    settings, step, progress = rollout.plan.settings, state.evidence.step, state.progress
+    left_out, units, paired = (
+        decision.left_out,
+        decision.canary_units,
+        state.health.paired_units > 0,
+    )
+    if view.stale:
+        lag = format_duration(view.now - view.clock)
+        yield f"The guard is {lag} behind the log, and never promotes on a stale view."
+    if not all(heard := progress.received - progress.set_aside.get("before_start", 0)):
+        arms = zip((decision.baseline, decision.canary), heard, strict=True)
         unseen = " or ".join(str(name) for name, received in arms if not received)
-        seen = wording.listed(flow.variants, _VARIANTS_NAMED) or "none"
+        seen = wording.listed(view.variants, _VARIANTS_NAMED) or "none"
         yield f"No traffic from {unseen} since the start. Variants seen: {seen}."
-    elif not units and flow.paired:
+    elif not units and paired:
         yield "No pair has an answer from both arms: on split traffic leave `pair` out."
-    elif flow.step_units < min_units:
-        yield f"{flow.step_units:,} of at least {min_units:,} canary units are in."
-    if flow.settling and flow.step_units < min_units:
-        wait = format_duration(flow.settling_seconds)
-        yield f"{flow.settling:,} events are settling, which takes {wait}."
+    elif step.units < settings.min_units:
+        yield f"{step.units:,} of at least {settings.min_units:,} canary units are in."
+    if step.units and step.span < settings.min_duration:
+        spans = map(format_duration, (step.span, settings.min_duration))
+        yield "The evidence spans {} of the {} that `guard.min_duration` asks.".format(*spans)
+    if len(assessment.pending) and step.units < settings.min_units:
+        wait = format_duration(assessment.pending.wait())
+        yield f"{len(assessment.pending):,} events are settling, which takes {wait}."
     if (late := left_out.late_baseline + left_out.late_canary) > units:
-        repeats = ", or repeat a `pair` that is already in" * flow.paired
+        repeats = ", or repeat a `pair` that is already in" * paired
         yield f"{late:,} events came later than `guard.lateness` allows{repeats}."
     if left_out.before_start > units:
         yield (
-            f"{left_out.before_start:,} events, or their units, began before the rollout did: "
+            f"{left_out.before_start:,} events, or their visits, began before the rollout did: "
             "if that is a surprise, check the clock and zone of their `time`."
         )
-    if flow.mostly_resends:
+    if view.mostly_resends:
         yield "Most events repeat an earlier `id`, and count once."
-    if units and (open_checks := wording.open_checks(decision)):
-        yield open_checks
+    if units and (
+        sentence := _too_few_units(decision, assessment) or wording.open_checks(decision)
+    ):
+        yield sentence
+    elif (
+        assessment.is_ripe
+        and are_needed(rollout.plan, state.totals)
+        and not state.checkpoints.chances
+    ):
+        yield "Units' totals have yet to be tested."
+    for concern in assessment.grounds.holds(rollout.accepted):
+        unsure = "" if concern.shown else " until this clears or is confirmed"
+        yield f"Promotion is held{unsure}: {concern.sentence}."
+
+
+def _too_few_units(decision: Decision, assessment: Assessment) -> str:
+    """Where the same users keep returning, new ones dry up, and waiting adds no more."""
+    settings, totals = assessment.rollout.plan.settings, assessment.state.totals
+    step = assessment.state.evidence.step
+    began = totals.facts[totals.canary, BEGAN]
+    if len(began) < _FEWEST_TO_PROJECT or step.span < 4 * settings.unit_window:
+        return ""
+    late = int((began > step.last - step.span / 2).sum())
+    returning = totals.events[totals.canary, 1].sum() > len(began)
+    if not returning or (decay := late / max(len(began) - late, 1)) > _DRYING_UP:
+        return ""
+    ever = step.units / (1 - decay**2)
+    blocking = [check for check in decision.checks if check.blocking and check.p_value is None]
+    needed = {wording.title(c): step.units + (c.units_needed or math.inf) for c in blocking}
+    beyond = [name for name, units in needed.items() if units > ever]
+    if not beyond and ever >= settings.min_units:
+        return ""
+    return (
+        f"New units are running out: about {ever:,.0f} will ever reach the canary, too few to show "
+        f"a pass on {wording.listed(beyond) or '`guard.min_units`'}. Harm would still halt it. "
+        "Raise the weight, widen the tolerances, route by a smaller `unit` such as the "
+        "conversation, or promote by hand."
+    )

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Sequence
 
 from antimode.events.slices import ALL
-from antimode.guard.decision import Check, Decision
-from antimode.guard.intake.arrivals import Breach
+from antimode.guard.decision import Accounts, Check, Decision
+from antimode.guard.health.gates import Breach
+from antimode.guard.plan import PER_UNIT, subject_of
 from antimode.guard.report.checks import excess_harm
 from antimode.guard.verdict import Grounds, worse_cause
 
@@ -18,7 +19,8 @@ def amount(metric: str, value: float | None, sign: str = "") -> str:
     """A value of a check's metric, or with `sign="+"` a difference, with its unit."""
     if value is None:
         return "none"
-    if metric == "latency_p95":
+    metric = metric.removesuffix(PER_UNIT)
+    if subject_of(metric) == "latency_p95":
         return f"{value:{sign},.0f} ms"
     if metric == "cost":
         return f"{value:{sign}.3g} USD"
@@ -42,37 +44,42 @@ def listed(names: Sequence[str], most: int = _NAMED) -> str:
 
 
 def _movement(check: Check) -> str:
-    criterion, _, share = check.metric.partition(".")
+    criterion, _, share = check.metric.removesuffix(PER_UNIT).partition(".")
     what = f"the {_SHARES[share]} of {criterion}" if share else _RATES.get(criterion, criterion)
+    what += " per unit" * check.metric.endswith(PER_UNIT)
     where = "overall" if check.slice == ALL else f"in {check.slice}"
-    baseline, canary = check.baseline, check.canary
+    baseline, canary, difference = check.baseline, check.canary, check.difference or 0.0
     if check.recent:
         where += f" over the latest {check.recent.observations:,} comparisons"
         baseline, canary = check.recent.baseline, check.recent.canary
+    elif abs((canary or 0.0) - (baseline or 0.0) - difference) > abs(difference) / 4:
+        where += f" (like for like, an estimated {amount(check.metric, difference, '+')})"
     return (
         f"{what} is {amount(check.metric, canary)} against the baseline's "
         f"{amount(check.metric, baseline)} {where}"
     )
 
 
-def _harm(decision: Decision, state: str) -> tuple[str, str]:
-    """The worst check in this state, and a sentence or two on where else to look."""
-    halting = [check for check in decision.checks if check.state == state]
-    lead = halting[0]
-    kin = [c for c in decision.checks if c.metric == lead.metric and c.difference is not None]
+def _harm(decision: Decision) -> tuple[str, str]:
+    """The worst of the checks that halt, and a sentence or two on where else to look."""
+    lead = decision.lead
+    assert lead is not None
+    kin = {c.slice: c for c in decision.checks if c.metric == lead.metric}
+    worst = next((kin[name] for name in decision.blamed if name in kin), None)
     context = ""
-    if lead.slice != ALL and (overall := next((c for c in kin if c.slice == ALL), None)):
-        context = (
-            f" Overall it is {amount(lead.metric, overall.canary)} against "
-            f"{amount(lead.metric, overall.baseline)}."
-        )
-    elif slices := [c for c in kin if c.slice != ALL and c.n_canary >= 5 and excess_harm(c) > 1]:
-        worst = max(slices, key=lambda c: excess_harm(c) * c.n_canary**0.5)
-        context = (
-            f" It looks worst in {worst.slice}: {amount(lead.metric, worst.canary)} against "
-            f"{amount(lead.metric, worst.baseline)}."
-        )
-    others = [title(c) for c in halting[1:] if c.metric != f"{lead.metric}.low"]
+    if beside := (worst if lead.slice == ALL else kin.get(ALL)):
+        figures = " against ".join(amount(lead.metric, v) for v in (beside.canary, beside.baseline))
+        opening = "Overall it is" if beside.slice == ALL else f"It is worst in {beside.slice}:"
+        context = f" {opening} {figures}."
+    elif decision.blamed and lead.slice == ALL:
+        context = f" It is worst in {listed(decision.blamed)}."
+    others = [
+        title(check)
+        for check in decision.checks
+        if check.state == lead.state
+        and check.slice in (ALL, *decision.blamed)
+        and (subject_of(check.metric), check.slice) != (subject_of(lead.metric), lead.slice)
+    ]
     if others:
         context += f" Also: {listed(others)}."
     limit = amount(lead.metric, lead.tolerance and abs(lead.tolerance))
@@ -82,8 +89,8 @@ def _harm(decision: Decision, state: str) -> tuple[str, str]:
 def failure(decision: Decision, breach: Breach | None) -> str:
     """Why the canary must go, without what to do about it."""
     if breach is None:
-        lead, context = _harm(decision, "fail")
-        units = next(check.n_canary for check in decision.checks if check.state == "fail")
+        lead, context = _harm(decision)
+        units = decision.lead.n_canary if decision.lead else 0
         return f"{lead} (shown on {units:,} canary units).{context}"
     gate = next(gate for gate in decision.gates if gate.criterion == breach.criterion)
     event = f" on event {breach.event}" if breach.event else ""
@@ -92,23 +99,36 @@ def failure(decision: Decision, breach: Breach | None) -> str:
     if gate.baseline_violations:
         also = (
             f" {decision.baseline} breaks it too, on {gate.baseline_violations:,} of "
-            f"{gate.n_baseline:,} events."
+            f"{gate.n_baseline:,} events, but {decision.canary} is shown to do so more often."
         )
     return f"it broke the hard gate {gate.criterion}{event}{why}.{also}"
 
 
 def stoppage(decision: Decision, grounds: Grounds, who: str, accepted: Collection[str] = ()) -> str:
     """Why to stop, of the causes that nobody has accepted."""
-    if blind := [c.sentence for c in grounds.concerns if c.shown and c.cause not in accepted]:
+    if grounds.failures.difference(accepted):
+        return f"{failure(decision, grounds.breach)} This rollout never reverts by itself."
+    shown = [c for c in grounds.concerns if c.shown and c.cause not in accepted]
+    if blind := [concern.sentence for concern in shown if concern.blind]:
         still_open = open_checks(decision) if "deadline" in grounds.causes else ""
         return f"{who} cannot see, because {'. Also, '.join(blind[:2])}. {still_open}".strip()
+    if shown:
+        return f"{shown[0].sentence}."
     new = [
-        check
-        for check in decision.checks
-        if check.state != "worse" or worse_cause(check.metric, check.slice) not in accepted
+        c for c in decision.checks if not c.halts or worse_cause(c.metric, c.slice) not in accepted
     ]
-    lead, context = _harm(decision.model_copy(update={"checks": new}), "worse")
+    lead, context = _harm(
+        decision.model_copy(update={"checks": [c for c in new if c.state != "fail"]})
+    )
     return f"{lead}. It is shown to be worse, but not yet by that much.{context}"
+
+
+def accounts(events: Accounts) -> str:
+    aside = [f"{count:,} {cause.replace('_', ' ')}" for cause, count in events.set_aside.items()]
+    return (
+        f"Of the canary's {events.received:,} events, {events.evidence:,} are evidence and "
+        f"{events.waiting:,} are waiting. Set aside: {', '.join(aside) or 'none'}."
+    )
 
 
 def success(decision: Decision, units: int) -> str:
@@ -128,7 +148,8 @@ def open_checks(decision: Decision, outlook: bool = True) -> str:
         return f"{sentence} Estimated beyond tolerance: {listed(astray)}."
     if strict := [title(check) for check in blocking if check.tolerance == 0]:
         return f"{sentence} With no tolerance, {listed(strict)} can pass only by being better."
-    if not outlook:
+    blocking = [check for check in blocking if check.p_value is None]
+    if not outlook or not blocking:
         return sentence
     if close := [title(c) for c in blocking if not 0 < (c.units_needed or 0) <= _HOPELESS]:
         return f"{sentence} Too close to tolerance to say how long it will take: {listed(close)}."

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from antimode.events.slices import ALL
 from antimode.guard.decision import Check, Decision, Overlay, SliceCount, Transition
-from antimode.guard.report.checks import excess_harm
+from antimode.guard.plan import subject_of
 from antimode.web.page.charts import intervals_of
 
 _URGENT_IN_VIEW, _OVERLAYS_IN_VIEW, _HISTORIES = 10, 4, 3
-_LEAST_UNITS = 5
 _GAUGE_REACH = 3.2
 
 
@@ -39,10 +38,6 @@ def gauge(check: Check) -> Gauge | None:
     return Gauge(low, place(check.difference), high, place(check.tolerance))
 
 
-def halts(check: Check) -> bool:
-    return check.state in ("worse", "fail")
-
-
 def _is_headline(check: Check) -> bool:
     return check.slice == ALL and ("." not in check.metric or check.metric.endswith(".gate"))
 
@@ -60,7 +55,7 @@ class DecisionView:
 
     @cached_property
     def halting(self) -> list[Check]:
-        return [check for check in self.decision.checks if halts(check)]
+        return [check for check in self.decision.checks if check.halts]
 
     @cached_property
     def blocking(self) -> list[Check]:
@@ -68,24 +63,19 @@ class DecisionView:
 
     @cached_property
     def affected(self) -> list[Check]:
-        """For each slice its worst check: those shown worse, or else those that only look it."""
-        found = [check for check in self.halting if check.slice != ALL]
-        if self.halting and not found:
-            suspects = (
-                check
-                for check in self.decision.checks
-                if check.slice != ALL
-                and check.metric == self.halting[0].metric
-                and check.n_canary >= _LEAST_UNITS
-                and excess_harm(check) > 1
-            )
-            found = sorted(suspects, key=lambda c: -excess_harm(c) * c.n_canary**0.5)[:1]
-        return list(_first_by_slice(found).values())
+        """The worst check of each slice that is shown to be harmed more than the rest."""
+        harmed = {check.metric for check in self.halting}
+        worst = _first_by_slice([check for check in self.decision.checks if check.metric in harmed])
+        return [worst[name] for name in self.decision.blamed if name in worst]
 
     def share_of(self, name: str) -> float | None:
         """The slice's part of the canary's units."""
-        units = next((row.n_canary for row in self.decision.slices if row.slice == name), 0)
-        return units / self.decision.canary_units if self.decision.canary_units else None
+        units = next((row.n_canary for row in self.decision.slices if row.slice == name), None)
+        return (
+            units / self.decision.canary_units
+            if units is not None and self.decision.canary_units
+            else None
+        )
 
     def split_checks(self) -> tuple[list[Check], list[Check]]:
         """Those that bear on the verdict, and the rest. Both are worst first."""
@@ -98,7 +88,7 @@ class DecisionView:
     def split_overlays(self) -> tuple[list[Overlay], list[Overlay]]:
         """Those that show the harm, or without harm the first few, and the rest."""
         overlays = self.decision.histograms
-        harmed = {check.metric.partition(".")[0].replace("_p95", "_ms") for check in self.halting}
+        harmed = {subject_of(check.metric).replace("_p95", "_ms") for check in self.halting}
         first = [overlay for overlay in overlays if overlay.metric in harmed] or overlays
         shown = first[:_OVERLAYS_IN_VIEW]
         return shown, [overlay for overlay in overlays if overlay not in shown]
@@ -121,7 +111,7 @@ class DecisionView:
         """Worst first, each with the check that says most about it."""
         criteria = {overlay.metric for overlay in self.decision.histograms}
         telling = _first_by_slice(
-            [c for c in self.decision.checks if halts(c) or c.blocking or c.metric in criteria]
+            [c for c in self.decision.checks if c.halts or c.blocking or c.metric in criteria]
         )
         rank = {name: place for place, name in enumerate(telling)}
         rows = [row for row in self.decision.slices if row.slice != ALL]
@@ -134,7 +124,7 @@ class DecisionView:
             (earlier, live)
             for live in self.decision.checks
             if (earlier := before.get((live.metric, live.slice)))
-            and (halts(live) or halts(earlier) or _is_headline(live))
+            and (live.halts or earlier.halts or _is_headline(live))
         ]
 
 

@@ -4,7 +4,15 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-_CHECKS = {"latency_p95": "p95 latency", "escalation": "escalation rate", "errors": "error rate"}
+from antimode.guard.plan import PER_UNIT
+
+_CHECKS = {
+    "latency_p50": "median latency",
+    "latency_p95": "p95 latency",
+    "latency_p99": "p99 latency",
+    "escalation": "escalation rate",
+    "errors": "error rate",
+}
 _SHARES = {"low": "low scores", "missing": "unscored", "gate": "gate violations"}
 _UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
 
@@ -35,6 +43,8 @@ def measure(value: float | None, metric: str) -> str:
 
 
 def check_name(metric: str) -> str:
+    if metric.endswith(PER_UNIT):
+        return f"{check_name(metric.removesuffix(PER_UNIT))} per unit"
     criterion, _, share = metric.partition(".")
     return f"{criterion}: {_SHARES[share]}" if share else _CHECKS.get(metric, metric)
 

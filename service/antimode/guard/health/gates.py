@@ -1,0 +1,189 @@
+"""Hard gates. They are rules, outside alpha, and see every event that can be read."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import msgspec
+import numpy as np
+
+from antimode.events.slices import ALL
+from antimode.guard.concern import Concern
+from antimode.guard.decision import Check, Gate
+from antimode.guard.intake.arms import BASELINE, CANARY, Arms, Cause
+from antimode.rubric.score import Scale
+from antimode.rubric.scored import ERRORS
+from antimode.stats.arrays import Floats
+from antimode.stats.bounds import share_upper_bound
+from antimode.stats.rates import RateRatio
+
+SCORED, BROKEN, UNREAD, READ_LATE, MISDATED = range(5)
+_SHOWN = math.log(100)
+
+
+class Breach(msgspec.Struct):
+    criterion: str
+    event: str | None
+    reason: str
+
+
+class GateEvents(msgspec.Struct):
+    """What one gate saw of one batch. All but `breach` is by arm."""
+
+    counts: Floats
+    units: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
+    broken: list[list[int]] = []
+    unread: list[list[int]] = []
+    """The units concerned."""
+    breach: Breach | None = None
+    """The canary's first violation."""
+
+    @property
+    def is_broken(self) -> bool:
+        return bool(self.counts[CANARY, [BROKEN, MISDATED]].any())
+
+
+def gate_events(arms: Arms, scales: Sequence[Scale], late: bool = False) -> dict[str, GateEvents]:
+    """`late` says that the rows are scores for earlier events."""
+    gates = {column: scale for column, scale in enumerate(scales) if scale.gate_at is not None}
+    if not gates:
+        return {}
+    batch, found = arms.batch, {}
+    seen = (arms.cause != Cause.RESEND) & (arms.cause != Cause.BEFORE_START)
+    dated = seen & (arms.cause != Cause.MISDATED)
+    units = np.array([len(arm) * (not late) for arm in arms.units(seen)], float)
+    for column, scale in gates.items():
+        scores = batch.values[:, column]
+        scored, broken = dated & np.isfinite(scores), scale.breaks_gate(scores)
+        # A failed request has nothing to read, and a score that is awaited is missed only later.
+        awaited = (arms.cause < Cause.REFUSED) & (scale.wait > 0)
+        unread = seen & np.isnan(scores) & (batch.values[:, ERRORS] != 1) & ~awaited
+        kinds = (
+            scored,
+            dated & broken,
+            unread,
+            scored & (late and not scale.wait),
+            seen & ~dated & broken,
+        )
+        counts = np.column_stack([arms.by_arm(kind) for kind in kinds])
+        breach = Breach(scale.name, None, "") if counts[CANARY, BROKEN] else None
+        if breach and batch.records:
+            record = batch.records[batch.source[np.argmax(kinds[BROKEN] & arms.canary)]]
+            breach = Breach(scale.name, record.id or record.shown_pair, record.reasons[column])
+        found[scale.name] = GateEvents(
+            counts, units, arms.units(kinds[BROKEN]), arms.units(unread), breach
+        )
+    return found
+
+
+class GateRecord(msgspec.Struct):
+    counts: Floats = msgspec.field(default_factory=lambda: np.zeros((2, 5)))
+    day_before: Floats = msgspec.field(default_factory=lambda: np.zeros(5))
+    """The baseline's counts."""
+    breaks: RateRatio = msgspec.field(default_factory=RateRatio)
+    misses: RateRatio = msgspec.field(default_factory=RateRatio)
+    breach: Breach | None = None
+
+    def add(self, events: GateEvents) -> None:
+        self.counts += events.counts
+        self.breaks.add(events.units, events.broken or [[], []])
+        self.misses.add(events.units, events.unread or [[], []])
+        self.breach = self.breach or events.breach
+
+    def miss(self, events: Floats, served: list[list[int]], unread: list[list[int]]) -> None:
+        """Answers whose score never came, and the units that were served and concerned."""
+        self.counts[:, UNREAD] += events
+        self.misses.add(np.array([*map(len, served)], float), unread)
+
+    @property
+    def _baseline(self) -> Floats:
+        known: Floats = self.counts[BASELINE] + self.day_before
+        return known
+
+    @property
+    def is_shared(self) -> bool:
+        """The baseline is known to break it too, so one violation says little of the canary."""
+        return bool(self._baseline[BROKEN] + self._baseline[MISDATED])
+
+    @property
+    def failure(self) -> Breach | None:
+        return None if self.is_shared and self.breaks.log_e_value < _SHOWN else self.breach
+
+    def _is_within_bound(self, events: float, kind: int) -> bool:
+        """Whether so many of the canary's are within the upper bound on the baseline's rate."""
+        ours, theirs = (c[SCORED] + c[UNREAD] for c in (self.counts[CANARY], self._baseline))
+        return bool(events <= ours * share_upper_bound(self._baseline[kind], theirs, 0.05))
+
+    def warning(self, name: str, baseline: str) -> str:
+        broken, scored = self.day_before[BROKEN], self.day_before[SCORED]
+        return bool(broken) * (
+            f" Warning: {baseline} broke the hard gate {name} on {broken:,.0f} of {scored:,.0f} "
+            "events in the last day. So a violation will stop the canary once, and revert it only "
+            "if its rate is shown to be higher."
+        )
+
+    def concerns(self, name: str, arms: tuple[str, str]) -> Iterator[Concern]:
+        baseline, canary = arms
+        ours, theirs = self.counts[CANARY], self._baseline
+        broken, gate = ours[BROKEN] + ours[MISDATED], f"the hard gate {name}"
+        rates = f"{broken:,.0f} of {max(ours[SCORED], broken):,.0f} events"
+        if broken and self.is_shared:
+            yield Concern(
+                f"gate:{name}",
+                f"it broke {gate} on {rates}, and {baseline} breaks it too, on "
+                f"{theirs[BROKEN] + theirs[MISDATED]:,.0f} of {theirs[SCORED]:,.0f} events. It is "
+                "reverted if its rate is shown to be higher",
+                blind=False,
+            )
+            if not self._is_within_bound(broken, BROKEN):
+                sentence = f"{canary} breaks {gate} on {rates}, more often than {baseline} can be"
+                yield Concern(f"rate:{name}", f"{sentence} taken to", shown=False, waivable=False)
+        elif ours[MISDATED]:
+            yield Concern(
+                f"misdated:{name}:{ours[MISDATED]:.0f}",
+                f"it broke {gate} on {ours[MISDATED]:,.0f} events that arrived during this attempt "
+                "but are dated before it. Check the clock of their sender",
+                blind=False,
+            )
+        if (unread := ours[UNREAD] - ours[READ_LATE]) > 0:
+            shown = not theirs[UNREAD] or self.misses.log_e_value >= _SHOWN
+            if shown or not self._is_within_bound(unread, UNREAD):
+                yield Concern(
+                    f"unread:{name}",
+                    f"{gate} could not read {unread:,.0f} of the answers of {canary}, against "
+                    f"{theirs[UNREAD]:,.0f} for {baseline}. They were refused, had no output, or "
+                    "their scorer failed: see `/v1/status`",
+                    shown,
+                )
+
+    def gate(self, name: str, canary_units: int) -> Gate:
+        (n_baseline, baseline), (n_canary, canary) = self.counts[:, :2].astype(int).tolist()
+        trials = min(n_canary, canary_units)
+        return Gate(
+            criterion=name,
+            n_baseline=n_baseline,
+            n_canary=n_canary,
+            baseline_violations=baseline,
+            canary_violations=canary,
+            upper_bound=share_upper_bound(0, trials, 0.05) if trials and not canary else None,
+        )
+
+    def check(self, name: str) -> Check:
+        scored, broken = self.counts[:, :2].T
+        baseline, canary = (b / n if n else None for b, n in zip(broken, scored, strict=True))
+        passed = scored[CANARY] and self._is_within_bound(broken[CANARY], BROKEN)
+        return Check(
+            metric=f"{name}.gate",
+            slice=ALL,
+            state="fail" if self.failure else "pass" if passed else "open",
+            baseline=baseline,
+            canary=canary,
+            difference=None if baseline is None or canary is None else canary - baseline,
+            interval=None,
+            n_baseline=int(scored[BASELINE]),
+            n_canary=int(scored[CANARY]),
+            tolerance=None,
+            lower_is_better=True,
+            blocking=bool(self.failure or not passed),
+            e_value=math.exp(min(self.breaks.log_e_value, 700)) if self.is_shared else None,
+            threshold=round(math.exp(_SHOWN)) if self.is_shared else None,
+        )

@@ -1,0 +1,120 @@
+"""Nothing in hand may contradict a promotion.
+
+A hold spends no alpha, so its bar is far lower than a halt's: harm beyond the tolerance that would
+be a mild surprise in an equal canary.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from antimode.guard.concern import Concern
+from antimode.guard.inference.checkpoints import are_needed, unit_tests
+from antimode.guard.inference.evidence import Evidence
+from antimode.guard.inference.measures import measure
+from antimode.guard.inference.totals import SCOPES, Totals
+from antimode.guard.intake.arms import BASELINE, CANARY
+from antimode.guard.intake.arrivals import Rows
+from antimode.guard.plan import Plan, by_slice
+from antimode.guard.verdict import worse_cause
+from antimode.rubric.batch import memberships
+from antimode.stats import betting
+from antimode.stats.arrays import Floats, grown, ratio, run_means, run_starts, summed
+from antimode.stats.bounds import surprise
+
+_OVERALL_BAR, _SLICE_BAR = 20, 5
+"""Odds against an equal canary. A slice's are multiplied by the number of slices."""
+_UNIT_P_VALUE = 0.05
+_COST_JUMP = 0.1
+"""Of the cap: about what one dear request adds."""
+
+
+def sums_of(plan: Plan, evidence: Evidence, rows: Rows) -> Floats:
+    """By slice, rule and arm: the sum of units' values, and their number. Such sums add."""
+    rows = rows.take(np.lexsort((rows.canary, rows.unit)))
+    row, member_of = memberships(rows.slices)
+    canary, warming = rows.canary[row], evidence.step.is_warming(plan, rows.time[row])
+    values = measure(
+        plan, rows.values[row], canary, member_of, evidence.counts.thresholds(), warming
+    )
+    starts = run_starts(member_of, rows.unit[row], canary)
+    means = run_means(values[:, : len(plan.rules)], starts)
+    unit, rule = np.nonzero(~np.isnan(means))
+    place = (member_of[starts][unit] * len(plan.rules) + rule) * 2 + canary[starts][unit]
+    shape = len(evidence.streak), len(plan.rules), 2
+    return np.stack([summed(place, means[unit, rule], *shape), summed(place, None, *shape)], -1)
+
+
+class Contradictions:
+    def __init__(self, plan: Plan, evidence: Evidence, slice_names: list[str]) -> None:
+        self._plan, self._evidence, self._names = plan, evidence, slice_names
+        rules, slices = len(plan.rules), len(slice_names)
+        harms = evidence.whole.harms[:, :rules]
+        count = harms.sum(axis=-1)
+        overall = (harms[0] @ betting.POINTS**2 + 1) / (count[0] + 1)
+        # A slice may be noisier than the whole, which shows in what the canary has won there.
+        won = 2 * harms @ np.minimum(betting.POINTS, 0) ** 2 / np.maximum(count, 1)
+        self._variance = np.maximum(overall, won)
+        self._jump = np.array([_COST_JUMP if rule.kind == "cost" else 1 for rule in plan.rules])
+        self._sizes = evidence.counts.thresholds().worst_cases(plan)[:, :rules]
+        self._usual = ratio(evidence.whole.values[:, :rules, BASELINE], count)
+        self._bars = np.log(
+            by_slice(np.array([_OVERALL_BAR, max(_SLICE_BAR * slices, _OVERALL_BAR)]), slices)
+        )
+
+    def in_evidence(self) -> Iterator[Concern]:
+        """The latest stretch of every check, required or not, in every slice."""
+        excess, count = self._evidence.streak[..., 0], self._evidence.streak[..., 1]
+        found = surprise(ratio(excess, count), count, self._variance, self._jump)
+        yield from self._concerns(found, "the latest evidence")
+
+    def in_unsettled(self, rows: Rows) -> Iterator[Concern]:
+        """`rows` are in order of time, and a collapse may have begun with any of them."""
+        owed = [
+            r.kind == "missing" and self._plan.scales[r.column].wait > 0 for r in self._plan.rules
+        ]
+        found = np.zeros_like(self._usual)
+        while len(rows) >= 4:
+            found = np.maximum(found, self._surprise(sums_of(self._plan, self._evidence, rows)))
+            rows = rows.take(slice(len(rows) - len(rows) // 4, None))
+        yield from self._concerns(np.where(owed, 0, found), "events that have not settled")
+
+    def in_set_aside(self, sums: Floats) -> Iterator[Concern]:
+        found = self._surprise(grown(sums, len(self._names)))
+        yield from self._concerns(found, "events that are late, misdated or under a reused id")
+
+    def in_totals(self, totals: Totals) -> Iterator[Concern]:
+        """As they stand now, between checkpoints."""
+        for test in unit_tests(self._plan, totals) if are_needed(self._plan, totals) else ():
+            if test.excess[0] > test.margin and test.p_value(False) <= _UNIT_P_VALUE:
+                metric = self._plan.unit_rules[test.rule].metric
+                yield _concern(metric, SCOPES[test.scope], "units' totals so far")
+
+    def _surprise(self, sums: Floats) -> Floats:
+        """Against the baseline's own part, or its usual level where that part is too small."""
+        means, count = ratio(sums[..., 0], sums[..., 1]), sums[..., 1]
+        alongside = 4 * count[..., BASELINE] >= count[..., CANARY]
+        baseline = np.where(alongside, means[..., BASELINE], self._usual)
+        harm = (means[..., CANARY] - baseline) / self._sizes
+        settled = self._evidence.whole.units[:, : len(self._plan.rules), BASELINE]
+        count = np.minimum(count[..., CANARY], np.where(alongside, count[..., BASELINE], settled))
+        # Pairs may agree closely, but an arm by itself is as noisy as its level allows.
+        level = np.nan_to_num(np.abs(self._usual / self._sizes)) % 1
+        variance = np.maximum(self._variance, ~alongside * level * (1 - level))
+        return surprise(harm - by_slice(self._plan.margins, len(harm)), count, variance, self._jump)
+
+    def _concerns(self, found: Floats, where: str) -> Iterator[Concern]:
+        over = found - self._bars[:, None]
+        for index, rule in enumerate(self._plan.rules):
+            if rule.kind == "missing" and self._evidence.counts.mostly_lacks(rule.column):
+                over[:, index] = -math.inf
+        if (over >= 0).any():
+            row, worst = np.unravel_index(np.argmax(over), over.shape)
+            yield _concern(self._plan.rules[worst].metric, self._names[row], where)
+
+
+def _concern(metric: str, slice_name: str, where: str) -> Concern:
+    title = metric if slice_name == SCOPES[0] else f"{metric} in {slice_name}"
+    sentence = f"{title} looks beyond tolerance in {where}"
+    return Concern(worse_cause(metric, slice_name), sentence, shown=False, blind=False)

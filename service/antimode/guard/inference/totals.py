@@ -1,0 +1,112 @@
+"""Each unit's totals so far, for a sample of units that is bounded by hash."""
+
+from typing import cast
+
+import msgspec
+import numpy as np
+
+from antimode.guard.inference.measures import absolute
+from antimode.guard.intake.arms import CANARY, NEW
+from antimode.guard.intake.arrivals import Rows, in_sample
+from antimode.guard.plan import Plan
+from antimode.rubric.scored import ERRORS
+from antimode.stats.arrays import Flags, Floats, Hashes, Ints, run_starts
+
+MAX_UNITS = 12_000
+"""Of each arm."""
+_LONG = 20
+SCOPES = "all", "later events", f"events after a unit's {_LONG}th"
+"""Apart as well, or the many short units would dilute harm to the few long ones."""
+BEGAN, RETURNS, PAIRED = range(3)
+_LARGEST = 1e30
+
+
+class Totals(msgspec.Struct):
+    since: float
+    keys: Hashes
+    """Ascending: each unit's hash, with the arm in its last bit."""
+    facts: Floats
+    """By unit: when it began, whether it was known before, and whether it is paired."""
+    sums: Floats
+    """By unit, scope and rule, and then for the events themselves: a sum and a count."""
+    shares: Floats
+    """By arm, of the units."""
+
+    @classmethod
+    def empty(cls, plan: Plan, since: float) -> "Totals":
+        sums = np.zeros((0, len(SCOPES), len(plan.unit_rules) + 1, 2), np.float32)
+        return cls(since, np.zeros(0, np.uint64), np.zeros((0, 3)), cast(Floats, sums), np.ones(2))
+
+    @property
+    def canary(self) -> Flags:
+        return (self.keys & np.uint64(1)).astype(bool)
+
+    @property
+    def events(self) -> Floats:
+        """By unit and scope."""
+        return self.sums[:, :, -1, 1]
+
+    def canary_events(self) -> float:
+        """As if every unit were in the sample."""
+        return float(self.events[self.canary, 0].sum() / (self.shares[CANARY] or 1))
+
+    def add(self, plan: Plan, rows: Rows, later: bool, warming: Flags, sample: float) -> Flags:
+        """Gives the rows that were taken: those of sampled units that are still on their arm."""
+        self._thin(np.minimum(self.shares, sample))
+        keys = rows.unit & ~np.uint64(1) | rows.canary.astype(np.uint64)
+        crossed = (rows.pair == 0) & (self._find(keys ^ np.uint64(1)) >= 0)
+        sampled = in_sample(keys, self.shares[rows.canary.astype(int)])
+        taken: Flags = (rows.began >= self.since) & sampled & ~crossed
+        order = np.flatnonzero(taken)[np.lexsort((rows.time[taken], keys[taken]))]
+        if len(order):
+            self._add(plan, rows.take(order), keys[order], later, warming[order])
+        return taken
+
+    def forget_units(self) -> None:
+        """Once the attempt has ended. The last checkpoint's tests are what an audit needs."""
+        self._thin(np.zeros(2))
+
+    def _add(self, plan: Plan, rows: Rows, keys: Hashes, later: bool, warming: Flags) -> None:
+        starts = run_starts(keys)
+        first = np.flatnonzero(starts)
+        if len(new := first[self._find(keys[first]) < 0]):
+            at = np.searchsorted(self.keys, keys[new])
+            facts = np.column_stack([rows.began[new], rows.visitor[new] != NEW, rows.pair[new] > 0])
+            self.keys = np.insert(self.keys, at, keys[new])
+            self.facts = np.insert(self.facts, at, facts, axis=0)
+            self.sums = np.insert(self.sums, at, 0, axis=0)
+        columns = [
+            np.where(
+                warming & rule.relative, np.nan, absolute(plan, rule, rows.values[:, rule.column])
+            )
+            for rule in plan.unit_rules
+        ]
+        values = np.column_stack([*columns, rows.values[:, ERRORS]])
+        known, unit, run = np.isfinite(values), self._find(keys[first]), np.cumsum(starts) - 1
+        # Criteria that wait longer come apart from the rest, and so count their own events.
+        before = (self.sums[unit, 0, :, 1] * known.any(axis=0)).max(axis=1)
+        rank = before[run] + np.arange(len(keys)) - first[run]
+        amounts = np.dstack([np.where(known, np.minimum(values, _LARGEST), 0), known])
+        for scope, chosen in enumerate((rank >= 0, later | (rows.visitor != NEW), rank >= _LONG)):
+            if chosen.any():
+                self.sums[unit, scope] += np.add.reduceat(amounts * chosen[:, None, None], first)
+        self._bound()
+
+    def _find(self, keys: Hashes) -> Ints:
+        """Each key's place, or -1."""
+        if not len(self.keys):
+            return np.full(len(keys), -1)
+        at = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        return np.where(self.keys[at] == keys, at, -1)
+
+    def _bound(self) -> None:
+        units = np.bincount(self.canary, minlength=2)
+        self._thin(
+            np.where(units > MAX_UNITS, 0.9 * MAX_UNITS / np.maximum(units, 1), 1) * self.shares
+        )
+
+    def _thin(self, shares: Floats) -> None:
+        """A share only ever falls, so the units that stay have lost none of their events."""
+        if (shares < self.shares).any():
+            kept, self.shares = in_sample(self.keys, shares[self.canary.astype(int)]), shares
+            self.keys, self.facts, self.sums = self.keys[kept], self.facts[kept], self.sums[kept]
