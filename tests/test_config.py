@@ -51,6 +51,8 @@ def test_defaults_and_the_units_of_tolerances(tmp_path):
 
     defaults = {"correct": 0.03, "correct.low": 0.03, "correct.missing": 0.02, "latency_p95": 0.2}
     assert tolerances("guard:\nslices:") == defaults | {
+        "latency_p50": 0.2,
+        "latency_p99": 0.5,
         "cost": 0.2,
         "escalation": 0.02,
         "errors": 0.01,

@@ -26,7 +26,7 @@ GUARD = {"tolerances": dict.fromkeys(OTHER_CHECKS) | {"good": 0.08}}
 )
 def test_the_plan_foretells_what_fresh_rollouts_need(sample, dropped, arms):
     events = sample(np.random.default_rng(1)).events()
-    sizing = antimode.plan(events, config(**GUARD), drop=0.3, **arms)
+    sizing = antimode.plan(events, Scenario("", sample, (), GUARD).config, drop=0.3, **arms)
     for need, traffic, verdict in (
         (sizing.to_revert, dropped, "revert"),
         (sizing.to_promote, sample, "promote"),

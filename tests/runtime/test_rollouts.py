@@ -92,13 +92,16 @@ def test_bad_events_cost_only_themselves_and_a_date_next_year_closes_nothing(ser
     lines = [
         json.dumps(future),
         "{broken",
-        '{"latency_ms": "slow"}',
-        '{"variant": "v1", "good": NaN}',
+        '{"variant": ["v1"]}',
+        '{"variant": "v1", "good": NaN, "latency_ms": "slow"}',
     ]
     receipt = service.api.post("/v1/events", content="\n".join(lines)).json()
     assert receipt["accepted"] == 2
     assert [rejection["index"] for rejection in receipt["rejected"]] == [1, 2]
-    assert "latency_ms" in receipt["rejected"][1]["reason"]
+    assert "variant" in receipt["rejected"][1]["reason"]
+    assert [(d["index"], "latency_ms" in d["reason"]) for d in receipt["dropped_fields"]] == [
+        (3, True)
+    ]
     service.wait_for_count(2)
     found = row(service, "v1", "good")
     assert (found["n"], found["missing"], found["mean"]) == (1, 1, 1)
@@ -130,5 +133,5 @@ def test_events_dated_before_the_start_are_named_as_the_cause_of_the_wait(serve)
     service.post("/v1/rollouts", ARMS)
     service.post("/v1/events", pairs(30, time=time.time() - 7200))
     wait_until(
-        lambda: "60 events, or their units, began" in service.get("/v1/rollouts/v2")["reason"]
+        lambda: "60 events, or their visits, began" in service.get("/v1/rollouts/v2")["reason"]
     )

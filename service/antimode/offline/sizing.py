@@ -141,14 +141,10 @@ def plan(
         to_promote=_need(equal, "promote", least=settings.min_duration * (sample.rate or 0)),
     )
     sizing.summary = _summary(sizing, dropped, equal)
-    if settings.min_duration:
-        at_rate = (
-            f"{settings.min_duration * (sample.rate or 0):,.0f} canary units at the sample's rate"
-        )
-        sizing.summary += (
-            f"\nEach step also lasts at least {format_duration(settings.min_duration)} (guard.min_duration)"
-            + (f", which is {at_rate}." if sample.rate else ".")
-        )
+    if seconds := settings.min_duration:
+        units = sample.rate and f", which is {seconds * sample.rate:,.0f} canary units at this rate"
+        lasts = f"{format_duration(seconds)} (guard.min_duration){units or ''}"
+        sizing.summary += f"\nEach step also lasts at least {lasts}."
     return sizing
 
 

@@ -36,7 +36,12 @@ def migrate(store: Store) -> None:
             )
         if version.value == 1:
             _fence(store)
-            _rewrite(store, change)
+            try:
+                _rewrite(store, change)
+            except (KeyError, TypeError, ValueError):
+                # Unless another replica has just rewritten them, in which case this commit fails.
+                if is_outdated(store):
+                    raise
         version.value = FORMAT_VERSION
         version.save(change)
 
