@@ -46,9 +46,10 @@ def revert_and_retry(cluster, _):
 
 def revert_with_unready_pods(cluster, _):
     reach_the_first_step(cluster)
-    cluster.unready, cluster.canary_score = 1, 0
-    cluster.run_until(lambda: cluster.weight == 0)
-    assert cluster.status()["verdict"] == "revert"
+    cluster.unready = 1
+    cluster.tick()
+    cluster.override("revert")
+    cluster.run_until(lambda: (cluster.phase, cluster.weight) == ("Failed", 0), serving=False)
 
 
 def new_revision_midway(cluster, _):
@@ -129,7 +130,8 @@ def runs(request, tmp_path_factory):
         ThreadPoolExecutor(len(chosen)) as pool,
     ):
         kubernetes = kubernetes_with_controllers(start)
-        config = CONFIG | {"guard": GUARD, "hooks": [{"type": "webhook", "url": receiver.url}]}
+        hook = {"type": "webhook", "url": receiver.url, "events": ["stop", "revert", "promote"]}
+        config = CONFIG | {"guard": GUARD, "hooks": [hook]}
         shared = start(Antimode, config=config, env=TOKENS)
 
         def run(kind, scenario, service):
