@@ -86,6 +86,10 @@ class Call:
             )
         return Answer(verdict=rollout.verdict, reason=rollout.halt_reason or self.decision.reason)
 
+    def note(self) -> None:
+        """The controller is still at this deploy."""
+        self._control.called = self._control.awaited is not None
+
     def arrive(self, weight: float | None, position: int | None = None) -> None:
         """The canary now gets this weight. After a pass or a skipped step, evidence starts anew."""
         rollout, control = self.rollout, self._control

@@ -66,6 +66,9 @@ class Control(BaseModel):
     """The controller was told of this step's pass, which must not buy a second step."""
     over: bool = False
     """The controller has finished with it, or has begun another deploy."""
+    awaited: float | None = None
+    """Since when the guard has waited for a call, because the canary's traffic is missing."""
+    called: bool = False
 
 
 class Rollout(BaseModel):

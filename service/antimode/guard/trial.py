@@ -8,6 +8,7 @@ import numpy as np
 
 from antimode.guard.assessment import Assessment
 from antimode.guard.decision import Action, Decision, Transition
+from antimode.guard.health.departure import abandon_if_left, confirmed
 from antimode.guard.health.gates import GateRecord, gate_events
 from antimode.guard.health.outage import watch_supplies
 from antimode.guard.health.routing import attributes_of
@@ -143,6 +144,9 @@ class Trial:
         )
         verdict, grounds = assessment.verdict, assessment.grounds
         rollout.causes = sorted(grounds.causes | grounds.failures)
+        verdict = confirmed(rollout, verdict, grounds, view.now)
+        if verdict != "revert" and (abandoned := abandon_if_left(rollout, grounds, view.now)):
+            return abandoned
         if rollout.verdict == "stop" and verdict != "revert":
             verdict = "wait"
         rollout.passing = verdict == "promote" and rollout.waits_for_controller

@@ -23,7 +23,14 @@ class Deploys:
 
     def call(self, deploy: Deploy, rule: Callable[[Call], Result]) -> Result | None:
         """None if this deploy has no attempt yet."""
-        return self._change(deploy, lambda call: rule(call) if deploy.owns(call.rollout) else None)
+
+        def if_its_own(call: Call) -> Result | None:
+            if not deploy.owns(call.rollout):
+                return None
+            call.note()
+            return rule(call)
+
+        return self._change(deploy, if_its_own)
 
     def begun(self, deploy: Deploy) -> bool:
         return bool(self.call(deploy, lambda _: True))
