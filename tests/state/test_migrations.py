@@ -14,7 +14,11 @@ from antimode.backends.sqlite.store import SqliteStore
 from antimode.backends.store import Change
 from antimode.errors import UnavailableError
 from antimode.guard.rollout import Rollout, RolloutSpec
+from antimode.monitor.alert import Alert
+from antimode.monitor.alerting import WatchState
 from antimode.runtime.service import Service
+from antimode.schema import moment
+from antimode.state.format_1 import upgrade_watch
 from antimode.state.migrations import is_outdated, migrate
 from antimode.state.tables import ATTEMPTS, FORMAT
 from tests.servers.server import wait_until
@@ -69,3 +73,13 @@ def test_an_option_of_a_later_release_survives_in_a_stored_attempt():
     for part in (later, later["spec"], later["plan"]["settings"]):
         part["new_option"] = 1
     assert json.loads(ATTEMPTS.encode(ATTEMPTS.decode(json.dumps(later).encode()))) == later
+
+
+def test_a_level_that_was_accepted_stays_accepted():
+    old = {"alerts": {"reserves": {}, "incidents": [], "references": {}}, "last_look": 9}
+    alert = Alert(
+        id="a", kind="shift", variant="v", slice="all", metric="cost", time=moment(5), summary=""
+    )
+    upgrade_watch(old, [alert.resolved(7, "Accepted by ann: a dearer model")])
+    marks = WatchState.model_validate(old).alerts.references.marks_of(("v", "cost"))
+    assert (marks.cleared, marks.accepted.since) == (7, 5)

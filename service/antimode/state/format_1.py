@@ -1,5 +1,6 @@
-"""The guard's records of format 1, as format 2 has them."""
+"""The guard's and the monitor's records of format 1, as format 2 has them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from antimode.guard.inference.slices import Dimension, share_of_slot
 from antimode.guard.inference.totals import Totals
 from antimode.guard.intake.arms import CANARY
 from antimode.guard.plan import Plan
+from antimode.monitor.alert import Alert
 from antimode.packing import decode_other
 from antimode.rubric.scored import COST, ERRORS, ESCALATION, LATENCY
 from antimode.stats import betting
@@ -111,3 +113,18 @@ def _upgrade_counts(stored: Raw, whole: Raw, plan: Plan) -> Raw:
     cells = COST_GRID.cells(np.nan_to_num(ratio(cost, reported[..., COST])))
     costs = (np.arange(COST_GRID.size) == cells[..., None]) * reported[..., COST, None]
     return counts | {"sums": sums, "low": low, "cost": costs}
+
+
+def upgrade_watch(watch: dict[str, Any], alerts: Iterable[Alert]) -> None:
+    state = watch["alerts"]
+    state["dormant"], state["last_look"] = state.pop("reserves"), watch.pop("last_look")
+    for incident in state["incidents"]:
+        incident["alert"]["usual_share"] = incident["alert"]["reference"]["bad_share"]
+    # A look now reaches back a week, and must not raise again what has ended or been accepted.
+    marks = state["references"]["marks"] = {}
+    for alert in sorted(alerts, key=lambda alert: alert.resolved_at or alert.time):
+        if alert.metric and alert.resolved_at:
+            mark = marks.setdefault(alert.variant, {}).setdefault(alert.metric, {})
+            mark["cleared"] = alert.resolved_at.timestamp()
+            if alert.accepted:
+                mark["accepted"] = {"since": alert.time.timestamp(), "sizes": {}}

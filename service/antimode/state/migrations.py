@@ -71,8 +71,5 @@ def _rewrite(store: Store, change: Change) -> None:
                 format_1.upgrade_arrivals(entry["arrivals"], rollout.plan)
                 feed.part(attempt).put(change, key, entry)
     for key, watch in service.get(store, [tables.WATCH.key]).items():
-        watch["alerts"]["dormant"] = watch["alerts"].pop("reserves")
-        watch["alerts"]["last_look"] = watch.pop("last_look")
-        for incident in watch["alerts"]["incidents"]:
-            incident["alert"]["usual_share"] = incident["alert"]["reference"]["bad_share"]
+        format_1.upgrade_watch(watch, tables.ALERTS.read(store).values())
         service.put(change, key, watch)
