@@ -97,15 +97,26 @@ class Cycles:
         z, size = excess.z(cut), excess.largest_size(cut)
         if z < least_z or size < least_size or self.end - self.start <= 3 * HOUR:
             return z >= least_z and size >= least_size
-        remains = min(self.hourly_growth(name, cut, past) / excess.growth(cut) + 0.1, 1.0)
-        return z * remains >= least_z and size * remains >= least_size
+        growth, without_worst = self.hourly_growth(name, cut, past)
+        remains = min(growth / excess.growth(cut), 1.0)
+        # The hour in which a cycle turns is a mixture itself, so no one hour may carry the change.
+        spread = without_worst >= excess.growth(cut) / 3
+        return spread and z * remains >= least_z - 0.5 and size * remains >= 0.9 * least_size
 
-    def hourly_growth(self, name: str, cut: int, past: Sequence[_Hours]) -> float:
-        """Of the bad share over the same hours of the day, with Mantel and Haenszel's weights."""
+    def hourly_growth(self, name: str, cut: int, past: Sequence[_Hours]) -> tuple[float, float]:
+        """Of the bad share over the same hours of the day, and the same without the worst hour.
+
+        The weights are Mantel and Haenszel's.
+        """
         own = self._by_hour(self.line[:1], name, cut, [(self.start, self.end)])
         then = self._by_hour(self.line, name, cut, past)
         weights = share(own[1] * then[1], own[1] + then[1])
-        return float(share(weights @ (share(*own) - share(*then)), weights.sum()))
+        gains = weights * (share(*own) - share(*then))
+        others = np.arange(24) != gains.argmax()
+        return (
+            float(share(gains.sum(), weights.sum())),
+            float(share(gains[others].sum(), weights[others].sum())),
+        )
 
     def _by_hour(
         self, line: Sequence[Subject], name: str, cut: int, spans: Sequence[_Hours]

@@ -174,7 +174,7 @@ class Scan:
         current, cycles = self.history.of(subject, start, end), self.cycles(subject, start, end)
         if day := reference.day:
             # A creep also shows in the latest hours, and against the days since the anchor.
-            latest = replace(cycles, start=end - DAY / 3).hourly_growth(name, cut, [day])
+            latest, _ = replace(cycles, start=end - DAY / 3).hourly_growth(name, cut, [day])
             since = self.history.of_line(cycles.line, day[1], start).get(name)
             further = (
                 Comparison(comparison.now, since, self.config).growth(cut) if since else growth
