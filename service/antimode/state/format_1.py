@@ -121,7 +121,7 @@ def upgrade_watch(watch: dict[str, Any], alerts: Iterable[Alert]) -> None:
     for incident in state["incidents"]:
         incident["alert"]["usual_share"] = incident["alert"]["reference"]["bad_share"]
     # A look now reaches back a week, and must not raise again what has ended or been accepted.
-    marks = state["references"]["marks"] = {}
+    marks = state["references"]["marks"] = dict[str, Any]()
     for alert in sorted(alerts, key=lambda alert: alert.resolved_at or alert.time):
         if alert.metric and alert.resolved_at:
             mark = marks.setdefault(alert.variant, {}).setdefault(alert.metric, {})
