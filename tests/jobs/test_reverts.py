@@ -1,38 +1,24 @@
-from contextlib import closing
-
 import pytest
 
 from antimode.config import Config
-from antimode.guard.rollout import RolloutSpec
-from antimode.runtime.service import Service
+from tests.engine.support import Stage
 
 CONFIG = Config.parse({"rubric": {"good": {"type": "provided"}}})
 
 
-class Scene:
-    def __init__(self, folder):
-        self.now = 1_800_000_000.0
-        self.service = Service.embedded(CONFIG, folder, clock=lambda: self.now)
-
-    def start(self, **spec):
-        self.service.rollouts.start(RolloutSpec(name="r", baseline="v1", canary="v2", **spec))
-
+class Scene(Stage):
     def serve(self, minutes, variant, ago=0):
         for _ in range(minutes):
-            event = f'{{"variant": "{variant}", "time": {self.now - ago}, "good": 1}}'
-            self.service.ingest.accept([event.encode()])
-            self.now += 60
-            self.service.run_once()
+            self.send([{"variant": variant, "time": self.now - ago, "good": 1}])
+            self.wait(60)
 
     def alerts(self):
         return [a for a in self.service.alerts.all() if a.kind == "still_serving"]
 
 
 @pytest.fixture
-def scene(tmp_path):
-    scene = Scene(tmp_path)
-    with closing(scene.service):
-        yield scene
+def scene():
+    return Scene(CONFIG)
 
 
 def revert(scene, **spec):
@@ -42,20 +28,20 @@ def revert(scene, **spec):
 
 def test_a_reverted_canary_that_still_gets_traffic_is_one_alert_until_it_ends(scene):
     revert(scene)
-    scene.serve(11, "v2")
+    scene.serve(11, "new")
     assert scene.alerts() == []
-    scene.serve(5, "v2")
+    scene.serve(5, "new")
     (alert,) = scene.alerts()
-    assert (alert.state, alert.title) == ("firing", "Reverted v2 still gets traffic")
-    scene.serve(30, "v1")
+    assert (alert.state, alert.title) == ("firing", "Reverted new still gets traffic")
+    scene.serve(30, "old")
     assert [alert.state for alert in scene.alerts()] == ["resolved"]
 
 
 def test_it_can_be_accepted(scene):
     revert(scene)
-    scene.serve(14, "v2")
+    scene.serve(14, "new")
     scene.service.accept_alert(scene.alerts()[0].id, "it is mended", "ann")
-    scene.serve(14, "v2")
+    scene.serve(14, "new")
     assert [alert.accepted for alert in scene.alerts()] == [True]
 
 
@@ -64,5 +50,5 @@ def test_other_events_of_that_variant_are_no_alert(scene, why):
     revert(scene, observe_only=why == "observed")
     if why == "another attempt":
         scene.start()
-    scene.serve(16, "v2", ago=900 * (why == "late events"))
+    scene.serve(16, "new", ago=900 * (why == "late events"))
     assert scene.alerts() == []
