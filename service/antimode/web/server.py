@@ -10,7 +10,7 @@ import uvicorn
 from antimode.errors import InputError
 from antimode.runtime.service import Service
 from antimode.web.app import create_app
-from antimode.web.connections import bounded_protocol, connection_limits
+from antimode.web.connections import HEAD_SECONDS, bounded_protocol, connection_limits
 from antimode.web.settings import ServerSettings, is_loopback
 
 
@@ -39,6 +39,8 @@ class Server:
                 app,
                 http=bounded_protocol(connections),
                 backlog=backlog,
+                # Longer than clients commonly keep theirs, or one is closed just as it is used.
+                timeout_keep_alive=round(HEAD_SECONDS),
                 log_config=None,
                 # Its warnings are one for each malformed request.
                 log_level="error",
