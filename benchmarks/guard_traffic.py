@@ -60,6 +60,7 @@ class Traffic:
             duration=traffic.latency_ms / 1000,
             delay=np.zeros(count),
             refused=np.zeros(count, bool),
+            shadow=np.zeros(count, bool),
             source=np.arange(count),
             records=(),
         )

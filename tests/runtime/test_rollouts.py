@@ -72,7 +72,7 @@ def test_a_rollout_keeps_its_checks_through_a_restart_and_stops_on_another_rubri
     settings = json.loads((service.folder / "antimode.yaml").read_text())
     service.post("/v1/rollouts", ARMS)
     service.configure(
-        settings | {"guard": QUICK | {"tolerances": {"good": None, "good.low": None}}}
+        settings | {"guard": QUICK | {"tolerances": {"good": None, "good.missing": 0.02}}}
     )
     service.restart()
     service.post("/v1/events", pairs(300, canary=0.5))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
@@ -12,8 +12,19 @@ from rich.progress import DownloadColumn, Progress, TaskID
 
 from antimode.config import Config
 from antimode.errors import InputError
+from antimode.guard.config import percent_as_share
 from antimode.guard.decision import VariantNotes
 from antimode.offline.files import FileEvents
+
+
+def share(text: str) -> float:
+    """As a fraction or a percentage. A parser's name is what the help calls its value."""
+    return float(percent_as_share(text))
+
+
+def share_option(what: str) -> Any:
+    return typer.Option(parser=share, help=f"{what} Such as 0.1 or 10%.")
+
 
 DEFAULT_CONFIG = Path("antimode.yaml")
 _LONG_FILE = 8 << 20
@@ -46,8 +57,8 @@ Notes = Annotated[
         help="For the manifest, such as canary.prompt=v7. ARM is baseline or canary. Repeatable.",
     ),
 ]
-Weight = Annotated[float | None, typer.Option(help="The canary's share of split traffic, 0 to 1.")]
-Mirror = Annotated[float | None, typer.Option(help="The share of pairs that the canary is asked.")]
+Weight = Annotated[float | None, share_option("The canary's share of split traffic.")]
+Mirror = Annotated[float | None, share_option("The share of pairs that the canary is asked.")]
 Deadline = Annotated[
     str | None, typer.Option(help="Stop if undecided after this long, such as 6h.")
 ]

@@ -1,6 +1,7 @@
 """Commands that drive rollouts on a running service."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, get_args
 from urllib.parse import quote
@@ -19,6 +20,7 @@ from antimode.cli.common import (
     Weight,
     errors,
     printable,
+    share,
     variant_notes,
 )
 from antimode.cli.display import say, show_audit, show_table
@@ -62,7 +64,10 @@ def start(
     weight: Weight = None,
     mirror: Mirror = None,
     steps: Annotated[
-        str | None, typer.Option(help="Rising weights, such as 0.05,0.25,0.5.")
+        str | None, typer.Option(help="Rising weights, such as shadow,5%,25%,100%.")
+    ] = None,
+    tolerance: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE|off", help="For this rollout alone.")
     ] = None,
     deadline: Deadline = None,
     observe_only: Annotated[
@@ -85,6 +90,7 @@ def start(
         "weight": weight,
         "mirror": mirror,
         "steps": steps and [step.strip() for step in steps.split(",")],
+        "tolerances": dict(map(_tolerance, tolerance or ())),
         "deadline": deadline,
         "observe_only": observe_only,
         "auto_revert": auto_revert,
@@ -92,6 +98,15 @@ def start(
         "offline": offline and _offline_result(offline),
     }
     _tell(call(url, "/v1/rollouts", RolloutStatus, body), as_json)
+
+
+def _tolerance(given: str) -> tuple[str, object]:
+    name, equals, value = (part.strip() for part in given.partition("="))
+    if not equals:
+        raise InputError(f"--tolerance {given}: write NAME=VALUE, such as cost=30% or cost=off")
+    with suppress(ValueError):
+        return name, float(value)
+    return name, value.lower()
 
 
 def _offline_result(path: Path) -> object:
@@ -192,7 +207,7 @@ def watch(
 @app.command("weight")
 def declare_weight(
     name: Name,
-    weight: Annotated[float, typer.Argument(help="The canary's new share, from 0 to under 1.")],
+    weight: Annotated[float, typer.Argument(parser=share, help="The new share, such as 25%.")],
     by: By = None,
     url: ServiceUrl = DEFAULT_URL,
     as_json: AsJson = False,

@@ -20,7 +20,6 @@ from antimode.monitor.examples.example import Example, Remark, fails_any
 from antimode.monitor.examples.redaction import Redact, add_text, add_words, texts_of
 from antimode.monitor.examples.retention import Entry, tag
 from antimode.rubric.late import LateScore
-from antimode.rubric.score import SKIPPED
 from antimode.rubric.scored import Scored
 from antimode.schema import moment
 from antimode.state.examples import Kept
@@ -75,14 +74,16 @@ class Collector:
             self._choose(*answer, drawn=drawn)
 
     def add_score(self, score: LateScore, arrived: float) -> None:
-        if self._draws("remarks", 0, score.id, arrived):
-            remark = Remark(variant=score.variant, scores=score.scores)
-            what = tag(f"{score.variant}{sorted(score.scores)}{bool(score.comment)}")
+        if self._draws("remarks", 0, score.subject, arrived):
+            votes = [scale.name for scale in self._scales if scale.is_feedback]
+            remark = Remark(variant=score.variant, scores=score.scores, votes=votes)
+            told = sorted((name, name in votes and value) for name, value in score.scores.items())
+            what = tag(f"{score.variant}{told}{bool(score.comment)}")
             times, failing = (
                 (arrived, arrived + self._keep, arrived),
                 fails_any(self._scales, score.scores),
             )
-            entry = Entry(*times, tag(score.id), what, "", "", False, failing)
+            entry = Entry(*times, tag(score.subject), what, "", "", False, failing)
             self._chosen.append((entry, remark, partial(add_words, remark, score)))
 
     def take(self) -> list[Kept]:
@@ -134,7 +135,7 @@ class Collector:
         return {
             metric.name: None if math.isnan(value) else value
             for metric, value in zip(self._config.metrics, scored.values, strict=True)
-            if value != SKIPPED
+            if not math.isinf(value)
         }
 
     def _choose(self, event: Event, scored: Scored, name: str, arrived: float, drawn: bool) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from antimode.backends.store import Change, Store
 from antimode.config import Config
 from antimode.guard.intake.arms import Arms, Cause
 from antimode.guard.intake.exposure import by_epoch, exposed
+from antimode.guard.intake.shadow import for_its_step, with_shadows
 from antimode.guard.rollout import Rollout
 from antimode.monitor.counts import Labelled
 from antimode.rubric.batch import Batch
@@ -51,8 +53,10 @@ class Fold:
     ) -> Folded:
         """None of the batch arrived after `latest`."""
         causes = np.where(batch.refused, Cause.REFUSED, self._seen.repeats(change, batch, latest))
+        batch = with_shadows(batch, rollouts, self._config.plan)
         new = batch.take(causes == Cause.NONE) if causes.any() else batch
-        self._windows.count(change, counted := self._windows.label(new))
+        counted = replace(self._windows.label(new.with_shadows_apart()), batch=new)
+        self._windows.count(change, counted)
         write_sample(change, self._config, f"{self._shard}/{sequence}", new, self._store.now())
         return Folded(counted, self.arms(change, batch, causes, latest, rollouts))
 
@@ -65,7 +69,9 @@ class Fold:
             canary = batch.of_variant(rollout.spec.canary)
             ours = canary | batch.of_variant(rollout.spec.baseline)
             arms = Arms(batch, canary, visits.began, np.zeros_like(causes), causes).take(ours)
-            arms, epoch, opens = by_epoch(arms, visits.previous[ours], rollout)
+            arms, epoch, opens = by_epoch(
+                for_its_step(arms, rollout), visits.previous[ours], rollout
+            )
             began = self._seen.exposures(change, rollout.id, arms, opens, epoch, latest)
             found.append(exposed(arms, began, epoch))
         return found

@@ -70,9 +70,11 @@ class Ingest:
 
     def _score_entry(self, decoded: object) -> _Entry:
         score = read_late_score(decoded, self._scales)
+        if score.comment and not (score.scores or self._keeps_text or score.escalated is not None):
+            raise InputError("comment: it is kept only with `examples` in the configuration")
         # A sender's own words might quote the answer.
         score.reasons = {}
-        return score.id, (score if self._keeps_text else score.without_words()).record()
+        return score.subject, (score if self._keeps_text else score.without_words()).record()
 
     def _append(
         self,

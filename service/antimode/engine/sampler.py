@@ -39,7 +39,7 @@ class Sampler:
 
     def wants(self, score: LateScore, arrived: float) -> bool:
         """By the hash that drew its event, with room for the events of every lane."""
-        return self._draws(score.id, arrived, -1, arrived, _LANES * _ALL_OF_THE_FIRST)
+        return self._draws(score.subject, arrived, -1, arrived, _LANES * _ALL_OF_THE_FIRST)
 
     def _draws(self, name: str | None, time: float, lane: int, arrived: float, first: int) -> bool:
         key, oldest = (time // self._width, lane), arrived - self._retention

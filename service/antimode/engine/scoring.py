@@ -48,6 +48,7 @@ class Scorer:
             [s.detail or s.reason for s in scores] if self._quote else [s.reason for s in scores],
             (latency or 0.0) / 1000,
             outside=outside,
+            shadow=event.shadow,
             pair_is_input=bool(event.pair and event.input and event.pair == event.input.strip()),
         )
 

@@ -12,6 +12,7 @@ from antimode.monitor.discovery.sample import Sampled, illustrate
 from antimode.monitor.drift.detector import Distributions
 from antimode.monitor.drift.history import DAY, History
 from antimode.monitor.drift.scan import is_calm
+from antimode.rubric.batch import SHADOW
 from antimode.state.sample import read_sample, retention
 from antimode.state.windows import Windows
 
@@ -92,7 +93,7 @@ class Watch:
             for series, seen in self._windows.read(
                 start - wait, end - wait, self._clock, metric=metric
             ).items()
-            if self._waits.get(series.metric, 0.0) == wait
+            if self._waits.get(series.metric, 0.0) == wait and not series.variant.endswith(SHADOW)
         }
 
     def _stage(self, alert: Alert, now: float) -> tuple[object, ...]:

@@ -53,6 +53,8 @@ class Event(msgspec.Struct, kw_only=True, gc=False):
     cost_usd: float | None = None
     escalated: bool = False
     error: bool = False
+    shadow: bool = False
+    """Nobody saw the answer."""
     model: str | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None

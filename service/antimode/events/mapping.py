@@ -36,6 +36,7 @@ _READERS: dict[str, Reader] = {
     "cost_usd": values.read_amount,
     "escalated": values.read_flag,
     "error": values.read_flag,
+    "shadow": values.read_flag,
     "model": values.read_identifier,
     "input_tokens": values.read_count,
     "output_tokens": values.read_count,

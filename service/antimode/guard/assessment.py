@@ -45,7 +45,10 @@ class Assessment:
         plan, state = self.rollout.plan, self.state
         followed = state.has_units or bool(plan.cost_per_unit and plan.cost_per_unit.required)
         alphas = plan.alphas(np.array(state.slices.shares)) * (1 - SHARE_OF_ALPHA * followed)
-        return Reading(plan, state.evidence, self.returns, alphas)
+        # A shadow step and the steps after it are two experiments.
+        return Reading(
+            plan, state.evidence, self.returns, alphas / (1 + self.rollout.spec.has_shadow)
+        )
 
     @cached_property
     def _misrouted(self) -> list[Concern]:
@@ -77,7 +80,14 @@ class Assessment:
         vouched = (
             not self.view.stale
             and self.is_ripe
-            and vouches(plan, names, state.evidence.counts, self.states == PASS, state.gates)
+            and vouches(
+                plan,
+                names,
+                state.evidence.counts,
+                self.states == PASS,
+                state.gates,
+                self.rollout.in_shadow,
+            )
             and state.checkpoints.vouch(plan, state.totals)
         )
         checks = [*halting(plan, names, self.states)] + [

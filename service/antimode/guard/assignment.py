@@ -16,6 +16,14 @@ def arm_of(rollout: Rollout, unit: str) -> str:
     The hash is not the one by which the guard samples and groups units, or those would follow the
     arms. It includes the attempt, so that the same users do not try every canary.
     """
-    digest = hashlib.blake2b(f"{rollout.id}/{unit}".encode(), digest_size=6).digest()
-    on_canary = int.from_bytes(digest) < served_weight(rollout) * 2**48
+    on_canary = _is_drawn(f"{rollout.id}/{unit}", served_weight(rollout))
     return rollout.spec.canary if on_canary else rollout.spec.baseline
+
+
+def is_mirrored(rollout: Rollout, unit: str) -> bool:
+    """Whole units, so that the canary has each conversation from its start."""
+    return _is_drawn(f"{rollout.id}/mirror/{unit}", rollout.mirroring)
+
+
+def _is_drawn(key: str, share: float) -> bool:
+    return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=6).digest()) < share * 2**48

@@ -17,6 +17,8 @@ def percent_as_share(value: Any) -> Any:
 
 
 def _tolerance(value: Any) -> Any:
+    if value == "off":
+        return None
     if value is None or (isinstance(value, str) and _PERCENT.fullmatch(value)):
         return value
     if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:

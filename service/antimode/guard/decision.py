@@ -138,6 +138,8 @@ class Manifest(BaseModel):
     data_hash: str | None = None
     alpha: float
     variants: VariantNotes = {}
+    tolerances: dict[str, float | str | None] = {}
+    """Those that were set for this rollout alone."""
 
 
 class Transition(BaseModel):

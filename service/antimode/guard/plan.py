@@ -1,15 +1,15 @@
 """The checks of one decision, with their tolerances and shares of alpha, fixed before any data."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from antimode.errors import InputError
-from antimode.guard.config import GuardConfig, percent_as_share
+from antimode.guard.config import GuardConfig, Tolerance, percent_as_share
 from antimode.rubric.score import Scale
-from antimode.rubric.scored import COST, ERRORS, ESCALATION, LATENCY
+from antimode.rubric.scored import COST, ERRORS, ESCALATION, LATENCY, OPERATIONAL_COLUMNS
 from antimode.schema import Section, suggest
 from antimode.stats.arrays import Flags, Floats, Ints
 
@@ -87,14 +87,36 @@ class Plan(Section):
         return [column for column, scale in enumerate(self.scales) if scale.gate_at is not None]
 
     @cached_property
+    def feedback(self) -> list[int]:
+        return [column for column, scale in enumerate(self.scales) if scale.is_feedback]
+
+    @cached_property
+    def column_waits(self) -> list[float]:
+        """Where users give feedback, they may also escalate as late."""
+        waits = [scale.wait for scale in self.scales] + [0.0] * OPERATIONAL_COLUMNS
+        waits[ESCALATION] = max((waits[column] for column in self.feedback), default=0.0)
+        return waits
+
+    @cached_property
     def waits(self) -> list[float]:
         """Evidence settles once for each of these, so late scores hold up nothing else."""
-        return sorted({0.0, *[scale.wait for scale in self.scales]})
+        return sorted(set(self.column_waits))
 
     @property
     def checked(self) -> list[int]:
         """The criteria that a check or a gate depends on."""
         return sorted({rule.column for rule in self.rules if rule.column >= 0} | set(self.gates))
+
+    def with_tolerances(self, tolerances: Mapping[str, Tolerance]) -> "Plan":
+        merged = self.settings.tolerances | dict(tolerances)
+        settings = self.settings.model_copy(update={"tolerances": merged})
+        return self.of(
+            settings, self.fingerprint, self.scales, self.dimensions, self.max_slice_values
+        )
+
+    def is_optional(self, rule: Rule) -> bool:
+        """Feedback can halt a rollout, but a promotion waits for it only if that is written."""
+        return rule.column in self.feedback and not rule.required
 
     def untimed(self) -> "Plan":
         """For events whose times are made up."""
@@ -180,6 +202,7 @@ def by_slice(overall_then_slice: Floats, slices: int) -> Floats:
 def _rules_of(settings: GuardConfig, scales: list[Scale]) -> list[Rule]:
     """Every check that is not switched off. Refuses a tolerance that names nothing."""
     known = [f"{s.name}{suffix}" for s in scales for suffix in ("", ".low", ".missing")]
+    known = [m for m in known if m not in [f"{s.name}.missing" for s in scales if s.is_feedback]]
     known += [metric for metric, *_ in _OPERATIONAL]
     for metric in settings.tolerances:
         if metric not in known:
@@ -211,21 +234,22 @@ def _criterion_rules(settings: GuardConfig, scale: Scale, column: int) -> list[R
     mean = _tolerance(settings, scale.name, 0.03, scale.span)
     # On a pass/fail score the low share is the mean again, and must not undo a wider tolerance.
     low = None if mean is None else max(0.03, mean) if scale.pass_fail else 0.03
-    missing = None if mean is None else 0.02
+    missing = None if mean is None or scale.is_feedback else 0.02
     tolerances: dict[Kind, float | None] = {
         "mean": mean,
         "low": _tolerance(settings, f"{scale.name}.low", low, 1.0),
         "missing": _tolerance(settings, f"{scale.name}.missing", missing, 1.0),
     }
     worst_case = scale.span if scale.lower_is_better else -scale.span
+    names = {kind: scale.name if kind == "mean" else f"{scale.name}.{kind}" for kind in tolerances}
     return [
         Rule(
-            metric=scale.name if kind == "mean" else f"{scale.name}.{kind}",
+            metric=names[kind],
             kind=kind,
             column=column,
             tolerance=tolerance,
             slice_tolerance=max(tolerance, settings.slice_tolerance),
-            required=True,
+            required=not scale.is_feedback or names[kind] in settings.tolerances,
             worst_case=worst_case if kind == "mean" else 1.0,
         )
         for kind, tolerance in tolerances.items()

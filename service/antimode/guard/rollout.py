@@ -1,13 +1,23 @@
 """A rollout's life: what was asked for, where it stands, and who may change that."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from antimode.errors import ConflictError, InputError
-from antimode.guard.config import Share
+from antimode.guard.config import Share, Tolerance
 from antimode.guard.decision import Action, Check, Transition, Verdict
 from antimode.guard.plan import Plan
 from antimode.schema import PLAIN_NAME, PositiveDuration, Section, moment
@@ -24,6 +34,15 @@ _VERDICT_AFTER: dict[Action, Verdict] = {
 _MAX_TRAIL = 200
 
 
+def _step(given: Any) -> Any:
+    if isinstance(given, str) and given.strip().lower() == "shadow":
+        return "shadow"
+    with suppress(ValidationError):
+        if share := TypeAdapter(Share).validate_python(given):
+            return share
+    raise ValueError("expected shadow, or a share over 0 such as 0.05 or 5%")
+
+
 class RolloutSpec(Section):
     name: Name
     baseline: Variant
@@ -32,7 +51,14 @@ class RolloutSpec(Section):
     """The canary's share of the units that the two arms serve."""
     mirror: Annotated[Share, Field(gt=0)] | None = None
     """The share of the baseline's pairs that the canary is asked too. Default: all."""
-    steps: list[Annotated[Share, Field(gt=0)]] = Field(default=[], max_length=20)
+    steps: list[
+        Annotated[
+            float | Literal["shadow"], PlainValidator(_step, json_schema_input_type=float | str)
+        ]
+    ] = Field(default=[], max_length=20)
+    """Rising weights, which may begin with a step that only mirrors requests."""
+    tolerances: dict[str, Tolerance] = {}
+    """In place of the configuration's, for this rollout."""
     deadline: PositiveDuration | AwareDatetime | None = None
     observe_only: bool = False
     auto_revert: bool = True
@@ -42,18 +68,26 @@ class RolloutSpec(Section):
     def _is_coherent(self) -> Self:
         if self.baseline == self.canary:
             raise ValueError("baseline and canary must be different variants")
-        if any(later <= earlier for earlier, later in pairwise(self.steps)):
-            raise ValueError("steps must rise")
-        if self.steps and self.weight not in (None, self.steps[0]):
+        if any(later <= earlier for earlier, later in pairwise(self.weights)):
+            raise ValueError("steps must rise, and only the first may be shadow")
+        if self.steps and self.weight not in (None, self.weights[0]):
             raise ValueError("with steps, the weight starts at the first step: leave weight out")
-        if 1 in (self.weight, *self.steps[:1]):
+        if 1 in (self.weight, *self.weights[:1]):
             raise ValueError("at a weight of 1 there is no baseline to compare with")
         return self
 
     @property
+    def weights(self) -> list[float]:
+        return [0.0 if step == "shadow" else step for step in self.steps]
+
+    @property
+    def has_shadow(self) -> bool:
+        return self.steps[:1] == ["shadow"]
+
+    @property
     def guarded_steps(self) -> list[float]:
         """A last step of 1 is the promotion itself."""
-        return [weight for weight in self.steps if weight < 1]
+        return [weight for weight in self.weights if weight < 1]
 
 
 class Control(BaseModel):
@@ -104,12 +138,12 @@ class Rollout(BaseModel):
     def begin(
         cls, identity: str, spec: RolloutSpec, plan: Plan, now: float, attempt: int = 1
     ) -> Self:
-        weight = spec.steps[0] if spec.steps else spec.weight
+        weight = spec.weights[0] if spec.steps else spec.weight
         rollout = cls(
             id=identity,
             attempt=attempt,
             spec=spec,
-            plan=plan,
+            plan=plan.with_tolerances(spec.tolerances) if spec.tolerances else plan,
             started=now,
             step_started=now,
             weights=[(now, weight)],
@@ -146,6 +180,19 @@ class Rollout(BaseModel):
         return float(self.verdict == "promote") if acted_on else self.weights[-1][1]
 
     @property
+    def in_shadow(self) -> bool:
+        return self.spec.has_shadow and not self.step
+
+    @property
+    def mirroring(self) -> float:
+        """The share of requests that the application should now also put to the canary, unseen."""
+        if self.final:
+            return 0.0
+        if self.spec.has_shadow:
+            return (self.spec.mirror or 1.0) * self.in_shadow
+        return 0.0 if self.weight else self.spec.mirror or 0.0
+
+    @property
     def epochs(self) -> list[float]:
         """Each unit is followed anew from its first visit after each of these times."""
         return [self.started, *self.rises]
@@ -161,7 +208,8 @@ class Rollout(BaseModel):
     def next_weight(self) -> float | None:
         """The weight of the next step. None on the last, where a pass promotes."""
         ahead = self.spec.guarded_steps[self.step + 1 :]
-        return ahead[0] if ahead else None
+        # Nothing acts on an observed pass, so no user would ever see the canary.
+        return ahead[0] if ahead and not (self.in_shadow and self.spec.observe_only) else None
 
     def record(
         self,

@@ -13,8 +13,9 @@ from antimode.guard.health.gates import GateRecord, gate_events
 from antimode.guard.health.outage import watch_supplies
 from antimode.guard.health.routing import attributes_of
 from antimode.guard.health.runaways import watch_runaways
+from antimode.guard.health.traffic import TrafficHealth
 from antimode.guard.inference.contradictions import sums_of
-from antimode.guard.inference.evidence import Returns, Step
+from antimode.guard.inference.evidence import Evidence, Returns, Step
 from antimode.guard.inference.totals import Totals
 from antimode.guard.intake.arms import BASELINE, NEW, REPEATED, Arms
 from antimode.guard.intake.arrivals import Arrivals, OtherRubric, Rows
@@ -167,6 +168,10 @@ class Trial:
         rollout, state, evidence = self.rollout, self.state, self.state.evidence
         if evidence.step.started != rollout.step_started:
             slices = len(state.slices.names)
+            if rollout.spec.has_shadow and rollout.step == 1:
+                evidence = state.evidence = Evidence.empty(rollout.plan)
+                evidence.grow(slices)
+                state.health = TrafficHealth()
             evidence.step = Step.begun(rollout.plan, slices, rollout.step_started, rollout.step)
         if state.totals.since != rollout.epochs[-1]:
             state.totals = Totals.empty(rollout.plan, rollout.epochs[-1])
@@ -174,7 +179,11 @@ class Trial:
 
     def _take_in(self, rows: Rows, first_lane: bool) -> Iterator[None]:
         """Like is compared with like: each kind of visitor's first windows, then later events."""
-        plan, state, later = self.rollout.plan, self.state, self.pending.is_later(rows)
+        plan, state = self.rollout.plan, self.state
+        if self.rollout.spec.has_shadow and self.rollout.step:
+            state.progress.leave("other_step", rows.by_arm(rows.pair > 0) * first_lane)
+            rows = rows.take(rows.pair == 0)
+        later = self.pending.is_later(rows)
         watch_supplies(state.supplies, plan, rows)
         self._watch_gates(rows)
         if not first_lane:

@@ -12,19 +12,22 @@ from xxhash import xxh32_intdigest
 from antimode.backends.store import Change, Store
 from antimode.backends.table import Held
 from antimode.config import Config
+from antimode.events.event import DEFAULT_VARIANT
 from antimode.guard.intake.arms import Arms
 from antimode.guard.intake.arrivals import select_arrivals
 from antimode.guard.rollout import Rollout
+from antimode.jobs import aliases
 from antimode.monitor.counts import Labelled
 from antimode.rubric.batch import NO_SLICE, Batch, identities
 from antimode.rubric.late import LateScore
-from antimode.rubric.score import SKIPPED
-from antimode.rubric.scored import Scored
+from antimode.rubric.score import AWAITED, SKIPPED
+from antimode.rubric.scored import ESCALATION, Scored
 from antimode.schema import moment
 from antimode.state import feed, late_scores
 from antimode.state.runs import Recent
 from antimode.state.tables import (
     LABELS,
+    LATE_ALIASES,
     LATE_INBOX,
     LATE_JOIN,
     LATE_TALLY,
@@ -50,13 +53,22 @@ class LateScoreJoin:
         self._store, self._config, self._running = store, config, running
         self._layout, self._scales = late_scores.layout_of(config), config.plan.scales
         self._lacks = late_scores.SLICES + len(config.plan.dimensions)
-        self._scores = self._lacks + len(self._scales)
+        self._columns = late_scores.late_columns(config.plan)
+        self._scores = self._lacks + len(self._columns)
+        self._is_vote = np.isin(self._columns, [*config.plan.feedback, ESCALATION])
+        waits = np.array(config.plan.column_waits)[self._columns]
+        self._settles = waits + config.guard.lateness + config.guard.unit_window
         self._latest: OrderedDict[int, LateScore] = OrderedDict()
         self._tally = Held(store, LATE_TALLY)
-        limits, width = config.limits, self._scores + len(self._scales)
+        limits, width = config.limits, self._scores + len(self._columns)
         seconds = max(limits.late_window, *[2 * scale.wait for scale in self._scales])
         table = LATE_JOIN.part(self._layout)
-        self._known = Recent(store, table, _SHARD, seconds, limits.late_events, (width,))
+        self._known = Recent(
+            store, table, _SHARD, seconds, limits.late_events, (width,), latest=True
+        )
+        self._aliases = Recent(
+            store, LATE_ALIASES, _SHARD, seconds, limits.late_events, (aliases.WIDTH,), latest=True
+        )
         self._windows = WindowWriter(store, config, _SHARD)
 
     def step(self) -> bool:
@@ -70,12 +82,12 @@ class LateScoreJoin:
         tally.sequence, tally.token = tally.sequence + 1, uuid.uuid4().hex
         scores = [score for entry in entries.values() for score in entry.scores]
         events = [entry.events for entry in entries.values() if entry.events]
-        identity, rows, met = self._meet(change, events, scores)
-        tally.received += sum(len(score.scores) for score in scores)
+        identity, rows, met, earlier = self._meet(change, events, scores)
+        tally.received += sum(len(s.scores) + (s.escalated is not None) for s in scores)
         tally.filed += int(met.sum())
         if len(identity):
             labelled = self._as_batch(identity, rows, met)
-            self._windows.count(change, labelled, in_place_of_missing=True)
+            self._windows.count(change, labelled, instead_of=self._values(earlier, met))
             self._tell_guard(change, labelled.batch, rows, tally.sequence)
         for key in entries:
             change.delete(LATE_INBOX.name, key)
@@ -84,32 +96,63 @@ class LateScoreJoin:
 
     def _meet(
         self, change: Change, events: list[UnscoredEvents], scores: list[LateScore]
-    ) -> tuple[Hashes, Floats, Flags]:
-        """The events whose lack has just been met, their rows, and for which criteria."""
+    ) -> tuple[Hashes, Floats, Flags, Floats]:
+        """The events with new scores, their rows, which scores, and what stood in their place."""
         events, clock = [e for e in events if e.layout == self._layout], self._store.now()
-        scored = identities([(score.variant, score.id) for score in scores])
+        names = aliases.Aliases(self._aliases, events, scores, clock)
+        scored = names.resolve(hold=self._settles.max())
+        names.save(change)
+        scores, scored = [*compress(scores, scored)], scored[scored != aliases.AMBIGUOUS]
         self._latest.update(zip(scored.tolist(), scores, strict=True))
         while len(self._latest) > _SCORES_IN_MIND:
             self._latest.popitem(last=False)
-        identity = np.unique(np.concatenate([scored, *[entry.identity for entry in events]]))
+        early, meant = self._early_scores(names.arrived, clock)
+        identity = np.unique(np.concatenate([scored, early, *[e.identity for e in events]]))
         before = self._known.get(identity, clock)
-        new = np.full_like(before, np.nan)
+        after = before.copy()
         for entry in events:
-            new[np.searchsorted(identity, entry.identity), : self._scores] = entry.columns
-        columns = {scale.name: self._scores + index for index, scale in enumerate(self._scales)}
-        # In reverse, and under what was known: the first score to come is the one that counts.
-        for row, score in zip(np.searchsorted(identity, scored)[::-1], scores[::-1], strict=True):
-            for name in score.scores.keys() & columns.keys():
-                new[row, columns[name]] = score.scores[name]
-        after = np.where(np.isnan(before), new, before)
+            at = np.searchsorted(identity, entry.identity)
+            after[at, : self._scores] = np.where(
+                np.isnan(after[at, :1]), entry.columns, after[at, : self._scores]
+            )
+        for waited, row in np.searchsorted(identity, np.column_stack([early, meant])).tolist():
+            self._file(after[row], after[waited, self._scores :].copy(), clock)
+            after[waited] = np.nan
+        for row, score in zip(np.searchsorted(identity, scored).tolist(), scores, strict=True):
+            given = [*(score.scores.get(scale.name) for scale in self._scales), score.escalated]
+            self._file(after[row], np.array(given[: len(self._columns)], float), clock)
         self._known.add(change, Sparse(identity, after), clock)
-        self._note_unmatched(identity, before, after, scores)
-        met = self._is_met(after) & ~self._is_met(before)
+        self._note_unmatched(
+            identity, before, after, dict(zip(scored.tolist(), scores, strict=True))
+        )
+        was_met = self._is_met(before)
+        unmet = np.where(self._is_vote, np.where(np.less(self._columns, 0), 0, AWAITED), np.nan)
+        earlier = np.where(was_met, before[:, self._scores :], unmet)
+        met = self._is_met(after) & (after[:, self._scores :] != earlier)
         rows = np.flatnonzero(met.sum(axis=1))
-        return identity[rows], after[rows], met[rows]
+        return identity[rows], after[rows], met[rows], earlier[rows]
+
+    def _early_scores(self, arrived: dict[int, int], clock: float) -> tuple[Hashes, Hashes]:
+        """The keys under which scores were waiting for these events, and the events."""
+        keys, meant = (np.array([*side], np.uint64) for side in (arrived, arrived.values()))
+        rows = self._known.get(keys, clock)
+        waiting = np.isnan(rows[:, late_scores.TIME]) & ~np.isnan(rows).all(axis=1)
+        waiting &= (meant != aliases.AMBIGUOUS) & (meant != keys)
+        return keys[waiting], meant[waiting]
+
+    def _file(self, row: Floats, given: Floats, clock: float) -> None:
+        """The first score to come counts, but a vote may change until it has settled."""
+        scores = row[self._scores :]
+        open_to_change = self._is_vote & ~(clock > row[late_scores.TIME] + self._settles)
+        np.copyto(scores, given, where=~np.isnan(given) & (np.isnan(scores) | open_to_change))
+
+    def _values(self, scores: Floats, met: Flags) -> Floats:
+        values = np.full((len(scores), len(self._config.metrics)), SKIPPED)
+        values[:, self._columns] = np.where(met, scores, SKIPPED)
+        return values
 
     def _note_unmatched(
-        self, identity: Hashes, before: Floats, after: Floats, scores: list[LateScore]
+        self, identity: Hashes, before: Floats, after: Floats, scores: dict[int, LateScore]
     ) -> None:
         tally, now = self._tally.value, self._store.now()
         waited, waits = (
@@ -118,15 +161,22 @@ class LateScoreJoin:
         )
         tally.unmatched = max(tally.unmatched + int(waits.sum()) - int(waited.sum()), 0)
         waiting = set(identity[waits].tolist())
-        named = zip(scores, identities([(s.variant, s.id) for s in scores]).tolist(), strict=True)
         recent = {(s.variant, s.id): s.time for s in tally.recent_unmatched}
-        recent |= {(s.variant, s.id): moment(now) for s, key in named if key in waiting}
+        recent |= {
+            (s.variant or DEFAULT_VARIANT, s.subject): moment(now)
+            for key, s in scores.items()
+            if key in waiting
+        }
         if not recent:
             return
         variants = [*LABELS.read(self._store).variants(now - 86400).values()][-_UNMATCHED_SHOWN:]
         shown = [*recent][-_UNMATCHED_SHOWN:]
         tried = [(variant, name) for own, name in shown for variant in (own, *variants)]
         have_come = ~np.isnan(self._known.get(identities(tried), now)[:, late_scores.TIME])
+        keys = late_scores.alias_keys(*[[name for _, name in shown]] * 2)
+        aliased = ~np.isnan(self._aliases.get(keys.ravel(), now)[:, 0]).reshape(-1, 2).all(axis=1)
+        have_come = have_come.reshape(len(shown), -1)
+        have_come[:, 0] |= np.logical_and(aliased, [own == DEFAULT_VARIANT for own, _ in shown])
         tally.recent_unmatched = [
             UnmatchedScore(
                 id=name,
@@ -134,7 +184,7 @@ class LateScoreJoin:
                 time=recent[own, name],
                 likely_cause=_likely_cause(own, variants, [*compress(variants, found[1:])]),
             )
-            for (own, name), found in zip(shown, have_come.reshape(len(shown), -1), strict=True)
+            for (own, name), found in zip(shown, have_come, strict=True)
             if not found[0]
         ]
 
@@ -143,9 +193,7 @@ class LateScoreJoin:
         return met
 
     def _as_batch(self, identity: Hashes, rows: Floats, met: Flags) -> Labelled:
-        count, metrics = len(identity), self._config.metrics
-        values = np.full((count, len(metrics)), SKIPPED)
-        values[:, : len(self._scales)] = np.where(met, rows[:, self._scores :], SKIPPED)
+        count, values = len(identity), self._values(rows[:, self._scores :], met)
         high, low = rows[:, late_scores.UNIT_HIGH : late_scores.UNIT_LOW + 1].astype(np.uint64).T
         slices = rows[:, late_scores.SLICES : self._lacks].astype(np.int64)
         batch = Batch(
@@ -162,6 +210,7 @@ class LateScoreJoin:
             duration=np.zeros(count),
             delay=np.zeros(count),
             refused=np.zeros(count, bool),
+            shadow=np.zeros(count, bool),
             source=np.arange(count),
             records=[self._record(self._latest.get(key)) for key in identity.tolist()],
         )
@@ -193,7 +242,7 @@ class LateScoreJoin:
 def _likely_cause(variant: str, seen: list[str], with_that_id: list[str]) -> str:
     if with_that_id:
         return f"its `variant` is {variant}, and the event with this id has {with_that_id[0]}"
-    if variant not in seen:
+    if variant not in (*seen, DEFAULT_VARIANT):
         return f"no recent event has the variant {variant}; give the event's own as `variant`"
     return (
         "no event that lacks a score has this id: it is spelled differently, came with its own "

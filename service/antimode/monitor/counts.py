@@ -59,13 +59,8 @@ class Labelled:
         )
 
 
-def count(
-    labelled: Labelled, bucket: Ints, in_place_of_missing: bool = False
-) -> Iterator[tuple[int, Sparse]]:
-    """The counts of a batch, for each distinct value in its `bucket` column.
-
-    `in_place_of_missing` is for late scores, whose events have been counted as missing.
-    """
+def count(labelled: Labelled, bucket: Ints) -> Iterator[tuple[int, Sparse]]:
+    """The counts of a batch, for each distinct value in its `bucket` column."""
     batch = labelled.batch
     row, member_of = memberships(labelled.slices)
     buckets, bucket_index = np.unique(bucket, return_inverse=True)
@@ -85,11 +80,6 @@ def count(
         )
         has = known[row]
         sums_at, sums = _sums(place_index[has], values[row][has], grouped[has], group[has])
-        if in_place_of_missing:
-            at, counted = (
-                np.append(at, at >> _CELL_BITS << _CELL_BITS | _MISSING),
-                np.append(counted, -counted),
-            )
         if metric.gate_at is not None:
             beyond = values > metric.gate_at if metric.lower_is_better else values < metric.gate_at
             broken, times = np.unique(place_index[has & beyond[row]], return_counts=True)

@@ -16,7 +16,6 @@ from antimode.rubric.calibration import Calibration, Grading, LabelReader, Probe
 from antimode.rubric.judge.criterion import Judge
 from antimode.rubric.judge.probes import PROBES
 from antimode.rubric.judge.settings import JudgeSettings
-from antimode.rubric.score import SKIPPED
 from antimode.schema import suggest
 
 MAX_EVENTS = 200_000
@@ -63,7 +62,7 @@ def calibrate(
     shown = []
     for row, event in zip(read, source.judged(row.event for row in read), strict=True):
         record = source.scorer.score(event)
-        if (value := record.values[0]) != SKIPPED:
+        if not math.isinf(value := record.values[0]):
             unit = event.unit or event.pair or f"\0{len(rated)}"
             who = row.place, event.id or event.pair, event.variant, unit
             slices = [name for name in record.slices if name]

@@ -13,6 +13,8 @@ from antimode.stats.arrays import Flags, Floats, Hashes, Ints
 
 NO_SLICE = -1
 OVERFLOW = "(other)"
+SHADOW = " (shadow)"
+"""Added to a variant's name in the counts of answers that nobody saw."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Batch:
     duration: Floats
     delay: Floats
     refused: Flags
+    shadow: Flags
     source: Ints
     """Each row's index in `records`."""
     records: Sequence[Scored]
@@ -46,6 +49,13 @@ class Batch:
             k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)
         }
         return replace(self, **columns)
+
+    def with_shadows_apart(self) -> "Batch":
+        variant, names = self.variant.copy(), [*self.variant_names]
+        for code in np.unique(variant[self.shadow]).tolist():
+            variant[self.shadow & (self.variant == code)] = len(names)
+            names.append(names[code] + SHADOW)
+        return replace(self, variant=variant, variant_names=names)
 
     def of_variant(self, name: str) -> Flags:
         code = self.variant_names.index(name) if name in self.variant_names else -1
@@ -82,6 +92,7 @@ def columns_of(records: Sequence[Scored], origin: str = "") -> Batch:
         duration=np.array([r.duration for r in records], dtype=float),
         delay=np.array([r.delay for r in records], dtype=float),
         refused=np.array([r.refused for r in records], dtype=bool),
+        shadow=np.array([r.shadow for r in records], dtype=bool),
         source=np.arange(count),
         records=records,
     )

@@ -7,8 +7,7 @@ from typing import Any
 import msgspec
 
 from antimode.errors import InputError
-from antimode.events.event import DEFAULT_VARIANT
-from antimode.events.values import read_identifier, read_label, read_score
+from antimode.events.values import read_flag, read_identifier, read_label, read_score
 from antimode.rubric.score import Scale
 from antimode.schema import suggest
 
@@ -18,14 +17,22 @@ _REASON_CHARS = 200
 
 
 class LateScore(msgspec.Struct):
-    id: str
-    variant: str
+    id: str | None
+    variant: str | None
+    """None stands for the answer that the user saw."""
     scores: dict[str, float]
     reasons: dict[str, str] = {}
     """They are stored, so they must not quote the event's text."""
     said: dict[str, str] = {}
     """The judge's or the evaluator's own words. These and `comment` reach only a kept example."""
     comment: str | None = None
+    unit: str | None = None
+    """In place of `id`: it is about the unit's latest answer."""
+    escalated: bool | None = None
+
+    @property
+    def subject(self) -> str:
+        return self.id or self.unit or ""
 
     def without_words(self) -> "LateScore":
         return msgspec.structs.replace(self, said={}, comment=None)
@@ -44,25 +51,31 @@ def is_late_score(record: object) -> bool:
 
 def read_late_score(record: Any, scales: Sequence[Scale]) -> LateScore:
     if not isinstance(record, dict):
-        raise InputError("expected an object with id, variant and scores")
+        raise InputError("expected an object with id and scores")
     try:
-        identity, variant = read_identifier(record.get("id")), read_label(record.get("variant"))
+        identity, unit = (read_identifier(record.get(name)) for name in ("id", "unit"))
+        variant = read_label(record.get("variant"))
     except ValueError as error:
-        raise InputError(f"id or variant: {error}") from None
-    if identity is None:
-        raise InputError("id: a late score needs the id of its event")
-    given, reasons = record.get("scores"), record.get("reasons")
+        raise InputError(f"id, unit or variant: {error}") from None
+    if identity is None and unit is None:
+        raise InputError("id: a late score needs the id of its event, or its unit")
+    given, reasons = record.get("scores") or {}, record.get("reasons")
     if not isinstance(given, dict):
         raise InputError("scores: expected an object of criteria and their scores")
+    escalated = None if record.get("escalated") is None else read_flag(record["escalated"])
+    if escalated is not None and not any(scale.is_feedback for scale in scales):
+        raise InputError("escalated: it can follow its event only if the rubric has `feedback`")
     known = {scale.name: scale for scale in scales if scale.takes_late_scores}
     scores = {name: _score(name, v, known) for name, v in given.items() if v is not None}
-    if not scores:
+    if not (scores or record.get("comment") or escalated is not None):
         raise InputError("scores: there is no score in it")
     reasons, comment = _texts(reasons, scores), record.get("comment")
     kept = {name: reason[:_REASON_CHARS] for name, reason in reasons.items()}
     said = reasons | _texts(record.get("said"), scores)
     comment = comment if isinstance(comment, str) else None
-    return LateScore(identity, variant or DEFAULT_VARIANT, scores, kept, said, comment)
+    return LateScore(
+        identity, variant, scores, kept, said, comment, None if identity else unit, escalated
+    )
 
 
 def _texts(given: object, names: Iterable[str]) -> dict[str, str]:

@@ -12,6 +12,7 @@ from antimode.errors import InputError
 from antimode.events.event import Event, Scalar, attribute_text, digest
 from antimode.events.slices import ALL
 from antimode.rubric.criteria.contains import ContainsSettings
+from antimode.rubric.criteria.feedback import FeedbackSettings
 from antimode.rubric.criteria.json_output import JsonSettings
 from antimode.rubric.criteria.match import MatchSettings
 from antimode.rubric.criteria.provided import ProvidedSettings
@@ -27,6 +28,7 @@ from antimode.schema import suggest
 
 _TYPES: dict[str, type[Settings]] = {
     "provided": ProvidedSettings,
+    "feedback": FeedbackSettings,
     "match": MatchSettings,
     "contains": ContainsSettings,
     "regex": RegexSettings,
@@ -106,6 +108,7 @@ def _scale(name: str, settings: Settings, criterion: Criterion, base_dir: Path) 
         pass_fail=isinstance(settings, PassFailSettings)
         or (isinstance(settings, JudgeSettings) and settings.pass_fail),
         takes_late_scores=settings.late_wait is not None,
+        is_feedback=isinstance(settings, FeedbackSettings),
         wait=settings.late_wait or 0,
         **meaning,
     )

@@ -12,6 +12,8 @@ UNSCORED = math.nan
 """The criterion applies but could not be scored. It counts toward the unscored share."""
 SKIPPED = -math.inf
 """The criterion does not apply to the event. It counts toward nothing."""
+AWAITED = math.inf
+"""Feedback that nobody has given yet. Unlike an unscored event, that is no fault."""
 
 
 class Score(NamedTuple):
@@ -39,6 +41,8 @@ class Scale(Section):
     pass_fail: bool = False
     """Known to score nothing but the two ends of its range."""
     takes_late_scores: bool = False
+    is_feedback: bool = False
+    """It comes from the few users who care to give it, and only for answers that they saw."""
     wait: float = 0.0
     """How much longer than other evidence this criterion's waits, for its late scores."""
 

@@ -34,6 +34,7 @@ class Scored(msgspec.Struct, array_like=True, gc=False):
     """Seconds from the request's end until its event reached the log. Zero in a file."""
     refused: bool = False
     """It stands in for an event that could not be read, of which only the variant is known."""
+    shadow: bool = False
 
     @property
     def shown_pair(self) -> str | None:

@@ -58,13 +58,16 @@ class ExampleIndex:
         """With their late scores. A few at a time, since a reader often wants only the first."""
         entries = iter(entries)
         while some := {entry.key: entry for entry in islice(entries, _READ_AT_ONCE)}:
-            keys = {key for entry in some.values() for key in self._remarks_on.get(entry.id, ())}
+            keys = {key for entry in some.values() for key in self._remarks_of(entry)}
             remarks = REMARKS.get(self._store, keys) if keys else {}
             for key, example in EXAMPLES.get(self._store, some).items():
-                for remark in self._remarks_on.get(some[key].id, ()):
+                for remark in self._remarks_of(some[key]):
                     if remark in remarks:
                         example.add(remarks[remark])
                 yield example
+
+    def _remarks_of(self, entry: Entry) -> list[str]:
+        return sorted(key for name in entry.names for key in self._remarks_on.get(name, ()))
 
     def named(
         self, ids: Iterable[str | None] = (), pairs: Iterable[str | None] = ()
@@ -83,7 +86,12 @@ class ExampleIndex:
         entries, name, owner = self._stored[EXAMPLES.name], tag(event_id), tag(unit)
         own = [entry for entry in entries if entry.id == name or (owner and entry.unit == owner)]
         pairs = {entry.pair for entry in own if entry.pair}
-        ids = {name, *(entry.id for entry in own), *(e.id for e in entries if e.pair in pairs)}
+        ids = {
+            name,
+            owner,
+            *(entry.id for entry in own),
+            *(e.id for e in entries if e.pair in pairs),
+        }
         for table, stored in self._stored.items():
             for entry in stored:
                 if entry.id in ids:

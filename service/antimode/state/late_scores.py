@@ -6,6 +6,7 @@ events that still lack a score and the late scores in an inbox, and one replica 
 
 import math
 import uuid
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
@@ -13,9 +14,15 @@ from xxhash import xxh3_64_hexdigest, xxh32_intdigest
 
 from antimode.backends.store import Change, Store
 from antimode.config import Config
+from antimode.events.event import DEFAULT_VARIANT
+from antimode.guard.plan import Plan
 from antimode.monitor.counts import Labelled
+from antimode.rubric.batch import identities
 from antimode.rubric.late import LateScore
+from antimode.rubric.score import AWAITED
+from antimode.rubric.scored import ESCALATION
 from antimode.state.tables import LATE_INBOX, LateEntry, UnscoredEvents
+from antimode.stats.arrays import Hashes
 
 _INBOX_LIFETIME = 7 * 86400
 # One row an event: these, then its slice ids, which criteria it lacks, and their late scores.
@@ -30,19 +37,33 @@ def layout_of(config: Config) -> str:
 
 def post_events(change: Change, config: Config, labelled: Labelled, since: float) -> None:
     """Those of a batch that a late score could complete. None reached the log before `since`."""
-    batch, scales = labelled.batch, config.plan.scales
-    lacks = np.isnan(batch.values[:, : len(scales)]) & [s.takes_late_scores for s in scales]
+    batch, plan = labelled.batch, config.plan
+    values = batch.values[:, : len(plan.scales)]
+    lacks = (np.isnan(values) | (values == AWAITED)) & [s.takes_late_scores for s in plan.scales]
+    if plan.feedback:
+        lacks = np.column_stack([lacks, (batch.values[:, ESCALATION] == 0) & ~batch.shadow])
     rows = np.flatnonzero(lacks.sum(axis=1) * (batch.identity > 0))
     if len(rows):
         hashes = np.array([xxh32_intdigest(name.encode()) for name in batch.variant_names])
         unit = np.divmod(batch.unit[rows], np.uint64(2**32))
         who = labelled.variant[rows], hashes[batch.variant[rows]], *unit, batch.has_unit[rows]
         columns = np.column_stack([batch.time[rows], *who, labelled.slices[rows], lacks[rows]])
-        _post(
-            change,
-            LateEntry(UnscoredEvents(layout_of(config), batch.identity[rows], columns)),
-            since,
-        )
+        records = [batch.records[row] for row in batch.source[rows].tolist()]
+        keys = alias_keys([r.id for r in records], [r.unit for r in records])
+        keys[batch.shadow[rows]] = 0
+        events = UnscoredEvents(layout_of(config), batch.identity[rows], columns, keys)
+        _post(change, LateEntry(events), since)
+
+
+def late_columns(plan: Plan) -> list[int]:
+    """The values that a row can lack, in its order."""
+    return [*range(len(plan.scales)), *[ESCALATION] * bool(plan.feedback)]
+
+
+def alias_keys(ids: Sequence[str | None], units: Sequence[str | None]) -> Hashes:
+    """An id alone has the key of the default variant's event, which so needs no alias."""
+    by_id = identities((DEFAULT_VARIANT, name) for name in ids)
+    return np.column_stack([by_id, identities(("\0unit", unit) for unit in units)])
 
 
 def post_scores(change: Change, scores: list[LateScore], since: float) -> None:

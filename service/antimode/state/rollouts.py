@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -51,7 +52,9 @@ class RolloutSummary(BaseModel):
     started: datetime
     weight: float | None
     step: int
-    steps: list[float]
+    steps: list[float | Literal["shadow"]]
+    mirroring: float = 0.0
+    """The share of requests to put to the canary as well, unseen."""
     observe_only: bool
     auto_revert: bool = True
 
@@ -367,6 +370,7 @@ def _summary(rollout: Rollout, decision: Decision | None) -> RolloutSummary:
         weight=rollout.weight,
         step=rollout.step,
         steps=rollout.spec.steps,
+        mirroring=rollout.mirroring,
         observe_only=rollout.spec.observe_only,
         auto_revert=rollout.spec.auto_revert,
     )

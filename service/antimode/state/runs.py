@@ -21,7 +21,9 @@ _IDLE_LIFETIME = 7 * 86400
 
 
 class Runs:
-    def __init__(self, store: Store, table: Table[Run], shard: int, combine: np.ufunc) -> None:
+    def __init__(
+        self, store: Store, table: Table[Run], shard: int, combine: np.ufunc | None
+    ) -> None:
         self._table, self._prefix, self._combine = table, f"{shard}/", combine
         keys = [key for key in store.keys(table.name) if key.startswith(self._prefix)]
         self._runs = sorted(table.get(store, keys).values(), key=lambda run: run.number)
@@ -47,7 +49,7 @@ class Runs:
 
 
 class Recent(Runs):
-    """The least value given for each key, for at least `seconds` and up to `limit` keys.
+    """Each key's least value, or its `latest`, for at least `seconds` and up to `limit` keys.
 
     In a backlog a key's repeat may be read long after it came, so age is measured at `floor`,
     the earliest arrival that is still to be read.
@@ -62,8 +64,9 @@ class Recent(Runs):
         limit: int,
         shape: tuple[int, ...] = (),
         floor: Callable[[], float] = lambda: math.inf,
+        latest: bool = False,
     ) -> None:
-        super().__init__(store, table.part(shard), shard, np.fmin)
+        super().__init__(store, table.part(shard), shard, None if latest else np.fmin)
         self._seconds, self._limit, self._shape, self._floor = seconds, limit, shape, floor
         # Runs are forgotten whole, so each must be a small part of the bound.
         self._max_entries, self._max_span = limit / _RUNS_IN_A_BOUND, seconds / _RUNS_IN_A_BOUND
@@ -73,8 +76,13 @@ class Recent(Runs):
         found = np.full((len(keys), *self._shape), np.nan)
         horizon = min(clock, self._floor()) - self._seconds
         for run in self._runs:
-            if run.newest >= horizon:
+            if run.newest < horizon:
+                continue
+            if self._combine:
                 np.fmin(found, run.entries.get(keys), out=found)
+            else:
+                at, has = run.entries.find(keys)
+                found[has] = run.entries.values[at[has]]
         return found
 
     def add(self, change: Change, entries: Sparse, clock: float) -> None:

@@ -10,6 +10,7 @@ from antimode.config import Config
 from antimode.monitor.discovery.sample import Sampled
 from antimode.rubric.batch import Batch
 from antimode.rubric.late import LateScore
+from antimode.rubric.score import SKIPPED
 from antimode.state.examples import ExampleIndex, quoted_sample
 from antimode.state.tables import SAMPLE, SAMPLE_SCORES
 
@@ -72,17 +73,18 @@ def read_sample(store: Store, config: Config, start: float, end: float) -> list[
 def _add_late_scores(store: Store, config: Config, sample: list[Sampled]) -> None:
     width, now = bucket_width(config), store.now()
     columns = {scale.name: column for column, scale in enumerate(config.criteria.scales)}
+    votes = {scale.name for scale in config.criteria.scales if scale.is_feedback}
     named: dict[str | None, list[Sampled]] = defaultdict(list)
     for event in sample:
         named[event.id].append(event)
     for bucket in range(int((now - retention(config)) // width), int(now // width) + 1):
         for _, scores in sorted(SAMPLE_SCORES.part(bucket).read(store).items()):
             for late in scores:
-                for event in named.get(late.id, ()):
+                for event in named.get(late.id, ()) if late.id else ():
                     for name in late.scores.keys() & columns.keys():
-                        if late.variant == event.variant and math.isnan(
-                            event.values[columns[name]]
-                        ):
+                        known = event.values[columns[name]]
+                        lacks = math.isnan(known) or (name in votes and known != SKIPPED)
+                        if lacks and late.variant in (None, event.variant):
                             event.values[columns[name]] = late.scores[name]
 
 

@@ -60,6 +60,8 @@ class UnscoredEvents(msgspec.Struct):
     layout: str
     identity: Hashes
     columns: Floats
+    aliases: Hashes | None = None
+    """For each: the keys of its id alone and of its unit. Zero for none, as for a shadow answer."""
 
 
 class LateEntry(msgspec.Struct):
@@ -168,6 +170,7 @@ LABELS = Record(Table("service", Labels, "json"), "labels")
 COUNTS = Table("counts", Run)
 """One for each width and bucket of time."""
 IDS, UNITS, LATE_JOIN = Table("ids", Run), Table("units", Run), Table("late", Run)
+LATE_ALIASES = Table("late/aliases", Run)
 SAMPLE = Table("sample", list[Sampled])
 SAMPLE_SCORES = Table("sample/scores", list[LateScore])
 EXAMPLES, REMARKS = Table("examples", Example), Table("examples/remarks", Remark)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from antimode.monitor.labels import Labels
 from antimode.rubric.batch import Batch
 from antimode.state.runs import Runs
 from antimode.state.tables import COUNTS, LABELS, Run
+from antimode.stats.arrays import Floats
 from antimode.stats.sparse import Sparse
 
 _HOUR = 3600
@@ -64,12 +66,16 @@ class WindowWriter:
 
         return LABELS.update(self._store, label)
 
-    def count(self, change: Change, labelled: Labelled, in_place_of_missing: bool = False) -> None:
-        """Call it once for a change."""
+    def count(self, change: Change, labelled: Labelled, instead_of: Floats | None = None) -> None:
+        """Call it once for a change. `instead_of` is what the events were counted with before."""
         # The wider buckets are sums of the narrowest, so the events are counted only once.
         narrowest, now = self._tiers[-1].width, self._store.now()
         buckets = (labelled.batch.time // narrowest).astype(np.int64)
-        counted = list(count(labelled, buckets, in_place_of_missing))
+        counted = list(count(labelled, buckets))
+        if instead_of is not None:
+            before = replace(labelled, batch=replace(labelled.batch, values=instead_of))
+            counted += [(at, Sparse(n.keys, -n.values)) for at, n in count(before, buckets)]
+            counted.sort(key=itemgetter(0))
         for width, retention in self._tiers:
             widened = [(bucket * narrowest // width, counts) for bucket, counts in counted]
             for bucket, parts in groupby(widened, itemgetter(0)):

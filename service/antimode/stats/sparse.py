@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from antimode.stats.arrays import Floats, Hashes, run_starts
+from antimode.stats.arrays import Flags, Floats, Hashes, Ints, run_starts
 
 
 class Sparse(msgspec.Struct):
@@ -15,14 +15,17 @@ class Sparse(msgspec.Struct):
     """A number for each key, or a row of them."""
 
     @classmethod
-    def of(cls, keys: Hashes, values: Floats, combine: np.ufunc = np.add) -> "Sparse":
+    def of(cls, keys: Hashes, values: Floats, combine: np.ufunc | None = np.add) -> "Sparse":
+        """With nothing to `combine` them, a key's last value stands."""
         order = np.argsort(keys, kind="stable")
         keys = keys[order]
         first = np.flatnonzero(run_starts(keys))
+        if combine is None:
+            return cls(keys[first], values[order[np.append(first, len(keys))[1:] - 1]])
         return cls(keys[first], combine.reduceat(values[order], first))
 
     @classmethod
-    def merged(cls, parts: Sequence["Sparse"], combine: np.ufunc = np.add) -> "Sparse":
+    def merged(cls, parts: Sequence["Sparse"], combine: np.ufunc | None = np.add) -> "Sparse":
         if not parts:
             return cls(np.zeros(0, np.uint64), np.zeros(0))
         keys = np.concatenate([part.keys for part in parts])
@@ -31,9 +34,14 @@ class Sparse(msgspec.Struct):
     def __len__(self) -> int:
         return len(self.keys)
 
+    def find(self, keys: Hashes) -> tuple[Ints, Flags]:
+        """Where each key is, and whether it is there."""
+        at = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        return at, self.keys[at] == keys
+
     def get(self, keys: Hashes) -> Floats:
         """NaN for a key that is absent. Quickest for ascending keys."""
-        at = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        at, has = self.find(keys)
         found = self.values[at]
-        found[self.keys[at] != keys] = np.nan
+        found[~has] = np.nan
         return found

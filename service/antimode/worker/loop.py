@@ -202,6 +202,9 @@ class Worker:
         scored = self._scorer.score(event, known)
         scored.delay = max(record.time - (scored.time or 0) - scored.duration, 0)
         place = f"{fetch.source}/{fetch.end.life}/{record.offset}"
+        if self._config.plan.feedback and scored.unit:
+            # So that feedback on its unit can find it.
+            scored.id = scored.id or stand_in_id(place)
         judges = self._config.criteria.judges
         # Questions and examples stay with this shard, since a relayed event has no text.
         questions = questions_of(self._config, event, scored, place) if judges else []

@@ -29,7 +29,7 @@ class Supply(msgspec.Struct):
 
 def watch_supplies(supplies: dict[str, Supply], plan: Plan, rows: Rows) -> None:
     for column, scale in enumerate(plan.scales):
-        if scale.wait:
+        if scale.wait and not scale.is_feedback:
             values = rows.values[np.argsort(rows.time, kind="stable"), column]
             scored = np.isfinite(values[values != SKIPPED])
             supply = supplies.setdefault(scale.name, Supply())

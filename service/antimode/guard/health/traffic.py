@@ -124,7 +124,10 @@ class TrafficHealth(msgspec.Struct):
         patience = settings.silence or max(5 * settings.lateness, _LEAST_SILENCE)
         for arm in (CANARY, BASELINE):
             if self.overdue[arm] >= _OVERDUE_UNITS:
-                since = max(self.last_heard[arm], rollout.started)
+                since = max(
+                    self.last_heard[arm],
+                    rollout.step_started if rollout.spec.has_shadow else rollout.started,
+                )
                 yield Concern(
                     f"silent:{arm}:{self.heard[arm]:.0f}",
                     f"{names[arm]} is silent: {names[1 - arm]} has served {self.unheard[arm]:,.0f} "
@@ -208,7 +211,8 @@ def field_concerns(plan: Plan, names: tuple[str, str], counts: ArmCounts) -> Ite
     fields = [
         (name, counts.reported[0, :, c], c in (LATENCY, COST))
         for c, name in checked.items()
-        if c < 0 or not counts.mostly_lacks(c) or not counts.reported[0, BASELINE, c]
+        if c < 0
+        or not (c in plan.feedback or (counts.mostly_lacks(c) and counts.reported[0, BASELINE, c]))
     ]
     # A rule, such as output_chars>2000, may well hold in one arm alone.
     attributes = [(d, name) for d, name in enumerate(plan.dimensions) if not is_rule(name)]

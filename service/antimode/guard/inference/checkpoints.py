@@ -140,7 +140,7 @@ def unit_tests(plan: Plan, totals: Totals) -> Iterator[UnitTest]:
                     harm,
                     excess,
                     0 if rule.relative else margin,
-                    bool(gating and rule.kind in kinds),
+                    bool(gating and rule.kind in kinds and not plan.is_optional(rule)),
                 )
 
 

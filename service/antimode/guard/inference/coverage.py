@@ -23,13 +23,20 @@ class Coverage(NamedTuple):
     """What is not covered, and why."""
 
 
-def coverage(plan: Plan, slice_names: list[str], counts: ArmCounts, passed: Flags) -> Coverage:
+def coverage(
+    plan: Plan, slice_names: list[str], counts: ArmCounts, passed: Flags, unseen: bool = False
+) -> Coverage:
+    """`unseen` says that no user sees the canary's answers, so none can give feedback."""
     required = np.zeros_like(passed)
     gaps: dict[str, str] = {}
     slice_gaps: dict[int, list[str]] = {}
     has_baseline = counts.units[:, BASELINE] > 0
     for index, rule in enumerate(plan.rules):
         reported = counts.reported[0, :, rule.column].any()
+        if plan.is_optional(rule) or (unseen and rule.column in plan.feedback):
+            if rule.kind == "mean" and not passed[0, index]:
+                gaps[rule.metric] = "too little feedback has come to show a pass"
+            continue
         required[0, index] = rule.required or reported
         if not reported and rule.metric == subject_of(rule.metric):
             gaps[rule.metric] = "neither arm has reported it"
@@ -54,7 +61,7 @@ def _blind_spots(plan: Plan, counts: ArmCounts) -> Iterator[tuple[str, str]]:
     for column, scale in enumerate(plan.scales):
         unscored = applies[column] - scored[column]
         worth_naming = 0 if scale.gate_at is not None else _UNSCORED_SHARE * applies[column]
-        if scored[column] and unscored > worth_naming:
+        if scored[column] and unscored > worth_naming and not scale.is_feedback:
             yield (
                 f"unscored events of {scale.name}",
                 f"{unscored:,.0f} of the canary's {applies[column]:,.0f} have no score",
@@ -74,9 +81,10 @@ def vouches(
     counts: ArmCounts,
     passed: Flags,
     gates: Mapping[str, GateRecord],
+    unseen: bool = False,
 ) -> bool:
     """Every required check has passed and every gate has been scored. No data never passes."""
-    required = coverage(plan, slice_names, counts, passed).required
+    required = coverage(plan, slice_names, counts, passed, unseen).required
     scored = [gates[plan.scales[column].name].counts[CANARY, SCORED] for column in plan.gates]
     checked_at_all = passed[0].any() or len(gates) > 0
     return bool(checked_at_all and passed[required].all() and all(scored))

@@ -26,10 +26,11 @@ class Cause(IntEnum):
     VISIT_UNDER_WAY = 3
     SAMPLED_OUT = 4
     OTHER_RUBRIC = 5
-    REFUSED = 6
-    MISDATED = 7
+    OTHER_STEP = 6
+    REFUSED = 7
+    MISDATED = 8
     """Dated before the start, though it arrived long after."""
-    ID_REUSED = 8
+    ID_REUSED = 9
 
 
 class Arms(NamedTuple):

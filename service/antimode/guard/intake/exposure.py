@@ -22,7 +22,7 @@ def by_epoch(arms: Arms, previous: Floats, rollout: Rollout) -> tuple[Arms, Ints
     cause = np.where(early, np.where(misdated, Cause.MISDATED, Cause.BEFORE_START), arms.cause)
     epoch = np.maximum(np.searchsorted(epochs, batch.time, side="right") - 1, 0)
     known = batch.has_unit & (arms.began < epochs[epoch])
-    visitor = np.where(known, np.where(epoch > 0, REPEATED, RETURNING), NEW)
+    visitor = np.where(known, np.where(epoch > rollout.spec.has_shadow, REPEATED, RETURNING), NEW)
     opens = (batch.time - previous > settings.unit_window) | (
         batch.time >= epochs[epoch] + _LONGEST_VISIT * settings.unit_window
     )
@@ -33,9 +33,7 @@ def exposed(arms: Arms, began: Floats, epoch: Ints) -> Arms:
     """`began` is when each event's unit began to take part."""
     under_way = (arms.cause == Cause.NONE) & (arms.visitor != NEW) & (arms.batch.time < began)
     # Another unit in each epoch. The low bits stay, because units are sampled by them.
-    unit = arms.batch.unit ^ (
-        (epoch * (arms.visitor == REPEATED)).astype(np.uint64) << np.uint64(32)
-    )
+    unit = arms.batch.unit ^ ((epoch * (arms.visitor != NEW)).astype(np.uint64) << np.uint64(32))
     return arms._replace(
         batch=replace(arms.batch, unit=unit),
         began=np.minimum(began, arms.batch.time),

@@ -14,7 +14,7 @@ from antimode.guard.intake.arrivals import NO_NOTE, Arrivals, Note, Rows, in_sam
 from antimode.guard.intake.matching import BLOCK
 from antimode.guard.plan import Plan
 from antimode.rubric.score import SKIPPED
-from antimode.rubric.scored import ERRORS, OPERATIONAL_COLUMNS
+from antimode.rubric.scored import ERRORS
 from antimode.stats.arrays import Flags, Floats, Hashes, summed
 from antimode.stats.grids import LogGrid
 from antimode.stats.sparse import Sparse
@@ -28,6 +28,7 @@ _ROWS_AT_ONCE = 50_000
 _AWAITED_SHARES = np.array([0.5, 0.99])
 _MEDIANS_AWAITED, _LATENESSES_AWAITED = 20, 3
 _LOOKS_TO_FILL_A_BLOCK = 6
+_IN_QUESTION = "refused", "misdated", "id_reused", "unmatched", "not_followed"
 
 
 class Progress(msgspec.Struct):
@@ -50,7 +51,7 @@ class Progress(msgspec.Struct):
     @property
     def in_question(self) -> Floats:
         """By arm: the events that were taken in, or lost on the way there."""
-        lost = [self.set_aside.get(cause, 0) for cause in ("refused", "misdated", "id_reused")]
+        lost = [self.set_aside.get(cause, 0) for cause in _IN_QUESTION]
         total: Floats = self.used + self.late + sum(lost)
         return total
 
@@ -195,8 +196,7 @@ class Pending:
             progress.leave("visit_under_way", rows.by_arm(early))
             progress.leave("sampled_out", rows.by_arm(~early & ~kept))
         rows = rows.take(kept & ~early)
-        waits = [scale.wait for scale in self._plan.scales] + [0.0] * OPERATIONAL_COLUMNS
-        ours = np.equal(waits, self._plan.waits[lane])
+        ours = np.equal(self._plan.column_waits, self._plan.waits[lane])
         self._add_late_scores(rows, ours)
         ours[ERRORS] = True
         rows.values[:, ~ours] = SKIPPED

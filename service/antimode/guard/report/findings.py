@@ -17,7 +17,7 @@ def findings(assessment: Assessment) -> Decision:
     rollout, plan, state = assessment.rollout, assessment.rollout.plan, assessment.state
     counts, names, progress = state.evidence.counts, state.slices.names, state.progress
     reading, states = assessment.reading, assessment.states
-    covered = coverage(plan, names, counts, states == PASS)
+    covered = coverage(plan, names, counts, states == PASS, rollout.in_shadow)
     covered = covered._replace(gaps=dict(_unseen(assessment)) | covered.gaps)
     checks = checks_of(plan, names, counts, reading.estimates(states), covered.required)
     reading.annotate(checks, states)
@@ -34,7 +34,10 @@ def findings(assessment: Assessment) -> Decision:
     )
     decision.canary_events = _accounts(assessment)
     decision.manifest = Manifest(
-        rubric=plan.fingerprint, data_hash=f"{state.digest:016x}", alpha=plan.settings.alpha
+        rubric=plan.fingerprint,
+        data_hash=f"{state.digest:016x}",
+        alpha=plan.settings.alpha,
+        tolerances=rollout.spec.tolerances,
     )
     return decision
 

@@ -85,6 +85,9 @@ def _manifest(decision: Decision) -> str:
     if manifest := decision.manifest:
         rows = [("Rubric", manifest.rubric), ("Data hash", manifest.data_hash)]
         rows.append(("Alpha", manifest.alpha))
+        rows += [
+            (f"Tolerance of {m}", "off" if t is None else t) for m, t in manifest.tolerances.items()
+        ]
         for variant, notes in manifest.variants.items():
             rows += [(f"{variant}: {key}", value) for key, value in notes.items()]
     if decision.canary_events:

@@ -26,6 +26,8 @@ class Remark(BaseModel):
     scores: dict[str, float]
     reasons: dict[str, str] = {}
     comment: str | None = None
+    votes: list[str] = []
+    """The criteria on which a later score replaces an earlier one."""
 
 
 class Example(BaseModel):
@@ -52,11 +54,11 @@ class Example(BaseModel):
     comments: list[str] = []
 
     def add(self, remark: Remark) -> None:
-        """As everywhere, the first score for a criterion is the one that counts."""
+        """As everywhere, the first score for a criterion is the one that counts, but for votes."""
         if remark.variant not in (None, self.variant):
             return
         for name, score in remark.scores.items():
-            if self.scores.get(name) is None:
+            if self.scores.get(name) is None or name in remark.votes:
                 self.scores[name], self.reasons[name] = score, remark.reasons.get(name, "")
         if remark.comment and remark.comment not in self.comments:
             self.comments.append(remark.comment)

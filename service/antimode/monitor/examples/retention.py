@@ -28,6 +28,11 @@ class Entry(NamedTuple):
     failing: bool
 
     @property
+    def names(self) -> set[str]:
+        """What a remark may know it by."""
+        return {self.id, self.unit} - {""}
+
+    @property
     def key(self) -> str:
         times = "/".join(f"{time:.6f}" for time in self[:3])
         return f"{times}/{'/'.join(self[3:7])}/{self.drawn:d}{self.failing:d}"
@@ -58,14 +63,14 @@ def survivors(
 ) -> tuple[set[Entry], set[Entry]]:
     """Both are given latest first. `held` is the ids and pairs that something points to."""
     failed_later = {remark.id for remark in remarks if remark.failing}
-    failing = [entry for entry in examples if entry.failing or entry.id in failed_later]
+    failing = [entry for entry in examples if entry.failing or entry.names & failed_later]
     pointed_to = [entry for entry in examples if entry.id in held or entry.pair in held]
     kept = {
         *recent(examples),
         *_with_mates(failing, examples)[:MAX_FAILING],
         *_with_mates(pointed_to, examples)[:MAX_HELD],
     }
-    ids = {entry.id for entry in kept}
+    ids = {name for entry in kept for name in entry.names}
     # A score may come before its event.
     wanted = [r for r in remarks if r.id in ids or now < r.arrived + _REMARK_WAIT]
     wanted.sort(

@@ -5,7 +5,7 @@ from fastapi import APIRouter
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 
-from antimode.guard.assignment import arm_of, served_weight
+from antimode.guard.assignment import arm_of, is_mirrored, served_weight
 from antimode.web.dependencies import RawBody, TheService
 
 router = APIRouter(prefix="/ofrep/v1")
@@ -45,6 +45,12 @@ async def evaluate(service: TheService, key: str, body: RawBody) -> JSONResponse
             "value": arm,
             "variant": arm,
             "reason": "SPLIT" if 0 < weight < 1 else "STATIC",
-            "metadata": {"attempt": rollout.attempt, "weight": weight},
+            "metadata": {
+                "attempt": rollout.attempt,
+                "weight": weight,
+                "mirror": rollout.mirroring,
+                "shadow": is_mirrored(rollout, str(unit)),
+                "canary": rollout.spec.canary,
+            },
         }
     )
