@@ -59,9 +59,10 @@ class RealCluster(Cluster):
         def done():
             time.sleep(0.5)
             self.tick()
-            if serving and self.service.process.poll() is None:
+            # One batch at a new weight can be evidence enough, so none follows the condition.
+            if not (met := condition()) and serving and self.service.process.poll() is None:
                 self.serve()
-            return condition()
+            return met
 
         try:
             wait_until(done, seconds=240)
