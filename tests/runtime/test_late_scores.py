@@ -49,7 +49,7 @@ def test_bad_late_scores_are_returned_with_their_reasons(serve):
         "scores.helpfull: not a criterion that takes late scores; did you mean 'helpful'?",
         "scores.helpful: not a number",
         "scores: there is no score in it",
-        "id: a late score needs the id of its event",
+        "id: a late score needs the id of its event, or its unit",
     ]
 
 

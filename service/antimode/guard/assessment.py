@@ -54,18 +54,21 @@ class Assessment:
     def _misrouted(self) -> list[Concern]:
         return list(self.state.routing.concerns())
 
+    @property
+    def _is_trusted(self) -> bool:
+        """Where events are not independent, the tests show nothing."""
+        return not self._misrouted or routing.CAUSE in self.rollout.accepted
+
     @cached_property
     def states(self) -> Ints:
-        """Where events are not independent, the tests can show nothing that would revert."""
-        trusted = not self._misrouted or routing.CAUSE in self.rollout.accepted
-        return np.minimum(self.reading.states(), FAIL if trusted else WORSE)
+        return np.minimum(self.reading.states(), FAIL if self._is_trusted else WORSE)
 
     @property
     def must_revert(self) -> bool:
         """Quicker than `verdict`, for asking between portions."""
         return self.rollout.spec.auto_revert and (
             any(gate.failure for gate in self.state.gates.values())
-            or (self.reading.may_have_failed and bool((self.states == FAIL).any()))
+            or (bool((self.reading.states(passes=False) == FAIL).any()) and self._is_trusted)
         )
 
     @property
@@ -90,15 +93,13 @@ class Assessment:
             )
             and state.checkpoints.vouch(plan, state.totals)
         )
-        checks = [*halting(plan, names, self.states)] + [
+        checks = [*halting(plan, names, self.reading.states(passes=False))] + [
             (plan.unit_rules[test.rule].metric, SCOPES[test.scope], test.state(plan))
             for test in state.checkpoints.tests
             if test.excess[0] > test.margin
         ]
-        if self._misrouted and routing.CAUSE not in self.rollout.accepted:
-            checks = []
         concerns = [*self._concerns(), *(self._contradictions() if vouched else ())]
-        return Grounds.of(checks, state.gates, concerns, vouched)
+        return Grounds.of(checks if self._is_trusted else [], state.gates, concerns, vouched)
 
     @property
     def verdict(self) -> Verdict:

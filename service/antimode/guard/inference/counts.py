@@ -1,5 +1,7 @@
 """Plain counts of the traffic behind a decision, by slice and arm."""
 
+import math
+
 import msgspec
 import numpy as np
 
@@ -16,7 +18,7 @@ from antimode.stats.grids import LinearGrid
 _SCORE_CELLS = LinearGrid().size
 
 
-class ArmCounts(msgspec.Struct):
+class ArmCounts(msgspec.Struct, dict=True):
     """Every array but the last two is by slice, then by arm."""
 
     units: Floats
@@ -107,7 +109,13 @@ class ArmCounts(msgspec.Struct):
         return self.over_cap[row, :, 1] / np.maximum(self.over_cap[row, :, 0], 1)
 
     def thresholds(self, fewest: int = FEWEST_VALUES) -> Thresholds:
-        return Thresholds.of(self.latency[:, BASELINE], self.cost[:, BASELINE], fewest)
+        # A look asks several times between changes, each of which alters these counts.
+        key = fewest, self.reported[:, BASELINE].tobytes()
+        if vars(self).get("known_for") != key:
+            found = Thresholds.of(self.latency[:, BASELINE], self.cost[:, BASELINE], fewest)
+            vars(self).update(known_for=key, known=found)
+        known: Thresholds = vars(self)["known"]
+        return known
 
     def plain(self, rule: Rule) -> Floats:
         """By slice and arm, the rule's figure over the events counted."""
@@ -122,13 +130,12 @@ class ArmCounts(msgspec.Struct):
 
     def is_same(self, rule: Rule) -> bool:
         """Both arms have had the very same latencies or costs, such as none but zero."""
-        counts, reported = (
-            (self.cost if rule.kind == "cost" else self.latency)[0],
-            self.reported[0, :, rule.column],
-        )
-        figures = np.column_stack([counts, self.sums[0, :, rule.column]])
-        baseline, canary = ratio(figures, reported[:, None])
-        return np.allclose(baseline, canary, rtol=1e-9, atol=0)
+        reported = self.reported[0, :, rule.column]
+        baseline, canary = ratio(self.sums[0, :, rule.column], reported)
+        if not math.isclose(baseline, canary, rel_tol=1e-9):
+            return False
+        counts = (self.cost if rule.kind == "cost" else self.latency)[0] / reported[:, None]
+        return np.allclose(counts[0], counts[1], rtol=1e-9, atol=0)
 
     def mostly_lacks(self, column: int) -> bool:
         """Most of the baseline's events have no score for this criterion."""

@@ -36,15 +36,13 @@ class Reading:
         self._log_e_values[:, : self._rules] = np.fmax(self._log_e_values[:, : self._rules], gross)
         self._failed, self.shown_worse = np.hsplit(self._log_e_values >= self._halt_target, 2)
 
-    @property
-    def may_have_failed(self) -> bool:
-        """Quicker than `states`."""
-        return bool(self._failed.any())
-
-    def states(self) -> Ints:
-        # A promotion needs every pass at once, so each may spend the whole of alpha.
-        passed = (self._pass_log_e_values >= self._pass_target) | self._constant()
-        worse = self.shown_worse & self._beyond()
+    def states(self, passes: bool = True) -> Ints:
+        """It is much quicker without the `passes`."""
+        passed = np.zeros_like(self._failed)
+        if passes:
+            # A promotion needs every pass at once, so each may spend the whole of alpha.
+            passed = (self._pass_log_e_values >= self._pass_target) | self._constant()
+        worse = self.shown_worse & self._beyond() if self.shown_worse.any() else self.shown_worse
         return states_of(self._plan, self._evidence.counts, passed, worse, self._failed)
 
     @cached_property
