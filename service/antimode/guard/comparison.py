@@ -6,7 +6,7 @@ import numpy as np
 
 from antimode.errors import InputError
 from antimode.guard.concern import Concern
-from antimode.guard.decision import Decision, Manifest, Verdict
+from antimode.guard.decision import Case, Decision, Manifest, Verdict
 from antimode.guard.health.gates import GateRecord
 from antimode.guard.health.outage import survivor_concerns
 from antimode.guard.health.traffic import LOST_SHARE, field_concerns, range_concerns
@@ -15,62 +15,69 @@ from antimode.guard.inference.coverage import coverage, vouches
 from antimode.guard.inference.fixed_sample import FixedSample
 from antimode.guard.inference.slices import SliceTable
 from antimode.guard.intake.arms import BASELINE, CANARY, Arms
-from antimode.guard.intake.arrivals import Note, select_arrivals
+from antimode.guard.intake.arrivals import Arrivals, Note, select_arrivals
 from antimode.guard.intake.matching import Cohort, cohort_of
 from antimode.guard.plan import Plan
 from antimode.guard.report import wording
-from antimode.guard.report.cases import worst_cases
+from antimode.guard.report.cases import telling_cases, worst_cases
 from antimode.guard.report.checks import checks_of, findings_of
 from antimode.guard.verdict import PASS, Grounds, halting
 from antimode.rubric.batch import Batch, memberships
+from antimode.stats.arrays import Flags, Floats
+
+_ROWS_AT_ONCE = 16_384
 
 
 def decide(
-    batch: Batch, plan: Plan, baseline: str, canary: str, trouble: Sequence[Concern] = ()
+    batch: Batch,
+    counted: Flags,
+    plan: Plan,
+    baseline: str,
+    canary: str,
+    trouble: Sequence[Concern] = (),
 ) -> Decision:
-    """`batch` holds the events of the two arms, each once. `trouble` is what befell scoring."""
-    arrivals = select_arrivals(Arms.of(batch, batch.of_variant(canary)), plan)
-    rows, table = arrivals.rows, SliceTable.empty(plan)
-    rows.time = rows.began = np.zeros(len(rows))
-    rows.note, gates = batch.source, {name: GateRecord() for name in arrivals.gates}
-    for name, gate in gates.items():
-        gate.add(arrivals.gates[name])
-    table.allot(plan, [arrivals])
-    rows.slices = table.numbered(plan, rows.slices, arrivals.slice_names)
-    cohort = cohort_of(rows.take(rows.pair > 0)) if rows.pair.any() else None
-    if cohort is None or not len(cohort.rows):
+    """`batch` holds the events of the two arms. `trouble` is what befell their scoring."""
+    table, ranged = SliceTable.empty(plan), np.zeros((len(plan.scales), 2))
+    gates = {plan.scales[column].name: GateRecord() for column in plan.gates}
+    arrived = [*_by_whole_units(batch, counted, plan, canary)]
+    table.allot(plan, arrived)
+    cohorts, unpaired = [], 0
+    while arrived:
+        arrivals = arrived.pop()
+        for name, events in arrivals.gates.items():
+            gates[name].add(events)
+        rows, ranged = arrivals.rows, ranged + arrivals.ranged
+        rows.slices = table.numbered(plan, rows.slices, arrivals.slice_names)
+        unpaired += int((rows.pair == 0).sum())
+        cohorts += [cohort_of(rows.take(rows.pair > 0))] if rows.pair.any() else []
+    items = sum(int(cohort.members.requests.sum()) for cohort in cohorts)
+    unanswered = sum((cohort.members.unanswered() for cohort in cohorts), np.zeros(2))
+    if not (cohorts := [cohort for cohort in cohorts if len(cohort.rows)]):
         raise InputError(
             f"no `pair` is shared by {baseline} and {canary}. Say which field names the item, "
             "as in `fields: {pair: item_id}`; for split traffic use `antimode replay`"
         )
-    counts = ArmCounts.empty(plan)
-    counts.grow(len(table.names))
-    row, member_of = memberships(cohort.rows.slices)
-    counts.add_units(cohort.rows, cohort.unit, row, member_of)
-    counts.add_values(plan, cohort.rows, row, member_of)
-    counts.add_runaways(cohort.rows, row, member_of, counts.thresholds(1))
-    tests = FixedSample(plan, cohort, counts, row, member_of)
+    counts = _count(plan, cohorts, len(table.names))
+    tests = FixedSample(plan, cohorts, counts)
     estimates = tests.estimates()
     covered = coverage(plan, table.names, counts, estimates.states == PASS)
-    if unpaired := int((rows.pair == 0).sum()):
+    if unpaired:
         covered.gaps["unpaired events"] = f"{unpaired:,} events have no `pair`"
-    if unanswered := int(cohort.members.unanswered().sum()):
-        covered.gaps["unanswered pairs"] = f"{unanswered:,} items have an answer from one arm only"
+    if alone := int(unanswered.sum()):
+        covered.gaps["unanswered pairs"] = f"{alone:,} items have an answer from one arm only"
     checks = checks_of(plan, table.names, counts, estimates, covered.required)
     tests.annotate(checks)
-
     decision = findings_of(plan, table.names, counts, [*checks.values()], gates, covered)
-    notes = {i: Note(r.id, r.pair, r.reasons) for i, r in enumerate(batch.records)}
-    decision.cases = worst_cases(plan, cohort, notes, table.names, [])
+    decision.cases = telling_cases(decision, _cases(plan, cohorts, batch, table.names))
     decision.baseline, decision.canary = baseline, canary
     decision.manifest = Manifest(rubric=plan.fingerprint, alpha=plan.settings.alpha)
     found = (
-        *range_concerns(plan, arrivals.ranged),
+        *range_concerns(plan, ranged),
         *field_concerns(plan, (baseline, canary), counts),
         *(c for name, gate in gates.items() for c in gate.concerns(name, (baseline, canary))),
         *survivor_concerns(plan, counts, tests.worse[0]),
     )
-    concerns = [*trouble, *found, *_unanswered(cohort, unpaired, baseline, canary)]
+    concerns = [*trouble, *found, *_unanswered(items, unanswered, unpaired, baseline, canary)]
     passed, enough = estimates.states == PASS, decision.canary_units >= plan.settings.min_units
     vouched = enough and vouches(plan, table.names, counts, passed, gates)
     grounds = Grounds.of(halting(plan, table.names, estimates.states), gates, concerns, vouched)
@@ -87,6 +94,42 @@ def decide(
     return decision
 
 
+def _by_whole_units(batch: Batch, counted: Flags, plan: Plan, canary: str) -> Iterator[Arrivals]:
+    """A part at a time, so that memory stays near the size of the columns."""
+    parts = len(batch) // _ROWS_AT_ONCE + 1
+    part_of = np.where(counted, (batch.unit % np.uint64(parts)).astype(np.int32), -1)
+    for number in range(parts):
+        part = batch.take(np.flatnonzero(part_of == number))
+        arrivals = select_arrivals(Arms.of(part, part.of_variant(canary)), plan)
+        rows = arrivals.rows
+        rows.time = rows.began = np.zeros(len(rows))
+        rows.note = part.source
+        yield arrivals
+
+
+def _count(plan: Plan, cohorts: list[Cohort], slices: int) -> ArmCounts:
+    counts = ArmCounts.empty(plan)
+    counts.grow(slices)
+    for cohort in cohorts:
+        row, member_of = memberships(cohort.rows.slices)
+        counts.add_units(cohort.rows, cohort.unit, row, member_of)
+        counts.add_values(plan, cohort.rows, row, member_of)
+    for cohort in cohorts:
+        counts.add_runaways(cohort.rows, *memberships(cohort.rows.slices), counts.thresholds(1))
+    return counts
+
+
+def _cases(plan: Plan, cohorts: list[Cohort], batch: Batch, slice_names: list[str]) -> list[Case]:
+    def note_of(row: int) -> Note:
+        record = batch.records[row]
+        return Note(record.id, record.pair, record.reasons)
+
+    cases: list[Case] = []
+    for cohort in cohorts:
+        cases = worst_cases(plan, cohort, note_of, slice_names, cases)
+    return cases
+
+
 _OPENINGS: dict[Verdict, str] = {
     "revert": "Do not ship {}:",
     "stop": "Hold {} back:",
@@ -95,15 +138,15 @@ _OPENINGS: dict[Verdict, str] = {
 }
 
 
-def _unanswered(cohort: Cohort, unpaired: int, baseline: str, canary: str) -> Iterator[Concern]:
+def _unanswered(
+    items: int, unanswered: Floats, unpaired: int, baseline: str, canary: str
+) -> Iterator[Concern]:
     """Items that either arm skipped: the rest are its survivors, and may be the easy ones."""
-    members = cohort.members
-    items, unanswered = members.requests.sum(), members.unanswered()
     for arm, name in ((CANARY, canary), (BASELINE, baseline)):
         if unanswered[arm] > LOST_SHARE * items:
             sentence = f"{name} has no answer to {unanswered[arm]:,.0f} of the {items:,} items"
             yield Concern("unanswered", f"{sentence}. Run both on the same set")
-    if unpaired > LOST_SHARE * len(cohort.rows):
+    if unpaired > LOST_SHARE * 2 * items:
         yield Concern("unpaired", f"{unpaired:,} events have no `pair`. Give every event its item")
 
 

@@ -246,9 +246,7 @@ class Trial:
         plan, state, step = self.rollout.plan, self.state, self.state.evidence.step
         step.note_times(rows)
         warming = step.is_warming(plan, rows.time)
-        watch_runaways(
-            state.runaways, plan, rows.take(~warming), state.evidence.counts.thresholds()
-        )
+        watch_runaways(state.runaways, plan, rows, state.evidence.counts.thresholds())
         followed = rows.has_unit | bool(plan.cost_per_unit and plan.cost_per_unit.required)
         if followed.any():
             sample = state.progress.least_sample
@@ -258,7 +256,7 @@ class Trial:
         return followed
 
     def _note(self, cohort: Cohort) -> None:
-        state, notes = self.state, self.pending.notes
+        state, notes = self.state, self.pending.notes.__getitem__
         state.cases = worst_cases(self.rollout.plan, cohort, notes, state.slices.names, state.cases)
         state.digest = (state.digest + cohort.rows.digest()) % 2**64
 

@@ -3,11 +3,12 @@
 import math
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -20,6 +21,7 @@ from antimode.errors import InputError
 from antimode.events.event import DEFAULT_VARIANT, Event
 from antimode.events.files.read import TOOLS, read_records
 from antimode.events.files.runs import Runs, read_runs
+from antimode.garbage import collecting_seldom
 from antimode.guard import comparison
 from antimode.guard.decision import Decision, VariantNotes
 from antimode.monitor.counts import Labelled
@@ -27,16 +29,15 @@ from antimode.monitor.labels import Labels
 from antimode.monitor.profile import Profile, exact_rows, in_order
 from antimode.offline.harness import config_for, names_of_file
 from antimode.offline.panel import Panel
-from antimode.rubric.batch import Batch, columns_of, first_sightings
+from antimode.offline.spool import BATCH, Shelf, batches
+from antimode.rubric.batch import Batch, columns_of, concatenated, first_sightings
 from antimode.rubric.late import is_late_score
 from antimode.rubric.score import Score
 from antimode.rubric.scored import Scored
 from antimode.schema import suggest
-from antimode.stats.arrays import finite
+from antimode.stats.arrays import Flags, finite, hash_rows
 
 Events = Iterable[Mapping[str, Any]]
-Item = TypeVar("Item")
-BATCH = 4096
 
 
 class FileEvents:
@@ -149,12 +150,6 @@ class Source:
         return f"{self._digest % 2**128:032x}"
 
 
-def batches(items: Iterable[Item], size: int = BATCH) -> Iterator[list[Item]]:
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
-
-
 class ScoredEvent(BaseModel):
     id: str | None
     variant: str
@@ -198,6 +193,7 @@ def profile(events: Events, config: Config) -> Profile:
     return Profile(rubric=config.criteria.fingerprint, rows=rows, resends=int((~new).sum()))
 
 
+@collecting_seldom()
 def compare(
     events: Events,
     config: Config,
@@ -210,32 +206,27 @@ def compare(
     baseline, canary = str(baseline), str(canary)
     if baseline == canary:
         raise InputError("baseline and canary must be different variants")
-    source, seen, records = Source(events, config, (baseline, canary)), dict[str, None](), []
-    for record in source.scored():
-        seen[record.variant] = None
-        if record.variant in (baseline, canary):
-            records.append(record)
-    for name in (baseline, canary):
-        if name not in seen:
-            raise InputError(
-                f"no event has the variant '{name}'; {suggest(name, islice(seen, 20))}"
-            )
-    decision = comparison.decide(
-        _each_run_once(columns_of(records)),
-        config.plan,
-        baseline,
-        canary,
-        [*source.panel.concerns()],
-    )
+    source, seen = Source(events, config, (baseline, canary)), dict[str, None]()
+    parts: list[Batch] = []
+    with closing(Shelf()) as shelf:
+        for records in batches(source.scored()):
+            seen |= {record.variant: None for record in records}
+            if records := [r for r in records if r.variant in (baseline, canary)]:
+                parts.append(replace(columns_of(records, str(len(parts))), records=()))
+                shelf.extend(records)
+        for name in (baseline, canary):
+            if name not in seen:
+                raise InputError(
+                    f"no event has the variant '{name}'; {suggest(name, islice(seen, 20))}"
+                )
+        batch, trouble = concatenated(parts, shelf), [*source.panel.concerns()]
+        decision = comparison.decide(batch, _runs(batch), config.plan, baseline, canary, trouble)
     decision.add_to_manifest(variants, source.data_hash)
     return decision
 
 
-def _each_run_once(batch: Batch) -> Batch:
-    """Without resends. Where rows of one id differ, ids name items, and every row is a run."""
-    _, first, index = np.unique(batch.identity, return_index=True, return_inverse=True)
-    named = batch.take(batch.identity > 0)
-    earlier = batch.take(first[index][batch.identity > 0])
-    same = np.array_equal(named.values, earlier.values, equal_nan=True)
-    resent = same and np.array_equal(named.pair, earlier.pair)
-    return batch.take(first_sightings(batch.identity)) if resent else batch
+def _runs(batch: Batch) -> Flags:
+    """All but resends. Where rows of one id differ, ids name items, and every row is a run."""
+    first, named = first_sightings(batch.identity), batch.identity > 0
+    contents = hash_rows(batch.values, batch.identity ^ batch.pair)[named]
+    return first | bool(len(np.unique(contents)) > (first & named).sum())

@@ -17,9 +17,9 @@ from antimode.guard.decision import Decision, Transition, VariantNotes
 from antimode.guard.rollout import Rollout, RolloutSpec
 from antimode.monitor.alert import Alert
 from antimode.offline.alerts import ReplayWatch
-from antimode.offline.files import Events, Source, batches
+from antimode.offline.files import Events, Source
 from antimode.offline.playback import Playback
-from antimode.offline.spool import Spool
+from antimode.offline.spool import Spool, batches
 from antimode.rubric.batch import columns_of
 from antimode.schema import explain
 

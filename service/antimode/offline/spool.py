@@ -8,20 +8,29 @@ import math
 import tempfile
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, islice
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
-from antimode.offline.files import batches
 from antimode.rubric.scored import Scored
 from antimode.stats.arrays import Floats
 
+Item = TypeVar("Item")
+BATCH = 4096
 _RUN, _BLOCK = 16_384, 64
 """Events sorted at once, and read back at once from each such run."""
 _FEWEST_TO_TELL, _LEAST_GAP = 10, 12 * 3600
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Scored]).decode
+
+
+def batches(items: Iterable[Item], size: int = BATCH) -> Iterator[list[Item]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
 
 
 def _arrival(record: Scored) -> float:
@@ -85,6 +94,28 @@ class Spool:
                 if not self._first <= (time := record.time or 0.0) <= self._last:
                     record.time = min(max(time, self._first), self._last)
                 yield record
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Shelf(Sequence[Scored]):
+    """Scored events in a temporary file, for looking a few of them up."""
+
+    def __init__(self) -> None:
+        self._file, self._ends = tempfile.TemporaryFile(), array("q", [0])  # noqa: SIM115
+
+    def extend(self, records: Iterable[Scored]) -> None:
+        encoded = [*map(_encode, records)]
+        self._ends.extend(islice(accumulate(map(len, encoded), initial=self._ends[-1]), 1, None))
+        self._file.write(b"".join(encoded))
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def __getitem__(self, row: Any) -> Any:
+        self._file.seek(start := self._ends[row])
+        return msgspec.msgpack.decode(self._file.read(self._ends[row + 1] - start), type=Scored)
 
     def close(self) -> None:
         self._file.close()

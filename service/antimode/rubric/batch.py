@@ -98,6 +98,32 @@ def columns_of(records: Sequence[Scored], origin: str = "") -> Batch:
     )
 
 
+def concatenated(parts: list[Batch], records: Sequence[Scored]) -> Batch:
+    """It empties `parts` a column at a time, so that a long file is never held twice."""
+    columns = [vars(part) for part in parts]
+    parts.clear()
+    variants = list(dict.fromkeys(name for c in columns for name in c["variant_names"]))
+    by_dimension = zip(*[c["slice_names"] for c in columns], strict=True)
+    slices = [
+        {name: code for code, name in enumerate(dict.fromkeys(chain(*d)))} for d in by_dimension
+    ]
+    for c in columns:
+        c["variant"] = np.array([variants.index(name) for name in c["variant_names"]])[c["variant"]]
+        codes = (
+            [known[name] for name in names]
+            for known, names in zip(slices, c["slice_names"], strict=True)
+        )
+        c["slices"] = recoded(c["slices"], codes)
+    arrays = [name for name, value in columns[0].items() if isinstance(value, np.ndarray)]
+    joined: dict[str, Any] = {
+        name: np.concatenate([c.pop(name) for c in columns]) for name in arrays
+    }
+    joined["source"] = np.arange(len(records))
+    return Batch(
+        **joined, variant_names=variants, slice_names=[*map(list, slices)], records=records
+    )
+
+
 def identities(events: Iterable[tuple[str, str | None]]) -> Hashes:
     """From each event's variant and id."""
     return _hashes([name and f"{variant}\0{name}" for variant, name in events], seed=1)

@@ -49,8 +49,9 @@ def summed(index: Ints, weights: Floats | Flags | None, *shape: int) -> Floats:
 
 
 def hash_rows(values: Floats, seeds: Hashes) -> Hashes:
-    for column in np.nan_to_num(values, nan=-1.5).view(np.uint64).T:
-        seeds = (seeds ^ column ^ (seeds >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
+    for column in values.T:
+        bits = np.nan_to_num(column, nan=-1.5).view(np.uint64)
+        seeds = (seeds ^ bits ^ (seeds >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
     return seeds
 
 

@@ -1,18 +1,21 @@
 """The tests of a comparison, which looks once at pairs, clustered by unit."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+
 import numpy as np
 
 from antimode.guard.decision import Check
 from antimode.guard.inference.counts import ArmCounts
-from antimode.guard.inference.measures import measure
-from antimode.guard.intake.arms import BASELINE, CANARY
+from antimode.guard.inference.measures import Thresholds, measure
 from antimode.guard.intake.matching import Cohort, join_pairs
 from antimode.guard.plan import OVERALL_SHARE_OF_ALPHA, Plan, by_slice
 from antimode.guard.report.checks import Estimates
 from antimode.guard.verdict import states_of
+from antimode.rubric.batch import memberships
 from antimode.stats.arrays import Flags, Floats, Ints, finite, ratio, run_starts
 from antimode.stats.bounds import mean_upper_bound, t_margin
-from antimode.stats.exact import shares_of_alpha, sign_flip_p
+from antimode.stats.exact import MOST_FLIPPED, many_flips_p, shares_of_alpha, sign_flip_p
 
 _TIE = 1e-12
 _PLAIN_TAIL = 0.025
@@ -20,54 +23,69 @@ _WEIGHT_OF_A_MEAN = 6
 """A criterion's mean is what most comparisons are for, so it gets this many shares of alpha."""
 
 
-class FixedSample:
-    """Arrays are by slice, then by series or rule."""
+class _Sums:
+    """By slice and series. Each unit gives the sum of its pairs' harms, and their number."""
 
-    def __init__(
-        self, plan: Plan, cohort: Cohort, counts: ArmCounts, row: Ints, member_of: Ints
-    ) -> None:
-        self._plan, self._counts = plan, counts
-        thresholds, canary = counts.thresholds(1), cohort.rows.canary[row]
-        values = measure(plan, cohort.rows.values[row], canary, member_of, thresholds)
-        values = values[:, : plan.warmup_series.start]
+    def __init__(self, slices: int, series: int) -> None:
+        self.by_pair = np.zeros((6, slices, series))
+        self.by_unit = np.zeros((6, slices, series))
+        self.few: dict[tuple[int, int], list[float]] = defaultdict(list)
+        """The units' sums that are not zero, for as long as an exact test needs them."""
+
+    def add(self, plan: Plan, cohort: Cohort, thresholds: Thresholds) -> None:
+        row, member_of = memberships(cohort.rows.slices)
+        canary, series = cohort.rows.canary[row], slice(self.by_pair.shape[2])
+        values = measure(plan, cohort.rows.values[row], canary, member_of, thresholds)[:, series]
         joined, first = join_pairs(values, member_of, cohort.pair[row], canary)
         slices, unit = member_of[first], cohort.unit[row][first]
-        self._worst_cases = thresholds.worst_cases(plan)[:, : values.shape[1]]
-        harm = (joined[:, CANARY] - joined[:, BASELINE]) / self._worst_cases[slices]
+        harm = np.diff(joined, axis=1)[:, 0] / thresholds.worst_cases(plan)[slices, series]
         known, units = ~np.isnan(harm), np.flatnonzero(run_starts(slices, unit))
-        sums = np.add.reduceat(np.nan_to_num(harm), units)
-        sizes = np.add.reduceat(known.astype(float), units)
-
-        def totals(where: Ints, amounts: Floats | Flags) -> Floats:
-            result, starts = np.zeros((len(counts.units), *amounts.shape[1:])), run_starts(where)
-            result[where[starts]] = np.add.reduceat(amounts, np.flatnonzero(starts), dtype=float)
-            return result
-
-        self._pairs, self._clusters = totals(slices, known), totals(slices[units], sizes > 0)
-        self._harm = ratio(totals(slices[units], sums), self._pairs)
-        residuals = sums - sizes * np.nan_to_num(self._harm)[slices[units]]
-        squares = totals(slices[units], residuals**2) * self._clusters
-        self._error = ratio(np.sqrt(ratio(squares, self._clusters - 1)), self._pairs)
-        self._means = ratio(totals(slices, np.nan_to_num(joined)), self._pairs[:, None])
-        self._lost, self._won = totals(slices, harm > _TIE), totals(slices, harm < -_TIE)
         scored = np.logical_or.reduceat(~np.isnan(values), first)
-        self._half_scored = totals(slices, scored) - self._pairs
-        bounds = np.searchsorted(slices[units], np.arange(1, len(counts.units)))
-        self._test(np.split(np.where(np.abs(sums) > _TIE, sums, 0), bounds))
+        arms = np.where(known[:, None], joined, 0).transpose(1, 0, 2)
+        _add(self.by_pair, slices, known, scored, harm > _TIE, harm < -_TIE, *arms)
 
-    def _test(self, by_unit: list[Floats]) -> None:
-        plan, plain = self._plan, self._plan.plain_series
-        p = np.ones_like(self._harm)
-        for row, series in np.argwhere(self._harm > 0):
-            p[row, series] = sign_flip_p(by_unit[row][:, series])
-        self._alphas = self._share_alpha(by_unit)
-        self._p_values, self._p_beyond = p[:, plain], p[:, : len(plan.rules)]
+        sums = np.add.reduceat(np.where(np.abs(harm) > _TIE, harm, 0), units)
+        sizes, slices = np.add.reduceat(known, units, dtype=float), slices[units]
+        differs = np.abs(sums) > _TIE
+        _add(self.by_unit, slices, sizes > 0, differs, sums, sums**2, sums * sizes, sizes**2)
+        for at, column in np.argwhere(differs & (self.by_unit[1] <= MOST_FLIPPED)[slices]).tolist():
+            self.few[int(slices[at]), column].append(sums[at, column])
+
+
+def _add(totals: Floats, slices: Ints, *amounts: Floats | Flags) -> None:
+    starts = np.flatnonzero(run_starts(slices))
+    for total, amount in zip(totals, amounts, strict=True):
+        total[slices[starts]] += np.add.reduceat(amount, starts, dtype=float)
+
+
+class FixedSample:
+    """Arrays are by slice, then by series or rule. No unit may be in two of the `cohorts`."""
+
+    def __init__(self, plan: Plan, cohorts: Iterable[Cohort], counts: ArmCounts) -> None:
+        self._plan, self._counts, thresholds = plan, counts, counts.thresholds(1)
+        self._worst_cases = thresholds.worst_cases(plan)[:, : plan.warmup_series.start]
+        sums = _Sums(*self._worst_cases.shape)
+        for cohort in cohorts:
+            sums.add(plan, cohort, thresholds)
+        self._pairs, scored, self._lost, self._won = sums.by_pair[:4]
+        self._clusters, differing, total, squares, products, sizes = sums.by_unit
+        self._half_scored = scored - self._pairs
+        self._means = ratio(sums.by_pair[4:], self._pairs).transpose(1, 2, 0)
+        self._harm = harm = ratio(total, self._pairs)
+        residuals = np.maximum(squares - 2 * harm * products + harm**2 * sizes, 0)
+        spread = np.sqrt(ratio(residuals * self._clusters, self._clusters - 1))
+        self._error = ratio(spread, self._pairs)
+
+        p = np.where(total > 0, many_flips_p(total, squares, differing), 1)
+        for row, series in np.argwhere((total > 0) & (differing <= MOST_FLIPPED)).tolist():
+            p[row, series] = sign_flip_p(np.array(sums.few[row, series]))
+        self._alphas = self._share_alpha(0.5 ** differing[:, plan.plain_series], sums.by_unit[:, 0])
+        self._p_values, self._p_beyond = p[:, plan.plain_series], p[:, : len(plan.rules)]
         self.worse: Flags = self._p_values <= self._alphas
 
-    def _share_alpha(self, by_unit: list[Floats]) -> Floats:
+    def _share_alpha(self, least_p: Floats, overall: Floats) -> Floats:
         """None goes to a check with too few differences to win, or to a copy of a mean."""
-        plan, plain = self._plan, self._plan.plain_series
-        least_p = 0.5 ** np.array([np.count_nonzero(sums[:, plain], axis=0) for sums in by_unit])
+        plan = self._plan
         weights = np.array([_WEIGHT_OF_A_MEAN if r.kind == "mean" else 1.0 for r in plan.rules])
         means = {rule.column: i for i, rule in enumerate(plan.rules) if rule.kind == "mean"}
         copies = {
@@ -75,15 +93,15 @@ class FixedSample:
             for index, rule in enumerate(plan.rules)
             if rule.kind == "low"
             and rule.column in means
-            and np.array_equal(by_unit[0][:, index], by_unit[0][:, means[rule.column]])
+            and np.array_equal(overall[:, index], overall[:, means[rule.column]])
         }
         weights[list(copies)] = 0
-        alpha, slices = plan.settings.alpha, len(by_unit) - 1
+        alpha, slices = plan.settings.alpha, len(least_p) - 1
         parts = shares_of_alpha(
             alpha * (1 - OVERALL_SHARE_OF_ALPHA), np.tile(weights, slices), least_p[1:].ravel()
         )
-        overall = shares_of_alpha(alpha - parts.sum(), weights, least_p[0])
-        alphas = np.append(overall, parts).reshape(least_p.shape)
+        rest = shares_of_alpha(alpha - parts.sum(), weights, least_p[0])
+        alphas = np.append(rest, parts).reshape(least_p.shape)
         alphas[:, list(copies)] = alphas[:, list(copies.values())]
         return alphas
 
@@ -108,7 +126,7 @@ class FixedSample:
             states=states,
             improved=mean_upper_bound(harm[:, plain], error[:, plain], clusters[:, plain], alphas)
             < 0,
-            means=self._means.transpose(0, 2, 1)[:, plain],
+            means=self._means[:, plain],
             units=np.repeat(self._pairs[:, plain, None], 2, axis=2),
             harm=harm[:, plain],
             low=np.fmax(harm[:, plain] - reach, -1),

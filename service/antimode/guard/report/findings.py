@@ -7,6 +7,7 @@ from antimode.guard.decision import Accounts, Decision, LeftOut, Manifest
 from antimode.guard.inference.coverage import coverage
 from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.report import wording
+from antimode.guard.report.cases import telling_cases
 from antimode.guard.report.checks import checks_of, findings_of
 from antimode.guard.report.waiting import obstacles
 from antimode.guard.verdict import PASS
@@ -24,7 +25,7 @@ def findings(assessment: Assessment) -> Decision:
     per_unit = [test.check(plan) for test in state.checkpoints.tests]
     decision = findings_of(plan, names, counts, [*checks.values(), *per_unit], state.gates, covered)
     decision.baseline, decision.canary = rollout.spec.baseline, rollout.spec.canary
-    decision.cases, decision.sample = state.cases, progress.least_sample
+    decision.cases, decision.sample = telling_cases(decision, state.cases), progress.least_sample
     aside = {cause: int(events.sum()) for cause, events in progress.set_aside.items()}
     decision.left_out = LeftOut(
         before_start=sum(aside.get(c, 0) for c in ("before_start", "misdated", "visit_under_way")),
