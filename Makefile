@@ -8,7 +8,7 @@ demo: .venv/.product
 
 # Tests start the command hundreds of times, so it is compiled once first.
 test: .venv/.tools
-	$(BIN)/python -m compileall -q service
+	$(BIN)/python -m compileall -q service client
 	$(BIN)/pytest -n 4 --dist loadfile
 
 # Against the real Argo Rollouts, Flagger and OpenTelemetry Collector. Needs Go and Linux. They listen
@@ -35,6 +35,6 @@ lock:
 	$(BIN)/python -m pip install -q -r requirements.lock -e .
 	touch $@
 
-.venv/.tools: .venv/.product requirements-dev.lock
-	$(BIN)/python -m pip install -q -r requirements-dev.lock
+.venv/.tools: .venv/.product requirements-dev.lock client/pyproject.toml
+	$(BIN)/python -m pip install -q -r requirements-dev.lock -e client
 	touch $@

@@ -45,3 +45,7 @@ class Flags:
         if time.monotonic() - self._read > _OUTAGE_SECONDS and not (rollout and rollout.final):
             raise UnavailableError("the store is away, so the rollout's weight is not known")
         return rollout
+
+    def all(self) -> list[Rollout]:
+        outdated = time.monotonic() - self._read > _OUTAGE_SECONDS
+        return [rollout for rollout in self._known.values() if rollout.final or not outdated]

@@ -16,7 +16,7 @@ from antimode.web.session import COOKIE, root_of
 from antimode.web.settings import ServerSettings, is_loopback
 
 _OPEN = {"/healthz", "/readyz"}
-_INGEST = {("POST", path) for path in INGEST_PATHS}
+_INGEST = {("POST", path) for path in INGEST_PATHS} | {("GET", "/v1/flags")}
 _OFREP, _FLAGGER = "/ofrep/v1/evaluate/flags/", "/v1/flagger/"
 
 

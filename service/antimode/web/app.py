@@ -19,7 +19,7 @@ from antimode.schema import explain
 from antimode.web import alerts, events, examples, otlp, rollouts
 from antimode.web.access import Access
 from antimode.web.bodies import Bodies
-from antimode.web.controllers import argo, flagger, ofrep
+from antimode.web.controllers import argo, flagger, flags, ofrep
 from antimode.web.metrics import registry_of
 from antimode.web.page import routes as page
 from antimode.web.refusals import Refusals
@@ -49,6 +49,7 @@ def create_app(service: Service, settings: ServerSettings) -> FastAPI:
     app.include_router(argo.router)
     app.include_router(flagger.router)
     app.include_router(ofrep.router)
+    app.include_router(flags.router)
     app.include_router(otlp.router)
     app.include_router(page.router)
 

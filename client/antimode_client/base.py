@@ -1,0 +1,215 @@
+"""All that the two clients share: the background threads, and the plan for each request."""
+
+import atexit
+import json
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from antimode_client.answers import Call, Fields, to_json
+from antimode_client.connection import Connection, warn
+from antimode_client.exchange import Exchange
+from antimode_client.flags import Flag, Flags
+from antimode_client.outbox import Outbox
+from antimode_client.shadows import Shadows
+
+_POLL_EVERY, _SEND_EVERY, _EXPIRE_EVERY = 0.5, 0.25, 0.1
+_FIRST_READ_SECONDS = 2.0
+_SCALARS = (str, int, float, type(None))
+
+
+@dataclass(frozen=True)
+class Result:
+    output: Any
+    """The answer's text, or an iterator over its pieces if it is streamed."""
+    variant: str
+    id: str
+    raw: Any
+    """What the function returned."""
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Of events and feedback together, in this process."""
+
+    sent: int
+    buffered: int
+    dropped: int
+    rejected: int
+    shadows_skipped: int
+
+
+class BaseClient:
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        stale_after: float = 10.0,
+        buffer_mb: float = 32.0,
+        max_shadows: int = 32,
+        shadow_timeout: float = 30.0,
+        transport: Callable[[], httpx.BaseTransport] = httpx.HTTPTransport,
+    ) -> None:
+        env = os.environ
+        url = url or env.get("ANTIMODE_URL") or "http://127.0.0.1:8347"
+        if not url.lower().startswith(("http://", "https://")):
+            raise ValueError("Antimode's URL must begin with http:// or https://")
+        token = token or env.get("ANTIMODE_INGEST_TOKEN") or env.get("ANTIMODE_TOKEN")
+        self._connect = lambda: Connection(url, token and token.strip(), transport)
+        self._buffer_bytes = int(buffer_mb * 2**20)
+        self._shadow_limits = max_shadows, shadow_timeout
+        self._flags = Flags(stale_after)
+        self._start()
+        _open_clients.add(self)
+        self._on_open()
+
+    def report(self, event: Mapping[str, Any] | None = None, /, **fields: Any) -> str:
+        """Sends an event that you made yourself, and returns its id."""
+        record = {**(event or {}), **fields}
+        if record.get("id") in (None, ""):
+            record["id"] = uuid.uuid4().hex
+        if record.get("time") is None:
+            latency = record.get("latency_ms")
+            record["time"] = time.time() - (
+                latency / 1000 if isinstance(latency, int | float) else 0
+            )
+        self._events.put(record)
+        return str(record["id"])
+
+    def feedback(
+        self,
+        id: object = None,
+        *,
+        unit: object = None,
+        comment: str | None = None,
+        escalated: bool | None = None,
+        scores: Mapping[str, float] | None = None,
+        **named_scores: float,
+    ) -> None:
+        """Scores an answer by its id, or a conversation by its unit."""
+        record = {"id": id, "unit": unit, "comment": comment, "escalated": escalated}
+        given: Fields = {name: value for name, value in record.items() if value is not None}
+        self._scores.put(given | {"scores": {**(scores or {}), **named_scores}})
+
+    @property
+    def stats(self) -> Stats:
+        boxes = self._events, self._scores
+        return Stats(
+            sent=sum(box.sent for box in boxes),
+            buffered=sum(map(len, boxes)),
+            dropped=sum(box.dropped for box in boxes),
+            rejected=sum(box.rejected for box in boxes),
+            shadows_skipped=self._shadows.skipped,
+        )
+
+    def _plan(
+        self, rollout: str, input: Any, unit: object, default: str, fields: Fields
+    ) -> Exchange:
+        """The user's call, with its shadow call if it has one."""
+        given_id = fields.pop("id", None)
+        event_id = uuid.uuid4().hex if given_id in (None, "") else str(given_id)
+        unit = None if unit is None else str(unit) or None
+        flag = self._flags.get(rollout)
+        variant = flag.arm_of(unit or event_id) if flag else default
+        request = {name: _snapshot(value) for name, value in (fields | {"input": input}).items()}
+        identity = {"id": event_id, "time": time.time(), "variant": variant, "unit": unit}
+        call = Call(variant, input, False, unit, fields)
+        exchange = Exchange(call, request, identity, self._events.put)
+        if flag and flag.mirror:
+            self._mirror(exchange, flag, request)
+        return exchange
+
+    def _mirror(self, exchange: Exchange, flag: Flag, request: Fields) -> None:
+        """Without room a request gets no pair, drawn or not, so the guard expects no answer."""
+        call, event_id, shadow = exchange.call, exchange.identity["id"], None
+        if flag.is_mirrored(call.unit or event_id):
+            try:
+                # The two calls run at once, and either may change what it is given.
+                input, fields = deepcopy((call.input, call.fields))
+            except Exception as error:
+                return warn("A request cannot be copied, so it is not mirrored: %r", error)
+            own = {"id": f"{event_id}-shadow", "variant": flag.canary, "shadow": True}
+            shadow = Exchange(
+                Call(flag.canary, input, True, call.unit, fields),
+                request,
+                exchange.identity | own | {"pair": event_id},
+                self._events.put,
+            )
+        if self._shadows.admit(shadow):
+            exchange.identity["pair"], exchange.shadow = event_id, shadow
+        return None
+
+    def _start(self) -> None:
+        """Also in a forked child, which must share no lock, socket or record with its parent."""
+        self._events = Outbox("/v1/events", self._buffer_bytes)
+        self._scores = Outbox("/v1/scores", self._buffer_bytes)
+        self._shadows = Shadows(*self._shadow_limits)
+        self._closed, self._flags.tried = threading.Event(), threading.Event()
+        self._repeat("flags", _POLL_EVERY, self._flags.refresh)
+        self._repeat("events", _SEND_EVERY, self._events.send)
+        self._repeat("scores", _SEND_EVERY, self._scores.send)
+        self._repeat("deadlines", _EXPIRE_EVERY, lambda _: self._shadows.expire())
+
+    def _repeat(self, name: str, pause: float, work: Callable[[Connection], None]) -> None:
+        def loop() -> None:
+            with closing(self._connect()) as connection:
+                work(connection)
+                while not self._closed.wait(pause):
+                    work(connection)
+
+        threading.Thread(target=loop, name=f"antimode-{name}", daemon=True).start()
+
+    def _on_open(self) -> None:
+        pass
+
+    def _wait_for_flags(self) -> None:
+        self._flags.tried.wait(_FIRST_READ_SECONDS)
+
+    def _flush(self, timeout: float) -> bool:
+        self._shadows.wait()
+        end = time.monotonic() + timeout
+        return self._events.wait(timeout) & self._scores.wait(end - time.monotonic())
+
+    def _close(self, timeout: float = 5.0) -> None:
+        _open_clients.discard(self)
+        self._shadows.close()
+        if not self._flush(timeout):
+            warn("Closed with %d records that Antimode never got", self.stats.buffered)
+        self._closed.set()
+        self._events.close()
+        self._scores.close()
+
+
+def _snapshot(value: Any) -> Any:
+    """As it was when the request came: a function may add its answer to the chat that it got."""
+    try:
+        return value if isinstance(value, _SCALARS) else json.loads(to_json(value))
+    except Exception:
+        return None
+
+
+_open_clients: set[BaseClient] = set()
+
+
+def _restart_all() -> None:
+    for client in list(_open_clients):
+        client._start()
+
+
+@atexit.register
+def _close_all() -> None:
+    for client in list(_open_clients):
+        client._close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_restart_all)

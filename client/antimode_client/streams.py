@@ -1,0 +1,60 @@
+"""Streamed answers, which pass through unchanged and are reported when they end."""
+
+from typing import Any, Self
+
+from antimode_client.exchange import Exchange
+
+
+class _Watched:
+    """A class, since a generator that is never started would never report."""
+
+    def __init__(self, source: Any, exchange: Exchange) -> None:
+        self._source, self._exchange = source, exchange
+
+    def __del__(self) -> None:
+        self._exchange.finish(abandoned=True)
+
+
+class Stream(_Watched):
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            piece = next(self._source)
+        except BaseException as error:
+            self._exchange.finish(None if isinstance(error, StopIteration) else error)
+            raise
+        self._exchange.add(piece)
+        return piece
+
+    def drain(self) -> None:
+        """Reads it to its end, or until it has timed out."""
+        for _ in self:
+            if self._exchange.finished:
+                break
+        self.close()
+
+    def close(self) -> None:
+        self._exchange.finish(abandoned=True)
+        if close := getattr(self._source, "close", None):
+            close()
+
+
+class AsyncStream(_Watched):
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        try:
+            piece = await anext(self._source)
+        except BaseException as error:
+            self._exchange.finish(None if isinstance(error, StopAsyncIteration) else error)
+            raise
+        self._exchange.add(piece)
+        return piece
+
+    async def aclose(self) -> None:
+        self._exchange.finish(abandoned=True)
+        if close := getattr(self._source, "aclose", None) or getattr(self._source, "close", None):
+            await close()
