@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import httpx
@@ -64,7 +65,7 @@ class BaseClient:
         if not url.lower().startswith(("http://", "https://")):
             raise ValueError("Antimode's URL must begin with http:// or https://")
         token = token or env.get("ANTIMODE_INGEST_TOKEN") or env.get("ANTIMODE_TOKEN")
-        self._connect = lambda: Connection(url, token and token.strip(), transport)
+        self._connect = partial(Connection, url, token and token.strip(), transport)
         self._buffer_bytes = int(buffer_mb * 2**20)
         self._shadow_limits = max_shadows, shadow_timeout
         self._flags = Flags(stale_after)
