@@ -49,7 +49,7 @@ class Answer:
             self._say(piece)
         elif isinstance(piece, bytes):
             self._say(piece.decode(errors="replace"))
-        elif _is_from_model(piece):
+        elif _is_chunk(piece) or _is_from_model(piece):
             self._say("")
             self._read.setdefault("tool_calls", [])
             self._add_from_model(piece)
@@ -170,19 +170,20 @@ def _get(value: Any, *path: str) -> Any:
 
 
 def _is_from_model(value: Any) -> bool:
+    """Whether it is a whole response."""
     if value is None or isinstance(value, str):
         return False
-    kind, choices = _get(value, "type"), _get(value, "choices")
+    choices = _get(value, "choices")
     return (
-        (isinstance(choices, list) and all(_get(c, "message") or _is_delta(c) for c in choices))
+        (isinstance(choices, list) and any(_get(choice, "message") for choice in choices))
         or _get(value, "object") == "response"
-        or (kind == "message" and isinstance(_get(value, "content"), list))
-        or (isinstance(kind, str) and kind.startswith(_STREAM_EVENTS))
+        or (_get(value, "type") == "message" and isinstance(_get(value, "content"), list))
     )
 
 
-def _is_delta(choice: Any) -> bool:
-    return _get(choice, "delta") is not None or _get(choice, "index") is not None
+def _is_chunk(value: Any) -> bool:
+    streamed = str(_get(value, "type")).startswith(_STREAM_EVENTS)
+    return streamed or isinstance(_get(value, "choices"), list)
 
 
 def _plain(value: Any) -> Any:

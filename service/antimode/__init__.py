@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from antimode.offline.calibrate import calibrate
     from antimode.offline.discover import discover
     from antimode.offline.files import FileEvents, compare, profile, score
+    from antimode.offline.regression.gate import check_regressions
     from antimode.offline.replay import replay
     from antimode.offline.sizing import plan
 
@@ -18,6 +19,7 @@ _HOMES = {
     "offline.calibrate": ("calibrate",),
     "offline.discover": ("discover",),
     "offline.files": ("FileEvents", "compare", "profile", "score"),
+    "offline.regression.gate": ("check_regressions",),
     "offline.replay": ("replay",),
     "offline.sizing": ("plan",),
 }
@@ -37,6 +39,7 @@ __all__ = [
     "FileEvents",
     "InputError",
     "calibrate",
+    "check_regressions",
     "compare",
     "discover",
     "load_config",

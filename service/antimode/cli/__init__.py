@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from antimode.cli import alerts, calibrate, cases, discover, files, hooks, rollout, service
+from antimode.cli import alerts, calibrate, cases, discover, files, hooks, rollout, run, service
 from antimode.cli.common import errors, printable
 from antimode.errors import AntimodeError
 
@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 app.add_typer(service.app)
 app.add_typer(files.app)
+app.add_typer(run.app)
 app.add_typer(discover.app)
 app.add_typer(calibrate.app)
 app.add_typer(alerts.app, name="alerts")

@@ -22,13 +22,17 @@ from antimode.cli.common import (
     config_of,
     errors,
     reading,
+    share_option,
     variant_notes,
 )
-from antimode.cli.display import say, show_decision, show_profile, show_trail
+from antimode.cli.display import say, show_decision, show_profile, show_table, show_trail
+from antimode.errors import InputError
 from antimode.guard.decision import EXIT_CODES, Decision, Transition
-from antimode.guard.report.markdown import report
+from antimode.guard.report.markdown import report, wear
 from antimode.offline import files, sizing
 from antimode.offline.harness import arms_of, arms_of_files
+from antimode.offline.regression import ledger
+from antimode.offline.regression.gate import CAVEAT, RegressionCheck, check_regressions
 from antimode.offline.replay import replay
 from antimode.web.page.files import decision_html, profile_html
 
@@ -85,15 +89,37 @@ def compare(
     record: Notes = None,
     report_path: ReportPath = None,
     html: HtmlPath = None,
+    min_pass: Annotated[
+        float | None, share_option("For past failures: only check that this share now passes.")
+    ] = None,
+    ledger_path: Annotated[
+        Path | None,
+        typer.Option("--ledger", help="Of the canaries tried. Default: beside the first file."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Decide on an offline set. Exits 0 on promote, 1 on stop or revert, 3 on wait."""
+    if min_pass is not None and (html or record or ledger_path):
+        raise InputError("--min-pass takes none of --html, --record and --ledger")
     with reading(paths, format) as events:
         if events.runs and events.runs.variants:
             baseline, canary = arms_of(events.runs, baseline, canary)
+        if min_pass is not None:
+            if canary is None and len(paths) > 1:
+                baseline, canary = arms_of_files(paths, baseline, canary)
+            check = check_regressions(
+                events,
+                config_of(events, config),
+                min_pass=min_pass,
+                baseline=baseline,
+                canary=canary,
+            )
+            _present_check(check, as_json, report_path)
+            raise typer.Exit(int(check.verdict == "fail"))
         baseline, canary = arms_of_files(paths, baseline, canary)
         loaded, notes = config_of(events, config), variant_notes(record, baseline, canary)
         decision = files.compare(events, loaded, baseline=baseline, canary=canary, variants=notes)
+    _enter(ledger_path or ledger.ledger_beside(paths, canary), decision)
     if html:
         html.write_text(decision_html(decision, loaded), encoding="utf-8")
     present(decision, as_json, report_path)
@@ -169,6 +195,26 @@ def plan(
         say(result.summary)
 
 
+def _enter(ledger_path: Path | None, decision: Decision) -> None:
+    try:
+        if ledger_path and decision.manifest:
+            decision.manifest.canaries_tried = ledger.record(ledger_path, decision)
+    except OSError as error:
+        errors.print(f"{ledger_path}: {error.strerror}. Keep the ledger elsewhere with --ledger.")
+
+
+def _present_check(check: RegressionCheck, as_json: bool, report_path: Path | None) -> None:
+    if report_path:
+        report_path.write_text(check.markdown(), encoding="utf-8")
+    if as_json:
+        print(check.model_dump_json())
+        return
+    say(f"{check.verdict.upper()}  {check.reason}", "bold")
+    say(CAVEAT, "dim")
+    if check.failing:
+        show_table(["case", "result", "why"], check.rows())
+
+
 def _mention_resends(resends: int) -> None:
     if resends:
         errors.print(f"{resends:,} rows repeat an earlier id and variant, and were left out.")
@@ -191,3 +237,5 @@ def present(
     else:
         show_trail([entry for entry in trail if entry.reason != decision.reason])
         show_decision(decision, offline)
+        if worn := wear(decision):
+            say(worn)

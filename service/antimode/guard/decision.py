@@ -140,6 +140,8 @@ class Manifest(BaseModel):
     variants: VariantNotes = {}
     tolerances: dict[str, float | str | None] = {}
     """Those that were set for this rollout alone."""
+    canaries_tried: int | None = Field(default=None, exclude_if=lambda n: n in (None, 1))
+    """On this offline set, by its ledger, with this one. Left out until there is a second."""
 
 
 class Transition(BaseModel):

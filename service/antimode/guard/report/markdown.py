@@ -11,13 +11,13 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~#@$]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//
 _ROWS_SHOWN = 40
 
 
-def _text(value: object) -> str:
+def escaped(value: object) -> str:
     """Users' words, safe in a table cell: no markup, link, mention or line break."""
     return _MARKUP.sub(lambda mark: f"\\{mark[0]}", " ".join(str(value).split()))
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [" | ".join(map(_text, row)) for row in rows]
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [" | ".join(map(escaped, row)) for row in rows]
     if not lines:
         return "None."
     return "\n".join(
@@ -54,7 +54,7 @@ def _checks(checks: Sequence[Check]) -> str:
         for check in checks[:_ROWS_SHOWN]
     ]
     more = f"\n\nAnd {len(checks) - _ROWS_SHOWN} more." if len(checks) > _ROWS_SHOWN else ""
-    return _table([*header, "n", *["Lost / won"] * counted], rows) + more
+    return table([*header, "n", *["Lost / won"] * counted], rows) + more
 
 
 def _gate(gate: Gate) -> list[str]:
@@ -76,8 +76,8 @@ def _beside(live: Decision, offline: Decision) -> str:
         if (earlier := before.get((c.metric, c.slice)))
         and (c.slice == ALL or {c.state, earlier.state} & {"worse", "fail"})
     ]
-    table = _table(["Check", "Slice", "Offline difference", "Live difference"], rows)
-    return f"Offline: **{offline.verdict}**. {_text(offline.reason)}\n\n{table}"
+    sides = table(["Check", "Slice", "Offline difference", "Live difference"], rows)
+    return f"Offline: **{offline.verdict}**. {escaped(offline.reason)}\n\n{sides}"
 
 
 def _manifest(decision: Decision) -> str:
@@ -85,6 +85,8 @@ def _manifest(decision: Decision) -> str:
     if manifest := decision.manifest:
         rows = [("Rubric", manifest.rubric), ("Data hash", manifest.data_hash)]
         rows.append(("Alpha", manifest.alpha))
+        if manifest.canaries_tried:
+            rows.append(("Canaries tried on this set", manifest.canaries_tried))
         rows += [
             (f"Tolerance of {m}", "off" if t is None else t) for m, t in manifest.tolerances.items()
         ]
@@ -97,7 +99,17 @@ def _manifest(decision: Decision) -> str:
     for why, events in decision.left_out:
         if events:
             rows.append((f"Not evidence: {why.replace('_', ' ')}", f"{events:,} events"))
-    return _table(["Item", "Value"], rows)
+    return table(["Item", "Value"], rows)
+
+
+def wear(decision: Decision) -> str | None:
+    tried = decision.manifest.canaries_tried if decision.manifest else None
+    if not tried or tried == 1:
+        return None
+    return (
+        f"{tried:,} canaries have been tried on this set. The more there are, the likelier that "
+        "one passes by luck or by tuning: confirm it on fresh cases."
+    )
 
 
 def report(
@@ -111,11 +123,11 @@ def report(
         "What improved": _checks([check for check in checks if check.improved]),
         "Within tolerance, improvement not established": _checks(steady),
         "Not established": _checks(unsettled),
-        "Not covered": _table(["What", "Why"], decision.why_not_covered.items()),
+        "Not covered": table(["What", "Why"], decision.why_not_covered.items()),
     }
     if decision.gates:
         header = ["Gate", "Baseline violations", "Canary violations", "Canary's rate (95% bound)"]
-        sections["Hard gates"] = _table(header, map(_gate, decision.gates))
+        sections["Hard gates"] = table(header, map(_gate, decision.gates))
     if summary := decision.summary:
         sections["Weighted summary"] = (
             f"From {summary.baseline:.3f} to {summary.canary:.3f} ({summary.difference:+.3f}), "
@@ -123,7 +135,7 @@ def report(
         )
     if offline:
         sections["Offline beside live"] = _beside(decision, offline)
-    sections["Worst lost cases"] = _table(
+    sections["Worst lost cases"] = table(
         ["Case", "Criterion", "Slices", "Baseline", "Canary", "Reason"],
         (
             [
@@ -136,16 +148,17 @@ def report(
             for case in decision.cases
         ),
     )
-    sections["Units by slice"] = _table(
+    sections["Units by slice"] = table(
         ["Slice", "Baseline", "Canary"],
         ([row.slice, f"{row.n_baseline:,}", f"{row.n_canary:,}"] for row in decision.slices),
     )
     if trail:
-        sections["Audit trail"] = _table(
+        sections["Audit trail"] = table(
             ["Time (UTC)", "Action", "By", "Reason"],
             ([f"{t.time:%Y-%m-%d %H:%M:%S}", t.action, t.by, t.reason] for t in trail),
         )
     sections["Manifest"] = _manifest(decision)
-    title = f"# {_text(decision.canary)} against {_text(decision.baseline)}: {decision.verdict}"
+    title = f"# {escaped(decision.canary)} against {escaped(decision.baseline)}: {decision.verdict}"
     parts = [f"## {heading}\n\n{body}" for heading, body in sections.items()]
-    return "\n\n".join([title, _text(decision.reason), *parts]) + "\n"
+    reason = " ".join(filter(None, [decision.reason, wear(decision)]))
+    return "\n\n".join([title, escaped(reason), *parts]) + "\n"

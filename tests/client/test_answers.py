@@ -1,0 +1,120 @@
+"""Models' responses: OpenAI's through its real SDK, and Anthropic's in their documented shape."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
+
+import pytest
+from openai import OpenAI
+
+from antimode_client.answers import Answer
+
+TOOL = {"name": "refund", "arguments": '{"order":7}'}
+EXPECTED = {"output": "Hello", "tool_calls": [TOOL], "model": "m-1"}
+EXPECTED |= {"input_tokens": 30, "output_tokens": 5, "cached_tokens": 20}
+USAGE = {"prompt_tokens": 30, "completion_tokens": 5, "total_tokens": 35}
+USAGE |= {"prompt_tokens_details": {"cached_tokens": 20}}
+MESSAGE = {"content": "Hello", "tool_calls": [{"id": "c", "type": "function", "function": TOOL}]}
+DELTAS = [
+    {"role": "assistant", "content": "Hel"},
+    {"content": "lo"},
+    {"tool_calls": [{"index": 0, "function": {"name": "refund", "arguments": '{"ord'}}]},
+    {"tool_calls": [{"index": 0, "function": {"arguments": 'er":7}'}}]},
+    {},
+]
+RESPONSE = {
+    "object": "response",
+    "model": "m-1",
+    "output": [
+        {"type": "reasoning", "summary": []},
+        {"type": "message", "content": [{"type": "output_text", "text": "Hello"}]},
+        {"type": "function_call", **TOOL},
+    ],
+    "usage": {
+        "input_tokens": 30,
+        "output_tokens": 5,
+        "input_tokens_details": {"cached_tokens": 20},
+    },
+}
+WHOLE = {
+    "/chat/completions": {"model": "m-1", "choices": [{"message": MESSAGE}], "usage": USAGE},
+    "/responses": RESPONSE,
+}
+STREAMED = {
+    "/chat/completions": [
+        *({"model": "m-1", "choices": [{"index": 0, "delta": delta}]} for delta in DELTAS),
+        {"model": "m-1", "choices": [], "usage": USAGE},
+    ],
+    "/responses": [
+        {"type": "response.output_text.delta", "delta": "Hello"},
+        {"type": "response.completed", "response": RESPONSE},
+    ],
+}
+
+
+class Model(BaseHTTPRequestHandler):
+    def do_POST(self):
+        streamed = json.loads(self.rfile.read(int(self.headers["content-length"])))["stream"]
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream" if streamed else "application/json")
+        self.end_headers()
+        pieces = "".join(f"data: {json.dumps(piece)}\n\n" for piece in STREAMED[self.path])
+        self.wfile.write((pieces if streamed else json.dumps(WHOLE[self.path])).encode())
+
+
+@pytest.fixture(scope="module")
+def openai():
+    with HTTPServer(("127.0.0.1", 0), Model) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield OpenAI(base_url=f"http://127.0.0.1:{server.server_port}", api_key="none")
+        server.shutdown()
+
+
+def fields_of(returned):
+    answer = Answer(returned)
+    for piece in answer.stream or ():
+        answer.add(piece)
+    return answer.fields
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_openai(openai, stream):
+    chat = openai.chat.completions.create(model="m", messages=[], stream=stream)
+    assert fields_of(chat) == EXPECTED
+    response = openai.responses.create(model="m", input="hi", stream=stream)
+    assert fields_of({"output": response, "context": ["c"]}) == EXPECTED | {"context": ["c"]}
+
+
+def as_objects(value):
+    return json.loads(json.dumps(value), object_hook=lambda fields: SimpleNamespace(**fields))
+
+
+@pytest.mark.parametrize("shape", [as_objects, lambda value: value])
+def test_anthropic(shape):
+    usage = {"input_tokens": 6, "cache_read_input_tokens": 20, "cache_creation_input_tokens": 4}
+    tool = {"type": "tool_use", "name": "refund", "input": {}}
+    start = {"type": "message", "model": "m-1", "content": [], "usage": usage}
+    events = [
+        {"type": "message_start", "message": start},
+        {"type": "content_block_delta", "index": 0, "delta": {"thinking": "Hmm"}},
+        {"type": "content_block_delta", "index": 1, "delta": {"text": "Hello"}},
+        {"type": "content_block_start", "index": 2, "content_block": tool},
+        {"type": "content_block_delta", "index": 2, "delta": {"partial_json": '{"order"'}},
+        {"type": "content_block_delta", "index": 2, "delta": {"partial_json": ":7}"}},
+        {"type": "message_delta", "usage": {"output_tokens": 5, "input_tokens": None}},
+    ]
+    tokens = {name: value for name, value in EXPECTED.items() if name.endswith("_tokens")}
+    expected = EXPECTED | {"model_calls": [tokens | {"model": "m-1", "cache_write_tokens": 4}]}
+    assert fields_of(iter(shape(events))) == expected
+
+    content = [{"type": "text", "text": "Hello"}, tool | {"input": TOOL["arguments"]}]
+    whole = start | {"content": content, "usage": usage | {"output_tokens": 5}}
+    assert fields_of(shape(whole)) == expected
+
+
+def test_an_applications_own_values_are_not_taken_for_a_models():
+    assert fields_of({"output": "b", "choices": ["a", "b"]})["output"] == "b"
+    assert fields_of({"output": "b", "choices": []})["output"] == "b"
+    assert fields_of({"output": {"type": "ping_host"}}) == {"output": {"type": "ping_host"}}
+    assert fields_of("") == {"output": ""}
