@@ -1,0 +1,74 @@
+"""What the client adds to a request, against the same function called directly.
+
+    python benchmarks/client.py [REQUESTS]
+
+The service runs in a process of its own. Exits 1 if the 99th percentile added is a millisecond.
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from antimode_client import Call, Client
+from tests.servers.antimode import Antimode
+
+CONFIG = {"rubric": {"answered": {"type": "regex", "pattern": r"\S"}}}
+CHAT = [{"role": "user", "content": "Where is my order? " * 10}] * 6
+ROLLOUTS = {"split": {"weight": 0.5}, "shadow": {"steps": ["shadow", 0.5]}}
+
+
+def overheads(ask, requests):
+    """Each request's time outside the function, which waits as a model's caller does."""
+    inside, spent = {}, []
+
+    def answer(call):
+        began = time.perf_counter()
+        time.sleep(0.002)
+        inside[call.shadow] = time.perf_counter() - began
+        return "It is on its way. " * 30
+
+    for number in range(requests):
+        began = time.perf_counter()
+        ask(answer, number)
+        spent.append(time.perf_counter() - began - inside[False])
+    return np.array(spent) * 1e6
+
+
+def main(requests):
+    with tempfile.TemporaryDirectory() as folder, Antimode(folder, config=CONFIG) as service:
+        for name, options in ROLLOUTS.items():
+            arms = {"name": name, "baseline": f"{name}-1", "canary": f"{name}-2"}
+            service.post("/v1/rollouts", arms | options)
+        client = Client(service.url)
+
+        def through(name):
+            def ask(answer, unit):
+                client.run(name, answer, input=CHAT, unit=unit, default="v1")
+
+            return overheads(ask, requests)
+
+        direct = overheads(lambda answer, _: answer(Call("v1", CHAT)), requests)
+        measured = {name: through(name) for name in ROLLOUTS}
+        client.flush(60)
+        print(client.stats)
+        assert client.stats.sent + client.stats.shadows_skipped == 3 * requests
+        service.kill()
+        measured["service down"] = through("split")
+        client.close(0)
+    floor = np.percentile(direct, [50, 99])
+    print(f"{'direct call':14} median {floor[0]:5.0f} us, p99 {floor[1]:5.0f} us")
+    worst = 0
+    for name, spent in measured.items():
+        added = np.percentile(spent, [50, 99]) - floor
+        worst = max(worst, added[1])
+        print(f"{name:14} median {added[0]:+5.0f} us, p99 {added[1]:+5.0f} us")
+    return int(worst >= 1000)
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 5000))
