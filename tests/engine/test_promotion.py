@@ -31,13 +31,18 @@ def serve(stage, minutes, new=None, **both):
 
 def test_a_step_lasts_min_duration_and_its_audit_agrees():
     stage = Stage(configured())
-    stage.start()
+    assert "Warning" not in stage.start(deadline="1h").transitions[0].reason
     assert "of the 30m that `guard.min_duration` asks" in serve(stage, 30).reason
     assert serve(stage, 5).verdict == "promote"
     audit = stage.service.rollouts.audit("r")
     assert (audit.recomputed, audit.agrees, audit.checks) == ("promote", True, stage.rollout.checks)
     assert audit.alpha_spent <= audit.alpha
     assert check(audit, "good").pass_e_value >= 1 / audit.alpha
+
+
+def test_a_deadline_that_comes_before_min_duration_is_warned_of():
+    started = Stage(configured()).start(deadline="1h", steps=[0.1, 0.2, 0.5])
+    assert "at least 90m" in started.transitions[0].reason
 
 
 def test_an_audit_shows_the_e_value_that_reverted():

@@ -18,8 +18,8 @@ from antimode.monitor.alert import Alert
 from antimode.monitor.alerting import WatchState
 from antimode.runtime.service import Service
 from antimode.schema import moment
-from antimode.state.format_1 import upgrade_watch
 from antimode.state.migrations import is_outdated, migrate
+from antimode.state.migrations.format_1 import upgrade_watch
 from antimode.state.tables import ATTEMPTS, FORMAT
 from tests.servers.server import wait_until
 from tests.state.format_1.scenario import CAPTURED

@@ -36,7 +36,7 @@ def decide(
     canary: str,
     trouble: Sequence[Concern] = (),
 ) -> Decision:
-    """`batch` holds the events of the two arms. `trouble` is what befell their scoring."""
+    """`batch` holds the two arms' events, all at one time. `trouble` befell their scoring."""
     table, ranged = SliceTable.empty(plan), np.zeros((len(plan.scales), 2))
     gates = {plan.scales[column].name: GateRecord() for column in plan.gates}
     arrived = [*_by_whole_units(batch, counted, plan, canary)]
@@ -101,9 +101,7 @@ def _by_whole_units(batch: Batch, counted: Flags, plan: Plan, canary: str) -> It
     for number in range(parts):
         part = batch.take(np.flatnonzero(part_of == number))
         arrivals = select_arrivals(Arms.of(part, part.of_variant(canary)), plan)
-        rows = arrivals.rows
-        rows.time = rows.began = np.zeros(len(rows))
-        rows.note = part.source
+        arrivals.rows.note = part.source
         yield arrivals
 
 

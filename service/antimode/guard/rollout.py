@@ -20,7 +20,7 @@ from antimode.errors import ConflictError, InputError
 from antimode.guard.config import Share, Tolerance
 from antimode.guard.decision import Action, Check, Transition, Verdict
 from antimode.guard.plan import Plan
-from antimode.schema import PLAIN_NAME, PositiveDuration, Section, moment
+from antimode.schema import PLAIN_NAME, PositiveDuration, Section, format_duration, moment
 
 Override = Literal["stop", "resume", "revert", "promote"]
 Name = Annotated[str, Field(max_length=200), PLAIN_NAME]
@@ -150,7 +150,14 @@ class Rollout(BaseModel):
         )
         if rollout.deadline is not None and rollout.deadline <= now:
             raise InputError("deadline: that time has already passed")
-        rollout.record("start", f"Comparing {spec.canary} with {spec.baseline}.", now, by="user")
+        reason = f"Comparing {spec.canary} with {spec.baseline}."
+        least = plan.settings.min_duration * max(len(spec.guarded_steps), 1)
+        if rollout.deadline is not None and rollout.deadline <= now + least:
+            reason += (
+                " Warning: the deadline will stop it before it can be promoted, since "
+                f"`guard.min_duration` makes it last at least {format_duration(least)}."
+            )
+        rollout.record("start", reason, now, by="user")
         return rollout
 
     @property

@@ -220,6 +220,9 @@ def compare(
                     f"no event has the variant '{name}'; {suggest(name, islice(seen, 20))}"
                 )
         batch, trouble = concatenated(parts, shelf), [*source.panel.concerns()]
+        # A comparison has no use for times, and zeros that are broadcast take no memory.
+        zero = np.broadcast_to(0.0, len(batch))
+        batch = replace(batch, time=zero, duration=zero, delay=zero)
         decision = comparison.decide(batch, _runs(batch), config.plan, baseline, canary, trouble)
     decision.add_to_manifest(variants, source.data_hash)
     return decision

@@ -1,6 +1,6 @@
 """Every table and record in the store, with its type. The outbox's are in `hooks/records.py`.
 
-A new field needs a default. Any other change needs a step in `migrations.py`. A name that ends in
+A new field needs a default. Any other change needs a step in `migrations/`. A name that ends in
 `@` and a format version was moved by that version's migration, to shut older replicas out.
 """
 

@@ -60,6 +60,9 @@ def obstacles(decision: Decision, assessment: Assessment) -> Iterator[str]:
         and not state.checkpoints.chances
     ):
         yield "Units' totals have yet to be tested."
+    for name, gate in state.gates.items():
+        if not gate.breach and (warning := gate.warning(name, rollout.spec.baseline)):
+            yield warning.strip()
     for concern in assessment.grounds.holds(rollout.accepted):
         unsure = "" if concern.shown else " until this clears or is confirmed"
         yield f"Promotion is held{unsure}: {concern.sentence}."

@@ -10,7 +10,8 @@ from antimode.backends.store import Change, Store, transact
 from antimode.backends.table import Held, Table
 from antimode.errors import InputError
 from antimode.hooks.records import OPEN
-from antimode.state import format_1, tables
+from antimode.state import tables
+from antimode.state.migrations import format_1
 
 FORMAT_VERSION = 2
 _FENCED = (
