@@ -75,6 +75,11 @@ class Config(Section):
         """Where the files that it names are."""
         return self._base_dir or Path()
 
+    @property
+    def otlp_services(self) -> set[str]:
+        """Among several applications, the values of `service.name` that are this one's."""
+        return {self.name, *self.otlp.services}
+
     @cached_property
     def criteria(self) -> Rubric:
         """The rubric, ready to score."""
@@ -104,8 +109,10 @@ class Config(Section):
 
     def varied(self, **sections: object) -> Self:
         """A copy with these sections replaced. None stands for a section's default."""
-        kept = {name: getattr(self, name) for name in type(self).model_fields}
-        return self.parse(kept | sections, self._base_dir)
+        return self.parse(self.sections() | sections, self._base_dir)
+
+    def sections(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in type(self).model_fields}
 
     @classmethod
     def parse(cls, given: object, base_dir: Path | None = None) -> Self:

@@ -26,13 +26,20 @@ class Loop:
         self.trouble: str | None = None
         """Why the last run failed. None once one succeeds."""
         self.work, self._pause = work, pause
+        self.resting = False
+        """While set, it runs once each time that it is woken, and not otherwise."""
         self._began: float | None = None
+        self._finished = threading.Event()
         self._woken, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
 
     @property
     def alive(self) -> bool:
         return self._thread.is_alive()
+
+    @property
+    def died(self) -> bool:
+        return self._thread.ident is not None and not self.alive and not self._stopping.is_set()
 
     @property
     def busy_seconds(self) -> float:
@@ -45,6 +52,12 @@ class Loop:
 
     def wake(self) -> None:
         self._woken.set()
+
+    def step(self, seconds: float) -> None:
+        """Wake it, and wait up to so long for a run to end."""
+        self._finished.clear()
+        self.wake()
+        self._finished.wait(seconds)
 
     def ask_to_stop(self) -> None:
         self._stopping.set()
@@ -69,8 +82,9 @@ class Loop:
                     logger.warning("%s is held up: %s", self.name, trouble, exc_info=not expected)
                 more, self.trouble = False, trouble
             self._began = None
-            if not more:
-                self._woken.wait(self._pause)
+            self._finished.set()
+            if self.resting or not more:
+                self._woken.wait(None if self.resting else self._pause)
                 self._woken.clear()
 
 

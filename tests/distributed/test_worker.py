@@ -136,7 +136,8 @@ def test_a_worker_that_wakes_after_losing_its_shards_writes_nothing(stepped, mon
 
 
 def test_the_clock_never_passes_an_event_that_is_unread_or_on_the_relay(stepped, monkeypatch):
-    monkeypatch.setattr("antimode.worker.loop._SCORING_SECONDS", 0)
+    monkeypatch.setattr("antimode.worker.loop.SCORING_SECONDS", 0)
+    monkeypatch.setattr("antimode.worker.scoring.SCORING_SECONDS", 0)
     monkeypatch.setattr("antimode.worker.loop._RELAYED_AT_ONCE", 1)
     for stamp in (time.time() + 365 * 86400, 0.001, time.time() - 30):
         stepped.send(15, partition=0, timestamp_ms=round(stamp * 1000), unit=FAR)

@@ -7,7 +7,18 @@ from typing import Annotated
 
 import typer
 
-from antimode.cli import alerts, calibrate, cases, discover, files, hooks, rollout, run, service
+from antimode.cli import (
+    alerts,
+    calibrate,
+    cases,
+    config,
+    discover,
+    files,
+    hooks,
+    rollout,
+    run,
+    service,
+)
 from antimode.cli.common import errors, printable
 from antimode.errors import AntimodeError
 
@@ -29,6 +40,7 @@ app.add_typer(alerts.app, name="alerts")
 app.add_typer(rollout.app, name="rollout")
 app.add_typer(cases.app, name="cases")
 app.add_typer(hooks.app, name="hooks")
+app.add_typer(config.app, name="config")
 
 
 def _print_version(wanted: bool) -> None:

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import typer
 
-from antimode.cli.client import DEFAULT_URL, By, ServiceUrl, call, login
+from antimode.cli.client import DEFAULT_URL, Application, By, ServiceUrl, call, login
 from antimode.cli.common import (
     DEFAULT_CONFIG,
     AsJson,
@@ -53,6 +53,7 @@ def show_alerts(alerts: Sequence[Alert]) -> None:
 def list_alerts(
     firing: Annotated[bool, typer.Option("--firing", help="Leave out resolved alerts.")] = False,
     url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
     as_json: AsJson = False,
     _: UnusedConfig = None,
 ) -> None:
@@ -68,6 +69,7 @@ def list_alerts(
 def show(
     alert_id: AlertId,
     url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
     as_json: AsJson = False,
     _: UnusedConfig = None,
 ) -> None:
@@ -101,6 +103,7 @@ def accept(
     reason: Annotated[str, typer.Option(help="Why the new level is fine.")],
     by: By = None,
     url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
     _: UnusedConfig = None,
 ) -> None:
     """Resolve one alert, and make the level behind it the reference."""
@@ -120,6 +123,7 @@ def pin(
     config: ConfigPath = DEFAULT_CONFIG,
     format: Format = None,
     url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
 ) -> None:
     """Judge a variant against an offline run or a past period, until it is unpinned."""
     if bool(paths) == bool(start) or (paths and end):
@@ -137,14 +141,22 @@ def pin(
 
 
 @app.command()
-def unpin(variant: Variant, url: ServiceUrl = DEFAULT_URL, _: UnusedConfig = None) -> None:
+def unpin(
+    variant: Variant,
+    url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
+    _: UnusedConfig = None,
+) -> None:
     """Let a variant's reference trail again."""
     _show_references(call(url, "/v1/references/unpin", ReferenceList, {"variant": variant}))
 
 
 @app.command()
 def references(
-    url: ServiceUrl = DEFAULT_URL, as_json: AsJson = False, _: UnusedConfig = None
+    url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
+    as_json: AsJson = False,
+    _: UnusedConfig = None,
 ) -> None:
     """List the references that do not trail at present."""
     listing = call(url, "/v1/references", ReferenceList)

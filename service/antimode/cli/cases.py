@@ -9,7 +9,7 @@ import msgspec
 import typer
 from xxhash import xxh32_intdigest
 
-from antimode.cli.client import DEFAULT_URL, ServiceUrl, call
+from antimode.cli.client import DEFAULT_URL, Application, ServiceUrl, call
 from antimode.cli.common import UnusedConfig, errors
 from antimode.cli.display import say
 from antimode.errors import InputError
@@ -39,6 +39,7 @@ def export(
     window: Annotated[str | None, typer.Option(help="How far back. Default: all.")] = None,
     split: Annotated[Split | None, typer.Option(help="Only this half, chosen by hash.")] = None,
     url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
     _: UnusedConfig = None,
 ) -> None:
     """Print kept failures as events in JSON Lines."""
@@ -73,6 +74,7 @@ def erase(
     event_id: Annotated[str | None, typer.Option("--id", help="One request's examples.")] = None,
     unit: Annotated[str | None, typer.Option(help="All of a user's or conversation's.")] = None,
     url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
     _: UnusedConfig = None,
 ) -> None:
     """Erase kept examples, with their comments and the other answers of their pairs."""

@@ -3,18 +3,46 @@
 import getpass
 import os
 from typing import Annotated, Any, TypeVar
+from urllib.parse import quote
 
 import httpx
 import typer
 from pydantic import BaseModel, ValidationError
 
-from antimode.errors import InputError, UnavailableError
+from antimode.errors import InputError, NotFoundError, UnavailableError
 from antimode.web.settings import DEFAULT_PORT
 
 Model = TypeVar("Model", bound=BaseModel)
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
+
+
+def _note_application(context: typer.Context, name: str | None) -> None:
+    context.meta["application"] = name
+
+
+def _of_application(context: typer.Context, url: str) -> str:
+    name = context.meta.get("application")
+    return f"{url.rstrip('/')}/apps/{quote(name, safe='')}" if name else url
+
+
+Application = Annotated[
+    str | None,
+    typer.Option(
+        "--app",
+        envvar="ANTIMODE_APP",
+        is_eager=True,
+        callback=_note_application,
+        help="Which application, if the service has several.",
+    ),
+]
+"""It takes effect through the command's `ServiceUrl`."""
 ServiceUrl = Annotated[
-    str, typer.Option(envvar="ANTIMODE_URL", help="The service. Its token is ANTIMODE_TOKEN.")
+    str,
+    typer.Option(
+        envvar="ANTIMODE_URL",
+        callback=_of_application,
+        help="The service. Its token is ANTIMODE_TOKEN.",
+    ),
 ]
 By = Annotated[str | None, typer.Option(help="Who, for the audit trail. Default: your login.")]
 
@@ -53,6 +81,8 @@ def call(
         detail = f"the answer (status {response.status_code}) is not Antimode's; check --url"
     if response.status_code == 401:
         detail = "the service needs its token: set ANTIMODE_TOKEN"
+    if response.status_code == 404 and detail.startswith("there is no"):
+        raise NotFoundError(detail)
     raise (UnavailableError if response.is_server_error else InputError)(detail)
 
 

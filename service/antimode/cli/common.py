@@ -33,6 +33,15 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 ConfigPath = Annotated[
     Path, typer.Option("-c", "--config", envvar="ANTIMODE_CONFIG", help="The configuration file.")
 ]
+ConfigPaths = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "-c",
+        "--config",
+        envvar="ANTIMODE_CONFIG",
+        help="An application's file, or a folder of them. Repeatable. Default: antimode.yaml.",
+    ),
+]
 UnusedConfig = Annotated[Path | None, typer.Option("-c", "--config", hidden=True)]
 """Every command takes -c, so that a script can pass it throughout."""
 Files = Annotated[

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import typer
 
-from antimode.cli.client import DEFAULT_URL, ServiceUrl, call
+from antimode.cli.client import DEFAULT_URL, Application, ServiceUrl, call
 from antimode.cli.common import (
     DEFAULT_CONFIG,
     AsJson,
@@ -46,6 +46,7 @@ def discover(
     config: ConfigPath = DEFAULT_CONFIG,
     format: Format = None,
     url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
     as_json: AsJson = False,
 ) -> None:
     """Find the slice behind a low mode, and print it as configuration."""

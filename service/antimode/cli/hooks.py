@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import typer
 
-from antimode.cli.client import DEFAULT_URL, ServiceUrl, call
+from antimode.cli.client import DEFAULT_URL, Application, ServiceUrl, call
 from antimode.cli.common import DEFAULT_CONFIG, AsJson, ConfigPath, UnusedConfig
 from antimode.cli.display import say, show_table
 from antimode.config import load_config
@@ -29,7 +29,10 @@ def test(config: ConfigPath = DEFAULT_CONFIG) -> None:
 
 @app.command("list")
 def list_deliveries(
-    url: ServiceUrl = DEFAULT_URL, as_json: AsJson = False, _: UnusedConfig = None
+    url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
+    as_json: AsJson = False,
+    _: UnusedConfig = None,
 ) -> None:
     """List deliveries, newest first."""
     listing = call(url, "/v1/deliveries", DeliveryList)
@@ -49,6 +52,7 @@ def list_deliveries(
 def retry(
     delivery: Annotated[str, typer.Argument(help="An id from `antimode hooks list`.")],
     url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
     _: UnusedConfig = None,
 ) -> None:
     """Try a failed or waiting delivery again now."""

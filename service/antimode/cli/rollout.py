@@ -9,7 +9,7 @@ from urllib.parse import quote
 import typer
 from pydantic import ValidationError
 
-from antimode.cli.client import DEFAULT_URL, By, ServiceUrl, call, login
+from antimode.cli.client import DEFAULT_URL, Application, By, ServiceUrl, call, login
 from antimode.cli.common import (
     AsJson,
     Deadline,
@@ -79,6 +79,7 @@ def start(
     offline: Annotated[Path | None, typer.Option(help="The output of `compare --json`.")] = None,
     record: Notes = None,
     url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
     as_json: AsJson = False,
     _: UnusedConfig = None,
 ) -> None:
@@ -118,7 +119,10 @@ def _offline_result(path: Path) -> object:
 
 @app.command("list")
 def list_rollouts(
-    url: ServiceUrl = DEFAULT_URL, as_json: AsJson = False, _: UnusedConfig = None
+    url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
+    as_json: AsJson = False,
+    _: UnusedConfig = None,
 ) -> None:
     """List each rollout's latest attempt."""
     listing = call(url, "/v1/rollouts", RolloutList)
@@ -147,6 +151,7 @@ def status(
     attempt: Annotated[int | None, typer.Option(help="Default: the latest.")] = None,
     report_path: ReportPath = None,
     url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
     as_json: AsJson = False,
     _: UnusedConfig = None,
 ) -> None:
@@ -160,6 +165,7 @@ def audit(
     name: Name,
     attempt: Annotated[int | None, typer.Option(help="Default: the latest.")] = None,
     url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
     as_json: AsJson = False,
     _: UnusedConfig = None,
 ) -> None:
@@ -179,6 +185,7 @@ def watch(
     timeout: Annotated[str | None, typer.Option(help="Give up after this long, with 3.")] = None,
     report_path: ReportPath = None,
     url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
     as_json: AsJson = False,
     _: UnusedConfig = None,
 ) -> None:
@@ -210,6 +217,7 @@ def declare_weight(
     weight: Annotated[float, typer.Argument(parser=share, help="The new share, such as 25%.")],
     by: By = None,
     url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
     as_json: AsJson = False,
     _: UnusedConfig = None,
 ) -> None:
@@ -225,6 +233,7 @@ def _add_override(action: Override) -> None:
         reason: Annotated[str, typer.Option(help="Why, for the audit trail.")],
         by: By = None,
         url: ServiceUrl = DEFAULT_URL,
+        _app: Application = None,
         as_json: AsJson = False,
         _: UnusedConfig = None,
     ) -> None:

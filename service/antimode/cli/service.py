@@ -5,6 +5,7 @@ They import the server and its clients only when run, which halves every other c
 
 import signal
 import sys
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -13,14 +14,21 @@ import typer
 from pydantic import ValidationError
 from pydantic_settings import BaseSettings
 
-from antimode.cli.common import DEFAULT_CONFIG, ConfigPath, UnusedConfig, errors
+from antimode.backends.inbox import Inbox
+from antimode.backends.log import Log
+from antimode.backends.store import Store
+from antimode.cli.common import DEFAULT_CONFIG, ConfigPath, ConfigPaths, UnusedConfig, errors
 from antimode.cli.display import say
-from antimode.config import load_config
+from antimode.config import Config
 from antimode.errors import InputError
 from antimode.garbage import collecting_seldom
 from antimode.offline.promptfoo_import import import_promptfoo
+from antimode.runtime.duties import ROLES, Duties, roles_in
 from antimode.schema import explain
 from antimode.web.settings import DEFAULT_PORT, ServerSettings
+
+_SWITCH_SECONDS = 0.0005
+"""After each read of the store, the guard waits this long for every busy thread."""
 
 app = typer.Typer()
 Settings = TypeVar("Settings", bound=BaseSettings)
@@ -66,7 +74,7 @@ def init(
 
 @app.command()
 def serve(
-    config: ConfigPath = DEFAULT_CONFIG,
+    config: ConfigPaths = None,
     host: Annotated[
         str | None, typer.Option(help="Default: 127.0.0.1. Beyond loopback, set ANTIMODE_TOKEN.")
     ] = None,
@@ -87,11 +95,22 @@ def serve(
         str | None,
         typer.Option(help="Where to begin those topics: end (the default) or beginning."),
     ] = None,
+    workers: Annotated[
+        int,
+        typer.Option(
+            min=0, max=64, envvar="ANTIMODE_WORKERS", help="Score in this many other processes."
+        ),
+    ] = 0,
+    role: Annotated[
+        list[str] | None,
+        typer.Option(envvar="ANTIMODE_ROLE", help="Run only api, worker or jobs. Repeatable."),
+    ] = None,
 ) -> None:
     """Run the service. Each option can also be set as ANTIMODE_ and its name."""
     from antimode.backends.kafka.cluster import KafkaSettings
+    from antimode.runtime.applications import Applications
     from antimode.runtime.distributed import connect, open_inbox
-    from antimode.runtime.service import Service
+    from antimode.runtime.folders import Folders
     from antimode.web.server import Server
 
     listening = {"host": host, "port": port, "public_url": public_url}
@@ -103,17 +122,28 @@ def serve(
         raise InputError("--kafka-topic needs --kafka and --redis")
     if topics.otlp_topics and not settings.kafka:
         raise InputError("--kafka-otlp-topics needs --kafka and --redis")
-    loaded, server = load_config(config), Server(settings)
+    duties = Duties(roles_in(" ".join(role or ())), workers)
+    if duties.roles != ROLES and not settings.kafka:
+        raise InputError("--role needs --kafka and --redis; on one machine, use --workers")
+
+    def open_shared(config: Config, among: Sequence[Config]) -> tuple[Log, Store, Inbox]:
+        own = topics.of(config.name, [other.name for other in among])
+        servers = str(settings.kafka), settings.redis.get_secret_value() if settings.redis else ""
+        log, store = connect(config.name, *servers, own, reads="worker" in duties.roles)
+        return log, store, open_inbox(log, store)
+
+    server = Server(settings)
     # The server passes the signal on once it has drained, and the loops must still get to stop.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    if settings.kafka and settings.redis:
-        log, store = connect(loaded.name, settings.kafka, settings.redis.get_secret_value(), topics)
-        service = Service(loaded, log, store, server.public_url, open_inbox(log, store))
-    else:
-        service = Service.embedded(loaded, settings.data_dir, server.public_url)
-    with service, collecting_seldom():
-        errors.print(f"Antimode is serving {loaded.name} at {server.url}")
-        server.run(service)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    opener = open_shared if settings.kafka else Folders(settings.data_dir).open
+    paths = config or [DEFAULT_CONFIG]
+    applications = Applications(paths, opener, duties, server.public_url, not settings.kafka)
+    signal.signal(signal.SIGHUP, lambda *_: applications.ask_to_reload())
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    with applications, collecting_seldom():
+        errors.print(f"Antimode is serving {', '.join(applications)} at {server.url}")
+        server.run(applications.current)
 
 
 def _settings(kind: type[Settings], **options: Any) -> Settings:

@@ -48,12 +48,15 @@ def refusals_in(counts: Mapping[str, int]) -> list[Refusal]:
 
 
 class Ingest:
-    def __init__(self, config: Config, log: Log, store: Store) -> None:
+    def __init__(
+        self, config: Config, log: Log, store: Store, earlier: "Ingest | None" = None
+    ) -> None:
+        """Requests under way in an `earlier` one are counted with this one's."""
         self._log, self._store = log, store
         self._parse, self._refusals = Scorer(config).parse, Refusals(config)
         self._scales, self._keeps_text = config.plan.scales, config.examples is not None
-        self._unsaved: Counter[str] = Counter()
-        self._lock = threading.Lock()
+        self._unsaved: Counter[str] = earlier._unsaved if earlier else Counter()
+        self._lock: threading.Lock = earlier._lock if earlier else threading.Lock()
 
     def accept(self, records: Iterable[bytes]) -> Receipt:
         """Returns once the good ones are durable. If it raises, send them all again."""
@@ -113,7 +116,8 @@ class Ingest:
     def save_counts(self) -> None:
         """Now and then, so that a request waits for the log alone."""
         with self._lock:
-            unsaved, self._unsaved = self._unsaved, Counter()
+            unsaved = self._unsaved.copy()
+            self._unsaved.clear()
 
         try:
             if unsaved:

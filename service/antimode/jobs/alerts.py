@@ -72,7 +72,7 @@ class Alerts:
         self._store, self._config, self._rollouts, self._outbox = store, config, rollouts, outbox
         self._on_change, self._public_url = on_change, public_url
         self._windows, self._lease = Windows(store, config), Lease(store, "alerts")
-        self._started = self._store.now()
+        self.started = self._store.now()
         self._next_look, self._next_glance, self._next_count = 0.0, 0.0, 0
         self._waits = {scale.name: scale.wait for scale in config.criteria.scales}
         self._watch = Watch(store, config, self._waits)
@@ -95,7 +95,7 @@ class Alerts:
             self._watch, self._next_glance = Watch(self._store, config, self._waits), 0.0
         now, wall = settled - settled % drift.bucket, self._store.now()
         # Nothing could arrive while the service was down, and a backlog may hold anything.
-        blind = watermark.stale or now - drift.window < self._started
+        blind = watermark.stale or now - drift.window < self.started
 
         def look(state: WatchState) -> tuple[list[Alert], WatchState]:
             if now < state.alerts.last_look + (0 if burst else drift.step):

@@ -3,12 +3,14 @@
 import uuid
 from collections.abc import Callable
 from typing import Protocol
+from weakref import WeakKeyDictionary
 
 from antimode.backends.store import Change, Store
 from antimode.backends.table import Held, Record
 from antimode.state.tables import LEASES
 
 LEASE_SECONDS = 3.0
+_HOLDERS: "WeakKeyDictionary[Store, set[str]]" = WeakKeyDictionary()
 
 
 class Lease:
@@ -28,9 +30,20 @@ class Lease:
             return False
         if holder == self._holder and left > LEASE_SECONDS * 2 / 3:
             return True
+        _HOLDERS.setdefault(self._store, set()).add(self._holder)
         lease.value = self._holder, now + LEASE_SECONDS
         lease.save(change := Change())
         return self._store.commit(change)
+
+
+def release_leases(store: Store) -> None:
+    """All that were taken through this connection, so that a successor need not wait for them."""
+    ours = _HOLDERS.pop(store, set())
+    for job, (holder, until) in LEASES.read(store).items():
+        if holder in ours:
+            (change := Change()).expect(LEASES.name, job, LEASES.encode((holder, until)))
+            change.delete(LEASES.name, job)
+            store.commit(change)
 
 
 class Job(Protocol):

@@ -13,7 +13,9 @@ from antimode.state.tables import TOPIC_STARTS
 from antimode.state.watermark import read_positions
 
 
-def connect(name: str, kafka: str, redis: str, settings: KafkaSettings) -> tuple[KafkaLog, Store]:
+def connect(
+    name: str, kafka: str, redis: str, settings: KafkaSettings, reads: bool = True
+) -> tuple[KafkaLog, Store]:
     with ExitStack() as on_failure:
         store = RedisStore(redis, f"antimode:{name}")
         on_failure.callback(store.close)
@@ -25,7 +27,7 @@ def connect(name: str, kafka: str, redis: str, settings: KafkaSettings) -> tuple
         starts = {}
         if settings.topic and settings.start == "end":
             starts = _first_ends(store, cluster, settings.topic)
-        log = KafkaLog(cluster, starts)
+        log = KafkaLog(cluster, starts, reads)
         on_failure.pop_all()
     return log, store
 

@@ -1,9 +1,10 @@
-"""The running service: a log, a store, and the loops that work between them."""
+"""One running application: a log, a store, and the loops that work between them."""
 
-import logging
+import math
+import threading
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -12,42 +13,42 @@ from pydantic import BaseModel
 
 from antimode.backends.inbox import Inbox
 from antimode.backends.log import Log
-from antimode.backends.sqlite.inbox import SqliteInbox
-from antimode.backends.sqlite.log import InUseError, SqliteLog
-from antimode.backends.sqlite.store import SqliteStore
 from antimode.backends.store import Clock, Store
 from antimode.config import Config
 from antimode.engine.ingest import Ingest, Refusal, refusals_in
 from antimode.errors import UnavailableError
 from antimode.hooks.dispatcher import Dispatcher
 from antimode.hooks.outbox import Outbox
+from antimode.hooks.records import OPEN
 from antimode.jobs.alerts import Alerts
 from antimode.jobs.examples import PRUNE_SECONDS, Examples
 from antimode.jobs.guard import Guard
 from antimode.jobs.judge import JudgeStatus, LiveJudge
 from antimode.jobs.late_scores import LateScoreJoin
-from antimode.jobs.lease import Lease, Leased
+from antimode.jobs.lease import Lease, Leased, release_leases
 from antimode.jobs.traces import Assembler
 from antimode.jobs.watchdog import Watchdog
 from antimode.loop import Loop, stop_all
 from antimode.monitor.alert import Alert
 from antimode.monitor.profile import Profile, in_order, profile_row
 from antimode.runtime.deploys import Deploys
+from antimode.runtime.duties import Duties
 from antimode.runtime.flags import Flags
+from antimode.runtime.folders import open_folder
 from antimode.schema import moment
-from antimode.state.migrations import is_outdated, migrate
+from antimode.state import questions
+from antimode.state.migrations import migrate
 from antimode.state.positions import DeadLetter, Loss, offsets, total_counts
 from antimode.state.rollouts import Rollouts
-from antimode.state.tables import LABELS, LATE_TALLY, UnmatchedScore
+from antimode.state.tables import LABELS, LATE_INBOX, LATE_TALLY, RUNNING, UnmatchedScore
 from antimode.state.traces import OtlpStatus, otlp_status
-from antimode.state.watermark import read_losses, read_watermark
+from antimode.state.watermark import Watermark, read_losses, read_watermark
 from antimode.state.windows import Windows
 from antimode.stats.arrays import finite
 from antimode.worker.loop import Worker
 
-logger = logging.getLogger(__name__)
-
 _HUNG_SECONDS = 300
+_QUIET_SECONDS, _STEP_SECONDS = 5.0, 0.5
 
 
 class Status(BaseModel):
@@ -82,6 +83,8 @@ class Status(BaseModel):
     variants: list[str]
     """Seen within about the last hour."""
     troubles: list[str]
+    config_error: str | None = None
+    """Why this replica refused its configuration files, and runs the last good ones."""
 
 
 class Service:
@@ -92,12 +95,17 @@ class Service:
         store: Store,
         public_url: str | None = None,
         inbox: Inbox | None = None,
+        duties: Duties = Duties(),  # noqa: B008
+        earlier: Ingest | None = None,
     ) -> None:
         self.config, self.log, self.store, self.inbox = config, log, store, inbox
+        self.public_url, self.duties = public_url, duties
+        self.config_error: str | None = None
+        self.resting, self._roused, self._stirring = False, -math.inf, threading.Lock()
         self._dispatcher = Dispatcher(store, config.hooks)
         migrate(store)
         self.outbox = Outbox(store, config.hooks)
-        self.ingest = Ingest(config, log, store)
+        self.ingest = Ingest(config, log, store, earlier)
         self.windows = Windows(store, config)
         self.rollouts = Rollouts(store, config, self.outbox, self._rollout_changed, public_url)
         self.alerts = Alerts(store, config, self.rollouts, self.outbox, self.wake_hooks, public_url)
@@ -106,29 +114,34 @@ class Service:
         self._reporting, self.reports_counts = Lease(store, "reporting"), False
         guard = Guard(store, self.rollouts, self.wake_hooks)
         guard_loop = Loop("the guard", guard.run_once, min(config.guard.interval / 2, 0.2))
-        worker = Worker(config, log, store, self.rollouts, guard_loop.wake)
-        self._patient = True
+        worker = Worker(config, log, store, self.rollouts, guard_loop.wake, duties.workers)
+        self._worker, self._patient = worker, True
         join = partial(LateScoreJoin, store, config, self.rollouts.running)
-        self._loops = [
-            Loop("the worker", lambda: worker.run_once(self._patient), 0.5, worker.interrupt),
-            Loop("late scores", Leased(Lease(store, "late scores"), join).run_once, 0.2),
-            guard_loop,
-            Loop("alerting", self.alerts.run_once, min(config.drift.step / 4, 1.0)),
-            Loop("pruning examples", self.examples.run_once, PRUNE_SECONDS),
-            Loop("counting", self.ingest.save_counts, 1.0),
-            Loop("reporting", self._claim_reporting, 1.0),
-        ]
-        if inbox:
-            traces = Leased(
-                Lease(store, "traces"),
-                lambda: Assembler(config, inbox, store, self.ingest, 0.25 * self._patient),
-                inbox.rest,
-            )
-            self._loops.insert(0, Loop("assembling traces", traces.run_once, 0.5))
         self._judge = None
         if config.criteria.judges:
             self._judge = LiveJudge(config, log, store, self.rollouts.running)
-            self._loops.append(self._judge.loop)
+        self._loops = []
+        if "worker" in duties.roles:
+            self._loops.append(Loop("the worker", self._work, 0.5, worker.interrupt))
+        if "jobs" in duties.roles:
+            if inbox:
+                traces = Leased(
+                    Lease(store, "traces"),
+                    lambda: Assembler(config, inbox, store, self.ingest, 0.25 * self._patient),
+                    inbox.rest,
+                )
+                self._loops.insert(0, Loop("assembling traces", traces.run_once, 0.5))
+            self._loops += [
+                Loop("late scores", Leased(Lease(store, "late scores"), join).run_once, 0.2),
+                guard_loop,
+                Loop("alerting", self.alerts.run_once, min(config.drift.step / 4, 1.0)),
+                Loop("pruning examples", self.examples.run_once, PRUNE_SECONDS),
+                *([self._judge.loop] if self._judge else []),
+            ]
+        self._loops += [
+            Loop("counting", self.ingest.save_counts, 1.0),
+            Loop("reporting", self._claim_reporting, 1.0),
+        ]
         self._watchdog = Watchdog(
             store,
             config,
@@ -146,10 +159,15 @@ class Service:
     def embedded(
         cls, config: Config, data_dir: Path, public_url: str | None = None, clock: Clock = time.time
     ) -> Self:
-        bound = config.limits.backlog_mb << 20
-        log = _open_log(data_dir, bound, clock)
-        inbox = SqliteInbox(data_dir / "spans.sqlite", bound, clock)
-        return cls(config, log, SqliteStore(data_dir / "state.sqlite", clock), public_url, inbox)
+        log, store, inbox = open_folder(config, data_dir, clock)
+        return cls(config, log, store, public_url, inbox)
+
+    def successor(self, config: Config, public_url: str | None) -> "Service":
+        """The same application under another configuration. Stop this, and then start that."""
+        backends = self.log, self.store, public_url, self.inbox
+        service = Service(config, *backends, self.duties, self.ingest)
+        service.alerts.started, service.reports_counts = self.alerts.started, self.reports_counts
+        return service
 
     @property
     def loops(self) -> list[Loop]:
@@ -162,11 +180,20 @@ class Service:
             while loop.work():
                 pass
 
-    def __enter__(self) -> Self:
+    def start(self) -> None:
         for dispatcher in self._dispatchers:
             dispatcher.start()
         for loop in self._loops:
             loop.start()
+
+    def stop(self) -> None:
+        """Its backends stay open."""
+        stop_all(self._loops)
+        self._end_work()
+        self.config.criteria.interrupt()
+
+    def __enter__(self) -> Self:
+        self.start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -174,16 +201,69 @@ class Service:
         self.close()
 
     def close(self) -> None:
+        self._end_work()
+        if self.inbox:
+            self.inbox.close()
+        self.log.close()
+        self.store.close()
+
+    def _end_work(self) -> None:
+        self._worker.close()
         if self._judge:
             self._judge.close()
         for dispatcher in self._dispatchers:
             dispatcher.stop()
         with suppress(UnavailableError):
             self.ingest.save_counts()
-        if self.inbox:
-            self.inbox.close()
-        self.log.close()
-        self.store.close()
+            release_leases(self.store)
+
+    def rouse(self) -> None:
+        """Something has come in. Call it once that is stored."""
+        with self._stirring:
+            self._roused = time.monotonic()
+            if self.resting:
+                self._rest(False)
+
+    def rest_if_quiet(self) -> None:
+        roused = self._roused
+        if self.resting or time.monotonic() - roused < _QUIET_SECONDS:
+            return
+        has_work = self._has_work()
+        with self._stirring:
+            if has_work:
+                self._roused = time.monotonic()
+            elif self._roused == roused:
+                self._rest(True)
+
+    def take_turn(self) -> None:
+        """While it rests. The worker's loop comes early, so the others find the log read."""
+        for loop in self.loops:
+            loop.step(_STEP_SECONDS)
+        if self._has_work():
+            self.rouse()
+
+    def _rest(self, resting: bool) -> None:
+        self.resting = resting
+        for loop in self.loops:
+            loop.resting = resting
+            if not resting:
+                loop.wake()
+
+    def _has_work(self) -> bool:
+        queues = RUNNING, OPEN, LATE_INBOX.name, questions.table(self.config).name
+        try:
+            traces = otlp_status(self.store)
+            queued = any(map(self.store.keys, queues)) or self.log.backlog({})
+        except UnavailableError:
+            return True
+        return bool(queued or (traces and traces.waiting) or self.troubles())
+
+    def lag(self, watermark: Watermark) -> float:
+        """An application rests only while nothing is unread."""
+        return 0.0 if self.resting else watermark.lag
+
+    def _work(self) -> bool:
+        return self._worker.run_once(self._patient and not self.resting)
 
     def _claim_reporting(self) -> None:
         """One replica reports the shared counts to Prometheus, or their sum would be a multiple."""
@@ -194,6 +274,7 @@ class Service:
         return health | {"the log": not self.log.trouble}
 
     def wake_hooks(self) -> None:
+        self.rouse()
         self._dispatcher.wake()
 
     def _rollout_changed(self) -> None:
@@ -219,7 +300,8 @@ class Service:
 
     @property
     def alive(self) -> bool:
-        return all(loop.alive for loop in self._loops)
+        # Loops that have yet to start are a reload's.
+        return not any(loop.died for loop in self._loops)
 
     def troubles(self) -> list[str]:
         """Empty while every part works."""
@@ -232,7 +314,8 @@ class Service:
         return self._judge.status(counts) if self._judge else None
 
     def status(self) -> Status:
-        (_, lag, positions), now = read_watermark(self.store), self.store.now()
+        watermark, now = read_watermark(self.store), self.store.now()
+        positions = watermark.positions
         counts = total_counts(positions) + self.ingest.counts()
         late = LATE_TALLY.read(self.store)
         letters = [letter for position in positions for letter in position.dead_letters]
@@ -256,9 +339,10 @@ class Service:
             losses=read_losses(self.store),
             otlp=otlp_status(self.store),
             backlog=self.log.backlog(offsets(positions)),
-            lag_seconds=finite(lag),
+            lag_seconds=finite(self.lag(watermark)),
             variants=sorted(LABELS.read(self.store).variants(now - 3600).values()),
             troubles=self.troubles(),
+            config_error=self.config_error,
         )
 
     def profile(
@@ -279,15 +363,3 @@ class Service:
             end=moment(now),
             rows=in_order(rows, self.config.metrics),
         )
-
-
-def _open_log(data_dir: Path, bound: int, clock: Clock) -> SqliteLog:
-    """An older release cannot be shut out of its data folder, so the migration waits for it."""
-    while True:
-        try:
-            return SqliteLog(data_dir / "log.sqlite", bound, clock)
-        except InUseError:
-            with closing(SqliteStore(data_dir / "state.sqlite", clock)) as store:
-                if not is_outdated(store):
-                    raise
-            logger.warning("waiting for the older release that is using %s to stop", data_dir)

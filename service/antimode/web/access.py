@@ -10,7 +10,9 @@ from pydantic import SecretStr
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from antimode.errors import UnavailableError
-from antimode.web.bodies import INGEST_PATHS
+from antimode.runtime.config_files import variable_name
+from antimode.web.addressing import Address, address_of
+from antimode.web.bodies import INGEST_PATHS, OTLP_PATHS
 from antimode.web.roles import RoleTokens
 from antimode.web.session import COOKIE, root_of
 from antimode.web.settings import ServerSettings, is_loopback
@@ -54,7 +56,10 @@ class Access:
         given = given.strip() if scheme.lower() == "bearer" else ""
         if matches(given, settings.token):
             return None
-        if matches(given, settings.ingest_token):
+        limited = [name for name, t in self._roles.ingest_tokens.items() if matches(given, t)]
+        if limited and not _limit(address_of(request), limited[0], path):
+            return _refuse(403, "this token is for another application, or the path names none")
+        if limited or matches(given, settings.ingest_token):
             allowed = (request.method, path) in _INGEST or path.startswith(_OFREP)
             return None if allowed else _refuse(403, "the ingest token may only send events")
         for only, token in self._roles.by_path().items():
@@ -64,6 +69,14 @@ class Access:
             view = f"{path[1:]}?{request.url.query}".rstrip("?")
             return RedirectResponse(f"{root_of(request)}sign-in?{urlencode({'next': view})}", 303)
         return _refuse(401, "send the token as `Authorization: Bearer TOKEN`")
+
+
+def _limit(address: Address, to: str, path: str) -> bool:
+    """False if the request is not for that application. Spans may still name theirs."""
+    address.only = next((name for name in address.services if variable_name(name) == to), None)
+    if address.found:
+        return address.found.config.name == address.only
+    return bool(address.only) and address.named is None and path in OTLP_PATHS
 
 
 def matches(given: str, token: SecretStr | None) -> bool:

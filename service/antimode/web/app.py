@@ -18,11 +18,11 @@ from antimode.runtime.service import Service
 from antimode.schema import explain
 from antimode.web import alerts, events, examples, otlp, rollouts
 from antimode.web.access import Access
+from antimode.web.addressing import Addressing, Services, address_of
 from antimode.web.bodies import Bodies
 from antimode.web.controllers import argo, flagger, flags, ofrep
-from antimode.web.metrics import registry_of
+from antimode.web.metrics import Scrapes
 from antimode.web.page import routes as page
-from antimode.web.refusals import Refusals
 from antimode.web.roles import RoleTokens
 from antimode.web.session import Sessions
 from antimode.web.settings import ServerSettings
@@ -31,17 +31,23 @@ _STATUSES = {TooLargeError: 413, NotFoundError: 404, ConflictError: 409, Unavail
 _RETRY_AFTER = {"Retry-After": "5"}
 
 
-def create_app(service: Service, settings: ServerSettings) -> FastAPI:
+def create_app(served: Service | Services, settings: ServerSettings) -> FastAPI:
+    services = (lambda: {served.config.name: served}) if isinstance(served, Service) else served
     # The interactive API pages are off because they load their scripts from a CDN.
     app = FastAPI(title="Antimode", version=version("antimode"), docs_url=None, redoc_url=None)
-    app.state.service = service
-    app.state.settings, app.state.roles = settings, RoleTokens()
-    app.state.sessions = Sessions(settings.token, service.store) if settings.token else None
+    app.state.settings, app.state.roles = settings, RoleTokens.checked(settings)
+    app.state.sessions = settings.token and Sessions(
+        settings.token, lambda: [service.store for service in services().values()]
+    )
     app.add_middleware(Bodies)
     app.add_middleware(Access, settings=settings, roles=app.state.roles)
-    app.add_middleware(Refusals, count=service.ingest.count_refused)
+    app.add_middleware(Addressing, services=services)
     app.exception_handler(AntimodeError)(_refusal)
     app.exception_handler(RequestValidationError)(_invalid)
+    _add_probes(app)
+    if not any("api" in service.duties.roles for service in services().values()):
+        app.get("/v1/status")(events.get_status)
+        return app
     app.include_router(events.router)
     app.include_router(rollouts.router)
     app.include_router(alerts.router)
@@ -52,24 +58,37 @@ def create_app(service: Service, settings: ServerSettings) -> FastAPI:
     app.include_router(flags.router)
     app.include_router(otlp.router)
     app.include_router(page.router)
+    return app
 
-    registry = registry_of(service)
+
+def _add_probes(app: FastAPI) -> None:
+    scrapes = Scrapes()
 
     @app.get("/metrics")
-    def metrics() -> Response:
+    def metrics(request: Request) -> Response:
+        address = address_of(request)
+        registry = scrapes.registry(address.meant, address.services)
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @app.get("/healthz")
-    async def healthz() -> JSONResponse:
-        return JSONResponse({"alive": service.alive}, 200 if service.alive else 503)
+    async def healthz(request: Request) -> JSONResponse:
+        alive = all(service.alive for service in _probed(request))
+        return JSONResponse({"alive": alive}, 200 if alive else 503)
 
     @app.get("/readyz")
-    async def readyz() -> JSONResponse:
+    async def readyz(request: Request) -> JSONResponse:
         # Other trouble must not cut off ingest and flags. It is in /v1/status, and raises alerts.
-        ready = service.log.takes_records
+        # Nor may one application's full log cut off the others.
+        ready = any(service.log.takes_records for service in _probed(request))
         return JSONResponse({"ready": ready}, 200 if ready else 503)
 
-    return app
+
+def _probed(request: Request) -> list[Service]:
+    """Probes need no token, so their refusal lists no names."""
+    address = address_of(request)
+    if address.named is not None and not address.found:
+        raise NotFoundError("there is no such application")
+    return [*address.meant.values()]
 
 
 def _refusal(_: Request, error: AntimodeError) -> JSONResponse:

@@ -5,12 +5,12 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from antimode.runtime.service import Service
+from antimode.web.addressing import address_of
 from antimode.web.bodies import plain_body
 
 
 async def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
+    return address_of(request).service
 
 
 TheService = Annotated[Service, Depends(_service)]

@@ -3,13 +3,17 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel
 
 from antimode.engine.ingest import Receipt
 from antimode.errors import InputError
 from antimode.events.decode import split_body
+from antimode.guard.plan import Plan
 from antimode.monitor.profile import Profile
+from antimode.runtime.changes import Effects, effects_of
 from antimode.runtime.service import Status
 from antimode.schema import PositiveDuration, suggest
+from antimode.web.addressing import address_of
 from antimode.web.bodies import work_on_body
 from antimode.web.dependencies import TheService
 
@@ -40,6 +44,21 @@ def get_profile(
     if metric is not None and metric not in metrics:
         raise InputError(f"unknown metric '{metric}'; {suggest(metric, metrics)}")
     return service.profile(window, variant, slice, metric)
+
+
+class ConfigCheck(BaseModel):
+    plan: Plan
+
+
+@router.post("/config/check", include_in_schema=False)
+def check_config(service: TheService, given: ConfigCheck) -> Effects:
+    """For `antimode config check`. It changes nothing."""
+    return effects_of(given.plan, service)
+
+
+@router.get("/apps")
+def list_applications(request: Request) -> dict[str, list[str]]:
+    return {"applications": sorted(address_of(request).services)}
 
 
 @router.get("/status")

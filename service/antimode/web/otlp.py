@@ -1,14 +1,18 @@
 """OTLP over HTTP. Each answer, a refusal too, is in the encoding of its request."""
 
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from functools import partial
+
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from antimode.errors import InputError, TooLargeError, UnavailableError
+from antimode.errors import InputError, NotFoundError, TooLargeError, UnavailableError
 from antimode.events.decode import decode_record
 from antimode.events.otlp import size
 from antimode.events.otlp.piece import NO_IDS, Signal, encode_piece
 from antimode.runtime.service import Service
+from antimode.web.addressing import Address, address_of
 from antimode.web.bodies import MAX_OTLP_BYTES, json_values, work_on_body
-from antimode.web.dependencies import TheService
 
 router = APIRouter(prefix="/v1")
 
@@ -17,25 +21,29 @@ _MAX_JSON_VALUES = 2_500_000
 
 
 @router.post("/traces")
-async def post_traces(service: TheService, request: Request) -> Response:
+async def post_traces(request: Request) -> Response:
     """Spans of the GenAI or OpenInference conventions. Answers once they are durable."""
-    return await _receive(service, request, "traces")
+    return await _receive(request, "traces")
 
 
 @router.post("/logs")
-async def post_logs(service: TheService, request: Request) -> Response:
+async def post_logs(request: Request) -> Response:
     """The messages and evaluations that belong to those spans. Other records are dropped."""
-    return await _receive(service, request, "logs")
+    return await _receive(request, "logs")
 
 
-async def _receive(service: Service, request: Request, signal: Signal) -> Response:
+async def _receive(request: Request, signal: Signal) -> Response:
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     try:
         if kind not in (_JSON, _PROTOBUF):
             raise HTTPException(415, f"Content-Type must be {_PROTOBUF} or {_JSON}")
-        answer = await work_on_body(request, lambda b: _accept(service, b, signal, kind == _JSON))
+        answer = await work_on_body(
+            request, partial(_accept, address_of(request), signal, kind == _JSON)
+        )
     except HTTPException as error:
         return _refusal(error.status_code, error.detail, kind)
+    except NotFoundError as error:
+        return _refusal(404, str(error), kind)
     except InputError as error:
         return _refusal(413 if isinstance(error, TooLargeError) else 400, str(error), kind)
     except UnavailableError as error:
@@ -43,11 +51,9 @@ async def _receive(service: Service, request: Request, signal: Signal) -> Respon
     return Response(answer, media_type=kind)
 
 
-def _accept(service: Service, body: bytes, signal: Signal, as_json: bool) -> bytes:
+def _accept(address: Address, signal: Signal, as_json: bool, body: bytes) -> bytes:
     from antimode.events.otlp import wire
 
-    if service.inbox is None:
-        raise HTTPException(404, "this service was set up without OTLP")
     if as_json:
         if json_values(body) > _MAX_JSON_VALUES:
             raise TooLargeError(size.TOO_MUCH)
@@ -56,20 +62,66 @@ def _accept(service: Service, body: bytes, signal: Signal, as_json: bool) -> byt
     else:
         size.check_protobuf(body, wire.from_protobuf(b"", signal).DESCRIPTOR)
         export = wire.from_protobuf(body, signal)
-    values, rejected, held = [], 0, 0
-    for piece in wire.pieces_of(export):
+    owner_of, held = _owners(address), 0
+    values: dict[str | None, list[tuple[str, bytes]]] = defaultdict(list)
+    rejected: Counter[str | None] = Counter()
+    for source, piece in wire.sourced_pieces(export):
         if piece is None:
-            rejected += 1
+            rejected[owner_of(source)] += 1
             continue
-        values.append(encode_piece(piece))
+        values[owner_of(source)].append((piece.trace, value := encode_piece(piece)))
         # Each span gets a copy of its resource, so a small body can stand for a great deal.
-        held += len(values[-1])
+        held += len(value)
         if held > 1.5 * MAX_OTLP_BYTES:
             raise TooLargeError(size.TOO_MUCH)
+    strays = _place_by_trace(values)
+    names = sorted(address.services) if address.only is None else [address.only]
+    unowned = (
+        f"service.name is none of these applications: {', '.join(names)}. "
+        "Add it to one's otlp.services, or put /apps/NAME before the path"
+    )
+    if strays and not values:
+        raise InputError(unowned)
+    failure = None
+    for name, service in address.services.items():
+        try:
+            _put(service, [value for _, value in values.get(name, ())], rejected[name])
+        except UnavailableError as error:
+            # The others get theirs now, and drop the repeats when the sender tries again.
+            failure = error
+    if failure:
+        raise failure
+    return wire.response(signal, rejected.total() + strays, unowned if strays else NO_IDS, as_json)
+
+
+def _owners(address: Address) -> Callable[[str], str | None]:
+    """The application of a `service.name`."""
+    if address.found or address.named is not None:
+        name = address.service.config.name
+        return lambda _: name
+    allowed = [s.config for name, s in address.services.items() if address.only in (None, name)]
+    return {source: config.name for config in allowed for source in config.otlp_services}.get
+
+
+def _place_by_trace(values: dict[str | None, list[tuple[str, bytes]]]) -> int:
+    """Another service's spans, such as a gateway's, go with their trace. Gives how many cannot."""
+    unowned, strays = values.pop(None, []), 0
+    owners = {t: name for name, own in values.items() for t, _ in own} if unowned else {}
+    for trace, value in unowned:
+        if trace in owners:
+            values[owners[trace]].append((trace, value))
+        else:
+            strays += 1
+    return strays
+
+
+def _put(service: Service, values: list[bytes], rejected: int) -> None:
     if values:
+        if service.inbox is None:
+            raise HTTPException(404, "this service was set up without OTLP")
         service.inbox.put(values)
+        service.rouse()
     service.ingest.count_rejected(rejected)
-    return wire.response(signal, rejected, NO_IDS, as_json)
 
 
 def _refusal(status: int, reason: str, kind: str) -> Response:

@@ -9,6 +9,7 @@ import uvicorn
 
 from antimode.errors import InputError
 from antimode.runtime.service import Service
+from antimode.web.addressing import Services
 from antimode.web.app import create_app
 from antimode.web.connections import HEAD_SECONDS, bounded_protocol, connection_limits
 from antimode.web.settings import ServerSettings, is_loopback
@@ -31,7 +32,7 @@ class Server:
         self.url = f"http://{host}:{self._socket.getsockname()[1]}"
         self.public_url = settings.public_url or (self.url if is_loopback(settings.host) else None)
 
-    def _uvicorn(self, service: Service) -> uvicorn.Server:
+    def _uvicorn(self, service: Service | Services) -> uvicorn.Server:
         app = create_app(service, self._settings)
         connections, backlog = connection_limits()
         return uvicorn.Server(
@@ -49,12 +50,12 @@ class Server:
             )
         )
 
-    def run(self, service: Service) -> None:
+    def run(self, service: Service | Services) -> None:
         """Serve until a signal ends it."""
         self._uvicorn(service).run([self._socket])
 
     @contextmanager
-    def in_background(self, service: Service) -> Iterator[None]:
+    def in_background(self, service: Service | Services) -> Iterator[None]:
         server = self._uvicorn(service)
         thread = threading.Thread(target=server.run, args=([self._socket],), daemon=True)
         thread.start()

@@ -2,6 +2,7 @@
 
 import hmac
 import secrets
+from collections.abc import Callable, Sequence
 
 from fastapi import Request
 from pydantic import SecretStr
@@ -15,25 +16,28 @@ _ENDS = "ends"
 
 
 class Sessions:
-    def __init__(self, token: SecretStr, store: Store) -> None:
-        self._key, self._store = token.get_secret_value().encode(), store
+    """One is good for every application, whichever of their `stores` has it."""
+
+    def __init__(self, token: SecretStr, stores: Callable[[], Sequence[Store]]) -> None:
+        self._key, self._stores = token.get_secret_value().encode(), stores
 
     def issue(self) -> str:
         cookie, change = secrets.token_urlsafe(32), Change()
         table = SESSIONS.part(self._name(cookie))
-        table.put(change, _ENDS, self._store.now() + LIFETIME)
+        table.put(change, _ENDS, self._stores()[0].now() + LIFETIME)
         change.expire(table.name, LIFETIME)
-        self._store.commit(change)
+        self._stores()[0].commit(change)
         return cookie
 
     def valid(self, cookie: str) -> bool:
-        found = SESSIONS.part(self._name(cookie)).get(self._store, [_ENDS])
-        return self._store.now() < found.get(_ENDS, 0)
+        table = SESSIONS.part(self._name(cookie))
+        return any(s.now() < table.get(s, [_ENDS]).get(_ENDS, 0) for s in self._stores())
 
     def end(self, cookie: str) -> None:
         change = Change()
         change.delete(SESSIONS.part(self._name(cookie)).name, _ENDS)
-        self._store.commit(change)
+        for store in self._stores():
+            store.commit(change)
 
     def _name(self, cookie: str) -> str:
         """So the store holds no cookie, and a new token ends every session."""

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 
@@ -29,8 +29,8 @@ _DEAD_LETTERS_KEPT = 100
 
 
 @dataclass
-class Intake:
-    """What was read from a shard's sources since its last commit."""
+class Read:
+    """What records leave with the shard that they were read in."""
 
     records: list[Scored] = field(default_factory=list)
     late_scores: list[LateScore] = field(default_factory=list)
@@ -38,6 +38,16 @@ class Intake:
     examples: list[Kept] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)
     dead_letters: list[DeadLetter] = field(default_factory=list)
+
+    def add(self, other: "Read") -> None:
+        for part in fields(Read):
+            getattr(self, part.name).extend(getattr(other, part.name))
+
+
+@dataclass
+class Intake(Read):
+    """What was read from a shard's sources since its last commit."""
+
     cursors: dict[str, Cursor] = field(default_factory=dict)
     marks: dict[str, Mark] = field(default_factory=dict)
     scored_without: dict[str, list[Scored]] = field(default_factory=lambda: defaultdict(list))

@@ -88,10 +88,10 @@ def test_a_session_acts_only_from_the_page_itself(site, visitor, path, source):
 def test_a_session_ends_with_time_or_with_its_token():
     now = [0]
     store = MemoryStore(lambda: now[0])
-    sessions = Sessions(SecretStr(TOKEN), store)
+    sessions = Sessions(SecretStr(TOKEN), lambda: [store])
     cookie = sessions.issue()
-    assert Sessions(SecretStr(TOKEN), store).valid(cookie)
-    assert not Sessions(SecretStr("the-next-token"), store).valid(cookie)
+    assert Sessions(SecretStr(TOKEN), lambda: [store]).valid(cookie)
+    assert not Sessions(SecretStr("the-next-token"), lambda: [store]).valid(cookie)
     assert cookie not in repr(vars(store))
     now[0] = LIFETIME + 2
     assert not sessions.valid(cookie)

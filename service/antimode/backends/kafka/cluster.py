@@ -3,7 +3,7 @@
 import logging
 import ssl
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -27,6 +27,8 @@ from antimode.schema import PositiveDuration, spelled
 TIMEOUT_MS = 10_000
 MAX_RECORD_BYTES = 2 << 20
 _TOPIC = "[A-Za-z0-9._-]{1,249}"
+_OWNED = f"({_TOPIC}=)?{_TOPIC}"
+_ONE_EACH = f"({_TOPIC}|{_TOPIC}={_TOPIC}(, *{_TOPIC}={_TOPIC})*)"
 NO_ANSWER = "Kafka is unavailable: it does not answer"
 _DEFAULT_SHARDS = 6
 _PROBE_MS = 3000
@@ -38,10 +40,12 @@ logging.getLogger("kafka").propagate = False
 class KafkaSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ANTIMODE_KAFKA_", env_ignore_empty=True)
 
-    topic: Annotated[str | None, spelled(_TOPIC, "one topic's name")] = None
+    topic: Annotated[str | None, spelled(_ONE_EACH, "one topic's name, or APP=TOPIC for each")] = (
+        None
+    )
     """The user's own topic of events, which is only ever read."""
     otlp_topics: Annotated[
-        str | None, spelled(f"{_TOPIC}(, *{_TOPIC})*", "topics' names, with commas between")
+        str | None, spelled(f"{_OWNED}(, *{_OWNED})*", "topics' names, with commas between")
     ] = None
     """The user's topics of OTLP traces and logs, with commas between. Also only read."""
     start: Literal["end", "beginning"] = "end"
@@ -79,6 +83,23 @@ class KafkaSettings(BaseSettings):
         if (self.ca_file or self.cert_file) and not self.protocol.endswith("SSL"):
             raise ValueError(f"certificates are given, but {self.protocol} does not use TLS")
         return self
+
+    def of(self, application: str, among: Collection[str]) -> Self:
+        """With only its own of the user's topics, each of which may be written APP=TOPIC."""
+        own = {}
+        for setting in ("topic", "otlp_topics"):
+            given = (getattr(self, setting) or "").replace(",", " ").split()
+            owned = [entry.rpartition("=")[::2] for entry in given]
+            for owner, topic in owned:
+                if owner not in among and (owner or len(among) > 1):
+                    names = ", ".join(sorted(among))
+                    raise InputError(
+                        f"say whose topic {topic} is, as APP={topic}. APP is one of {names}"
+                    )
+            own[setting] = ",".join(t for owner, t in owned if owner in ("", application)) or None
+        if "," in (own["topic"] or ""):
+            raise InputError(f"--kafka-topic: {application} can read only one topic")
+        return self.model_copy(update=own)
 
     def client_options(self, servers: str) -> dict[str, Any]:
         options = {

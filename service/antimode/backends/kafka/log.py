@@ -37,7 +37,9 @@ _SEQUENCE = "antimode sequence "
 class KafkaLog:
     """A source that the store and the group do not know begins at its `starts`, if it has one."""
 
-    def __init__(self, cluster: Cluster, starts: Mapping[str, int]) -> None:
+    def __init__(self, cluster: Cluster, starts: Mapping[str, int], reads: bool = True) -> None:
+        """Unless it `reads`, it stays out of the consumer group, and so is dealt no shard."""
+        self._reads = reads
         self.cluster, self._starts, self.shards = cluster, starts, cluster.shards
         self._survey = cluster.survey()
         self._sequences: dict[int, int] = {}
@@ -50,7 +52,7 @@ class KafkaLog:
             Loop("the consumer group", self._member.run_once, 1.0),
             Loop("deleting scored records", self.eraser.run_once, self.eraser.pause),
         ]
-        for loop in self._loops:
+        for loop in self._loops if reads else self._loops[::2]:
             loop.start()
 
     def _take_survey(self) -> None:
@@ -63,7 +65,7 @@ class KafkaLog:
     @property
     def trouble(self) -> str | None:
         surveying, membership, erasing = (loop.trouble for loop in self._loops)
-        joining = None if self._member.joined else "joining the consumer group"
+        joining = None if self._member.joined or not self._reads else "joining the consumer group"
         erasing = erasing and f"scored records cannot be deleted: {erasing}"
         return surveying or self._silence() or membership or joining or erasing
 

@@ -8,3 +8,5 @@ class OtlpConfig(Section):
     """Quiet after which a trace that looks whole is. SDKs export every five seconds."""
     patience: PositiveDuration = 300
     """Quiet after which a trace is given up on, though a parent span is still missing."""
+    services: list[str] = []
+    """Among several applications: the values of `service.name`, besides `name`, that it gets."""

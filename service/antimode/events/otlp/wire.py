@@ -94,18 +94,25 @@ def _encoded(message: Any, as_json: bool) -> bytes:
 
 def pieces_of(export: Export) -> Iterator[Piece | None]:
     """None for each span or record that matters but cannot be placed in a trace."""
+    return (piece for _, piece in sourced_pieces(export))
+
+
+def sourced_pieces(export: Export) -> Iterator[tuple[str, Piece | None]]:
+    """Each with the `service.name` of its resource."""
     if isinstance(export, logs.ExportLogsServiceRequest):
         for source in export.resource_logs:
+            name = str(_attributes(source.resource.attributes).get("service.name", ""))
             for scope in source.scope_logs:
                 for record in scope.log_records:
-                    yield from _log_pieces(record)
+                    yield from ((name, piece) for piece in _log_pieces(record))
         return
     for process in export.resource_spans:
         given = _attributes(process.resource.attributes)
         resource = {k: v for k, v in given.items() if not k.startswith(_ABOUT_THE_HOST)}
+        name = str(given.get("service.name", ""))
         for library in process.scope_spans:
             for span in library.spans:
-                yield from _span_pieces(span, resource)
+                yield from ((name, piece) for piece in _span_pieces(span, resource))
 
 
 def _span_pieces(span: Span, resource: dict[str, Any]) -> Iterator[Piece | None]:

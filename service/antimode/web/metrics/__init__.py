@@ -4,7 +4,7 @@ That keeps `sum()` right for whatever adds, and lets any replica raise the alarm
 """
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -19,10 +19,43 @@ from antimode.web.metrics.shapes import Shapes
 
 
 def registry_of(service: Service) -> CollectorRegistry:
-    registry = CollectorRegistry()
-    ProcessCollector(registry=registry)
-    registry.register(_ServiceCollector(service))
-    return registry
+    only = {service.config.name: service}
+    return Scrapes().registry(only, only)
+
+
+class Scrapes:
+    """Keeps each application's collector from one scrape to the next, until it is reloaded."""
+
+    def __init__(self) -> None:
+        self._collectors: dict[Service, _ServiceCollector] = {}
+        self._lock = threading.Lock()
+
+    def registry(self, wanted: Iterable[str], every: Mapping[str, Service]) -> CollectorRegistry:
+        with self._lock:
+            known = self._collectors
+            self._collectors = {s: known.get(s) or _ServiceCollector(s) for s in every.values()}
+            chosen = {name: self._collectors[every[name]] for name in wanted}
+        registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        registry.register(_Labelled(chosen) if len(every) > 1 else next(iter(chosen.values())))
+        return registry
+
+
+class _Labelled(Collector):
+    """One family for each name, whose series say which application they are of."""
+
+    def __init__(self, collectors: Mapping[str, Collector]) -> None:
+        self._collectors = collectors
+
+    def collect(self) -> Iterable[Metric]:
+        families: dict[str, Metric] = {}
+        for name, collector in self._collectors.items():
+            for own in collector.collect():
+                blank = Metric(own.name, own.documentation, own.type)
+                families.setdefault(own.name, blank).samples += [
+                    s._replace(labels=s.labels | {"application": name}) for s in own.samples
+                ]
+        return families.values()
 
 
 class _ServiceCollector(Collector):

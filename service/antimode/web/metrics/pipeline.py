@@ -36,7 +36,9 @@ def replica_metrics(service: Service) -> Iterator[Metric]:
     loops = gauge("loop_up", "1 if the loop's last run on this replica succeeded.", "loop")
     for name, healthy in service.loop_health().items():
         loops.add_metric([name.removeprefix("the ")], healthy)
-    yield from (info, loops)
+    config = gauge("config_ok", "0 while this replica refuses its configuration files.")
+    config.add_metric([], service.config_error is None)
+    yield from (info, loops, config)
 
 
 def state_metrics(service: Service) -> Iterator[Metric]:
@@ -44,7 +46,7 @@ def state_metrics(service: Service) -> Iterator[Metric]:
     lost = gauge("last_loss_timestamp_seconds", "When events or state were last found to be lost.")
     for loss in read_losses(service.store)[:1]:
         lost.add_metric([], loss.time.timestamp())
-    lag.add_metric([], read_watermark(service.store).lag)
+    lag.add_metric([], service.lag(read_watermark(service.store)))
     about = "kind", "variant", "slice", "metric"
     firing = gauge("alert_firing", "1 while an alert fires.", *about)
     alerts = [alert for alert in service.alerts.all() if alert.state == "firing"]

@@ -9,7 +9,9 @@ from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
 
 from antimode.errors import AntimodeError, NotFoundError, UnavailableError
+from antimode.monitor.examples.config import LinksConfig
 from antimode.schema import explain
+from antimode.web.addressing import address_of
 from antimode.web.page.assets import LIVE_POLICY
 from antimode.web.page.render import render
 from antimode.web.session import root_of
@@ -24,13 +26,15 @@ _HEADERS = {
 
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    state = request.app.state
-    config = state.service.config
+    address = address_of(request)
+    config = address.found.config if address.found else None
     frame = {
-        "name": config.name,
-        "links": config.links,
-        "keeps_text": config.examples is not None,
-        "signed_in": state.sessions is not None,
+        "name": config.name if config else "",
+        "links": config.links if config else LinksConfig(),
+        "keeps_text": bool(config and config.examples),
+        "signed_in": request.app.state.sessions is not None,
+        "one_of_several": address.named is not None and len(address.services) > 1,
+        "has_views": config is not None,
     }
     html = render(template, root=root_of(request), **frame | values)
     return HTMLResponse(html, status, _HEADERS)

@@ -1,8 +1,10 @@
 """The live views, and the overrides that they send."""
 
 from typing import Annotated
+from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import RedirectResponse
 
 from antimode.config import Config
 from antimode.errors import ConflictError, NotFoundError
@@ -13,8 +15,10 @@ from antimode.jobs import alerts
 from antimode.jobs.examples import Selection
 from antimode.schema import seconds_of
 from antimode.state import rollouts
+from antimode.web.addressing import address_of
 from antimode.web.dependencies import TheService
 from antimode.web.page import sign_in
+from antimode.web.page.applications import cards_of
 from antimode.web.page.assets import SOURCES, asset
 from antimode.web.page.decision import DecisionView
 from antimode.web.page.distributions import Choice, live_view, windows_for
@@ -27,7 +31,11 @@ views = APIRouter(route_class=PageRoute)
 
 
 @views.get("/")
-def overview(request: Request, service: TheService) -> Response:
+def overview(request: Request) -> Response:
+    address = address_of(request)
+    if address.named is None and not address.found:
+        return page(request, "applications", cards=cards_of(address.services))
+    service, base = address.service, request.app.state.settings.public_url or str(request.base_url)
     window = windows_for(service.config)[0]
     criteria = [metric.name for metric in service.config.metrics if metric.kind == "score"]
     rows = service.profile(seconds_of(window, "window"), slice=ALL).rows
@@ -40,8 +48,14 @@ def overview(request: Request, service: TheService) -> Response:
         window=window,
         criteria={name: [row for row in rows if row.metric == name] for name in criteria},
         example=_first_event(service.config),
-        address=request.app.state.settings.public_url or str(request.base_url).rstrip("/"),
+        address=base.rstrip("/") + f"/apps/{address.named}" * bool(address.named),
     )
+
+
+@router.get("/apps/{name}")
+def application(name: str) -> Response:
+    """Its links are relative, so its address must end in a slash."""
+    return RedirectResponse(f"./{quote(name, safe='')}/")
 
 
 def _first_event(config: Config) -> dict[str, object]:

@@ -1,0 +1,81 @@
+"""Each application's log and store on one machine.
+
+The first has the data folder itself, and keeps it. Those added later have `apps/NAME` in it.
+"""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from antimode.backends.sqlite.inbox import SqliteInbox
+from antimode.backends.sqlite.log import InUseError, SqliteLog
+from antimode.backends.sqlite.store import SqliteStore
+from antimode.backends.store import Clock
+from antimode.config import Config
+from antimode.errors import InputError
+from antimode.state.migrations import is_outdated
+from antimode.state.tables import LABELS
+
+logger = logging.getLogger(__name__)
+_STORE = "state.sqlite"
+
+
+class Folders:
+    def __init__(self, data_dir: Path, clock: Clock = time.time) -> None:
+        self._root, self._clock = data_dir, clock
+        self._owner = data_dir / "application"
+
+    def open(
+        self, config: Config, among: Sequence[Config]
+    ) -> tuple[SqliteLog, SqliteStore, SqliteInbox]:
+        folder = self._root / "apps" / config.name
+        if folder.exists() or self._first(among) != config.name:
+            self._root.mkdir(parents=True, exist_ok=True, mode=0o700)
+            return open_folder(config, folder, self._clock)
+        opened = open_folder(config, self._root, self._clock)
+        (unfinished := self._owner.with_suffix(".new")).write_text(f"{config.name}\n", "utf-8")
+        unfinished.replace(self._owner)
+        return opened
+
+    def _first(self, among: Sequence[Config]) -> str:
+        # A service that has only ever had one application keeps its data under any name.
+        if len(among) == 1 and not (self._root / "apps").exists():
+            return among[0].name
+        if self._owner.exists():
+            return self._owner.read_text("utf-8-sig").strip()
+        if not (self._root / _STORE).exists():
+            return among[0].name
+        # The last release stored no name, but its counts are filed under their criteria.
+        with closing(SqliteStore(self._root / _STORE, self._clock)) as store:
+            labels = LABELS.read(store)
+        shared = {config.name: len(labels.metrics(config.metrics)) for config in among}
+        likely = [name for name, count in shared.items() if count == max(shared.values())]
+        if len(likely) > 1 and labels.variants():
+            raise InputError(
+                f"{self._root} holds the data of one of {', '.join(likely)}. "
+                f"Serve that one alone once, or write its name into the file {self._owner}"
+            )
+        return likely[0]
+
+
+def open_folder(
+    config: Config, folder: Path, clock: Clock
+) -> tuple[SqliteLog, SqliteStore, SqliteInbox]:
+    bound = config.limits.backlog_mb << 20
+    log = _open_log(folder, bound, clock)
+    inbox = SqliteInbox(folder / "spans.sqlite", bound, clock)
+    return log, SqliteStore(folder / _STORE, clock), inbox
+
+
+def _open_log(folder: Path, bound: int, clock: Clock) -> SqliteLog:
+    """An older release cannot be shut out of its data folder, so the migration waits for it."""
+    while True:
+        try:
+            return SqliteLog(folder / "log.sqlite", bound, clock)
+        except InUseError:
+            with closing(SqliteStore(folder / _STORE, clock)) as store:
+                if not is_outdated(store):
+                    raise
+            logger.warning("waiting for the older release that is using %s to stop", folder)

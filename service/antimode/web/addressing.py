@@ -1,0 +1,83 @@
+"""Which application a request is for: the one in `/apps/NAME/`, or else the only one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from fastapi import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from antimode.errors import InputError, NotFoundError
+from antimode.runtime.service import Service
+from antimode.web.bodies import INGEST_PATHS
+
+Services = Callable[[], Mapping[str, Service]]
+"""Gives the applications that run now, by name."""
+_PREFIX, _KEY = "/apps/", "antimode.address"
+
+
+@dataclass
+class Address:
+    services: Mapping[str, Service]
+    named: str | None
+    only: str | None = None
+    """The application to which the request's token is limited."""
+
+    @property
+    def found(self) -> Service | None:
+        if self.named is None and len(self.services) == 1:
+            return next(iter(self.services.values()))
+        return self.services.get(self.named or "")
+
+    @property
+    def service(self) -> Service:
+        if found := self.found:
+            return found
+        names = ", ".join(sorted(self.services))
+        if self.named is not None:
+            raise NotFoundError(f"there is no application '{self.named}'; this service has {names}")
+        raise InputError(
+            f"this service has several applications: {names}. "
+            "Put /apps/NAME before the path, or give the command --app NAME"
+        )
+
+    @property
+    def meant(self) -> Mapping[str, Service]:
+        """For a route that covers all, unless one is named."""
+        return self.services if self.named is None else {self.named: self.service}
+
+
+def address_of(request: Request) -> Address:
+    address: Address = request.scope[_KEY]
+    return address
+
+
+class Addressing:
+    """Takes the application off the path, so that every route and rule is written once.
+
+    It also counts the requests with events that were refused whole, whoever refused them.
+    """
+
+    def __init__(self, app: ASGIApp, services: Services) -> None:
+        self._app, self._services = app, services
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        named, path = None, scope["path"]
+        if path.startswith(_PREFIX) and "/" in path[len(_PREFIX) :]:
+            named, rest = path[len(_PREFIX) :].split("/", 1)
+            path = f"/{rest}"
+        address = Address(self._services(), named)
+        scope = {**scope, "path": path, _KEY: address}
+        service = address.found
+        if not service or scope["method"] != "POST" or not path.startswith(("/v1/", "/rollouts/")):
+            return await self._app(scope, receive, send)
+
+        async def noting(message: Message) -> None:
+            if status := message.get("status"):
+                if status >= 400 and path in INGEST_PATHS:
+                    service.ingest.count_refused(path, status)
+                service.rouse()
+            await send(message)
+
+        return await self._app(scope, receive, noting)
