@@ -101,6 +101,18 @@ def start(
     _tell(call(url, "/v1/rollouts", RolloutStatus, body), as_json)
 
 
+@app.command()
+def restart(
+    name: Name,
+    url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
+    as_json: AsJson = False,
+    _: UnusedConfig = None,
+) -> None:
+    """Start a new attempt in place of a stopped one, from the weight that it has."""
+    _tell(call(url, f"{_path(name)}/restart", RolloutStatus, {}), as_json)
+
+
 def _tolerance(given: str) -> tuple[str, object]:
     name, equals, value = (part.strip() for part in given.partition("="))
     if not equals:

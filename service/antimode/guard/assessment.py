@@ -108,7 +108,10 @@ class Assessment:
     def _concerns(self) -> Iterator[Concern]:
         rollout, plan, state, view = self.rollout, self.rollout.plan, self.state, self.view
         names, counts = (rollout.spec.baseline, rollout.spec.canary), state.evidence.counts
-        progress, again = state.progress, "Start a new attempt"
+        progress, again = (
+            state.progress,
+            f"Start a new attempt: antimode rollout restart {rollout.spec.name}",
+        )
         if view.loss:
             yield Concern("loss", f"events were lost: {view.loss}. {again}", waivable=False)
         if state.changed or state.other_rubric:

@@ -133,6 +133,8 @@ class Rollout(BaseModel):
     looked: float | None = None
     passing: bool = False
     """The last look found this step passed, and left the next move to the controller."""
+    superseded: bool = False
+    """It was ended to make way for a new attempt."""
 
     @classmethod
     def begin(
@@ -172,8 +174,22 @@ class Rollout(BaseModel):
 
     @property
     def abandoned(self) -> bool:
-        """Its controller has moved on, so acting on this revert would undo a later deploy."""
-        return self.verdict == "revert" and self.control is not None and self.control.over
+        """Something else has taken its place, which acting on this revert would undo."""
+        moved_on = self.control is not None and self.control.over
+        return self.verdict == "revert" and (moved_on or self.superseded)
+
+    @property
+    def needs_new_attempt(self) -> bool:
+        """It is stopped, and no further evidence could promote it."""
+        return self.verdict == "stop" and not {"rubric", "loss"}.isdisjoint(self.causes)
+
+    @property
+    def remainder(self) -> RolloutSpec:
+        """What is left to do, from the weight that the canary has now."""
+        if self.spec.steps:
+            steps = self.spec.steps[min(self.step, len(self.spec.guarded_steps) - 1) :]
+            return self.spec.model_copy(update={"steps": steps, "weight": None})
+        return self.spec.model_copy(update={"weight": self.weight})
 
     @property
     def waits_for_controller(self) -> bool:
@@ -251,6 +267,11 @@ class Rollout(BaseModel):
             raise ConflictError(f"rollout '{self.spec.name}' is not stopped")
         if action == "stop" and self.verdict == "stop":
             raise ConflictError(f"rollout '{self.spec.name}' is already stopped")
+        if action == "resume" and "rubric" in self.causes:
+            raise ConflictError(
+                f"what rollout '{self.spec.name}' checks has changed, so new events are no "
+                f"evidence for it; `antimode rollout restart {self.spec.name}` starts a new attempt"
+            )
         if action == "resume":
             self.accepted = sorted({*self.accepted, *self.causes})
         sentence = f"{action.capitalize()} by {by}: {reason}"

@@ -15,7 +15,7 @@ from antimode.backends.store import Change, Store
 from antimode.config import Config
 from antimode.guard.intake.arrivals import OtherRubric
 from antimode.guard.rollout import Rollout
-from antimode.jobs.lease import Lease
+from antimode.jobs.lease import LEASE_SECONDS, Lease, is_free
 from antimode.judging.budget import Budget
 from antimode.judging.client import Answer, JudgeClient
 from antimode.loop import Loop
@@ -63,6 +63,7 @@ class LiveJudge:
         self._judged: OrderedDict[str, None] = OrderedDict()
         """So that a resent event is not paid for again."""
         self._warned: set[str] = set()
+        self._took_over = -math.inf
         self.loop = Loop("the judge", self.run_once, 0.2)
 
     def close(self) -> None:
@@ -71,6 +72,7 @@ class LiveJudge:
 
     def run_once(self) -> None:
         self._deliver()
+        self._take_over()
         keys = self._store.keys(self._queue.name)
         if not keys or not self._lease.hold():
             return
@@ -90,6 +92,15 @@ class LiveJudge:
             answer = self._client.ask(question.criterion, evidence, until)
             self._asked[key] = question, answer
             answer.add_done_callback(lambda _: self.loop.wake())
+
+    def _take_over(self) -> None:
+        """What was asked under an earlier rubric, once no replica that runs it is left."""
+        if 0 <= self._store.now() - self._took_over < LEASE_SECONDS:
+            return
+        self._took_over = self._store.now()
+        for queue, judges in judging_queue.left_by_others(self._store, self._config):
+            if is_free(self._store, queue.name):
+                judging_queue.take_over(self._store, self._config, queue, judges)
 
     def _deliver(self) -> None:
         """To the log before the question is dropped: a crash can repeat a score, not lose it."""

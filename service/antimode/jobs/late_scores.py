@@ -4,6 +4,7 @@ import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -52,6 +53,7 @@ class LateScoreJoin:
     ) -> None:
         self._store, self._config, self._running = store, config, running
         self._layout, self._scales = late_scores.layout_of(config), config.plan.scales
+        self._names = late_scores.column_names(config)
         self._lacks = late_scores.SLICES + len(config.plan.dimensions)
         self._columns = late_scores.late_columns(config.plan)
         self._scores = self._lacks + len(self._columns)
@@ -73,6 +75,8 @@ class LateScoreJoin:
 
     def step(self) -> bool:
         """False if another replica has filed since this one last did."""
+        if self._tally.value.layout != self._layout and not self._take_over():
+            return False
         keys = sorted(self._store.keys(LATE_INBOX.name), key=late_scores.since_of)
         entries = LATE_INBOX.get(self._store, keys[:_ENTRIES_AT_ONCE])
         self.is_behind = len(keys) > _ENTRIES_AT_ONCE
@@ -94,11 +98,28 @@ class LateScoreJoin:
         self._tally.save(change)
         return self._store.commit(change)
 
+    def _take_over(self) -> bool:
+        """Move what waits under the rubric that was last filed with to this one."""
+        change, tally = Change(), self._tally.value
+        if tally.layout:
+            rearranged = partial(late_scores.rearranged, theirs=tally.names, ours=self._names)
+            self._known.take_over(change, LATE_JOIN.part(tally.layout, _SHARD), rearranged)
+        tally.layout, tally.names = self._layout, self._names
+        self._tally.save(change)
+        return self._store.commit(change)
+
+    def _in_our_layout(self, events: UnscoredEvents) -> UnscoredEvents:
+        if events.layout != self._layout:
+            ours = self._names[: self._scores]
+            events.columns = late_scores.rearranged(events.columns, events.names, ours)
+        return events
+
     def _meet(
         self, change: Change, events: list[UnscoredEvents], scores: list[LateScore]
     ) -> tuple[Hashes, Floats, Flags, Floats]:
         """The events with new scores, their rows, which scores, and what stood in their place."""
-        events, clock = [e for e in events if e.layout == self._layout], self._store.now()
+        events = [self._in_our_layout(e) for e in events if e.names or e.layout == self._layout]
+        clock = self._store.now()
         names = aliases.Aliases(self._aliases, events, scores, clock)
         scored = names.resolve(hold=self._settles.max())
         names.save(change)

@@ -36,6 +36,11 @@ class Lease:
         return self._store.commit(change)
 
 
+def is_free(store: Store, job: str) -> bool:
+    _, until = LEASES.get(store, [job]).get(job, ("", 0))
+    return until <= store.now()
+
+
 def release_leases(store: Store) -> None:
     """All that were taken through this connection, so that a successor need not wait for them."""
     ours = _HOLDERS.pop(store, set())

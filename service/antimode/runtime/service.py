@@ -40,6 +40,7 @@ from antimode.state import questions
 from antimode.state.migrations import migrate
 from antimode.state.positions import DeadLetter, Loss, offsets, total_counts
 from antimode.state.rollouts import Rollouts
+from antimode.state.rubrics import note_rubric
 from antimode.state.tables import LABELS, LATE_INBOX, LATE_TALLY, RUNNING, UnmatchedScore
 from antimode.state.traces import OtlpStatus, otlp_status
 from antimode.state.watermark import Watermark, read_losses, read_watermark
@@ -104,6 +105,7 @@ class Service:
         self.resting, self._roused, self._stirring = False, -math.inf, threading.Lock()
         self._dispatcher = Dispatcher(store, config.hooks)
         migrate(store)
+        note_rubric(store, config)
         self.outbox = Outbox(store, config.hooks)
         self.ingest = Ingest(config, log, store, earlier)
         self.windows = Windows(store, config)

@@ -17,12 +17,13 @@ from antimode.config import Config
 from antimode.events.event import DEFAULT_VARIANT
 from antimode.guard.plan import Plan
 from antimode.monitor.counts import Labelled
-from antimode.rubric.batch import identities
+from antimode.rubric.batch import NO_SLICE, identities
 from antimode.rubric.late import LateScore
 from antimode.rubric.score import AWAITED
 from antimode.rubric.scored import ESCALATION
+from antimode.state.rubrics import criteria_of
 from antimode.state.tables import LATE_INBOX, LateEntry, UnscoredEvents
-from antimode.stats.arrays import Hashes
+from antimode.stats.arrays import Floats, Hashes
 
 _INBOX_LIFETIME = 7 * 86400
 # One row an event: these, then its slice ids, which criteria it lacks, and their late scores.
@@ -30,9 +31,29 @@ TIME, VARIANT, VARIANT_HASH, UNIT_HIGH, UNIT_LOW, HAS_UNIT, SLICES = range(7)
 
 
 def layout_of(config: Config) -> str:
-    """Rows made under another rubric or other slices have other columns, and are never read."""
+    """Rows made under another rubric or other slices have other columns."""
     scales = [(scale.name, scale.fingerprint) for scale in config.plan.scales]
     return xxh3_64_hexdigest(msgspec.json.encode([scales, config.plan.dimensions]))
+
+
+def column_names(config: Config) -> list[str]:
+    """Those of a row that waits. An event's row ends before the scores."""
+    late = criteria_of(config) + ["escalation"] * bool(config.plan.feedback)
+    return [
+        *(f"own:{column}" for column in range(SLICES)),
+        *(f"slice:{name}" for name in config.plan.dimensions),
+        *(f"{kind}:{name}" for kind in ("lacks", "score") for name in late),
+    ]
+
+
+def rearranged(rows: Floats, theirs: Sequence[str], ours: Sequence[str]) -> Floats:
+    """An event is in no new slice, and waits for no new criterion."""
+    blank = {"slice": NO_SLICE, "lacks": 0.0}
+    result = np.tile([blank.get(name.partition(":")[0], np.nan) for name in ours], (len(rows), 1))
+    for column, name in enumerate(ours):
+        if name in theirs:
+            result[:, column] = rows[:, theirs.index(name)]
+    return result
 
 
 def post_events(change: Change, config: Config, labelled: Labelled, since: float) -> None:
@@ -51,7 +72,9 @@ def post_events(change: Change, config: Config, labelled: Labelled, since: float
         records = [batch.records[row] for row in batch.source[rows].tolist()]
         keys = alias_keys([r.id for r in records], [r.unit for r in records])
         keys[batch.shadow[rows]] = 0
-        events = UnscoredEvents(layout_of(config), batch.identity[rows], columns, keys)
+        events = UnscoredEvents(
+            layout_of(config), batch.identity[rows], columns, keys, column_names(config)
+        )
         _post(change, LateEntry(events), since)
 
 

@@ -14,6 +14,7 @@ from antimode.rubric.batch import Batch
 from antimode.rubric.judge.criterion import PENDING, lot
 from antimode.rubric.judge.prompt import as_text
 from antimode.rubric.scored import Scored
+from antimode.state.rubrics import criteria_of, other_rubrics
 from antimode.state.tables import QUESTIONS, Question
 
 UNSCORED_PREFIX = "judge: "
@@ -36,8 +37,36 @@ class Ticket(NamedTuple):
 
 
 def table(config: Config) -> Table[Question]:
-    """One a rubric, so that during a deploy no replica answers another rubric's question."""
+    """One a rubric, so that during a deploy no replica answers another criterion's question."""
     return QUESTIONS.part(config.criteria.fingerprint)
+
+
+def left_by_others(store: Store, config: Config) -> list[tuple[Table[Question], set[str]]]:
+    """Other rubrics' queues that hold anything, each with the judges that it has as this does."""
+    scales, ours = config.criteria.scales, criteria_of(config)
+    found = []
+    for fingerprint, theirs in other_rubrics(store, config).items():
+        alike = {scales[c].name for c in config.criteria.judges if ours[c] in theirs}
+        if alike and store.keys((queue := QUESTIONS.part(fingerprint)).name):
+            found.append((queue, alike))
+    return found
+
+
+def take_over(store: Store, config: Config, queue: Table[Question], judges: set[str]) -> None:
+    change = Change()
+    for key, question in queue.read(store).items():
+        if question.criterion in judges:
+            change.delete(queue.name, key)
+            _put(change, config, key, question)
+    if change.writes:
+        store.commit(change)
+
+
+def _put(change: Change, config: Config, key: str, question: Question) -> None:
+    table(config).put(change, key, question)
+    # For when no replica is left to clear it. The margin lets one that is left count them.
+    longest = max(scale.wait for scale in config.criteria.scales)
+    change.expire(table(config).name, longest + config.judging.overtime + 60)
 
 
 def stand_in_id(place: str) -> str:
@@ -80,9 +109,7 @@ def enqueue(
             continue
         waiting.add(name)
         key = f"{now + waits[question.criterion]:.3f}/{question.lot:.9f}/{name}"
-        table(config).put(change, key, question)
-        # For when no replica is left to clear it. The margin lets one that is left count them.
-        change.expire(table(config).name, max(waits.values()) + config.judging.overtime + 60)
+        _put(change, config, key, question)
     return Counter({UNSCORED_PREFIX + QUEUE_FULL: refused})
 
 

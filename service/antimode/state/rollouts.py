@@ -96,8 +96,9 @@ class Rollouts:
         spec: RolloutSpec,
         attachments: Attachments | None = None,
         control: Control | None = None,
+        in_place_of: str | None = None,
     ) -> RolloutStatus:
-        """A new attempt. The name may have been used before, but not by one that still runs."""
+        """A new attempt. One of that name that still runs must be stopped, and have no future."""
         attached = attachments or Attachments()
         self._check_offline(attached.offline)
         if attached.offline:
@@ -109,11 +110,12 @@ class Rollouts:
             change.expect(*LAST_START, self._store.get(LAST_START[0], [LAST_START[1]])[0])
             attempts = self.attempts()
             earlier = [rollout for rollout in attempts if rollout.spec.name == spec.name]
-            if any(not rollout.final for rollout in earlier):
-                raise ConflictError(
-                    f"rollout '{spec.name}' is still running; revert or promote it first"
-                )
-            if len(self._store.keys(RUNNING)) >= MAX_RUNNING:
+            running = [rollout.id for rollout in earlier if not rollout.final]
+            if in_place_of and running != [in_place_of]:
+                raise ConflictError(f"attempt {in_place_of} has just ended")
+            for superseded in running:
+                self._supersede(change, superseded, asked=bool(in_place_of))
+            if len(self._store.keys(RUNNING)) - len(running) >= MAX_RUNNING:
                 raise ConflictError(f"{MAX_RUNNING} rollouts are running, which is the limit")
             number, now = max((r.attempt for r in earlier), default=0) + 1, self._store.now()
             identity = f"{spec.name}.{number}.{uuid.uuid4().hex[:12]}"
@@ -135,6 +137,26 @@ class Rollouts:
         rollout = transact(self._store, attempt)
         self._on_change()
         return self._status(rollout)
+
+    def restart(self, name: str) -> RolloutStatus:
+        """A new attempt in place of a stopped one, under today's rubric. No traffic moves."""
+        stopped = self.latest(name)
+        if stopped.verdict != "stop":
+            raise ConflictError(f"rollout '{name}' is not stopped")
+        notes = ATTACHMENTS.decode(self._record(ATTACHMENTS.name, stopped.id)).variants
+        control = stopped.control and stopped.control.model_copy(update={"pass_taken": False})
+        return self.start(stopped.remainder, Attachments(variants=notes), control, stopped.id)
+
+    def _supersede(self, change: Change, rollout_id: str, asked: bool) -> None:
+        rollout = ATTEMPTS.decode(stored := self.stored(rollout_id))
+        if not (rollout.needs_new_attempt or (asked and rollout.verdict == "stop")):
+            raise ConflictError(
+                f"rollout '{rollout.spec.name}' is still running; revert or promote it first"
+            )
+        decision, rollout.superseded = self.decision(rollout_id), True
+        reason = "Abandoned for a new attempt, which has taken over its traffic."
+        rollout.record("revert", reason, self._store.now(), "user", decision.canary_units)
+        self.save(change, stored, rollout, decision, evidence_changed=False)
 
     def restore(self, remembered: Rollout) -> bool:
         """If the store has lost this running attempt, put it back stopped, and without evidence."""

@@ -67,6 +67,7 @@ class Recent(Runs):
         latest: bool = False,
     ) -> None:
         super().__init__(store, table.part(shard), shard, None if latest else np.fmin)
+        self._store = store
         self._seconds, self._limit, self._shape, self._floor = seconds, limit, shape, floor
         # Runs are forgotten whole, so each must be a small part of the bound.
         self._max_entries, self._max_span = limit / _RUNS_IN_A_BOUND, seconds / _RUNS_IN_A_BOUND
@@ -94,4 +95,17 @@ class Recent(Runs):
         while runs[0].newest < horizon or held - len(runs[0].entries) >= self._limit:
             held -= len(runs[0].entries)
             change.delete(self._table.name, f"{self._prefix}{runs.pop(0).number}")
+        change.expire(self._table.name, self._seconds + _IDLE_LIFETIME)
+
+    def take_over(
+        self, change: Change, other: Table[Run], edit: Callable[[Floats], Floats]
+    ) -> None:
+        """In place of its own runs, have those of another table, with their values edited."""
+        for run in self._runs:
+            change.delete(self._table.name, f"{self._prefix}{run.number}")
+        self._runs = sorted(other.read(self._store).values(), key=lambda run: run.number)
+        for run in self._runs:
+            run.entries = Sparse(run.entries.keys, edit(run.entries.values))
+            change.delete(other.name, key := f"{self._prefix}{run.number}")
+            self._table.put(change, key, run)
         change.expire(self._table.name, self._seconds + _IDLE_LIFETIME)

@@ -11,7 +11,9 @@ from antimode.monitor.discovery.sample import Sampled
 from antimode.rubric.batch import Batch
 from antimode.rubric.late import LateScore
 from antimode.rubric.score import SKIPPED
+from antimode.rubric.scored import OPERATIONAL_COLUMNS
 from antimode.state.examples import ExampleIndex, quoted_sample
+from antimode.state.rubrics import criteria_of, other_rubrics
 from antimode.state.tables import SAMPLE, SAMPLE_SCORES
 
 MAX_READ = 50_000
@@ -28,7 +30,7 @@ def bucket_width(config: Config) -> float:
 
 
 def _table(config: Config, bucket: float) -> Table[list[Sampled]]:
-    # Values are stored by position, so they mean nothing under another rubric.
+    # Values are stored by position, so each rubric has tables of its own.
     return SAMPLE.part(config.criteria.fingerprint, int(bucket))
 
 
@@ -92,9 +94,20 @@ def _without_text(store: Store, config: Config, start: float, end: float) -> lis
     """The latest 50,000 at most."""
     width, start = bucket_width(config), max(start, end - retention(config))
     sample: list[Sampled] = []
+    ours, others = criteria_of(config), other_rubrics(store, config)
     for bucket in range(math.floor(end / width), math.floor(start / width) - 1, -1):
         for stored in _table(config, bucket).read(store).values():
             sample += [event for event in stored if start <= event.time < end]
+        for fingerprint, theirs in others.items():
+            columns = [theirs.index(name) if name in theirs else None for name in ours]
+            for stored in SAMPLE.part(fingerprint, bucket).read(store).values():
+                sample += [_rearranged(e, columns) for e in stored if start <= e.time < end]
         if len(sample) >= MAX_READ:
             break
     return sorted(sample, key=lambda event: event.time)[-MAX_READ:]
+
+
+def _rearranged(event: Sampled, columns: Sequence[int | None]) -> Sampled:
+    scores = [SKIPPED if column is None else event.values[column] for column in columns]
+    event.values = scores + event.values[-OPERATIONAL_COLUMNS:]
+    return event

@@ -62,6 +62,8 @@ class UnscoredEvents(msgspec.Struct):
     columns: Floats
     aliases: Hashes | None = None
     """For each: the keys of its id alone and of its unit. Zero for none, as for a shadow answer."""
+    names: list[str] = []
+    """Of the columns."""
 
 
 class LateEntry(msgspec.Struct):
@@ -84,6 +86,9 @@ class LateTally(msgspec.Struct):
     unmatched: int = 0
     """Events that scores have named, and that have not come."""
     recent_unmatched: list[UnmatchedScore] = []
+    layout: str = ""
+    names: list[str] = []
+    """The layout and the columns of the rows that wait."""
 
 
 class TraceState(msgspec.Struct):
@@ -166,6 +171,7 @@ HEALTH = Record(Table("service", Health, "json"), "health")
 SESSIONS = Table("sessions", float, "json")
 """One for each, with the time at which it ends."""
 
+RUBRICS = Record(Table("service", dict[str, list[str]], "json"), "rubrics")
 LABELS = Record(Table("service", Labels, "json"), "labels")
 COUNTS = Table("counts", Run)
 """One for each width and bucket of time."""

@@ -72,6 +72,12 @@ def declare_weight(service: TheService, name: str, request: WeightRequest) -> Ro
     return service.rollouts.declare_weight(name, request.weight, request.by)
 
 
+@router.post("/rollouts/{name}/restart", status_code=201)
+def restart_rollout(service: TheService, name: str) -> RolloutStatus:
+    """A new attempt in place of a stopped one, from the weight that it has."""
+    return service.rollouts.restart(name)
+
+
 @router.post("/rollouts/{name}/{action}")
 def override(
     service: TheService, name: str, action: Override, request: OverrideRequest

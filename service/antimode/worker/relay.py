@@ -17,9 +17,10 @@ from antimode.backends.log import Fetch, Log
 from antimode.config import Config
 from antimode.errors import InputError
 from antimode.packing import pack, unpack
-from antimode.rubric.score import SKIPPED
+from antimode.rubric.score import SKIPPED, Scale, Score
 from antimode.rubric.scored import OPERATIONAL_COLUMNS, Scored
 from antimode.state.positions import Mark, Position
+from antimode.state.rubrics import criteria_of
 from antimode.state.watermark import relay_watermark
 from antimode.worker.shard import Intake
 
@@ -33,6 +34,8 @@ class _Layout(msgspec.Struct):
     rubric: str
     criteria: list[str]
     dimensions: list[str]
+    gates: dict[int, Scale] = {}
+    """By column."""
 
 
 class _Parcel(msgspec.Struct):
@@ -49,8 +52,8 @@ Parcels = dict[int, _Parcel]
 class Relay:
     def __init__(self, config: Config, log: Log) -> None:
         self._log, plan = log, config.plan
-        criteria = [f"{scale.name}/{scale.fingerprint}" for scale in plan.scales]
-        self._layout = _Layout(plan.fingerprint, criteria, list(plan.dimensions))
+        gates = {column: plan.scales[column] for column in plan.gates}
+        self._layout = _Layout(plan.fingerprint, criteria_of(config), list(plan.dimensions), gates)
         self._clocks: deque[tuple[float, float]] = deque(maxlen=_CLOCKS_KEPT)
 
     def parcels(self, fetch: Fetch) -> Parcels:
@@ -79,7 +82,13 @@ class Relay:
             return
         intake.marks[parcel.origin] = Mark(parcel.life, parcel.offsets[-1])
         if parcel.layout != self._layout:
+            scored = events
             events = [_rearranged(event, parcel.layout, self._layout) for event in events]
+            for column, gate in parcel.layout.gates.items():
+                if gate.name not in {ours.name for ours in self._layout.gates.values()}:
+                    _, scores = intake.new_gates.setdefault(gate.name, (gate, {}))
+                    for row, event in enumerate(scored, len(intake.records)):
+                        scores[row] = Score(event.values[column], event.reasons[column])
             theirs = {*parcel.layout.criteria, *parcel.layout.dimensions}
             for name in set(self._layout.dimensions) - theirs:
                 intake.scored_without[name] += events

@@ -2,21 +2,25 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
+from msgspec import structs
 
 from antimode.backends.log import Cursor
 from antimode.backends.store import Change, Store
 from antimode.backends.table import Held, Record
 from antimode.config import Config
 from antimode.engine.fold import Fold
+from antimode.guard.health.gates import GateEvents, gate_events
+from antimode.guard.intake.arms import Arms
 from antimode.guard.intake.arrivals import select_arrivals
 from antimode.guard.rollout import Rollout
 from antimode.rubric.batch import Batch, columns_of
 from antimode.rubric.late import LateScore
-from antimode.rubric.scored import Scored
+from antimode.rubric.score import SKIPPED, Scale, Score
+from antimode.rubric.scored import OPERATIONAL_COLUMNS, Scored
 from antimode.schema import moment
 from antimode.state import feed, late_scores
 from antimode.state import questions as judging_queue
@@ -52,6 +56,8 @@ class Intake(Read):
     marks: dict[str, Mark] = field(default_factory=dict)
     scored_without: dict[str, list[Scored]] = field(default_factory=lambda: defaultdict(list))
     """By criterion or slice: those of the records that came from a replica that lacks it."""
+    new_gates: dict[str, tuple[Scale, dict[int, Score]]] = field(default_factory=dict)
+    """Hard gates that only other replicas have, each with its scores by index of the records."""
     scored_through: float = math.inf
     latest: float = -math.inf
     """None of it arrived after this."""
@@ -104,12 +110,25 @@ class Shard:
             if len(arms.batch):
                 absent = _absent(intake, rollout)
                 entry = select_arrivals(arms, rollout.plan, ours, rollout.sample, absent=absent)
+                for gate, scores in intake.new_gates.values():
+                    entry.gates |= _events_of(gate, scores, arms)
                 feed.publish(change, rollout, self._number, self.position.sequence, entry)
         prompt = [column for column, scale in enumerate(ours.scales) if not scale.wait]
         unscored = np.isnan(batch.values[:, prompt]).any(axis=1).sum()
         resends = int((~read.refused).sum()) - len(batch)
         counts = Counter(counted=len(batch), resends=resends, unscored=int(unscored))
         return counts + judging_queue.unasked(self._config, batch)
+
+
+def _events_of(gate: Scale, scores: Mapping[int, Score], arms: Arms) -> dict[str, GateEvents]:
+    batch, unseen = arms.batch, Score(SKIPPED, "")
+    column = [scores.get(index, unseen).value for index in batch.source.tolist()]
+    values = np.column_stack([column, batch.values[:, -OPERATIONAL_COLUMNS:]])
+    records = [
+        structs.replace(record, reasons=[scores.get(index, unseen).reason])
+        for index, record in enumerate(batch.records)
+    ]
+    return gate_events(arms._replace(batch=replace(batch, values=values, records=records)), [gate])
 
 
 def _absent(intake: Intake, rollout: Rollout) -> set[str]:
