@@ -2,7 +2,8 @@
 
     python benchmarks/client.py [REQUESTS]
 
-The service runs in a process of its own. Exits 1 if the 99th percentile added is a millisecond.
+The service runs in a process of its own. Exits 1 if the 99th percentile added is a millisecond,
+or a revert takes two seconds to arrive.
 """
 
 import sys
@@ -39,6 +40,26 @@ def overheads(ask, requests):
     return np.array(spent) * 1e6
 
 
+def time_to_learn(service, client):
+    """The longest of ten reverts, from the service's reply until the client serves the baseline."""
+
+    def wait_for(variant):
+        began = time.perf_counter()
+        while client.run("reverted", lambda call: "ok", default="v0").variant != variant:
+            time.sleep(0.01)
+        return time.perf_counter() - began
+
+    delays = []
+    for attempt in range(10):
+        arms = {"name": "reverted", "baseline": "old", "canary": "new", "weight": 0.999999}
+        service.post("/v1/rollouts", arms)
+        wait_for("new")
+        time.sleep(attempt / 20)
+        service.post("/v1/rollouts/reverted/revert", {"reason": "A benchmark"})
+        delays.append(wait_for("old"))
+    return max(delays)
+
+
 def main(requests):
     with tempfile.TemporaryDirectory() as folder, Antimode(folder, config=CONFIG) as service:
         for name, options in ROLLOUTS.items():
@@ -57,6 +78,7 @@ def main(requests):
         client.flush(60)
         print(client.stats)
         assert client.stats.sent + client.stats.shadows_skipped == 3 * requests
+        delay = time_to_learn(service, client)
         service.kill()
         measured["service down"] = through("split")
         client.close(0)
@@ -67,7 +89,8 @@ def main(requests):
         added = np.percentile(spent, [50, 99]) - floor
         worst = max(worst, added[1])
         print(f"{name:14} median {added[0]:+5.0f} us, p99 {added[1]:+5.0f} us")
-    return int(worst >= 1000)
+    print(f"A revert is learnt within {delay:.2f} s")
+    return int(worst >= 1000 or delay >= 2)
 
 
 if __name__ == "__main__":

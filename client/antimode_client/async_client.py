@@ -20,7 +20,6 @@ class AsyncClient(BaseClient):
         self,
         rollout: str,
         function: Callable[[Call], Any],
-        /,
         input: Any = None,
         *,
         unit: object = None,

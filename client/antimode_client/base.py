@@ -64,8 +64,11 @@ class BaseClient:
         url = url or env.get("ANTIMODE_URL") or "http://127.0.0.1:8347"
         if not url.lower().startswith(("http://", "https://")):
             raise ValueError("Antimode's URL must begin with http:// or https://")
-        token = token or env.get("ANTIMODE_INGEST_TOKEN") or env.get("ANTIMODE_TOKEN")
-        self._connect = partial(Connection, url, token and token.strip(), transport)
+        token = (token or env.get("ANTIMODE_INGEST_TOKEN") or env.get("ANTIMODE_TOKEN", "")).strip()
+        if not (token.isascii() and token.isprintable()):
+            # Later, httpx would quote it in an error that goes to the log.
+            raise ValueError("Antimode's token has a character that no header may hold")
+        self._connect = partial(Connection, url, token, transport)
         self._buffer_bytes = int(buffer_mb * 2**20)
         self._shadow_limits = max_shadows, shadow_timeout
         self._flags = Flags(stale_after)

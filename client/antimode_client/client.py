@@ -19,7 +19,6 @@ class Client(BaseClient):
         self,
         rollout: str,
         function: Callable[[Call], Any],
-        /,
         input: Any = None,
         *,
         unit: object = None,

@@ -84,7 +84,7 @@ def test_run_keeps_the_question_and_nothing_of_the_old_answer():
     assert all(event.pop("time") and event.pop("latency_ms") for event in events)
     case = {"pair": "r0", "unit": "u", "input": "q0", "reference": "Q0", "variant": "v2"}
     case |= {"attributes": {"language": "de"}, "output": "Q0"}
-    assert events == [case | {"id": "r0/1"}, case | {"id": "r0/2"}]
+    assert events == [case | {"id": "r0"}, case | {"id": "r0/2"}]
     assert all(call.shadow and call.unit == "u" for call in sys.modules["asked_bot"].asked)
 
 

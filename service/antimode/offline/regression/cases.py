@@ -59,7 +59,9 @@ def _as_given(record: Mapping[str, Any], path: str | None) -> Any:
 def requests_of(cases: Sequence[Fields], variant: str, repeats: int) -> Iterator[Fields]:
     for repeat in range(1, repeats + 1):
         for case in cases:
-            yield {"id": f"{case['pair']}/{repeat}", "variant": variant} | case
+            own = {"id": case["pair"] + f"/{repeat}" * (repeat > 1), "variant": variant}
+            # So that repeats are one observation even under `fields: {pair: id}`.
+            yield own | ({"unit": case["pair"]} if repeats > 1 else {}) | case
 
 
 def resume(path: Path, requests: Sequence[Fields]) -> list[Fields]:

@@ -1,0 +1,21 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+TOUR = Path(__file__).parents[1] / "examples/support_bot/tour.py"
+
+
+def test_the_support_bot_goes_from_an_alert_to_a_promoted_fix(tmp_path):
+    done = subprocess.run([sys.executable, TOUR, tmp_path], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    cases = [json.loads(line) for line in (tmp_path / "cases.jsonl").read_text().splitlines()]
+    assert len(cases) >= 10
+    assert all("refund" in case["input"] for case in cases)
+    assert f"v2 passes {len(cases)} of {len(cases)} cases" in done.stdout
+    steps = re.findall(r"users saw v1 (\d+) times, and v2 (\d+)", done.stdout)
+    shadow, quarter, half = (int(v2) / (int(v1) + int(v2)) for v1, v2 in steps)
+    assert shadow == 0 < quarter < half < 1, done.stdout
+    assert "\nPROMOTE" in done.stdout, done.stdout
+    assert done.stdout.endswith("Refunds take five working days. [help/refund]\n")
