@@ -82,7 +82,7 @@ def test_dead_letters_block_nothing_and_an_empty_redis_is_reported(
     deployment.config["hooks"] = [{"type": "webhook", "url": hook_receiver.url}]
     deployment.redis = start_server(Redis)
     service = deployment.add_replica(ANTIMODE_REDIS=deployment.redis.url)
-    bad = [SECRET.encode(), b"\xff\xfe", b"[1]", json.dumps({"time": SECRET}).encode()]
+    bad = [SECRET.encode(), b"\xff\xfe", b"[1]", json.dumps(SECRET).encode()]
     deployment.produce([*bad, *Traffic().lines(5)], partition=2)
     deployment.producer.send(deployment.topic, None, key=b"tombstone", partition=2).get()
     deployment.producer.send(f"antimode.{deployment.name}.scored", b"stray", partition=0).get()
