@@ -263,3 +263,28 @@ tests:
               summary: Antimode answers 413 to requests on /v1/traces.
               runbook: docs/runbooks.md#antimoderequestsrefused
       - {eval_time: 30m, alertname: AntimodeRequestsRefused, exp_alerts: []}
+
+  - name: one application's trouble is told apart from another's
+    interval: 1m
+    input_series:
+      - {series: 'antimode_config_ok{job="antimode", application="bot"}', values: 0x10}
+      - {series: 'antimode_config_ok{job="antimode", application="agent"}', values: 1x10}
+      - series: 'antimode_rollout_verdict{job="antimode", application="bot", rollout="r", verdict="stop"}'
+        values: 1x10
+      - series: 'antimode_rollout_info{job="antimode", application="agent", rollout="r", observe_only="true"}'
+        values: 1x10
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: AntimodeConfigRefused
+        exp_alerts:
+          - exp_labels: {job: antimode, application: bot, severity: warning}
+            exp_annotations:
+              summary: Antimode refused a change to its configuration, and could not restart with it.
+              runbook: docs/runbooks.md#antimodeconfigrefused
+      - eval_time: 6m
+        alertname: AntimodeRolloutStopped
+        exp_alerts:
+          - exp_labels: {job: antimode, application: bot, rollout: r, severity: critical}
+            exp_annotations:
+              summary: Rollout r is stopped, and waits for a person.
+              runbook: docs/runbooks.md#antimoderolloutstopped

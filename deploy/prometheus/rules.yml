@@ -12,7 +12,7 @@ groups:
           runbook: docs/runbooks.md#antimodedown
 
       - alert: AntimodeStoreAway
-        expr: min by (job) (antimode_store_up) == 0
+        expr: min by (job, application) (antimode_store_up) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -20,7 +20,7 @@ groups:
           runbook: docs/runbooks.md#antimodestoreaway
 
       - alert: AntimodeDataLost
-        expr: time() - max by (job) (antimode_last_loss_timestamp_seconds) < 3600
+        expr: time() - max by (job, application) (antimode_last_loss_timestamp_seconds) < 3600
         labels: {severity: critical}
         annotations:
           summary: Antimode has lost events or state, and trusts no rollout that was running.
@@ -28,17 +28,17 @@ groups:
 
       - alert: AntimodeGuardBlind
         expr: |
-          max by (job, rollout) (
+          max by (job, application, rollout) (
               antimode_rollout_blind == 1
             or
               time() - antimode_rollout_last_look_timestamp_seconds > 300
             or
-              antimode_rollout_last_look_timestamp_seconds and on (job) antimode_lag_seconds > 300
+              antimode_rollout_last_look_timestamp_seconds and on (job, application) antimode_lag_seconds > 300
             or
-              antimode_rollout_last_look_timestamp_seconds and on (job, rollout)
-                max by (job, rollout) (antimode_rollout_canary_units)
+              antimode_rollout_last_look_timestamp_seconds and on (job, application, rollout)
+                max by (job, application, rollout) (antimode_rollout_canary_units)
               ==
-                max by (job, rollout) (antimode_rollout_canary_units offset 30m)
+                max by (job, application, rollout) (antimode_rollout_canary_units offset 30m)
           )
         for: 2m
         labels: {severity: critical}
@@ -48,8 +48,8 @@ groups:
 
       - alert: AntimodeRolloutStopped
         expr: |
-          max by (job, rollout) (antimode_rollout_verdict{verdict="stop"}) == 1
-            unless on (job, rollout) antimode_rollout_info{observe_only="true"}
+          max by (job, application, rollout) (antimode_rollout_verdict{verdict="stop"}) == 1
+            unless on (job, application, rollout) antimode_rollout_info{observe_only="true"}
         labels: {severity: critical}
         annotations:
           summary: Rollout {{ $labels.rollout }} is stopped, and waits for a person.
@@ -57,22 +57,22 @@ groups:
 
       - alert: AntimodeRolloutReverted
         expr: |
-          max by (job, rollout) (antimode_rollout_verdict{verdict="revert"}) == 1
-            unless on (job, rollout) antimode_rollout_info{observe_only="true"}
+          max by (job, application, rollout) (antimode_rollout_verdict{verdict="revert"}) == 1
+            unless on (job, application, rollout) antimode_rollout_info{observe_only="true"}
         labels: {severity: warning}
         annotations:
           summary: Rollout {{ $labels.rollout }} was reverted.
           runbook: docs/runbooks.md#antimoderolloutreverted
 
       - alert: AntimodeAlert
-        expr: max by (job, kind, variant, slice, metric) (antimode_alert_firing) == 1
+        expr: max by (job, application, kind, variant, slice, metric) (antimode_alert_firing) == 1
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.kind }} in {{ $labels.variant }}, slice {{ $labels.slice }}."
           runbook: docs/runbooks.md#antimodealert
 
       - alert: AntimodeBehind
-        expr: max by (job) (antimode_lag_seconds) > 60
+        expr: max by (job, application) (antimode_lag_seconds) > 60
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -80,7 +80,7 @@ groups:
           runbook: docs/runbooks.md#antimodebehind
 
       - alert: AntimodeLoopFailing
-        expr: min by (job, loop) (antimode_loop_up) == 0 unless on (job) antimode_store_up == 0
+        expr: min by (job, application, loop) (antimode_loop_up) == 0 unless on (job, application) antimode_store_up == 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -89,9 +89,9 @@ groups:
 
       - alert: AntimodeEventsRefused
         expr: |
-          sum by (job) (rate(antimode_events_rejected_total[10m]))
-            + sum by (job) (rate(antimode_events_dead_letters_total[10m]))
-            > 0.01 * sum by (job) (rate(antimode_events_counted_total[10m]))
+          sum by (job, application) (rate(antimode_events_rejected_total[10m]))
+            + sum by (job, application) (rate(antimode_events_dead_letters_total[10m]))
+            > 0.01 * sum by (job, application) (rate(antimode_events_counted_total[10m]))
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -101,17 +101,25 @@ groups:
       # A series begins with its first refusal, which `increase` cannot see.
       - alert: AntimodeRequestsRefused
         expr: |
-          max by (job, route, status) (antimode_requests_refused_total{status!~"408|503"})
-            unless max by (job, route, status) (antimode_requests_refused_total)
-              == max by (job, route, status) (last_over_time(antimode_requests_refused_total[1d] offset 15m))
+          max by (job, application, route, status) (antimode_requests_refused_total{status!~"408|503"})
+            unless max by (job, application, route, status) (antimode_requests_refused_total)
+              == max by (job, application, route, status) (last_over_time(antimode_requests_refused_total[1d] offset 15m))
         labels: {severity: warning}
         annotations:
           summary: Antimode answers {{ $labels.status }} to requests on {{ $labels.route }}.
           runbook: docs/runbooks.md#antimoderequestsrefused
 
       - alert: AntimodeHookStuck
-        expr: max by (job, hook) (antimode_hook_wait_seconds) > 120
+        expr: max by (job, application, hook) (antimode_hook_wait_seconds) > 120
         labels: {severity: critical}
         annotations:
           summary: Hook {{ $labels.hook }} is not taking its messages, so a revert may not arrive.
           runbook: docs/runbooks.md#antimodehookstuck
+
+      - alert: AntimodeConfigRefused
+        expr: min by (job, application) (antimode_config_ok) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Antimode refused a change to its configuration, and could not restart with it.
+          runbook: docs/runbooks.md#antimodeconfigrefused

@@ -18,6 +18,7 @@ BOARDS = [json.loads(path.read_text()) for path in sorted(ROOT.glob("dashboards/
 CHOICES = {
     "__rate_interval": "1m",
     "job": "antimode",
+    "application": "",
     "rollout": "new-retriever",
     "metric": "faithful",
     "variant": "v1",

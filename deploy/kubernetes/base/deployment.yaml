@@ -20,7 +20,7 @@ spec:
       containers:
         - name: antimode
           image: antimode:0.1.0
-          args: [serve, -c, /etc/antimode/antimode.yaml]
+          args: [serve, -c, /etc/antimode]
           ports:
             - {name: http, containerPort: 8347}
           envFrom:

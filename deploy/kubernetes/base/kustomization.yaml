@@ -11,4 +11,7 @@ resources:
   - volume.yaml
 configMapGenerator:
   - name: antimode
+    # One file for each application.
     files: [antimode.yaml]
+    # Under one name a change reaches the running pods, which reload it.
+    options: {disableNameSuffixHash: true}

@@ -3,7 +3,7 @@ kind: Deployment
 metadata:
   name: antimode
 spec:
-  replicas: 3
+  replicas: 2
   strategy:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
@@ -17,6 +17,7 @@ spec:
             matchLabels: {app.kubernetes.io/name: antimode}
       containers:
         - name: antimode
+          args: [serve, -c, /etc/antimode, --role, api, --role, jobs]
           # Named, so that a pod cannot start without them and keep a state of its own.
           env:
             - name: ANTIMODE_KAFKA
