@@ -2,6 +2,7 @@
 
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -203,3 +204,34 @@ def test_a_quiet_application_rests_until_something_comes(two):
     assert (two.apps["bot"].resting, two.apps["agent"].resting) == (False, True)
     two.apps["agent"].log.append([(None, b'{"output": "unannounced"}')])
     two.wait_for("agent", 1)
+
+
+def test_a_flood_of_requests_to_one_holds_up_none_to_another(two, monkeypatch):
+    held, release = [], threading.Event()
+    monkeypatch.setattr(
+        two.apps["agent"].log, "append", lambda _: (held.append(1), release.wait(60))
+    )
+    with two.api, ThreadPoolExecutor(12) as flood:
+        sent = [flood.submit(two.send, "/apps/agent") for _ in range(12)]
+        wait_until(lambda: len(held) == 8)
+        two.send("/apps/bot")
+        assert not any(request.done() for request in sent)
+        release.set()
+
+
+def test_a_swapped_configmap_is_applied(site):
+    """Kubernetes links each file through `..data`, and replaces that link."""
+
+    def publish(version, rubric):
+        (site.files / version).mkdir()
+        (site.files / version / "bot.yaml").write_text(
+            json.dumps({"name": "bot", "rubric": rubric})
+        )
+        (site.files / "..next").symlink_to(version)
+        (site.files / "..next").replace(site.files / "..data")
+
+    publish("..1", GOOD)
+    (site.files / "bot.yaml").symlink_to("..data/bot.yaml")
+    site.start()
+    publish("..2", GOOD | GATE)
+    wait_until(lambda: "safe" in site.apps["bot"].config.rubric)

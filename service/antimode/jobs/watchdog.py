@@ -78,6 +78,10 @@ class Watchdog:
         self._lasting("store", False)
         self.outage.end()
 
+    def resume(self) -> None:
+        """After a rest, none of which was trouble."""
+        self._checked = self._store.now()
+
     def accept(self, alert_id: str, resolution: str) -> None:
         """It is not raised again until its trouble has cleared."""
 

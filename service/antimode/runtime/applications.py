@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 Opener = Callable[[Config, Sequence[Config]], tuple[Log, Store, Inbox]]
 """Opens the backends of one application, given all of them."""
 _WATCH_SECONDS = 0.5
-_TURN_SECONDS, _LONGEST_ROUND = 0.75, 30.0
+_TURN_SECONDS = 0.75
 
 
 class Applications(Mapping[str, Service]):
@@ -55,9 +55,8 @@ class Applications(Mapping[str, Service]):
                 self._services[config.name] = service = self._new(config, configs)
                 on_failure.callback(service.close)
             on_failure.pop_all()
-        turn = min(_TURN_SECONDS, _LONGEST_ROUND / len(self))
         self._loops = [Loop("reloading", self.watch, _WATCH_SECONDS)]
-        self._loops += [Loop("quiet applications", self.take_turn, turn)] * may_rest
+        self._loops += [Loop("quiet applications", self.take_turn, _TURN_SECONDS)] * may_rest
 
     def __getitem__(self, name: str) -> Service:
         return self._services[name]
@@ -174,8 +173,10 @@ class Applications(Mapping[str, Service]):
         new = old.successor(config, self._url(config.name, len(self)))
         with self._changing:
             self._services = self._services | {config.name: new}
-            old.stop()
-            new.start()
+            try:
+                old.stop()
+            finally:
+                new.start()
 
     def _remove(self, path: Path) -> None:
         service = self[name := self._configs[path].name]

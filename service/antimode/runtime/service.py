@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from antimode.backends.inbox import Inbox
 from antimode.backends.log import Log
+from antimode.backends.sqlite.log import SqliteLog
 from antimode.backends.store import Clock, Store
 from antimode.config import Config
 from antimode.engine.ingest import Ingest, Refusal, refusals_in
@@ -168,6 +169,9 @@ class Service:
         """The same application under another configuration. Stop this, and then start that."""
         backends = self.log, self.store, public_url, self.inbox
         service = Service(config, *backends, self.duties, self.ingest)
+        for backend in (self.log, self.inbox):
+            if isinstance(backend, SqliteLog):
+                backend.max_bytes = config.limits.backlog_mb << 20
         service.alerts.started, service.reports_counts = self.alerts.started, self.reports_counts
         return service
 
@@ -224,6 +228,7 @@ class Service:
         with self._stirring:
             self._roused = time.monotonic()
             if self.resting:
+                self._watchdog.resume()
                 self._rest(False)
 
     def rest_if_quiet(self) -> None:
@@ -240,6 +245,7 @@ class Service:
     def take_turn(self) -> None:
         """While it rests. The worker's loop comes early, so the others find the log read."""
         for loop in self.loops:
+            self._watchdog.resume()
             loop.step(_STEP_SECONDS)
         if self._has_work():
             self.rouse()

@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import io
 import zlib
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -36,7 +37,11 @@ class Bodies:
     def __init__(self, app: ASGIApp) -> None:
         self._app, self.held = app, 0
         # Decoded, a body can be thirty times its size, so large ones take turns.
-        self.small_lane, self.large_lane = CapacityLimiter(8), CapacityLimiter(1)
+        self.large_lane = CapacityLimiter(1)
+        # By application, so that no request queues behind another's flood.
+        self.small_lanes: dict[str | None, CapacityLimiter] = defaultdict(
+            lambda: CapacityLimiter(8)
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -121,8 +126,10 @@ async def plain_body(request: Request) -> bytes:
     return plain.getvalue()
 
 
-async def work_on_body(request: Request, work: Callable[[bytes], Result]) -> Result:
+async def work_on_body(
+    request: Request, work: Callable[[bytes], Result], application: str | None
+) -> Result:
     """In threads of their own, so that requests that wait for the store hold up no ingest."""
     body, bodies = await plain_body(request), request.scope["antimode.body"].of
-    lane = bodies.large_lane if len(body) > _LARGE_BYTES else bodies.small_lane
+    lane = bodies.large_lane if len(body) > _LARGE_BYTES else bodies.small_lanes[application]
     return await to_thread.run_sync(work, body, limiter=lane)

@@ -23,13 +23,17 @@ router = APIRouter(prefix="/v1")
 @router.post("/events", status_code=202)
 async def post_events(service: TheService, request: Request) -> Receipt:
     """One event, an array or JSON Lines. Answers once the accepted ones are durable."""
-    return await work_on_body(request, lambda body: service.ingest.accept(split_body(body)))
+    return await work_on_body(
+        request, lambda body: service.ingest.accept(split_body(body)), service.config.name
+    )
 
 
 @router.post("/scores", status_code=202)
 async def post_scores(service: TheService, request: Request) -> Receipt:
     """Late scores, each `{id, variant, scores}`: one, an array or JSON Lines."""
-    return await work_on_body(request, lambda body: service.ingest.accept_scores(split_body(body)))
+    return await work_on_body(
+        request, lambda body: service.ingest.accept_scores(split_body(body)), service.config.name
+    )
 
 
 @router.get("/profile")

@@ -37,8 +37,10 @@ async def _receive(request: Request, signal: Signal) -> Response:
     try:
         if kind not in (_JSON, _PROTOBUF):
             raise HTTPException(415, f"Content-Type must be {_PROTOBUF} or {_JSON}")
+        address = address_of(request)
+        accept = partial(_accept, address, signal, kind == _JSON)
         answer = await work_on_body(
-            request, partial(_accept, address_of(request), signal, kind == _JSON)
+            request, accept, address.found.config.name if address.found else None
         )
     except HTTPException as error:
         return _refusal(error.status_code, error.detail, kind)

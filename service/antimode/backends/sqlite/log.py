@@ -42,7 +42,7 @@ class SqliteLog:
     takes_records = True
 
     def __init__(self, path: Path, max_backlog_bytes: int, clock: Clock = time.time) -> None:
-        self._max_bytes, self._now = max_backlog_bytes, clock
+        self.max_bytes, self._now = max_backlog_bytes, clock
         self._changed = threading.Condition()
         try:
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -63,9 +63,9 @@ class SqliteLog:
     def append(self, entries: Sequence[tuple[str | None, bytes]]) -> None:
         size = sum(len(value) for _, value in entries)
         with self._changed:
-            if self._records and self._bytes + size > self._max_bytes:
+            if self._records and self._bytes + size > self.max_bytes:
                 self.takes_records = False
-                raise UnavailableError(f"the backlog is at its limit of {self._max_bytes >> 20} MB")
+                raise UnavailableError(f"the backlog is at its limit of {self.max_bytes >> 20} MB")
             now = self._now()
             with self._transaction():
                 self._db.executemany(
