@@ -1,12 +1,16 @@
 """Shadow calls under way, bounded in number and in time."""
 
+import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from queue import SimpleQueue
 
 from antimode_client.connection import warn
 from antimode_client.exchange import Exchange
+
+_Job = tuple[Exchange, Callable[[], object]]
 
 
 class Shadows:
@@ -15,7 +19,7 @@ class Shadows:
         self._running: set[Exchange] = set()
         self._overdue: set[Exchange] = set()
         self._changed = threading.Condition()
-        self._jobs: SimpleQueue[tuple[Exchange, Callable[[], object]] | None] = SimpleQueue()
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._threads = 0
         self.skipped = 0
 
@@ -72,11 +76,26 @@ class Shadows:
         for _ in range(self._threads):
             self._jobs.put(None)
 
+    def _next_job(self) -> _Job | None:
+        with _without_preempting():
+            return self._jobs.get()
+
     def _work(self) -> None:
-        while work := self._jobs.get():
+        while work := self._next_job():
             shadow, job = work
             try:
                 job()
             except BaseException as error:
                 warn("A shadow call failed, and is reported as an error: %s", type(error).__name__)
             self.release(shadow)
+
+
+@contextmanager
+def _without_preempting() -> Iterator[None]:
+    """On a busy machine, Linux would give a woken thread the core of the request that woke it."""
+    with ExitStack() as stack:
+        with suppress(AttributeError, OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield

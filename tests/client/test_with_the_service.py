@@ -32,7 +32,7 @@ assert "antimode" not in sys.modules and "numpy" not in sys.modules
 @pytest.fixture(scope="module")
 def live(tmp_path_factory):
     server = Server(ServerSettings(port=0, token="full", ingest_token="ingest"))
-    config = Config.parse({"rubric": RUBRIC, "guard": QUICK})
+    config = Config.parse({"name": "bot", "rubric": RUBRIC, "guard": QUICK})
     headers = {"Authorization": "Bearer full"}
     with (
         Service.embedded(config, tmp_path_factory.mktemp("data")) as service,
@@ -80,7 +80,7 @@ def test_a_bad_canary_is_reverted_unseen_and_feedback_finds_the_answer_that_was_
     def answer(call):
         return "bad" if call.variant == "bad-2" else "good"
 
-    with Client(live.url, "ingest", max_shadows=200) as client:
+    with Client(f"{live.url}/apps/bot", "ingest", max_shadows=200) as client:
         results = [client.run("bad", answer, default="v0") for _ in range(200)]
         client.feedback(results[0].id, thumbs=1)
         wait_until(lambda: live.api.get("/v1/rollouts/bad").json()["verdict"] == "revert")
