@@ -16,7 +16,7 @@ tests:
           - exp_labels: {job: antimode, severity: critical}
             exp_annotations:
               summary: No replica of Antimode answers, so nothing is being guarded.
-              runbook: docs/runbooks.md#antimodedown
+              runbook: docs/operate/runbooks.md#antimodedown
 
   - name: no replica is known at all
     interval: 1m
@@ -28,7 +28,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No replica of Antimode answers, so nothing is being guarded.
-              runbook: docs/runbooks.md#antimodedown
+              runbook: docs/operate/runbooks.md#antimodedown
 
   - name: a lost store is one alert, not one for each loop
     interval: 1m
@@ -44,7 +44,7 @@ tests:
           - exp_labels: {job: antimode, severity: critical}
             exp_annotations:
               summary: Antimode cannot reach its store.
-              runbook: docs/runbooks.md#antimodestoreaway
+              runbook: docs/operate/runbooks.md#antimodestoreaway
       - {eval_time: 10m, alertname: AntimodeLoopFailing, exp_alerts: []}
 
   - name: a loop fails by itself
@@ -61,7 +61,7 @@ tests:
           - exp_labels: {job: antimode, loop: guard, severity: warning}
             exp_annotations:
               summary: The guard loop keeps failing.
-              runbook: docs/runbooks.md#antimodeloopfailing
+              runbook: docs/operate/runbooks.md#antimodeloopfailing
       - {eval_time: 10m, alertname: AntimodeStoreAway, exp_alerts: []}
 
   - name: the guard doubts what it sees
@@ -79,7 +79,7 @@ tests:
           - exp_labels: {job: antimode, rollout: r, severity: critical}
             exp_annotations:
               summary: The guard is blind to rollout r, and could miss harm.
-              runbook: docs/runbooks.md#antimodeguardblind
+              runbook: docs/operate/runbooks.md#antimodeguardblind
 
   - name: the guard stops looking
     interval: 1m
@@ -94,7 +94,7 @@ tests:
           - exp_labels: {job: antimode, rollout: r, severity: critical}
             exp_annotations:
               summary: The guard is blind to rollout r, and could miss harm.
-              runbook: docs/runbooks.md#antimodeguardblind
+              runbook: docs/operate/runbooks.md#antimodeguardblind
 
   - name: the guard looks at old data
     interval: 1m
@@ -112,14 +112,14 @@ tests:
           - exp_labels: {job: antimode, rollout: r, severity: critical}
             exp_annotations:
               summary: The guard is blind to rollout r, and could miss harm.
-              runbook: docs/runbooks.md#antimodeguardblind
+              runbook: docs/operate/runbooks.md#antimodeguardblind
       - eval_time: 16m
         alertname: AntimodeBehind
         exp_alerts:
           - exp_labels: {job: antimode, severity: warning}
             exp_annotations:
               summary: Antimode is behind its log, and promotes nothing until it catches up.
-              runbook: docs/runbooks.md#antimodebehind
+              runbook: docs/operate/runbooks.md#antimodebehind
 
   - name: no evidence comes, which matters only while a rollout runs
     interval: 1m
@@ -138,7 +138,7 @@ tests:
           - exp_labels: {job: antimode, rollout: r, severity: critical}
             exp_annotations:
               summary: The guard is blind to rollout r, and could miss harm.
-              runbook: docs/runbooks.md#antimodeguardblind
+              runbook: docs/operate/runbooks.md#antimodeguardblind
 
   - name: a stop fires once over replicas, and not for an observed rollout
     interval: 1m
@@ -159,7 +159,7 @@ tests:
           - exp_labels: {job: antimode, rollout: r, severity: critical}
             exp_annotations:
               summary: Rollout r is stopped, and waits for a person.
-              runbook: docs/runbooks.md#antimoderolloutstopped
+              runbook: docs/operate/runbooks.md#antimoderolloutstopped
 
   - name: a revert fires once over replicas, and not for an observed rollout
     interval: 1m
@@ -180,7 +180,7 @@ tests:
           - exp_labels: {job: antimode, rollout: r, severity: warning}
             exp_annotations:
               summary: Rollout r was reverted.
-              runbook: docs/runbooks.md#antimoderolloutreverted
+              runbook: docs/operate/runbooks.md#antimoderolloutreverted
 
   - name: a drift alert fires and resolves
     interval: 1m
@@ -194,7 +194,7 @@ tests:
           - exp_labels: {job: antimode, kind: shift, variant: v1, slice: all, metric: good, severity: warning}
             exp_annotations:
               summary: shift in v1, slice all.
-              runbook: docs/runbooks.md#antimodealert
+              runbook: docs/operate/runbooks.md#antimodealert
       - {eval_time: 3m, alertname: AntimodeAlert, exp_alerts: []}
 
   - name: refused events rise from 0.5% to 5%
@@ -214,7 +214,7 @@ tests:
           - exp_labels: {job: antimode, severity: warning}
             exp_annotations:
               summary: Antimode cannot read over 1% of the events that it is sent.
-              runbook: docs/runbooks.md#antimodeeventsrefused
+              runbook: docs/operate/runbooks.md#antimodeeventsrefused
 
   - name: a hook takes nothing
     interval: 1m
@@ -229,7 +229,7 @@ tests:
           - exp_labels: {job: antimode, hook: rollback, severity: critical}
             exp_annotations:
               summary: Hook rollback is not taking its messages, so a revert may not arrive.
-              runbook: docs/runbooks.md#antimodehookstuck
+              runbook: docs/operate/runbooks.md#antimodehookstuck
 
   - name: a loss is news for an hour
     interval: 1m
@@ -244,7 +244,7 @@ tests:
           - exp_labels: {job: antimode, severity: critical}
             exp_annotations:
               summary: Antimode has lost events or state, and trusts no rollout that was running.
-              runbook: docs/runbooks.md#antimodedatalost
+              runbook: docs/operate/runbooks.md#antimodedatalost
       - {eval_time: 75m, alertname: AntimodeDataLost, exp_alerts: []}
 
   - name: the first refusal counts, and one that the sender retries does not
@@ -261,7 +261,7 @@ tests:
           - exp_labels: {job: antimode, route: /v1/traces, status: "413", severity: warning}
             exp_annotations:
               summary: Antimode answers 413 to requests on /v1/traces.
-              runbook: docs/runbooks.md#antimoderequestsrefused
+              runbook: docs/operate/runbooks.md#antimoderequestsrefused
       - {eval_time: 30m, alertname: AntimodeRequestsRefused, exp_alerts: []}
 
   - name: one application's trouble is told apart from another's
@@ -280,11 +280,11 @@ tests:
           - exp_labels: {job: antimode, application: bot, severity: warning}
             exp_annotations:
               summary: Antimode refused a change to its configuration, and could not restart with it.
-              runbook: docs/runbooks.md#antimodeconfigrefused
+              runbook: docs/operate/runbooks.md#antimodeconfigrefused
       - eval_time: 6m
         alertname: AntimodeRolloutStopped
         exp_alerts:
           - exp_labels: {job: antimode, application: bot, rollout: r, severity: critical}
             exp_annotations:
               summary: Rollout r is stopped, and waits for a person.
-              runbook: docs/runbooks.md#antimoderolloutstopped
+              runbook: docs/operate/runbooks.md#antimoderolloutstopped

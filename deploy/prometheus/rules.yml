@@ -1,5 +1,5 @@
 # For scrape jobs whose names start with `antimode`, one job for each service.
-# Every replica reports states, so these take the max. docs/runbooks.md has a section for each.
+# Every replica reports states, so these take the max. docs/operate/runbooks.md has a section for each.
 groups:
   - name: antimode
     rules:
@@ -9,7 +9,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No replica of Antimode answers, so nothing is being guarded.
-          runbook: docs/runbooks.md#antimodedown
+          runbook: docs/operate/runbooks.md#antimodedown
 
       - alert: AntimodeStoreAway
         expr: min by (job, application) (antimode_store_up) == 0
@@ -17,14 +17,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Antimode cannot reach its store.
-          runbook: docs/runbooks.md#antimodestoreaway
+          runbook: docs/operate/runbooks.md#antimodestoreaway
 
       - alert: AntimodeDataLost
         expr: time() - max by (job, application) (antimode_last_loss_timestamp_seconds) < 3600
         labels: {severity: critical}
         annotations:
           summary: Antimode has lost events or state, and trusts no rollout that was running.
-          runbook: docs/runbooks.md#antimodedatalost
+          runbook: docs/operate/runbooks.md#antimodedatalost
 
       - alert: AntimodeGuardBlind
         expr: |
@@ -44,7 +44,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The guard is blind to rollout {{ $labels.rollout }}, and could miss harm.
-          runbook: docs/runbooks.md#antimodeguardblind
+          runbook: docs/operate/runbooks.md#antimodeguardblind
 
       - alert: AntimodeRolloutStopped
         expr: |
@@ -53,7 +53,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Rollout {{ $labels.rollout }} is stopped, and waits for a person.
-          runbook: docs/runbooks.md#antimoderolloutstopped
+          runbook: docs/operate/runbooks.md#antimoderolloutstopped
 
       - alert: AntimodeRolloutReverted
         expr: |
@@ -62,14 +62,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Rollout {{ $labels.rollout }} was reverted.
-          runbook: docs/runbooks.md#antimoderolloutreverted
+          runbook: docs/operate/runbooks.md#antimoderolloutreverted
 
       - alert: AntimodeAlert
         expr: max by (job, application, kind, variant, slice, metric) (antimode_alert_firing) == 1
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.kind }} in {{ $labels.variant }}, slice {{ $labels.slice }}."
-          runbook: docs/runbooks.md#antimodealert
+          runbook: docs/operate/runbooks.md#antimodealert
 
       - alert: AntimodeBehind
         expr: max by (job, application) (antimode_lag_seconds) > 60
@@ -77,7 +77,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Antimode is behind its log, and promotes nothing until it catches up.
-          runbook: docs/runbooks.md#antimodebehind
+          runbook: docs/operate/runbooks.md#antimodebehind
 
       - alert: AntimodeLoopFailing
         expr: min by (job, application, loop) (antimode_loop_up) == 0 unless on (job, application) antimode_store_up == 0
@@ -85,7 +85,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The {{ $labels.loop }} loop keeps failing.
-          runbook: docs/runbooks.md#antimodeloopfailing
+          runbook: docs/operate/runbooks.md#antimodeloopfailing
 
       - alert: AntimodeEventsRefused
         expr: |
@@ -96,7 +96,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Antimode cannot read over 1% of the events that it is sent.
-          runbook: docs/runbooks.md#antimodeeventsrefused
+          runbook: docs/operate/runbooks.md#antimodeeventsrefused
 
       # A series begins with its first refusal, which `increase` cannot see.
       - alert: AntimodeRequestsRefused
@@ -107,14 +107,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Antimode answers {{ $labels.status }} to requests on {{ $labels.route }}.
-          runbook: docs/runbooks.md#antimoderequestsrefused
+          runbook: docs/operate/runbooks.md#antimoderequestsrefused
 
       - alert: AntimodeHookStuck
         expr: max by (job, application, hook) (antimode_hook_wait_seconds) > 120
         labels: {severity: critical}
         annotations:
           summary: Hook {{ $labels.hook }} is not taking its messages, so a revert may not arrive.
-          runbook: docs/runbooks.md#antimodehookstuck
+          runbook: docs/operate/runbooks.md#antimodehookstuck
 
       - alert: AntimodeConfigRefused
         expr: min by (job, application) (antimode_config_ok) == 0
@@ -122,4 +122,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Antimode refused a change to its configuration, and could not restart with it.
-          runbook: docs/runbooks.md#antimodeconfigrefused
+          runbook: docs/operate/runbooks.md#antimodeconfigrefused

@@ -38,10 +38,10 @@ def test_every_rule_has_a_unit_test_that_passes_and_a_runbook():
     promtool("test", "rules", unit_tests)
     cases = [case for test in documents(unit_tests)[0]["tests"] for case in test["alert_rule_test"]]
     assert {case["alertname"] for case in cases if case.get("exp_alerts")} == ALERTS.keys()
-    runbooks = (ROOT / "docs/runbooks.md").read_text()
+    runbooks = (ROOT / "docs/operate/runbooks.md").read_text()
     for name, rule in ALERTS.items():
         assert f"\n## {name}\n" in runbooks
-        assert rule["annotations"]["runbook"] == f"docs/runbooks.md#{name.lower()}"
+        assert rule["annotations"]["runbook"] == f"docs/operate/runbooks.md#{name.lower()}"
 
 
 def test_composes_alertmanager_configuration_is_valid():

@@ -16,7 +16,7 @@ ANSWER = "word " * 850
 
 
 def documented():
-    text = (ROOT / "docs/opentelemetry.md").read_text()
+    text = (ROOT / "docs/how-to/opentelemetry.md").read_text()
     return YAML(typ="safe").load(re.search(r"```text\n(receivers:.*?)```", text, re.DOTALL)[1])
 
 
