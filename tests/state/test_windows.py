@@ -117,3 +117,37 @@ def test_recent_keys_are_kept_up_to_the_limit_and_for_the_time_through_restarts(
     assert known[-1200:].all()
     assert known.sum() <= 1200 + 400
     assert np.isnan(recent.get(keys, 200)).all()
+
+
+def both_profiles(events, metric):
+    """The service's row and a file's, over all slices."""
+    events, store = [{"time": NOW - 1, **event} for event in events], MemoryStore(lambda: NOW)
+    for half in (events[::2], events[1::2]):
+        fold(store, half)
+    (exact,) = [r for r in antimode.profile(events, CONFIG).rows if (r.slice, r.metric) == metric]
+    return live_rows(store)[exact.variant, *metric], exact
+
+
+@pytest.mark.parametrize(
+    ("field", "value"), [("latency_ms", 1000), ("latency_ms", 1234.5), ("good", 0.93)]
+)
+def test_a_value_that_was_sent_is_the_percentile(field, value):
+    events = [{field: value}] * 5 + [{field: value / 2}]
+    for row in both_profiles(events, ("all", field)):
+        assert row.percentiles["p50"] == row.percentiles["p99"] == value
+
+
+def test_tiny_scores_keep_their_size_and_are_not_pass_or_fail():
+    scores = np.random.default_rng(1).uniform(0.0007, 0.0027, 400)
+    for row in both_profiles([{"good": score} for score in scores], ("all", "good")):
+        assert row.percentiles["p50"] == pytest.approx(np.median(scores), rel=0.01)
+        assert row.shape == "unimodal"
+    for row in both_profiles([{"good": n % 2} for n in range(400)], ("all", "good")):
+        assert row.shape == "binary"
+
+
+@pytest.mark.parametrize("field", ["good", "latency_ms"])
+def test_a_bar_counts_the_values_between_its_edges(field):
+    values = np.random.default_rng(2).beta(2, 2, 3000) * (900 if field == "latency_ms" else 1)
+    for row in both_profiles([{field: value} for value in values], ("all", field)):
+        assert row.histogram.counts == np.histogram(values, row.histogram.edges)[0].tolist()

@@ -1,7 +1,7 @@
 """Distributions as counts that add, so that workers, windows and batches merge with a sum.
 
-A key is a variant, a slice and a metric, then a cell: one of the metric's grid, or one of those
-below, which hold the sums behind the mean and its standard error.
+A key is a variant, a slice and a metric, then a cell: a piece of the metric's grid, or one of those
+below, which hold the sums behind the pieces' values, the mean and its standard error.
 """
 
 import math
@@ -14,9 +14,12 @@ from antimode.monitor.distribution import Distribution, Metric, Series
 from antimode.monitor.labels import ID_BITS, Labels
 from antimode.rubric.batch import Batch, memberships, recoded
 from antimode.stats.arrays import Flags, Floats, Ints, finite, ratio, run_starts, summed
+from antimode.stats.detail import Detail, pieces_of
 from antimode.stats.sparse import Sparse
 
 _CELL_BITS = 12
+# How far a piece's values are from its own, summed. Kept over all slices, which then share it.
+_OFFSETS = 2000
 _MISSING, _LONE_COUNT, _LONE_SUM, _LONE_SQUARES = range(4000, 4004)
 # Events with a unit are summed in random groups of whole units. The spread of those sums gives a
 # clustered standard error (Wolter's random groups) without remembering any unit.
@@ -66,14 +69,16 @@ def count(labelled: Labelled, bucket: Ints) -> Iterator[tuple[int, Sparse]]:
     buckets, bucket_index = np.unique(bucket, return_inverse=True)
     place = (((bucket_index << ID_BITS) | labelled.variant)[row] << ID_BITS) | member_of
     places, place_index = np.unique(place, return_inverse=True)
-    grouped = batch.has_unit[row]
+    overall, grouped = place_index[: len(batch)], batch.has_unit[row]
     group = (batch.unit[row] >> np.uint64(32)).astype(np.int64) % _GROUPS
 
     keys, amounts, owners = [], [], []
     for column, metric in enumerate(labelled.metrics):
         values = batch.values[:, column]
         known = np.isfinite(values)
-        cells = np.where(known, metric.grid.cells(np.where(known, values, 0)), _MISSING)
+        pieces, present = pieces_of(metric.grid), np.where(known, values, 0)
+        cells = pieces.of(present)
+        offsets, cells = present - pieces.values[cells], np.where(known, cells, _MISSING)
         applies = (known | np.isnan(values))[row]
         at, counted = np.unique(
             ((place_index << _CELL_BITS) | cells[row])[applies], return_counts=True
@@ -85,7 +90,10 @@ def count(labelled: Labelled, bucket: Ints) -> Iterator[tuple[int, Sparse]]:
             broken, times = np.unique(place_index[has & beyond[row]], return_counts=True)
             sums_at = np.append(sums_at, broken << _CELL_BITS | _VIOLATIONS)
             sums = np.append(sums, times)
-        at = np.append(at, sums_at)
+        off = np.flatnonzero(known & (offsets != 0))
+        moved, index = np.unique(overall[off] << _CELL_BITS | cells[off], return_inverse=True)
+        sums = np.append(sums, np.bincount(index, offsets[off]))
+        at = np.concatenate([at, sums_at, moved + _OFFSETS])
         owner = places[at >> _CELL_BITS]
         series = ((owner % 2 ** (2 * ID_BITS)) << ID_BITS) | labelled.metric_ids[column]
         keys.append((series << _CELL_BITS) | (at % 2**_CELL_BITS))
@@ -119,7 +127,10 @@ def _sums(place: Ints, value: Floats, grouped: Flags, group: Ints) -> tuple[Ints
 def only(
     labels: Labels, metrics: Sequence[Metric], wanted: tuple[str | None, str | None, str | None]
 ) -> Callable[[Sparse], Sparse]:
-    """What cuts counts down to one variant, slice and metric. None stands for any."""
+    """What cuts counts down to one variant, slice and metric. None stands for any.
+
+    The slice of everything stays too, since it says what the pieces of the others stand for.
+    """
     metric_names = {number: metric.name for number, metric in labels.metrics(metrics).items()}
     names = labels.variants(), labels.slices(), metric_names
     mask = pattern = 0
@@ -130,8 +141,11 @@ def only(
             # An unknown name sets a bit outside the mask, which no key can match.
             pattern |= next((number << shift for number in known if known[number] == name), 1)
 
+    overall = pattern & ~((2**ID_BITS - 1) << (_CELL_BITS + ID_BITS))
+
     def cut(counts: Sparse) -> Sparse:
-        kept = counts.keys & np.uint64(mask) == pattern
+        named = counts.keys & np.uint64(mask)
+        kept = (named == pattern) | (named == overall)
         return Sparse(counts.keys[kept], counts.values[kept])
 
     return cut if mask else lambda counts: counts
@@ -149,16 +163,23 @@ def distributions(
     sums[row[extra], cell[extra] - _MISSING] = counts.values[extra]
     moments = _moments(sums)
     first = np.flatnonzero(starts)
-    last = first + np.bincount(row[~extra], minlength=len(first))
-    spans = zip(series[first].tolist(), first.tolist(), last.tolist(), moments, strict=True)
-    found = {}
-    for number, start, stop, (missing, violations, n, mean, error, cautious) in spans:
+    last, end = (
+        (first + np.bincount(row[cell < limit], minlength=len(first))).tolist()
+        for limit in (_OFFSETS, _MISSING)
+    )
+    spans = zip(series[first].tolist(), first.tolist(), last, end, moments, strict=True)
+    found, overall = {}, {}
+    for number, start, stop, after, (missing, violations, n, mean, error, cautious) in spans:
         rest, metric_id = divmod(number, 2**ID_BITS)
         variant_id, slice_id = divmod(rest, 2**ID_BITS)
         if metric_id in by_id and variant_id in variants and slice_id in slices:
             metric = by_id[metric_id]
-            cells = np.zeros(metric.grid.size)
-            cells[cell[start:stop]] = counts.values[start:stop]
+            own = cell[start:stop], counts.values[start:stop]
+            cells = summed(pieces_of(metric.grid).cell[own[0]], own[1], metric.grid.size)
+            # A variant's slice of everything has the lowest id, and so comes first.
+            if (variant_id, metric_id) not in overall:
+                offsets = cell[stop:after] - _OFFSETS, counts.values[stop:after]
+                overall[variant_id, metric_id] = *own, *offsets
             effect = max(n, 1.0) if math.isnan(error) else 1.0
             if cautious > 0:
                 effect = design_effect(metric, cells, cautious)
@@ -170,6 +191,7 @@ def distributions(
                 finite(error),
                 effect,
                 round(violations),
+                Detail(*own, overall[variant_id, metric_id]),
             )
     return found
 

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from antimode.rubric.score import Scale
 from antimode.stats.arrays import Floats
+from antimode.stats.detail import Detail
 from antimode.stats.grids import Grid, LinearGrid, LogGrid
 
 
@@ -58,6 +59,8 @@ class Distribution:
     """How many events carry the information of one independent event. At least 1."""
     violations: int = 0
     """Of a hard gate. They are counted exactly, since a cell may straddle the gate."""
+    detail: Detail | None = None
+    """For people to read. It is there only as long as the counts are as they were read."""
 
     @property
     def n(self) -> int:
@@ -65,7 +68,7 @@ class Distribution:
 
     def with_counts(self, counts: Floats) -> "Distribution":
         mean = float(counts @ self.metric.grid.values() / max(counts.sum(), 1e-12))
-        return replace(self, counts=counts, mean=mean)
+        return replace(self, counts=counts, mean=mean, detail=None)
 
     def __add__(self, other: "Distribution") -> "Distribution":
         """Of two spans that share no unit."""

@@ -11,12 +11,13 @@ from antimode.events.slices import ALL
 from antimode.monitor.counts import Labelled, design_effect
 from antimode.monitor.distribution import OPERATIONAL, Distribution, Metric, Series
 from antimode.monitor.labels import ID_BITS, Labels
-from antimode.rubric.batch import memberships
+from antimode.rubric.batch import OVERFLOW, memberships
 from antimode.rubric.score import SKIPPED
 from antimode.stats.arrays import Floats, Hashes, finite, run_starts, summed
 from antimode.stats.bounds import clustered_error
+from antimode.stats.detail import pieces_of, tidy
 from antimode.stats.grids import quantiles
-from antimode.stats.histogram import Histogram, bars
+from antimode.stats.histogram import Histogram, bars_of, edges_for
 from antimode.stats.shape import Shape, describe_shape
 
 PERCENTILES = (10, 25, 50, 75, 90, 95, 99)
@@ -37,6 +38,8 @@ class ProfileRow(BaseModel):
     mean: float | None
     standard_error: float | None
     percentiles: dict[str, float | None]
+    percentiles_exact: bool = True
+    """If not, they come from counts, in which values under 2% apart stand for their mean."""
     histogram: Histogram
     middle_mass: float | None
     dip_p: float | None
@@ -55,7 +58,10 @@ class Profile(BaseModel):
     rubric: str
     """The rubric's fingerprint."""
     start: datetime | None = None
+    """Counts are kept by the minute or the hour, so it may be earlier than the window asked for."""
     end: datetime | None = None
+    notes: list[str] = []
+    """Where the rows are not quite what was asked for."""
     rows: list[ProfileRow]
     resends: int = 0
     """Rows of a file that were left out for repeating an earlier `id` and `variant`."""
@@ -66,28 +72,76 @@ class Profile(BaseModel):
         return [r for r in self.rows if r.shape == "bimodal" and r.metric not in operational]
 
 
+def about_overflow(cap: int) -> str:
+    return (
+        f"An attribute gets up to {cap:,} slices of its own (`limits.slice_values`). "
+        f"{OVERFLOW} holds the events of all its further values."
+    )
+
+
+def histogram_of(distribution: Distribution, spanning: Floats | None = None) -> Histogram:
+    """Histograms given the same `spanning` counts get the same edges."""
+    grid, counts, detail = distribution.metric.grid, distribution.counts, distribution.detail
+    edges = edges_for(grid, counts if spanning is None else spanning)
+    if detail is None:
+        return bars_of(edges, grid.values(), counts)
+    return bars_of(edges, pieces_of(grid).values[detail.pieces], detail.counts)
+
+
+def _points(distribution: Distribution) -> tuple[Floats, Floats]:
+    """Ascending values and their counts, as near to what was sent as the counts allow."""
+    grid, counts, detail = distribution.metric.grid, distribution.counts, distribution.detail
+    values, counts = (detail.values(grid), detail.counts) if detail else (grid.values(), counts)
+    values, counts = values[counts > 0], counts[counts > 0]
+    if len(values) == 1 and distribution.mean is not None:
+        values = np.array([distribution.mean])
+    order = np.argsort(values)
+    return values[order], counts[order]
+
+
 def profile_row(
-    series: Series, distribution: Distribution, percentiles: Floats | None = None
+    series: Series, distribution: Distribution, exact: Floats | None = None
 ) -> ProfileRow:
-    """`percentiles` are exact ones, where the values themselves are at hand."""
-    grid, counts = distribution.metric.grid, distribution.counts
-    if percentiles is None:
-        unknown = np.full(len(_SHARES), np.nan)
-        percentiles = quantiles(grid.values(), counts, _SHARES) if distribution.n else unknown
+    """`exact` are the values themselves, where they are at hand."""
+    grid, percentiles = distribution.metric.grid, np.full(len(_SHARES), np.nan)
+    if exact is None:
+        (values, counts), histogram = _points(distribution), histogram_of(distribution)
+        percentiles = quantiles(values, counts, _SHARES) if distribution.n else percentiles
+    else:
+        values, counts, percentiles = exact, np.ones(len(exact)), np.quantile(exact, _SHARES)
+        histogram = bars_of(edges_for(grid, distribution.counts), exact)
     shape = _shape(distribution)
+    if shape.kind == "binary":
+        shape = _at_or_near_the_ends(shape, grid.values(), values, counts)
     return ProfileRow(
         **series._asdict(),
         n=distribution.n,
         missing=distribution.missing,
         mean=distribution.mean,
         standard_error=distribution.standard_error,
-        percentiles={f"p{p}": finite(v) for p, v in zip(PERCENTILES, percentiles, strict=True)},
-        histogram=bars(grid, counts),
+        percentiles={
+            f"p{p}": finite(tidy(v)) for p, v in zip(PERCENTILES, percentiles, strict=True)
+        },
+        percentiles_exact=exact is not None or not distribution.n or shape.kind == "binary",
+        histogram=histogram,
         middle_mass=shape.middle_mass,
         dip_p=shape.dip_p,
         modes=[Mode(center=mode.center, share=mode.share) for mode in shape.modes],
         shape=shape.kind,
     )
+
+
+def _at_or_near_the_ends(shape: Shape, scale: Floats, values: Floats, counts: Floats) -> Shape:
+    """Scores that only lie near the ends of their range, as toxicity does, are not pass or fail."""
+    low, high = scale[0], scale[-1]
+    if np.minimum(values - low, high - values).max() <= 1e-9 * (high - low):
+        return shape
+    sides = [side for side in (values < scale.mean(), values >= scale.mean()) if side.any()]
+    modes = [
+        mode._replace(center=float(np.average(values[side], weights=counts[side])))
+        for mode, side in zip(shape.modes, sides, strict=True)
+    ]
+    return shape._replace(kind="bimodal" if len(modes) > 1 else "unimodal", modes=modes)
 
 
 def _shape(distribution: Distribution) -> Shape:
@@ -144,4 +198,4 @@ def _exact_row(series: Series, metric: Metric, values: Floats, unit: Hashes) -> 
     error = clustered_error(summed(cluster, values, clusters), summed(cluster, None, clusters))
     effect = 1.0 if clusters == len(values) else design_effect(metric, counts, error)
     distribution = Distribution(metric, counts, missing, values.mean(), finite(error), effect)
-    return profile_row(series, distribution, np.quantile(values, _SHARES))
+    return profile_row(series, distribution, values)

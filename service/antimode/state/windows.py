@@ -15,7 +15,7 @@ from antimode.config import Config
 from antimode.monitor.counts import Labelled, count, distributions, only
 from antimode.monitor.distribution import Distribution, Series
 from antimode.monitor.labels import Labels
-from antimode.rubric.batch import Batch
+from antimode.rubric.batch import Batch, overflow_slice
 from antimode.state.runs import Runs
 from antimode.state.tables import COUNTS, LABELS, Run
 from antimode.stats.arrays import Floats
@@ -126,7 +126,13 @@ class Windows:
                 size += len(run)
             if size > max(4 * len(total), 500_000):
                 total, parts, size = Sparse.merged([total, *parts]), [], 0
-        return distributions(Sparse.merged([total, *parts]), labels, metrics)
+        found = distributions(Sparse.merged([total, *parts]), labels, metrics)
+        return {series: seen for series, seen in found.items() if slice in (None, series.slice)}
+
+    def counted_under(self, slice: str) -> str | None:
+        """Where the events of a slice are, if its attribute had no room left for it."""
+        known, rest = LABELS.read(self._store).slices().values(), slice.partition("=")[0]
+        return overflow_slice(rest) if slice not in known and overflow_slice(rest) in known else None
 
     def over_time(self, series: Series, start: float, now: float, most: int) -> list[Period]:
         """From its first event to now, in about `most` even periods or fewer."""

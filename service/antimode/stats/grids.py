@@ -1,6 +1,7 @@
 """Fixed grids on which values are counted, so that any two histograms add."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,7 +10,7 @@ import numpy as np
 from antimode.stats.arrays import Floats, Ints
 
 
-class Grid(Protocol):
+class Grid(Hashable, Protocol):
     @property
     def size(self) -> int: ...
 

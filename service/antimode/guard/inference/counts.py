@@ -13,13 +13,16 @@ from antimode.rubric.batch import NO_SLICE
 from antimode.rubric.score import SKIPPED
 from antimode.rubric.scored import COST, ERRORS, LATENCY, OPERATIONAL_COLUMNS
 from antimode.stats.arrays import Floats, Ints, grown, ratio, run_starts, summed
+from antimode.stats.detail import centred
 from antimode.stats.grids import LinearGrid
+from antimode.stats.histogram import cells_within_bars
 
 _SCORE_CELLS = LinearGrid().size
+_LATENCIES = LATENCY_GRID.values()
 
 
 class ArmCounts(msgspec.Struct, dict=True):
-    """Every array but the last two is by slice, then by arm."""
+    """Every array but the last three is by slice, then by arm."""
 
     units: Floats
     applies: Floats
@@ -37,6 +40,10 @@ class ArmCounts(msgspec.Struct, dict=True):
     sliced: Floats
     """By arm: the events that have a value for each dimension."""
     errors: Floats
+    latency_offsets: Floats = msgspec.field(
+        default_factory=lambda: np.zeros((2, LATENCY_GRID.size))
+    )
+    """By arm: how far the latencies in each cell are from its value, summed."""
 
     @classmethod
     def empty(cls, plan: Plan) -> "ArmCounts":
@@ -56,11 +63,11 @@ class ArmCounts(msgspec.Struct, dict=True):
         )
 
     def grow(self, slices: int) -> None:
-        for name in self.__struct_fields__[:-2]:
+        for name in self.__struct_fields__[:-3]:
             setattr(self, name, grown(getattr(self, name), slices))
 
     def clear(self, row: int) -> None:
-        for name in self.__struct_fields__[:-2]:
+        for name in self.__struct_fields__[:-3]:
             getattr(self, name)[row] = 0
 
     def add_units(self, rows: Rows, unit: Ints, row: Ints, member_of: Ints) -> None:
@@ -88,11 +95,15 @@ class ArmCounts(msgspec.Struct, dict=True):
             np.add.at(
                 counts.reshape(-1), place[has] * grid.size + grid.cells(values[has, column]), 1.0
             )
+        timed = np.isfinite(rows.values[:, LATENCY])
+        cells = LATENCY_GRID.cells(latency := rows.values[timed, LATENCY])
+        at = rows.canary[timed] * LATENCY_GRID.size + cells
+        self.latency_offsets += summed(at, latency - _LATENCIES[cells], 2, LATENCY_GRID.size)
         for column, scale in enumerate(plan.scales):
             scored = known[:, column]
             low = scored & scale.in_worst_third(values[:, column])
             self.low[..., column] += summed(place[low], None, *self.units.shape)
-            cells = LinearGrid(scale.low, scale.high).cells(values[scored, column])
+            cells = cells_within_bars(LinearGrid(scale.low, scale.high), values[scored, column])
             first_cell = (place[scored] * len(plan.scales) + column) * _SCORE_CELLS
             np.add.at(self.scores.reshape(-1), first_cell + cells, 1.0)
 
@@ -117,13 +128,17 @@ class ArmCounts(msgspec.Struct, dict=True):
         known: Thresholds = vars(self)["known"]
         return known
 
+    def latencies(self) -> Floats:
+        """By arm, what each cell stands for: the mean of the latencies in it."""
+        return centred(_LATENCIES, self.latency[0], self.latency_offsets).round(6)
+
     def plain(self, rule: Rule) -> Floats:
         """By slice and arm, the rule's figure over the events counted."""
         reported = self.reported[..., rule.column]
         if rule.kind == "latency":
             below = (1 - TAILS[rule.metric]) * (reported[..., None] - 1)
             cells = np.argmax(np.cumsum(self.latency, axis=2) > np.rint(below), axis=2)
-            return np.where(reported > 0, LATENCY_GRID.values()[cells], np.nan)
+            return np.where(reported > 0, self.latencies()[np.arange(2), cells], np.nan)
         if rule.kind == "missing":
             return 1 - ratio(reported, self.applies[..., rule.column])
         return ratio((self.low if rule.kind == "low" else self.sums)[..., rule.column], reported)
