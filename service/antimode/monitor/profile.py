@@ -13,6 +13,7 @@ from antimode.monitor.distribution import OPERATIONAL, Distribution, Metric, Ser
 from antimode.monitor.labels import ID_BITS, Labels
 from antimode.rubric.batch import OVERFLOW, memberships
 from antimode.rubric.score import SKIPPED
+from antimode.schema import format_duration
 from antimode.stats.arrays import Floats, Hashes, finite, run_starts, summed
 from antimode.stats.bounds import clustered_error
 from antimode.stats.detail import pieces_of, tidy
@@ -77,6 +78,22 @@ def about_overflow(cap: int) -> str:
         f"An attribute gets up to {cap:,} slices of its own (`limits.slice_values`). "
         f"{OVERFLOW} holds the events of all its further values."
     )
+
+
+def notes_on(
+    asked: float, covered: float, slice: str | None, counted_under: str | None, cap: int
+) -> list[str]:
+    """The spans are in seconds."""
+    notes = []
+    if abs(covered - asked) >= 60:
+        why = "Older counts are kept by the hour" if covered > asked else "No older counts are kept"
+        spans = format_duration(covered), format_duration(asked)
+        notes.append("This covers {}, where {} was asked for. ".format(*spans) + f"{why}.")
+    if counted_under:
+        notes.append(f"Any events of {slice} are counted under {counted_under}.")
+    if counted_under or (slice or "").endswith(OVERFLOW):
+        notes.append(about_overflow(cap))
+    return notes
 
 
 def histogram_of(distribution: Distribution, spanning: Floats | None = None) -> Histogram:

@@ -31,7 +31,7 @@ from antimode.jobs.traces import Assembler
 from antimode.jobs.watchdog import Watchdog
 from antimode.loop import Loop, stop_all
 from antimode.monitor.alert import Alert
-from antimode.monitor.profile import Profile, in_order, profile_row
+from antimode.monitor.profile import Profile, in_order, notes_on, profile_row
 from antimode.runtime.deploys import Deploys
 from antimode.runtime.duties import Duties
 from antimode.runtime.flags import Flags
@@ -365,9 +365,13 @@ class Service:
         start, _ = self.windows.span(now - window, now, now)
         seen = self.windows.read(now - window, now, now, variant, slice, metric)
         rows = [profile_row(series, distribution) for series, distribution in seen.items()]
+        counted_under = self.windows.counted_under(slice) if slice else None
         return Profile(
             rubric=self.config.criteria.fingerprint,
             start=moment(start),
             end=moment(now),
+            notes=notes_on(
+                window, now - start, slice, counted_under, self.config.limits.slice_values
+            ),
             rows=in_order(rows, self.config.metrics),
         )

@@ -132,12 +132,16 @@ class Windows:
     def counted_under(self, slice: str) -> str | None:
         """Where the events of a slice are, if its attribute had no room left for it."""
         known, rest = LABELS.read(self._store).slices().values(), slice.partition("=")[0]
-        return overflow_slice(rest) if slice not in known and overflow_slice(rest) in known else None
+        return (
+            overflow_slice(rest) if slice not in known and overflow_slice(rest) in known else None
+        )
 
-    def over_time(self, series: Series, start: float, now: float, most: int) -> list[Period]:
-        """From its first event to now, in about `most` even periods or fewer."""
+    def over_time(
+        self, series: Series, start: float, now: float, most: int, end: float = math.inf
+    ) -> list[Period]:
+        """From its variant's first event to the end, in about `most` even periods or fewer."""
         labels, metrics = LABELS.read(self._store), self._config.metrics
-        start, end = self.span(start, now, now)
+        start, end = self.span(start, min(end, now), now)
         width = self._width_at(start, now)
         while (end - start) / width > _BUCKETS_OVER_TIME and width < _HOUR:
             width *= 60

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
 from antimode.events.slices import ALL
 from antimode.guard.decision import Accounts, Check, Decision
 from antimode.guard.health.gates import Breach
@@ -21,11 +23,13 @@ def amount(metric: str, value: float | None, sign: str = "") -> str:
         return "none"
     metric = metric.removesuffix(PER_UNIT)
     if subject_of(metric) == "latency_p95":
-        return f"{value:{sign},.0f} ms"
+        return f"{value:{sign}{'.2g' if abs(value) < 10 else ',.0f'}} ms"
     if metric == "cost":
         return f"{value:{sign}.3g} USD"
     if metric in _RATES or "." in metric:
-        return f"{value:{sign}.1%}"
+        return f"{100 * value:{sign}.1g}%" if 1e-6 < abs(value) < 5e-4 else f"{value:{sign}.1%}"
+    if 1e-9 < abs(value) < (5e-4 if sign else 0.01):
+        return np.format_float_positional(value, 2, fractional=False, sign=bool(sign), trim="-")
     return f"{value:{sign}.3f}" if abs(value) < 100 else f"{value:{sign},.0f}"
 
 
