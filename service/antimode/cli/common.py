@@ -28,7 +28,7 @@ def share_option(what: str) -> Any:
 
 DEFAULT_CONFIG = Path("antimode.yaml")
 _LONG_FILE = 8 << 20
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 ConfigPath = Annotated[
     Path, typer.Option("-c", "--config", envvar="ANTIMODE_CONFIG", help="The configuration file.")

@@ -11,7 +11,8 @@ from antimode.events.slices import ALL
 from antimode.guard.audit import Audit
 from antimode.guard.decision import Decision, Transition
 from antimode.guard.report.wording import accounts, amount, listed, span, title
-from antimode.monitor.profile import Profile, ProfileRow
+from antimode.monitor.profile import ABOUT_OVERFLOW, Profile, ProfileRow
+from antimode.rubric.batch import OVERFLOW
 from antimode.stats.histogram import Histogram
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
@@ -85,6 +86,8 @@ def show_profile(profile: Profile) -> None:
             ]
             show_table(header, map(_profile_cells, rows))
             console.print()
+    if any(row.slice.endswith(OVERFLOW) for row in profile.rows):
+        say(ABOUT_OVERFLOW, "dim")
 
 
 def _profile_cells(row: ProfileRow) -> list[str]:
@@ -145,7 +148,7 @@ def show_decision(decision: Decision, offline: Decision | None = None) -> None:
         or (check.slice == ALL and "." not in check.metric)
     ]
     before = {(c.metric, c.slice): c for c in offline.checks} if offline else {}
-    header = ["check", "state", "baseline", "canary", "difference", "interval", "n", ""]
+    header = ["check", "state", "baseline", "canary", "est. difference", "interval", "n", ""]
     rows = []
     for check in notable[:_CHECKS_SHOWN]:
         notes = ["improved"] * check.improved
@@ -174,6 +177,8 @@ def show_decision(decision: Decision, offline: Decision | None = None) -> None:
     show_table(header, rows)
     if hidden := len(decision.checks) - len(rows):
         say(f"The other checks ({hidden:,}) are in --json.", "dim")
+    if any(OVERFLOW in check.slice for check in notable[:_CHECKS_SHOWN]):
+        say(ABOUT_OVERFLOW, "dim")
     if decision.not_covered:
         say(f"Not covered: {listed(decision.not_covered)}.")
     if decision.cases and verdict != "promote":

@@ -1,6 +1,7 @@
 """Events from a request body into the log. Each bad one is refused by itself."""
 
 import operator
+import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -17,7 +18,8 @@ from antimode.events.decode import decode_record
 from antimode.rubric.late import is_late_score, read_late_score
 from antimode.state.tables import INGESTED
 
-_REFUSED = "refused"
+_REFUSED, _BECAUSE = "refused", "because "
+_MOST_CAUSES, _CAUSE_CHARS = 50, 200
 _Entry = tuple[str | None, bytes]
 
 
@@ -45,6 +47,24 @@ class Refusal(BaseModel):
 def refusals_in(counts: Mapping[str, int]) -> list[Refusal]:
     named = [(name.split(), n) for name, n in sorted(counts.items()) if name.startswith(_REFUSED)]
     return [Refusal(route=route, status=int(status), count=n) for (_, route, status), n in named]
+
+
+def rejections_in(counts: Counter[str]) -> dict[str, int]:
+    """By cause, the commonest first."""
+    causes = [(name, n) for name, n in counts.most_common() if name.startswith(_BECAUSE)]
+    return {name.removeprefix(_BECAUSE): n for name, n in causes}
+
+
+def _cause(reason: str) -> str:
+    """Without its place, and without anything that it quotes of the event."""
+    general = re.sub(r"(?<!\w)(['\"]).*\1", "…", reason, flags=re.DOTALL)
+    return _BECAUSE + re.sub(r"( at)? \(?(line|column|byte) \d+\)?", "", general)[:_CAUSE_CHARS]
+
+
+def _add(counts: dict[str, int], more: Counter[str]) -> None:
+    counts.update(total := more + Counter(counts))
+    for cause in list(rejections_in(total))[_MOST_CAUSES:]:
+        del counts[_BECAUSE + cause]
 
 
 class Ingest:
@@ -97,7 +117,9 @@ class Ingest:
                 marks += [(None, marked)] if (marked := mark(record)) else []
         if entries or marks:
             self._log.append(entries + marks)
+        causes = Counter(_cause(rejection.reason) for rejection in rejected)
         with self._lock:
+            self._unsaved.update(dict(causes.most_common(_MOST_CAUSES)))
             self._unsaved += Counter(
                 accepted=len(entries), rejected=len(rejected), dropped_fields=len(incomplete)
             )
@@ -105,9 +127,9 @@ class Ingest:
             raise excess
         return Receipt(accepted=len(entries), rejected=rejected, dropped_fields=incomplete)
 
-    def count_rejected(self, count: int) -> None:
+    def count_rejected(self, count: int, reason: str) -> None:
         with self._lock:
-            self._unsaved += Counter(rejected=count)
+            self._unsaved += Counter({"rejected": count, _cause(reason): count})
 
     def count_refused(self, route: str, status: int) -> None:
         with self._lock:
@@ -121,7 +143,7 @@ class Ingest:
 
         try:
             if unsaved:
-                INGESTED.update(self._store, lambda n, _: n.update(unsaved + Counter(n)))
+                INGESTED.update(self._store, lambda n, _: _add(n, unsaved))
         except UnavailableError:
             with self._lock:
                 self._unsaved += unsaved

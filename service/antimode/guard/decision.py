@@ -133,6 +133,15 @@ class Accounts(BaseModel):
     """By cause."""
 
 
+class StepProgress(BaseModel):
+    """How much of the least evidence that a step needs is in."""
+
+    units: int
+    min_units: int
+    seconds: float
+    min_seconds: float
+
+
 class Manifest(BaseModel):
     rubric: str
     data_hash: str | None = None
@@ -184,6 +193,9 @@ class Decision(BaseModel):
     """The slices that are shown to be harmed more than the rest, worst first."""
     left_out: LeftOut = LeftOut()
     canary_events: Accounts | None = None
+    progress: StepProgress | None = None
+    holds: list[str] = []
+    """What stands in the way of a promotion, besides checks."""
     sample: float = 1.0
     """The least share of units ever used as evidence. Under 1 only on very heavy traffic."""
     history: list[Snapshot] = []

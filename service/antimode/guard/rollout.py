@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     AwareDatetime,
     BaseModel,
     ConfigDict,
@@ -13,18 +14,19 @@ from pydantic import (
     PlainValidator,
     TypeAdapter,
     ValidationError,
+    ValidationInfo,
     model_validator,
 )
 
 from antimode.errors import ConflictError, InputError
+from antimode.events.values import read_label
 from antimode.guard.config import Share, Tolerance
 from antimode.guard.decision import Action, Check, Transition, Verdict
 from antimode.guard.plan import Plan
-from antimode.schema import PLAIN_NAME, PositiveDuration, Section, format_duration, moment
+from antimode.schema import PLAIN_NAME, STORED, PositiveDuration, Section, format_duration, moment
 
 Override = Literal["stop", "resume", "revert", "promote"]
 Name = Annotated[str, Field(max_length=200), PLAIN_NAME]
-Variant = Annotated[str, Field(min_length=1, max_length=256)]
 _VERDICT_AFTER: dict[Action, Verdict] = {
     "stop": "stop",
     "resume": "wait",
@@ -41,6 +43,20 @@ def _step(given: Any) -> Any:
         if share := TypeAdapter(Share).validate_python(given):
             return share
     raise ValueError("expected shadow, or a share over 0 such as 0.05 or 5%")
+
+
+def _as_in_events(name: str, info: ValidationInfo) -> str:
+    """Or the rollout would wait for a variant that can never come."""
+    if info.context == STORED:
+        return name
+    if not (read := read_label(name)):
+        raise ValueError("expected the variant's name, as its events give it")
+    if read != name.strip():
+        raise ValueError("an event's variant cannot hold line breaks or control characters")
+    return read
+
+
+Variant = Annotated[str, AfterValidator(_as_in_events)]
 
 
 class RolloutSpec(Section):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import AwareDatetime, Field, model_validator
 
 from antimode.backends.store import Change, Store, transact
 from antimode.config import Config
@@ -39,6 +39,8 @@ class Selection(Section):
     variant: str | None = None
     slice: str = ALL
     window: PositiveDuration | None = None
+    start: AwareDatetime | None = None
+    end: AwareDatetime | None = None
     low: float | None = None
     high: Annotated[float | None, Field(description="The range stops short of it.")] = None
 
@@ -74,7 +76,9 @@ class Examples:
         if wanted.metric is not None:
             column_of(wanted.metric, self._config.metrics)
         start = self._store.now() - (wanted.window or math.inf)
-        entries = [e for e in index.entries if e.time >= start]
+        start = max(start, wanted.start.timestamp()) if wanted.start else start
+        end = wanted.end.timestamp() if wanted.end else math.inf
+        entries = [e for e in index.entries if start <= e.time <= end]
         if wanted.variant is not None:
             variant = tag(wanted.variant)
             entries = [entry for entry in entries if entry.variant == variant]

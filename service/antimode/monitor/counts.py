@@ -91,8 +91,8 @@ def count(labelled: Labelled, bucket: Ints) -> Iterator[tuple[int, Sparse]]:
             sums_at = np.append(sums_at, broken << _CELL_BITS | _VIOLATIONS)
             sums = np.append(sums, times)
         off = np.flatnonzero(known & (offsets != 0))
-        moved, index = np.unique(overall[off] << _CELL_BITS | cells[off], return_inverse=True)
-        sums = np.append(sums, np.bincount(index, offsets[off]))
+        moved, which = np.unique(overall[off] << _CELL_BITS | cells[off], return_inverse=True)
+        sums = np.append(sums, np.bincount(which, offsets[off]))
         at = np.concatenate([at, sums_at, moved + _OFFSETS])
         owner = places[at >> _CELL_BITS]
         series = ((owner % 2 ** (2 * ID_BITS)) << ID_BITS) | labelled.metric_ids[column]

@@ -22,6 +22,10 @@ from antimode.stats.histogram import Histogram, bars_of, edges_for
 from antimode.stats.shape import Shape, describe_shape
 
 PERCENTILES = (10, 25, 50, 75, 90, 95, 99)
+ABOUT_OVERFLOW = (
+    f"{OVERFLOW} holds an attribute's further values, once `limits.slice_values` of them "
+    "have slices of their own."
+)
 _SHARES = np.array(PERCENTILES) / 100
 
 
@@ -73,15 +77,8 @@ class Profile(BaseModel):
         return [r for r in self.rows if r.shape == "bimodal" and r.metric not in operational]
 
 
-def about_overflow(cap: int) -> str:
-    return (
-        f"An attribute gets up to {cap:,} slices of its own (`limits.slice_values`). "
-        f"{OVERFLOW} holds the events of all its further values."
-    )
-
-
 def notes_on(
-    asked: float, covered: float, slice: str | None, counted_under: str | None, cap: int
+    asked: float, covered: float, slice: str | None, counted_under: str | None
 ) -> list[str]:
     """The spans are in seconds."""
     notes = []
@@ -92,7 +89,7 @@ def notes_on(
     if counted_under:
         notes.append(f"Any events of {slice} are counted under {counted_under}.")
     if counted_under or (slice or "").endswith(OVERFLOW):
-        notes.append(about_overflow(cap))
+        notes.append(ABOUT_OVERFLOW)
     return notes
 
 

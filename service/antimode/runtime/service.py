@@ -16,7 +16,7 @@ from antimode.backends.log import Log
 from antimode.backends.sqlite.log import SqliteLog
 from antimode.backends.store import Clock, Store
 from antimode.config import Config
-from antimode.engine.ingest import Ingest, Refusal, refusals_in
+from antimode.engine.ingest import Ingest, Refusal, refusals_in, rejections_in
 from antimode.errors import UnavailableError
 from antimode.hooks.dispatcher import Dispatcher
 from antimode.hooks.outbox import Outbox
@@ -60,6 +60,7 @@ class Status(BaseModel):
     rubric: str
     accepted: int
     rejected: int
+    rejected_because: dict[str, int] = {}
     dropped_fields: int
     """Fields that could not be read, of events that were accepted without them."""
     refused: list[Refusal]
@@ -332,6 +333,7 @@ class Service:
             rubric=self.config.criteria.fingerprint,
             accepted=counts["accepted"],
             rejected=counts["rejected"],
+            rejected_because=rejections_in(counts),
             dropped_fields=counts["dropped_fields"],
             refused=refusals_in(counts),
             counted=counts["counted"],
@@ -370,8 +372,6 @@ class Service:
             rubric=self.config.criteria.fingerprint,
             start=moment(start),
             end=moment(now),
-            notes=notes_on(
-                window, now - start, slice, counted_under, self.config.limits.slice_values
-            ),
+            notes=notes_on(window, now - start, slice, counted_under),
             rows=in_order(rows, self.config.metrics),
         )

@@ -58,4 +58,4 @@ def cells_within_bars(grid: LinearGrid, values: Floats) -> Ints:
 
 def _bar(edges: Floats, values: Floats) -> Ints:
     nudged = values + ON_EDGE * BARS * np.diff(edges).min()
-    return np.clip(np.searchsorted(edges, nudged, side="right") - 1, 0, len(edges) - 2)
+    return np.searchsorted(edges[1:-1], nudged, side="right")

@@ -123,7 +123,7 @@ def _put(service: Service, values: list[bytes], rejected: int) -> None:
             raise HTTPException(404, "this service was set up without OTLP")
         service.inbox.put(values)
         service.rouse()
-    service.ingest.count_rejected(rejected)
+    service.ingest.count_rejected(rejected, NO_IDS)
 
 
 def _refusal(status: int, reason: str, kind: str) -> Response:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
-from pydantic import Field, StringConstraints
+from pydantic import AfterValidator, Field, StringConstraints
 
 from antimode.guard.audit import Audit
 from antimode.guard.config import Share
@@ -18,7 +18,12 @@ from antimode.state.tables import Attachments
 from antimode.web.dependencies import TheService
 
 router = APIRouter(prefix="/v1")
-Actor = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
+Actor = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, min_length=1, max_length=100),
+    # In the audit trail, "guard" means that the evidence decided.
+    AfterValidator(lambda name: f"{name} (by hand)" if name.lower() == "guard" else name),
+]
 
 
 class StartRequest(RolloutSpec):

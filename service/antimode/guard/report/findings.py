@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from antimode.guard.assessment import Assessment
-from antimode.guard.decision import Accounts, Decision, LeftOut, Manifest
+from antimode.guard.decision import Accounts, Decision, LeftOut, Manifest, StepProgress
 from antimode.guard.inference.coverage import coverage
 from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.report import wording
@@ -67,12 +67,20 @@ def _unseen(assessment: Assessment) -> Iterator[tuple[str, str]]:
 
 def decision_of(assessment: Assessment) -> Decision:
     rollout, decision = assessment.rollout, findings(assessment)
+    step, settings = assessment.state.evidence.step, rollout.plan.settings
     decision.verdict = rollout.verdict
+    if not rollout.final:
+        decision.holds = [hold.sentence for hold in assessment.grounds.holds(rollout.accepted)]
+        decision.progress = StepProgress(
+            units=step.units,
+            min_units=settings.min_units,
+            seconds=step.span if step.units else 0,
+            min_seconds=settings.min_duration,
+        )
     if rollout.halt_reason:
         decision.reason = rollout.halt_reason
     elif rollout.passing:
-        units = assessment.state.evidence.step.units
-        decision.reason = f"Passed at this weight: {wording.success(decision, units)}"
+        decision.reason = f"Passed at this weight: {wording.success(decision, step.units)}"
     else:
         parts = " ".join(obstacles(decision, assessment))
         decision.reason = f"Wait. {parts or 'No check has any data to pass on.'}"
