@@ -21,12 +21,7 @@ from tests.web.page.support import running
 VIEWS = ["/", "/rollouts/r1", "/distributions"]
 CRITERIA = ["helpful", "faithful", "polite"]
 PAIRS = 6000
-# Resolves once the first chart, if there is one in view, has been drawn.
-FIRST_CHART = """() => new Promise(function look(done) {
-    const chart = document.querySelector(".chart");
-    const far = !chart || chart.getBoundingClientRect().top > innerHeight;
-    far || chart.querySelector(".main-svg") ? done() : setTimeout(look, 10, done);
-})"""
+PAINTED = "() => new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 
 
 def fill(site, slices):
@@ -47,7 +42,7 @@ def fill(site, slices):
 
 
 def load(page, url):
-    """Wall seconds until the text and until the first chart, then CPU seconds on each side."""
+    """Wall seconds until it has loaded and is painted, then CPU seconds on each side."""
     page.goto("about:blank")
     tools = page.context.new_cdp_session(page)
     tools.send("Performance.enable", {"timeDomain": "threadTicks"})
@@ -59,7 +54,7 @@ def load(page, url):
     wall, cpu = time.perf_counter(), time.process_time()
     page.goto(url, wait_until="domcontentloaded")
     text_wall, service_cpu = time.perf_counter() - wall, time.process_time() - cpu
-    page.evaluate(FIRST_CHART)
+    page.evaluate(PAINTED)
     figures = text_wall, time.perf_counter() - wall, service_cpu, browser_cpu()
     tools.detach()
     return figures
@@ -93,7 +88,7 @@ def main():
     with chromium() as browser:
         few, many = (measure(browser, slices, runs) for slices in (2, 200))
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}. Seconds with 200 slices:")
-    header = "wall: text", "wall: chart", "CPU: service", "CPU: browser", "CPU / 2 slices"
+    header = "wall: loaded", "wall: painted", "CPU: service", "CPU: browser", "CPU / 2 slices"
     print(f"{'':16}" + "".join(f"{name:>16}" for name in header))
     for view, figures in many.items():
         ratio = sum(figures[2:]) / sum(few[view][2:])

@@ -57,7 +57,7 @@ def rejections_in(counts: Counter[str]) -> dict[str, int]:
 
 def _cause(reason: str) -> str:
     """Without its place, and without anything that it quotes of the event."""
-    general = re.sub(r"(?<!\w)(['\"]).*\1", "…", reason, flags=re.DOTALL)
+    general = re.sub(r"(?<!\w)(?<!field )(['\"]).*\1", "…", reason, flags=re.DOTALL)
     return _BECAUSE + re.sub(r"( at)? \(?(line|column|byte) \d+\)?", "", general)[:_CAUSE_CHARS]
 
 

@@ -58,4 +58,5 @@ def cells_within_bars(grid: LinearGrid, values: Floats) -> Ints:
 
 def _bar(edges: Floats, values: Floats) -> Ints:
     nudged = values + ON_EDGE * BARS * np.diff(edges).min()
-    return np.searchsorted(edges[1:-1], nudged, side="right")
+    bar: Ints = np.searchsorted(edges[1:-1], nudged, side="right")
+    return bar

@@ -5,7 +5,7 @@ from urllib.parse import urlencode, urlsplit
 
 from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.responses import RedirectResponse
 from pydantic import SecretStr
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -13,6 +13,7 @@ from antimode.errors import UnavailableError
 from antimode.runtime.config_files import variable_name
 from antimode.web.addressing import Address, address_of
 from antimode.web.bodies import INGEST_PATHS, OTLP_PATHS
+from antimode.web.page.responses import refusal
 from antimode.web.roles import RoleTokens
 from antimode.web.session import COOKIE, root_of
 from antimode.web.settings import ServerSettings, is_loopback
@@ -29,46 +30,56 @@ class Access:
         self._app, self._settings, self._roles = app, settings, roles
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = await self._refusal(Request(scope)) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive, send)
+        refused = await self._refusal(Request(scope)) if scope["type"] == "http" else None
+        await (refused or self._app)(scope, receive, send)
 
     async def _refusal(self, request: Request) -> Response | None:
         path, settings = request.scope["path"], self._settings
         if path in _OPEN:
             return None
         if request.method not in ("GET", "HEAD") and _from_another_site(request):
-            return _refuse(403, "a page on another origin may not call this API")
+            return _refuse(request, 403, "a page on another origin may not call this API")
         if not settings.token:
             # A page can point a name of its own at loopback, and then counts as the same origin.
             if not is_loopback(_hostname(request.headers.get("host", ""))):
-                return _refuse(403, "without ANTIMODE_TOKEN, call the service as localhost")
+                return _refuse(
+                    request, 403, "without ANTIMODE_TOKEN, call the service as localhost"
+                )
             return None
         if path.startswith(_FLAGGER):
             return None  # Flagger cannot send a header, so its router finds the token in the body.
-        if path == "/sign-in" or path.startswith("/static/"):
+        if path in ("/sign-in", "/sign-out") or path.startswith("/static/"):
             return None
         try:
             if "authorization" not in request.headers and await _is_signed_in(request):
                 return None
         except UnavailableError:
-            return _refuse(503, "the store is away, so a session cannot be checked")
+            return _refuse(request, 503, "the store is away, so a session cannot be checked")
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         given = given.strip() if scheme.lower() == "bearer" else ""
         if matches(given, settings.token):
             return None
         limited = [name for name, t in self._roles.ingest_tokens.items() if matches(given, t)]
         if limited and not _limit(address_of(request), limited[0], path):
-            return _refuse(403, "this token is for another application, or the path names none")
+            return _refuse(
+                request, 403, "this token is for another application, or the path names none"
+            )
         if limited or matches(given, settings.ingest_token):
             allowed = (request.method, path) in _INGEST or path.startswith(_OFREP)
-            return None if allowed else _refuse(403, "the ingest token may only send events")
+            return (
+                None if allowed else _refuse(request, 403, "the ingest token may only send events")
+            )
         for only, token in self._roles.by_path().items():
             if matches(given, token):
-                return None if path == only else _refuse(403, f"this token is only for {only}")
+                return (
+                    None
+                    if path == only
+                    else _refuse(request, 403, f"this token is only for {only}")
+                )
         if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
             view = f"{path[1:]}?{request.url.query}".rstrip("?")
             return RedirectResponse(f"{root_of(request)}sign-in?{urlencode({'next': view})}", 303)
-        return _refuse(401, "send the token as `Authorization: Bearer TOKEN`")
+        return _refuse(request, 401, "send the token as `Authorization: Bearer TOKEN`")
 
 
 def _limit(address: Address, to: str, path: str) -> bool:
@@ -107,6 +118,8 @@ def _hostname(host: str) -> str:
         return ""
 
 
-def _refuse(status: int, detail: str) -> JSONResponse:
+def _refuse(request: Request, status: int, detail: str) -> Response:
+    """Its page names no application, since anyone may get it."""
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    return JSONResponse({"detail": detail}, status, headers)
+    frame = {"name": "", "has_views": False, "one_of_several": False, "signed_in": False}
+    return refusal(request, status, detail, headers, **frame)

@@ -6,6 +6,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.exceptions import HTTPException
 
 from antimode.errors import (
     AntimodeError,
@@ -23,6 +24,7 @@ from antimode.web.bodies import Bodies
 from antimode.web.controllers import argo, flagger, flags, ofrep
 from antimode.web.metrics import Scrapes
 from antimode.web.page import routes as page
+from antimode.web.page.responses import refusal
 from antimode.web.roles import RoleTokens
 from antimode.web.session import Sessions
 from antimode.web.settings import ServerSettings
@@ -43,6 +45,7 @@ def create_app(served: Service | Services, settings: ServerSettings) -> FastAPI:
     app.add_middleware(Access, settings=settings, roles=app.state.roles)
     app.add_middleware(Addressing, services=services)
     app.exception_handler(AntimodeError)(_refusal)
+    app.exception_handler(HTTPException)(_unrouted)
     app.exception_handler(RequestValidationError)(_invalid)
     _add_probes(app)
     if not any("api" in service.duties.roles for service in services().values()):
@@ -91,13 +94,18 @@ def _probed(request: Request) -> list[Service]:
     return [*address.meant.values()]
 
 
-def _refusal(_: Request, error: AntimodeError) -> JSONResponse:
+def _unrouted(request: Request, error: HTTPException) -> Response:
+    detail = "there is nothing at this address" if error.status_code == 404 else error.detail
+    return refusal(request, error.status_code, detail, error.headers)
+
+
+def _refusal(request: Request, error: AntimodeError) -> Response:
     status = _STATUSES.get(type(error), 400)
-    return JSONResponse({"detail": str(error)}, status, _RETRY_AFTER if status == 503 else None)
+    return refusal(request, status, str(error), _RETRY_AFTER if status == 503 else None)
 
 
-def _invalid(request: Request, error: RequestValidationError) -> JSONResponse:
+def _invalid(request: Request, error: RequestValidationError) -> Response:
     detail = explain([{**problem, "loc": problem["loc"][1:]} for problem in error.errors()])
     if request.method == "POST" and "json" not in request.headers.get("content-type", ""):
         detail += " (send a JSON body with `Content-Type: application/json`)"
-    return JSONResponse({"detail": detail}, 422)
+    return refusal(request, 422, detail)

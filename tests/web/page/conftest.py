@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.servers.browser import chromium
 from tests.servers.server import HOST, MissingProgramError
-from tests.web.page.support import running
+from tests.web.page.support import running, staged
 
 _PATIENCE_MS = 120_000
 
@@ -16,6 +16,12 @@ def serve(tmp_path_factory):
         yield lambda *config, **tokens: stack.enter_context(
             running(tmp_path_factory.mktemp("site"), *config, **tokens)
         )
+
+
+@pytest.fixture
+def on_stage():
+    with ExitStack() as stack:
+        yield lambda *config: stack.enter_context(staged(*config))
 
 
 # Not for the session: while Playwright runs, no other test could start an event loop.

@@ -1,13 +1,15 @@
 import random
 import uuid
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import httpx
+from playwright.sync_api import expect
 
 from antimode.config import Config
 from antimode.runtime.service import Service
 from antimode.web.server import Server
 from antimode.web.settings import ServerSettings
+from tests.engine.support import Stage
 from tests.servers.server import wait_until
 
 CONFIG = {
@@ -56,6 +58,27 @@ class Site:
 
     def rollout(self, attempt=None):
         return self.service.rollouts.get("r1", attempt)
+
+
+def expect_drawn(charts):
+    expect(charts.first).to_be_attached()
+    for chart in charts.all():
+        expect(chart.locator(".bar, .band, circle").first).to_be_visible()
+
+
+def confirm(page, action, reason):
+    page.locator("#view").get_by_role("button", name=action).click()
+    page.get_by_label("Reason", exact=True).fill(reason)
+    page.locator("#proceed").click()
+
+
+@contextmanager
+def staged(config=None):
+    """The page of a service on the test's own clock."""
+    stage, server = Stage(Config.parse(CONFIG | (config or {}))), Server(ServerSettings(port=0))
+    with server.in_background(stage.service), closing(stage.service):
+        stage.url = server.url
+        yield stage
 
 
 @contextmanager

@@ -2,27 +2,14 @@
 
 import json
 import time
-from urllib.parse import urlencode
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.servers.antimode import run_cli
 from tests.servers.server import wait_until
-from tests.web.page.support import CONFIG, INGEST_TOKEN, MARKUP, TOKEN, pairs
-
-
-def expect_drawn(charts):
-    expect(charts.first).to_be_attached()
-    for chart in charts.all():
-        chart.scroll_into_view_if_needed()
-        expect(chart.locator("svg.main-svg").first).to_be_visible()
-
-
-def confirm(page, action, reason):
-    page.locator("#view").get_by_role("button", name=action).click()
-    page.get_by_label("Reason").fill(reason)
-    page.locator("#proceed").click()
+from tests.web.page.support import CONFIG, INGEST_TOKEN, MARKUP, TOKEN, confirm, expect_drawn, pairs
 
 
 def test_a_rollout_is_followed_from_wait_to_revert(serve, page, hook_receiver, monkeypatch):
@@ -129,9 +116,9 @@ def test_a_choice_of_distribution_is_in_the_address(serve, page):
     page.get_by_label("Variant").select_option("new")
     expect(page.locator("#chosen figcaption").first).to_contain_text("bimodal")
     expect(page.get_by_label("Variant")).to_be_focused()
-    expect(page.locator("#chosen .annotation-text", has_text="50% near")).to_have_count(2)
-    expect(page.locator("#chosen .annotation-text", has_text="mean 0.4")).to_be_visible()
-    expect(page.locator("#chosen .hm image")).to_be_visible()
+    expect(page.locator("#chosen .note", has_text="50% near")).to_have_count(2)
+    expect(page.locator("#chosen .note", has_text="mean 0.4")).to_be_visible()
+    expect(page.locator("#chosen .stretched rect").first).to_be_visible()
     expect(page.locator("#slices figure").first).to_contain_text("language=de")
     expect(page.locator("#slices figure").first).to_contain_text("p95 latency")
 
@@ -155,7 +142,11 @@ def test_an_alert_is_shown_and_accepted(serve, page):
     expect(page.locator(".ids")).to_contain_text(site.service.alerts.all()[0].examples[0])
     expect_drawn(page.locator(".chart"))
     confirm(page, "Accept", "as planned")
-    expect(page.locator("h1")).to_contain_text("resolved")
+    expect(page.locator("h1")).to_contain_text("accepted")
+    page.get_by_role("link", name="over time").click()
+    expect(page.get_by_label("Window")).to_contain_text("as linked")
+    assert {"start", "end"} <= parse_qs(urlsplit(page.url).query).keys()
+    page.go_back()
     expect(page.locator(".answers")).to_contain_text("as planned")
 
 
@@ -170,9 +161,9 @@ def test_users_text_stays_text_and_fits_a_dark_phone(serve, page):
         page.goto(f"{site.url}/{view}")
         expect(page.locator("#view")).to_contain_text(MARKUP)
         expect_drawn(page.locator(".chart").first)
-        expect(page.locator("img, .chart a, a[href^='//']")).to_have_count(0)
+        expect(page.locator("img, a[href^='//']")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") == 360
-    expect(page.locator(".chart .point path").first).to_have_css("fill", "rgb(79, 124, 206)")
+    expect(page.locator(".chart .bar").first).to_have_css("fill", "rgb(79, 124, 206)")
 
 
 def test_signing_in_leads_back_to_the_view_and_a_lost_session_is_shown(serve, page):
@@ -227,6 +218,9 @@ def test_an_html_file_needs_nothing_else(page, tmp_path, command, status, headin
     expect(page.locator("h1")).to_contain_text(heading)
     expect(page.locator("#view")).to_contain_text(f"language={MARKUP}")
     expect_drawn(page.locator(".chart").first)
+    expect(page.locator("script")).to_have_count(0)
+    page.emulate_media(media="print")
+    expect_drawn(page.locator(".chart"))
     assert [url for url in fetched if not url.startswith("data:")] == [page.url]
 
 
@@ -237,9 +231,9 @@ def test_a_bar_leads_to_its_examples_and_a_pair_stands_side_by_side(serve, page)
     new = [event | {"variant": "new", "helpful": 0.12, "output": MARKUP} for event in both]
     site.send(old + new[:30] + [event | {"helpful": 0.52} for event in new[30:]])
     page.goto(f"{site.url}/distributions?variant=new")
-    box = page.locator("#chosen .point path").nth(10)
+    box = page.locator("#chosen .bar").nth(1)
     expect(box).to_be_visible()
-    box.click(force=True)
+    box.click()
     expect(page.locator("h1")).to_contain_text("from 0.5")
     expect(page.locator("article")).to_have_count(10)
     answers = page.locator("article").first.locator(".answer")

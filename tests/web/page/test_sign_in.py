@@ -6,14 +6,16 @@ from fastapi.testclient import TestClient
 from pydantic import SecretStr
 
 from antimode.backends.memory import MemoryStore
+from antimode.runtime.service import Service
 from antimode.web.app import create_app
+from antimode.web.server import Server
 from antimode.web.session import COOKIE, LIFETIME, Sessions
 from antimode.web.settings import ServerSettings
 from tests.servers.proxy import Proxy
 from tests.servers.server import self_signed
 from tests.web.page.support import INGEST_TOKEN, TOKEN, running
 
-STOP = "/rollouts/r1/stop?attempt=1&verdict=wait"
+STOP = "/rollouts/r1/stop?attempt=1"
 VIEWS = ["/", "/rollouts/r1", "/distributions", "/alerts/abc"]
 
 
@@ -45,6 +47,22 @@ def test_only_the_whole_token_signs_in(visitor, token):
     reply = visitor.post("/sign-in", data={"token": token})
     assert reply.status_code == 403
     assert not visitor.cookies
+
+
+def test_a_session_holds_and_ends_on_both_replicas(site, visitor):
+    other = Server(ServerSettings(port=0, token=TOKEN))
+    with other.in_background(Service(site.service.config, site.service.log, site.service.store)):
+        visitor.post("/sign-in", data={"token": TOKEN})
+        as_before = {"Cookie": f"{COOKIE}={visitor.cookies[COOKIE]}"}
+        assert visitor.get(f"{other.url}/rollouts").status_code == 200
+        visitor.post(f"{other.url}/sign-out", headers={"Origin": other.url})
+        assert visitor.get("/rollouts", headers=as_before).status_code == 401
+
+
+def test_a_person_who_is_refused_gets_a_page_that_names_no_application(visitor):
+    headers = {"Accept": "text/html", "Sec-Fetch-Site": "cross-site"}
+    reply = visitor.post("/sign-out", headers=headers)
+    assert (reply.status_code, "<h1>" in reply.text, "shop" in reply.text) == (403, True, False)
 
 
 def test_a_large_form_is_refused(visitor):

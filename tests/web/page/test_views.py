@@ -1,6 +1,5 @@
 """What the views say, without a browser."""
 
-import html
 import json
 import re
 import time
@@ -12,6 +11,8 @@ import antimode
 from antimode.config import Config
 from antimode.guard.decision import Check
 from antimode.monitor.distribution import Series
+from antimode.monitor.profile import profile_row
+from antimode.web.page.charts import heatmap
 from antimode.web.page.decision import gauge
 from antimode.web.page.files import decision_html, profile_html
 from tests.servers.server import wait_until
@@ -22,10 +23,6 @@ def text_of(page):
     return Markup(
         re.search(r"<main.*?</main>", page, re.DOTALL)[0].replace("><", "> <")
     ).striptags()
-
-
-def figures_of(page):
-    return [json.loads(html.unescape(found)) for found in re.findall('data-figure="(.*?)"', page)]
 
 
 def test_the_first_event_that_the_page_suggests_is_scored(serve):
@@ -40,13 +37,15 @@ def test_an_address_that_names_nothing_gets_a_page_that_says_why(serve):
     for view, status, cause in [
         ("/rollouts/r2", 404, "no rollout 'r2'"),
         ("/rollouts/r1?attempt=7", 404, "no attempt 7"),
-        ("/rollouts/r1?attempt=x", 400, "integer"),
+        ("/rollouts/r1?attempt=x", 400, "a whole number"),
+        ("/nowhere", 404, "nothing at this address"),
+        ("/distributions?page=0", 400, "it must be at least 1"),
         ("/alerts/abc", 404, "no alert 'abc'"),
         ("/distributions?metric=helpfull", 400, "did you mean 'helpful'"),
         ("/distributions?window=soon", 400, "not a duration"),
         ("/distributions?variant=x&slice=y&page=9&window=9999d", 200, "No events from x"),
     ]:
-        reply = site.api.get(view)
+        reply = site.api.get(view, headers={"Accept": "text/html"})
         assert (reply.status_code, cause in text_of(reply.text)) == (status, True), view
 
 
@@ -63,9 +62,9 @@ def test_a_promotion_does_not_pass_over_a_stop_that_was_not_seen(serve):
     site = serve()
     site.start()
     site.post("/v1/rollouts/r1/stop", {"reason": "meanwhile"})
-    promote = "/rollouts/r1/promote?attempt=1&verdict="
-    assert site.api.post(promote + "wait", json={"reason": "x"}).status_code == 409
-    assert site.api.post(promote + "stop", json={"reason": "x"}).status_code == 204
+    promote = "/rollouts/r1/promote?attempt=1&stops="
+    assert site.api.post(promote + "0", json={"reason": "x"}).status_code == 409
+    assert site.api.post(promote + "1", json={"reason": "x"}).status_code == 204
 
 
 def test_a_revert_that_no_hook_has_taken_says_so(serve, hook_receiver, monkeypatch):
@@ -118,9 +117,10 @@ def test_a_series_over_time_adds_up_to_its_window_and_keeps_its_gaps(serve):
         assert len(periods) <= most + 1
         assert (sum(p.seen.counts for p in periods if p.seen) == whole[series].counts).all()
 
-    cells, mean = figures_of(site.api.get("/distributions?variant=new").text)[1]["data"]
-    assert [row[0] for row in cells["z"]] == [float(bar == 4) for bar in range(20)]
-    assert {row[1] for row in cells["z"]} == {None} == {mean["y"][1]}
+    periods = windows.over_time(series, now - 3600, now, 60)
+    chart = heatmap(periods, whole[series], profile_row(series, whole[series]))
+    assert [(shade.y, shade.strength) for shade in chart.shades] == [(20, 1), (90, 1)]
+    assert "L" not in chart.paths["mean"]
 
 
 @pytest.mark.parametrize("lower_is_better", [True, False])
@@ -196,6 +196,4 @@ def test_a_file_names_the_product_once_and_keeps_mode_labels_inside_the_plot():
     events = [{"f": start + step / 1000} for start in (0.01, 0.89) for step in range(100)]
     page = profile_html(antimode.profile(events, config), config)
     assert Markup(re.search("<header.*?</header>", page, re.DOTALL)[0]).striptags() == "Antimode"
-    notes = figures_of(page)[0]["layout"]["annotations"]
-    sides = sorted((note["x"], note["xanchor"]) for note in notes if "near" in note["text"])
-    assert [side for _, side in sides] == ["left", "right"]
+    assert re.findall(r'text-anchor="(\w+)">50% near', page) == ["start", "end"]

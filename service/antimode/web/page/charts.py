@@ -1,59 +1,121 @@
-"""Plotly figures.
+"""Charts as marks that `chart.html` draws in SVG, so they need no script and they print.
 
-Plotly reads markup in its labels, so no figure holds a name or any other text of the user's.
-Titles and legends are HTML beside it. Colours name CSS variables, which `charts.js` looks up.
+Places are percentages of the plot: `x` from the left, and `y` from the bottom.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from antimode.guard.decision import Check, Snapshot
 from antimode.guard.report.wording import amount
 from antimode.monitor.distribution import Distribution
-from antimode.monitor.profile import ProfileRow
+from antimode.monitor.profile import ProfileRow, histogram_of
 from antimode.schema import moment
 from antimode.state.windows import Period
-from antimode.stats.arrays import finite
-from antimode.stats.histogram import Histogram, bars
+from antimode.stats.histogram import Histogram
 from antimode.web.page.words import is_rate, measure, number, percent
 
-Figure = dict[str, Any]
 _MODES_LABELLED = 3
 _ROUND_DIGITS = [(1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)]
-_WIDE, _NARROW = 0.92, 0.44
-_SHARE_AXIS = {"tickformat": ".0%", "nticks": 4, "rangemode": "tozero"}
+_ROUND_SECONDS = [1, 5, 15, 60, 300, 900, 1800, *[3600 * h for h in (1, 2, 3, 6, 12, 24, 48, 168)]]
+_WIDE, _NARROW = 0.9, 0.44
+_T = TypeVar("_T")
 
 
-class _Axis:
-    """Bars are one unit wide, whether their edges are even, geometric, or begin with a zero."""
+class Bar(NamedTuple):
+    x: float
+    width: float
+    height: float
+    kind: str
+    title: str
+    holds: dict[str, float]
+    """Its `low` and `high`. The bars at the ends also hold what lies beyond them."""
 
-    def __init__(self, metric: str, *histograms: Histogram) -> None:
-        self._edges = edges = histograms[0].edges
-        self._geometric = metric in ("latency_ms", "cost")
-        self._two_valued = not (self._geometric or any(any(h.counts[1:-1]) for h in histograms))
+
+class Label(NamedTuple):
+    at: float
+    text: str
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+    text: str
+
+
+class Shade(NamedTuple):
+    x: float
+    y: float
+    width: float
+    height: float
+    strength: float
+
+
+@dataclass
+class Chart:
+    x_ticks: list[Label]
+    y_ticks: list[Label] = field(default_factory=list)
+    bars: list[Bar] = field(default_factory=list)
+    shades: list[Shade] = field(default_factory=list)
+    paths: dict[str, str] = field(default_factory=dict)
+    """By style."""
+    dots: list[Point] = field(default_factory=list)
+    notes: list[Point] = field(default_factory=list)
+    upright: Label | None = None
+    """A dashed line from bottom to top, as `level` is from side to side."""
+    level: Label | None = None
+
+
+class _Scale(NamedTuple):
+    low: float
+    high: float
+
+    def at(self, value: float) -> float:
+        return round(100 * (value - self.low) / (self.high - self.low or 1), 2)
+
+    def ticks(self, text: Callable[[float], str], most: int = 4) -> list[Label]:
+        """At round values."""
+        rough = (self.high - self.low or 1) / most
+        power = 10.0 ** math.floor(math.log10(rough))
+        return self.every(next(d * power for d in (1, 2, 5, 10) if d * power >= rough), text)
+
+    def every(self, step: float, text: Callable[[float], str]) -> list[Label]:
+        steps = range(math.ceil(self.low / step), math.floor(self.high / step + 1e-9) + 1)
+        return [Label(self.at(n * step), text(n * step)) for n in steps]
+
+
+class _Bins:
+    """Bars are equally wide, whether their edges are even, geometric, or begin with a zero."""
+
+    def __init__(self, metric: str, edges: list[float], two_valued: bool = False) -> None:
+        self._edges, self._geometric = edges, metric in ("latency_ms", "cost")
+        self._two_valued = two_valued or is_rate(metric)
         self._names = [" to ".join(map(number, ends)) for ends in pairwise(edges)]
         if self._two_valued:
             ends = [number(edges[0]), number(edges[-1])]
             self._names = ["no", "yes"] if is_rate(metric) else ends
-        self.centers = [place + 0.5 for place in range(len(self._names))]
+        self.width = 100 / len(self._names)
 
-    def counts(self, histogram: Histogram) -> list[int]:
-        return [histogram.counts[0], histogram.counts[-1]] if self._two_valued else histogram.counts
+    def shares(self, histogram: Histogram) -> list[float]:
+        return [count / max(sum(histogram.counts), 1) for count in self._kept(histogram.counts)]
+
+    def _kept(self, by_bar: list[_T]) -> list[_T]:
+        return [by_bar[0], by_bar[-1]] if self._two_valued else by_bar
 
     def at(self, value: float) -> float:
-        if self._two_valued:
-            return float(np.interp(value, [self._edges[0], self._edges[-1]], self.centers))
-        return float(np.interp(value, self._edges, range(len(self._edges))))
+        places = np.linspace(*(25, 75) if self._two_valued else (0, 100), len(self._edges))
+        return round(float(np.interp(value, self._edges, places)), 2)
 
-    def layout(self, most: int = 5) -> Figure:
-        values = self._round_values(most) or self._edges[:: max(len(self.centers) // (most - 1), 1)]
-        marks: Figure = {"tickvals": [*map(self.at, values)], "ticktext": [*map(number, values)]}
+    def ticks(self, most: int = 5) -> list[Label]:
         if self._two_valued:
-            marks = {"tickvals": self.centers, "ticktext": self._names}
-        return marks | {"range": [-0.15, len(self.centers) + 0.15], "showgrid": False}
+            return [Label(25, self._names[0]), Label(75, self._names[1])]
+        values = self._round_values(most) or self._edges[:: max(len(self._names) // (most - 1), 1)]
+        return [Label(self.at(value), number(value)) for value in values]
 
     def _round_values(self, most: int) -> list[float]:
         low, high = self._edges[0] or self._edges[1], self._edges[-1]
@@ -63,180 +125,147 @@ class _Axis:
                 return values
         return []
 
-    def _ranges(self) -> list[tuple[float | None, float | None]]:
-        """What each bar holds. The two at the ends also hold what lies beyond them."""
-        ranges = list(pairwise([None, *self._edges[1:-1], None]))
-        return [ranges[0], ranges[-1]] if self._two_valued else ranges
-
-    def trace(self, histogram: Histogram, color: str, width: float) -> Figure:
-        counts = self.counts(histogram)
-        shares = [count / max(sum(counts), 1) for count in counts]
-        return {
-            "type": "bar",
-            "x": self.centers,
-            "y": [round(share, 5) for share in shares],
-            "width": width / 2 if self._two_valued else width,
-            "hovertext": [
-                f"{name}: {count:,} ({percent(share)})"
-                for name, count, share in zip(self._names, counts, shares, strict=True)
-            ],
-            "hoverinfo": "text",
-            "customdata": self._ranges(),
-            "marker": {"color": color},
-        }
-
-
-def _rule(axis: str, at: float, color: str, dash: str = "dash") -> Figure:
-    across = "y" if axis == "x" else "x"
-    ends = {f"{axis}0": at, f"{axis}1": at, f"{across}0": 0, f"{across}1": 1}
-    line = {"color": color, "width": 1.5, "dash": dash}
-    return {"type": "line", f"{across}ref": "paper", "line": line, **ends}
+    def bars(self, histogram: Histogram, heights: _Scale, kind: str, fill: float) -> list[Bar]:
+        """Any bar with something in it is visible, however small."""
+        width = round(self.width * fill / (1 + self._two_valued), 2)
+        ranges = self._kept(list(pairwise([None, *self._edges[1:-1], None])))
+        each = zip(self._names, self._kept(histogram.counts), self.shares(histogram), strict=True)
+        return [
+            Bar(
+                round((place + 0.5) * self.width - width / 2, 2),
+                width,
+                max(heights.at(share), 1),
+                kind,
+                f"{name}: {count:,} ({percent(share)})",
+                {
+                    k: v
+                    for k, v in zip(("low", "high"), ranges[place], strict=True)
+                    if v is not None
+                },
+            )
+            for place, (name, count, share) in enumerate(each)
+            if count
+        ]
 
 
-def _flag(axis: _Axis, value: float, text: str) -> Figure:
-    """A label above the plot, on whichever side of its line has room."""
-    at = axis.at(value)
-    side = "right" if at > len(axis.centers) / 2 else "left"
-    place = {"x": at, "xanchor": side, "y": 1, "yref": "paper", "yanchor": "bottom"}
-    return {"text": text, "showarrow": False, "font": {"color": "--ink"}, **place}
-
-
-def histogram(row: ProfileRow) -> Figure:
+def histogram(row: ProfileRow, small: bool = False) -> Chart:
     """With its mean, and its modes where it has several."""
-    axis = _Axis(row.metric, row.histogram)
-    trace = axis.trace(row.histogram, "--bar", _WIDE)
-    shapes, notes = [], []
+    bins = _Bins(row.metric, row.histogram.edges, row.shape == "binary")
+    modes = row.modes if row.shape == "bimodal" and not small else []
+    heights = _Scale(0, max(bins.shares(row.histogram)) * (1.25 if modes else 1.02))
+    chart = Chart(bins.ticks(3 if small else 5), bars=bins.bars(row.histogram, heights, "", _WIDE))
+    if not small:
+        chart.y_ticks = [tick for tick in heights.ticks(percent) if tick.at <= heights.at(1)]
     if row.mean is not None and not is_rate(row.metric):
-        shapes = [_rule("x", axis.at(row.mean), "--ink")]
-        notes = [_flag(axis, row.mean, f"mean {measure(row.mean, row.metric)}")]
-    modes = sorted(row.modes, key=lambda mode: -mode.share) if row.shape == "bimodal" else []
-    for mode in modes[:_MODES_LABELLED]:
-        at = axis.at(mode.center)
-        height = max(trace["y"][max(int(at) - 1, 0) : int(at) + 2])
+        text = "" if small else f"mean {measure(row.mean, row.metric)}"
+        chart.upright = Label(bins.at(row.mean), text)
+    for mode in sorted(modes, key=lambda mode: -mode.share)[:_MODES_LABELLED]:
+        at = bins.at(mode.center)
+        height = max((bar.height for bar in chart.bars if abs(bar.x - at) < 20), default=0)
         text = f"{percent(mode.share)} near {number(float(f'{mode.center:.2g}'))}"
-        arrow = {"ax": 0, "ay": -18, "arrowhead": 2, "arrowwidth": 1.2, "arrowcolor": "--ink"}
-        look = {"font": {"color": "--ink"}, "bgcolor": "--card"}
-        # Near an end of the axis, the label runs inward from its arrow.
-        side = ("left", "center", "right")[min(int(3 * at / len(axis.centers)), 2)]
-        notes.append({"x": at, "xanchor": side, "y": height, "text": text, **arrow, **look})
-    headroom = {"range": [0, max(trace["y"]) * (1.4 if modes else 1.05)]}
-    layout = {"xaxis": axis.layout(), "yaxis": _SHARE_AXIS | headroom}
-    return {"data": [trace], "layout": layout | {"shapes": shapes, "annotations": notes}}
+        chart.notes.append(Point(at, height, text))
+    return chart
 
 
-def thumbnail(row: ProfileRow) -> Figure:
-    axis = _Axis(row.metric, row.histogram)
-    marked = row.mean is not None and not is_rate(row.metric)
-    layout = {
-        "xaxis": axis.layout(3),
-        "yaxis": {"visible": False},
-        "margin": {"l": 14, "r": 14, "t": 2, "b": 20},
-        "shapes": [_rule("x", axis.at(row.mean or 0), "--ink")] * marked,
-    }
-    return {"data": [axis.trace(row.histogram, "--bar", _WIDE)], "layout": layout}
-
-
-def overlay(
-    metric: str, before: Histogram, after: Histogram, threshold: float | None = None
-) -> Figure:
+def overlay(metric: str, before: Histogram, after: Histogram, threshold: float | None) -> Chart:
     """As shares, since the two may differ in size. Width tells them apart without colour."""
-    axis = _Axis(metric, before, after)
-    data = [
-        axis.trace(before, "--before", _WIDE),
-        axis.trace(after, "--after", _NARROW),
-    ]
-    layout: Figure = {"xaxis": axis.layout(), "yaxis": _SHARE_AXIS, "barmode": "overlay"}
+    bins = _Bins(metric, before.edges)
+    heights = _Scale(0, 1.02 * max(*bins.shares(before), *bins.shares(after)))
+    chart = Chart(bins.ticks(), heights.ticks(percent))
+    chart.bars = bins.bars(before, heights, "before", _WIDE)
+    chart.bars += bins.bars(after, heights, "after", _NARROW)
     if threshold is not None and not is_rate(metric):
-        layout["shapes"] = [_rule("x", axis.at(threshold), "--ink")]
-        layout["annotations"] = [_flag(axis, threshold, f"threshold {measure(threshold, metric)}")]
-    return {"data": data, "layout": layout}
+        chart.upright = Label(bins.at(threshold), f"threshold {measure(threshold, metric)}")
+    return chart
 
 
 def intervals_of(check: Check, history: Sequence[Snapshot]) -> dict[int, tuple[float, float]]:
-    """By the number of canary units."""
-    seen = {s.canary_units: s.intervals.get(check.metric, {}).get(check.slice) for s in history}
-    return {units: interval for units, interval in seen.items() if interval}
+    """By the number of canary units, which begins anew after a shadow step."""
+    found: dict[int, tuple[float, float]] = {}
+    for look in history:
+        if interval := look.intervals.get(check.metric, {}).get(check.slice):
+            found = found if look.canary_units >= max(found, default=0) else {}
+            found[look.canary_units] = interval
+    return found
 
 
-def narrowing(check: Check, history: Sequence[Snapshot]) -> Figure:
-    intervals = intervals_of(check, history)
+def narrowing(check: Check, history: Sequence[Snapshot]) -> Chart:
+    intervals, tolerance = intervals_of(check, history), check.tolerance or 0.0
     units, (lows, highs) = list(intervals), zip(*intervals.values(), strict=True)
-    tolerance = check.tolerance or 0.0
-    labels = [
-        f"{n:,} units: {' to '.join(amount(check.metric, end, '+') for end in ends)}"
-        for n, ends in intervals.items()
-    ]
-    edge = {"x": units, "mode": "lines", "line": {"color": "--after", "width": 1.5}}
-    edge |= {"hovertext": labels, "hoverinfo": "text"}
     # The first intervals span the whole scale, and would flatten the part that decides.
     bottom, top = min(lows[-1], tolerance, 0), max(highs[-1], tolerance, 0)
     room = 0.75 * (top - bottom) or 1
-    span = [
+    x = _Scale(units[0], units[-1])
+    y = _Scale(
         max(bottom - room, min(*lows, bottom) - room / 5),
         min(top + room, max(*highs, top) + room / 5),
-    ]
-    label = {"text": "tolerance", "showarrow": False, "font": {"color": "--bad"}}
-    label |= {"x": 0, "xref": "paper", "xanchor": "left", "y": tolerance}
-    label["yanchor"] = "bottom" if check.lower_is_better else "top"
-    return {
-        "data": [
-            edge | {"y": lows},
-            edge | {"y": highs, "fill": "tonexty", "fillcolor": "--band"},
-        ],
-        "layout": {
-            "xaxis": {"title": {"text": "canary units"}, "tickformat": ",d", "nticks": 6},
-            "yaxis": {
-                "range": span,
-                "nticks": 5,
-                "tickformat": "+.2~%" if is_rate(check.metric) else "+,~g",
-            },
-            "shapes": [_rule("y", 0, "--soft", "solid"), _rule("y", tolerance, "--bad")],
-            "annotations": [label],
+    )
+    outline = [*zip(units, lows, strict=True), *zip(units[::-1], highs[::-1], strict=True)]
+    return Chart(
+        [tick for tick in x.ticks("{:,g}".format) if "." not in tick.text],
+        y.ticks(lambda value: amount(check.metric, value, "+").split()[0] if value else "0"),
+        paths={
+            "band": _path([(x.at(n), y.at(end)) for n, end in outline]) + "Z",
+            "zero": _path([(0, y.at(0)), (100, y.at(0))]),
         },
-    }
+        level=Label(y.at(tolerance), "tolerance"),
+    )
 
 
-def _date(seconds: float) -> str:
-    return moment(seconds).replace(tzinfo=None).isoformat(" ")
+def _path(points: Sequence[tuple[float, float] | None]) -> str:
+    """None is a gap."""
+    steps = pairwise([None, *points])
+    return "".join(f"{'L' if last else 'M'}{p[0]} {100 - p[1]:.2f}" for last, p in steps if p)
 
 
-def heatmap(periods: Sequence[Period], total: Distribution) -> Figure:
+def _over_time(
+    periods: Sequence[Period], values: list[float | None], place: Callable[[float], float], of: str
+) -> Chart:
+    times = _Scale(periods[0].start, periods[-1].end)
+    step = next((s for s in _ROUND_SECONDS if 4 * s >= times.high - times.low), 30 * 86400)
+    form = "%b %d" if step >= 86400 else "%H:%M" if step >= 60 else "%H:%M:%S"
+    chart = Chart(times.every(step, lambda time: f"{moment(time):{form}}"))
+    line: list[tuple[float, float] | None] = []
+    for (start, end, _), value in zip(periods, values, strict=True):
+        line.append(None)
+        if value is not None:
+            line[-1] = at = times.at((start + end) / 2), place(value)
+            chart.dots.append(Point(*at, f"{moment(start):%b %d %H:%M}: {measure(value, of)}"))
+    chart.paths["mean"] = _path(line)
+    return chart
+
+
+def _shares_over_time(periods: Sequence[Period], shares: list[float | None]) -> Chart:
+    heights = _Scale(0, max(0.01, *(share or 0 for share in shares)))
+    chart = _over_time(periods, shares, heights.at, "errors")
+    chart.y_ticks = heights.ticks(percent)
+    return chart
+
+
+def unscored(periods: Sequence[Period]) -> Chart:
+    seen = [period.seen for period in periods]
+    shares = [d.missing / (d.n + d.missing) if d and d.n + d.missing else None for d in seen]
+    return _shares_over_time(periods, shares)
+
+
+def heatmap(periods: Sequence[Period], total: Distribution, row: ProfileRow) -> Chart:
     """Each period's shares, on the bars of `total`, under its mean. A rate is its mean alone."""
-    metric = total.metric
     means = [period.seen.mean if period.seen else None for period in periods]
-    line = {
-        "x": [_date((period.start + period.end) / 2) for period in periods],
-        "y": means,
-        "mode": "lines+markers",
-        "marker": {"size": 4},
-        "line": {"color": "--ink", "width": 1.5},
-        "hovertext": [f"mean {measure(mean, metric.name)}" for mean in means],
-        "hoverinfo": "x+text",
+    if total.metric.kind == "rate":
+        return _shares_over_time(periods, means)
+    bins = _Bins(row.metric, row.histogram.edges, row.shape == "binary")
+    chart, width = _over_time(periods, means, bins.at, row.metric), 100 / len(periods)
+    chart.y_ticks = bins.ticks()
+    # By the root of the share, so that a small mode shows beside a large one.
+    roots = {
+        (column, place): math.sqrt(share)
+        for column, (_, _, seen) in enumerate(periods)
+        if seen
+        for place, share in enumerate(bins.shares(histogram_of(seen, total.counts)))
+        if share
     }
-    edges = [_date(periods[0].start), *(_date(period.end) for period in periods)]
-    times = {"type": "date", "showgrid": False, "nticks": 4, "range": [edges[0], edges[-1]]}
-    if metric.kind == "rate":
-        rates = _SHARE_AXIS | {"tickformat": ".2~%"}
-        return {"data": [line], "layout": {"xaxis": times, "yaxis": rates}}
-
-    axis = _Axis(metric.name, bars(metric.grid, total.counts))
-    shades = np.full((len(axis.centers), len(periods)), np.nan)
-    for column, (_, _, seen) in enumerate(periods):
-        if seen and seen.n:
-            counts = np.array(axis.counts(bars(metric.grid, seen.counts, total.counts)))
-            # By the root of the share, so that a small mode shows beside a large one.
-            shades[:, column] = np.sqrt(counts / seen.n).round(3)
-    cells = {
-        "type": "heatmap",
-        "x": edges,
-        "y": axis.centers,
-        "z": [[*map(finite, row)] for row in shades],
-        "zmin": 0,
-        "zmax": float(np.nan_to_num(shades).max()),
-        "ygap": 1,  # Without a gap Plotly sets a style attribute, which the policy forbids.
-        "colorscale": [[0, "--cold"], [1, "--hot"]],
-        "showscale": False,
-        "hoverinfo": "skip",
-    }
-    line["y"] = [None if mean is None else axis.at(mean) for mean in means]
-    return {"data": [cells, line], "layout": {"xaxis": times, "yaxis": axis.layout()}}
+    darkest = max(roots.values(), default=1)
+    for (column, place), root in roots.items():
+        shade = column * width, place * bins.width, width, bins.width, root / darkest
+        chart.shades.append(Shade(*(round(figure, 2) for figure in shade)))
+    return chart

@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from antimode.events.slices import ALL
-from antimode.guard.decision import Check, Decision, Overlay, SliceCount, Transition
+from antimode.guard.decision import Check, Decision, Gate, Overlay, SliceCount, Transition
 from antimode.guard.plan import subject_of
+from antimode.guard.report.checks import excess_harm
 from antimode.web.page.charts import intervals_of
 
 _URGENT_IN_VIEW, _OVERLAYS_IN_VIEW, _HISTORIES = 10, 4, 3
@@ -52,6 +53,19 @@ class DecisionView:
     def cause(self) -> Transition | None:
         """The entry that led to the present verdict."""
         return next((t for t in reversed(self.trail) if t.action == self.decision.verdict), None)
+
+    @cached_property
+    def by_hand(self) -> bool:
+        """A person's word is no evidence, whatever name they gave."""
+        cause = self.cause
+        said = cause and cause.reason.startswith(f"{cause.action.capitalize()} by {cause.by}: ")
+        return bool(cause and (said or cause.by != "guard"))
+
+    @cached_property
+    def gate(self) -> Gate | None:
+        """The hard gate that the verdict is about."""
+        broken = (lead := self.decision.lead) and lead.metric
+        return next((g for g in self.decision.gates if broken == f"{g.criterion}.gate"), None)
 
     @cached_property
     def halting(self) -> list[Check]:
@@ -110,9 +124,15 @@ class DecisionView:
     def slices(self) -> list[tuple[SliceCount, Check | None]]:
         """Worst first, each with the check that says most about it."""
         criteria = {overlay.metric for overlay in self.decision.histograms}
-        telling = _first_by_slice(
-            [c for c in self.decision.checks if c.halts or c.blocking or c.metric in criteria]
-        )
+        harmed = {check.metric for check in self.halting}
+
+        def concern(check: Check) -> tuple[bool, ...]:
+            """A slice may bear the harm that halted the rollout, and be too small to show it."""
+            beyond = excess_harm(check) >= 1
+            causes = beyond and check.metric in harmed
+            return check.halts, causes, beyond, check.blocking, check.metric in criteria
+
+        telling = _first_by_slice(sorted(self.decision.checks, key=concern, reverse=True))
         rank = {name: place for place, name in enumerate(telling)}
         rows = [row for row in self.decision.slices if row.slice != ALL]
         rows.sort(key=lambda row: rank.get(row.slice, len(rank)))

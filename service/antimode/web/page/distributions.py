@@ -3,22 +3,26 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from itertools import groupby
 
-from pydantic import BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field, field_serializer
 
 from antimode.config import Config
 from antimode.errors import InputError
 from antimode.events.slices import ALL
+from antimode.monitor.alert import Alert
 from antimode.monitor.distribution import OPERATIONAL, Distribution, Metric, Series
-from antimode.monitor.profile import ProfileRow, profile_row
+from antimode.monitor.profile import ProfileRow, notes_on, profile_row
 from antimode.runtime.service import Service
-from antimode.schema import seconds_of, suggest
+from antimode.schema import moment, seconds_of, suggest
 from antimode.state.windows import Period
+from antimode.web.page.words import stamp
 
 SLICES_A_PAGE = 12
 _WINDOWS = ["15m", "1h", "6h", "24h", "7d"]
 _PERIODS = 60
+_LEAST_BEFORE = timedelta(minutes=30)
 
 Rows = Mapping[Series, ProfileRow]
 
@@ -29,8 +33,15 @@ class Choice(BaseModel):
     metric: str | None = None
     variant: str | None = None
     window: str | None = Field(default=None, max_length=20)
+    start: AwareDatetime | None = None
+    """Where no window is given. Without an `end`, up to now."""
+    end: AwareDatetime | None = None
     slice: str = ALL
     page: int = Field(default=1, ge=1)
+
+    @field_serializer("start", "end", when_used="unless-none")
+    def _stamped(self, time: datetime) -> str:
+        return stamp(time)
 
 
 def windows_for(config: Config) -> list[str]:
@@ -74,6 +85,10 @@ class LiveView:
     panel: Panel
     total: Distribution | None
     periods: list[Period]
+    since: datetime
+    """Where the counts really begin."""
+    notes: list[str]
+    counted_under: str | None
 
 
 def live_view(service: Service, asked: Choice) -> LiveView:
@@ -82,13 +97,19 @@ def live_view(service: Service, asked: Choice) -> LiveView:
     name = asked.metric or next(iter(metrics))
     if name not in metrics:
         raise InputError(f"unknown metric '{name}'; {suggest(name, metrics)}")
-    window = asked.window or windows_for(config)[0]
-    start = now - seconds_of(window, "window")
-    overall = service.windows.read(start, now, now, slice=ALL, metric="errors")
+    if asked.start and not asked.window:
+        start, end = asked.start.timestamp(), min(asked.end.timestamp() if asked.end else now, now)
+        if start > end:
+            raise InputError("start: it must come before the end, and before now")
+    else:
+        window = asked.window or windows_for(config)[0]
+        asked = asked.model_copy(update={"window": window, "start": None, "end": None})
+        start, end = now - seconds_of(window, "window"), now
+    overall = service.windows.read(start, end, now, slice=ALL, metric="errors")
     variants = [series.variant for series in sorted(overall, key=lambda s: -overall[s].n)]
     variant = asked.variant or next(iter(variants), "")
 
-    seen = service.windows.read(start, now, now, variant=variant)
+    seen = service.windows.read(start, end, now, variant=variant)
     means = [(series.slice, d.mean) for series, d in seen.items() if series.metric == name]
     ranked = worst_first(means, metrics[name])
     pages = max(math.ceil(len(ranked) / SLICES_A_PAGE), 1)
@@ -101,14 +122,19 @@ def live_view(service: Service, asked: Choice) -> LiveView:
     }
 
     series = Series(variant, asked.slice, name)
+    first, last = service.windows.span(start, end, now)
+    covered = max(min(last, now) - first, 0)
     return LiveView(
-        Choice(metric=name, variant=variant, window=window, slice=asked.slice, page=page),
+        asked.model_copy(update={"metric": name, "variant": variant, "page": page}),
         sorted(variants),
         sorted(ranked),
         pages,
         Panel(variant, name, asked.slice, shown, rows),
         seen.get(series),
-        service.windows.over_time(series, start, now, _PERIODS),
+        service.windows.over_time(series, start, now, _PERIODS, end),
+        moment(first),
+        notes_on(end - start, covered, None, None),
+        service.windows.counted_under(asked.slice),
     )
 
 
@@ -125,3 +151,12 @@ def file_panels(profile_rows: Sequence[ProfileRow], config: Config) -> dict[str,
                 panel = Panel(variant, metric.name, ALL, slices, rows)
                 panels.setdefault(metric.name, []).append(panel)
     return panels
+
+
+def around(alert: Alert) -> dict[str, str]:
+    """The address of an alert's series, with as long again before it to compare with."""
+    began, end = alert.since or alert.time, alert.resolved_at
+    start = began - max((end or alert.time) - began, _LEAST_BEFORE)
+    metric = alert.metric.partition(".")[0] if alert.metric else "errors"
+    choice = Choice(metric=metric, variant=alert.variant, slice=alert.slice, start=start, end=end)
+    return choice.model_dump(exclude_defaults=True)

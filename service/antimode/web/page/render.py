@@ -1,6 +1,7 @@
 """Templates, in which every value is escaped."""
 
 import json
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -8,9 +9,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from antimode.events.slices import ALL
 from antimode.guard.report import wording
+from antimode.guard.report.markdown import wear
+from antimode.monitor.profile import ABOUT_OVERFLOW
+from antimode.rubric.batch import OVERFLOW
 from antimode.schema import format_duration
-from antimode.web.page import assets, charts, words
+from antimode.web.page import assets, charts, deliveries, markup, words
 from antimode.web.page.decision import gauge
+from antimode.web.page.distributions import around
 
 
 @cache
@@ -22,7 +27,9 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
+    filters: list[Callable[..., Any]]
     filters = [words.ago, words.check_name, words.counted, words.measure, words.percent, words.utc]
+    filters += [words.short_utc, words.stamp, markup.isolated, markup.labelled, markup.prose]
     environment.filters |= {function.__name__: function for function in filters} | {
         "commas": "{:,}".format,
         "duration": format_duration,
@@ -30,13 +37,18 @@ def _environment() -> Environment:
     }
     environment.globals |= {
         "ALL": ALL,
+        "ABOUT_OVERFLOW": ABOUT_OVERFLOW,
+        "OVERFLOW": OVERFLOW,
+        "around": around,
         "assets": assets,
+        "hooks": deliveries,
         "charts": charts,
         "gauge": gauge,
+        "wear": wear,
         "wording": wording,
     }
     return environment
 
 
 def render(template: str, **values: Any) -> str:
-    return _environment().get_template(f"{template}.html").render(values)
+    return markup.in_reading_order(_environment().get_template(f"{template}.html").render(values))

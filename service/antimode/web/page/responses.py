@@ -1,19 +1,19 @@
 """Views as HTTP responses."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.routing import APIRoute
 
-from antimode.errors import AntimodeError, NotFoundError, UnavailableError
+from antimode.errors import InputError
 from antimode.monitor.examples.config import LinksConfig
-from antimode.schema import explain
 from antimode.web.addressing import address_of
 from antimode.web.page.assets import LIVE_POLICY
 from antimode.web.page.render import render
+from antimode.web.page.words import plainly
 from antimode.web.session import root_of
 
 _HEADERS = {
@@ -40,8 +40,25 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> H
     return HTMLResponse(html, status, _HEADERS)
 
 
+def refusal(
+    request: Request,
+    status: int,
+    detail: str,
+    headers: Mapping[str, str] | None = None,
+    **frame: Any,
+) -> Response:
+    """A page for a person, and JSON for a program."""
+    is_view = request.method == "GET" and isinstance(request.scope.get("route"), PageRoute)
+    is_api = request.scope["path"].startswith(("/v1/", "/ofrep/"))
+    if is_api or not (is_view or "text/html" in request.headers.get("accept", "")):
+        return JSONResponse({"detail": detail}, status, headers)
+    response = page(request, "problem", status, problem=detail, **frame)
+    response.headers.update(headers or {})
+    return response
+
+
 class PageRoute(APIRoute):
-    """Shows a refusal as a page, where the API would answer with JSON."""
+    """What is wrong with an address or a form is said in plain words."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -50,9 +67,6 @@ class PageRoute(APIRoute):
             try:
                 return await handle(request)
             except RequestValidationError as error:
-                return page(request, "problem", 400, problem=explain(error.errors()))
-            except AntimodeError as error:
-                status = {NotFoundError: 404, UnavailableError: 503}.get(type(error), 400)
-                return page(request, "problem", status, problem=str(error))
+                raise InputError(plainly(error.errors())) from None
 
         return shown

@@ -9,18 +9,21 @@ from fastapi.responses import RedirectResponse
 from antimode.config import Config
 from antimode.errors import ConflictError, NotFoundError
 from antimode.events.slices import ALL
-from antimode.guard.decision import Decision, Verdict
-from antimode.guard.rollout import Override, Rollout
+from antimode.guard.decision import Decision
+from antimode.guard.rollout import Override, Rollout, RolloutSpec
 from antimode.jobs import alerts
 from antimode.jobs.examples import Selection
-from antimode.schema import seconds_of
+from antimode.rubric.batch import OVERFLOW, SHADOW
+from antimode.schema import moment, seconds_of
 from antimode.state import rollouts
+from antimode.state.tables import ATTEMPTS, LABELS
 from antimode.web.addressing import address_of
 from antimode.web.dependencies import TheService
 from antimode.web.page import sign_in
 from antimode.web.page.applications import cards_of
-from antimode.web.page.assets import SOURCES, asset
+from antimode.web.page.assets import MEDIA_TYPES, asset
 from antimode.web.page.decision import DecisionView
+from antimode.web.page.deliveries import told
 from antimode.web.page.distributions import Choice, live_view, windows_for
 from antimode.web.page.examples import examples_view
 from antimode.web.page.responses import PageRoute, page
@@ -36,7 +39,7 @@ def overview(request: Request) -> Response:
     if address.named is None and not address.found:
         return page(request, "applications", cards=cards_of(address.services))
     service, base = address.service, request.app.state.settings.public_url or str(request.base_url)
-    window = windows_for(service.config)[0]
+    window, now = windows_for(service.config)[0], moment(service.store.now())
     criteria = [metric.name for metric in service.config.metrics if metric.kind == "score"]
     rows = service.profile(seconds_of(window, "window"), slice=ALL).rows
     return page(
@@ -46,6 +49,8 @@ def overview(request: Request) -> Response:
         rollouts=service.rollouts.summaries(),
         alerts=service.alerts.all(),
         window=window,
+        missed=told(service.outbox.deliveries(), now).missed,
+        now=now,
         criteria={name: [row for row in rows if row.metric == name] for name in criteria},
         example=_first_event(service.config),
         address=base.rstrip("/") + f"/apps/{address.named}" * bool(address.named),
@@ -65,6 +70,13 @@ def _first_event(config: Config) -> dict[str, object]:
     return {"variant": "v1", "output": "Yes", "reference": "Yes", "latency_ms": 640, **scores}
 
 
+@views.get("/rollouts")
+def all_rollouts(request: Request, service: TheService) -> Response:
+    seen = LABELS.read(service.store).variants(service.store.now() - 86400).values()
+    variants = sorted(name for name in seen if not name.endswith((SHADOW, OVERFLOW)))
+    return page(request, "rollouts", rollouts=service.rollouts.summaries(), variants=variants)
+
+
 @views.get("/rollouts/{name}")
 def rollout(
     request: Request,
@@ -74,7 +86,7 @@ def rollout(
     every_check: Annotated[bool, Query(alias="all")] = False,
 ) -> Response:
     status = service.rollouts.get(name, attempt)
-    subject = rollouts.subject_of(Rollout.model_validate_json(service.rollouts.stored(status.id)))
+    subject = rollouts.subject_of(ATTEMPTS.decode(service.rollouts.stored(status.id)))
     return page(
         request,
         "rollout",
@@ -82,6 +94,7 @@ def rollout(
         view=DecisionView(status, status.transitions, status.offline),
         latest=service.rollouts.latest(name).attempt,
         deliveries=service.outbox.deliveries(subject),
+        now=moment(service.store.now()),
         every_check=every_check,
     )
 
@@ -103,7 +116,8 @@ def distributions(
 def alert(request: Request, service: TheService, alert_id: str) -> Response:
     found = service.alerts.get(alert_id)
     deliveries = service.outbox.deliveries(alerts.subject_of(found))
-    return page(request, "alert", alert=found, deliveries=deliveries)
+    now = moment(service.store.now())
+    return page(request, "alert", alert=found, deliveries=deliveries, now=now)
 
 
 @views.get("/examples")
@@ -121,22 +135,31 @@ def examples(
     )
 
 
-@router.post("/rollouts/{name}/{action}", status_code=204)
+@views.post("/rollouts", status_code=201)
+def start(service: TheService, spec: RolloutSpec) -> dict[str, str]:
+    started = service.rollouts.start(spec)
+    return {"view": f"rollouts/{started.name}?attempt={started.attempt}"}
+
+
+@views.post("/rollouts/{name}/{action}", status_code=204)
 def override(
     service: TheService,
     name: str,
     action: Override,
-    attempt: int,
-    verdict: Verdict,
     request: OverrideRequest,
+    attempt: int,
+    stops: int = 0,
 ) -> None:
-    """`attempt` and `verdict` are what the person was looking at."""
+    """`attempt` and its number of `stops` are what the person was looking at."""
 
     def edit(rollout: Rollout, decision: Decision) -> None:
         if rollout.attempt != attempt:
             raise ConflictError(f"attempt {attempt} has ended, and attempt {rollout.attempt} began")
-        if action == "promote" and rollout.verdict == "stop" != verdict:
-            raise ConflictError("the rollout has been stopped since you chose to promote; see why")
+        unseen = sum(entry.action == "stop" for entry in rollout.trail) != stops
+        if unseen and action in ("promote", "resume"):
+            raise ConflictError(
+                f"the rollout has been stopped since you chose to {action}; see why"
+            )
         rollout.override(
             action, request.reason, request.by, service.store.now(), decision.canary_units
         )
@@ -145,15 +168,12 @@ def override(
 
 
 @router.get("/static/{name}")
-def static(request: Request, name: str) -> Response:
-    if name not in SOURCES:
+def static(name: str) -> Response:
+    if name not in MEDIA_TYPES:
         raise NotFoundError("there is no such file")
-    found = asset(name)
     # Links carry the file's hash, so a new release is never served from an old cache.
-    headers = {"Cache-Control": "max-age=31536000, immutable", "Vary": "Accept-Encoding"}
-    if "gzip" in request.headers.get("accept-encoding", ""):
-        return Response(found.zipped, 200, headers | {"Content-Encoding": "gzip"}, found.media_type)
-    return Response(found.text, 200, headers, found.media_type)
+    headers = {"Cache-Control": "max-age=31536000, immutable"}
+    return Response(asset(name).text, 200, headers, MEDIA_TYPES[name])
 
 
 router.include_router(views)

@@ -13,7 +13,9 @@ from antimode.web.page.responses import page
 from antimode.web.session import COOKIE, LIFETIME
 
 router = APIRouter(include_in_schema=False)
-_VIEW = re.compile(r"(distributions|(rollouts|alerts)/\w[\w.-]*)(\?[\w%&=+.~*-]*)?", re.ASCII)
+_VIEW = re.compile(
+    r"(distributions|examples|rollouts|(rollouts|alerts)/\w[\w.-]*)(\?[\w%&=+.:~*-]*)?", re.ASCII
+)
 _MAX_FORM = 8192
 
 
@@ -54,8 +56,9 @@ def _came_by_tls(request: Request) -> bool:
 
 @router.post("/sign-out")
 def sign_out(request: Request) -> Response:
-    if sessions := request.app.state.sessions:
-        sessions.end(request.cookies.get(COOKIE, ""))
+    sessions, cookie = request.app.state.sessions, request.cookies.get(COOKIE, "")
+    if sessions and sessions.valid(cookie):
+        sessions.end(cookie)
     response = RedirectResponse("./sign-in", 303)
     response.delete_cookie(COOKIE)
     return response

@@ -1,4 +1,4 @@
-// Keeps the view current, and asks for a reason before an action.
+// Keeps the view current, starts rollouts, and asks for a reason before an action.
 
 const byId = (id) => document.getElementById(id);
 const view = byId("view");
@@ -11,19 +11,18 @@ function patch(old, fresh) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
-  if (old.matches("select:focus")) return;
-  const isChart = old.matches("[data-figure]");
+  if (old.matches("select:focus, [data-kept]")) return;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || (isChart && name === "class") || value === old.getAttribute(name)) continue;
+    if (name === "open" || value === old.getAttribute(name)) continue;
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }
-  if (!isChart) patchChildren(old, fresh);
+  patchChildren(old, fresh);
   if (old.matches("option")) old.selected = old.defaultSelected;
 }
 
-const kind = (node) => `${node.nodeName} ${node.id ?? ""} ${node.dataset?.figure !== undefined}`;
+const kind = (node) => `${node.nodeName} ${node.id ?? ""}`;
 
 function isNextElement(element, node) {
   while (node?.nodeType === Node.TEXT_NODE) node = node.nextSibling;
@@ -71,7 +70,6 @@ async function update() {
   if (page.title !== document.title) byId("announcement").textContent = document.title = page.title;
   holdingStill(() => patchChildren(view, page.getElementById("view")));
   shownAt = new Date();
-  document.dispatchEvent(new Event("updated"));
 }
 
 async function keepUpdating() {
@@ -84,6 +82,7 @@ async function keepUpdating() {
 if ("refresh" in view.dataset) setTimeout(keepUpdating, PAUSE);
 
 view.addEventListener("change", ({ target }) => {
+  if (target.form?.id !== "picker") return;
   const chosen = [...new FormData(target.form)].filter(([, value]) => value);
   history.replaceState(null, "", `?${new URLSearchParams(chosen)}`);
   update();
@@ -108,26 +107,32 @@ view.addEventListener("click", ({ target }) => {
 
 byId("cancel").addEventListener("click", () => dialog.close());
 
-async function refusalOf(reason, by) {
+// The service's answer, or a `refusal` to show.
+async function send(address, body) {
   try {
     const reply = await fetch(address, {
       method: "POST",
       headers: { "Content-Type": "application/json" },
-      body: JSON.stringify({ reason, by }),
+      body: JSON.stringify(body),
       signal: AbortSignal.timeout(TIMEOUT),
     });
-    if (reply.status === 401) return "Not done: sign in again in another tab, then repeat this.";
-    return reply.ok ? "" : `Not done: ${(await reply.json()).detail}.`;
+    if (reply.status === 401) return { refusal: "Not done: sign in again in another tab, then repeat this." };
+    const answer = reply.status === 204 ? {} : await reply.json();
+    return reply.ok ? answer : { refusal: `Not done: ${answer.detail.replaceAll("`", "")}.` };
   } catch {
-    return "The service gave no clear answer, so this may or may not have been done.";
+    return { refusal: "The service gave no clear answer, so this may or may not have been done." };
   }
 }
 
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
   const { reason, by } = form.elements;
+  if (!(reason.value = reason.value.trim())) {
+    byId("refusal").textContent = "Give a reason. It goes on record.";
+    return reason.focus();
+  }
   byId("proceed").disabled = true;
-  const refusal = await refusalOf(reason.value, by.value.trim() || undefined);
+  const { refusal = "" } = await send(address, { reason: reason.value, by: by.value.trim() || undefined });
   byId("proceed").disabled = false;
   byId("refusal").textContent = refusal;
   if (!refusal) {
@@ -135,4 +140,15 @@ form.addEventListener("submit", async (event) => {
     dialog.close();
   }
   update();
+});
+
+byId("start")?.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const { elements, dataset } = event.target;
+  const given = (input) => (input.type === "checkbox" ? input.checked : input.value.trim() || undefined);
+  const spec = Object.fromEntries([...elements].filter((e) => e.name).map((e) => [e.name, given(e)]));
+  spec.steps = spec.steps?.replace(/\s+%/g, "%").split(/[\s,]+/).filter(Boolean);
+  const { refusal = "", view } = await send(`${dataset.root}rollouts`, spec);
+  byId("not-started").textContent = refusal;
+  if (view) location.assign(dataset.root + view);
 });
