@@ -9,6 +9,7 @@ import argparse
 import json
 import threading
 import time
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -94,15 +95,23 @@ def measure_workers(folder, seconds):
 
 
 def measure_gate(folder, seconds):
-    for workers in (0, 1):
-        with HookReceiver() as receiver:
+    for layout in (
+        ["--workers 0"],
+        ["--workers 1"],
+        ["--role api", "--role worker", "--role jobs"],
+    ):
+        with HookReceiver() as receiver, ExitStack() as running:
             config = LIVE | {"hooks": [{"type": "webhook", "url": receiver.url}]}
-            options = ["--workers", str(workers)]
-            with Antimode(folder / f"gate-{workers}", config=config, options=options) as service:
-                rate, delays = gate_delays(service, receiver, seconds)
+            service, *_ = [
+                running.enter_context(
+                    Antimode(folder / layout[0], config=config, options=each.split())
+                )
+                for each in layout
+            ]
+            rate, delays = gate_delays(service, receiver, seconds)
         median, p99 = np.percentile(delays, [50, 99])
         print(
-            f"gate to webhook, --workers {workers}, at {rate:,.0f} events a second: "
+            f"gate to webhook, {' and '.join(layout)}, at {rate:,.0f} events a second: "
             f"p50 {median:.2f} s, p99 {p99:.2f} s of {len(delays)}"
         )
 

@@ -84,27 +84,33 @@ def test_a_backlog_behind_a_hung_scorer_delays_no_other_applications_verdict(tmp
         assert service.process.wait(60) == 0
 
 
-def test_roles_run_apart(tmp_path, kafka_server, redis_server):
-    env, config = replica_env(kafka_server, redis_server, 2), {"name": fresh_name(), "rubric": GATE}
+def test_roles_run_apart(tmp_path, backend):
+    config = {"name": fresh_name(), "rubric": GATE, "limits": {"max_lag": "10m"}}
     with ExitStack() as running:
 
         def start(role):
             options = ["--role", role]
             return running.enter_context(
-                Antimode(tmp_path / role, config=config, options=options, env=env)
+                Antimode(tmp_path, config=config, options=options, env=backend)
             )
 
         api = start("api")
         api.post("/v1/rollouts", ROLLOUT)
         api.post("/v1/events", {"variant": "new", "output": "a secret"})
-        assert api.get("/v1/status")["counted"] == 0
+        status = api.get("/v1/status")
+        assert (status["counted"], status["backlog"]) == (0, 1)
         assert start("worker").api.post("/v1/events", json={}).status_code == 404
         api.wait_for_count(1)
         assert api.get("/v1/rollouts/r")["verdict"] == "wait"
         start("jobs")
         api.wait_for_verdict("r", "revert")
+        for _ in range(20):
+            api.post("/v1/events", [{"output": "fine"}] * 100)
+        assert api.wait_for_count(2001)["counted"] == 2001
+        if not backend:
+            second = ["serve", "--role", "worker", "--port", "0", "--data-dir", "data"]
+            assert "already has a worker" in api.cli(*second).stderr
 
 
-@pytest.mark.parametrize(("role", "message"), [("wroker", "worker"), ("api", "needs --kafka")])
-def test_a_role_that_cannot_work_is_refused(role, message):
-    assert message in str(CliRunner().invoke(app, ["serve", "--role", role]).exception)
+def test_an_unknown_role_is_refused():
+    assert "'worker'?" in str(CliRunner().invoke(app, ["serve", "--role", "wroker"]).exception)

@@ -123,8 +123,7 @@ def serve(
     if topics.otlp_topics and not settings.kafka:
         raise InputError("--kafka-otlp-topics needs --kafka and --redis")
     duties = Duties(roles_in(" ".join(role or ())), workers)
-    if duties.roles != ROLES and not settings.kafka:
-        raise InputError("--role needs --kafka and --redis; on one machine, use --workers")
+    may_rest = duties.roles == ROLES and not settings.kafka
 
     def open_shared(config: Config, among: Sequence[Config]) -> tuple[Log, Store, Inbox]:
         own = topics.of(config.name, [other.name for other in among])
@@ -136,9 +135,9 @@ def serve(
     # The server passes the signal on once it has drained, and the loops must still get to stop.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    opener = open_shared if settings.kafka else Folders(settings.data_dir).open
+    opener = open_shared if settings.kafka else Folders(settings.data_dir, duties.roles).open
     paths = config or [DEFAULT_CONFIG]
-    applications = Applications(paths, opener, duties, server.public_url, not settings.kafka)
+    applications = Applications(paths, opener, duties, server.public_url, may_rest)
     signal.signal(signal.SIGHUP, lambda *_: applications.ask_to_reload())
     sys.setswitchinterval(_SWITCH_SECONDS)
     with applications, collecting_seldom():

@@ -3,7 +3,9 @@
 The first has the data folder itself, and keeps it. Those added later have `apps/NAME` in it.
 """
 
+import fcntl
 import logging
+import os
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -15,6 +17,7 @@ from antimode.backends.sqlite.store import SqliteStore
 from antimode.backends.store import Clock
 from antimode.config import Config
 from antimode.errors import InputError
+from antimode.runtime.duties import ROLES, Role
 from antimode.state.migrations import is_outdated
 from antimode.state.tables import LABELS
 
@@ -23,8 +26,12 @@ _STORE = "state.sqlite"
 
 
 class Folders:
-    def __init__(self, data_dir: Path, clock: Clock = time.time) -> None:
-        self._root, self._clock = data_dir, clock
+    def __init__(
+        self, data_dir: Path, roles: frozenset[Role] = ROLES, clock: Clock = time.time
+    ) -> None:
+        self._root, self._clock, self._shared = data_dir, clock, roles != ROLES
+        if self._shared and "worker" in roles:
+            self._be_the_only_worker()
         self._owner = data_dir / "application"
 
     def open(
@@ -33,11 +40,24 @@ class Folders:
         folder = self._root / "apps" / config.name
         if folder.exists() or self._first(among) != config.name:
             self._root.mkdir(parents=True, exist_ok=True, mode=0o700)
-            return open_folder(config, folder, self._clock)
-        opened = open_folder(config, self._root, self._clock)
-        (unfinished := self._owner.with_suffix(".new")).write_text(f"{config.name}\n", "utf-8")
+            return open_folder(config, folder, self._clock, self._shared)
+        opened = open_folder(config, self._root, self._clock, self._shared)
+        (unfinished := self._owner.with_suffix(f".{os.getpid()}")).write_text(
+            f"{config.name}\n", "utf-8"
+        )
         unfinished.replace(self._owner)
         return opened
+
+    def _be_the_only_worker(self) -> None:
+        """Until this process ends. With one shard, a second would only repeat its work."""
+        self._root.mkdir(parents=True, exist_ok=True, mode=0o700)
+        try:
+            lock = os.open(self._root / "worker.lock", os.O_CREAT | os.O_RDWR, 0o600)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"{self._root} already has a worker; for more cores, give that one --workers"
+            ) from None
 
     def _first(self, among: Sequence[Config]) -> str:
         # A service that has only ever had one application keeps its data under any name.
@@ -61,19 +81,19 @@ class Folders:
 
 
 def open_folder(
-    config: Config, folder: Path, clock: Clock
+    config: Config, folder: Path, clock: Clock, shared: bool = False
 ) -> tuple[SqliteLog, SqliteStore, SqliteInbox]:
     bound = config.limits.backlog_mb << 20
-    log = _open_log(folder, bound, clock)
-    inbox = SqliteInbox(folder / "spans.sqlite", bound, clock)
+    log = _open_log(folder, bound, clock, shared)
+    inbox = SqliteInbox(folder / "spans.sqlite", bound, clock, shared)
     return log, SqliteStore(folder / _STORE, clock), inbox
 
 
-def _open_log(folder: Path, bound: int, clock: Clock) -> SqliteLog:
+def _open_log(folder: Path, bound: int, clock: Clock, shared: bool) -> SqliteLog:
     """An older release cannot be shut out of its data folder, so the migration waits for it."""
     while True:
         try:
-            return SqliteLog(folder / "log.sqlite", bound, clock)
+            return SqliteLog(folder / "log.sqlite", bound, clock, shared)
         except InUseError:
             with closing(SqliteStore(folder / _STORE, clock)) as store:
                 if not is_outdated(store):

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 from antimode.backends.log import Cursor, Fetch
 from antimode.backends.sqlite.log import SqliteLog
 
-_UNREAD = "SELECT 1 FROM records WHERE position >= ?"
 _ERASE = "DELETE FROM records WHERE position = ? RETURNING length(value)"
 
 
@@ -17,9 +16,7 @@ class SqliteInbox(SqliteLog):
         self, cursors: Mapping[str, Cursor], paused: Collection[str], timeout: float
     ) -> list[Fetch]:
         offset = cursors.get(self._source, Cursor(0)).offset
-        with self._transaction():
-            self._changed.wait_for(lambda: self._db.execute(_UNREAD, (offset,)).fetchone(), timeout)
-            return [self._fetch(offset)]
+        return [self._wait_and_fetch(offset, timeout)]
 
     def is_own(self, source: str) -> bool:
         return True
@@ -32,4 +29,4 @@ class SqliteInbox(SqliteLog):
         self._erase_before(floors[self._source].offset)
 
     def rest(self) -> None:
-        """No other process can open the file."""
+        """It holds nothing between reads."""

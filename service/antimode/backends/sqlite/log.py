@@ -1,5 +1,6 @@
 """The log in one SQLite file. A record is overwritten on disk as soon as it has been scored."""
 
+import math
 import sqlite3
 import threading
 import time
@@ -20,7 +21,7 @@ PRAGMA journal_mode = TRUNCATE;
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
 PRAGMA secure_delete = ON;
-PRAGMA locking_mode = EXCLUSIVE;
+PRAGMA locking_mode = {locking};
 BEGIN EXCLUSIVE;
 CREATE TABLE IF NOT EXISTS identity (source TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS records (
@@ -29,6 +30,9 @@ CREATE TABLE IF NOT EXISTS records (
 COMMIT;
 """
 _FROM = "SELECT * FROM records WHERE position >= ? ORDER BY position"
+_ANY = "SELECT 1 FROM records WHERE position >= ?"
+_SPAN = "SELECT (SELECT max(position) FROM records) - (SELECT min(position) FROM records) + 1"
+_POLL_SECONDS = 0.025
 _SIZE = "SELECT count(*), coalesce(sum(length(value)), 0) FROM records WHERE position < ?"
 
 
@@ -39,16 +43,19 @@ class InUseError(InputError):
 class SqliteLog:
     shards = 1
     trouble = None
-    takes_records = True
 
-    def __init__(self, path: Path, max_backlog_bytes: int, clock: Clock = time.time) -> None:
+    def __init__(
+        self, path: Path, max_backlog_bytes: int, clock: Clock = time.time, shared: bool = False
+    ) -> None:
+        """Unless it is `shared`, no other process can open the file."""
+        self._path, self._shared, self._full_at = path, shared, math.inf
         self.max_bytes, self._now = max_backlog_bytes, clock
         self._changed = threading.Condition()
         try:
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             path.touch(mode=0o600)
-            self._db = sqlite3.connect(path, timeout=2, check_same_thread=False)
-            self._db.executescript(_SETUP)
+            self._db = sqlite3.connect(path, timeout=10 if shared else 2, check_same_thread=False)
+            self._db.executescript(_SETUP.format(locking="NORMAL" if shared else "EXCLUSIVE"))
         except (OSError, sqlite3.Error) as error:
             if "locked" in str(error):
                 raise InUseError(f"cannot open {path}: another service is using it") from None
@@ -60,14 +67,22 @@ class SqliteLog:
             (self._source,) = self._db.execute("SELECT source FROM identity").fetchone()
             self._records, self._bytes = self._db.execute(_SIZE, (2**63 - 1,)).fetchone()
 
+    @property
+    def takes_records(self) -> bool:
+        return self._held_bytes() < self._full_at
+
+    def _held_bytes(self) -> int:
+        """Where others write too, only the file knows. It shrinks with every deletion."""
+        return self._path.stat().st_size if self._shared else int(self._bytes)
+
     def append(self, entries: Sequence[tuple[str | None, bytes]]) -> None:
         size = sum(len(value) for _, value in entries)
         with self._changed:
-            if self._records and self._bytes + size > self.max_bytes:
-                self.takes_records = False
+            if (held := self._held_bytes()) + size > self.max_bytes and self.backlog({}):
+                self._full_at = held
                 raise UnavailableError(f"the backlog is at its limit of {self.max_bytes >> 20} MB")
-            now = self._now()
             with self._transaction():
+                now, self._full_at = self._now(), math.inf
                 self._db.executemany(
                     "INSERT INTO records (time, value) VALUES (?, ?)",
                     ((now, value) for _, value in entries),
@@ -82,9 +97,17 @@ class SqliteLog:
         offset = committed(0).get(self._source, Cursor(0)).offset
         # After a crash between the commit and its acknowledgement, scored text is still here.
         self._erase_before(offset)
-        with self._transaction():
-            self._changed.wait_for(lambda: self._records, timeout)
-            return [self._fetch(offset)]
+        return [self._wait_and_fetch(offset, timeout)]
+
+    def _wait_and_fetch(self, offset: int, timeout: float) -> Fetch:
+        until = time.monotonic() + timeout
+        with self._changed:
+            while True:
+                with self._transaction():
+                    left = until - time.monotonic()
+                    if left <= 0 or self._db.execute(_ANY, (offset,)).fetchone():
+                        return self._fetch(offset)
+                self._changed.wait(min(left, _POLL_SECONDS) if self._shared else left)
 
     def _fetch(self, offset: int) -> Fetch:
         records: list[Record] = []
@@ -112,10 +135,12 @@ class SqliteLog:
                 if records:
                     self._db.execute("DELETE FROM records WHERE position < ?", (next_offset,))
             self._records, self._bytes = self._records - records, self._bytes - size
-            self.takes_records |= bool(records)
 
     def backlog(self, offsets: Mapping[str, int]) -> int:
-        return int(self._records)
+        if not self._shared:
+            return int(self._records)
+        with self._transaction():
+            return int(self._db.execute(_SPAN).fetchone()[0] or 0)
 
     def close(self) -> None:
         with self._changed:
@@ -125,6 +150,9 @@ class SqliteLog:
     def _transaction(self) -> Iterator[None]:
         try:
             with self._changed, self._db:
+                if self._shared:
+                    # For a read too: no record may be on its way in with an earlier time.
+                    self._db.execute("BEGIN EXCLUSIVE")
                 yield
         except sqlite3.Error as error:
             raise UnavailableError(f"the log cannot be used: {error}") from None
