@@ -1,5 +1,6 @@
 """The service's alerts on itself, on a clock of the test's own."""
 
+import gzip
 import json
 from contextlib import closing, suppress
 
@@ -169,6 +170,14 @@ def test_refused_exports_are_counted_shown_and_announced(replicas):
         {"route": "/v1/traces", "status": 415, "count": 2},
     ]
     assert replicas.told() == [("alert.firing", "refusals")]
+
+
+def test_an_export_too_large_to_read_stops_the_rollout(replicas):
+    body, headers = gzip.compress(b" " * (49 << 20), 1), {"Content-Type": "application/json"}
+    headers["Content-Encoding"] = "gzip"
+    assert replicas.api.post("/v1/traces", content=body, headers=headers).status_code == 413
+    replicas.wait(4)
+    assert sorted(replicas.told(), key=str) == [("alert.firing", "refusals"), "stop"]
 
 
 def test_scores_that_meet_no_event_are_shown_with_the_likely_cause(replicas):

@@ -5,6 +5,7 @@ conditional on one record, so an alert is still raised once.
 """
 
 import uuid
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -30,7 +31,8 @@ _LONGEST_STEP = 6.0
 _CLEAR_SECONDS = 5.0
 _NEWS_SECONDS = 300.0
 """How long an alert on something that is already over goes on firing."""
-_FINAL_STATUSES = 400, 413, 415
+_TOO_LARGE = 413
+_FINAL_STATUSES = 400, _TOO_LARGE, 415
 """After these an OTLP exporter drops its batch."""
 
 
@@ -103,9 +105,11 @@ class Watchdog:
         ]
         self._running = running
         lasting = [*self._lasting_troubles(now), *self._ignored_reverts(now)]
+        news: list[Finding] = []
 
         def update(health: Health, change: Change) -> bool:
-            self._record(change, health, [*lasting, *self._news(change, health, now)], now)
+            news[:] = self._news(change, health, now)
+            self._record(change, health, [*lasting, *news], now)
             # The write also shows whether the store still takes any.
             health.beat, health.outage = now, health.outage or uuid.uuid4().hex[:12]
             self.outage.id = health.outage
@@ -114,7 +118,7 @@ class Watchdog:
         if HEALTH.update(self._store, update):
             self._on_change()
         self._is_new, self._vanished = False, []
-        for finding in lasting:
+        for finding in (*lasting, *news):
             for rollout in running:
                 if rollout.id in finding.unguarded and rollout.verdict == "wait":
                     self._stop(rollout, finding)
@@ -166,15 +170,18 @@ class Watchdog:
             yield self._loss(change, health, losses[0].reason, now)
         elif self._vanished:
             yield self._loss(change, health, f"the store lost {', '.join(self._vanished)}", now)
-        dropped = sum(
-            refusal.count
-            for refusal in refusals_in(INGESTED.read(self._store))
-            if refusal.route in ("/v1/traces", "/v1/logs") and refusal.status in _FINAL_STATUSES
-        )
-        if dropped > health.dropped_exports:
+        dropped = Counter[int]()
+        for refusal in refusals_in(INGESTED.read(self._store)):
+            if refusal.route in ("/v1/traces", "/v1/logs") and refusal.status in _FINAL_STATUSES:
+                dropped[refusal.status] += refusal.count
+        if new := dropped - Counter(health.dropped_exports):
             what = "OTLP requests were refused, and their sender drops them for good."
-            yield Finding("refusals", f"{what} See `refused` in /v1/status.", lasts=_NEWS_SECONDS)
-        health.dropped_exports = dropped
+            # Their size may be the canary's doing, and they could hold a broken gate.
+            unguarded = [rollout.id for rollout in self._running if _TOO_LARGE in new]
+            yield Finding(
+                "refusals", f"{what} See `refused` in /v1/status.", unguarded, _NEWS_SECONDS
+            )
+        health.dropped_exports = dict(dropped)
         if self._is_new and self._running and 0 < health.beat < now - self._limit:
             span = format_duration(round(now - health.beat))
             what = f"No replica ran for {span}, so rollouts were not guarded. They are again."

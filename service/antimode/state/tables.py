@@ -158,7 +158,8 @@ class Health(msgspec.Struct):
     outage: str = ""
     """The id of the next alert that the store is away."""
     last_loss: float = 0.0
-    dropped_exports: int = 0
+    dropped_exports: dict[int, int] = {}
+    """By status."""
 
 
 FORMAT = Record(Table("service", int, "json"), "format")
