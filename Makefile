@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-real lint lock
+.PHONY: demo docs test test-real lint lock
 
 demo: .venv/.product
 	$(BIN)/antimode demo
@@ -23,6 +23,10 @@ lint: .venv/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Run it after changing a setting or a command.
+docs: .venv/.tools
+	$(BIN)/python -m docs.generate
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:

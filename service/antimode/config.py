@@ -30,37 +30,56 @@ _MAX_BYTES = 1 << 20
 
 class Limits(Section):
     slice_values: int = Field(default=100, ge=1, le=1000)
-    """Values of one attribute that get a slice each. The rest share an overflow slice."""
+    """Values of one attribute that get a slice each. The rest share the slice `NAME=(other)`."""
     resend_window: PositiveDuration = 3600
+    """How long an event's id is remembered, so that a resend counts once."""
     unit_memory: PositiveDuration = 30 * 86400
-    """How long after its last event a unit is still known to have begun."""
+    """How long after its last event a unit is still recognised when it returns."""
     ids: int = Field(default=3_000_000, ge=1000)
-    """Event ids remembered over all partitions, and as many units."""
+    """How many event ids are remembered, and how many units. The oldest go first."""
     late_window: PositiveDuration = 86400
-    """How long an event and its late score wait for each other."""
+    """How long an event and its late score wait for each other. It is raised to twice the longest
+    `wait`."""
     late_events: int = Field(default=500_000, ge=1000)
+    """How many events and late scores may wait for each other."""
     history: PositiveDuration = 8 * 86400
-    """How long hourly counts are kept."""
+    """How long hourly counts are kept. Alerts need 8 days to learn a weekly cycle."""
     backlog_mb: int = Field(default=1024, ge=1)
+    """Megabytes of events that may wait to be scored. Past it, senders get a 503. It does not apply
+    on Kafka."""
     max_lag: PositiveDuration = 30
-    """Further behind than this the service says that it cannot see, and stops rollouts."""
+    """When the service is further behind than this, it raises an alert and stops rollouts."""
 
 
 class Config(Section):
     name: Annotated[str, Field(max_length=64), PLAIN_NAME] = "antimode"
+    """The application's name in routes, messages, Redis keys and Kafka topics."""
     fields: Fields = {}
+    """The dotted path of each event field in your own records, where the names differ."""
     rubric: RubricConfig
+    """The criteria that score each answer, by name."""
     slices: Slices = []
+    """The attributes, rules and topics by which traffic is broken down."""
     prices: PricesConfig = {}
+    """Your own prices, by a model's name or a glob. They come before the built-in list."""
     otlp: OtlpConfig = OtlpConfig()
+    """How OpenTelemetry spans are assembled into requests."""
     guard: GuardConfig = GuardConfig()
+    """How rollouts are judged."""
     drift: DriftConfig = DriftConfig()
+    """How large a change must be to raise an alert."""
     examples: ExamplesConfig | None = None
+    """Keeps a sample of requests with their text. Without it, no text is kept."""
     links: LinksConfig = LinksConfig()
+    """Links from the page to your own tools."""
     discovery: DiscoveryConfig = DiscoveryConfig()
+    """How the cause of failures is searched for."""
     hooks: Hooks = ()
+    """Where verdicts and alerts are sent."""
     judging: JudgingConfig = JudgingConfig()
+    """Limits that all model judges share."""
     limits: Limits = Limits()
+    """How much the service remembers, and how far behind it may fall."""
     _base_dir: Path | None = PrivateAttr(default=None)
 
     @model_validator(mode="before")

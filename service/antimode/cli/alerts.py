@@ -117,9 +117,11 @@ def pin(
     paths: Annotated[
         list[str] | None, typer.Argument(metavar="[FILE]...", help="An offline run.")
     ] = None,
-    start: Annotated[str | None, typer.Option(help="A time, or a span ago such as 7d.")] = None,
-    end: Annotated[str | None, typer.Option(help="The same. Default: now.")] = None,
-    of: Annotated[str | None, typer.Option(help="Whose events, if another variant's.")] = None,
+    start: Annotated[
+        str | None, typer.Option(help="The period's start: a time, or an age such as 7d.")
+    ] = None,
+    end: Annotated[str | None, typer.Option(help="The period's end. Default: now.")] = None,
+    of: Annotated[str | None, typer.Option(help="Take the events of this other variant.")] = None,
     config: ConfigPath = DEFAULT_CONFIG,
     format: Format = None,
     url: ServiceUrl = DEFAULT_URL,

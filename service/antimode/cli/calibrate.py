@@ -25,13 +25,16 @@ _DISAGREEMENTS_SHOWN = 10
 def calibrate_files(
     paths: Files,
     labels: Annotated[str, typer.Option(help="The column or path of the reference labels.")],
-    metric: Annotated[str | None, typer.Option(help="Default: the only judge.")] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="The criterion. Default: the only judge or criterion.")
+    ] = None,
     passing: Annotated[
         list[str] | None,
         typer.Option("--pass", help="A label that passes; all others then fail. Repeatable."),
     ] = None,
     pass_at: Annotated[
-        float | None, typer.Option(help="The worst score that passes. Default: mid-range.")
+        float | None,
+        typer.Option(help="The worst score that passes. Default: gate_at, or mid-range."),
     ] = None,
     probes: Annotated[int, typer.Option(min=0, help="Events to probe, at four calls each.")] = 50,
     config: ConfigPath = DEFAULT_CONFIG,

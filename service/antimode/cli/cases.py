@@ -34,10 +34,14 @@ def split_of(example: Example) -> Split:
 def export(
     metric: Annotated[str | None, typer.Option(help="The failures of this metric.")] = None,
     alert: Annotated[str | None, typer.Option(help="The failures behind this alert.")] = None,
-    rollout: Annotated[str | None, typer.Option(help="The canary's failures in it.")] = None,
-    variant: Annotated[str | None, typer.Option(help="Only this variant's.")] = None,
-    window: Annotated[str | None, typer.Option(help="How far back. Default: all.")] = None,
-    split: Annotated[Split | None, typer.Option(help="Only this half, chosen by hash.")] = None,
+    rollout: Annotated[
+        str | None, typer.Option(help="The canary's failures in this rollout.")
+    ] = None,
+    variant: Annotated[str | None, typer.Option(help="Only this variant's failures.")] = None,
+    window: Annotated[str | None, typer.Option(help="How far back to look. Default: all.")] = None,
+    split: Annotated[
+        Split | None, typer.Option(help="Only development or decision cases, by hash.")
+    ] = None,
     url: ServiceUrl = DEFAULT_URL,
     _app: Application = None,
     _: UnusedConfig = None,
@@ -72,7 +76,7 @@ def export(
 @app.command()
 def erase(
     event_id: Annotated[str | None, typer.Option("--id", help="One request's examples.")] = None,
-    unit: Annotated[str | None, typer.Option(help="All of a user's or conversation's.")] = None,
+    unit: Annotated[str | None, typer.Option(help="A user's or conversation's examples.")] = None,
     url: ServiceUrl = DEFAULT_URL,
     _app: Application = None,
     _: UnusedConfig = None,

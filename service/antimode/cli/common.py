@@ -46,13 +46,11 @@ UnusedConfig = Annotated[Path | None, typer.Option("-c", "--config", hidden=True
 """Every command takes -c, so that a script can pass it throughout."""
 Files = Annotated[
     list[str],
-    typer.Argument(
-        metavar="FILE...", help="JSON Lines, JSON or CSV, gzip too. - is standard input."
-    ),
+    typer.Argument(metavar="FILE...", help="Files of events. - is standard input."),
 ]
 Format = Annotated[
     str | None,
-    typer.Option(help="lm-eval, inspect, promptfoo or otlp; or jsonl, csv, xlsx or parquet."),
+    typer.Option(help="Read as jsonl, csv, xlsx, parquet, otlp, lm-eval, inspect or promptfoo."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 ReportPath = Annotated[

@@ -25,7 +25,7 @@ def check(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Exits 2 if a file is bad, and 1 if applying it would stop a running rollout."""
+    """Validate files. Exits 2 if one is bad, and 1 if it would stop a running rollout."""
     from antimode.runtime.changes import Effects
 
     configs = {path: load_config(path) for path in files_in(files or config or [DEFAULT_CONFIG])}

@@ -30,11 +30,13 @@ app = typer.Typer()
 def discover(
     paths: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[FILE]...", help="Without files, a service's recent events."),
+        typer.Argument(metavar="[FILE]...", help="Events. Default: a service's recent ones."),
     ] = None,
-    metric: Annotated[str | None, typer.Option(help="Default: the only criterion.")] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="What fails. Default: the only criterion.")
+    ] = None,
     variant: Annotated[str | None, typer.Option(help="Only this variant's events.")] = None,
-    window: Annotated[str | None, typer.Option(help="On a service: how far back.")] = None,
+    window: Annotated[str | None, typer.Option(help="On a service, how far back to look.")] = None,
     alert: Annotated[str | None, typer.Option(help="The topics that this alert found.")] = None,
     ignore: Annotated[
         list[str] | None,

@@ -94,7 +94,7 @@ def compare(
     ] = None,
     ledger_path: Annotated[
         Path | None,
-        typer.Option("--ledger", help="Of the canaries tried. Default: beside the first file."),
+        typer.Option("--ledger", help="Where to note the canary. Default: beside the set."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -141,7 +141,7 @@ def replay_files(
     html: HtmlPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run the live pipeline on event time. With arms, exits as `compare` does."""
+    """Show what the service would have done with these events. Exits as `compare` does."""
     with reading(paths, format) as events:
         loaded = config_of(events, config)
         result = replay(
@@ -168,8 +168,12 @@ def replay_files(
 def plan(
     paths: Files,
     drop: Annotated[float, typer.Option(help="The fall to catch, in the criterion's own units.")],
-    metric: Annotated[str | None, typer.Option(help="The criterion. Default: the first.")] = None,
-    baseline: Annotated[str | None, typer.Option(help="Default: the busiest variant.")] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="The criterion that falls. Default: the first.")
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(help="The variant to resample. Default: the busiest.")
+    ] = None,
     canary: Annotated[
         str | None, typer.Option(help="Plan paired traffic from these pairs.")
     ] = None,

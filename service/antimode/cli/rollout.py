@@ -67,7 +67,8 @@ def start(
         str | None, typer.Option(help="Rising weights, such as shadow,5%,25%,100%.")
     ] = None,
     tolerance: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE|off", help="For this rollout alone.")
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE|off", help="A tolerance for this rollout. Repeatable."),
     ] = None,
     deadline: Deadline = None,
     observe_only: Annotated[
@@ -76,7 +77,9 @@ def start(
     auto_revert: Annotated[
         bool, typer.Option(help="Without it, whatever would revert stops, and a person decides.")
     ] = True,
-    offline: Annotated[Path | None, typer.Option(help="The output of `compare --json`.")] = None,
+    offline: Annotated[
+        Path | None, typer.Option(help="The output of `compare --json`, to show beside it.")
+    ] = None,
     record: Notes = None,
     url: ServiceUrl = DEFAULT_URL,
     _app: Application = None,
@@ -160,7 +163,7 @@ def list_rollouts(
 @app.command()
 def status(
     name: Name,
-    attempt: Annotated[int | None, typer.Option(help="Default: the latest.")] = None,
+    attempt: Annotated[int | None, typer.Option(help="Which attempt. Default: the latest.")] = None,
     report_path: ReportPath = None,
     url: ServiceUrl = DEFAULT_URL,
     _app: Application = None,
@@ -175,13 +178,13 @@ def status(
 @app.command()
 def audit(
     name: Name,
-    attempt: Annotated[int | None, typer.Option(help="Default: the latest.")] = None,
+    attempt: Annotated[int | None, typer.Option(help="Which attempt. Default: the latest.")] = None,
     url: ServiceUrl = DEFAULT_URL,
     _app: Application = None,
     as_json: AsJson = False,
     _: UnusedConfig = None,
 ) -> None:
-    """Work the verdict out again from its evidence. Exits 1 if the guard's ends otherwise."""
+    """Work the verdict out again from its evidence. Exits 1 if it does not follow."""
     found = call(url, f"{_path(name)}/audit", Audit, attempt=attempt)
     if as_json:
         print(found.model_dump_json())
@@ -194,7 +197,9 @@ def audit(
 @app.command()
 def watch(
     name: Name,
-    timeout: Annotated[str | None, typer.Option(help="Give up after this long, with 3.")] = None,
+    timeout: Annotated[
+        str | None, typer.Option(help="Give up after this long, and exit 3.")
+    ] = None,
     report_path: ReportPath = None,
     url: ServiceUrl = DEFAULT_URL,
     _app: Application = None,

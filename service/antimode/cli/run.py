@@ -22,9 +22,13 @@ def run(
     cases: Annotated[str, typer.Argument(help="A file of events, each with an `input`.")],
     function: Annotated[str, typer.Option(help="What answers a call, as module:function.")],
     variant: Annotated[str, typer.Option(help="The variant to ask.")],
-    concurrency: Annotated[int, typer.Option(min=1, max=1000, help="Calls at once.")] = 8,
-    repeats: Annotated[int, typer.Option(min=1, max=1000, help="Answers to each case.")] = 1,
-    timeout: Annotated[str, typer.Option(help="For one call.")] = "5m",
+    concurrency: Annotated[
+        int, typer.Option(min=1, max=1000, help="How many calls run at once.")
+    ] = 8,
+    repeats: Annotated[
+        int, typer.Option(min=1, max=1000, help="Answers to each case, which form one unit.")
+    ] = 1,
+    timeout: Annotated[str, typer.Option(help="A slower call is an event with an error.")] = "5m",
     output: Annotated[
         Path | None, typer.Option("-o", "--output", help="Write the events to this file.")
     ] = None,

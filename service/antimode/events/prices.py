@@ -30,9 +30,13 @@ class Price(Section):
     """US dollars a million tokens."""
 
     input: float = Field(ge=0)
+    """US dollars for a million input tokens."""
     output: float = Field(ge=0)
+    """US dollars for a million output tokens."""
     cached: float | None = Field(default=None, ge=0)
+    """The same for input tokens read from a cache. Unless set, it is `input`."""
     cache_write: float | None = Field(default=None, ge=0)
+    """The same for input tokens written to a cache. Unless set, it is `input`."""
 
 
 PricesConfig = dict[str, Price]

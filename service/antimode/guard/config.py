@@ -32,15 +32,25 @@ Tolerance = Annotated[float | str | None, BeforeValidator(_tolerance)]
 
 class GuardConfig(Section):
     alpha: Annotated[Share, Field(gt=0, lt=0.5)] = 0.05
+    """The highest chance that an identical canary is stopped or reverted."""
     interval: PositiveDuration = 10
+    """The time between the guard's looks at the evidence."""
     min_units: int = Field(default=200, ge=1)
+    """The fewest canary units with which a step can pass."""
     min_duration: Duration = 1800
     """The least time that a step's evidence must span."""
     warmup: Duration = 300
-    """From the canary's first event in a step: latency and cost halt only on gross harm."""
+    """For this long after the canary's first event in a step, latency and cost halt it only at five
+    times the baseline's."""
     lateness: Duration = 60
+    """How long after a request ends its event may take to reach Antimode."""
     unit_window: Duration = 300
+    """How long a unit's first observation lasts, and the pause that ends a visit."""
     silence: PositiveDuration | None = None
-    """How long an arm may send nothing while the other is busy. Default: five times `lateness`."""
+    """How long one arm may send nothing while the other is busy. Unless set, it is five times
+    `lateness`, and at least 5s."""
     slice_tolerance: Share = 0.10
+    """The tolerance of a criterion's three checks within one slice, unless their own is wider."""
     tolerances: dict[str, Tolerance] = {}
+    """The harm that is acceptable, by check: a number, a percentage, or `null` to switch the check
+    off."""

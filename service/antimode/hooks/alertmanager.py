@@ -33,11 +33,13 @@ _ENDS: dict[Event, Event] = {
 class AlertmanagerHook(HttpReceiver):
     type: Literal["alertmanager"] = "alertmanager"
     urls: tuple[Url, ...] = Field((), repr=False)
+    """The address of every Alertmanager replica. In `url_env`, put spaces between them."""
     events: tuple[Event, ...] = ("stop", "revert", "alert")
     test: bool = True
     resend: PositiveDuration = Field(60.0, le=3600)
+    """How often a firing alert is sent again."""
     revert_fires_for: PositiveDuration = 3600.0
-    """Nothing follows a revert, so its alert ends by itself."""
+    """How long a revert's alert fires. Nothing follows a revert, so it ends by itself."""
 
     @model_validator(mode="after")
     def _can_fire(self) -> Self:

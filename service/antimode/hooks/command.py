@@ -24,7 +24,9 @@ _INHERITED = (
 class CommandHook(Receiver):
     type: Literal["command"] = "command"
     command: tuple[str, ...] = Field(repr=False)
+    """The program and its arguments. No shell reads them."""
     pass_env: tuple[Variable, ...] = ()
+    """More environment variables for the program to inherit."""
     # Many commands act without reading their input, so by default only a revert runs one.
     events: tuple[Event, ...] = ("revert",)
     timeout: PositiveDuration = Field(30.0, le=600)

@@ -11,8 +11,8 @@ from antimode.hooks.slack import SlackHook
 from antimode.hooks.webhook import WebhookHook
 from antimode.schema import suggest
 
-_AnyHook = WebhookHook | CommandHook | SlackHook | AlertmanagerHook
-_TYPES = [hook.model_fields["type"].default for hook in get_args(_AnyHook)]
+AnyHook = WebhookHook | CommandHook | SlackHook | AlertmanagerHook
+_TYPES = [hook.model_fields["type"].default for hook in get_args(AnyHook)]
 
 
 def _known_type(given: Any) -> Any:
@@ -23,7 +23,7 @@ def _known_type(given: Any) -> Any:
     return given
 
 
-def _distinct(hooks: Sequence[_AnyHook]) -> Sequence[_AnyHook]:
+def _distinct(hooks: Sequence[AnyHook]) -> Sequence[AnyHook]:
     identities = [hook.identity for hook in hooks]
     for identity in identities:
         if identities.count(identity) > 1:
@@ -31,7 +31,7 @@ def _distinct(hooks: Sequence[_AnyHook]) -> Sequence[_AnyHook]:
     return hooks
 
 
-Hook = Annotated[_AnyHook, Field(discriminator="type"), BeforeValidator(_known_type)]
+Hook = Annotated[AnyHook, Field(discriminator="type"), BeforeValidator(_known_type)]
 Hooks = Annotated[
     Sequence[Hook],
     BeforeValidator(lambda given: () if given is None else given),

@@ -44,7 +44,9 @@ Url = Annotated[str, AfterValidator(_without_credentials)]
 
 class HttpReceiver(Receiver):
     url_env: Variable | None = None
+    """The environment variable that holds the URL. Use it for a URL that is secret."""
     token_env: Variable | None = None
+    """The environment variable that holds a bearer token for the receiver."""
 
     def written_urls(self) -> list[str]:
         """The URLs that stand in the configuration itself."""

@@ -40,12 +40,16 @@ Variable = Annotated[str, AfterValidator(_variable_name)]
 class Receiver(Section):
     type: str
     name: Annotated[str | None, _HOOK_NAME] = None
+    """Its name in the list of deliveries. Unless set, it is the type and a hash of the address or
+    command."""
     events: tuple[Event, ...]
+    """The events that it is sent."""
     observed: bool = False
     """Whether it also hears from observe-only rollouts."""
     test: bool = False
-    """Whether it is sent test messages. A program may act on any call, without reading it."""
+    """Whether `antimode hooks test` calls it. Leave it off for a receiver that acts on any call."""
     timeout: PositiveDuration = Field(10.0, le=600)
+    """The limit for one attempt at a delivery."""
 
     @field_validator("events", mode="before")
     @classmethod

@@ -16,7 +16,10 @@ from antimode.hooks.receiver import Variable
 class WebhookHook(HttpReceiver):
     type: Literal["webhook"] = "webhook"
     url: Url | None = Field(None, repr=False)
+    """The address to post to. Give this or `url_env`."""
     secret_env: Variable | None = None
+    """The environment variable that holds the signing secret. Without it, requests are not
+    signed."""
     events: tuple[Event, ...] = ("stop", "revert")
 
     @model_validator(mode="after")

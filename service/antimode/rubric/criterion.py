@@ -39,10 +39,17 @@ class Settings(Section):
 
     type: str
     gate: bool | None = None
+    """Makes it a hard gate: one canary score worse than `gate_at` reverts the rollout."""
     gate_at: float | None = None
+    """The worst score that does not break the gate. Unless set, it is the middle of the range.
+    Setting it turns the gate on, unless `gate` is `false`."""
     lower_is_better: bool = False
+    """Set it for scores such as toxicity, where high is bad."""
     when: dict[AttributeName, _Values] = Field(default_factory=dict)
+    """Scores only events whose attributes have these values, in any letter case: `{topic: [billing,
+    legal]}`."""
     weight: float = Field(default=1.0, gt=0)
+    """Its weight in a decision's `summary`. It changes no score and no verdict."""
 
     @abstractmethod
     def build(self, name: str, base_dir: Path) -> Criterion:
@@ -87,12 +94,14 @@ class PassFailSettings(Settings):
     """For types that score 1 or 0."""
 
     negate: bool = False
+    """Swaps the scores 1 and 0."""
 
 
 class RangedSettings(Settings):
     """For types whose scores come from elsewhere, on a scale of the user's choosing."""
 
     range: tuple[float, float] = (0.0, 1.0)
+    """The lowest and highest score. A score outside them is unscored, not clamped."""
 
     @property
     def bounds(self) -> tuple[float, float]:

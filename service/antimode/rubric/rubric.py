@@ -26,7 +26,7 @@ from antimode.rubric.judge.settings import JudgeSettings
 from antimode.rubric.score import SKIPPED, UNSCORED, Scale, Score
 from antimode.schema import suggest
 
-_TYPES: dict[str, type[Settings]] = {
+TYPES: dict[str, type[Settings]] = {
     "provided": ProvidedSettings,
     "feedback": FeedbackSettings,
     "match": MatchSettings,
@@ -45,11 +45,11 @@ def _choose_type(given: Any) -> Settings:
     if isinstance(given, Settings):
         return given
     if not isinstance(given, dict) or "type" not in given:
-        raise ValueError(f"a criterion needs a `type`, one of: {', '.join(_TYPES)}")
+        raise ValueError(f"a criterion needs a `type`, one of: {', '.join(TYPES)}")
     kind = str(given["type"])
-    if kind not in _TYPES:
-        raise ValueError(f"unknown type '{kind}'; {suggest(kind, _TYPES)}")
-    return _TYPES[kind].model_validate(given)
+    if kind not in TYPES:
+        raise ValueError(f"unknown type '{kind}'; {suggest(kind, TYPES)}")
+    return TYPES[kind].model_validate(given)
 
 
 def _check_names(criteria: dict[str, Settings]) -> dict[str, Settings]:

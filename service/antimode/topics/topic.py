@@ -22,7 +22,8 @@ TEXTS_AT_ONCE = 200
 
 class DiscoveryConfig(Section):
     embeddings: Annotated[str, Field(min_length=1, max_length=1024)] | None = None
-    """A sentence-embedding model's name on the Hub, or its folder."""
+    """A sentence-embedding model for finding topics: its name on the Hugging Face Hub, or its
+    folder."""
 
 
 class Encoder(NamedTuple):

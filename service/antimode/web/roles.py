@@ -16,7 +16,9 @@ class RoleTokens(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ANTIMODE_", env_ignore_empty=True)
 
     controller_token: SecretStr | None = None
+    """A token that opens only the routes for Argo Rollouts and Flagger."""
     metrics_token: SecretStr | None = None
+    """A token that opens only `/metrics`."""
     ingest_tokens: dict[str, SecretStr] = {}
     """Each limited to one application, whose name ends the name of its variable."""
 

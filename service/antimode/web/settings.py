@@ -21,14 +21,22 @@ class ServerSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ANTIMODE_", env_ignore_empty=True)
 
     host: str = "127.0.0.1"
+    """The address to listen on. Any but loopback needs `ANTIMODE_TOKEN`."""
     port: int = Field(default=DEFAULT_PORT, ge=0, le=65535)
+    """The port to listen on."""
     data_dir: Path = Path("antimode-data")
+    """The folder for the log and the store, when there is no Kafka and Redis."""
     public_url: Annotated[str, AfterValidator(lambda url: url.rstrip("/"))] | None = None
     """The address at which people reach the service, for links in hook messages."""
     kafka: str | None = None
+    """The Kafka brokers, as `HOST:PORT` with commas between."""
     redis: SecretStr | None = None
+    """The Redis primary, as `redis://...` or
+    `rediss://user:password@host:6379/0?ssl_ca_certs=FILE`."""
     token: SecretStr | None = None
+    """The token that opens every route and the page."""
     ingest_token: SecretStr | None = None
+    """A token that can only send events and scores, and ask for a unit's arm."""
 
     @model_validator(mode="after")
     def _is_safe(self) -> Self:

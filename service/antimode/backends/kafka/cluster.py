@@ -43,25 +43,41 @@ class KafkaSettings(BaseSettings):
     topic: Annotated[str | None, spelled(_ONE_EACH, "one topic's name, or APP=TOPIC for each")] = (
         None
     )
-    """The user's own topic of events, which is only ever read."""
+    """A topic of yours with one JSON event a record, which is only ever read. With several
+    applications, write `APP=TOPIC,APP=TOPIC`."""
     otlp_topics: Annotated[
         str | None, spelled(f"{_OWNED}(, *{_OWNED})*", "topics' names, with commas between")
     ] = None
-    """The user's topics of OTLP traces and logs, with commas between. Also only read."""
+    """Your topics of OTLP traces and logs, with commas between. They are only ever read."""
     start: Literal["end", "beginning"] = "end"
+    """Where to begin a topic of yours the first time that it is read. A partition that is added
+    later is read from its start."""
     shards: int | None = Field(default=None, ge=1, le=1024)
+    """The most workers that can share the scoring. It is 6 unless set, and is fixed at the first
+    start under a `name`."""
     retention: PositiveDuration = 86400
-    """How long a record waits to be scored."""
+    """How long a record may wait in Antimode's own topics. It is set when they are created."""
     keep_scored: PositiveDuration = 60
+    """How long a record stays in those topics once it is scored."""
     session_timeout: PositiveDuration = 10
+    """How long a dead replica's shards wait for another replica."""
     compression: Literal["zstd", "gzip", "lz4", "snappy", "none"] = "zstd"
+    """The codec for what Antimode writes. Azure Event Hubs is reported to need `gzip`."""
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] | None = None
+    """Unless set, it is `SASL_SSL` with a username, `SSL` with a certificate file, and otherwise
+    `PLAINTEXT`."""
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    """How the username and password are checked."""
     username: str | None = None
+    """The user for SASL."""
     password: SecretStr | None = None
+    """The password for SASL."""
     ca_file: FilePath | None = None
+    """A PEM file of certificate authorities to trust in place of the system's."""
     cert_file: FilePath | None = None
+    """A PEM file with the client's certificate."""
     key_file: FilePath | None = None
+    """A PEM file with that certificate's key."""
 
     @property
     def protocol(self) -> str:

@@ -5,8 +5,11 @@ from antimode.schema import PositiveDuration, Section
 
 class OtlpConfig(Section):
     settle: PositiveDuration = 10
-    """Quiet after which a trace that looks whole is. SDKs export every five seconds."""
+    """A complete trace is scored after this long with no new span. Keep it above your exporters'
+    batch delay."""
     patience: PositiveDuration = 300
-    """Quiet after which a trace is given up on, though a parent span is still missing."""
+    """A trace that still lacks a parent span is scored after this long with no new span. Keep it
+    above your slowest single step."""
     services: list[str] = []
-    """Among several applications: the values of `service.name`, besides `name`, that it gets."""
+    """With several applications, the values of `service.name` that belong to this one, besides its
+    `name`."""

@@ -14,11 +14,11 @@ _GROSS_RATIO = 4.0
 
 class DriftConfig(Section):
     window: PositiveDuration = 3600.0
-    """The recent span that is judged."""
+    """The recent span that is judged. Shorter and longer spans are judged too, in proportion."""
     reference: PositiveDuration = 86400.0
-    """The span before it that it is judged against."""
+    """The span before the window that it is compared with."""
     min_share: float = Field(default=0.02, gt=0, lt=1)
-    """The least growth that matters in a low mode or in a share that fails, errs or escalates."""
+    """The least growth that matters in a low mode, or in a share that fails, errs or escalates."""
     min_shift: float = Field(default=0.03, gt=0, lt=1)
     """The least move that matters in a criterion's mean, as a share of its range."""
     min_ratio: float = Field(default=1.2, gt=1)

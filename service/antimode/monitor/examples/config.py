@@ -14,8 +14,9 @@ STAND_IN = "unnamed-"
 
 class ExamplesConfig(Section):
     keep: PositiveDuration = 7 * 86400.0
+    """How long after it arrived an example expires."""
     redact: FunctionPath | None = None
-    """A function from text to text."""
+    """A `module:function` from text to text, which sees every text before it is stored."""
 
 
 class LinksConfig(Section):
@@ -27,6 +28,7 @@ class LinksConfig(Section):
             "an address such as https://traces.example.com/{id}",
         ),
     ] = None
+    """An address that contains `{id}`. Every event id on the page then links to it."""
 
     def trace_of(self, event_id: str) -> str | None:
         if not self.trace or event_id.startswith(STAND_IN):

@@ -18,9 +18,13 @@ _LACKS_REFERENCE = Score(0.0, "the output does not contain the reference")
 class ContainsSettings(PassFailSettings):
     type: Literal["contains"] = "contains"
     all: Texts = Field(default_factory=list)
+    """Texts that must all be in the output."""
     any: Texts = Field(default_factory=list)
+    """Texts of which at least one must be in the output."""
     none: Texts = Field(default_factory=list)
+    """Texts that must not be in the output."""
     ignore_case: bool = False
+    """Whether upper and lower case count as the same."""
 
     def build(self, name: str, base_dir: Path) -> Criterion:
         return Contains(self)

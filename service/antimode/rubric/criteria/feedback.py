@@ -17,6 +17,7 @@ _NOT_YET, _UNSEEN = Score(AWAITED, "no feedback was given"), Score(SKIPPED, "nob
 class FeedbackSettings(ProvidedSettings):
     type: Literal["feedback"] = "feedback"  # type: ignore[assignment]
     wait: PositiveDuration = 600
+    """How long a rollout waits for a user's feedback on an answer."""
 
     @model_validator(mode="after")
     def _is_no_gate(self) -> Self:

@@ -20,6 +20,7 @@ class JsonSettings(PassFailSettings):
     type: Literal["json"] = "json"
     # BaseModel already has an attribute called `schema`.
     given_schema: dict[str, Any] | str | None = Field(default=None, alias="schema")
+    """A JSON Schema, or the path of one relative to the configuration."""
 
     @model_serializer(mode="wrap")
     def _dump_as_written(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:

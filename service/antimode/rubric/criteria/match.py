@@ -24,9 +24,14 @@ _NOTHING_FOUND = Score(0.0, "the pattern finds no answer in the output")
 class MatchSettings(PassFailSettings):
     type: Literal["match"] = "match"
     extract: PatternSource | None = None
+    """A pattern whose last non-empty match, or its first group, is the answer. Without it, the
+    whole output is."""
     ignore: Texts = Field(default_factory=list)
+    """Texts to remove from both the answer and the reference."""
     ignore_case: bool = False
+    """Whether upper and lower case count as the same."""
     trim: bool = True
+    """Whether surrounding space is removed from both."""
 
     def build(self, name: str, base_dir: Path) -> Criterion:
         return Match(self)

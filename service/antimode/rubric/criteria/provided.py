@@ -17,6 +17,7 @@ _UNREADABLE = Score(UNSCORED, "the provided score is not a number")
 class ProvidedSettings(RangedSettings):
     type: Literal["provided"] = "provided"
     wait: Duration = 0
+    """How long a rollout waits for a score that is sent after its event."""
 
     @property
     def late_wait(self) -> float:

@@ -22,7 +22,10 @@ DUE = Score(UNSCORED, "the scorer has not been called")
 class PythonSettings(RangedSettings):
     type: Literal["python"] = "python"
     function: FunctionPath
+    """The scorer, as `module:function`. The module lies beside the configuration, or is
+    installed."""
     timeout: PositiveDuration = Field(default=DEFAULT_TIMEOUT, le=600)
+    """The limit for one call. A slower call leaves its event unscored."""
 
     def build(self, name: str, base_dir: Path) -> Criterion:
         return PythonScorer(self, UserFunction(self.function, base_dir, self.timeout, on_events))

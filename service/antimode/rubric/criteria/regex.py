@@ -15,7 +15,9 @@ _NOT_FOUND = Score(0.0, "the pattern does not occur in the output")
 class RegexSettings(PassFailSettings):
     type: Literal["regex"] = "regex"
     pattern: PatternSource
+    """The pattern to look for in the output, in RE2 syntax."""
     ignore_case: bool = False
+    """Whether upper and lower case count as the same."""
 
     def build(self, name: str, base_dir: Path) -> Criterion:
         return Regex(Pattern(self.pattern, self.ignore_case))

@@ -22,7 +22,9 @@ _ONLY_COUNTED = Score(
 class ToolsSettings(PassFailSettings):
     type: Literal["tools"] = "tools"
     forbid: Texts = Field(default_factory=list)
+    """Globs that no called tool's name may match."""
     require: Texts = Field(default_factory=list)
+    """Globs that must each match a called tool's name."""
 
     @model_validator(mode="after")
     def _check_rules(self) -> Self:

@@ -18,15 +18,20 @@ _YES_OR_NO = {"yes": 1.0, "no": 0.0}
 
 class JudgingConfig(Section):
     concurrency: int = Field(default=8, ge=1, le=256)
+    """Requests in flight at once, over all replicas."""
     timeout: PositiveDuration = Field(default=30, le=600)
-    """For one attempt, from connecting to the last byte."""
+    """The limit for one attempt, from connecting to the last byte."""
     attempts: int = Field(default=4, ge=1, le=10)
+    """Tries for each question after a time-out, a broken connection, 408, 409, 429 or 5xx."""
     daily_usd: float = Field(default=25, ge=0)
-    """For each UTC day over all replicas, and for each run of a file command."""
+    """The spending cap for each UTC day, over all replicas and restarts. Each run of a file command
+    has a cap of its own."""
     queue: int = Field(default=2000, ge=1, le=50_000)
-    """Questions that may wait in the store."""
+    """How many questions may wait in the store. Workers that commit at the same moment can each
+    fill the free room."""
     overtime: Duration = Field(default=600, le=86400)
-    """How long past its criterion's `wait` a question is kept, for the gate and the profile."""
+    """How long past its criterion's `wait` a question is kept. Its score then still reaches the
+    gate and the profile."""
 
 
 class Example(Section):
@@ -49,18 +54,33 @@ class Example(Section):
 class JudgeSettings(Settings):
     type: Literal["judge"] = "judge"
     url: HttpUrl = Field(repr=False)
+    """The base URL of an endpoint that speaks OpenAI's chat completions."""
     key_env: str | None = Field(default=None, repr=False)
+    """The environment variable that holds the endpoint's key."""
     model: _Text
+    """The model to ask for."""
     preset: str | None = None
+    """`faithfulness` or `abstention`. It fills in `question`, `evidence`, `labels` and `examples`,
+    unless you write them."""
     question: _Text
+    """The one property to judge. A `preset` can supply it."""
     evidence: list[_EvidenceField] = Field(default=["input", "output"], min_length=1)
+    """All that the judge sees, from `input`, `output`, `context`, `reference` and `tool_calls`."""
     labels: dict[_Text, float] | None = None
+    """What the judge may answer, and each label's score. Unless set, it is `{yes: 1, no: 0}`."""
     range: tuple[float, float] | None = None
+    """In place of labels, the judge answers with a number in this range."""
     examples: list[Example] = Field(default=[], max_length=50)
+    """Borderline cases, each with its evidence, a `reason`, and a `label` or `score`."""
     parameters: dict[str, JsonValue] = {}
+    """Added to each request. `null` removes a default: `temperature`, `max_completion_tokens` or
+    `response_format`."""
     sample: float = Field(default=1.0, gt=0, le=1)
+    """The share of units to judge."""
     max_chars: int = Field(default=32_000, ge=1, le=1_000_000)
+    """Evidence with more characters than this is unscored, not cut short."""
     wait: PositiveDuration = Field(default=120, le=3600)
+    """How long a rollout waits for the judge's score."""
 
     @model_validator(mode="before")
     @classmethod
