@@ -8,7 +8,7 @@ from typing import Any
 
 from antimode.backends.store import Change, Store, transact
 from antimode.backends.table import Held, Table
-from antimode.errors import InputError
+from antimode.errors import InputError, UnavailableError
 from antimode.hooks.records import OPEN
 from antimode.state import tables
 from antimode.state.migrations import format_1
@@ -55,7 +55,12 @@ def _fence(store: Store) -> None:
         change = Change(moves={name.removesuffix("@2"): name for name in _FENCED})
         change.expect(*_MOVED, None)
         change.put(*_MOVED, b"yes")
-        store.commit(change)
+        try:
+            store.commit(change)
+        except UnavailableError:
+            # If another replica has just moved them, the old names refuse this one too.
+            if store.get(_MOVED[0], [_MOVED[1]]) == [None]:
+                raise
 
 
 def _rewrite(store: Store, change: Change) -> None:
