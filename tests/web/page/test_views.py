@@ -4,17 +4,21 @@ import json
 import re
 import time
 
+import httpx
 import pytest
 from markupsafe import Markup
 
 import antimode
 from antimode.config import Config
-from antimode.guard.decision import Check
+from antimode.guard.decision import Check, Decision
+from antimode.jobs.judge import JudgeStatus
+from antimode.monitor.alert import Alert
 from antimode.monitor.distribution import Series
 from antimode.monitor.profile import profile_row
 from antimode.web.page.charts import heatmap
 from antimode.web.page.decision import gauge
 from antimode.web.page.files import decision_html, profile_html
+from antimode.web.page.words import number, percent
 from tests.servers.server import wait_until
 from tests.web.page.support import CONFIG, pairs
 
@@ -197,3 +201,47 @@ def test_a_file_names_the_product_once_and_keeps_mode_labels_inside_the_plot():
     page = profile_html(antimode.profile(events, config), config)
     assert Markup(re.search("<header.*?</header>", page, re.DOTALL)[0]).striptags() == "Antimode"
     assert re.findall(r'text-anchor="(\w+)">50% near', page) == ["start", "end"]
+
+
+def test_a_check_shows_plain_figures_and_calls_its_difference_an_estimate():
+    config = Config.parse({"rubric": {"f": {"type": "provided"}}})
+    scores = {"old": [0.9, 0.9], "new": [0.9, 0.1, 0.9]}
+    events = [{"variant": arm, "f": f, "latency_ms": 1000} for arm in scores for f in scores[arm]]
+    decision = antimode.compare(events, config, baseline="old", canary="new")
+    text = text_of(decision_html(decision, config))
+    for figure in ("0.900 → 0.633", "0.0% → 33.3%", "1,000 ms → 1,000 ms", "Estimated difference"):
+        assert figure in text
+
+
+def test_a_gate_that_the_baseline_breaks_too_is_not_told_as_one_violation():
+    config = Config.parse(CONFIG | {"rubric": {"safe": {"type": "provided", "gate": True}}})
+    every = {"old": 100, "new": 2}
+    events = [e | {"safe": int(n // 2 % every[e["variant"]] > 0)} for n, e in enumerate(pairs(400))]
+    decision = antimode.compare(events, config, baseline="old", canary="new")
+    assert "How sure Shown more often" in text_of(decision_html(decision, config))
+
+
+@pytest.mark.parametrize(
+    ("kind", "advice"), [("service", "Check the service"), ("still_serving", "Move the traffic")]
+)
+def test_an_alert_that_has_no_figures_says_what_to_do(kind, advice):
+    alert = Alert(id="a", kind=kind, variant="v", slice="all", time=0, summary="Past `max_lag`.")
+    nothing = Decision(verdict=None, reason="")
+    text = text_of(decision_html(nothing, Config.parse(CONFIG), alerts=[alert]))
+    assert f"What to do {advice}" in text
+    assert "`" not in text
+
+
+def test_the_overview_shows_a_judge_that_is_out_of_budget(on_stage, monkeypatch):
+    stage, unscored = on_stage(), {"over the daily cap": 30}
+    budget = {"spent_usd": 5, "daily_usd": 5, "over_cap": True}
+    judge = JudgeStatus(waiting=10, judged=60, unscored=unscored, models={"a": "m"}, **budget)
+    monkeypatch.setattr(stage.service, "judge_status", lambda _: judge)
+    text = text_of(httpx.get(stage.url, trust_env=False, timeout=60).text)
+    assert re.search(r"out of budget.*\$5 of \$5.*unscored 30, 30%.*over the daily cap", text)
+
+
+def test_a_figure_that_is_nearly_whole_is_not_shown_as_whole():
+    shown = [number(value) for value in (0.9996, 1, 0.1 * 3 / 0.3, 0.0017, 12.0, 0)]
+    assert shown == ["0.9996", "1", "1", "0.0017", "12", "0"]
+    assert [percent(share) for share in (0.9996, 1, 0.0004)] == [">99.9%", "100%", "<0.1%"]

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from antimode.errors import UnavailableError
 from antimode.monitor.alert import Alert
 from antimode.runtime.service import Service
+from antimode.schema import moment
 from antimode.state.rollouts import RolloutSummary
+from antimode.web.page.deliveries import hook_troubles
 
 _RECENT_SECONDS = 86400
 _ORDER = "stop", "revert", "wait", "promote"
@@ -42,6 +44,7 @@ def _card(service: Service) -> Card:
         card.troubles.append(f"The new configuration was refused: {service.config_error}")
     try:
         card.alerts = [alert for alert in service.all_alerts() if alert.state == "firing"]
+        card.troubles += hook_troubles(service.outbox.deliveries(), moment(service.store.now()))
         since = service.store.now() - _RECENT_SECONDS
         shown = {
             rollout.id

@@ -125,7 +125,9 @@ class _Bins:
                 return values
         return []
 
-    def bars(self, histogram: Histogram, heights: _Scale, kind: str, fill: float) -> list[Bar]:
+    def bars(
+        self, histogram: Histogram, heights: _Scale, kind: str, fill: float, exact: bool = True
+    ) -> list[Bar]:
         """Any bar with something in it is visible, however small."""
         width = round(self.width * fill / (1 + self._two_valued), 2)
         ranges = self._kept(list(pairwise([None, *self._edges[1:-1], None])))
@@ -136,7 +138,7 @@ class _Bins:
                 width,
                 max(heights.at(share), 1),
                 kind,
-                f"{name}: {count:,} ({percent(share)})",
+                f"{name}: {'' if exact else 'about '}{count:,} ({percent(share)})",
                 {
                     k: v
                     for k, v in zip(("low", "high"), ranges[place], strict=True)
@@ -167,13 +169,15 @@ def histogram(row: ProfileRow, small: bool = False) -> Chart:
     return chart
 
 
-def overlay(metric: str, before: Histogram, after: Histogram, threshold: float | None) -> Chart:
+def overlay(
+    metric: str, before: Histogram, after: Histogram, threshold: float | None, exact: bool
+) -> Chart:
     """As shares, since the two may differ in size. Width tells them apart without colour."""
     bins = _Bins(metric, before.edges)
     heights = _Scale(0, 1.02 * max(*bins.shares(before), *bins.shares(after)))
     chart = Chart(bins.ticks(), heights.ticks(percent))
-    chart.bars = bins.bars(before, heights, "before", _WIDE)
-    chart.bars += bins.bars(after, heights, "after", _NARROW)
+    chart.bars = bins.bars(before, heights, "before", _WIDE, exact)
+    chart.bars += bins.bars(after, heights, "after", _NARROW, exact)
     if threshold is not None and not is_rate(metric):
         chart.upright = Label(bins.at(threshold), f"threshold {measure(threshold, metric)}")
     return chart
@@ -202,7 +206,7 @@ def narrowing(check: Check, history: Sequence[Snapshot]) -> Chart:
     )
     outline = [*zip(units, lows, strict=True), *zip(units[::-1], highs[::-1], strict=True)]
     return Chart(
-        [tick for tick in x.ticks("{:,g}".format) if "." not in tick.text],
+        [tick for tick in x.ticks("{:,.10g}".format) if "." not in tick.text],
         y.ticks(lambda value: amount(check.metric, value, "+").split()[0] if value else "0"),
         paths={
             "band": _path([(x.at(n), y.at(end)) for n, end in outline]) + "Z",

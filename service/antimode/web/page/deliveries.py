@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from antimode.hooks.outbox import Delivery
+from antimode.web.page.words import counted
 
 _OVERDUE_SECONDS = 120
+_NEWS = timedelta(days=1)
 
 
 def condition(delivery: Delivery, now: datetime) -> str:
@@ -37,3 +39,17 @@ def told(newest_first: Iterable[Delivery], now: datetime, event: str | None = No
             latest.setdefault((delivery.hook, delivery.subject), delivery)
     groups = ("delivered",), ("sending",), ("failing", "failed", "overdue")
     return Told(*([d for d in latest.values() if condition(d, now) in group] for group in groups))
+
+
+def hook_troubles(newest_first: Iterable[Delivery], now: datetime) -> list[str]:
+    """A sentence for each hook that has missed something in the last day."""
+    by_hook: dict[str, list[Delivery]] = {}
+    for delivery in told(newest_first, now).missed:
+        if now - (delivery.last_attempt_at or delivery.created_at) < _NEWS:
+            by_hook.setdefault(delivery.hook, []).append(delivery)
+    return [
+        f"The hook {hook} has not taken {counted(len(missed), 'message')}: "
+        f"{', '.join(dict.fromkeys(d.event for d in missed))} "
+        f"({missed[0].last_error or 'nothing has tried to send it'})."
+        for hook, missed in by_hook.items()
+    ]

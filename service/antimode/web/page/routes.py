@@ -23,7 +23,7 @@ from antimode.web.page import sign_in
 from antimode.web.page.applications import cards_of
 from antimode.web.page.assets import MEDIA_TYPES, asset
 from antimode.web.page.decision import DecisionView
-from antimode.web.page.deliveries import told
+from antimode.web.page.deliveries import hook_troubles
 from antimode.web.page.distributions import Choice, live_view, windows_for
 from antimode.web.page.examples import examples_view
 from antimode.web.page.responses import PageRoute, page
@@ -49,8 +49,7 @@ def overview(request: Request) -> Response:
         rollouts=service.rollouts.summaries(),
         alerts=service.alerts.all(),
         window=window,
-        missed=told(service.outbox.deliveries(), now).missed,
-        now=now,
+        hook_troubles=hook_troubles(service.outbox.deliveries(), now),
         criteria={name: [row for row in rows if row.metric == name] for name in criteria},
         example=_first_event(service.config),
         address=base.rstrip("/") + f"/apps/{address.named}" * bool(address.named),

@@ -36,13 +36,17 @@ def number(value: float | None) -> str:
         return "none"
     if abs(value) >= 100:
         return f"{value:,.0f}"
-    return np.format_float_positional(value, 3, fractional=False, trim="-")
+    # A mean of 0.9996 must not read as a perfect 1.
+    texts = (np.format_float_positional(value, n, fractional=False, trim="-") for n in range(3, 7))
+    return next((text for text in texts if "." in text or abs(value) >= 10), f"{value:.0f}")
 
 
 def percent(share: float | None) -> str:
     if share is None:
         return "none"
-    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}".replace(".0%", "%")
+    if 0 < share < 0.001 or 0.999 < share < 1 - 1e-9:
+        return "<0.1%" if share < 0.5 else ">99.9%"
+    return f"{share:.1%}".replace(".0%", "%")
 
 
 def is_rate(metric: str) -> bool:
