@@ -104,7 +104,7 @@ def test_a_phone_shows_a_slices_errors_with_its_name_in_order(on_stage, page, na
     assert page.locator(".scroll").evaluate_all(fit)
     assert "\u202e" not in page.locator("#view").inner_text()
     if not name.startswith("en"):
-        expect(page.locator(".reason bdi").first).to_have_text(name)
+        expect(worst.locator("bdi")).to_have_text(name)
 
 
 def test_rejections_come_with_their_reasons_and_quote_nothing(on_stage, page):

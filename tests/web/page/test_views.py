@@ -207,7 +207,7 @@ def test_a_check_shows_plain_figures_and_calls_its_difference_an_estimate():
     config = Config.parse({"rubric": {"f": {"type": "provided"}}})
     scores = {"old": [0.9, 0.9], "new": [0.9, 0.1, 0.9]}
     events = [{"variant": arm, "f": f, "latency_ms": 1000} for arm in scores for f in scores[arm]]
-    decision = antimode.compare(events, config, baseline="old", canary="new")
+    decision = antimode.replay(events, config, baseline="old", canary="new")
     text = text_of(decision_html(decision, config))
     for figure in ("0.900 → 0.633", "0.0% → 33.3%", "1,000 ms → 1,000 ms", "Estimated difference"):
         assert figure in text
