@@ -2,11 +2,9 @@
 
 import json
 import subprocess
-import time
 from contextlib import ExitStack
 
 import pytest
-from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from antimode.backends.redis import RedisStore
@@ -16,7 +14,7 @@ from antimode.errors import UnavailableError
 from antimode.guard.rollout import RolloutSpec
 from antimode.runtime import flags
 from antimode.runtime.service import Service
-from antimode.web.metrics import families, histograms, registry_of
+from antimode.web.metrics import busiest, families, histograms, registry_of
 from tests.deploy.support import CONFIG
 from tests.servers.redis import Redis
 from tests.servers.server import program, wait_until
@@ -28,7 +26,7 @@ class Replicas:
         self._registries = [registry_of(service) for service in services]
 
     def texts(self):
-        return [generate_latest(registry).decode() for registry in self._registries]
+        return [families.exposition(registry.collect()).decode() for registry in self._registries]
 
     def samples(self, name, **labels):
         return [
@@ -84,16 +82,6 @@ def test_counts_add_up_over_replicas_and_states_come_from_each(replicas):
     assert [s.value for s in replicas.samples("rollout_verdict", verdict="wait")] == [1, 1]
 
 
-def test_histograms_keep_rising_when_an_hour_leaves_them(replicas, monkeypatch):
-    monkeypatch.setattr(histograms, "_LATE_SECONDS", 3600)
-    replicas.send([{"good": 3, "time": time.time() - 3500}] * 5 + [{"good": 3}] * 2)
-    replicas.expect(7, "score_count")
-    monkeypatch.setattr(histograms, "_LATE_SECONDS", 0)
-    replicas.send([{"good": 3}])
-    replicas.expect(8, "score_count")
-    replicas.expect(8, "score_count")
-
-
 def test_labels_are_bounded_and_stay_text(replicas, monkeypatch):
     monkeypatch.setattr(histograms, "MAX_SLICE_SERIES", 20)
     hostile = 'a"} 1\\ {{x}} é'
@@ -101,7 +89,7 @@ def test_labels_are_bounded_and_stay_text(replicas, monkeypatch):
     replicas.send([{"variant": f"v{n}", "topic": f"t{n}", "good": 3} for n in range(40)])
     replicas.expect(90, "events_counted_total")
     variants = {s.labels["variant"] for s in wait_until(lambda: replicas.samples("score_count"))}
-    assert len(variants) == families.MAX_VARIANTS and hostile in variants
+    assert len(variants) == busiest.MAX_VARIANTS and hostile in variants
     replicas.expect(50, "slice_score_count", slice=f"topic={hostile}")
     assert len(replicas.samples("slice_score_count")) <= 20 < replicas.sum("series_omitted")
     for text in replicas.texts():

@@ -5,17 +5,18 @@ below, which hold the sums behind the pieces' values, the mean and its standard 
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from antimode.events.slices import ALL
 from antimode.monitor.distribution import Distribution, Metric, Series
 from antimode.monitor.labels import ID_BITS, Labels
 from antimode.rubric.batch import Batch, memberships, recoded
-from antimode.stats.arrays import Flags, Floats, Ints, finite, ratio, run_starts, summed
+from antimode.stats.arrays import Flags, Floats, Hashes, Ints, finite, ratio, run_starts, summed
 from antimode.stats.detail import Detail, pieces_of
-from antimode.stats.sparse import Sparse
+from antimode.stats.sparse import Ranges, Sparse
 
 _CELL_BITS = 12
 # How far a piece's values are from its own, summed. Kept over all slices, which then share it.
@@ -124,31 +125,47 @@ def _sums(place: Ints, value: Floats, grouped: Flags, group: Ints) -> tuple[Ints
     )
 
 
-def only(
-    labels: Labels, metrics: Sequence[Metric], wanted: tuple[str | None, str | None, str | None]
-) -> Callable[[Sparse], Sparse]:
-    """What cuts counts down to one variant, slice and metric. None stands for any.
+Wanted = tuple[str | None, str | None, str | None]
+"""A variant, a slice and a metric. None stands for any."""
 
-    The slice of everything stays too, since it says what the pieces of the others stand for.
+
+def key_ranges(labels: Labels, metrics: Sequence[Metric], wanted: Iterable[Wanted]) -> Ranges:
+    """Where their counts are. All of `wanted` have None in the same places.
+
+    The slice of everything comes too, since it says what the pieces of the others stand for.
     """
     metric_names = {number: metric.name for number, metric in labels.metrics(metrics).items()}
-    names = labels.variants(), labels.slices(), metric_names
-    mask = pattern = 0
-    for place, known, name in zip((2, 1, 0), names, wanted, strict=True):
-        if name is not None:
-            shift = _CELL_BITS + place * ID_BITS
-            mask |= (2**ID_BITS - 1) << shift
-            # An unknown name sets a bit outside the mask, which no key can match.
-            pattern |= next((number << shift for number in known if known[number] == name), 1)
+    ids = [
+        {name: number for number, name in names.items()}
+        for names in (labels.variants(), labels.slices(), metric_names)
+    ]
+    firsts, free_bits = [np.zeros(0, np.int64)], 0
+    for variant, slice, metric in wanted:
+        depth = 3 if metric is not None else 2 if slice is not None else 1
+        names = [variant], [slice, ALL], [metric]
+        prefixes, free_bits = np.zeros(1, np.int64), _CELL_BITS + (3 - depth) * ID_BITS
+        for known, asked in zip(ids[:depth], names, strict=False):
+            found = [*known.values()] if None in asked else [known[n] for n in asked if n in known]
+            prefixes = (prefixes[:, None] << ID_BITS | np.array(found, np.int64)).ravel()
+        firsts.append(prefixes << free_bits)
+    first = np.unique(np.concatenate(firsts)).astype(np.uint64)
+    return first, first + np.uint64(2**free_bits - 1)
 
-    overall = pattern & ~((2**ID_BITS - 1) << (_CELL_BITS + ID_BITS))
 
-    def cut(counts: Sparse) -> Sparse:
-        named = counts.keys & np.uint64(mask)
-        kept = (named == pattern) | (named == overall)
-        return Sparse(counts.keys[kept], counts.values[kept])
+def series_in(counts: Sparse, labels: Labels, metrics: Sequence[Metric]) -> list[Series]:
+    """Those that `distributions` would give, at a small part of its cost."""
+    variants, slices, by_id = labels.variants(), labels.slices(), labels.metrics(metrics)
+    series = counts.keys >> np.uint64(_CELL_BITS)
+    return [
+        Series(variants[variant], slices[slice], by_id[metric].name)
+        for variant, slice, metric in ids_in(series[run_starts(series)]).T.tolist()
+        if variant in variants and slice in slices and metric in by_id
+    ]
 
-    return cut if mask else lambda counts: counts
+
+def ids_in(series: Hashes) -> Ints:
+    """Three rows: the variant, slice and metric of each."""
+    return (series.astype(np.int64) >> ID_BITS * np.array([[2], [1], [0]])) % 2**ID_BITS
 
 
 def distributions(

@@ -58,6 +58,9 @@ class Labels(msgspec.Struct):
             ]:
                 del known[name]
 
+    def last_seen(self) -> dict[int, float]:
+        return dict(entry for known in self.kinds.values() for entry in known.values())
+
     def variants(self, since: float = -float("inf")) -> dict[int, str]:
         known = self.kinds.get(_VARIANTS, {}).items()
         return {number: name for name, (number, seen) in known if seen + _REFRESH_SECONDS >= since}

@@ -1,12 +1,14 @@
 """Distributions by variant, slice and metric, as users see them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 
+import msgspec
 import numpy as np
 from pydantic import BaseModel
 
+from antimode.errors import InputError
 from antimode.events.slices import ALL
 from antimode.monitor.counts import Labelled, design_effect
 from antimode.monitor.distribution import OPERATIONAL, Distribution, Metric, Series
@@ -68,6 +70,8 @@ class Profile(BaseModel):
     notes: list[str] = []
     """Where the rows are not quite what was asked for."""
     rows: list[ProfileRow]
+    next: str | None = None
+    """If `limit` cut the rows short: give it as `after` for the page that follows."""
     resends: int = 0
     """Rows of a file that were left out for repeating an earlier `id` and `variant`."""
 
@@ -177,9 +181,26 @@ def _shape(distribution: Distribution) -> Shape:
     return shape._replace(modes=modes, antimode=None)
 
 
-def in_order(rows: list[ProfileRow], metrics: Sequence[Metric]) -> list[ProfileRow]:
+def profile_order(
+    metrics: Sequence[Metric],
+) -> Callable[[Series | ProfileRow], tuple[str, bool, str, int]]:
     position = {metric.name: index for index, metric in enumerate(metrics)}
-    return sorted(rows, key=lambda r: (r.variant, r.slice != ALL, r.slice, position[r.metric]))
+    return lambda r: (r.variant, r.slice != ALL, r.slice, position.get(r.metric, -1))
+
+
+def in_order(rows: list[ProfileRow], metrics: Sequence[Metric]) -> list[ProfileRow]:
+    return sorted(rows, key=profile_order(metrics))
+
+
+def cursor_of(row: ProfileRow) -> str:
+    return msgspec.json.encode([row.variant, row.slice, row.metric]).hex()
+
+
+def series_at(cursor: str) -> Series:
+    try:
+        return msgspec.json.decode(bytes.fromhex(cursor), type=Series)
+    except ValueError:
+        raise InputError("`after` must be the `next` of an earlier page") from None
 
 
 def exact_rows(batches: Sequence[Labelled], labels: Labels) -> Iterator[ProfileRow]:

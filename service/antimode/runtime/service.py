@@ -31,7 +31,7 @@ from antimode.jobs.traces import Assembler
 from antimode.jobs.watchdog import Watchdog
 from antimode.loop import Loop, stop_all
 from antimode.monitor.alert import Alert
-from antimode.monitor.profile import Profile, in_order, notes_on, profile_row
+from antimode.monitor.profile import Profile, cursor_of, notes_on, profile_row, series_at
 from antimode.runtime.deploys import Deploys
 from antimode.runtime.duties import Duties
 from antimode.runtime.flags import Flags
@@ -361,17 +361,26 @@ class Service:
         variant: str | None = None,
         slice: str | None = None,
         metric: str | None = None,
+        limit: int | None = None,
+        after: str | None = None,
     ) -> Profile:
         """Requests that started in the last `window` seconds."""
         now = self.store.now()
         start, _ = self.windows.span(now - window, now, now)
-        seen = self.windows.read(now - window, now, now, variant, slice, metric)
-        rows = [profile_row(series, distribution) for series, distribution in seen.items()]
+        seen = self.windows.read_in_order(
+            now - window,
+            now,
+            (variant, slice, metric),
+            series_at(after) if after else None,
+            limit and limit + 1,
+        )
+        rows = [profile_row(series, distribution) for series, distribution in seen]
         counted_under = self.windows.counted_under(slice) if slice else None
         return Profile(
             rubric=self.config.criteria.fingerprint,
             start=moment(start),
             end=moment(now),
             notes=notes_on(window, now - start, slice, counted_under),
-            rows=in_order(rows, self.config.metrics),
+            rows=rows[:limit],
+            next=cursor_of(rows[limit - 1]) if limit and len(rows) > limit else None,
         )

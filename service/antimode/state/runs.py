@@ -11,7 +11,7 @@ import numpy as np
 
 from antimode.backends.store import Change, Store
 from antimode.backends.table import Table
-from antimode.state.tables import Run
+from antimode.state.blocks import Run
 from antimode.stats.arrays import Floats, Hashes
 from antimode.stats.sparse import Sparse
 
@@ -35,10 +35,12 @@ class Runs:
         while runs and self._should_merge(runs[-1], run):
             earlier = runs.pop()
             change.delete(self._table.name, f"{self._prefix}{run.number}")
-            merged = Sparse.merged([earlier.entries, run.entries], self._combine)
-            run = Run(earlier.number, earlier.oldest, clock, merged)
+            run = Run(earlier.number, earlier.oldest, clock, self._merge(earlier, run))
         runs.append(run)
         self._table.put(change, f"{self._prefix}{run.number}", run)
+
+    def _merge(self, earlier: Run, later: Run) -> Sparse:
+        return Sparse.merged([earlier.entries, later.entries], self._combine)
 
     def _should_merge(self, earlier: Run, later: Run) -> bool:
         return (

@@ -23,18 +23,11 @@ from antimode.monitor.discovery.sample import Sampled
 from antimode.monitor.examples.example import Example, Remark
 from antimode.monitor.labels import Labels
 from antimode.rubric.late import LateScore
+from antimode.state.blocks import BlockTable, Run
 from antimode.state.positions import Position
 from antimode.stats.arrays import Floats, Hashes
-from antimode.stats.sparse import Sparse
 
 _MAX_HANDOVERS = 256
-
-
-class Run(msgspec.Struct):
-    number: int
-    oldest: float
-    newest: float
-    entries: Sparse
 
 
 class Attachments(BaseModel):
@@ -174,8 +167,9 @@ SESSIONS = Table("sessions", float, "json")
 
 RUBRICS = Record(Table("service", dict[str, list[str]], "json"), "rubrics")
 LABELS = Record(Table("service", Labels, "json"), "labels")
-COUNTS = Table("counts", Run)
+COUNTS = BlockTable("counts", Run)
 """One for each width and bucket of time."""
+COUNTERS = BlockTable("counters", Run)
 IDS, UNITS, LATE_JOIN = Table("ids", Run), Table("units", Run), Table("late", Run)
 LATE_ALIASES = Table("late/aliases", Run)
 SAMPLE = Table("sample", list[Sampled])

@@ -1,7 +1,8 @@
 """Rolling counts in the store, bucketed by request time at two or three widths."""
 
 import math
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
@@ -10,20 +11,24 @@ from typing import NamedTuple
 import numpy as np
 
 from antimode.backends.store import Change, Store
-from antimode.backends.table import Table
 from antimode.config import Config
-from antimode.monitor.counts import Labelled, count, distributions, only
+from antimode.monitor.counters import increments
+from antimode.monitor.counts import Labelled, Wanted, count, distributions, key_ranges, series_in
 from antimode.monitor.distribution import Distribution, Series
 from antimode.monitor.labels import Labels
+from antimode.monitor.profile import profile_order
 from antimode.rubric.batch import Batch, overflow_slice
+from antimode.state.blocks import BlockTable
+from antimode.state.counters import CounterRuns
 from antimode.state.runs import Runs
-from antimode.state.tables import COUNTS, LABELS, Run
+from antimode.state.tables import COUNTS, LABELS
 from antimode.stats.arrays import Floats
-from antimode.stats.sparse import Sparse
+from antimode.stats.sparse import Ranges, Sparse
 
 _HOUR = 3600
 _OPEN_BUCKETS = 16
 _BUCKETS_OVER_TIME = 400
+_SERIES_AT_ONCE = 10_000
 
 
 class Tier(NamedTuple):
@@ -53,7 +58,8 @@ class WindowWriter:
     def __init__(self, store: Store, config: Config, shard: int = 0) -> None:
         self._store, self._config, self._shard = store, config, shard
         self._tiers = tiers_of(config)
-        self._open: dict[Table[Run], Runs] = {}
+        self._open: dict[BlockTable, Runs] = {}
+        self._counters: CounterRuns | None = None
 
     def label(self, batch: Batch) -> Labelled:
         """All shards agree on the ids, so new names are committed first and by themselves."""
@@ -88,6 +94,8 @@ class WindowWriter:
                     change.expire(table.name, lifetime)
                     self._open[table] = runs
         self._open = dict(list(self._open.items())[-_OPEN_BUCKETS:])
+        self._counters = self._counters or CounterRuns(self._store, self._shard)
+        self._counters.add(change, increments(labelled, instead_of), now)
 
 
 class Windows:
@@ -117,17 +125,42 @@ class Windows:
         metric: str | None = None,
     ) -> dict[Series, Distribution]:
         """The distributions of requests that started within the `span`."""
-        total, labels, metrics = Sparse.merged([]), LABELS.read(self._store), self._config.metrics
-        pick = only(labels, metrics, (variant, slice, metric))
-        parts, size = list[Sparse](), 0
-        for table in self._tables(*self.span(start, end, now)):
-            for run in map(pick, self._runs(table)):
-                parts.append(run)
-                size += len(run)
-            if size > max(4 * len(total), 500_000):
-                total, parts, size = Sparse.merged([total, *parts]), [], 0
-        found = distributions(Sparse.merged([total, *parts]), labels, metrics)
+        labels, metrics = LABELS.read(self._store), self._config.metrics
+        ranges = key_ranges(labels, metrics, [(variant, slice, metric)])
+        found = distributions(self._sum(start, end, now, ranges), labels, metrics)
         return {series: seen for series, seen in found.items() if slice in (None, series.slice)}
+
+    def read_series(
+        self, start: float, end: float, now: float, wanted: Collection[Series]
+    ) -> dict[Series, Distribution]:
+        labels, metrics = LABELS.read(self._store), self._config.metrics
+        total = self._sum(start, end, now, key_ranges(labels, metrics, wanted))
+        found = distributions(total, labels, metrics)
+        return {series: found[series] for series in wanted if series in found}
+
+    def read_in_order(
+        self, start: float, now: float, wanted: Wanted, after: Series | None, most: int | None
+    ) -> Iterator[tuple[Series, Distribution]]:
+        """The `most` that follow `after` in a profile. It holds a few variants at a time."""
+        labels, metrics = LABELS.read(self._store), self._config.metrics
+        (variant, slice, metric), place = wanted, profile_order(metrics)
+        variants = sorted(
+            name
+            for name in labels.variants().values()
+            if variant in (None, name) and not (after and name < after.variant)
+        )
+        each = (1 if slice else len(labels.slices())) * (1 if metric else len(metrics))
+        step = math.ceil((most or _SERIES_AT_ONCE) / each)
+        for at in range(0, len(variants), step):
+            some = [(name, slice, metric) for name in variants[at : at + step]]
+            total = self._sum(start, now, now, key_ranges(labels, metrics, some))
+            there = [s for s in series_in(total, labels, metrics) if slice in (None, s.slice)]
+            there = sorted(there, key=place)
+            there = there[bisect_right(there, place(after), key=place) if after else 0 :][:most]
+            found = distributions(total.within(key_ranges(labels, metrics, there)), labels, metrics)
+            yield from ((series, found[series]) for series in there)
+            if most is not None and not (most := most - len(there)):
+                return
 
     def counted_under(self, slice: str) -> str | None:
         """Where the events of a slice are, if its attribute had no room left for it."""
@@ -145,8 +178,12 @@ class Windows:
         width = self._width_at(start, now)
         while (end - start) / width > _BUCKETS_OVER_TIME and width < _HOUR:
             width *= 60
-        pick, buckets = only(labels, metrics, series), range(start // width, -(-end // width))
-        parts = {b: [*filter(len, map(pick, self._runs(COUNTS.part(width, b))))] for b in buckets}
+        ranges = key_ranges(labels, metrics, [series])
+        buckets = range(start // width, -(-end // width))
+        parts = {
+            bucket: [*filter(len, COUNTS.part(width, bucket).within(self._store, ranges))]
+            for bucket in buckets
+        }
         first = next((bucket for bucket in buckets if parts[bucket]), buckets.stop)
         step = math.ceil((buckets.stop - first) / most) or 1
         periods = []
@@ -156,14 +193,21 @@ class Windows:
             periods.append(Period(at * width, (at + step) * width, seen))
         return periods
 
-    def _runs(self, table: Table[Run]) -> list[Sparse]:
-        return [run.entries for run in table.read(self._store).values()]
+    def _sum(self, start: float, end: float, now: float, ranges: Ranges) -> Sparse:
+        total, parts, size = Sparse.merged([]), list[Sparse](), 0
+        for table in self._tables(*self.span(start, end, now)):
+            for run in table.within(self._store, ranges):
+                parts.append(run)
+                size += len(run)
+            if size > max(4 * len(total), 500_000):
+                total, parts, size = Sparse.merged([total, *parts]), [], 0
+        return Sparse.merged([total, *parts])
 
     def _width_at(self, time: float, now: float) -> int:
         kept = [width for width, retention in self._tiers if time >= now - retention]
         return min(kept, default=_HOUR)
 
-    def _tables(self, start: int, end: int) -> Iterator[Table[Run]]:
+    def _tables(self, start: int, end: int) -> Iterator[BlockTable]:
         while start < end:
             fitting = [w for w, _ in self._tiers if start % w == 0 and start + w <= end]
             yield COUNTS.part(fitting[0], start // fitting[0])

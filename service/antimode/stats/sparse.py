@@ -7,6 +7,9 @@ import numpy as np
 
 from antimode.stats.arrays import Flags, Floats, Hashes, Ints, run_starts
 
+Ranges = tuple[Hashes, Hashes]
+"""The first and the last key of each. They ascend, and do not overlap."""
+
 
 class Sparse(msgspec.Struct):
     keys: Hashes
@@ -33,6 +36,14 @@ class Sparse(msgspec.Struct):
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    def within(self, ranges: Ranges) -> "Sparse":
+        starts = self.keys.searchsorted(ranges[0])
+        sizes = self.keys.searchsorted(ranges[1], "right") - starts
+        if (size := sizes.sum()) == len(self):
+            return self
+        at = np.arange(size) + np.repeat(starts - sizes.cumsum() + sizes, sizes)
+        return Sparse(self.keys[at], self.values[at])
 
     def find(self, keys: Hashes) -> tuple[Ints, Flags]:
         """Where each key is, and whether it is there."""

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 
 from antimode.errors import (
@@ -23,6 +23,7 @@ from antimode.web.addressing import Addressing, Services, address_of
 from antimode.web.bodies import Bodies
 from antimode.web.controllers import argo, flagger, flags, ofrep
 from antimode.web.metrics import Scrapes
+from antimode.web.metrics.families import exposition
 from antimode.web.page import routes as page
 from antimode.web.page.responses import refusal
 from antimode.web.roles import RoleTokens
@@ -71,7 +72,7 @@ def _add_probes(app: FastAPI) -> None:
     def metrics(request: Request) -> Response:
         address = address_of(request)
         registry = scrapes.registry(address.meant, address.services)
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(exposition(registry.collect()), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @app.get("/healthz")
     async def healthz(request: Request) -> JSONResponse:

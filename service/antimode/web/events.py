@@ -43,11 +43,14 @@ def get_profile(
     variant: str | None = None,
     slice: str | None = None,
     metric: str | None = None,
+    limit: Annotated[int | None, Query(ge=1, le=10_000)] = None,
+    after: str | None = None,
 ) -> Profile:
+    """With `limit`, a page of so many rows. Its `next` is the `after` of the following page."""
     metrics = [metric.name for metric in service.config.metrics]
     if metric is not None and metric not in metrics:
         raise InputError(f"unknown metric '{metric}'; {suggest(metric, metrics)}")
-    return service.profile(window, variant, slice, metric)
+    return service.profile(window, variant, slice, metric, limit, after)
 
 
 class ConfigCheck(BaseModel):

@@ -13,7 +13,8 @@ from prometheus_client.registry import Collector
 from antimode.errors import UnavailableError
 from antimode.runtime.service import Service
 from antimode.web.metrics import pipeline
-from antimode.web.metrics.histograms import Histograms
+from antimode.web.metrics.busiest import Busiest
+from antimode.web.metrics.histograms import traffic_metrics
 from antimode.web.metrics.rollouts import rollout_metrics
 from antimode.web.metrics.shapes import Shapes
 
@@ -61,7 +62,7 @@ class _Labelled(Collector):
 class _ServiceCollector(Collector):
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._histograms, self._shapes = Histograms(service), Shapes(service)
+        self._shapes = Shapes(service)
         self._counting = threading.Lock()
 
     def collect(self) -> Iterable[Metric]:
@@ -79,5 +80,6 @@ class _ServiceCollector(Collector):
         if service.reports_counts:
             yield from pipeline.count_metrics(service)
             with self._counting:
-                yield from self._histograms.collect()
-                yield from self._shapes.collect()
+                busiest = Busiest(service)
+                yield from traffic_metrics(service, busiest)
+                yield from self._shapes.collect(busiest)

@@ -1,27 +1,29 @@
-"""What the metrics of traffic have in common: how series are chosen, and a short way to a gauge."""
+"""A short way to a gauge, and a quick way from families to Prometheus's text format."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable
+from functools import cache
 
-from prometheus_client.core import GaugeMetricFamily
-
-from antimode.events.slices import ALL
-from antimode.monitor.distribution import Series
-
-MAX_VARIANTS = 10
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
 
 
 def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"antimode_{name}", meaning, labels=labels)
 
 
-def busiest(sizes: Mapping[Series, float], most_slices: int) -> list[Series]:
-    """Of the busiest variants, the series of all traffic and the largest series of slices."""
-    variants: Counter[str] = Counter()
-    for series, size in sizes.items():
-        variants[series.variant] += round(size)
-    kept = {variant for variant, _ in variants.most_common(MAX_VARIANTS)}
-    ranked = sorted((s for s in sizes if s.variant in kept), key=lambda s: (-sizes[s], s))
-    return [s for s in ranked if s.slice == ALL] + [s for s in ranked if s.slice != ALL][
-        :most_slices
-    ]
+def exposition(families: Iterable[Metric]) -> bytes:
+    """As `generate_latest`, which would check and escape every name anew for each sample."""
+
+    @cache
+    def label(pair: tuple[str, str]) -> str:
+        escaped = pair[1].replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
+        return f'{pair[0]}="{escaped}"'
+
+    number, lines = cache(floatToGoString), []
+    for family in families:
+        name = family.name + "_total" * (family.type == "counter")
+        lines += [f"# HELP {name} {family.documentation}\n", f"# TYPE {name} {family.type}\n"]
+        for sample in family.samples:
+            labels = ",".join(map(label, sorted(sample.labels.items())))
+            lines.append(f"{sample.name}{labels and f'{{{labels}}}'} {number(sample.value)}\n")
+    return "".join(lines).encode()
