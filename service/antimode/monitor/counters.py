@@ -28,6 +28,7 @@ class Buckets:
     def __init__(self, metric: Metric) -> None:
         low, high = metric.grid.values()[[0, -1]]
         tenths = () if metric.kind == "rate" else np.linspace(low, high, 11)[1:]
+        self.steps_per_unit: float
         edges, self._per_unit, self.steps_per_unit = {
             "latency_ms": (_SECONDS, 1000, 1e6),
             "cost": (_DOLLARS, 1, 1e9),
@@ -41,7 +42,8 @@ class Buckets:
         return np.searchsorted(self.edges, values / self._per_unit)
 
     def steps(self, values: Floats) -> Floats:
-        return np.rint(values.clip(0, self._high) * (self.steps_per_unit / self._per_unit))
+        steps: Floats = values.clip(0, self._high) * (self.steps_per_unit / self._per_unit)
+        return steps.round()
 
 
 @cache
@@ -66,8 +68,8 @@ def increments(labelled: Labelled, instead_of: Floats | None = None) -> Sparse:
             known, applies = known & ~replaced, applies & np.isinf(before)
         cells = np.where(known, buckets.of(values), SUM)[row] * len(places) + place
         added[:, :, at] = np.bincount(cells, minlength=CELLS * len(places)).reshape(CELLS, -1)
-        for cell, weights in ((SUM, steps), (SIZE, applies)):
-            added[cell, :, at] = np.bincount(place, weights[row], len(places))
+        for total, weights in ((SUM, steps), (SIZE, applies)):
+            added[total, :, at] = np.bincount(place, weights[row], len(places))
     cell, owner, metric_at = np.nonzero(added)
     series = (places[owner] << ID_BITS) | labelled.metric_ids[columns[metric_at]]
     amounts: Floats = added[cell, owner, metric_at]

@@ -165,7 +165,8 @@ def series_in(counts: Sparse, labels: Labels, metrics: Sequence[Metric]) -> list
 
 def ids_in(series: Hashes) -> Ints:
     """Three rows: the variant, slice and metric of each."""
-    return (series.astype(np.int64) >> ID_BITS * np.array([[2], [1], [0]])) % 2**ID_BITS
+    ids: Ints = (series.astype(np.int64) >> ID_BITS * np.array([[2], [1], [0]])) % 2**ID_BITS
+    return ids
 
 
 def distributions(
