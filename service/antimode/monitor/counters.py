@@ -5,6 +5,7 @@ A key is a cell and then a series: its variant, slice and metric.
 """
 
 from functools import cache
+from typing import cast
 
 import numpy as np
 
@@ -72,5 +73,5 @@ def increments(labelled: Labelled, instead_of: Floats | None = None) -> Sparse:
             added[total, :, at] = np.bincount(place, weights[row], len(places))
     cell, owner, metric_at = np.nonzero(added)
     series = (places[owner] << ID_BITS) | labelled.metric_ids[columns[metric_at]]
-    amounts: Floats = added[cell, owner, metric_at]
+    amounts = cast("Floats", added[cell, owner, metric_at])  # A map adds integers just as well.
     return Sparse(((cell << SERIES_BITS) | series).astype(np.uint64), amounts)

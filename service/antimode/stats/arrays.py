@@ -10,6 +10,8 @@ Ints = NDArray[np.int64]
 Hashes = NDArray[np.uint64]
 Flags = NDArray[np.bool_]
 
+_SHORT_RUN = 8
+
 
 def run_starts(*keys: NDArray[np.generic]) -> Flags:
     """True where any of the key columns differs from the row before."""
@@ -25,9 +27,23 @@ def run_means(values: Floats, starts: Flags) -> Floats:
     if starts.all():
         return values
     at = np.flatnonzero(starts)
-    present = ~np.isnan(values)
-    totals = np.add.reduceat(np.where(present, values, 0.0), at, axis=0)
-    return ratio(totals, np.add.reduceat(present.astype(float), at, axis=0))
+    sizes, present = np.diff(at, append=len(starts)), ~np.isnan(values)
+    values = np.where(present, values, 0.0)
+    totals, counts = values[at], present[at].astype(np.int32)
+    # `reduceat` has a cost for each run and column, so short runs are added a row at a time.
+    short = np.flatnonzero(sizes <= _SHORT_RUN)
+    for step in range(1, min(sizes.max(), _SHORT_RUN)):
+        short = short[sizes[short] > step]
+        totals[short] += values[at[short] + step]
+        counts[short] += present[at[short] + step]
+    if (long := sizes > _SHORT_RUN).any():
+        rows = np.repeat(long, sizes)
+        at = np.flatnonzero(starts[rows])
+        totals[long] = np.add.reduceat(values[rows], at, axis=0)
+        counts[long] = np.add.reduceat(present[rows], at, axis=0, dtype=np.int32)
+    with np.errstate(invalid="ignore"):
+        means: Floats = np.divide(totals, counts, out=totals)
+    return means
 
 
 def ratio(totals: Floats, counts: Floats) -> Floats:
