@@ -76,11 +76,18 @@ def init(
 def serve(
     config: ConfigPaths = None,
     host: Annotated[
-        str | None, typer.Option(help="Default: 127.0.0.1. Beyond loopback, set ANTIMODE_TOKEN.")
+        str | None,
+        typer.Option(help="Where to listen. Default: 127.0.0.1. Others need ANTIMODE_TOKEN."),
     ] = None,
-    port: Annotated[int | None, typer.Option(help=f"Default: {DEFAULT_PORT}.")] = None,
-    data_dir: Annotated[Path | None, typer.Option(help="Default: ./antimode-data.")] = None,
-    public_url: Annotated[str | None, typer.Option(help="For links in hook messages.")] = None,
+    port: Annotated[
+        int | None, typer.Option(help=f"The port to listen on. Default: {DEFAULT_PORT}.")
+    ] = None,
+    data_dir: Annotated[
+        Path | None, typer.Option(help="Where to keep data. Default: ./antimode-data.")
+    ] = None,
+    public_url: Annotated[
+        str | None, typer.Option(help="The page's address, for links in hook messages.")
+    ] = None,
     kafka: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Brokers, with commas between.")
     ] = None,
