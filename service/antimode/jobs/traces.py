@@ -23,6 +23,7 @@ from antimode.errors import InputError, TooLargeError
 from antimode.events.decode import MAX_EVENT_BYTES
 from antimode.events.event import DEFAULT_VARIANT
 from antimode.events.otlp.assembly import Assembly, Origin, Trace
+from antimode.events.otlp.endpoints import Endpoints
 from antimode.events.otlp.evaluations import Evaluation
 from antimode.events.otlp.piece import EVALUATION, NO_IDS, TRUNCATED, Piece, decode_piece
 from antimode.events.otlp.requests import Record, Request, is_whole, requests_of
@@ -47,7 +48,7 @@ class Assembler:
         self._patience = patience
         self._config, self._inbox, self._store, self._ingest = config, inbox, store, ingest
         self._parse, self._memory = Scorer(config).parse, Memory(store, config)
-        self._assembly = Assembly(config.otlp)
+        self._assembly, self._endpoints = Assembly(config.otlp), Endpoints()
         self._held = Held(store, TRACES)
         self._state = self._held.value
         self._cursors = dict(self._state.floors)
@@ -169,7 +170,7 @@ class Assembler:
                 piece.event.startswith("gen_ai.") for piece in trace.pieces
             ) and not is_whole(trace.pieces)
         try:
-            requests = requests_of(trace.pieces)
+            requests = requests_of(trace.pieces, self._endpoints)
         except Exception as error:
             # One odd trace must not stop a stream, and what went wrong may quote its text.
             self._reject(f"trace {trace.pieces[0].trace}: unreadable ({type(error).__name__})")

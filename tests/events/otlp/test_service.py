@@ -79,6 +79,14 @@ def test_the_status_names_what_became_of_every_trace(service):
     assert (after["truncated"], after["without_model"] - before.get("without_model", 0)) == (1, 1)
 
 
+def test_a_request_that_fails_before_its_model_is_an_error(service):
+    entry = {"name": "POST /ask"}
+    send(service, traces(span(911, 1, **entry), span(911, 2, chat("Hi"), parent=1), version="fine"))
+    seen(service, "fine", "errors", 1)
+    send(service, traces(span(912, 1, status={"code": 2}, **entry), version="crashing"))
+    assert seen(service, "crashing", "errors", 1)["mean"] == 1
+
+
 class Model(BaseHTTPRequestHandler):
     def do_POST(self):
         asked = self.rfile.read(int(self.headers["content-length"]))

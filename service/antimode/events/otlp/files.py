@@ -10,6 +10,7 @@ from antimode.errors import InputError
 from antimode.events.files.read import name_of, opened
 from antimode.events.harnesses.run import documents, whole
 from antimode.events.otlp import wire
+from antimode.events.otlp.endpoints import Endpoints
 from antimode.events.otlp.evaluations import Evaluation
 from antimode.events.otlp.piece import EVALUATION, NO_IDS, TRUNCATED, Piece
 from antimode.events.otlp.requests import Record, Request, requests_of
@@ -33,7 +34,12 @@ def read_exports(
                     traces[piece.trace].append(piece)
                     places.setdefault(piece.trace, f"{name_of(path)}, {place}, trace {piece.trace}")
 
-    requests = [request for pieces in traces.values() for request in requests_of(pieces)]
+    endpoints = Endpoints()
+    answered = {trace: requests_of(pieces, endpoints) for trace, pieces in traces.items()}
+    # A failure may stand before the first answer at its endpoint.
+    requests = [
+        r for t, found in answered.items() for r in found or requests_of(traces[t], endpoints)
+    ]
     if not requests:
         raise InputError("there are no GenAI or OpenInference spans in the input")
     if truncated := sum(request.truncated for request in requests):

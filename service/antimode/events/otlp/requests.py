@@ -10,6 +10,7 @@ from antimode.events.event import MAX_LABEL_CHARS, shorten
 from antimode.events.otlp import calls
 from antimode.events.otlp.conventions import OWN, RESPONSE_ID, TEXT_PREFIXES, Span
 from antimode.events.otlp.dialects import first
+from antimode.events.otlp.endpoints import Endpoints
 from antimode.events.otlp.evaluations import Marks
 from antimode.events.otlp.piece import Piece
 from antimode.events.otlp.services import label, versions_of
@@ -34,13 +35,21 @@ def is_whole(pieces: Sequence[Piece]) -> bool:
     return all(p.span in here and (p.event or p.is_entry or p.parent in here) for p in pieces)
 
 
-def requests_of(pieces: Iterable[Piece]) -> list[Request]:
-    """A trace is one request for each variant and each `antimode.id` in it."""
+def requests_of(pieces: Iterable[Piece], endpoints: Endpoints | None = None) -> list[Request]:
+    """A trace is one request for each variant and each `antimode.id` in it.
+
+    `endpoints` learns from this trace, and tells a request that failed early from other failures.
+    """
+    endpoints = endpoints or Endpoints()
     spans = _tree(pieces)
     flags = {key: variant for span in spans for key, variant in span.flags.items()}
     marked = {mark for span in spans if (mark := _mark(span, flags))}
     # A flag is often evaluated beside the model's call, not above it.
     throughout = marked.pop() if len(marked) == 1 else None
+    if not any(span.answers for span in spans):
+        for span in spans:
+            if endpoints.is_failed_request(span, throughout is not None):
+                span.kind, span.answers = "", True
     groups: dict[_Key, list[Span]] = defaultdict(list)
     versions = versions_of(spans)
     for span in spans:
@@ -57,6 +66,7 @@ def requests_of(pieces: Iterable[Piece]) -> list[Request]:
     owned, requests = _owned(spans, groups), []
     for key, members in groups.items():
         own, trace = owned[key], members[0].piece.trace
+        endpoints.note(own[-1], throughout is not None or bool(marked))
         record = _record(members, own, flags) | {"variant": key[0], "id": key[1] or trace}
         responses = [shorten(str(r)) for span in members if (r := span.attributes.get(RESPONSE_ID))]
         ids = [span.piece.span for span in own]
