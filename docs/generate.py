@@ -7,6 +7,7 @@ import ast
 import inspect
 import json
 import textwrap
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from itertools import pairwise
@@ -21,6 +22,7 @@ from antimode.cli import app
 from antimode.config import Config
 from antimode.events.prices import Price
 from antimode.hooks.config import AnyHook
+from antimode.hooks.receiver import Receiver
 from antimode.rubric.criterion import Settings
 from antimode.rubric.rubric import TYPES
 from antimode.schema import Section, format_duration, parse_duration
@@ -42,7 +44,8 @@ GUIDES = {
     "discovery": "../how-to/discovery.md",
     "judging": "../how-to/judges.md",
 }
-SHARED_OPTIONS = ("--config", "--format", "--json", "--url", "--app")
+SHARED_BY = 4
+"""An option that this many commands have alike is described once."""
 
 CONFIGURATION = """
 # Configuration
@@ -70,7 +73,7 @@ COMMANDS = """
 | 3 | The verdict `wait` |
 | 70 | A fault in Antimode |
 
-`antimode --version` prints the version. These options mean the same in every command that has them:
+`antimode --version` prints the version. Many commands take these:
 """
 
 
@@ -150,8 +153,12 @@ def section(name: str) -> Iterator[str]:
         for kind, model in TYPES.items():
             yield from (f"### `type: {kind}`", settings(model, Settings.model_fields))
     elif name == "hooks":
+        yield "Each hook has a `type`. Every type takes these, but may have other defaults below:"
+        yield settings(Receiver, ["type", "events"])  # Each type has its own default events.
         for model in get_args(AnyHook):
-            yield from (f"### `type: {model.model_fields['type'].default}`", settings(model))
+            same = [n for n in Receiver.model_fields if n not in inspect.get_annotations(model)]
+            yield f"### `type: {model.model_fields['type'].default}`"
+            yield settings(model, ["type", *same])
     elif name == "prices":
         yield settings(Price)
     else:
@@ -199,15 +206,16 @@ def option(parameter: Any) -> tuple[str, str, str]:
 
 def commands() -> Iterator[str]:
     found = every_command()
-    shared = {
-        option(parameter): parameter.opts[-1]
-        for parameter in found["antimode discover"].params
-        if parameter.opts[-1] in SHARED_OPTIONS
+    options = {
+        path: [option(parameter) for parameter in command.params if not parameter.hidden]
+        for path, command in found.items()
     }
+    uses = Counter(row for rows in options.values() for row in rows)
+    shared = {row: row[0].split(", ")[-1] for row, count in uses.items() if count >= SHARED_BY}
     yield from (COMMANDS, table("Option", shared))
     for path, command in found.items():
-        rows = [option(parameter) for parameter in command.params if not parameter.hidden]
-        also = ", ".join(f"`{shared[row]}`" for row in rows if row in shared)
+        rows = options[path]
+        also = ", ".join(shared[row] for row in rows if row in shared)
         yield f"## `{path}`"
         yield " ".join(command.help.split()) + (f" Takes {also}." if also else "")
         if own := [row for row in rows if row not in shared]:
