@@ -1,5 +1,7 @@
 """A trial driven by hand, for what a replay cannot do: overrides, steps, restarts, late logs."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -90,8 +92,10 @@ def test_after_lost_events_or_a_changed_rubric_even_a_resume_cannot_promote(caus
     if cause == "rubric":
         trial.admit(OtherRubric("another"))
     assert play(trial, pairs(900), **view) == "stop"
-    trial.rollout.override("resume", "go on", "ana", START)
-    assert play(trial, later(pairs(900), 2000), **view) == "wait"
+    with pytest.raises(ConflictError, match="restart") if cause == "rubric" else nullcontext():
+        trial.rollout.override("resume", "go on", "ana", START)
+    verdict = play(trial, later(pairs(900), 2000), **view)
+    assert verdict == {"loss": "wait", "rubric": "stop"}[cause]
 
 
 def test_each_step_needs_evidence_of_its_own():

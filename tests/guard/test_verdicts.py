@@ -83,6 +83,15 @@ def test_one_violation_of_a_gate_reverts_at_once_or_stops_if_the_baseline_has_th
     assert "old breaks it too, on 1 of 8 events" in shared.reason
 
 
+def test_a_file_without_times_is_not_promoted_before_its_last_topic():
+    events = pairs(3000, lambda n: {}, lambda n: {"good": 0} if n >= 2600 else {})
+    untimed = [event | {"time": None} for event in events]
+    early = replay(events)
+    assert (early.verdict, replay(untimed).verdict) == ("promote", "revert")
+    good = replay(untimed[:5200])
+    assert (good.verdict, good.canary_units < 2600) == ("promote", True)
+
+
 def test_a_replay_tells_of_a_gate_broken_after_the_promotion():
     def deleting(n):
         return {"tool_calls": [{"name": "delete_x"}] * (n >= 2997)}

@@ -1,8 +1,10 @@
 """The service's engine on a file, with event time for its clock."""
 
 import math
+from collections.abc import Iterator
 from contextlib import closing
-from itertools import count
+from functools import partial
+from itertools import count, product
 
 from pydantic import ValidationError
 
@@ -14,7 +16,7 @@ from antimode.engine.sampler import Sampler
 from antimode.errors import InputError
 from antimode.garbage import collecting_seldom
 from antimode.guard.decision import Decision, Transition, VariantNotes
-from antimode.guard.rollout import Rollout, RolloutSpec
+from antimode.guard.rollout import Control, Rollout, RolloutSpec
 from antimode.monitor.alert import Alert
 from antimode.offline.alerts import ReplayWatch
 from antimode.offline.files import Events, Source
@@ -53,27 +55,32 @@ def replay(
         now = min(spool.first_seen.values())
         store = MemoryStore(lambda: now)
         fold, watch = Fold(store, config, store.now), ReplayWatch(store, config, now)
-        playback = spec and Playback(_rollout(spec, config, spool))
-        rollouts = [playback.trial.rollout] if playback else []
+        playbacks = [Playback(rollout) for rollout in _rollouts(spec, config, spool)]
+        rollouts = [playback.trial.rollout for playback in playbacks]
         counted = resends = violations = 0
         for number, records in enumerate(batches(spool)):
             change, read = Change(), columns_of(records, str(number))
             now, ended = (read.time + read.duration)[[0, -1]].tolist()
-            folded = fold.add(change, number, read, ended, [r for r in rollouts if not r.final])
+            running = [rollout for rollout in rollouts[-1:] if not rollout.final]
+            folded = fold.add(change, number, read, ended, running)
             store.commit(change)
             batch = folded.counted.batch
             counted, resends = counted + len(batch), resends + len(read) - len(batch)
-            if playback:
-                violations += int(playback.violations(batch).sum())
-                for arms in folded.arms:
-                    playback.feed(arms)
-            watch.feed(batch, rollouts)
-    alerts = watch.finish(rollouts)
-    if not playback:
+            violations += sum(int(first.violations(batch).sum()) for first in playbacks[:1])
+            for playback, arms in product(playbacks, folded.arms):
+                playback.feed(arms)
+            watch.feed(batch, rollouts[:1])
+    alerts = watch.finish(rollouts[:1])
+    if not playbacks:
         reason = f"Replayed {counted:,} events with no rollout."
         return Replay(verdict=None, reason=reason, alerts=alerts, events=counted, resends=resends)
-    playback.end(ended, sorted(spool.first_seen), resends > counted)
-    decision = playback.decision()
+    for playback in playbacks:
+        playback.end(ended, sorted(spool.first_seen), resends > counted)
+    playback, decision = playbacks[0], playbacks[0].decision()
+    if decision.verdict == "promote":
+        at_the_end = playbacks[-1].decision()
+        if at_the_end.verdict in ("stop", "revert") or at_the_end.holds:
+            playback, decision = playbacks[-1], at_the_end
     if violations and decision.verdict == "promote":
         decision.reason += (
             f" But after that, a hard gate was broken by {violations:,} of its events. "
@@ -99,10 +106,20 @@ def _spec(baseline: str | None, canary: str | None, **declared: object) -> Rollo
         raise InputError(explain(error.errors())) from None
 
 
-def _rollout(spec: RolloutSpec, config: Config, spool: Spool) -> Rollout:
-    """It starts just before the canary's first event, since a log may reach further back."""
-    first_seen, plan = spool.first_seen, config.plan
-    if 2 * spool.untimed > spool.events:
-        plan = plan.untimed()
+def _rollouts(spec: RolloutSpec | None, config: Config, spool: Spool) -> Iterator[Rollout]:
+    """It starts just before the canary's first event, since a log may reach further back.
+
+    Rows without times may be sorted by topic. A second rollout then sees them all, under a
+    controller that never promotes, and a promotion stands only if it finds nothing against it.
+    """
+    if spec is None:
+        return
+    first_seen, untimed = spool.first_seen, 2 * spool.untimed > spool.events
+    plan = config.plan.untimed() if untimed else config.plan
     appeared = first_seen.get(spec.canary, -math.inf) - config.guard.lateness
-    return Rollout.begin("replay", spec, plan, max(min(first_seen.values()), appeared))
+    begin = partial(Rollout.begin, "replay", spec, plan, max(min(first_seen.values()), appeared))
+    yield begin()
+    if untimed:
+        whole = begin()
+        whole.control = Control(controller="replay", revision="")
+        yield whole
