@@ -44,7 +44,9 @@ from tests.servers.server import wait_until
 # Short waits, so that the guard does all its work on the events within the run.
 LIVE = CONFIG | {
     "guard": CONFIG["guard"]
-    | {"min_duration": 0, "warmup": 0, "lateness": "5s", "unit_window": "2s"}
+    | {"min_duration": 0, "warmup": 0, "lateness": "5s", "unit_window": "2s"},
+    # A backlog must not stop the rollout, or the guard would have no work.
+    "limits": {"max_lag": "1d"},
 }
 
 

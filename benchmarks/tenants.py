@@ -1,8 +1,8 @@
 """What /metrics and /v1/profile cost with 20 variants and 1,000 tenants, as the history grows.
 
-python -m benchmarks.tenants [--hours 1 168] [--events 40000] [--shards 1]
+python -m benchmarks.tenants [--hours 1 168] [--events 40000] [--shards 6]
 
-Each hour has `--events` events with three criteria, so there are about 120,000 series. Times are
+Each hour has `--events` events with three criteria, so there are 140,000 series. Times are
 CPU seconds. The baseline is `json.loads` on 100,000 events of 1 KB, in the same run.
 """
 
@@ -53,8 +53,9 @@ def one_hour(config, events):
 def add_hour(service, writers, hour, start):
     """Past the minutes that are kept, when in its hour an event came makes no difference."""
     recent = start > service.store.now() - 4 * 3600
+    hour = replace(hour, values=np.random.default_rng(int(start)).permutation(hour.values))
     for shard, writer in enumerate(writers):
-        part = hour.take(np.arange(len(hour)) // VARIANTS % 997 % len(writers) == shard)
+        part = hour.take(hour.identity % len(writers) == shard)
         part = replace(part, time=start + part.time * recent)
         writer.count(change := Change(), writer.label(part))
         assert service.store.commit(change)
@@ -90,7 +91,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hours", type=int, nargs="+", default=[1, 168])
     parser.add_argument("--events", type=int, default=40_000)
-    parser.add_argument("--shards", type=int, default=1)
+    parser.add_argument("--shards", type=int, default=6)
     options = parser.parse_args()
     lines, began = Traffic().lines(1000) * 100, time.process_time()
     for line in lines:

@@ -29,14 +29,16 @@ class _Stored(Run):
     firsts: list[int] = []
     lasts: list[int] = []
 
-    def parts(self, ranges: Ranges) -> Iterator[Sparse]:
-        yield self.entries
+    def parts(self, ranges: Ranges, inflater: zstandard.ZstdDecompressor) -> Iterator[Sparse]:
+        if not self.blocks:
+            yield self.entries
+            return
         firsts, lasts = np.array([self.firsts, self.lasts], np.uint64)
         begun, over = ranges[0].searchsorted(lasts, "right"), ranges[1].searchsorted(firsts)
-        inflate = zstandard.ZstdDecompressor().decompress
-        for at in np.flatnonzero(begun > over).tolist():
-            steps, values = np.frombuffer(inflate(self.blocks[at]), np.uint64).reshape(2, -1)
-            yield Sparse(steps.cumsum(), values.view(self.entries.values.dtype))
+        for at in (begun > over).nonzero()[0].tolist():
+            block = np.frombuffer(inflater.decompress(self.blocks[at]), np.uint64)
+            half = len(block) // 2
+            yield Sparse(block[:half].cumsum(), block[half:].view(self.entries.values.dtype))
 
 
 class BlockTable(Table[Run]):
@@ -59,14 +61,19 @@ class BlockTable(Table[Run]):
 
     def decode(self, stored: bytes) -> Run:
         run = unpack(stored, _Stored)
-        return Run(run.number, run.oldest, run.newest, _joined([*run.parts(_EVERY_KEY)]))
+        parts = [*run.parts(_EVERY_KEY, zstandard.ZstdDecompressor())]
+        return Run(run.number, run.oldest, run.newest, _joined(parts))
 
     def within(self, store: Store, ranges: Ranges) -> Iterator[Sparse]:
         """Of each run, the entries in the ranges."""
+        inflater = zstandard.ZstdDecompressor()
         for stored in store.read(self.name).values():
-            yield _joined([*unpack(stored, _Stored).parts(ranges)]).within(ranges)
+            run = unpack(stored, _Stored)
+            yield _joined([*run.parts(ranges, inflater)] or [run.entries]).within(ranges)
 
 
 def _joined(parts: list[Sparse]) -> Sparse:
+    if len(parts) == 1:
+        return parts[0]
     keys = np.concatenate([part.keys for part in parts])
     return Sparse(keys, np.concatenate([part.values for part in parts]))
