@@ -32,7 +32,7 @@ def load(tmp_path, text):
             RUBRIC + "hooks: [{type: command, command: [x], name: on call}]",
             "name: expected up to 64 letters",
         ),
-        ("name: x", "rubric: Field required"),
+        ("name: x", "rubric: this is needed"),
         ("", "expected keys and values"),
         ("rubric: [", "line 1: "),
         (b"name: \xe9", "save it as UTF-8"),

@@ -17,13 +17,14 @@ from antimode.events.slices import TOPIC, Slicer, Slices
 from antimode.guard.config import GuardConfig
 from antimode.guard.plan import Plan
 from antimode.hooks.config import Hooks
+from antimode.isolation.function import source_files
 from antimode.monitor.distribution import Metric, metrics_of
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.examples.config import ExamplesConfig, LinksConfig
 from antimode.rubric.judge.settings import JudgingConfig
 from antimode.rubric.rubric import Rubric, RubricConfig
 from antimode.schema import PLAIN_NAME, PositiveDuration, Section, explain
-from antimode.topics.topic import DiscoveryConfig, Encoder, load_topic
+from antimode.topics.topic import DiscoveryConfig, Encoder, load_topic, path_of
 
 _MAX_BYTES = 1 << 20
 
@@ -125,6 +126,14 @@ class Config(Section):
         """The checks that a decision begun now would make."""
         rubric, dimensions, cap = self.criteria, self.slicer.dimensions, self.limits.slice_values
         return Plan.of(self.guard, rubric.fingerprint, rubric.scales, dimensions, cap)
+
+    def files(self, base_dir: Path) -> list[Path]:
+        """The scorers, schemas and topics that it names, whether or not they exist."""
+        files = [file for settings in self.rubric.values() for file in settings.files(base_dir)]
+        if self.examples and self.examples.redact:
+            files += source_files(self.examples.redact, base_dir)
+        topics = [name.removeprefix(TOPIC) for name in self.slices if name.startswith(TOPIC)]
+        return files + [path_of(name, base_dir) for name in topics]
 
     def varied(self, **sections: object) -> Self:
         """A copy with these sections replaced. None stands for a section's default."""

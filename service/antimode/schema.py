@@ -24,6 +24,31 @@ STORED = "stored"
 """The context in which a model is read back from the store."""
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) *(ms|s|m|h|d) *", re.IGNORECASE)
+_PLAINLY = {
+    "missing": "this is needed",
+    "string_too_short": "this is needed",
+    "string_too_long": "keep it to {max_length} characters",
+    "too_short": "give at least {min_length}",
+    "too_long": "give at most {max_length}",
+    "greater_than": "it must be over {gt}",
+    "greater_than_equal": "it must be at least {ge}",
+    "less_than": "it must be under {lt}",
+    "less_than_equal": "it must be at most {le}",
+    "finite_number": "expected a finite number",
+    "literal_error": "expected {expected}",
+    "json_invalid": "this is not JSON ({error})",
+    "timezone_aware": "give the time zone, as in 2026-03-04T02:14Z",
+}
+_EXPECTED = {
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "string": "text",
+    "datetime": "a time such as 2026-03-04T02:14Z",
+    **dict.fromkeys(("list", "tuple", "set", "sequence"), "a list"),
+    **dict.fromkeys(("dict", "mapping", "model", "dataclass"), "keys and values"),
+}
+"""By the first word of an error's type."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -55,6 +80,11 @@ def format_duration(seconds: float) -> str:
 
 def moment(unix_seconds: float) -> datetime:
     return datetime.fromtimestamp(unix_seconds, UTC)
+
+
+def listed(value: Any) -> Any:
+    """One value may stand for a list of it."""
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def spelled(pattern: str, how: str) -> AfterValidator:
@@ -105,9 +135,20 @@ class Section(BaseModel):
 
 def explain(errors: Sequence[Any]) -> str:
     """Pydantic's errors as `place: problem`, without the values, which may be secrets or text."""
-    lines = []
+    problems: dict[str, str] = {}
     for error in errors[:5]:
         place = ".".join(str(part) for part in error["loc"] if "[" not in str(part))
-        problem = error["msg"].removeprefix("Value error, ")
-        lines.append(f"{place}: {problem}" if place else problem)
-    return "; ".join(dict.fromkeys(lines))
+        # A value that may have several types gets an error for each.
+        if not any(f"{place}.".startswith(f"{earlier}.") for earlier in problems):
+            problems[place] = _plainly(error)
+    return "; ".join(f"{place}: {said}" if place else said for place, said in problems.items())
+
+
+def _plainly(error: Any) -> str:
+    kind = error["type"]
+    if kind == "value_error":
+        return str(error["msg"]).removeprefix("Value error, ")
+    if kind in _PLAINLY:
+        return _PLAINLY[kind].format(**error.get("ctx", {}))
+    expected = _EXPECTED.get(kind.partition("_")[0])
+    return f"expected {expected}" if expected else "that cannot be read"

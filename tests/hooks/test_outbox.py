@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 from antimode.backends.memory import MemoryStore
 from antimode.backends.store import Change
+from antimode.cli import hooks as commands
 from antimode.errors import ConflictError, NotFoundError
 from antimode.hooks import outbox, records
+from antimode.hooks.outbox import DeliveryList
 from antimode.hooks.queue import HookQueue
 from antimode.hooks.receiver import DeliveryError
 from tests.hooks.support import Replica, message, webhook
@@ -212,3 +214,12 @@ def test_the_outbox_is_bounded_keeps_reverts_longest_and_ends_empty(bench, monke
     bench.outbox.prune(bench.now + records.RETENTION_SECONDS)
     tables = (records.OPEN, records.CLOSED, records.MESSAGES, records.SUBJECTS)
     assert not any(map(bench.store.keys, tables))
+
+
+def test_the_command_line_lists_a_delivery_in_the_pages_words(bench, monkeypatch, capsys):
+    bench.announce("revert")
+    bench.attempt(DOWN)
+    listing = DeliveryList(deliveries=bench.outbox.deliveries())
+    monkeypatch.setattr(commands, "call", lambda *_: listing)
+    commands.list_deliveries()
+    assert "failing" in capsys.readouterr().out

@@ -32,8 +32,8 @@ class Failing(MemoryStore):
 class Replicas:
     """Two, on one store and one log. Loops named in `stuck` do not run, and others may fail."""
 
-    def __init__(self, receiver):
-        hooks = [{"type": "webhook", "url": receiver.url, "events": EVENTS}]
+    def __init__(self, receiver, hook=None):
+        hooks = [{"type": "webhook", "url": receiver.url, **(hook or {"events": EVENTS})}]
         self.config = Config.parse({"rubric": {"good": {"type": "provided"}}, "hooks": hooks})
         self.now, self.stuck, self.receiver = START, (), receiver
         self.store = Failing(lambda: self.now)
@@ -229,3 +229,34 @@ def test_a_gate_behind_poison_reverts_and_a_hung_scorer_does_not_hold_up_a_shutd
     with closing(Service.embedded(config, tmp_path)) as service:
         status = service.status()
         assert (status.counted, status.unscored, status.backlog) == (2, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("trouble", "hook", "told"),
+    [
+        ("store", {"name": "default"}, [("alert.firing", "store")]),
+        ("backlog", {"name": "default"}, ["stop"]),
+        ("store", {"events": ["revert"]}, []),
+        ("store", {"rollouts": "other-*"}, []),
+        ("backlog", {"rollouts": "other-*"}, []),
+        ("backlog", {"rollouts": ["other", "r*"]}, ["stop"]),
+    ],
+)
+def test_a_webhook_hears_once_that_its_rollout_is_unguarded(hook_receiver, trouble, hook, told):
+    replicas = Replicas(hook_receiver, hook)
+    if trouble == "store":
+        replicas.store.trouble = "the disk is full"
+    else:
+        replicas.stuck = ["the worker"]
+    replicas.wait(44, step=4)
+    assert replicas.told() == told
+
+
+def test_with_no_rollout_running_a_default_webhook_is_left_alone(hook_receiver):
+    """It may roll back on any call."""
+    replicas = Replicas(hook_receiver, {"name": "default"})
+    replicas.services[0].rollouts.override("r", "revert", "done", "me")
+    replicas.wait(2)
+    replicas.store.trouble = "the disk is full"
+    replicas.wait(44, step=4)
+    assert replicas.told() == ["revert"]

@@ -143,7 +143,7 @@ def test_sampling_keeps_pairs_whole_and_is_independent_of_the_guards():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"url": None}, "url: Field required"),
+        ({"url": None}, "url: this is needed"),
         ({"url": "http://user:hunter2@127.0.0.1/v1"}, "key_env"),
         ({"key_env": "sk-hunter2"}, "not its value"),
         ({"key": "hunter2"}, "unknown key 'key'"),

@@ -11,8 +11,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from antimode.errors import InputError
 from antimode.runtime.applications import Applications
+from antimode.runtime.config_files import stamp
 from antimode.runtime.duties import Duties
 from antimode.runtime.folders import Folders
+from antimode.topics.topic import path_of
 from antimode.web.app import create_app
 from antimode.web.settings import ServerSettings
 from tests.servers.server import wait_until
@@ -235,3 +237,55 @@ def test_a_swapped_configmap_is_applied(site):
     site.start()
     publish("..2", GOOD | GATE)
     wait_until(lambda: "safe" in site.apps["bot"].config.rubric)
+
+
+def test_a_named_file_is_watched_also_while_it_is_missing(site):
+    schema = site.files / "answer.json"
+    site.write("bot")
+    site.start()
+    site.write("bot", {"fits": {"type": "json", "schema": schema.name}})
+    wait_until(lambda: site.status("bot")["config_error"])
+    for kind in ("object", "array"):
+        before = site.status("bot")["rubric"]
+        schema.write_text(json.dumps({"type": kind}))
+        wait_until(lambda before=before: site.status("bot")["rubric"] != before)
+
+
+@pytest.mark.parametrize("named", ["own.py", "kit/text/hide.py", path_of("refunds", None)])
+def test_scorers_redactors_and_topics_count_as_the_configuration(site, named):
+    rubric = {"own": {"type": "python", "function": "own:score"}}
+    site.write("bot", rubric, examples={"redact": "kit.text:hide"}, slices=["topic:refunds"])
+    (file := site.files / named).parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("before")
+    before = stamp(site.files / "bot.yaml")
+    (site.files / "unrelated.py").write_text("")
+    assert stamp(site.files / "bot.yaml") == before
+    file.write_text("afterwards")
+    assert stamp(site.files / "bot.yaml") != before
+
+
+def test_a_refusal_whose_owner_is_unknown_shows_in_every_application(two):
+    two.api.post("/v1/traces", content=b"spans")
+    two.api.post("/v1/traces", json=spans(("billing", 4)))
+    two.api.post("/v1/events", json={})
+    two.api.post("/apps/bots/v1/events", json={})
+    for name in ("agent", "bot"):
+        assert [tuple(refusal.values()) for refusal in two.status(name)["refused"]] == [
+            ("/apps/(unknown)/v1/events", 400, 1),
+            ("/apps/(unknown)/v1/events", 404, 1),
+            ("/apps/(unknown)/v1/traces", 400, 1),
+            ("/v1/traces", 415, 1),
+        ]
+
+
+def test_a_refusal_is_in_plain_words_and_its_backticks_become_code(two):
+    bad = two.api.post("/apps/bot/v1/rollouts", json=ROLLOUT | {"deadline": "soon", "steps": 3})
+    assert bad.json()["detail"] == (
+        "steps: expected a list; deadline: 'soon' is not a duration such as 10s, 5m or 1h"
+    )
+    two.write("bot", {"good": {}}, guard={"min_units": "lots"}, limits=3)
+    two.apps.reload(every_file=False)
+    assert (
+        "needs a <code>type</code>" in (page := two.api.get("/").text)
+        and "guard.min_units: expected a whole number; limits: expected keys and values" in page
+    )

@@ -51,3 +51,12 @@ def test_other_processes_score_as_this_one_does():
     assert (len(expected[1]), len(expected[2])) == (1, 99)
     with closing(Pool(config, 2)) as pool:
         assert scored(pool, records) == expected
+
+
+def test_the_last_good_schema_still_scores_while_its_file_is_broken(tmp_path):
+    (schema := tmp_path / "answer.json").write_text('{"type": "integer"}')
+    config = Config.parse({"rubric": {"fits": {"type": "json", "schema": schema.name}}}, tmp_path)
+    records = [Record(n, 1.7e9, b'{"id": %d, "output": "7"}' % n) for n in range(3)]
+    schema.write_text("{half written")
+    with closing(Pool(config, 1)) as pool:
+        assert scored(pool, records) == scored(Scoring(config), records)

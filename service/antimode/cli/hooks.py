@@ -1,5 +1,6 @@
 """Commands for hooks and their deliveries."""
 
+from datetime import UTC, datetime
 from typing import Annotated
 from urllib.parse import quote
 
@@ -39,10 +40,19 @@ def list_deliveries(
     if as_json:
         print(listing.model_dump_json())
         return
+    now = datetime.now(UTC)
     show_table(
         ["id", "hook", "event", "about", "state", "attempts", "last error"],
         (
-            [d.id, d.hook, d.event, d.subject, d.state, str(d.attempts), d.last_error or ""]
+            [
+                d.id,
+                d.hook,
+                d.event,
+                d.subject,
+                d.condition(now),
+                str(d.attempts),
+                d.last_error or "",
+            ]
             for d in listing.deliveries
         ),
     )

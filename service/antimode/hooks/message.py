@@ -33,6 +33,8 @@ class Message(BaseModel):
     link: str | None = None
     data: dict[str, Any] = {}
     observe_only: bool = False
+    rollouts: list[str] = []
+    """The rollouts that a hook might act on when it hears this, by name."""
 
     @property
     def headline(self) -> str:

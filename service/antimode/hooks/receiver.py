@@ -3,14 +3,16 @@
 import hashlib
 import os
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, get_args
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from antimode.errors import InputError
 from antimode.hooks.message import Event, Message
-from antimode.schema import PositiveDuration, Section, spelled, suggest
+from antimode.schema import PositiveDuration, Section, listed, spelled, suggest
 
 _SUBSCRIBABLE = [event for event in get_args(Event) if event != "test"]
 
@@ -44,6 +46,9 @@ class Receiver(Section):
     command."""
     events: tuple[Event, ...]
     """The events that it is sent."""
+    rollouts: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(listed)] = ()
+    """The rollouts that it hears of, by name or glob. Unless set, all of them. Set it on a hook
+    that acts on one deploy."""
     observed: bool = False
     """Whether it also hears from observe-only rollouts."""
     test: bool = False
@@ -84,7 +89,15 @@ class Receiver(Section):
         return set(self.events)
 
     def wants(self, message: Message) -> bool:
-        return message.event in self.subscriptions() and (self.observed or not message.observe_only)
+        if message.observe_only and not self.observed:
+            return False
+        if message.event == "alert" or not message.rollouts:
+            return message.event in self.subscriptions()
+        return message.event in self.subscriptions() and self.follows(message.rollouts)
+
+    def follows(self, rollouts: Iterable[str]) -> bool:
+        globs = self.rollouts or ("*",)
+        return any(fnmatchcase(name, glob) for name in rollouts for glob in globs)
 
     def repeat_after(self, event: Event, age: float) -> float | None:
         """Seconds until a message of this age is sent again although it has arrived."""

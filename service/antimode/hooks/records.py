@@ -18,6 +18,7 @@ SUBJECTS = "outbox/subjects"
 
 GIVE_UP_SECONDS = 24 * 3600
 RETENTION_SECONDS = 7 * 24 * 3600
+_OVERDUE_SECONDS = 120
 
 State = Literal["pending", "sending", "firing", "delivered", "failed", "superseded"]
 
@@ -47,6 +48,18 @@ class Delivery(BaseModel):
     last_attempt_at: datetime | None
     next_attempt_at: datetime | None
     delivered_at: datetime | None
+
+    def condition(self, now: datetime) -> str:
+        """For a person: did the hook hear, is the message on its way, or is it in trouble."""
+        if self.state in ("delivered", "failed", "superseded"):
+            return self.state
+        if self.last_error and self.state != "firing":
+            return "failing"
+        # Alertmanager is told again and again for as long as something fires.
+        if self.delivered_at:
+            return "delivered"
+        waited = (now - self.created_at).total_seconds()
+        return "overdue" if not self.attempts and waited > _OVERDUE_SECONDS else "sending"
 
 
 class Subject(BaseModel):

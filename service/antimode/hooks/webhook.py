@@ -31,6 +31,11 @@ class WebhookHook(HttpReceiver):
     def written_urls(self) -> list[str]:
         return [self.url] if self.url else []
 
+    def wants(self, message: Message) -> bool:
+        """A rollout that runs on unguarded needs a person as much as one that was stopped."""
+        unguarded = message.event == "alert" and self.follows(message.rollouts)
+        return super().wants(message) or (unguarded and "stop" in self.events)
+
     def check(self) -> None:
         super().check()
         self._signer()

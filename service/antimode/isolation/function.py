@@ -35,6 +35,12 @@ def _check_path(path: str) -> str:
 FunctionPath = Annotated[str, AfterValidator(_check_path)]
 
 
+def source_files(path: str, base_dir: Path) -> list[Path]:
+    """Where a function beside the configuration is, or would be: its module, or its package."""
+    top = path.partition(":")[0].partition(".")[0]
+    return [base_dir / f"{top}.py", *sorted((base_dir / top).rglob("*.py"))]
+
+
 class Failure(NamedTuple):
     """In place of the result of a call that gave none."""
 

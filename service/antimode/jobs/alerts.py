@@ -211,7 +211,9 @@ class Alerts:
                 self._outbox.enqueue(change, message := self.message(alert))
                 if alert.state == "firing" and alert.rollout:
                     regressed = {"id": f"{message.id}_regressed", "event": "regressed"}
-                    self._outbox.enqueue(change, message.model_copy(update=regressed))
+                    self._outbox.enqueue(
+                        change, message.model_copy(update=regressed | {"rollouts": [alert.rollout]})
+                    )
             self._forget_old(change)
             return changes, result
 
@@ -226,7 +228,8 @@ class Alerts:
             if rank >= MAX_RESOLVED or self._store.now() - end > _RETENTION:
                 change.delete(ALERTS.name, alert_id)
 
-    def message(self, alert: Alert) -> Message:
+    def message(self, alert: Alert, unguarded: Sequence[str] = ()) -> Message:
+        """`unguarded` are the rollouts that run on through the service's own trouble."""
         firing, name = alert.state == "firing", self._config.name
         labels = alert.model_dump(include={"kind", "variant", "slice", "metric"}, exclude_none=True)
         # Receivers know an alert by its labels, so they never change.
@@ -239,6 +242,7 @@ class Alerts:
             id=identity,
             event="alert" if firing else "resolved",
             subject=subject_of(alert),
+            rollouts=list(unguarded),
             time=alert.resolved_at or alert.worsened_at or alert.time,
             title=f"{name}: {news}{alert.title}",
             text=alert.resolution or f"{alert.explanation} {alert.advice}".strip(),

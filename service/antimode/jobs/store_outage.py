@@ -1,7 +1,7 @@
 """The one alert that cannot go through the store: that the store is away."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from antimode.backends.memory import MemoryStore
 from antimode.backends.store import Change, Store, transact
@@ -14,6 +14,9 @@ from antimode.hooks.outbox import Outbox
 from antimode.monitor.alert import Alert
 from antimode.schema import moment
 from antimode.state.tables import ALERTS, HEALTH, Health
+
+Announcer = Callable[[Alert, Sequence[str]], Message]
+"""Makes the message for an alert, given the rollouts that run on unguarded."""
 
 
 def service_alert(alert_id: str, cause: str, summary: str, now: float) -> Alert:
@@ -31,21 +34,21 @@ def service_alert(alert_id: str, cause: str, summary: str, now: float) -> Alert:
 class StoreOutage:
     """Each replica sends it from an outbox in memory, under an id that they agreed on before."""
 
-    def __init__(self, store: Store, hooks: Hooks, message: Callable[[Alert], Message]) -> None:
+    def __init__(self, store: Store, hooks: Hooks, message: Announcer) -> None:
         self._store, self._message, self._memory = store, message, MemoryStore(store.now)
         self._outbox, self.dispatcher = Outbox(self._memory, hooks), Dispatcher(self._memory, hooks)
         self.id = uuid.uuid4().hex[:12]
         self.alert: Alert | None = None
         """While it fires."""
 
-    def begin(self, cause: UnavailableError) -> None:
+    def begin(self, cause: UnavailableError, running: Sequence[str]) -> None:
         if self.alert is None:
             summary = (
                 f"The store does not work, so nothing is counted and no rollout can be stopped or "
                 f"reverted: {str(cause).rstrip('.')}. Events wait in the log."
             )
             self.alert = service_alert(self.id, "store", summary, self._store.now())
-            self._send(self.alert)
+            self._send(self.alert, running)
 
     def end(self) -> None:
         if self.alert is None:
@@ -62,6 +65,7 @@ class StoreOutage:
         self._send(over)
         self.alert = None
 
-    def _send(self, alert: Alert) -> None:
-        transact(self._memory, lambda change: self._outbox.enqueue(change, self._message(alert)))
+    def _send(self, alert: Alert, unguarded: Sequence[str] = ()) -> None:
+        message = self._message(alert, unguarded)
+        transact(self._memory, lambda change: self._outbox.enqueue(change, message))
         self.dispatcher.wake()

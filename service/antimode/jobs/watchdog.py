@@ -15,10 +15,9 @@ from antimode.engine.ingest import refusals_in
 from antimode.errors import UnavailableError
 from antimode.guard.decision import Decision
 from antimode.guard.rollout import Rollout
-from antimode.hooks.message import Message
 from antimode.hooks.outbox import Outbox
 from antimode.jobs.reverts import cause_of, drain_seconds, ignored_reverts
-from antimode.jobs.store_outage import StoreOutage, service_alert
+from antimode.jobs.store_outage import Announcer, StoreOutage, service_alert
 from antimode.monitor.alert import Alert
 from antimode.schema import format_duration
 from antimode.state.rollouts import Rollouts
@@ -53,7 +52,7 @@ class Watchdog:
         config: Config,
         rollouts: Rollouts,
         outbox: Outbox,
-        message: Callable[[Alert], Message],
+        message: Announcer,
         troubles: Callable[[], list[str]],
         on_change: Callable[[], None],
     ) -> None:
@@ -75,7 +74,7 @@ class Watchdog:
         except UnavailableError as error:
             self._lasted = {"store": self._lasting("store", True)}
             if self._lasted["store"] >= self._limit:
-                self.outage.begin(error)
+                self.outage.begin(error, self._going_on())
             raise
         self._lasting("store", False)
         self.outage.end()
@@ -197,11 +196,13 @@ class Watchdog:
         return Finding("loss", f"{what} {advice}", lasts=_NEWS_SECONDS)
 
     def _record(self, change: Change, health: Health, findings: list[Finding], now: float) -> None:
-        for cause, summary, _, lasts, given in findings:
+        for cause, summary, stopped, lasts, given in findings:
             if cause not in health.troubles:
                 alert = given or service_alert(uuid.uuid4().hex[:12], cause, summary, now)
                 health.troubles[cause] = Trouble(alert, now)
-                self._announce(change, alert)
+                # A loss stops every rollout by itself, and a stop has its own message.
+                is_quiet = given or cause == "loss"
+                self._announce(change, alert, () if is_quiet else self._going_on(stopped))
             trouble = health.troubles[cause]
             trouble.until = max(trouble.until, now + lasts)
         for cause in [cause for cause, trouble in health.troubles.items() if trouble.until < now]:
@@ -212,9 +213,17 @@ class Watchdog:
             trouble.alert = trouble.alert.resolved(self._store.now(), resolution)
             self._announce(change, trouble.alert)
 
-    def _announce(self, change: Change, alert: Alert) -> None:
+    def _announce(self, change: Change, alert: Alert, unguarded: Sequence[str] = ()) -> None:
         ALERTS.put(change, alert.id, alert)
-        self._outbox.enqueue(change, self._message(alert))
+        self._outbox.enqueue(change, self._message(alert, unguarded))
+
+    def _going_on(self, stopped: Collection[str] = ()) -> list[str]:
+        """The names of the rollouts whose users count on the guard, and that no stop announces."""
+        return [
+            rollout.spec.name
+            for rollout in self._running
+            if rollout.id not in stopped and not rollout.spec.observe_only
+        ]
 
     def _stop(self, seen: Rollout, finding: Finding) -> None:
         """Once in a spell: a person who resumes it meanwhile has the last word."""

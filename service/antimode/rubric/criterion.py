@@ -9,20 +9,16 @@ from pydantic import BeforeValidator, Field, model_validator
 from antimode.events.event import Event, Scalar
 from antimode.events.slices import AttributeName
 from antimode.rubric.score import UNSCORED, Score
-from antimode.schema import Section
+from antimode.schema import Section, listed
 
 NO_OUTPUT = Score(UNSCORED, "the event has no output")
 NO_REFERENCE = Score(UNSCORED, "the event has no reference")
 _DETAIL_CHARS = 120
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-Texts = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_listed)]
+Texts = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(listed)]
 """One text or a list of them."""
-_Values = Annotated[list[Scalar], BeforeValidator(_listed), Field(min_length=1)]
+_Values = Annotated[list[Scalar], BeforeValidator(listed), Field(min_length=1)]
 
 
 def excerpt(text: str) -> str:
@@ -60,6 +56,10 @@ class Settings(Section):
         return self.model_dump(
             mode="json", exclude_defaults=True, exclude={*Settings.model_fields, "range", "wait"}
         )
+
+    def files(self, base_dir: Path) -> list[Path]:
+        """The files that the settings name, whether or not they exist."""
+        return []
 
     @property
     def bounds(self) -> tuple[float, float]:

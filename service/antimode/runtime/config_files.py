@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 
-from antimode.config import Config
+from antimode.config import Config, read_yaml
 from antimode.errors import InputError
 
-Stamp = tuple[int, int, int] | None
+_FileStamp = tuple[int, int, int] | None
+Stamp = tuple[_FileStamp, ...]
 _ENDINGS = ".yaml", ".yml"
 
 
@@ -26,10 +28,25 @@ def files_in(paths: Sequence[Path]) -> list[Path]:
 
 
 def stamp(path: Path) -> Stamp:
+    """Changes with a configuration file, and with each file that it names."""
+    own = _file_stamp(path)
+    return own, *map(_file_stamp, _named_by(path, own))
+
+
+@lru_cache(1024)
+def _named_by(path: Path, _version: _FileStamp) -> list[Path]:
+    """Nothing is built, so a file that was refused for a missing scorer still names it."""
+    try:
+        return Config.model_validate(read_yaml(path)).files(path.resolve().parent)
+    except (InputError, ValueError):
+        return []
+
+
+def _file_stamp(path: Path) -> _FileStamp:
     """Changes with the file, or with where its links lead."""
     try:
         status = path.stat()
-    except OSError:
+    except (OSError, ValueError):
         return None
     return status.st_ino, status.st_size, status.st_ctime_ns
 

@@ -259,6 +259,7 @@ class Rollouts:
             id=f"{rollout.id}.{rollout.sequence}".replace(".", "_"),
             event=event,
             subject=subject_of(rollout),
+            rollouts=[spec.name],
             time=latest.time,
             title=f"{self._config.name}: {action} {spec.canary} (rollout {spec.name})",
             text=latest.reason,

@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from antimode.errors import InputError, NotFoundError
 from antimode.runtime.service import Service
-from antimode.web.bodies import INGEST_PATHS
+from antimode.web.bodies import INGEST_PATHS, OTLP_PATHS
 
 Services = Callable[[], Mapping[str, Service]]
 """Gives the applications that run now, by name."""
@@ -21,6 +21,8 @@ class Address:
     named: str | None
     only: str | None = None
     """The application to which the request's token is limited."""
+    is_stray: bool = False
+    """Its spans were read, and are of none of the applications."""
 
     @property
     def found(self) -> Service | None:
@@ -44,6 +46,17 @@ class Address:
     def meant(self) -> Mapping[str, Service]:
         """For a route that covers all, unless one is named."""
         return self.services if self.named is None else {self.named: self.service}
+
+    def count_refused(self, path: str, status: int) -> None:
+        """Where the owner is unknown, each application that might have been meant shows it."""
+        if service := self.found:
+            service.ingest.count_refused(path, status)
+            return
+        could_be_ours = self.named is None and path in OTLP_PATHS and not self.is_stray
+        route = path if could_be_ours else f"{_PREFIX}(unknown){path}"
+        for name, service in self.services.items():
+            if self.only in (None, name):
+                service.ingest.count_refused(route, status)
 
 
 def address_of(request: Request) -> Address:
@@ -69,15 +82,15 @@ class Addressing:
             path = f"/{rest}"
         address = Address(self._services(), named)
         scope = {**scope, "path": path, _KEY: address}
-        service = address.found
-        if not service or scope["method"] != "POST" or not path.startswith(("/v1/", "/rollouts/")):
+        if scope["method"] != "POST" or not path.startswith(("/v1/", "/rollouts/")):
             return await self._app(scope, receive, send)
 
         async def noting(message: Message) -> None:
             if status := message.get("status"):
                 if status >= 400 and path in INGEST_PATHS:
-                    service.ingest.count_refused(path, status)
-                service.rouse()
+                    address.count_refused(path, status)
+                if service := address.found:
+                    service.rouse()
             await send(message)
 
         return await self._app(scope, receive, noting)

@@ -83,6 +83,7 @@ def _accept(address: Address, signal: Signal, as_json: bool, body: bytes) -> byt
         "Add it to one's otlp.services, or put /apps/NAME before the path"
     )
     if strays and not values:
+        address.is_stray = True
         raise InputError(unowned)
     failure = None
     for name, service in address.services.items():

@@ -1,5 +1,6 @@
 """Scoring in other processes. They store nothing, so one that dies costs only its work."""
 
+import logging
 import os
 import signal
 import threading
@@ -13,9 +14,11 @@ from pathlib import Path
 
 from antimode.backends.log import Fetch
 from antimode.config import Config
-from antimode.errors import AntimodeError, UnavailableError
+from antimode.errors import AntimodeError, InputError, UnavailableError
 from antimode.garbage import collecting_seldom
 from antimode.worker.scoring import Portion, Scoring
+
+logger = logging.getLogger(__name__)
 
 _ROUND_SECONDS = 0.5
 """A share is as much as is likely to take this long, so that none is left half done."""
@@ -28,6 +31,8 @@ class Pool:
     def __init__(self, config: Config, size: int) -> None:
         self._config, self._size = config, size
         self._children: list[_Child] = []
+        self._here = Scoring(config)
+        """It has read the files that the configuration names, which a new process reads again."""
         self._per_second = _FIRST_SHARE / _ROUND_SECONDS
 
     def keep_ready(self) -> None:
@@ -42,6 +47,15 @@ class Pool:
         """Of the first records, in their order."""
         if not fetch.records:
             return []
+        if self._size:
+            try:
+                return self._shared_out(fetch, seconds)
+            except InputError as error:
+                logger.warning("scoring in one process until the next reload: %s", error)
+                self._size = 0
+        return self._here.score(fetch, seconds)
+
+    def _shared_out(self, fetch: Fetch, seconds: float) -> list[Portion]:
         self.keep_ready()
         likely = max(int(self._per_second * min(_ROUND_SECONDS, seconds / 2)), 1)
         size = min(-(-len(fetch.records) // self._size), likely)
@@ -66,6 +80,7 @@ class Pool:
             raise
 
     def interrupt(self) -> None:
+        self._here.interrupt()
         for child in list(self._children):
             child.signal()
 
@@ -97,9 +112,9 @@ class _Child:
         return bool(self._process.is_alive())
 
     def reply(self) -> tuple[Portion, float]:
-        reply: tuple[Portion, float] | str = self.connection.recv()
-        if isinstance(reply, str):
-            raise UnavailableError(reply)
+        reply: tuple[Portion, float] | AntimodeError = self.connection.recv()
+        if isinstance(reply, AntimodeError):
+            raise reply
         return reply
 
     def signal(self) -> None:
@@ -141,13 +156,13 @@ def _serve(
         try:
             scoring = Scoring(config := Config.parse(sections, base_dir))
             if config.plan.fingerprint != rubric:
-                raise UnavailableError("a file that the rubric names has changed; send SIGHUP")
+                raise InputError("a file that the rubric names has changed")
             while True:
                 fetch, seconds = connection.recv()
                 began = time.monotonic()
                 connection.send((scoring.score(fetch, seconds)[0], time.monotonic() - began))
         except AntimodeError as error:
-            connection.send(str(error))
+            connection.send(error)
             while True:
                 connection.recv()
     end()

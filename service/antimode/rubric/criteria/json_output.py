@@ -32,6 +32,9 @@ class JsonSettings(PassFailSettings):
     def definition(self, base_dir: Path) -> dict[str, Any]:
         return super().definition(base_dir) | {"schema": self._load(base_dir)}
 
+    def files(self, base_dir: Path) -> list[Path]:
+        return [base_dir / self.given_schema] if isinstance(self.given_schema, str) else []
+
     def _load(self, base_dir: Path) -> Any:
         if not isinstance(self.given_schema, str):
             return self.given_schema

@@ -9,7 +9,13 @@ from typing import Any, Literal
 from pydantic import Field
 
 from antimode.events.event import Event, printable
-from antimode.isolation.function import DEFAULT_TIMEOUT, Failure, FunctionPath, UserFunction
+from antimode.isolation.function import (
+    DEFAULT_TIMEOUT,
+    Failure,
+    FunctionPath,
+    UserFunction,
+    source_files,
+)
 from antimode.rubric.criteria.python_call import on_events
 from antimode.rubric.criterion import NO_OUTPUT, Criterion, RangedSettings, excerpt
 from antimode.rubric.score import UNSCORED, Score
@@ -29,6 +35,9 @@ class PythonSettings(RangedSettings):
 
     def build(self, name: str, base_dir: Path) -> Criterion:
         return PythonScorer(self, UserFunction(self.function, base_dir, self.timeout, on_events))
+
+    def files(self, base_dir: Path) -> list[Path]:
+        return source_files(self.function, base_dir)
 
 
 class PythonScorer:

@@ -7,20 +7,7 @@ from datetime import datetime, timedelta
 from antimode.hooks.outbox import Delivery
 from antimode.web.page.words import counted
 
-_OVERDUE_SECONDS = 120
 _NEWS = timedelta(days=1)
-
-
-def condition(delivery: Delivery, now: datetime) -> str:
-    if delivery.state in ("delivered", "failed", "superseded"):
-        return delivery.state
-    if delivery.last_error and delivery.state != "firing":
-        return "failing"
-    # Alertmanager is told again and again for as long as something fires.
-    if delivery.delivered_at:
-        return "delivered"
-    waited = (now - delivery.created_at).total_seconds()
-    return "overdue" if not delivery.attempts and waited > _OVERDUE_SECONDS else "sending"
 
 
 @dataclass
@@ -38,7 +25,7 @@ def told(newest_first: Iterable[Delivery], now: datetime, event: str | None = No
         if event in (None, delivery.event):
             latest.setdefault((delivery.hook, delivery.subject), delivery)
     groups = ("delivered",), ("sending",), ("failing", "failed", "overdue")
-    return Told(*([d for d in latest.values() if condition(d, now) in group] for group in groups))
+    return Told(*([d for d in latest.values() if d.condition(now) in group] for group in groups))
 
 
 def hook_troubles(newest_first: Iterable[Delivery], now: datetime) -> list[str]:

@@ -37,7 +37,8 @@ def in_reading_order(html: str) -> str:
 
 def prose(sentence: str) -> Markup:
     """The service's sentences put settings and commands between backticks."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(sentence)))
+    # Given Markup, re.sub would escape the tags that it adds.
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(sentence))))
 
 
 def labelled(rows: Markup, columns: Sequence[str]) -> Markup:

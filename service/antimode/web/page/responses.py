@@ -10,10 +10,10 @@ from fastapi.routing import APIRoute
 
 from antimode.errors import InputError
 from antimode.monitor.examples.config import LinksConfig
+from antimode.schema import explain
 from antimode.web.addressing import address_of
 from antimode.web.page.assets import LIVE_POLICY
 from antimode.web.page.render import render
-from antimode.web.page.words import plainly
 from antimode.web.session import root_of
 
 _HEADERS = {
@@ -67,6 +67,7 @@ class PageRoute(APIRoute):
             try:
                 return await handle(request)
             except RequestValidationError as error:
-                raise InputError(plainly(error.errors())) from None
+                by_field = [{**problem, "loc": problem["loc"][1:2]} for problem in error.errors()]
+                raise InputError(explain(by_field)) from None
 
         return shown

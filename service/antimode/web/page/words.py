@@ -1,13 +1,10 @@
 """Numbers, names and times as the page writes them."""
 
-from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
 
 import numpy as np
 
 from antimode.guard.plan import PER_UNIT
-from antimode.schema import explain
 
 _CHECKS = {
     "latency_p50": "median latency",
@@ -17,17 +14,6 @@ _CHECKS = {
     "errors": "error rate",
 }
 _SHARES = {"low": "low scores", "missing": "unscored", "gate": "gate violations"}
-_PLAINLY = {
-    "missing": "this is needed",
-    "string_too_short": "this is needed",
-    "string_too_long": "keep it to {max_length} characters",
-    "too_long": "give at most {max_length}",
-    "int_parsing": "expected a whole number",
-    "float_parsing": "expected a number",
-    "greater_than": "it must be over {gt}",
-    "greater_than_equal": "it must be at least {ge}",
-    "less_than_equal": "it must be at most {le}",
-}
 _UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
 
 
@@ -91,16 +77,3 @@ def short_utc(moment: datetime) -> str:
 def stamp(moment: datetime) -> str:
     """For an address."""
     return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-
-
-def plainly(errors: Sequence[Any]) -> str:
-    """What is wrong with a form or an address, by field and in none of the validator's words."""
-    problems: dict[str, Any] = {}
-    for error in errors:
-        said = _PLAINLY.get(error["type"], "that cannot be read").format(**error.get("ctx", {}))
-        field = error["loc"][1:2]
-        problems.setdefault(
-            str(field),
-            {"loc": field, "msg": error["msg"] if error["type"] == "value_error" else said},
-        )
-    return explain([*problems.values()])
