@@ -96,3 +96,42 @@ def test_a_price_needs_both_rates():
 def test_start_up_imports_neither_the_prices_nor_protobuf():
     code = "import sys, antimode.cli; print({'genai_prices', 'google.protobuf'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+RAW = USAGE | {"cache_read_input_tokens": 4000, "cache_creation_input_tokens": 500}
+BEDROCK = {
+    "inputTokens": 1000,
+    "outputTokens": 100,
+    "cacheReadInputTokens": 4000,
+    "cacheWriteInputTokens": 500,
+}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        RAW,
+        {"usage": RAW},
+        {"usage": BEDROCK},
+        {f"usage.{name}": str(count) for name, count in RAW.items()},
+        {"model_calls": [RAW | {"model": "m"}]},
+        {
+            "model_calls": [
+                RAW
+                | {
+                    "model": "m",
+                    "input_tokens": 5500,
+                    "cached_tokens": 4000,
+                    "cache_write_tokens": 500,
+                }
+            ]
+        },
+    ],
+)
+def test_a_cache_that_is_counted_beside_the_input_is_charged_once(record):
+    prices = {"m": {"input": 3, "output": 15, "cached": 0.3, "cache_write": 3.75}}
+    fields = {name: f"usage.{name}" for name in USAGE}
+    config = {"rubric": {"a": {"type": "provided"}}, "prices": prices, "fields": fields}
+    scorer = Scorer(Config.parse(config))
+    found = scorer.score(scorer.parse(record | {"model": "m"})).values[COST]
+    assert found == pytest.approx((3000 + 1500 + 1200 + 1875) / 1e6)

@@ -9,6 +9,7 @@ import pytest
 from antimode import Config
 from antimode.guard.rollout import RolloutSpec
 from antimode.runtime.service import Service
+from tests.engine.support import Stage
 
 HOOK = {"type": "webhook", "url": "http://127.0.0.1:9/", "events": ["alert", "regressed"]}
 CONFIG = Config.parse({"rubric": {"good": {"type": "provided"}}, "hooks": [HOOK]})
@@ -80,3 +81,21 @@ def test_an_alert_soon_after_a_promotion_names_the_rollout(scene, hours, regress
         for m in scene.sent("regressed")
         if m.data["metric"] == "errors"
     ] == [("alert.regressed", "new-prompt", "v1")] * regressed
+
+
+def test_scores_on_their_way_are_not_missing_until_they_are_overdue():
+    stage, sent = Stage(Config.parse({"rubric": {"good": {"type": "provided"}}})), []
+
+    def play(steps, scoring):
+        for _ in range(steps):
+            stage.now += 900
+            sent.append([stage.now - 9 * n for n in range(100)])
+            stage.send({"id": time, "time": time} for time in sent[-1])
+            if scoring and len(sent) > 2:
+                stage.send({"kind": "late_score", "id": t, "scores": {"good": 1}} for t in sent[-3])
+            stage.wait(0)
+            stage.wait(0)
+        return [alert.metric for alert in stage.service.alerts.all()]
+
+    assert play(16, scoring=True) == []
+    assert play(6, scoring=False) == ["good.missing"]

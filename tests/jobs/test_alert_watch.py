@@ -185,3 +185,17 @@ def test_a_canarys_broken_gate_is_left_to_its_rollout():
     events = passes(0, 1, 600, lambda *_: 1) + passes(0.5, 1, 300, lambda *_: 0.9, "v2")
     result = antimode.replay(events, GATED, "v1", "v2")
     assert (result.verdict, result.alerts) == ("revert", [])
+
+
+@pytest.mark.parametrize(("pause", "kinds"), [(3.5, []), (20, ["no_data"])])
+def test_a_longer_pause_between_the_first_bursts_is_no_outage(pause, kinds):
+    starts = [0, 0.7, 1.5, 2.2, 3, 3.7, 3.7 + pause]
+    events = [event for start in starts for event in traffic(start, start + 0.1)]
+    assert [alert.kind for alert in antimode.replay(events, CONFIG).alerts] == kinds
+
+
+def test_two_languages_that_fall_together_are_both_named():
+    events = traffic(0, 3) + traffic(3, 4.5, lambda _, language: language != "en")
+    [alert] = antimode.replay(events, CONFIG).alerts
+    assert alert.slice == "all"
+    assert alert.summary.endswith("hit hardest: language=de, language=fr.")

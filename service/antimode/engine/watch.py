@@ -14,6 +14,7 @@ from antimode.monitor.drift.history import DAY, History
 from antimode.monitor.drift.scan import is_calm
 from antimode.rubric.batch import SHADOW
 from antimode.state.sample import read_sample, retention
+from antimode.state.tables import LATE_TALLY
 from antimode.state.windows import Windows
 
 
@@ -41,6 +42,7 @@ class Watch:
         `rollouts` come oldest first. `blind` says that silence may be the monitor's own fault.
         """
         drift, alerting = self._config.drift, self._begin(state, now, clock)
+        self._history.expect(self._delays(state.window_events))
         # Every event has a value for errors, and it never comes late.
         events = {
             (variant, name): seen.n
@@ -55,7 +57,7 @@ class Watch:
                 alerting.inherit(rollout.spec.canary, rollout.spec.baseline, self._history, now)
         state.promotions = [rollout.id for rollout in promoted]
         before = {self._stage(alert, state.alerts.last_look) for alert in state.alerts.firing}
-        changes = state.alerts.traffic.look(events, now, retired, blind, drift)
+        changes = state.alerts.traffic.look(events, now, retired, blind, drift, self._has_events)
         changes += alerting.look(now, self._history, self._guarded(rollouts, now), last)
         due = [a for a in state.alerts.firing if last or self._stage(a, now) not in before]
         self._illustrate(due, now)
@@ -83,6 +85,17 @@ class Watch:
         self._clock = clock
         self._history.advance(now)
         return Alerting(self._config.drift, state.alerts)
+
+    def _delays(self, window_events: int) -> dict[str, float]:
+        return {
+            name: delay
+            for name, seen in LATE_TALLY.read(self._store).delays.items()
+            if self._waits.get(name) == 0
+            and (delay := seen.usual(window_events, self._clock, self._config.drift))
+        }
+
+    def _has_events(self, variant: str, start: float, end: float) -> bool:
+        return ALL in self._history.of((variant, "errors"), start, end)
 
     def _read(self, start: float, end: float, metric: str | None) -> Distributions:
         """A late criterion is read that much earlier, or its newest events would look unscored."""

@@ -119,6 +119,12 @@ def read_output(value: Any) -> str | None:
     return "" if messages[-1]["role"] in _ANSWERING_ROLES else None
 
 
+def last_said(value: Any, *roles: str) -> str | None:
+    """The last text from one of these roles in a chat."""
+    said = (_said(message) for message in reversed(_messages(value)) if message["role"] in roles)
+    return next(filter(None, said), None)
+
+
 def is_chat(value: Any) -> bool:
     return bool(_messages(value))
 

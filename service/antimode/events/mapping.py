@@ -7,6 +7,7 @@ from pydantic import AfterValidator
 
 from antimode.errors import InputError
 from antimode.events import content, values
+from antimode.events.cache_usage import CacheUsage, read_calls
 from antimode.events.event import Event, Scalar, printable, shorten
 from antimode.events.paths import find_key, first_step, folded, follow
 from antimode.events.spellings import Spellings, TypedRecord
@@ -41,10 +42,11 @@ _READERS: dict[str, Reader] = {
     "input_tokens": values.read_count,
     "output_tokens": values.read_count,
     "cached_tokens": values.read_count,
-    "model_calls": values.read_model_calls,
+    "model_calls": read_calls,
 }
 _DISPENSABLE = _READERS.keys() - {"variant", "tool_calls"}
 """Without the other two, an event would count for another variant, or pass a gate on tools."""
+_CACHE_FIELD = "the cache's tokens beside field 'input_tokens'"
 _GROUPS = ("attributes", "scores")
 _FIELDS = (*_READERS, *_GROUPS)
 _TEXT_FIELDS = ("input", "output", "reference", "context")
@@ -92,6 +94,7 @@ class _Plan(NamedTuple):
     fields: list[_Step]
     attributes: list[_Step]
     scores: list[_Step]
+    cache: CacheUsage | None
 
 
 Start = tuple[Any, str]
@@ -176,12 +179,17 @@ class EventParser:
         event = Event()
         field, name = "the record", ""
         try:
-            field_steps, attribute_steps, score_steps = self._plans[tuple(record)]
+            field_steps, attribute_steps, score_steps, cache = self._plans[tuple(record)]
             if dropped:
                 field_steps = [step for step in field_steps if step.field not in dropped]
             for key, name, read, field in field_steps:  # noqa: B007
                 if (value := record[key]) is not None and (value := read(value)) is not None:
                     setattr(event, name, value)
+            if cache and not (dropped and _CACHE_FIELD in dropped):
+                field, name = _CACHE_FIELD, "cached_tokens"
+                cache.add_to(event, record)
+            elif cache:
+                event.input_tokens = None
             attributes = event.attributes
             for key, name, read, field in attribute_steps:  # noqa: B007
                 if (value := read(record[key])) is not None:
@@ -271,7 +279,9 @@ class EventParser:
             name = _attribute_name(key).removeprefix("attributes.")
             if key not in used and name not in names:
                 attributes += _stray(key, name)
-        return _Plan(fields, attributes + named, scores)
+        key, rest = starts.get("input_tokens", ("", ""))
+        cache = CacheUsage.beside(f"{key}.{rest}".rstrip("."), keys)
+        return _Plan(fields, attributes + named, scores, cache)
 
     def _plan_group(self, keys: Collection[Any]) -> list[_Step]:
         named = [

@@ -19,6 +19,7 @@ from antimode.guard.intake.arrivals import select_arrivals
 from antimode.guard.rollout import Rollout
 from antimode.jobs import aliases
 from antimode.monitor.counts import Labelled
+from antimode.monitor.drift.delays import Delays
 from antimode.rubric.batch import NO_SLICE, Batch, identities
 from antimode.rubric.late import LateScore
 from antimode.rubric.score import AWAITED, SKIPPED
@@ -93,10 +94,18 @@ class LateScoreJoin:
             labelled = self._as_batch(identity, rows, met)
             self._windows.count(change, labelled, instead_of=self._values(earlier, met))
             self._tell_guard(change, labelled.batch, rows, tally.sequence)
+            self._note_delays(rows, met)
         for key in entries:
             change.delete(LATE_INBOX.name, key)
         self._tally.save(change)
         return self._store.commit(change)
+
+    def _note_delays(self, rows: Floats, met: Flags) -> None:
+        delays, now = self._tally.value.delays, self._store.now()
+        for column, scale in enumerate(self._scales):
+            if not scale.wait and len(times := rows[met[:, column], late_scores.TIME]):
+                seen = delays.setdefault(scale.name, Delays(now, now))
+                seen.add(now - times, now, self._config.drift)
 
     def _take_over(self) -> bool:
         """Move what waits under the rubric that was last filed with to this one."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from antimode.events.slices import ALL
 from antimode.monitor.alert import Alert, drift_alert
 from antimode.monitor.distribution import Series
-from antimode.monitor.drift.cause import Explanation, explain, has_suspect
+from antimode.monitor.drift.cause import NOWHERE, Explanation, explain, has_suspect
 from antimode.monitor.drift.detector import Comparison, Finding, tally
 from antimode.monitor.drift.history import DAY
 from antimode.monitor.drift.reference import Slices, Subject, snapshots
@@ -103,6 +103,8 @@ class Triage:
                 name, incident.why, incident.worst = why.slice, why, None
                 incident.series = incident.series._replace(slice=name)
                 incident.alert = incident.alert.blaming(why)
+            elif why.cause == "unlocated" and why != incident.why:
+                incident.why, incident.worst = why, None
         comparison = Comparison(current[name], usual[name], config)
         incident.growth = max(incident.growth, comparison.growth(cut))
         incident.show(comparison, now)
@@ -134,7 +136,7 @@ class Triage:
                 usual = scan.cycles(subject, since, now).expected(ALL, finding.cut, usual)
         why = explain(current, usual, finding.cut, besides)
         young = self.patient and now - since < 2 * config.step
-        if young and why.cause == "unlocated" and has_suspect(current, usual, finding.cut):
+        if young and why == NOWHERE and has_suspect(current, usual, finding.cut):
             return None
         where = why.slice if why.cause == "slice_worse" else ALL
         if Comparison(current[where], usual[where], config).size(*finding[:2]) < 1:

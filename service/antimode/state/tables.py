@@ -20,6 +20,7 @@ from antimode.guard.trial_state import TrialState
 from antimode.monitor.alert import Alert
 from antimode.monitor.alerting import WatchState
 from antimode.monitor.discovery.sample import Sampled
+from antimode.monitor.drift.delays import Delays
 from antimode.monitor.examples.example import Example, Remark
 from antimode.monitor.labels import Labels
 from antimode.rubric.late import LateScore
@@ -82,6 +83,8 @@ class LateTally(msgspec.Struct):
     layout: str = ""
     names: list[str] = []
     """The layout and the columns of the rows that wait."""
+    delays: dict[str, Delays] = {}
+    """By criterion, for those that declare no `wait`."""
 
 
 class TraceState(msgspec.Struct):

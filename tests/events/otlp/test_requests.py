@@ -330,3 +330,45 @@ def test_a_bad_file_is_named(tmp_path, text, message):
     (path := tmp_path / "otlp.json").write_text(text)
     with pytest.raises(InputError, match=message):
         list(FileEvents(path, format="otlp"))
+
+
+def asked(question, answer, *calls, system=None):
+    prompt = (messages("system", system) if system else []) + messages("user", question)
+    return chat(answer, *calls) | {"gen_ai.input.messages": json.dumps(prompt)}
+
+
+def job(steps, root=None):
+    below = [span(1, n, step, parent=1, ms=(n, n + 1), at=1) for n, step in enumerate(steps, 2)]
+    return events(traces(span(1, 1, root, at=1), *below))
+
+
+def test_a_batch_gives_each_item_with_its_own_tool_loop():
+    found = job([asked("A?", "", "look"), asked("B?", "b"), asked("A?", "a"), asked("C?", "c")])
+    assert {e.output: round(cost(e) / MINI) for e in found} == {"a": 2, "b": 1, "c": 1}
+    assert len({event.id for event in found}) == 3
+
+
+def test_a_batch_of_wrapped_items():
+    items = [span(1, n, parent=1, name="item", ms=(0, n), at=1) for n in (20, 30)]
+    calls = [span(1, n + 1, asked(f"{n}?", str(n)), parent=n, ms=(0, 9), at=1) for n in (20, 30)]
+    found = events(traces(span(1, 1, at=1), *items, *calls))
+    assert [(event.output, event.latency_ms) for event in found] == [("20", 20), ("30", 30)]
+
+
+@pytest.mark.parametrize(
+    ("steps", "root"),
+    [
+        ([asked("Safe?", "yes"), asked("Why?", "So.")], None),
+        ([asked(q, "So.", system=f"Do {q}") for q in "abc"], None),
+        ([asked("Why?", "So.", system="Help")] * 3, None),
+        (
+            [asked(q, f"The summary of part {q}") for q in "ab"]
+            + [asked("Join: The summary of part a", "So.")],
+            None,
+        ),
+        ([asked(q, "So.") for q in "abc"], {"http.route": "/ask"}),
+        ([asked(q, "So.") for q in "abc"], agent(())),
+    ],
+)
+def test_the_steps_of_one_request_stay_one_event(steps, root):
+    assert [event.output for event in job(steps, root)] == ["So."]

@@ -117,6 +117,18 @@ class Span:
         is_dump = self._is_json("input") and not content.is_chat(value)
         return None if is_dump and not dumps_too else _unless_redacted(content.read_input(value))
 
+    def question(self) -> str | None:
+        return content.last_said(self._chat(), "user", "human") or self.input(dumps_too=True)
+
+    def instructions(self) -> str | None:
+        given = self.attributes.get("gen_ai.system_instructions")
+        return str(given) if given else content.last_said(self._chat(), "system", "developer")
+
+    def _chat(self) -> Any:
+        return (
+            self._messages("input", "gen_ai.prompt.") or self._old_input() or self._value("input")
+        )
+
     def output_messages(self) -> Any:
         return self._messages("output", "gen_ai.completion.") or self._old_output()
 

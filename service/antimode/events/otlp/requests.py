@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from antimode.events.event import MAX_LABEL_CHARS, shorten
-from antimode.events.otlp import calls
+from antimode.events.otlp import batches, calls
 from antimode.events.otlp.conventions import OWN, RESPONSE_ID, TEXT_PREFIXES, Span
 from antimode.events.otlp.dialects import first
 from antimode.events.otlp.endpoints import Endpoints
@@ -36,7 +36,7 @@ def is_whole(pieces: Sequence[Piece]) -> bool:
 
 
 def requests_of(pieces: Iterable[Piece], endpoints: Endpoints | None = None) -> list[Request]:
-    """A trace is one request for each variant and each `antimode.id` in it.
+    """A trace is one request for each variant, `antimode.id` and item of a batch in it.
 
     `endpoints` learns from this trace, and tells a request that failed early from other failures.
     """
@@ -62,7 +62,7 @@ def requests_of(pieces: Iterable[Piece], endpoints: Endpoints | None = None) -> 
             named = next(filter(None, (label(s.attributes.get(f"{OWN}id")) for s in line)), None)
             groups[variant, named].append(span)
 
-    groups = {key: members for key, members in groups.items() if any(s.answers for s in members)}
+    groups = dict(_by_request(groups))
     owned, requests = _owned(spans, groups), []
     for key, members in groups.items():
         own, trace = owned[key], members[0].piece.trace
@@ -73,6 +73,15 @@ def requests_of(pieces: Iterable[Piece], endpoints: Endpoints | None = None) -> 
         marks = Marks(trace, ids[-_MAX_MARKS:], responses[-_MAX_MARKS:])
         requests.append(Request(record, marks, any(span.piece.truncated for span in members)))
     return requests
+
+
+def _by_request(groups: dict[_Key, list[Span]]) -> Iterable[tuple[_Key, list[Span]]]:
+    for (variant, named), members in groups.items():
+        if any(span.answers for span in members):
+            items = [members] if named else batches.split(members)
+            for item in items:
+                last = item[-1].piece
+                yield (variant, f"{last.trace}-{last.span}" if len(items) > 1 else named), item
 
 
 def _tree(pieces: Iterable[Piece]) -> list[Span]:

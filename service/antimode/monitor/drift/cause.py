@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
-from scipy.special import ndtri
+from scipy.special import ndtri, ndtri_exp
 
 from antimode.events.slices import ALL
 from antimode.monitor.distribution import Distribution
@@ -15,12 +15,16 @@ Cause = Literal["slice_worse", "traffic_moved", "unlocated"]
 _NOTHING = Tally(0.0, 0.0)
 _CLEAR_Z = 3.0
 _ALPHA = 0.005  # of blaming any one slice for what befell them all
+_MAX_NAMED = 5
 
 
 class Explanation(NamedTuple):
     slice: str
     cause: Cause
     sentence: str
+
+
+NOWHERE = Explanation(ALL, "unlocated", "No declared slice is clearly worse hit.")
 
 
 def explain(
@@ -50,7 +54,38 @@ def explain(
         others = [name for name in apart if family(name) == family(best) and name not in besides]
         best = max(others, key=apart.__getitem__, default=best)
         return Explanation(best, "slice_worse", "That slice itself got worse.")
-    return moved or Explanation(ALL, "unlocated", "No declared slice is clearly worse hit.")
+    if moved:
+        return moved
+    if several := _apart_together(slices, now, before):
+        more = len(several) - _MAX_NAMED
+        names = ", ".join(several[:_MAX_NAMED]) + f" and {more} more" * (more > 0)
+        return Explanation(ALL, "unlocated", f"These slices were hit hardest: {names}.")
+    return NOWHERE
+
+
+def _apart_together(
+    slices: list[str], now: Mapping[str, Tally], before: Mapping[str, Tally]
+) -> list[str]:
+    """Values of one attribute that fell together, and so hide each other among the rest."""
+    families: dict[str, list[str]] = defaultdict(list)
+    for name in slices:
+        if name in before:
+            families[family(name)].append(name)
+    for values in families.values():
+        hit = sorted(name for name in values if now[name].z_over(before[name]) >= _CLEAR_Z)
+        if 1 < len(hit) < len(values):
+            # The data chose this group, so every other one of its size counts as tried.
+            log_alpha = math.log(_ALPHA / len(slices)) - math.log(math.comb(len(values), len(hit)))
+            if _apart_z(hit[0], _joined(hit, now), _joined(hit, before)) >= -ndtri_exp(log_alpha):
+                return hit
+    return []
+
+
+def _joined(names: list[str], tallies: Mapping[str, Tally]) -> dict[str, Tally]:
+    """With those slices as one, under the first one's name."""
+    bad, total, effects = zip(*(tallies[name] for name in names), strict=True)
+    others = {name: seen for name, seen in tallies.items() if name not in names}
+    return others | {names[0]: Tally(sum(bad), sum(total), max(effects))}
 
 
 def has_suspect(

@@ -1,7 +1,7 @@
 """The counts of any span of the past, by variant and metric, each read once."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from antimode.events.slices import ALL
 from antimode.monitor.drift.config import DriftConfig
@@ -22,7 +22,13 @@ class History:
         self._spans: dict[tuple[float, float, str | None], Subjects] = {}
         self._began: dict[Subject, float] = {}
         self._turns: dict[str, float] = {}
+        self._delays: Mapping[str, float] = {}
         self._now = 0.0
+
+    def expect(self, delays: Mapping[str, float]) -> None:
+        """By criterion, the seconds after which an event without a score counts as unscored."""
+        if delays != self._delays:
+            self._delays, self._spans, self._began = delays, {}, {}
 
     def advance(self, now: float) -> None:
         """Forget what may have changed since the last look, and once a period all the rest."""
@@ -44,8 +50,23 @@ class History:
             seen = self._read(start, end, scored) if start < end else {}
             if metric is None or metric != scored:
                 seen = with_unscored_shares(seen)
+                for name, delay in self._delays.items():
+                    if start < end and scored in (None, name):
+                        seen = self._with_earlier_share(seen, name, start - delay, end - delay)
             self._spans[key] = dict(by_subject(seen))
         return self._spans[key]
+
+    def _with_earlier_share(
+        self, seen: Distributions, criterion: str, start: float, end: float
+    ) -> Distributions:
+        earlier, name = (
+            with_unscored_shares(self._read(start, end, criterion)),
+            f"{criterion}.missing",
+        )
+        others = {series: value for series, value in seen.items() if series.metric != name}
+        return others | {
+            series: value for series, value in earlier.items() if series.metric == name
+        }
 
     def of(self, subject: Subject, start: float, end: float) -> Slices:
         return self.between(start, end, subject[1]).get(subject, {})

@@ -1,7 +1,9 @@
 """Whether an empty window is an outage, a usual lull, or traffic that went elsewhere."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from itertools import groupby
 
 from pydantic import BaseModel
 
@@ -15,6 +17,7 @@ _SILENCE_ALPHA = 1e-7
 _FEW_LOOKS = 32
 _ESTABLISHED = 4  # windows, before a variant has traffic that another could take over
 _MEMORY_SECONDS = 8 * 86400  # a week's rhythm, and a day to spare
+_RECENT = 1.75  # windows before an empty one, in which bursts are looked for
 
 
 def _hour(window_end: float) -> int:
@@ -35,6 +38,10 @@ class Flow(BaseModel):
     """The variant's other events during this silence."""
     longest_lull: float = 0.0
     lull_ended: float = 0.0
+    resumed: float = 0.0
+    """When its last outage ended."""
+    usual_pause: float = 0.0
+    """Seconds between the bursts that came before this silence, if it came in bursts."""
     alerted: bool = False
     accepted: bool = False
 
@@ -47,6 +54,7 @@ class Flow(BaseModel):
             if lull >= self.longest_lull:
                 self.longest_lull, self.lull_ended = lull, now
         self._note_hour(count, _hour(now))
+        self.resumed, self.usual_pause = now if self.alerted else self.resumed, 0.0
         self.empty_since, self.alerted, self.accepted = None, False, False
         self.looks += 1
         weight = max(1 / self.looks, config.step / config.reference)
@@ -69,6 +77,20 @@ class Flow(BaseModel):
             self.empty_since, self.passed = now, others
         else:
             self.passed += others * config.step / config.window
+
+    def time_pauses(
+        self, has_events: Callable[[float, float], bool], now: float, config: DriftConfig
+    ) -> None:
+        """A few windows' counts cannot tell bursts from a steady stream, but their minutes can."""
+        span, end = min(5 * config.tick, config.step), now - config.window
+        start = max(end - _RECENT * config.window, self.first_seen, self.resumed)
+        ends = (end - n * span for n in range(int((end - start) // span)))
+        runs = [(busy, len([*run])) for busy, run in groupby(has_events(e - span, e) for e in ends)]
+        if runs and not runs[0][0]:
+            del runs[0]  # This silence's own beginning.
+        pauses = [length for busy, length in runs if not busy]
+        if pauses and 2 * sum(pauses) >= sum(length for _, length in runs):
+            self.usual_pause = span * sum(pauses) / len(pauses)
 
     def silence(self, now: float, config: DriftConfig) -> float:
         return 0.0 if self.empty_since is None else config.window + now - self.empty_since
@@ -93,6 +115,8 @@ class Flow(BaseModel):
         # No more is expected than came at this time yesterday.
         yesterday = self.hourly.get(_hour(now) - 24, math.inf)
         surprise = min(surprise, yesterday * silence / config.window)
+        if self.usual_pause:
+            surprise = min(surprise, silence / self.usual_pause)
         return surprise > -math.log(_SILENCE_ALPHA) and silence > 2 * self.longest_lull
 
 
@@ -110,11 +134,13 @@ class Traffic(BaseModel):
         retired: Collection[str],
         blind: bool,
         config: DriftConfig,
+        has_events: Callable[[str, float, float], bool] | None = None,
     ) -> list[Alert]:
         """The `no_data` alerts that start or end, from the window's events by variant and slice.
 
         `retired` names the variants whose traffic is expected to stop. `blind` says that an empty
-        window may be the monitor's own fault, and so means nothing.
+        window may be the monitor's own fault, and so means nothing. `has_events` says whether a
+        variant had any between two times.
         """
         for (variant, name), count in counts.items():
             if count:
@@ -130,7 +156,11 @@ class Traffic(BaseModel):
         }
         for variant, silent in empty.items():
             for name in silent:
-                self.flows[variant][name].miss(counts.get((variant, ALL), 0), now, config)
+                flow = self.flows[variant][name]
+                is_young = now - flow.first_seen < config.reference
+                if has_events and name == ALL and is_young and flow.empty_since is None:
+                    flow.time_pauses(partial(has_events, variant), now, config)
+                flow.miss(counts.get((variant, ALL), 0), now, config)
         self._follow_newcomers(counts, now, retired, config)
         started = []
         for variant, silent in empty.items():
