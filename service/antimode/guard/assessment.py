@@ -9,13 +9,16 @@ import numpy as np
 from antimode.guard.concern import Concern
 from antimode.guard.decision import Verdict
 from antimode.guard.health import routing
+from antimode.guard.health.mirroring import unanswered_concerns
 from antimode.guard.health.outage import gate_concerns, outage_concerns, survivor_concerns
 from antimode.guard.health.runaways import runaway_concerns
 from antimode.guard.health.traffic import (
+    complaint_concerns,
     deadline_concerns,
     field_concerns,
     lost_concerns,
     range_concerns,
+    unit_concerns,
 )
 from antimode.guard.inference.checkpoints import SHARE_OF_ALPHA
 from antimode.guard.inference.contradictions import Contradictions
@@ -122,10 +125,15 @@ class Assessment:
         for name, gate in state.gates.items():
             yield from gate.concerns(name, names)
         yield from range_concerns(plan, state.ranged)
+        yield from unit_concerns(names, progress.with_unit)
         yield from state.health.concerns(rollout, min(progress.frontiers[0], view.clock))
         lost = progress.set_aside | {"late": progress.late}
         yield from lost_concerns(names, lost, progress.in_question, counts)
         yield from field_concerns(plan, names, counts)
+        yield from complaint_concerns(plan, counts)
+        yield from unanswered_concerns(
+            state.health.mirrored, state.slices.names, names[1], rollout.spec.mirror or 1
+        )
         yield from gate_concerns(plan, counts, state.gates)
         yield from outage_concerns(state.supplies)
         yield from survivor_concerns(plan, counts, self.reading.shown_worse[0])
@@ -138,6 +146,7 @@ class Assessment:
         found = Contradictions(self.rollout.plan, state.evidence, state.slices.names)
         yield from found.in_evidence()
         yield from found.in_totals(state.totals)
+        yield from found.in_heavy_units(state.totals)
         if state.suspect is not None:
             yield from found.in_set_aside(state.suspect)
         if unsettled := self.pending.latest(_UNSETTLED_READ):

@@ -8,8 +8,15 @@ from antimode.errors import InputError
 from antimode.guard.concern import Concern
 from antimode.guard.decision import Case, Decision, Manifest, Verdict
 from antimode.guard.health.gates import GateRecord
+from antimode.guard.health.mirroring import unanswered_by_slice, unanswered_concerns
 from antimode.guard.health.outage import survivor_concerns
-from antimode.guard.health.traffic import LOST_SHARE, field_concerns, range_concerns
+from antimode.guard.health.runaways import Runaways, runaway_concerns, watch_runaways
+from antimode.guard.health.traffic import (
+    LOST_SHARE,
+    complaint_concerns,
+    field_concerns,
+    range_concerns,
+)
 from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.inference.coverage import coverage, vouches
 from antimode.guard.inference.fixed_sample import FixedSample
@@ -41,7 +48,7 @@ def decide(
     gates = {plan.scales[column].name: GateRecord() for column in plan.gates}
     arrived = [*_by_whole_units(batch, counted, plan, canary)]
     table.allot(plan, arrived)
-    cohorts, unpaired = [], 0
+    cohorts, unpaired, mirrored = [], 0, np.zeros((len(table.names), 2))
     while arrived:
         arrivals = arrived.pop()
         for name, events in arrivals.gates.items():
@@ -49,6 +56,7 @@ def decide(
         rows, ranged = arrivals.rows, ranged + arrivals.ranged
         rows.slices = table.numbered(plan, rows.slices, arrivals.slice_names)
         unpaired += int((rows.pair == 0).sum())
+        mirrored += unanswered_by_slice(rows, len(table.names))
         cohorts += [cohort_of(rows.take(rows.pair > 0))] if rows.pair.any() else []
     items = sum(int(cohort.members.requests.sum()) for cohort in cohorts)
     unanswered = sum((cohort.members.unanswered() for cohort in cohorts), np.zeros(2))
@@ -76,6 +84,9 @@ def decide(
         *field_concerns(plan, (baseline, canary), counts),
         *(c for name, gate in gates.items() for c in gate.concerns(name, (baseline, canary))),
         *survivor_concerns(plan, counts, tests.worse[0]),
+        *unanswered_concerns(mirrored, table.names, canary),
+        *complaint_concerns(plan, counts),
+        *_runaways(plan, cohorts, counts),
     )
     concerns = [*trouble, *found, *_unanswered(items, unanswered, unpaired, baseline, canary)]
     passed, enough = estimates.states == PASS, decision.canary_units >= plan.settings.min_units
@@ -115,6 +126,14 @@ def _count(plan: Plan, cohorts: list[Cohort], slices: int) -> ArmCounts:
     for cohort in cohorts:
         counts.add_runaways(cohort.rows, *memberships(cohort.rows.slices), counts.thresholds(1))
     return counts
+
+
+def _runaways(plan: Plan, cohorts: list[Cohort], counts: ArmCounts) -> Iterator[Concern]:
+    runaways: dict[str, Runaways] = {}
+    thresholds = counts.thresholds()
+    for cohort in cohorts:
+        watch_runaways(runaways, plan, cohort.rows, thresholds)
+    return runaway_concerns(runaways, plan, thresholds.cost_cap[0])
 
 
 def _cases(plan: Plan, cohorts: list[Cohort], batch: Batch, slice_names: list[str]) -> list[Case]:

@@ -10,6 +10,7 @@ from antimode.guard.assessment import Assessment
 from antimode.guard.decision import Action, Decision, Transition
 from antimode.guard.health.departure import abandon_if_left, confirmed
 from antimode.guard.health.gates import GateRecord, gate_events
+from antimode.guard.health.mirroring import unanswered_by_slice
 from antimode.guard.health.outage import watch_supplies
 from antimode.guard.health.routing import attributes_of
 from antimode.guard.health.runaways import watch_runaways
@@ -28,7 +29,7 @@ from antimode.guard.rollout import Rollout
 from antimode.guard.trial_state import TrialState, View
 from antimode.rubric.batch import Batch
 from antimode.rubric.score import SKIPPED
-from antimode.rubric.scored import ERRORS
+from antimode.rubric.scored import COST, ERRORS, LATENCY
 from antimode.stats.arrays import Flags, grown
 
 _LEAST_PAIRS, _MOST_UNITS, _GROWTH = 8, 4096, 16
@@ -74,6 +75,7 @@ class Trial:
         state.evidence.grow(len(state.slices.names))
         for slot, overflow in taken_over:
             state.evidence.clear(slot)
+            state.health.mirrored[slot : slot + 1] = 0
             self.pending.move_slice(slot, overflow)
             if state.suspect is not None:
                 state.suspect[slot : slot + 1] = 0
@@ -82,10 +84,13 @@ class Trial:
             if arrivals.suspect:
                 suspect.append(self._numbered(arrivals, arrivals.suspect).rows)
             for rows in filter(len, suspect):
-                sums = sums_of(plan, state.evidence, rows)
-                state.suspect = (
-                    sums if state.suspect is None else sums + grown(state.suspect, len(sums))
-                )
+                self._suspect(rows)
+
+    def _suspect(self, rows: Rows) -> None:
+        """These are no evidence, but may still contradict a promotion."""
+        state = self.state
+        sums = sums_of(self.rollout.plan, state.evidence, rows)
+        state.suspect = sums if state.suspect is None else sums + grown(state.suspect, len(sums))
 
     def restore(self, admitted: Iterable[Arrivals | OtherRubric]) -> None:
         """Take back, after a restart, arrivals that the state has already counted."""
@@ -194,6 +199,10 @@ class Trial:
             cohort = cohort_of(part)
             if first_lane:
                 state.progress.leave("unmatched", part.by_arm() - cohort.served)
+                if kind <= REPEATED:
+                    added = unanswered_by_slice(part, len(state.slices.names))
+                    state.health.mirrored = added + grown(state.health.mirrored, len(added))
+            self._watch_moved(cohort)
             if kind > REPEATED:
                 self._take_in_later(cohort, first_lane)
                 continue
@@ -215,6 +224,17 @@ class Trial:
                 self.state.gates[plan.scales[column].name].miss(
                     rows.by_arm(unread), rows.units(applies), rows.units(unread)
                 )
+
+    def _watch_moved(self, cohort: Cohort) -> None:
+        """The canary's answers to the baseline's units, beside the baseline's own later ones."""
+        rows, served = cohort.rows, cohort.served_by_canary
+        moved = served & (~rows.canary | self.state.totals.began_on_other_arm(rows))
+        if moved.any():
+            beside = ~served & (rows.time > rows.began)
+            rows = msgspec.structs.replace(rows, canary=served).take(moved | beside)
+            # A unit that changes arms loses its cached prompt, whichever variant is better.
+            rows.values[:, [LATENCY, COST]] = SKIPPED
+            self._suspect(rows)
 
     def _take_in_first(self, portion: Cohort, visitor: int, first_lane: bool) -> None:
         rollout, state, rows = self.rollout, self.state, portion.rows
@@ -247,13 +267,11 @@ class Trial:
         step.note_times(rows)
         warming = step.is_warming(plan, rows.time)
         watch_runaways(state.runaways, plan, rows, state.evidence.counts.thresholds())
-        followed = rows.has_unit | bool(plan.cost_per_unit and plan.cost_per_unit.required)
-        if followed.any():
-            sample = state.progress.least_sample
-            followed[followed] = state.totals.add(
-                plan, rows.take(followed), later, warming[followed], sample
-            )
-        return followed
+        # Where some events have a unit, the others are units of one request beside them.
+        written = plan.cost_per_unit and plan.cost_per_unit.required
+        if written or len(state.totals.keys) or rows.has_unit.any():
+            return state.totals.add(plan, rows, later, warming, state.progress.least_sample)
+        return np.zeros(len(rows), bool)
 
     def _note(self, cohort: Cohort) -> None:
         state, notes = self.state, self.pending.notes.__getitem__

@@ -19,7 +19,8 @@ def clustered_error(sums: Floats, sizes: Floats) -> float:
 
 def t_margin(error: Floats, clusters: Floats, alpha: Floats | float) -> Floats:
     """The one-sided margin of Student's t. NaN with fewer than two clusters."""
-    margin: Floats = -stdtrit(np.where(clusters > 1, clusters - 1, np.nan), alpha) * error
+    with np.errstate(invalid="ignore"):  # With no alpha to spend, t is infinite.
+        margin: Floats = -stdtrit(np.where(clusters > 1, clusters - 1, np.nan), alpha) * error
     return margin
 
 

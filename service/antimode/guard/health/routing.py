@@ -21,13 +21,18 @@ Attributes = dict[str, dict[int, list[int]]]
 
 CAUSE = "routing"
 _OF_THE_VARIANT = re.compile(
-    r"(?<![a-z])(variant|model|prompt|version|build|commit|release|revision|deployment|image|"
-    r"host(name)?|pod|node|server|instance|replica|container|worker|machine)(?![a-z])"
+    r"(?<![a-z])(variant|model|provider|prompt|version|build|commit|release|revision|deployment|"
+    r"image|host(name)?|pod|node|server|instance|replica|container|worker|machine)(?![a-z])"
 )
 _MOST_KNOWN = 20_000
 _FEWEST_VALUES, _FEWEST_ON_CANARY = 8, 2
 _STRAY, _SHOWN = 0.05, 14.0
 """The share of a routed value's units that may still stray, and the log likelihood ratio needed."""
+
+
+def describes_variant(attribute: str) -> bool:
+    """Such an attribute says what answered, not who asked, so its values keep to one arm."""
+    return bool(_OF_THE_VARIANT.search(attribute.lower()))
 
 
 def values_of(slices: Iterable[str | None], features: Mapping[str, object]) -> set[tuple[str, int]]:
@@ -80,7 +85,7 @@ class Routing(msgspec.Struct):
 
     def concerns(self) -> Iterator[Concern]:
         for attribute, values in self.units.items():
-            if len(values) < _FEWEST_VALUES or _OF_THE_VARIANT.search(attribute.lower()):
+            if len(values) < _FEWEST_VALUES or describes_variant(attribute):
                 continue
             baseline, canary = np.array([*values.values()]).T
             on_canary = int(((canary > 1) & (canary >= 4 * baseline)).sum())

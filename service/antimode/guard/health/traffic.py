@@ -30,6 +30,7 @@ _SHOWN, _SUSPECTED = 1e-3, 0.4
 _SHOWN_BY_COUNT, _SUSPECTED_BY_COUNT = 1e-4, 0.2
 _OVERDUE_UNITS = 15
 """Units that should have come from an arm before none at all is more than chance."""
+_UNITLESS = 50
 _UNKNOWN_SHARE = 0.03
 _LEAST_SILENCE = 5.0
 _LOST = {
@@ -62,6 +63,8 @@ class TrafficHealth(msgspec.Struct):
     units: int = 0
     paired_units: int = 0
     serves_returning: bool = False
+    mirrored: Floats = msgspec.field(default_factory=lambda: np.zeros((1, 2)))
+    """By slice: the paired units, and how many of them the canary left unanswered."""
 
     def watch(self, rollout: Rollout, members: Units, returning: bool) -> None:
         """A router may keep `returning` units on the baseline, so the weight promises none."""
@@ -234,6 +237,37 @@ def field_concerns(plan: Plan, names: tuple[str, str], counts: ArmCounts) -> Ite
                 f"compared. Make both arms report it{hint}",
                 shown=bool(absent or _exceeds(shares, answered, full, LOST_SHARE, _SHOWN_BY_COUNT)),
             )
+
+
+def unit_concerns(names: tuple[str, str], with_unit: Floats) -> Iterator[Concern]:
+    """One arm's conversations would be compared with the other's single requests."""
+    for arm, (without, given) in enumerate(with_unit.tolist()):
+        others_without, others_given = with_unit[1 - arm]
+        if not given and min(without, others_given - others_without) >= _UNITLESS:
+            yield Concern(
+                "one_arm:unit",
+                f"`unit` is reported by {names[1 - arm]} but not by {names[arm]}, so the two "
+                "cannot be compared. Make both arms report it",
+            )
+
+
+def complaint_concerns(plan: Plan, counts: ArmCounts) -> Iterator[Concern]:
+    """Where users speak up only to complain, the mean is level and the number of them is not."""
+    events = counts.reported[0, :, ERRORS]
+    for rule in plan.rules if events.all() else ():
+        if rule.kind == "low" and rule.column in plan.feedback:
+            low, given = counts.low[0, :, rule.column], counts.reported[0, :, rule.column]
+            shares, trials = np.minimum(low / events, 1), _independent(events, counts)
+            if 2 * low[CANARY] > given[CANARY] and _exceeds(
+                shares, trials, CANARY, rule.tolerance, _SHOWN_BY_COUNT
+            ):
+                name = subject_of(rule.metric)
+                yield Concern(
+                    f"complaints:{name}",
+                    f"{shares[CANARY]:.1%} of its answers drew bad feedback on {name}, against "
+                    f"{shares[BASELINE]:.1%} of the baseline's",
+                    blind=False,
+                )
 
 
 def range_concerns(plan: Plan, ranged: Floats) -> Iterator[Concern]:

@@ -16,9 +16,10 @@ from antimode.guard.inference.measures import measure
 from antimode.guard.inference.totals import SCOPES, Totals
 from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.intake.arrivals import Rows
-from antimode.guard.plan import Plan, by_slice
+from antimode.guard.plan import Plan, by_slice, subject_of
 from antimode.guard.verdict import worse_cause
 from antimode.rubric.batch import memberships
+from antimode.rubric.scored import ERRORS
 from antimode.stats import betting
 from antimode.stats.arrays import Floats, grown, ratio, run_means, run_starts, summed
 from antimode.stats.bounds import surprise
@@ -26,8 +27,11 @@ from antimode.stats.bounds import surprise
 _OVERALL_BAR, _SLICE_BAR = 20, 5
 """Odds against an equal canary. A slice's are multiplied by the number of slices."""
 _UNIT_P_VALUE = 0.05
+_NEGLIGIBLE = 0.002
 _COST_JUMP = 0.1
 """Of the cap: about what one dear request adds."""
+_HEAVY, _COLLAPSE = 20, 0.5
+"""A unit's events, and its harm as a share of the range: more than a hard user explains."""
 
 
 def sums_of(plan: Plan, evidence: Evidence, rows: Rows) -> Floats:
@@ -81,8 +85,11 @@ class Contradictions:
         yield from self._concerns(np.where(owed, 0, found), "events that have not settled")
 
     def in_set_aside(self, sums: Floats) -> Iterator[Concern]:
-        found = self._surprise(grown(sums, len(self._names)))
-        yield from self._concerns(found, "events that are late, misdated or under a reused id")
+        """These never grow old, so a handful is outweighed once there is enough evidence."""
+        sums, units = grown(sums, len(self._names)), self._evidence.counts.units[:, CANARY, None]
+        found = self._surprise(sums) * (sums[..., CANARY, 1] >= _NEGLIGIBLE * units)
+        where = "events that are late, misdated, under a reused id or of the baseline's units"
+        yield from self._concerns(found, where)
 
     def in_totals(self, totals: Totals) -> Iterator[Concern]:
         """As they stand now, between checkpoints."""
@@ -90,6 +97,29 @@ class Contradictions:
             if test.excess[0] > test.margin and test.p_value(False) <= _UNIT_P_VALUE:
                 metric = self._plan.unit_rules[test.rule].metric
                 yield _concern(metric, SCOPES[test.scope], "units' totals so far")
+
+    def in_heavy_units(self, totals: Totals) -> Iterator[Concern]:
+        """The tests count a unit once, though one that collapsed may be much of the traffic."""
+        arms = np.array([~totals.canary, totals.canary], float)
+        for index, rule in enumerate(self._plan.unit_rules):
+            if (rule.kind != "mean" and rule.column != ERRORS) or self._plan.is_optional(rule):
+                continue
+            sums, events = totals.sums[:, 0, index].astype(float).T
+            usual = ratio(arms @ sums, arms @ events)[BASELINE]
+            harm = np.nan_to_num((sums - usual * events) / rule.worst_case)
+            collapsed = (events >= _HEAVY) & (harm > _COLLAPSE * events)
+            shares = ratio(arms @ (harm * collapsed), arms @ events)
+            if shares[CANARY] - shares[BASELINE] > rule.tolerance:
+                units = collapsed & totals.canary
+                yield Concern(
+                    f"heavy:{subject_of(rule.metric)}",
+                    f"{subject_of(rule.metric)} has collapsed for {units.sum():,} of the canary's "
+                    f"units, with {events[units].sum() / events[totals.canary].sum():.0%} of its "
+                    "events. If such a `unit` is a placeholder for many users, leave it out. If "
+                    "its requests are at fault, promote by hand",
+                    shown=False,
+                    blind=False,
+                )
 
     def _surprise(self, sums: Floats) -> Floats:
         """Against the baseline's own part, or its usual level where that part is too small."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from antimode.guard.health.gates import SCORED, GateRecord
+from antimode.guard.health.routing import describes_variant
 from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.inference.measures import COST_CAP
 from antimode.guard.intake.arms import BASELINE, CANARY
@@ -31,6 +32,10 @@ def coverage(
     gaps: dict[str, str] = {}
     slice_gaps: dict[int, list[str]] = {}
     has_baseline = counts.units[:, BASELINE] > 0
+    # The canary will never serve the baseline's own model, prompt or host.
+    baselines_own = (counts.units[:, CANARY] == 0) & np.array(
+        [describes_variant(name.partition("=")[0]) for name in slice_names]
+    )
     for index, rule in enumerate(plan.rules):
         reported = counts.reported[0, :, rule.column].any()
         if plan.is_optional(rule) or (unseen and rule.column in plan.feedback):
@@ -42,12 +47,14 @@ def coverage(
             gaps[rule.metric] = "neither arm has reported it"
         if rule.kind == "mean" and reported:
             applies = counts.applies[:, :, rule.column].sum(axis=1)
-            required[1:, index] = ((applies > GATING_SHARE * applies[0]) & has_baseline)[1:]
+            gating = (applies > GATING_SHARE * applies[0]) & has_baseline & ~baselines_own
+            required[1:, index] = gating[1:]
             for row in np.flatnonzero(~required[:, index] & ~passed[:, index]).tolist():
                 why = "is still open on little traffic" if applies[row] else "does not apply"
                 slice_gaps.setdefault(row, []).append(f"{rule.metric} {why}")
     for row, reasons in slice_gaps.items():
         why = "; ".join(reasons) if has_baseline[row] else "the baseline has no traffic there"
+        why = "the canary has no traffic there" if baselines_own[row] else why
         gaps[slice_names[row]] = why if counts.units[row].any() else "none of it is evidence"
     for dimension, reported in zip(plan.dimensions, counts.sliced.sum(axis=0), strict=True):
         if not reported:

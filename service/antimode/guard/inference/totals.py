@@ -53,14 +53,17 @@ class Totals(msgspec.Struct):
     def add(self, plan: Plan, rows: Rows, later: bool, warming: Flags, sample: float) -> Flags:
         """Gives the rows that were taken: those of sampled units that are still on their arm."""
         self._thin(np.minimum(self.shares, sample))
-        keys = rows.unit & ~np.uint64(1) | rows.canary.astype(np.uint64)
-        crossed = (rows.pair == 0) & (self._find(keys ^ np.uint64(1)) >= 0)
+        keys, crossed = _keys(rows), self.began_on_other_arm(rows)
         sampled = in_sample(keys, self.shares[rows.canary.astype(int)])
         taken: Flags = (rows.began >= self.since) & sampled & ~crossed
         order = np.flatnonzero(taken)[np.lexsort((rows.time[taken], keys[taken]))]
         if len(order):
             self._add(plan, rows.take(order), keys[order], later, warming[order])
         return taken
+
+    def began_on_other_arm(self, rows: Rows) -> Flags:
+        known = self._find(_keys(rows) ^ np.uint64(1)) >= 0
+        return known & (rows.pair == 0) & (rows.began >= self.since)
 
     def forget_units(self) -> None:
         """Once the attempt has ended. The last checkpoint's tests are what an audit needs."""
@@ -110,3 +113,7 @@ class Totals(msgspec.Struct):
         if (shares < self.shares).any():
             kept, self.shares = in_sample(self.keys, shares[self.canary.astype(int)]), shares
             self.keys, self.facts, self.sums = self.keys[kept], self.facts[kept], self.sums[kept]
+
+
+def _keys(rows: Rows) -> Hashes:
+    return rows.unit & ~np.uint64(1) | rows.canary.astype(np.uint64)

@@ -40,6 +40,8 @@ class Progress(msgspec.Struct):
     received: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
     used: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
     late: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
+    with_unit: Floats = msgspec.field(default_factory=lambda: np.zeros((2, 2)))
+    """By arm, the unpaired events without a `unit`, and with one."""
     set_aside: dict[str, Floats] = {}
     """By cause and arm, of the events received. What is not here, `used` or `late` is waiting."""
     least_sample: float = 1.0
@@ -102,6 +104,8 @@ class Pending:
             progress.durations += summed(cell, None, *progress.durations.shape)
             progress.received += rows.by_arm() + sum(arrivals.set_aside.values())
             progress.late += rows.by_arm(late)
+            kinds = (rows.canary * 2 + rows.has_unit)[rows.pair == 0]
+            progress.with_unit += summed(kinds, None, 2, 2)
             progress.leave(
                 "sampled_out", rows.by_arm(~late & ~in_sample(rows.unit, progress.sample))
             )

@@ -146,8 +146,11 @@ def open_checks(decision: Decision, outlook: bool = True) -> str:
     if not blocking:
         return ""
     sentence = f"Still open: {listed([title(check) for check in blocking])}."
-    if empty := [title(check) for check in blocking if not check.n_canary]:
-        return f"{sentence} No data yet for {listed(empty)}."
+    if empty := [check for check in blocking if not check.n_canary]:
+        advice = any(check.slice != ALL for check in empty) * (
+            " If the canary will never serve such a slice, take its attribute out of `slices`."
+        )
+        return f"{sentence} No data yet for {listed([title(check) for check in empty])}.{advice}"
     if astray := [title(check) for check in blocking if excess_harm(check) >= 1]:
         return f"{sentence} Estimated beyond tolerance: {listed(astray)}."
     if strict := [title(check) for check in blocking if check.tolerance == 0]:

@@ -1,0 +1,95 @@
+"""Traffic whose units, slices or feedback fall unevenly on the two arms."""
+
+import random
+
+import pytest
+
+from tests.guard.support import GOOD, compare, config, pairs, replay, split
+
+WIDE = {"good.low": 0.08, "good": 0.08, "errors": 0.05, "escalation": None, "good.missing": 0.05}
+THUMBS = GOOD | {"thumbs": {"type": "feedback", "wait": 1}}
+
+
+def settings(*args, **more):
+    return config(*args, tolerances=WIDE, min_duration=1500, **more)
+
+
+def is_new(event):
+    return event["variant"] == "new"
+
+
+@pytest.mark.parametrize(("attribute", "verdict"), [("model", "promote"), ("region", "wait")])
+def test_only_a_slice_that_describes_the_variant_need_not_be_served(attribute, verdict):
+    events = [event | {attribute: event["variant"]} for event in split(2500, 0.5)]
+    result = replay(events, settings(slices=[attribute]))
+    assert result.verdict == verdict
+    assert ("out of `slices`" in result.reason) == (verdict == "wait")
+
+
+@pytest.mark.parametrize(("good", "verdict"), [(1, "promote"), (0, "wait")])
+def test_one_heavy_unit_holds_a_promotion_only_if_it_has_collapsed(good, verdict):
+    events = [
+        event | {"unit": "anonymous", "good": good} if is_new(event) and n % 4 == 0 else event
+        for n, event in enumerate(split(3500, 0.5))
+    ]
+    result = replay(events, settings())
+    assert result.verdict == verdict
+    assert ("collapsed for 1 of the canary's units" in result.reason) == (not good)
+
+
+@pytest.mark.parametrize("gap", [40, 400])
+@pytest.mark.parametrize(("good", "verdict"), [(1, "promote"), (0, "wait")])
+def test_the_canarys_answers_to_the_baselines_units_are_not_overlooked(gap, good, verdict):
+    events = [event | {"unit": n} for n, event in enumerate(split(2500, 0.5))]
+    for n, first in enumerate(events[:]):
+        moved = {"variant": "new", "good": good} if n % 3 == 0 and not is_new(first) else {}
+        events.append(first | {"time": first["time"] + gap} | moved)
+    result = replay(events, settings())
+    assert result.verdict == verdict
+    assert ("the baseline's units" in result.reason) == (not good)
+
+
+def test_a_unit_in_one_arm_only_is_named():
+    events = [e if is_new(e) else e | {"unit": n // 3} for n, e in enumerate(split(600, 0.5))]
+    result = replay(events)
+    assert result.verdict == "stop"
+    assert "`unit` is reported by old but not by new" in result.reason
+
+
+@pytest.mark.parametrize("decide", [replay, compare])
+def test_a_canary_that_drops_a_small_slice_is_stopped(decide):
+    events = pairs(
+        2000,
+        new=lambda n: {} if n % 100 else None,
+        both=lambda n: {"language": "en" if n % 100 else "fr"},
+    )
+    result = decide(events, settings(slices=["language"]))
+    assert result.verdict == "stop"
+    assert "100% of the pairs in language=fr" in result.reason
+
+
+def test_a_declared_mirror_is_no_loss_in_any_of_many_slices():
+    draw = random.Random(0).random
+    events = pairs(4000, new=lambda n: {} if draw() < 0.3 else None, both=lambda n: {"s": n % 80})
+    result = replay(events, settings(slices=["s"]), mirror=0.3)
+    assert result.verdict == "promote", result.reason
+
+
+@pytest.mark.parametrize(("rate", "verdict"), [(0.02, "promote"), (0.2, "stop")])
+def test_feedback_that_is_only_ever_a_complaint_is_compared_by_its_number(rate, verdict):
+    draw = random.Random(0).random
+    events = [
+        event | {"thumbs": 0} if draw() < (rate if is_new(event) else 0.02) else event
+        for event in split(2500, 0.5)
+    ]
+    assert replay(events, settings(THUMBS)).verdict == verdict
+
+
+def test_a_comparison_does_not_ship_a_few_costs_that_dwarf_all_the_rest():
+    def runaway(n):
+        return {} if n % 1000 else {"cost_usd": 50}
+
+    events = pairs(3000, new=runaway, both=lambda n: {"cost_usd": 0.002 + n % 7 / 10_000})
+    result = compare(events)
+    assert result.verdict == "wait"
+    assert "3 of its 3,000 requests cost over 50 times" in result.reason
