@@ -70,7 +70,7 @@ def test_a_canary_that_drops_a_small_slice_is_stopped(decide):
 
 def test_a_declared_mirror_is_no_loss_in_any_of_many_slices():
     draw = random.Random(0).random
-    events = pairs(4000, new=lambda n: {} if draw() < 0.3 else None, both=lambda n: {"s": n % 80})
+    events = pairs(4000, new=lambda n: {} if draw() < 0.3 else None, both=lambda n: {"s": n % 100})
     result = replay(events, settings(slices=["s"]), mirror=0.3)
     assert result.verdict == "promote", result.reason
 

@@ -209,7 +209,7 @@ def _summary(sizing: Sizing, dropped: list[Rollout], equal: list[Rollout]) -> st
         return f"  {what}: {median} in half of the runs, {p90} in nine of ten"
 
     lines = [
-        f"Canary units needed on {sizing.traffic} traffic, from {RUNS} runs of the guard on "
+        f"Canary units needed ({sizing.traffic}), from {RUNS} runs of the guard on "
         f"resamples of {sizing.sample_units:,} units:",
         line(f"to halt a drop of {sizing.drop:g} in {sizing.metric}", sizing.to_halt),
         line("to revert it", sizing.to_revert),
