@@ -15,6 +15,7 @@ from antimode.stats.arrays import Flags
 
 GATING_SHARE = 0.02
 _UNSCORED_SHARE = 0.2
+_TOO_SOON = "no event has become evidence yet"
 
 
 class Coverage(NamedTuple):
@@ -44,7 +45,7 @@ def coverage(
             continue
         required[0, index] = rule.required or reported
         if not reported and rule.metric == subject_of(rule.metric):
-            gaps[rule.metric] = "neither arm has reported it"
+            gaps[rule.metric] = "neither arm has reported it" if counts.units.any() else _TOO_SOON
         if rule.kind == "mean" and reported:
             applies = counts.applies[:, :, rule.column].sum(axis=1)
             gating = (applies > GATING_SHARE * applies[0]) & has_baseline & ~baselines_own
