@@ -233,7 +233,7 @@ class TestBothDecisions:
             return {} if n % 100 else None
 
         def both(n):
-            return {"output": None if n == 1 else "fine", "x": int(n % 100 > 0)}
+            return {"output": None if n == 1 else "fine", "x": int(n != 100)}
 
         events = pairs(1500, new=canary, both=both)
         result = decide(events, config(GATED, ["x"]))

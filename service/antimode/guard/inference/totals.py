@@ -63,7 +63,8 @@ class Totals(msgspec.Struct):
 
     def began_on_other_arm(self, rows: Rows) -> Flags:
         known = self._find(_keys(rows) ^ np.uint64(1)) >= 0
-        return known & (rows.pair == 0) & (rows.began >= self.since)
+        crossed: Flags = known & (rows.pair == 0) & (rows.began >= self.since)
+        return crossed
 
     def forget_units(self) -> None:
         """Once the attempt has ended. The last checkpoint's tests are what an audit needs."""
@@ -116,4 +117,5 @@ class Totals(msgspec.Struct):
 
 
 def _keys(rows: Rows) -> Hashes:
-    return rows.unit & ~np.uint64(1) | rows.canary.astype(np.uint64)
+    keys: Hashes = rows.unit & ~np.uint64(1) | rows.canary.astype(np.uint64)
+    return keys
