@@ -9,6 +9,7 @@ from antimode import Config
 from antimode.cli import app
 from antimode.errors import ConflictError
 from antimode.runtime.service import Service
+from antimode.state import rollouts
 from antimode.state.sample import read_sample
 from antimode.web.server import Server
 from antimode.web.settings import ServerSettings
@@ -150,3 +151,24 @@ def test_config_check_says_what_a_change_would_disturb(tmp_path):
             listing = ["rollout", "list", "--json", "--url", server.url, "--app", name]
             result = CliRunner().invoke(app, listing)
             assert words in f"{result.output} {result.exception}"
+
+
+@pytest.mark.parametrize("reverted", [False, True])
+def test_a_slow_restart_outlasts_the_guards_looks_but_not_a_revert(monkeypatch, reverted):
+    stage = Stage(config(LATE))
+    stage.start(weight=0.5)
+    stage.service.rollouts.override("r", "stop", "wait", "me")
+    begin_trial, tries = rollouts.begin_trial, []
+
+    def slowly(*arguments):
+        tries.append(stage.wait(10))
+        if reverted:
+            stage.service.rollouts.override("r", "revert", "bad", "me")
+        return begin_trial(*arguments)
+
+    monkeypatch.setattr(rollouts, "begin_trial", slowly)
+    if reverted:
+        with pytest.raises(ConflictError, match="just ended"):
+            stage.service.rollouts.restart("r")
+    else:
+        assert (stage.service.rollouts.restart("r").attempt, len(tries)) == (2, 1)

@@ -113,8 +113,6 @@ class Rollouts:
             running = [rollout.id for rollout in earlier if not rollout.final]
             if in_place_of and running != [in_place_of]:
                 raise ConflictError(f"attempt {in_place_of} has just ended")
-            for superseded in running:
-                self._supersede(change, superseded, asked=bool(in_place_of))
             if len(self._store.keys(RUNNING)) - len(running) >= MAX_RUNNING:
                 raise ConflictError(f"{MAX_RUNNING} rollouts are running, which is the limit")
             number, now = max((r.attempt for r in earlier), default=0) + 1, self._store.now()
@@ -124,6 +122,9 @@ class Rollouts:
             seen = sorted(LABELS.read(self._store).variants(now - 3600).values())
             trial = begin_trial(self._store, self._config, rollout)
             decision = trial.decision(View(now, now, variants=seen))
+            # After the slow part: each look rewrites the old attempt, and would undo this change.
+            for superseded in running:
+                self._supersede(change, superseded, asked=bool(in_place_of))
             EVIDENCE.put(change, identity, StoredEvidence(trial.state, {}, []))
             decision.add_to_manifest(attached.variants)
             change.put(*LAST_START, identity.encode())
@@ -149,6 +150,8 @@ class Rollouts:
 
     def _supersede(self, change: Change, rollout_id: str, asked: bool) -> None:
         rollout = ATTEMPTS.decode(stored := self.stored(rollout_id))
+        if rollout.final:
+            raise ConflictError(f"attempt {rollout_id} has just ended")
         if not (rollout.needs_new_attempt or (asked and rollout.verdict == "stop")):
             raise ConflictError(
                 f"rollout '{rollout.spec.name}' is still running; revert or promote it first"
