@@ -100,6 +100,6 @@ def test_a_shutdown_leaves_a_hanging_delivery_for_the_next_start(run, hook_recei
 
 def test_an_attempt_that_wakes_after_its_deadline_sends_nothing(hook_receiver):
     (hook,) = parse(webhook(hook_receiver.url))
-    error = asyncio.run(dispatcher._attempt(hook, message("stop"), time.time() - 1))
+    error = asyncio.run(dispatcher._attempt(hook, message("stop"), seconds=-1))
     assert "time was up" in error.reason
     assert hook_receiver.requests == []

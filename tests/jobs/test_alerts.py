@@ -67,8 +67,9 @@ def test_a_reference_pinned_to_an_offline_run(service):
     [alert] = wait_until(lambda: service.get("/v1/alerts")["alerts"])
     assert alert["reference_source"] == "the offline run run.json"
 
-    service.configure({"rubric": {"faithful": {"type": "provided", "range": [0, 2]}}})
-    refused = service.cli("alerts", "pin", "v1", "run.json")
+    other = {"rubric": {"faithful": {"type": "provided", "range": [0, 2]}}}
+    (service.folder / "other.yaml").write_text(json.dumps(other))
+    refused = service.cli("alerts", "pin", "v1", "run.json", "-c", "other.yaml")
     assert (refused.returncode, "the service's configuration" in refused.stderr) == (2, True)
 
 

@@ -39,7 +39,6 @@ class Antimode(Server):
         self.api = httpx.Client(base_url=self.url, headers=headers, timeout=60, trust_env=False)
 
     def configure(self, config):
-        """Takes effect at the next start."""
         (self.folder / "antimode.yaml").write_text(json.dumps(config))
 
     def set_env(self, **env):

@@ -19,10 +19,11 @@ def consume_one(**client):
         enable_auto_commit=False,
         session_timeout_ms=5000,
         heartbeat_interval_ms=500,
-        # A broker that has just restarted may not know the topic yet when the group first forms.
         metadata_max_age_ms=500,
         **client,
     )
+    # A group that forms before a restarted broker knows the topic is assigned nothing.
+    wait_until(lambda: consumer.partitions_for_topic("events"))
     ((record,),) = wait_until(lambda: consumer.poll(200, max_records=1)).values()
     consumer.commit()
     consumer.close()
