@@ -93,3 +93,35 @@ def test_a_comparison_does_not_ship_a_few_costs_that_dwarf_all_the_rest():
     result = compare(events)
     assert result.verdict == "wait"
     assert "3 of its 3,000 requests cost over 50 times" in result.reason
+
+
+@pytest.mark.parametrize(("dropped", "verdict"), [(False, "promote"), (True, "stop")])
+def test_a_small_slice_that_is_dropped_on_split_traffic_stops_the_rollout(dropped, verdict):
+    events = [e | {"language": "en" if n % 60 else "fr"} for n, e in enumerate(split(5000, 0.5))]
+    events = [e for e in events if not (dropped and is_new(e) and e["language"] == "fr")]
+    result = replay(events, config(slices=["language"], tolerances=WIDE, min_duration=3500))
+    assert result.verdict == verdict
+    assert ("answered 0 units in language=fr" in result.reason) == dropped
+
+
+def test_a_slice_that_came_only_at_a_low_weight_is_not_taken_for_dropped():
+    early = [e | {"language": "fr" if n % 20 else "en"} for n, e in enumerate(split(200, 0.01))]
+    late = [e | {"language": "en", "time": e["time"] + 200} for e in split(12_000, 0.5)]
+    settings = config(slices=["language"], tolerances=WIDE, min_duration=11_000)
+    assert replay(early + late, settings).verdict == "promote"
+
+
+@pytest.mark.parametrize(("good", "verdict"), [(1, "promote"), (0, "wait")])
+@pytest.mark.parametrize(
+    "apart", [lambda n: {"route": "fallback"}, lambda n: {"pair": n}], ids=["slice", "pair"]
+)
+def test_wrong_answers_with_nothing_to_compare_hold_a_promotion(apart, good, verdict):
+    events = [
+        event
+        | {"route": "main"}
+        | (apart(n) | {"good": good} if is_new(event) and n % 55 == 0 else {})
+        for n, event in enumerate(split(2500, 0.5))
+    ]
+    result = replay(events, settings(slices=["route"]))
+    assert result.verdict == verdict
+    assert ("looks beyond tolerance" in result.reason) == (not good)

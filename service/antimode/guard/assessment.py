@@ -9,7 +9,7 @@ import numpy as np
 from antimode.guard.concern import Concern
 from antimode.guard.decision import Verdict
 from antimode.guard.health import routing
-from antimode.guard.health.mirroring import unanswered_concerns
+from antimode.guard.health.dropped_slices import unanswered_concerns
 from antimode.guard.health.outage import gate_concerns, outage_concerns, survivor_concerns
 from antimode.guard.health.runaways import runaway_concerns
 from antimode.guard.health.traffic import (
@@ -134,6 +134,7 @@ class Assessment:
         yield from unanswered_concerns(
             state.health.mirrored, state.slices.names, names[1], rollout.spec.mirror or 1
         )
+        yield from state.slice_split.concerns(state.slices.names, names[1])
         yield from gate_concerns(plan, counts, state.gates)
         yield from outage_concerns(state.supplies)
         yield from survivor_concerns(plan, counts, self.reading.shown_worse[0])
@@ -145,6 +146,7 @@ class Assessment:
         state = self.state
         found = Contradictions(self.rollout.plan, state.evidence, state.slices.names)
         yield from found.in_evidence()
+        yield from found.in_own_slices()
         yield from found.in_totals(state.totals)
         yield from found.in_heavy_units(state.totals)
         if state.suspect is not None:

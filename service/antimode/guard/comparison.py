@@ -7,8 +7,8 @@ import numpy as np
 from antimode.errors import InputError
 from antimode.guard.concern import Concern
 from antimode.guard.decision import Case, Decision, Manifest, Verdict
+from antimode.guard.health.dropped_slices import unanswered_by_slice, unanswered_concerns
 from antimode.guard.health.gates import GateRecord
-from antimode.guard.health.mirroring import unanswered_by_slice, unanswered_concerns
 from antimode.guard.health.outage import survivor_concerns
 from antimode.guard.health.runaways import Runaways, runaway_concerns, watch_runaways
 from antimode.guard.health.traffic import (

@@ -9,8 +9,8 @@ import numpy as np
 from antimode.guard.assessment import Assessment
 from antimode.guard.decision import Action, Decision, Transition
 from antimode.guard.health.departure import abandon_if_left, confirmed
+from antimode.guard.health.dropped_slices import unanswered_by_slice
 from antimode.guard.health.gates import GateRecord, gate_events
-from antimode.guard.health.mirroring import unanswered_by_slice
 from antimode.guard.health.outage import watch_supplies
 from antimode.guard.health.routing import attributes_of
 from antimode.guard.health.runaways import watch_runaways
@@ -75,7 +75,7 @@ class Trial:
         state.evidence.grow(len(state.slices.names))
         for slot, overflow in taken_over:
             state.evidence.clear(slot)
-            state.health.mirrored[slot : slot + 1] = 0
+            state.health.mirrored[slot : slot + 1] = state.slice_split.units[slot : slot + 1] = 0
             self.pending.move_slice(slot, overflow)
             if state.suspect is not None:
                 state.suspect[slot : slot + 1] = 0
@@ -203,6 +203,8 @@ class Trial:
                     added = unanswered_by_slice(part, len(state.slices.names))
                     state.health.mirrored = added + grown(state.health.mirrored, len(added))
             self._watch_moved(cohort)
+            if cohort.unmatched:
+                self._suspect(cohort.unmatched)
             if kind > REPEATED:
                 self._take_in_later(cohort, first_lane)
                 continue
@@ -241,6 +243,8 @@ class Trial:
         if first_lane:
             state.health.watch(rollout, portion.members, returning=visitor != NEW)
             state.progress.used += portion.served
+            if visitor == NEW:
+                state.slice_split.add(rows, len(state.slices.names))
         if not len(rows):
             return
         self._follow_units(rows, later=False)

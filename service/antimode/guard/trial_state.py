@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from antimode.guard.decision import Case
+from antimode.guard.health.dropped_slices import SliceSplit
 from antimode.guard.health.gates import GateRecord
 from antimode.guard.health.outage import Supply
 from antimode.guard.health.routing import Routing
@@ -46,6 +47,7 @@ class TrialState(msgspec.Struct):
     checkpoints: Checkpoints = msgspec.field(default_factory=Checkpoints)
     health: TrafficHealth = msgspec.field(default_factory=TrafficHealth)
     routing: Routing = msgspec.field(default_factory=Routing)
+    slice_split: SliceSplit = msgspec.field(default_factory=SliceSplit)
     runaways: dict[str, Runaways] = {}
     supplies: dict[str, Supply] = {}
     suspect: Floats | None = None

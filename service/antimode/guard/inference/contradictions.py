@@ -30,6 +30,8 @@ _UNIT_P_VALUE = 0.05
 _NEGLIGIBLE = 0.002
 _COST_JUMP = 0.1
 """Of the cap: about what one dear request adds."""
+_HARDLY, _HARD = 0.1, 0.25
+"""Of the canary's share of a slice; and of the range."""
 _HEAVY, _COLLAPSE = 20, 0.5
 """A unit's events, and its harm as a share of the range: more than a hard user explains."""
 
@@ -88,8 +90,23 @@ class Contradictions:
         """These never grow old, so a handful is outweighed once there is enough evidence."""
         sums, units = grown(sums, len(self._names)), self._evidence.counts.units[:, CANARY, None]
         found = self._surprise(sums) * (sums[..., CANARY, 1] >= _NEGLIGIBLE * units)
-        where = "events that are late, misdated, under a reused id or of the baseline's units"
-        yield from self._concerns(found, where)
+        kinds = "late, misdated, unmatched, under a reused id or of the baseline's units"
+        yield from self._concerns(found, f"events that are {kinds}")
+
+    def in_own_slices(self) -> Iterator[Concern]:
+        """A slice that the baseline hardly serves has no test, so it is held to the whole."""
+        counts, found = self._evidence.counts, np.zeros_like(self._usual)
+        shares, units = ratio(counts.units, counts.units[0]), counts.units[:, CANARY]
+        own = shares[:, BASELINE] < _HARDLY * shares[:, CANARY]
+        for index, rule in enumerate(self._plan.rules):
+            if (rule.kind == "mean" or rule.column == ERRORS) and not self._plan.is_optional(rule):
+                reported = counts.reported[..., rule.column]
+                means = ratio(counts.sums[..., rule.column], reported)
+                harm = (means[:, CANARY] - means[0, BASELINE]) / rule.worst_case
+                count = own * np.minimum(units, reported[:, CANARY])
+                # Hoeffding's bound, for harm beyond what a hard kind of request explains.
+                found[:, index] = 2 * count * np.maximum(np.nan_to_num(harm) - _HARD, 0) ** 2
+        yield from self._concerns(found, "traffic that only the canary has")
 
     def in_totals(self, totals: Totals) -> Iterator[Concern]:
         """As they stand now, between checkpoints."""

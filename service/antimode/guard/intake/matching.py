@@ -41,6 +41,8 @@ class Cohort:
     members: Units
     served_by_canary: Flags
     """Unlike `rows.canary`, which is the arm of an unpaired unit's first event."""
+    unmatched: Rows | None = None
+    """The canary's answers that have nothing to be compared with."""
 
     @property
     def served(self) -> Floats:
@@ -75,7 +77,8 @@ def cohort_of(rows: Rows) -> Cohort:
     )
     unit, pair = _indices(rows)
     unit_has_pairs = (np.bincount(unit, rows.pair > 0) > 0)[unit]
-    rows = rows.take(unit_has_pairs == (rows.pair > 0))
+    arranged, kept = rows, unit_has_pairs == (rows.pair > 0)
+    rows = rows.take(kept)
     unit, pair = _indices(rows)
 
     first, pair_first = np.flatnonzero(run_starts(unit)), np.flatnonzero(run_starts(pair))
@@ -91,7 +94,10 @@ def cohort_of(rows: Rows) -> Cohort:
     # The baseline's attributes place a pair, so that the canary cannot move a request's slice.
     served, rows.canary, rows.slices = rows.canary, canary, rows.slices[pair_first][pair]
     usable = ~paired | (has_arm[:, 0] & has_arm[:, 1])[pair]
-    return Cohort(rows.take(usable), unit[usable], pair[usable], members, served[usable])
+    kept[kept] = usable
+    lone = arranged.canary & ~kept
+    unmatched = arranged.take(lone) if lone.any() else None
+    return Cohort(rows.take(usable), unit[usable], pair[usable], members, served[usable], unmatched)
 
 
 def _indices(rows: Rows) -> tuple[Ints, Ints]:
