@@ -22,7 +22,7 @@ from antimode.config import Config
 from antimode.engine.scoring import Scorer
 from antimode.rubric.batch import columns_of
 from antimode.runtime.service import Service
-from antimode.state.windows import WindowWriter
+from antimode.state.counts.windows import WindowWriter
 from antimode.web.app import create_app
 from antimode.web.settings import ServerSettings
 from tests.distributed.traffic import CONFIG, Traffic

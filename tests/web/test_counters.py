@@ -7,7 +7,7 @@ import pytest
 from prometheus_client import generate_latest
 
 from antimode.config import Config
-from antimode.state.counters import read_sizes
+from antimode.state.counts.counters import read_sizes
 from antimode.web.metrics import histograms, registry_of
 from antimode.web.metrics.families import exposition
 from tests.engine.support import Stage

@@ -30,7 +30,7 @@ from antimode.guard.report.wording import amount
 from antimode.monitor.alert import Alert
 from antimode.monitor.examples.example import ExampleList
 from antimode.runtime.service import Service, Status
-from antimode.state.rollouts import RolloutStatus
+from antimode.state.rollout_status import RolloutStatus
 from antimode.web.server import Server
 from antimode.web.settings import ServerSettings
 

@@ -30,7 +30,7 @@ from antimode.guard.audit import Audit
 from antimode.guard.decision import EXIT_CODES, Decision
 from antimode.guard.rollout import Override
 from antimode.schema import seconds_of
-from antimode.state.rollouts import RolloutList, RolloutStatus
+from antimode.state.rollout_status import RolloutList, RolloutStatus
 
 app = typer.Typer(help="Start, watch and override rollouts.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="The rollout's name.")]

@@ -10,7 +10,7 @@ from antimode.demo.traffic import Traffic, Version
 from antimode.errors import UnavailableError
 from antimode.monitor.alert import Alert
 from antimode.runtime.service import Status
-from antimode.state.rollouts import RolloutStatus
+from antimode.state.rollout_status import RolloutStatus
 
 Found = TypeVar("Found")
 _QUESTIONS_A_POST, _SECONDS_A_POST = 25, 0.2

@@ -15,9 +15,9 @@ from antimode.guard.intake.shadow import for_its_step, with_shadows
 from antimode.guard.rollout import Rollout
 from antimode.monitor.counts import Labelled
 from antimode.rubric.batch import Batch
+from antimode.state.counts.windows import WindowWriter
 from antimode.state.sample import write_sample
 from antimode.state.seen import Seen
-from antimode.state.windows import WindowWriter
 from antimode.stats.arrays import Ints
 
 

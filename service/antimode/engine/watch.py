@@ -13,9 +13,9 @@ from antimode.monitor.drift.detector import Distributions
 from antimode.monitor.drift.history import DAY, History
 from antimode.monitor.drift.scan import is_calm
 from antimode.rubric.batch import SHADOW
+from antimode.state.counts.windows import Windows
 from antimode.state.sample import read_sample, retention
 from antimode.state.tables import LATE_TALLY
-from antimode.state.windows import Windows
 
 
 class Watch:

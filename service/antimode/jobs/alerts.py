@@ -21,13 +21,13 @@ from antimode.monitor.discovery.sample import check_ignored, chosen_metric, disc
 from antimode.monitor.drift.detector import Distributions
 from antimode.monitor.drift.reference import Run
 from antimode.schema import moment
+from antimode.state.counts.windows import Windows
 from antimode.state.positions import total_counts
 from antimode.state.rollouts import Rollouts
 from antimode.state.sample import read_sample
 from antimode.state.tables import ALERTS, WATCH
 from antimode.state.topics import write_topics
 from antimode.state.watermark import Watermark, read_watermark
-from antimode.state.windows import Windows
 from antimode.stats.shape import MIN_EVENTS
 
 Result = TypeVar("Result")

@@ -7,8 +7,8 @@ import numpy as np
 from antimode.backends.store import Change
 from antimode.rubric.batch import identities
 from antimode.rubric.late import LateScore
+from antimode.state.counts.runs import Recent
 from antimode.state.late_scores import TIME, alias_keys
-from antimode.state.runs import Recent
 from antimode.state.tables import UnscoredEvents
 from antimode.stats.arrays import Hashes
 from antimode.stats.sparse import Sparse

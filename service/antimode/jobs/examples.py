@@ -18,7 +18,8 @@ from antimode.monitor.examples.example import Example, fails, fails_any
 from antimode.monitor.examples.retention import Entry, tag
 from antimode.schema import PositiveDuration, Section
 from antimode.state.examples import ExampleIndex
-from antimode.state.rollouts import Rollouts, RolloutStatus
+from antimode.state.rollout_status import RolloutStatus
+from antimode.state.rollouts import Rollouts
 from antimode.state.tables import ALERTS, EXAMPLES, HELD_EXAMPLES, REMARKS
 
 NOT_KEPT = "no text is kept; add `examples: {keep: 7d}` to the configuration"

@@ -26,7 +26,8 @@ from antimode.rubric.score import AWAITED, SKIPPED
 from antimode.rubric.scored import ESCALATION, Scored
 from antimode.schema import moment
 from antimode.state import feed, late_scores
-from antimode.state.runs import Recent
+from antimode.state.counts.runs import Recent
+from antimode.state.counts.windows import WindowWriter
 from antimode.state.tables import (
     LABELS,
     LATE_ALIASES,
@@ -36,7 +37,6 @@ from antimode.state.tables import (
     UnmatchedScore,
     UnscoredEvents,
 )
-from antimode.state.windows import WindowWriter
 from antimode.stats.arrays import Flags, Floats, Hashes
 from antimode.stats.sparse import Sparse
 

@@ -7,7 +7,7 @@ from antimode.events.slices import ALL
 from antimode.guard.rollout import Rollout
 from antimode.monitor.alert import Alert
 from antimode.schema import format_duration, moment
-from antimode.state.windows import Windows
+from antimode.state.counts.windows import Windows
 
 _DAY = 86400
 

@@ -20,10 +20,10 @@ from antimode.jobs.reverts import cause_of, drain_seconds, ignored_reverts
 from antimode.jobs.store_outage import Announcer, StoreOutage, service_alert
 from antimode.monitor.alert import Alert
 from antimode.schema import format_duration
+from antimode.state.counts.windows import Windows
 from antimode.state.rollouts import Rollouts
 from antimode.state.tables import ALERTS, HEALTH, INGESTED, Health, Trouble
 from antimode.state.watermark import read_losses, read_watermark
-from antimode.state.windows import Windows
 
 _LONGEST_STEP = 6.0
 """Trouble must be seen to last. A process that was suspended has seen nothing meanwhile."""

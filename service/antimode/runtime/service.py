@@ -38,6 +38,7 @@ from antimode.runtime.flags import Flags
 from antimode.runtime.folders import open_folder
 from antimode.schema import moment
 from antimode.state import questions
+from antimode.state.counts.windows import Windows
 from antimode.state.migrations import migrate
 from antimode.state.positions import DeadLetter, Loss, offsets, total_counts
 from antimode.state.rollouts import Rollouts
@@ -45,7 +46,6 @@ from antimode.state.rubrics import note_rubric
 from antimode.state.tables import LABELS, LATE_INBOX, LATE_TALLY, RUNNING, UnmatchedScore
 from antimode.state.traces import OtlpStatus, otlp_status
 from antimode.state.watermark import Watermark, read_losses, read_watermark
-from antimode.state.windows import Windows
 from antimode.stats.arrays import finite
 from antimode.worker.loop import Worker
 

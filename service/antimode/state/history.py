@@ -9,8 +9,8 @@ from antimode.guard.health.gates import BROKEN, SCORED, UNREAD
 from antimode.guard.health.routing import values_of
 from antimode.guard.rollout import Rollout
 from antimode.guard.trial import DAY_BEFORE, Trial
+from antimode.state.counts.windows import Windows
 from antimode.state.sample import read_sample
-from antimode.state.windows import Windows
 
 
 def begin_trial(store: Store, config: Config, rollout: Rollout) -> Trial:

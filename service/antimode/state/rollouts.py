@@ -2,23 +2,24 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime
-from typing import Literal
-
-from pydantic import BaseModel
 
 from antimode.backends.store import Change, Store, transact
 from antimode.config import Config
 from antimode.errors import ConflictError, InputError, NotFoundError
 from antimode.guard.audit import Audit, audit_of
-from antimode.guard.decision import Decision, Transition, Verdict
+from antimode.guard.decision import Decision
 from antimode.guard.rollout import Control, Override, Rollout, RolloutSpec
 from antimode.guard.trial import Trial
 from antimode.guard.trial_state import View
-from antimode.hooks.message import Message
 from antimode.hooks.outbox import Outbox
 from antimode.schema import moment, suggest
 from antimode.state.history import begin_trial
+from antimode.state.rollout_status import (
+    RolloutStatus,
+    RolloutSummary,
+    message_of,
+    summary_of,
+)
 from antimode.state.tables import (
     ATTACHMENTS,
     ATTEMPTS,
@@ -37,43 +38,6 @@ from antimode.state.tables import (
 MAX_RUNNING = 32
 MAX_ATTEMPTS = 500
 _RETENTION = 400 * 86400
-_CHECKS_IN_A_MESSAGE = 50
-
-
-class RolloutSummary(BaseModel):
-    name: str
-    attempt: int
-    id: str
-    baseline: str | None
-    canary: str | None
-    verdict: Verdict | None
-    reason: str
-    canary_units: int
-    started: datetime
-    weight: float | None
-    step: int
-    steps: list[float | Literal["shadow"]]
-    mirroring: float = 0.0
-    """The share of requests to put to the canary as well, unseen."""
-    observe_only: bool
-    auto_revert: bool = True
-
-
-class RolloutList(BaseModel):
-    rollouts: list[RolloutSummary]
-
-
-class RolloutStatus(Decision, RolloutSummary):
-    mirror: float | None
-    deadline: datetime | None
-    transitions: list[Transition]
-    abandoned: bool
-    """Its controller has moved on, and there is nothing left to act on."""
-    offline: Decision | None = None
-
-
-def subject_of(rollout: Rollout) -> str:
-    return f"rollout/{rollout.id}"
 
 
 class Rollouts:
@@ -240,48 +204,14 @@ class Rollouts:
         if evidence_changed:
             DECISIONS.put(change, rollout.id, decision)
         announced = ATTEMPTS.decode(stored).sequence if stored else 1
-        if rollout.sequence > announced and (message := self._message(rollout, decision)):
+        if rollout.sequence > announced and (
+            message := message_of(rollout, decision, self._config.name, self._public_url)
+        ):
             self._outbox.enqueue(change, message)
         if rollout.final:
             for table in (RUNNING, LOOKS):
                 change.delete(table, rollout.id)
             change.expire(FEED.part(rollout.id).name, 0)
-
-    def _message(self, rollout: Rollout, decision: Decision) -> Message | None:
-        spec, latest = rollout.spec, rollout.trail[-1]
-        event = latest.action
-        if rollout.abandoned:
-            event = "resume" if rollout.trail[-2].verdict == "stop" else "start"
-        if event == "start" or event == "weight":
-            return None
-        summary = _summary(rollout, decision).model_copy(update={"reason": latest.reason})
-        action = "abandoned" if rollout.abandoned else event
-        page = f"rollouts/{spec.name}?attempt={rollout.attempt}"
-        checks = [check.model_dump(mode="json") for check in decision.checks[:_CHECKS_IN_A_MESSAGE]]
-        return Message(
-            id=f"{rollout.id}.{rollout.sequence}".replace(".", "_"),
-            event=event,
-            subject=subject_of(rollout),
-            rollouts=[spec.name],
-            time=latest.time,
-            title=f"{self._config.name}: {action} {spec.canary} (rollout {spec.name})",
-            text=latest.reason,
-            labels={
-                "name": self._config.name,
-                "rollout": spec.name,
-                "attempt": str(rollout.attempt),
-                "canary": spec.canary,
-            },
-            link=self._public_url and f"{self._public_url}/{page}",
-            data=summary.model_dump(mode="json")
-            | {
-                "checks": checks,
-                "not_covered": decision.not_covered,
-                "blamed": decision.blamed,
-                "by": latest.by,
-            },
-            observe_only=spec.observe_only,
-        )
 
     def get(self, name: str, attempt: int | None = None) -> RolloutStatus:
         if attempt is None:
@@ -315,7 +245,7 @@ class Rollouts:
         latest = {rollout.spec.name: rollout for rollout in self.attempts()}
         ordered = sorted(latest.values(), key=lambda rollout: (rollout.final, -rollout.started))
         # A finished rollout's last word is on its own record, which is much the smaller.
-        return [_summary(r, None if r.final else self.decision(r.id)) for r in ordered]
+        return [summary_of(r, None if r.final else self.decision(r.id)) for r in ordered]
 
     def attempts(self) -> list[Rollout]:
         """Oldest first, for reading only: alerting asks every second, and few have changed."""
@@ -358,7 +288,7 @@ class Rollouts:
         attached = ATTACHMENTS.decode(self._record(ATTACHMENTS.name, rollout.id))
         decision.add_to_manifest(attached.variants)
         return RolloutStatus(
-            **(dict(decision) | dict(_summary(rollout, decision))),
+            **(dict(decision) | dict(summary_of(rollout, decision))),
             mirror=rollout.spec.mirror,
             deadline=moment(rollout.deadline) if rollout.deadline else None,
             transitions=rollout.trail,
@@ -378,25 +308,3 @@ class Rollouts:
 
 def _parsed(stored: Iterable[bytes], known: dict[bytes, Rollout]) -> dict[bytes, Rollout]:
     return {record: known.get(record) or ATTEMPTS.decode(record) for record in stored}
-
-
-def _summary(rollout: Rollout, decision: Decision | None) -> RolloutSummary:
-    latest = rollout.trail[-1]
-    waiting = decision.reason if decision and decision.verdict == "wait" else latest.reason
-    return RolloutSummary(
-        name=rollout.spec.name,
-        attempt=rollout.attempt,
-        id=rollout.id,
-        baseline=rollout.spec.baseline,
-        canary=rollout.spec.canary,
-        verdict=rollout.verdict,
-        reason=rollout.halt_reason or waiting,
-        canary_units=decision.canary_units if decision else latest.canary_units,
-        started=moment(rollout.started),
-        weight=rollout.weight,
-        step=rollout.step,
-        steps=rollout.spec.steps,
-        mirroring=rollout.mirroring,
-        observe_only=rollout.spec.observe_only,
-        auto_revert=rollout.spec.auto_revert,
-    )

@@ -12,7 +12,7 @@ from antimode.backends.store import Change, Store
 from antimode.config import Limits
 from antimode.guard.intake.arms import Arms, Cause
 from antimode.rubric.batch import Batch
-from antimode.state.runs import Recent
+from antimode.state.counts.runs import Recent
 from antimode.state.tables import IDS, UNITS
 from antimode.stats.arrays import Flags, Floats, Hashes, Ints, hash_rows, run_starts
 from antimode.stats.sparse import Sparse

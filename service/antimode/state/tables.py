@@ -24,7 +24,7 @@ from antimode.monitor.drift.delays import Delays
 from antimode.monitor.examples.example import Example, Remark
 from antimode.monitor.labels import Labels
 from antimode.rubric.late import LateScore
-from antimode.state.blocks import BlockTable, Run
+from antimode.state.counts.blocks import BlockTable, Run
 from antimode.state.positions import Position
 from antimode.stats.arrays import Floats, Hashes
 

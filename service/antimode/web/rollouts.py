@@ -13,7 +13,7 @@ from antimode.guard.report.markdown import report
 from antimode.guard.rollout import Override, RolloutSpec
 from antimode.hooks.outbox import Delivery, DeliveryList
 from antimode.schema import Section
-from antimode.state.rollouts import RolloutList, RolloutStatus
+from antimode.state.rollout_status import RolloutList, RolloutStatus
 from antimode.state.tables import Attachments
 from antimode.web.dependencies import TheService
 

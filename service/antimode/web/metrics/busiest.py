@@ -7,7 +7,7 @@ from antimode.monitor.counts import ids_in
 from antimode.monitor.distribution import Series
 from antimode.monitor.labels import ID_BITS
 from antimode.runtime.service import Service
-from antimode.state.counters import read_sizes
+from antimode.state.counts.counters import read_sizes
 from antimode.state.tables import LABELS
 
 MAX_VARIANTS = 10

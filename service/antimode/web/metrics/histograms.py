@@ -9,7 +9,7 @@ from prometheus_client.samples import Sample
 from antimode.events.slices import ALL
 from antimode.monitor.counters import SUM, buckets_of
 from antimode.runtime.service import Service
-from antimode.state.counters import read_counters
+from antimode.state.counts.counters import read_counters
 from antimode.web.metrics.busiest import Busiest
 from antimode.web.metrics.families import gauge
 

@@ -7,7 +7,7 @@ from antimode.errors import UnavailableError
 from antimode.monitor.alert import Alert
 from antimode.runtime.service import Service
 from antimode.schema import moment
-from antimode.state.rollouts import RolloutSummary
+from antimode.state.rollout_status import RolloutSummary
 from antimode.web.page.deliveries import hook_troubles
 
 _RECENT_SECONDS = 86400

@@ -16,7 +16,7 @@ from antimode.guard.report.wording import amount
 from antimode.monitor.distribution import Distribution
 from antimode.monitor.profile import ProfileRow, histogram_of
 from antimode.schema import moment
-from antimode.state.windows import Period
+from antimode.state.counts.windows import Period
 from antimode.stats.histogram import Histogram
 from antimode.web.page.words import is_rate, measure, number, percent
 

@@ -16,7 +16,7 @@ from antimode.monitor.distribution import OPERATIONAL, Distribution, Metric, Ser
 from antimode.monitor.profile import ProfileRow, notes_on, profile_row
 from antimode.runtime.service import Service
 from antimode.schema import moment, seconds_of, suggest
-from antimode.state.windows import Period
+from antimode.state.counts.windows import Period
 from antimode.web.page.words import stamp
 
 SLICES_A_PAGE = 12

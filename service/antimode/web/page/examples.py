@@ -10,7 +10,7 @@ from antimode.monitor.discovery.sample import discover_in
 from antimode.monitor.examples.example import Example
 from antimode.runtime.service import Service
 from antimode.state.examples import ExampleIndex, quoted_sample
-from antimode.state.rollouts import RolloutStatus
+from antimode.state.rollout_status import RolloutStatus
 
 MAX_SHOWN = 50
 

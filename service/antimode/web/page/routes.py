@@ -15,7 +15,7 @@ from antimode.jobs import alerts
 from antimode.jobs.examples import Selection
 from antimode.rubric.batch import OVERFLOW, SHADOW
 from antimode.schema import moment, seconds_of
-from antimode.state import rollouts
+from antimode.state import rollout_status
 from antimode.state.tables import ATTEMPTS, LABELS
 from antimode.web.addressing import address_of
 from antimode.web.dependencies import TheService
@@ -85,7 +85,7 @@ def rollout(
     every_check: Annotated[bool, Query(alias="all")] = False,
 ) -> Response:
     status = service.rollouts.get(name, attempt)
-    subject = rollouts.subject_of(ATTEMPTS.decode(service.rollouts.stored(status.id)))
+    subject = rollout_status.subject_of(ATTEMPTS.decode(service.rollouts.stored(status.id)))
     return page(
         request,
         "rollout",

@@ -3,7 +3,7 @@ import pytest
 
 from antimode.backends.memory import MemoryStore
 from antimode.backends.store import Change
-from antimode.state.blocks import Run
+from antimode.state.counts.blocks import Run
 from antimode.state.tables import COUNTS
 from antimode.stats.sparse import Sparse
 

@@ -11,9 +11,9 @@ from antimode.backends.store import Change
 from antimode.engine.scoring import Scorer
 from antimode.monitor.profile import profile_row
 from antimode.rubric.batch import columns_of
-from antimode.state.runs import Recent
+from antimode.state.counts.runs import Recent
+from antimode.state.counts.windows import Windows, WindowWriter
 from antimode.state.tables import IDS
-from antimode.state.windows import Windows, WindowWriter
 from antimode.stats.sparse import Sparse
 from tests.guard.support import config
 

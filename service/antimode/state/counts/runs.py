@@ -11,7 +11,7 @@ import numpy as np
 
 from antimode.backends.store import Change, Store
 from antimode.backends.table import Table
-from antimode.state.blocks import Run
+from antimode.state.counts.blocks import Run
 from antimode.stats.arrays import Floats, Hashes
 from antimode.stats.sparse import Sparse
 

@@ -18,9 +18,9 @@ from antimode.monitor.distribution import Distribution, Series
 from antimode.monitor.labels import Labels
 from antimode.monitor.profile import profile_order
 from antimode.rubric.batch import Batch, overflow_slice
-from antimode.state.blocks import BlockTable
-from antimode.state.counters import CounterRuns
-from antimode.state.runs import Runs
+from antimode.state.counts.blocks import BlockTable
+from antimode.state.counts.counters import CounterRuns
+from antimode.state.counts.runs import Runs
 from antimode.state.tables import COUNTS, LABELS
 from antimode.stats.arrays import Floats
 from antimode.stats.sparse import Ranges, Sparse

@@ -7,8 +7,8 @@ import numpy as np
 from antimode.backends.store import Store
 from antimode.monitor.counters import SERIES_BITS, SIZE, SUM
 from antimode.monitor.counts import ids_in
-from antimode.state.blocks import Run
-from antimode.state.runs import Runs
+from antimode.state.counts.blocks import Run
+from antimode.state.counts.runs import Runs
 from antimode.state.tables import COUNTERS, LABELS
 from antimode.stats.arrays import Hashes, Ints
 from antimode.stats.sparse import Sparse

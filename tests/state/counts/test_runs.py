@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from antimode.backends.memory import MemoryStore
 from antimode.backends.store import Change
-from antimode.state.runs import Recent, Runs
+from antimode.state.counts.runs import Recent, Runs
 from antimode.state.tables import COUNTS, IDS
 from antimode.stats.sparse import Sparse
 

@@ -1,0 +1,1 @@
+"""Counts in the store: rolling windows and counters, kept as sorted runs."""
