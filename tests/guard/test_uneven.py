@@ -125,3 +125,38 @@ def test_wrong_answers_with_nothing_to_compare_hold_a_promotion(apart, good, ver
     result = replay(events, settings(slices=["route"]))
     assert result.verdict == verdict
     assert ("looks beyond tolerance" in result.reason) == (not good)
+
+
+@pytest.mark.parametrize(
+    ("canarys", "baselines", "verdict", "by"),
+    [(1, 1, "promote", 2500), (1, 0, "stop", 2000), (6, 1, "stop", 300)],
+)
+def test_a_gates_scorer_may_fail_on_the_canary_first(canarys, baselines, verdict, by):
+    events = [event | {"safe": 1} for event in split(2500, 0.5)]
+    unread = [e for e in events[200:] if is_new(e)][:canarys]
+    for event in unread + [e for e in events[600:] if not is_new(e)][:baselines]:
+        del event["safe"]
+    result = replay(events, settings(GOOD | {"safe": {"type": "provided", "gate": True}}))
+    assert result.verdict == verdict
+    assert result.transitions[0].time.timestamp() <= events[0]["time"] + by
+
+
+def test_a_criterion_that_waits_is_quoted_over_the_events_that_are_due():
+    events = [e if is_new(e) else e | {"judged": 1} for e in split(1000, 0.5)]
+    result = replay(events, settings(GOOD | {"judged": {"type": "provided", "wait": 600}}))
+    assert "judged is reported for 100% of the events of old" in result.transitions[0].reason
+
+
+@pytest.mark.parametrize(("more", "verdict"), [(3, "promote"), (15, "wait")])
+def test_requests_that_time_out_in_both_arms_hold_no_slice_by_chance(more, verdict):
+    events = [event | {"tenant": "abcd"[n % 4]} for n, event in enumerate(split(3000, 0.5))]
+    early, timed_out = events[300:1000], {"latency_ms": 300_000, "error": True, "good": None}
+    for event in events:
+        event["latency_ms"] = 800
+    for event in [e for e in early if e["tenant"] != "a"][::30]:
+        event |= timed_out
+    for event in [e for e in early if e["tenant"] == "a" and is_new(e)][:more]:
+        event |= timed_out
+    result = replay(events, settings(slices=["tenant"]))
+    assert result.verdict == verdict, result.reason
+    assert ("in events that are late" in result.reason) == (verdict == "wait")

@@ -82,7 +82,11 @@ def decide(
     found = (
         *range_concerns(plan, ranged),
         *field_concerns(plan, (baseline, canary), counts),
-        *(c for name, gate in gates.items() for c in gate.concerns(name, (baseline, canary))),
+        *(
+            concern
+            for name, gate in gates.items()
+            for concern in gate.concerns(name, (baseline, canary), decisive=True)
+        ),
         *survivor_concerns(plan, counts, tests.worse[0]),
         *unanswered_concerns(mirrored, table.names, canary),
         *complaint_concerns(plan, counts),

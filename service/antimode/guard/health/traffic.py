@@ -211,6 +211,8 @@ def field_concerns(plan: Plan, names: tuple[str, str], counts: ArmCounts) -> Ite
     answered = np.maximum(trials * (1 - counts.errors / events), 1)
     checked = {rule.column: subject_of(rule.metric) for rule in plan.rules}
     checked |= {column: plan.scales[column].name for column in plan.gates}
+    # A criterion that waits has been counted over fewer events than the rest.
+    due = {s.name: counts.applies[0, :, c] for c, s in enumerate(plan.scales) if s.wait}
     fields = [
         (name, counts.reported[0, :, c], c in (LATENCY, COST))
         for c, name in checked.items()
@@ -230,10 +232,11 @@ def field_concerns(plan: Plan, names: tuple[str, str], counts: ArmCounts) -> Ite
         absent = reported[1 - full] == 0 and expected >= _OVERDUE_UNITS
         if absent or (partly and _exceeds(shares, answered, full, LOST_SHARE, _SUSPECTED_BY_COUNT)):
             hint = ", and give each model a price" * (name == "cost")
+            quoted = reported / np.maximum(due[name], 1) if name in due else shares
             yield Concern(
                 f"one_arm:{name}",
-                f"{name} is reported for {shares[full]:.0%} of the events of {names[full]} but "
-                f"{shares[1 - full]:.0%} of those of {names[1 - full]}, so the two cannot be "
+                f"{name} is reported for {quoted[full]:.0%} of the events of {names[full]} but "
+                f"{quoted[1 - full]:.0%} of those of {names[1 - full]}, so the two cannot be "
                 f"compared. Make both arms report it{hint}",
                 shown=bool(absent or _exceeds(shares, answered, full, LOST_SHARE, _SHOWN_BY_COUNT)),
             )

@@ -21,7 +21,7 @@ from antimode.guard.verdict import worse_cause
 from antimode.rubric.batch import memberships
 from antimode.rubric.scored import ERRORS
 from antimode.stats import betting
-from antimode.stats.arrays import Floats, grown, ratio, run_means, run_starts, summed
+from antimode.stats.arrays import Flags, Floats, grown, ratio, run_means, run_starts, summed
 from antimode.stats.bounds import surprise
 
 _OVERALL_BAR, _SLICE_BAR = 20, 5
@@ -87,9 +87,22 @@ class Contradictions:
         yield from self._concerns(np.where(owed, 0, found), "events that have not settled")
 
     def in_set_aside(self, sums: Floats) -> Iterator[Concern]:
-        """These never grow old, so a handful is outweighed once there is enough evidence."""
-        sums, units = grown(sums, len(self._names)), self._evidence.counts.units[:, CANARY, None]
-        found = self._surprise(sums) * (sums[..., CANARY, 1] >= _NEGLIGIBLE * units)
+        """These never grow old, so a handful is outweighed once there is enough evidence.
+
+        They may be late because they hung, in either arm. So a slice's hold a promotion only if
+        they are also worse, or more, than the baseline's over all slices.
+        """
+        sums, units = grown(sums, len(self._names)), np.maximum(self._evidence.counts.units, 1)
+        count, theirs = sums[..., CANARY, 1], sums[0, :, BASELINE]
+        shift = (ratio(theirs[:, 0], theirs[:, 1]) - self._usual[0]) / self._sizes[0]
+        variance = np.nan_to_num(2 * abs(shift) * (1 - abs(shift)))
+        pooled, alone = sums.copy(), ~_is_alongside(sums)
+        expected = np.stack(np.broadcast_arrays(self._usual + shift * self._sizes, 1), -1)
+        pooled[alone, BASELINE] = (expected * theirs[:, 1:])[alone]
+        served, rate = units[:, CANARY, None], theirs[:, 1] / units[0, BASELINE]
+        more = surprise(count / served - rate, served, rate, np.ones(1))
+        unlike = np.maximum(self._surprise(pooled, variance), more)
+        found = np.minimum(self._surprise(sums), unlike) * (count >= _NEGLIGIBLE * served)
         kinds = "late, misdated, unmatched, under a reused id or of the baseline's units"
         yield from self._concerns(found, f"events that are {kinds}")
 
@@ -138,10 +151,10 @@ class Contradictions:
                     blind=False,
                 )
 
-    def _surprise(self, sums: Floats) -> Floats:
+    def _surprise(self, sums: Floats, least_variance: Floats | float = 0) -> Floats:
         """Against the baseline's own part, or its usual level where that part is too small."""
         means, count = ratio(sums[..., 0], sums[..., 1]), sums[..., 1]
-        alongside = 4 * count[..., BASELINE] >= count[..., CANARY]
+        alongside = _is_alongside(sums)
         baseline = np.where(alongside, means[..., BASELINE], self._usual)
         harm = (means[..., CANARY] - baseline) / self._sizes
         settled = self._evidence.whole.units[:, : len(self._plan.rules), BASELINE]
@@ -149,6 +162,7 @@ class Contradictions:
         # Pairs may agree closely, but an arm by itself is as noisy as its level allows.
         level = np.nan_to_num(np.abs(self._usual / self._sizes)) % 1
         variance = np.maximum(self._variance, ~alongside * level * (1 - level))
+        variance = np.maximum(variance, least_variance)
         return surprise(harm - by_slice(self._plan.margins, len(harm)), count, variance, self._jump)
 
     def _concerns(self, found: Floats, where: str) -> Iterator[Concern]:
@@ -159,6 +173,11 @@ class Contradictions:
         if (over >= 0).any():
             row, worst = np.unravel_index(np.argmax(over), over.shape)
             yield _concern(self._plan.rules[worst].metric, self._names[row], where)
+
+
+def _is_alongside(sums: Floats) -> Flags:
+    """The baseline's part is large enough to compare the canary's with."""
+    return 4 * sums[..., BASELINE, 1] >= sums[..., CANARY, 1]
 
 
 def _concern(metric: str, slice_name: str, where: str) -> Concern:
