@@ -160,3 +160,18 @@ def test_requests_that_time_out_in_both_arms_hold_no_slice_by_chance(more, verdi
     result = replay(events, settings(slices=["tenant"]))
     assert result.verdict == verdict, result.reason
     assert ("in events that are late" in result.reason) == (verdict == "wait")
+
+
+@pytest.mark.parametrize(
+    ("sliced", "fields", "verdict"),
+    [
+        ("output_chars>2", {"output": "long"}, "promote"),
+        ("finish_reason", {"finish_reason": "length"}, "promote"),
+        ("error_type", {"error_type": "timeout", "error": True}, "promote"),
+        ("output_format", {"output_format": "json"}, "stop"),
+    ],
+)
+def test_a_canary_may_empty_a_slice_that_describes_the_answer(sliced, fields, verdict):
+    events = [e if is_new(e) or n % 5 else e | fields for n, e in enumerate(split(2500, 0.5))]
+    result = replay(events, settings(slices=[sliced]))
+    assert result.verdict == verdict, result.reason

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from antimode.guard.concern import Concern
-from antimode.guard.health.routing import describes_variant
+from antimode.guard.health.routing import describes_answer, describes_variant
 from antimode.guard.intake.arrivals import Rows
 from antimode.rubric.batch import memberships
 from antimode.stats.arrays import Floats, grown, ratio, run_means, run_starts, summed
@@ -74,6 +74,7 @@ class SliceSplit(msgspec.Struct):
     def concerns(self, slice_names: list[str], canary: str) -> Iterator[Concern]:
         units, due, served = self.units.T
         short = np.flatnonzero(served < _LEAST_SERVED * due).tolist()
+        short = [row for row in short if not describes_answer(slice_names[row])]
         # A value that only the canary gives may be its name for what seems to be missing.
         own = (served == units) & (ratio(due, units) ** served < _SUSPECTED / len(units))
         renamed = {slice_names[row].partition("=")[0] for row in np.flatnonzero(own).tolist()}

@@ -24,6 +24,11 @@ _OF_THE_VARIANT = re.compile(
     r"(?<![a-z])(variant|model|provider|prompt|version|build|commit|release|revision|deployment|"
     r"image|host(name)?|pod|node|server|instance|replica|container|worker|machine)(?![a-z])"
 )
+_OF_THE_ANSWER = re.compile(
+    r"(^|& )([\w.]+\.)?(output_chars|tools|(finish|stop)_reasons?|(output|completion)_tokens|"
+    r"error[._](type|code))($|[ =!<>])"
+)
+"""Exact names, since `output_format` or `reply_to` may well describe the request."""
 _MOST_KNOWN = 20_000
 _FEWEST_VALUES, _FEWEST_ON_CANARY = 8, 2
 _STRAY, _SHOWN = 0.05, 14.0
@@ -33,6 +38,11 @@ _STRAY, _SHOWN = 0.05, 14.0
 def describes_variant(attribute: str) -> bool:
     """Such an attribute says what answered, not who asked, so its values keep to one arm."""
     return bool(_OF_THE_VARIANT.search(attribute.lower()))
+
+
+def describes_answer(slice_name: str) -> bool:
+    """The variant decides how many events fall in such a slice, and a better one may empty it."""
+    return bool(_OF_THE_ANSWER.search(slice_name.lower()))
 
 
 def values_of(slices: Iterable[str | None], features: Mapping[str, object]) -> set[tuple[str, int]]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from antimode.events.rules import is_rule
 from antimode.guard.concern import Concern
+from antimode.guard.health.routing import describes_answer
 from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.intake.matching import Units
@@ -220,7 +221,13 @@ def field_concerns(plan: Plan, names: tuple[str, str], counts: ArmCounts) -> Ite
         or not (c in plan.feedback or (counts.mostly_lacks(c) and counts.reported[0, BASELINE, c]))
     ]
     # A rule, such as output_chars>2000, may well hold in one arm alone.
-    attributes = [(d, name) for d, name in enumerate(plan.dimensions) if not is_rule(name)]
+    # So may what the baseline says of only some answers, such as the type of an error.
+    some = (counts.sliced[BASELINE] > 0) & (2 * counts.sliced[BASELINE] < events[BASELINE])
+    attributes = [
+        (d, name)
+        for d, name in enumerate(plan.dimensions)
+        if not (is_rule(name) or (some[d] and describes_answer(name)))
+    ]
     fields += [(name, counts.sliced[:, d], False) for d, name in attributes]
     for name, reported, partly in fields:
         # A request that failed need not have a latency or a cost.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from antimode.guard.health.gates import SCORED, GateRecord
-from antimode.guard.health.routing import describes_variant
+from antimode.guard.health.routing import describes_answer, describes_variant
 from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.inference.measures import COST_CAP
 from antimode.guard.intake.arms import BASELINE, CANARY
@@ -37,6 +37,8 @@ def coverage(
     baselines_own = (counts.units[:, CANARY] == 0) & np.array(
         [describes_variant(name.partition("=")[0]) for name in slice_names]
     )
+    seldom = counts.units[:, CANARY] <= GATING_SHARE * counts.units[0, CANARY]
+    emptied = seldom & np.array([describes_answer(name) for name in slice_names])
     for index, rule in enumerate(plan.rules):
         reported = counts.reported[0, :, rule.column].any()
         if plan.is_optional(rule) or (unseen and rule.column in plan.feedback):
@@ -49,7 +51,7 @@ def coverage(
         if rule.kind == "mean" and reported:
             applies = counts.applies[:, :, rule.column].sum(axis=1)
             gating = (applies > GATING_SHARE * applies[0]) & has_baseline & ~baselines_own
-            required[1:, index] = gating[1:]
+            required[1:, index] = (gating & ~emptied)[1:]
             for row in np.flatnonzero(~required[:, index] & ~passed[:, index]).tolist():
                 why = "is still open on little traffic" if applies[row] else "does not apply"
                 slice_gaps.setdefault(row, []).append(f"{rule.metric} {why}")
