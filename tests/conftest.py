@@ -10,6 +10,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Quick tests come last, so that no core stands idle at the end."""
+    quick = ("backends", "events", "hooks", "judging", "rubric", "stats")
+    tests = Path(__file__).parent
+    items.sort(key=lambda item: item.path.parent in [tests / folder for folder in quick])
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

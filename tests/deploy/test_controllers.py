@@ -184,7 +184,7 @@ def flagger_body(name="plain", **metadata):
         (flagger_body(token="controller-token", observe_only="true"), 400, "opens no gate"),
         (flagger_body(token="controller-token", baseline="plain"), 400, "must be different"),
         (flagger_body(token="x" * 100_000), 413, "64 KiB"),
-        ([], 400, "object"),
+        ([], 400, "expected keys and values"),
     ],
 )
 def test_a_bad_call_by_flagger_opens_no_gate(service, body, status, detail):

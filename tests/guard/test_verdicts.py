@@ -84,12 +84,13 @@ def test_one_violation_of_a_gate_reverts_at_once_or_stops_if_the_baseline_has_th
 
 
 def test_a_file_without_times_is_not_promoted_before_its_last_topic():
-    events = pairs(3000, lambda n: {}, lambda n: {"good": 0} if n >= 2600 else {})
+    events = pairs(900, new=lambda n: {"good": 0} if n >= 600 else {})
     untimed = [event | {"time": None} for event in events]
-    early = replay(events)
-    assert (early.verdict, replay(untimed).verdict) == ("promote", "revert")
-    good = replay(untimed[:5200])
-    assert (good.verdict, good.canary_units < 2600) == ("promote", True)
+    settings = config(tolerances=OTHER_CHECKS_OFF)
+    assert replay(events, settings).verdict == "promote"
+    assert replay(untimed, settings).verdict == "revert"
+    good = replay(untimed[:1200], settings)
+    assert (good.verdict, good.canary_units < 600) == ("promote", True)
 
 
 def test_a_replay_tells_of_a_gate_broken_after_the_promotion():

@@ -55,13 +55,13 @@ def replay(
         now = min(spool.first_seen.values())
         store = MemoryStore(lambda: now)
         fold, watch = Fold(store, config, store.now), ReplayWatch(store, config, now)
-        playbacks = [Playback(rollout) for rollout in _rollouts(spec, config, spool)]
+        playbacks = [*_playbacks(spec, config, spool)]
         rollouts = [playback.trial.rollout for playback in playbacks]
         counted = resends = violations = 0
         for number, records in enumerate(batches(spool)):
             change, read = Change(), columns_of(records, str(number))
             now, ended = (read.time + read.duration)[[0, -1]].tolist()
-            running = [rollout for rollout in rollouts[-1:] if not rollout.final]
+            running = [rollout for rollout in rollouts if not rollout.final][:1]
             folded = fold.add(change, number, read, ended, running)
             store.commit(change)
             batch = folded.counted.batch
@@ -106,8 +106,8 @@ def _spec(baseline: str | None, canary: str | None, **declared: object) -> Rollo
         raise InputError(explain(error.errors())) from None
 
 
-def _rollouts(spec: RolloutSpec | None, config: Config, spool: Spool) -> Iterator[Rollout]:
-    """It starts just before the canary's first event, since a log may reach further back.
+def _playbacks(spec: RolloutSpec | None, config: Config, spool: Spool) -> Iterator[Playback]:
+    """The rollout starts just before the canary's first event, since a log may reach further back.
 
     Rows without times may be sorted by topic. A second rollout then sees them all, under a
     controller that never promotes, and a promotion stands only if it finds nothing against it.
@@ -118,8 +118,8 @@ def _rollouts(spec: RolloutSpec | None, config: Config, spool: Spool) -> Iterato
     plan = config.plan.untimed() if untimed else config.plan
     appeared = first_seen.get(spec.canary, -math.inf) - config.guard.lateness
     begin = partial(Rollout.begin, "replay", spec, plan, max(min(first_seen.values()), appeared))
-    yield begin()
+    yield Playback(begin())
     if untimed:
         whole = begin()
         whole.control = Control(controller="replay", revision="")
-        yield whole
+        yield Playback(whole, growth=0.2)
