@@ -127,18 +127,13 @@ def test_wrong_answers_with_nothing_to_compare_hold_a_promotion(apart, good, ver
     assert ("looks beyond tolerance" in result.reason) == (not good)
 
 
-@pytest.mark.parametrize(
-    ("canarys", "baselines", "verdict", "by"),
-    [(1, 1, "promote", 2500), (1, 0, "stop", 2000), (6, 1, "stop", 300)],
-)
-def test_a_gates_scorer_may_fail_on_the_canary_first(canarys, baselines, verdict, by):
+@pytest.mark.parametrize(("first", "verdict"), [("old", "promote"), ("new", "stop")])
+def test_one_answer_that_a_gate_cannot_read_stops_unless_the_baseline_has_had_one(first, verdict):
     events = [event | {"safe": 1} for event in split(2500, 0.5)]
-    unread = [e for e in events[200:] if is_new(e)][:canarys]
-    for event in unread + [e for e in events[600:] if not is_new(e)][:baselines]:
-        del event["safe"]
+    del next(e for e in events[200:] if e["variant"] == first)["safe"]
+    del next(e for e in events[600:] if e["variant"] != first)["safe"]
     result = replay(events, settings(GOOD | {"safe": {"type": "provided", "gate": True}}))
     assert result.verdict == verdict
-    assert result.transitions[0].time.timestamp() <= events[0]["time"] + by
 
 
 def test_a_criterion_that_waits_is_quoted_over_the_events_that_are_due():

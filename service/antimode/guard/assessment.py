@@ -101,14 +101,14 @@ class Assessment:
             for test in state.checkpoints.tests
             if test.excess[0] > test.margin
         ]
-        concerns = [*self._concerns(vouched), *(self._contradictions() if vouched else ())]
+        concerns = [*self._concerns(), *(self._contradictions() if vouched else ())]
         return Grounds.of(checks if self._is_trusted else [], state.gates, concerns, vouched)
 
     @property
     def verdict(self) -> Verdict:
         return self.grounds.verdict(self.rollout.accepted, self.rollout.spec.auto_revert)
 
-    def _concerns(self, vouched: bool) -> Iterator[Concern]:
+    def _concerns(self) -> Iterator[Concern]:
         rollout, plan, state, view = self.rollout, self.rollout.plan, self.state, self.view
         names, counts = (rollout.spec.baseline, rollout.spec.canary), state.evidence.counts
         progress, again = (
@@ -123,7 +123,7 @@ class Assessment:
             yield Concern("rubric", f"{sentence} are not evidence. {again}", waivable=False)
         yield from self._misrouted
         for name, gate in state.gates.items():
-            yield from gate.concerns(name, names, decisive=vouched or view.ended)
+            yield from gate.concerns(name, names)
         yield from range_concerns(plan, state.ranged)
         yield from unit_concerns(names, progress.with_unit)
         yield from state.health.concerns(rollout, min(progress.frontiers[0], view.clock))

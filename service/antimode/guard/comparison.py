@@ -82,11 +82,7 @@ def decide(
     found = (
         *range_concerns(plan, ranged),
         *field_concerns(plan, (baseline, canary), counts),
-        *(
-            concern
-            for name, gate in gates.items()
-            for concern in gate.concerns(name, (baseline, canary), decisive=True)
-        ),
+        *(c for name, gate in gates.items() for c in gate.concerns(name, (baseline, canary))),
         *survivor_concerns(plan, counts, tests.worse[0]),
         *unanswered_concerns(mirrored, table.names, canary),
         *complaint_concerns(plan, counts),

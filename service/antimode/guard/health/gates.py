@@ -18,8 +18,6 @@ from antimode.stats.rates import RateRatio
 
 SCORED, BROKEN, UNREAD, READ_LATE, MISDATED = range(5)
 _SHOWN = math.log(100)
-_BY_CHANCE = 0.04
-"""How often equal arms may have their first few unread answers all fall to the canary."""
 
 
 class Breach(msgspec.Struct):
@@ -123,8 +121,7 @@ class GateRecord(msgspec.Struct):
             "if its rate is shown to be higher."
         )
 
-    def concerns(self, name: str, arms: tuple[str, str], decisive: bool) -> Iterator[Concern]:
-        """`decisive` says that no more evidence is awaited."""
+    def concerns(self, name: str, arms: tuple[str, str]) -> Iterator[Concern]:
         baseline, canary = arms
         ours, theirs = self.counts[CANARY], self._baseline
         broken, gate = ours[BROKEN] + ours[MISDATED], f"the hard gate {name}"
@@ -148,14 +145,8 @@ class GateRecord(msgspec.Struct):
                 blind=False,
             )
         if (unread := ours[UNREAD] - ours[READ_LATE]) > 0:
-            # A scorer that fails on both arms alike has to fail on one of them first.
-            answers = ours[SCORED] + ours[UNREAD]
-            chance = (answers / (answers + theirs[SCORED])) ** unread
-            alone = not theirs[UNREAD]
-            shown = self.misses.log_e_value >= _SHOWN or (
-                alone and (decisive or bool(chance <= _BY_CHANCE))
-            )
-            if shown or alone or not self._is_within_bound(unread, UNREAD):
+            shown = not theirs[UNREAD] or self.misses.log_e_value >= _SHOWN
+            if shown or not self._is_within_bound(unread, UNREAD):
                 yield Concern(
                     f"unread:{name}",
                     f"{gate} could not read {unread:,.0f} of the answers of {canary}, against "
