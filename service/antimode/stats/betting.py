@@ -13,7 +13,6 @@ from antimode.stats.arrays import Floats, Ints, grown, summed
 
 # Dense near zero, where a fine score or a capped cost has most of its differences.
 POINTS = np.linspace(-1, 1, 41) * np.abs(np.linspace(-1, 1, 41))
-ZERO = len(POINTS) // 2
 STAKES = np.array([0.95, 0.7, 0.45, 0.26, 0.14, 0.07, 0.03, 0.01])
 LOG_SHARES = np.log([0.18, 0.17, 0.17, 0.17, 0.14, 0.09, 0.05, 0.03])
 DEFERRED = 0.1
