@@ -5,7 +5,9 @@ import random
 import pytest
 
 import antimode
+from antimode import Config
 from antimode.errors import ConflictError
+from antimode.monitor.distribution import Distribution
 from tests.engine.support import Stage
 from tests.guard.support import GOOD, check, compare, config, pairs
 
@@ -84,6 +86,21 @@ def test_a_rollout_may_leave_the_revert_to_a_person():
     stage.service.rollouts.override("r", "resume", "let it run", "ana")
     assert serve(stage, 40).verdict == "wait"
     assert serve(stage, 5, new={"safe": 0}).verdict == "stop"
+
+
+@pytest.mark.parametrize(
+    ("gate_at", "score", "format_1", "warns"),
+    [(0.5, 0.499, False, True), (0.501, 0.502, False, False), (0.5, 0.2, True, True)],
+)
+def test_the_baselines_violations_are_exact_beside_the_gate(
+    gate_at, score, format_1, warns, monkeypatch
+):
+    if format_1:
+        monkeypatch.setattr(Distribution, "violations", property(lambda _: 0, lambda *_: None))
+    stage = Stage(Config.parse({"rubric": {"safe": {"type": "provided", "gate_at": gate_at}}}))
+    stage.send([{"variant": "old", "scores": {"safe": score}}] * 3)
+    stage.wait(600)
+    assert ("on 3 of 3 events" in stage.start().transitions[0].reason) == warns
 
 
 def test_a_gate_that_the_baseline_breaks_warns_stops_once_and_lets_a_fix_ship():

@@ -9,6 +9,7 @@ from antimode.guard.health.gates import BROKEN, SCORED, UNREAD
 from antimode.guard.health.routing import values_of
 from antimode.guard.rollout import Rollout
 from antimode.guard.trial import DAY_BEFORE, Trial
+from antimode.monitor.distribution import Distribution
 from antimode.state.counts.windows import Windows
 from antimode.state.sample import read_sample
 
@@ -23,10 +24,17 @@ def begin_trial(store: Store, config: Config, rollout: Rollout) -> Trial:
         return trial
     read = Windows(store, config).read(now - DAY_BEFORE, now + 1, now, baseline, ALL)
     seen = {series.metric: distribution for series, distribution in read.items()}
-    for scale in rollout.plan.scales:
-        if (gate := trial.state.gates.get(scale.name)) and (day := seen.get(scale.name)):
-            broken = day.counts[scale.breaks_gate(day.metric.grid.values())].sum()
+    for name, gate in trial.state.gates.items():
+        if day := seen.get(name):
             unread = day.missing - seen["errors"].counts[-1]
-            gate.day_before[[SCORED, BROKEN, UNREAD]] = np.maximum([day.n, broken, unread], 0)
-            rollout.trail[0].reason += gate.warning(scale.name, baseline)
+            gate.day_before[[SCORED, BROKEN, UNREAD]] = day.n, _violations(day), max(unread, 0)
+            rollout.trail[0].reason += gate.warning(name, baseline)
     return trial
+
+
+def _violations(day: Distribution) -> int:
+    """Format 1 did not count them. Of its counts, take the cells that lie wholly past the gate."""
+    metric = day.metric
+    (divided,) = metric.grid.cells(np.array([metric.gate_at]))
+    beyond = day.counts[divided + 1 :] if metric.lower_is_better else day.counts[:divided]
+    return max(day.violations, int(beyond.sum()))
