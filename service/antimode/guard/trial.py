@@ -40,7 +40,11 @@ _MOST_UNSORTED = 50_000
 
 
 class Trial:
-    def __init__(self, rollout: Rollout, state: TrialState | None = None) -> None:
+    def __init__(
+        self, rollout: Rollout, state: TrialState | None = None, promotes: bool = True
+    ) -> None:
+        """One that never `promotes` goes on through a pass, and can still halt after it."""
+        self._promotes = promotes
         self.rollout, self.state = rollout, state or TrialState.empty(rollout.plan)
         self.pending = Pending(rollout.plan, rollout.started, self.state.progress)
         self._returns = Returns.of(rollout.plan)
@@ -155,7 +159,9 @@ class Trial:
             return abandoned
         if rollout.verdict == "stop" and verdict != "revert":
             verdict = "wait"
-        rollout.passing = verdict == "promote" and rollout.waits_for_controller
+        rollout.passing = verdict == "promote" and (
+            rollout.waits_for_controller or not self._promotes
+        )
         if verdict == "wait" or rollout.passing:
             return None
         return self._act(

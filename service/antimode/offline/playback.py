@@ -7,7 +7,6 @@ import numpy as np
 from antimode.guard.decision import HISTORY_GROWTH, Decision, Snapshot, remember
 from antimode.guard.intake.arms import Arms, Cause
 from antimode.guard.intake.arrivals import select_arrivals
-from antimode.guard.rollout import Rollout
 from antimode.guard.trial import DAY_BEFORE, Trial
 from antimode.guard.trial_state import View
 from antimode.rubric.batch import Batch
@@ -20,10 +19,10 @@ _MOST_EVENTS_BETWEEN_LOOKS = 4096
 class Playback:
     """Looks every `interval`, but on a long stream only once the events have grown by `growth`."""
 
-    def __init__(self, rollout: Rollout, keep_history: bool = True, growth: float = 0.01) -> None:
-        self.trial, self._growth = Trial(rollout), growth
+    def __init__(self, trial: Trial, keep_history: bool = True, growth: float = 0.01) -> None:
+        self.trial, self._growth = trial, growth
         self._history: list[Snapshot] | None = [] if keep_history else None
-        self._view = View(rollout.started, rollout.started)
+        self._view = View(trial.rollout.started, trial.rollout.started)
         self._events = self._events_at_next_look = 0
 
     def feed(self, arms: Arms) -> None:

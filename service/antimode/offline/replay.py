@@ -1,7 +1,7 @@
 """The service's engine on a file, with event time for its clock."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
 from itertools import count, product
@@ -16,13 +16,15 @@ from antimode.engine.sampler import Sampler
 from antimode.errors import InputError
 from antimode.garbage import collecting_seldom
 from antimode.guard.decision import Decision, Transition, VariantNotes
-from antimode.guard.rollout import Control, Rollout, RolloutSpec
+from antimode.guard.intake.arms import Arms
+from antimode.guard.rollout import Rollout, RolloutSpec
+from antimode.guard.trial import Trial
 from antimode.monitor.alert import Alert
 from antimode.offline.alerts import ReplayWatch
 from antimode.offline.files import Events, Source
 from antimode.offline.playback import Playback
 from antimode.offline.spool import Spool, batches
-from antimode.rubric.batch import columns_of
+from antimode.rubric.batch import Batch, columns_of
 from antimode.schema import explain
 
 
@@ -55,39 +57,25 @@ def replay(
         now = min(spool.first_seen.values())
         store = MemoryStore(lambda: now)
         fold, watch = Fold(store, config, store.now), ReplayWatch(store, config, now)
-        playbacks = [*_playbacks(spec, config, spool)]
-        rollouts = [playback.trial.rollout for playback in playbacks]
-        counted = resends = violations = 0
+        replayed = _ReplayedRollout(spec, config, spool) if spec else None
+        rollouts = [replayed.playback.trial.rollout] if replayed else []
+        counted = resends = 0
         for number, records in enumerate(batches(spool)):
             change, read = Change(), columns_of(records, str(number))
             now, ended = (read.time + read.duration)[[0, -1]].tolist()
-            running = [rollout for rollout in rollouts if not rollout.final][:1]
-            folded = fold.add(change, number, read, ended, running)
+            folded = fold.add(change, number, read, ended, replayed.running() if replayed else [])
             store.commit(change)
             batch = folded.counted.batch
             counted, resends = counted + len(batch), resends + len(read) - len(batch)
-            violations += sum(int(first.violations(batch).sum()) for first in playbacks[:1])
-            for playback, arms in product(playbacks, folded.arms):
-                playback.feed(arms)
-            watch.feed(batch, rollouts[:1])
-    alerts = watch.finish(rollouts[:1])
-    if not playbacks:
+            if replayed:
+                replayed.feed(batch, folded.arms)
+            watch.feed(batch, rollouts)
+    alerts = watch.finish(rollouts)
+    if not replayed:
         reason = f"Replayed {counted:,} events with no rollout."
         return Replay(verdict=None, reason=reason, alerts=alerts, events=counted, resends=resends)
-    for playback in playbacks:
-        playback.end(ended, sorted(spool.first_seen), resends > counted)
-    playback, decision = playbacks[0], playbacks[0].decision()
-    if decision.verdict == "promote":
-        at_the_end = playbacks[-1].decision()
-        if at_the_end.verdict in ("stop", "revert") or at_the_end.holds:
-            playback, decision = playbacks[-1], at_the_end
-    if violations and decision.verdict == "promote":
-        decision.reason += (
-            f" But after that, a hard gate was broken by {violations:,} of its events. "
-            "`antimode compare` judges the whole file."
-        )
+    decision, transitions = replayed.end(ended, sorted(spool.first_seen), resends > counted)
     decision.add_to_manifest(variants, source.data_hash)
-    transitions = playback.trial.rollout.trail[1:]
     return Replay(
         **dict(decision), transitions=transitions, alerts=alerts, events=counted, resends=resends
     )
@@ -106,20 +94,45 @@ def _spec(baseline: str | None, canary: str | None, **declared: object) -> Rollo
         raise InputError(explain(error.errors())) from None
 
 
-def _playbacks(spec: RolloutSpec | None, config: Config, spool: Spool) -> Iterator[Playback]:
-    """The rollout starts just before the canary's first event, since a log may reach further back.
+class _ReplayedRollout:
+    """It starts just before the canary's first event, since a log may reach further back.
 
-    Rows without times may be sorted by topic. A second rollout then sees them all, under a
-    controller that never promotes, and a promotion stands only if it finds nothing against it.
+    Rows without times may be sorted by topic. A second trial then reads them to the end, and a
+    promotion stands only if that one finds nothing against it.
     """
-    if spec is None:
-        return
-    first_seen, untimed = spool.first_seen, 2 * spool.untimed > spool.events
-    plan = config.plan.untimed() if untimed else config.plan
-    appeared = first_seen.get(spec.canary, -math.inf) - config.guard.lateness
-    begin = partial(Rollout.begin, "replay", spec, plan, max(min(first_seen.values()), appeared))
-    yield Playback(begin())
-    if untimed:
-        whole = begin()
-        whole.control = Control(controller="replay", revision="")
-        yield Playback(whole, growth=0.2)
+
+    def __init__(self, spec: RolloutSpec, config: Config, spool: Spool) -> None:
+        first_seen, untimed = spool.first_seen, 2 * spool.untimed > spool.events
+        plan = config.plan.untimed() if untimed else config.plan
+        appeared = first_seen.get(spec.canary, -math.inf) - config.guard.lateness
+        start = max(min(first_seen.values()), appeared)
+        begin = partial(Rollout.begin, "replay", spec, plan, start)
+        self.playback, self._violations = Playback(Trial(begin())), 0
+        self._to_the_end = Playback(Trial(begin(), promotes=False), growth=0.2) if untimed else None
+        self._both = [playback for playback in (self.playback, self._to_the_end) if playback]
+
+    def running(self) -> list[Rollout]:
+        """They are one attempt, so either stands for both."""
+        return [each.trial.rollout for each in self._both if not each.trial.rollout.final][:1]
+
+    def feed(self, batch: Batch, selected: Iterable[Arms]) -> None:
+        self._violations += int(self.playback.violations(batch).sum())
+        for playback, arms in product(self._both, selected):
+            playback.feed(arms)
+
+    def end(
+        self, clock: float, variants: list[str], mostly_resends: bool
+    ) -> tuple[Decision, list[Transition]]:
+        for playback in self._both:
+            playback.end(clock, variants, mostly_resends)
+        deciding, decision = self.playback, self.playback.decision()
+        if decision.verdict == "promote" and self._to_the_end:
+            at_the_end = self._to_the_end.decision()
+            if at_the_end.verdict in ("stop", "revert") or at_the_end.holds:
+                deciding, decision = self._to_the_end, at_the_end
+        if self._violations and decision.verdict == "promote":
+            decision.reason += (
+                f" But after that, a hard gate was broken by {self._violations:,} of its events. "
+                "`antimode compare` judges the whole file."
+            )
+        return decision, deciding.trial.rollout.trail[1:]

@@ -9,6 +9,7 @@ from antimode.backends.store import Change
 from antimode.config import Config
 from antimode.engine.fold import Fold
 from antimode.guard.rollout import Rollout, RolloutSpec
+from antimode.guard.trial import Trial
 from antimode.offline.playback import Playback
 from antimode.rubric.batch import Batch
 
@@ -30,7 +31,7 @@ def play(
     batches: Iterable[Batch], config: Config, rollout: Rollout, until_halted: bool, growth: float
 ) -> Rollout:
     """Batches in order of arrival, until the verdict is final or they run out."""
-    playback = Playback(rollout, keep_history=False, growth=growth)
+    playback = Playback(Trial(rollout), keep_history=False, growth=growth)
     fold = Fold(MemoryStore(), config)
     clock = 0.0
     for batch in batches:
