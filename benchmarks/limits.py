@@ -22,9 +22,14 @@ def floods():
     yield "empty events", "/v1/events", b"[%s{}]" % many, JSON
     yield "the same with a NaN", "/v1/events", b"[NaN,%s{}]" % many, JSON
     yield "one event of them", "/v1/events", b"[NaN,[%s{}]]" % many, JSON
+    yield "as many as may be read", "/v1/events", b"[NaN,[%s{}]]" % many[:5_970_000], JSON
     yield "empty spans in JSON", "/v1/traces", b'{"resourceSpans":[%s{}]}' % (3 * many), JSON
+    few = b'{"resourceSpans":[%s{}]}' % many[:3_720_000]
+    yield "as many as may be read", "/v1/traces", few, JSON
     yield "empty spans", "/v1/traces", field(1, field(2, field(2, b"") * 24_000_000)), PROTOBUF
     yield "empty attributes", "/v1/traces", field(1, field(2, field(2, empty))), PROTOBUF
+    named = field(9, field(1, b"attribute")) * 3_600_000
+    yield "attributes without a value", "/v1/traces", field(1, field(2, field(2, named))), PROTOBUF
     one = spans.protobuf(spans.traces(spans.span(1, 1, spans.chat("word " * 2000))))
     yield "a Collector's 20 MiB", "/v1/traces", one * 2050, PROTOBUF
 

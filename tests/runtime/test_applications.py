@@ -124,6 +124,18 @@ def test_spans_find_their_application_by_service_name_trace_or_path(two, monkeyp
     assert counts() == {"agent": 2, "bot": 2}
 
 
+def test_a_model_call_of_no_application_is_shown_though_its_request_is_taken(two):
+    def refused():
+        return two.api.get("/apps/bot/v1/status").json()["refused"]
+
+    mixed = spans(("agent", 1), ("misnamed", 2))
+    assert (two.api.post("/v1/traces", json=mixed).status_code, refused()) == (200, [])
+    model = {"key": "gen_ai.request.model", "value": {"stringValue": "any"}}
+    mixed["resourceSpans"][1]["scopeSpans"][0]["spans"][0]["attributes"] = [model]
+    assert two.api.post("/v1/traces", json=mixed).status_code == 200
+    assert refused() == [{"route": "/apps/(unknown)/v1/traces", "status": 200, "count": 1}]
+
+
 def test_an_ingest_token_can_be_limited_to_one(site, monkeypatch):
     monkeypatch.setenv("ANTIMODE_INGEST_TOKEN_HELP_BOT", "limited")
     site.write("agent")

@@ -24,6 +24,7 @@ from tests.runtime.traffic import CONFIG
 from tests.servers.server import HOST, wait_until
 
 PROTOBUF, JSON = ({"Content-Type": f"application/{kind}"} for kind in ("x-protobuf", "json"))
+GZIP = {"Content-Encoding": "gzip"}
 
 
 @pytest.fixture
@@ -63,13 +64,24 @@ def field(number, inner):
     return bytes([number << 3 | 2, *length, size]) + inner
 
 
+def in_a_span(fields):
+    return field(1, field(2, field(2, fields)))
+
+
+def nested(depth, items):
+    """An attribute's value: lists within lists."""
+    for _ in range(depth):
+        items = field(1, field(5, items))
+    return field(2, field(5, items))
+
+
 def test_a_flood_of_tiny_values_is_refused_before_any_is_decoded(serve, monkeypatch):
     def decoded(*_):
         pytest.fail("work came before the limit")
 
     monkeypatch.setattr(ingest, "decode_record", decoded)
     monkeypatch.setattr(wire, "from_json", decoded)
-    monkeypatch.setattr(wire, "pieces_of", decoded)
+    monkeypatch.setattr(wire, "sourced_pieces", decoded)
     api, many = serve(), b"{}," * 700_000
     for path, body, headers in (
         ("/v1/events", b"[%s{}]" % many, {}),
@@ -81,8 +93,30 @@ def test_a_flood_of_tiny_values_is_refused_before_any_is_decoded(serve, monkeypa
         ("/v1/rollouts", b"[%s{}]" % many, JSON),
         ("/v1/traces", b'{"resourceSpans":[{"scopeSpans":[{"spans":[%s{}]}]}]}' % many, JSON),
         ("/v1/traces", field(1, field(2, field(2, b"") * 700_000)), PROTOBUF),
+        ("/v1/logs", field(1, field(2, field(2, b"") * 700_000)), PROTOBUF),
+        ("/v1/traces", in_a_span(field(9, field(1, b"attribute")) * 2_100_000), PROTOBUF),
+        ("/v1/traces", in_a_span(field(9, nested(20, field(1, b"") * 2_100_000))), PROTOBUF),
+        ("/ofrep/v1/evaluate/flags/any", gzip.compress(b"[%s{}]" % many), GZIP),
     ):
         assert api.post(path, content=body, headers=headers).status_code == 413, body[:30]
+
+
+def test_a_flood_is_refused_before_it_has_all_come(serve):
+    api, head = serve(), "POST /v1/%s HTTP/1.1\r\nHost: localhost\r\nContent-Length: 16000000\r\n%s"
+    for route, kind, value in (
+        ("events", "json", b"{},"),
+        ("traces", "json", b"[],"),
+        ("traces", "x-protobuf", field(2, b"")),
+    ):
+        sent = head % (route, f"Content-Type: application/{kind}\r\n\r\n")
+        assert answer(stall(api, sent.encode() + value * 2_600_000)) == b"413"
+
+
+def test_an_export_of_many_short_attributes_is_within_the_limits():
+    attributes = {f"llm.count.{number}": number for number in range(100)}
+    one = spans.protobuf(spans.traces(spans.span(1, 1, attributes)))
+    assert len(wire.from_request(one * 8192, "traces", as_json=False).resource_spans) == 8192
+    assert bodies._short_fields(one) * 8192 < bodies._MAX_OTLP_VALUES
 
 
 VALUES = st.recursive(

@@ -37,7 +37,7 @@ class Receipt(BaseModel):
 
 
 class Refusal(BaseModel):
-    """Requests that were refused whole."""
+    """Requests that were refused whole, or with 200 for spans of no application."""
 
     route: str
     status: int

@@ -22,7 +22,7 @@ class Address:
     only: str | None = None
     """The application to which the request's token is limited."""
     is_stray: bool = False
-    """Its spans were read, and are of none of the applications."""
+    """Its spans were read, and some are of none of the applications."""
 
     @property
     def found(self) -> Service | None:

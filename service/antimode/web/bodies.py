@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
 import zstandard
 from anyio import CapacityLimiter, to_thread
 from fastapi import HTTPException, Request
@@ -20,13 +21,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from antimode.errors import InputError
 
 Result = TypeVar("Result")
+JSON, PROTOBUF = "application/json", "application/x-protobuf"
 OTLP_PATHS = ("/v1/traces", "/v1/logs")
 INGEST_PATHS = ("/v1/events", "/v1/scores", *OTLP_PATHS)
 MAX_BODY_BYTES, MAX_OTLP_BYTES = 16 << 20, 48 << 20
 """A Collector takes 20 MiB at a time, and merges what it takes."""
 MAX_BYTES_IN_FLIGHT = 128 << 20
 PAUSE_SECONDS, UPLOAD_SECONDS = 10.0, 60.0
-_MAX_VALUES = 500_000
+_MAX_VALUES, _MAX_OTLP_VALUES, _MAX_OTHER_VALUES = 4_000_000, 2_500_000, 500_000
+"""Events are decoded one by one, and exports whole. The rest hold up the thread that serves all."""
 _PIECE_BYTES = _LARGE_BYTES = 1 << 20
 _CLOSE = {"Connection": "close"}
 
@@ -46,14 +49,13 @@ class Bodies:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        is_ingest, now = scope["path"].endswith(INGEST_PATHS), asyncio.get_running_loop().time
-        limit = MAX_OTLP_BYTES if scope["path"].endswith(OTLP_PATHS) else MAX_BODY_BYTES
-        share = scope["antimode.body"] = _Share(self, limit)
-        declared = int(Headers(scope=scope).get("content-length", 0))
-        deadline, values, complete = now() + UPLOAD_SECONDS, 0, False
+        headers, now = Headers(scope=scope), asyncio.get_running_loop().time
+        share = scope["antimode.body"] = _Share(self, *_limits(scope["path"], headers))
+        declared = int(headers.get("content-length", 0))
+        deadline, complete = now() + UPLOAD_SECONDS, False
 
         async def limited() -> Message:
-            nonlocal values, complete
+            nonlocal complete
             if complete:
                 return await receive()
             share.check_size(declared)
@@ -63,11 +65,7 @@ class Bodies:
             except TimeoutError:
                 raise HTTPException(408, "the body was sent too slowly", _CLOSE) from None
             piece, complete = message.get("body", b""), not message.get("more_body")
-            share.check_size(share.held + len(piece))
-            share.take(len(piece))
-            # Other routes decode their JSON whole, and in the thread that serves everyone.
-            if not is_ingest and (values := values + json_values(piece)) > _MAX_VALUES:
-                raise HTTPException(413, f"the body holds over {_MAX_VALUES:,} values")
+            share.take(piece)
             return message
 
         try:
@@ -77,28 +75,55 @@ class Bodies:
             self.held -= share.held
 
 
+def media_type(headers: Headers) -> str:
+    return headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def _limits(path: str, headers: Headers) -> tuple[int, int, Callable[[bytes], int]]:
+    if path.endswith(OTLP_PATHS):
+        count = _short_fields if media_type(headers) == PROTOBUF else _json_values
+        return MAX_OTLP_BYTES, _MAX_OTLP_VALUES, count
+    most = _MAX_VALUES if path.endswith(INGEST_PATHS) else _MAX_OTHER_VALUES
+    return MAX_BODY_BYTES, most, _json_values
+
+
+def _json_values(piece: bytes) -> int:
+    """At most one for each comma and opening bracket."""
+    return len(piece) - len(piece.translate(None, b",[{"))
+
+
+def _short_fields(piece: bytes) -> int:
+    """Of protobuf: a tag that announces a length, and then a length that is no character."""
+    octets = np.frombuffer(piece, np.uint8)
+    return int(np.count_nonzero((octets[:-1] & 7 == 2) & (octets[1:] < ord("\t"))))
+
+
 @dataclass
 class _Share:
-    """What one request holds of the memory for bodies."""
+    """What one request holds of the memory for bodies, compressed and plain."""
 
     of: Bodies
-    limit: int
+    max_size: int
+    max_values: int
+    count_values: Callable[[bytes], int]
     held: int = 0
+    size: int = 0
+    values: int = 0
 
     def check_size(self, size: int) -> None:
-        if size > self.limit:
-            raise HTTPException(413, f"the body is larger than {self.limit >> 20} MiB")
+        if size > self.max_size:
+            raise HTTPException(413, f"the body is larger than {self.max_size >> 20} MiB")
 
-    def take(self, size: int) -> None:
+    def take(self, piece: bytes) -> None:
         """None may hold more than is left over, so large bodies never shut out small ones."""
-        self.held, self.of.held = self.held + size, self.of.held + size
-        if size and self.held > MAX_BYTES_IN_FLIGHT - self.of.held:
+        self.size, self.values = self.size + len(piece), self.values + self.count_values(piece)
+        self.check_size(self.size)
+        if self.values > self.max_values:
+            what = f"the body holds over {self.max_values:,} values; send smaller batches"
+            raise HTTPException(413, what)
+        self.held, self.of.held = self.held + len(piece), self.of.held + len(piece)
+        if piece and self.held > MAX_BYTES_IN_FLIGHT - self.of.held:
             raise HTTPException(503, "too many uploads are under way", {"Retry-After": "5"})
-
-
-def json_values(text: bytes) -> int:
-    """At most so many are in it."""
-    return text.count(b",") + text.count(b"{") + text.count(b"[")
 
 
 async def plain_body(request: Request) -> bytes:
@@ -115,11 +140,11 @@ async def plain_body(request: Request) -> bytes:
         if encoding == "gzip"
         else zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True)
     )
-    plain = io.BytesIO()
+    plain, share.size, share.values = io.BytesIO(), 0, 0
     try:
         while piece := stream.read(_PIECE_BYTES):
-            share.check_size(plain.tell() + len(piece))
-            share.take(plain.write(piece))
+            share.take(piece)
+            plain.write(piece)
             await asyncio.sleep(0)
     except (OSError, EOFError, zlib.error, zstandard.ZstdError):
         raise InputError(f"the body is not valid {encoding}") from None

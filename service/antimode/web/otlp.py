@@ -7,17 +7,13 @@ from functools import partial
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from antimode.errors import InputError, NotFoundError, TooLargeError, UnavailableError
-from antimode.events.decode import decode_record
-from antimode.events.otlp import size
-from antimode.events.otlp.piece import NO_IDS, Signal, encode_piece
+from antimode.events.otlp.conventions import is_genai
+from antimode.events.otlp.piece import NO_IDS, Signal, decode_piece, encode_piece
 from antimode.runtime.service import Service
 from antimode.web.addressing import Address, address_of
-from antimode.web.bodies import MAX_OTLP_BYTES, json_values, work_on_body
+from antimode.web.bodies import JSON, MAX_OTLP_BYTES, PROTOBUF, media_type, work_on_body
 
 router = APIRouter(prefix="/v1")
-
-_JSON, _PROTOBUF = "application/json", "application/x-protobuf"
-_MAX_JSON_VALUES = 2_500_000
 
 
 @router.post("/traces")
@@ -33,12 +29,12 @@ async def post_logs(request: Request) -> Response:
 
 
 async def _receive(request: Request, signal: Signal) -> Response:
-    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    kind = media_type(request.headers)
     try:
-        if kind not in (_JSON, _PROTOBUF):
-            raise HTTPException(415, f"Content-Type must be {_PROTOBUF} or {_JSON}")
+        if kind not in (JSON, PROTOBUF):
+            raise HTTPException(415, f"Content-Type must be {PROTOBUF} or {JSON}")
         address = address_of(request)
-        accept = partial(_accept, address, signal, kind == _JSON)
+        accept = partial(_accept, address, signal, kind == JSON)
         answer = await work_on_body(
             request, accept, address.found.config.name if address.found else None
         )
@@ -54,16 +50,9 @@ async def _receive(request: Request, signal: Signal) -> Response:
 
 
 def _accept(address: Address, signal: Signal, as_json: bool, body: bytes) -> bytes:
-    from antimode.events.otlp import wire
+    from antimode.events.otlp import size, wire
 
-    if as_json:
-        if json_values(body) > _MAX_JSON_VALUES:
-            raise TooLargeError(size.TOO_MUCH)
-        size.check_json(document := decode_record(body, len(body)))
-        export = wire.from_json(document, signal)
-    else:
-        size.check_protobuf(body, wire.from_protobuf(b"", signal).DESCRIPTOR)
-        export = wire.from_protobuf(body, signal)
+    export = wire.from_request(body, signal, as_json)
     owner_of, held = _owners(address), 0
     values: dict[str | None, list[tuple[str, bytes]]] = defaultdict(list)
     rejected: Counter[str | None] = Counter()
@@ -77,14 +66,17 @@ def _accept(address: Address, signal: Signal, as_json: bool, body: bytes) -> byt
         if held > 1.5 * MAX_OTLP_BYTES:
             raise TooLargeError(size.TOO_MUCH)
     strays = _place_by_trace(values)
+    address.is_stray = bool(strays)
     names = sorted(address.services) if address.only is None else [address.only]
     unowned = (
         f"service.name is none of these applications: {', '.join(names)}. "
         "Add it to one's otlp.services, or put /apps/NAME before the path"
     )
     if strays and not values:
-        address.is_stray = True
         raise InputError(unowned)
+    if any(is_genai(decode_piece(value)) for value in strays):
+        # The sender is told too, but a Collector only logs that.
+        address.count_refused(f"/v1/{signal}", 200)
     failure = None
     for name, service in address.services.items():
         try:
@@ -94,7 +86,9 @@ def _accept(address: Address, signal: Signal, as_json: bool, body: bytes) -> byt
             failure = error
     if failure:
         raise failure
-    return wire.response(signal, rejected.total() + strays, unowned if strays else NO_IDS, as_json)
+    return wire.response(
+        signal, rejected.total() + len(strays), unowned if strays else NO_IDS, as_json
+    )
 
 
 def _owners(address: Address) -> Callable[[str], str | None]:
@@ -106,15 +100,15 @@ def _owners(address: Address) -> Callable[[str], str | None]:
     return {source: config.name for config in allowed for source in config.otlp_services}.get
 
 
-def _place_by_trace(values: dict[str | None, list[tuple[str, bytes]]]) -> int:
-    """Another service's spans, such as a gateway's, go with their trace. Gives how many cannot."""
-    unowned, strays = values.pop(None, []), 0
+def _place_by_trace(values: dict[str | None, list[tuple[str, bytes]]]) -> list[bytes]:
+    """Another service's spans, such as a gateway's, go with their trace. Gives the rest."""
+    unowned, strays = values.pop(None, []), []
     owners = {t: name for name, own in values.items() for t, _ in own} if unowned else {}
     for trace, value in unowned:
         if trace in owners:
             values[owners[trace]].append((trace, value))
         else:
-            strays += 1
+            strays.append(value)
     return strays
 
 
@@ -130,6 +124,6 @@ def _put(service: Service, values: list[bytes], rejected: int) -> None:
 def _refusal(status: int, reason: str, kind: str) -> Response:
     from antimode.events.otlp import wire
 
-    kind = _PROTOBUF if kind == _PROTOBUF else _JSON
+    kind = PROTOBUF if kind == PROTOBUF else JSON
     headers = {"Retry-After": "5"} if status == 503 else None
-    return Response(wire.refusal(reason, kind == _JSON), status, headers, kind)
+    return Response(wire.refusal(reason, kind == JSON), status, headers, kind)

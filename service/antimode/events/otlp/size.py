@@ -1,50 +1,36 @@
 """What an export would cost to parse. Two bytes can stand for a span, which takes hundreds."""
 
+from functools import cache
 from typing import Any
+
+from google.protobuf import descriptor_pool, message_factory
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from antimode.errors import TooLargeError
 
 MAX_RECORDS, MAX_MESSAGES = 200_000, 2_000_000
 TOO_MUCH = "the export holds too much; send smaller batches (send_batch_max_size in a Collector)"
-_HARMLESS_BYTES = 256 << 10
 _RECORD_DEPTH = 3
 """Resources, scopes, and then spans or log records."""
-_MAX_DEPTH = 128
-"""The parser gives up before this."""
-_VARINT, _LENGTH = 0, 2
-_FIXED_BYTES = {1: 8, 5: 4}
+_VALUE_DEPTH = 36
+"""Ten objects within an attribute. An outline can double in size with each further one."""
+_RECORD_FRAME, _MESSAGE_FRAME = 3, 2
+"""The bytes of a tag and a length, as a rule."""
 
 
 def check_protobuf(data: bytes, descriptor: Any) -> None:
-    """Follows the lengths of nested messages, and builds nothing. Errors are left to the parser."""
-    if len(data) <= _HARMLESS_BYTES:
-        return
-    records = messages = fields = position = 0
-    open_messages = [(len(data), _nested(descriptor, {}))]
-    try:
-        while 0 < len(open_messages) <= _MAX_DEPTH:
-            end, nested = open_messages[-1]
-            if position >= end:
-                open_messages.pop()
-                continue
-            if (fields := fields + 1) > 3 * MAX_MESSAGES:
-                raise TooLargeError(TOO_MUCH)
-            tag, position = _varint(data, position)
-            if tag & 7 == _LENGTH:
-                length, position = _varint(data, position)
-                if (inner := nested.get(tag)) is None:
-                    position += length
-                    continue
-                messages, records = messages + 1, records + (len(open_messages) <= _RECORD_DEPTH)
-                if messages > MAX_MESSAGES or records > MAX_RECORDS:
-                    raise TooLargeError(TOO_MUCH)
-                open_messages.append((position + length, inner))
-            elif tag & 7 == _VARINT:
-                position = _varint(data, position)[1]
-            else:
-                position += _FIXED_BYTES.get(tag & 7, 0)
-    except IndexError:
-        return
+    """Counts nested messages by the bytes that frame them, and builds nothing for each.
+
+    Protobuf merges the repeats of a field that is not declared repeated. So an outline of the
+    schema that repeats nothing holds all of the content, and loses only those bytes.
+    """
+    for depth, most in (
+        (_VALUE_DEPTH, _MESSAGE_FRAME * MAX_MESSAGES),
+        (_RECORD_DEPTH, _RECORD_FRAME * MAX_RECORDS),
+    ):
+        if len(data) > most < len(data) - _content_bytes(_outline(descriptor, depth), data):
+            raise TooLargeError(TOO_MUCH)
 
 
 def check_json(document: Any) -> None:
@@ -57,22 +43,31 @@ def check_json(document: Any) -> None:
             raise TooLargeError(TOO_MUCH)
 
 
-def _nested(descriptor: Any, known: dict[str, dict[int, Any]]) -> dict[int, Any]:
-    """By tag, the same for each field that holds a message."""
-    if descriptor.full_name not in known:
-        fields = known[descriptor.full_name] = {}
-        for field in descriptor.fields:
-            if field.message_type:
-                fields[field.number << 3 | _LENGTH] = _nested(field.message_type, known)
-    return known[descriptor.full_name]
+def _content_bytes(outline: Any, data: bytes) -> int:
+    merged = outline.FromString(data)
+    whole = merged.ByteSize()
+    merged.DiscardUnknownFields()
+    return int(whole - merged.ByteSize())
 
 
-def _varint(data: bytes, position: int) -> tuple[int, int]:
-    if (value := data[position]) < 128:
-        return value, position + 1
-    value = 0
-    for shift in range(0, 70, 7):
-        value, position = value | (data[position] & 127) << shift, position + 1
-        if data[position - 1] < 128:
-            return value, position
-    raise IndexError
+@cache
+def _outline(descriptor: Any, depth: int) -> Any:
+    """A message class without the plain fields, which it thus keeps as unknown ones."""
+    file, pool = FileDescriptorProto(name="outline"), descriptor_pool.DescriptorPool()
+
+    @cache
+    def declare(message: Any, level: int) -> str:
+        declared = file.message_type.add(name=f"{message.name}{level}")
+        for field in message.fields if level < depth or depth == _VALUE_DEPTH else ():
+            place = {"name": field.name, "number": field.number}
+            if field.message_type and level < depth:
+                inner = declare(field.message_type, level + 1)
+                declared.field.add(**place, type=Field.TYPE_MESSAGE, type_name=inner)
+            elif field.message_type or field.is_repeated:
+                # Lists of text, and what lies deeper, count with all their bytes.
+                declared.field.add(**place, type=Field.TYPE_BYTES)
+        return declared.name
+
+    root = declare(descriptor, 0)
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(root))

@@ -16,6 +16,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from antimode.errors import InputError
 from antimode.events.decode import decode_record
 from antimode.events.event import MAX_LABEL_CHARS
+from antimode.events.otlp import size
 from antimode.events.otlp.downloads import as_otlp
 from antimode.events.otlp.piece import EVALUATION, FLAG_EVENTS, Piece, Signal
 
@@ -32,9 +33,19 @@ def _empty(signal: Signal) -> Export:
     return traces.ExportTraceServiceRequest() if is_traces else logs.ExportLogsServiceRequest()
 
 
-def from_protobuf(data: bytes, signal: Signal) -> Export:
+def from_request(body: bytes, signal: Signal, as_json: bool) -> Export:
+    """Within the limits on what one request may hold."""
+    if not as_json:
+        return from_protobuf(body, signal, limited=True)
+    size.check_json(document := decode_record(body, len(body)))
+    return from_json(document, signal)
+
+
+def from_protobuf(data: bytes, signal: Signal, limited: bool = False) -> Export:
     export = _empty(signal)
     try:
+        if limited:
+            size.check_protobuf(data, export.DESCRIPTOR)
         export.ParseFromString(data)
     except DecodeError:
         raise InputError(f"not OTLP {signal} in protobuf") from None
@@ -159,10 +170,10 @@ def _matters(event: str) -> bool:
     return (event.startswith("gen_ai.") and len(event) <= MAX_LABEL_CHARS) or event in FLAG_EVENTS
 
 
-def _id(raw: bytes, size: int) -> str:
+def _id(raw: bytes, length: int) -> str:
     # OTLP's JSON spells ids in hex, which protobuf's parser has just read as base64.
-    text = base64.b64encode(raw).decode().lower() if len(raw) == size * 3 // 2 else raw.hex()
-    return text if len(text) == 2 * size and text.strip("0") else ""
+    text = base64.b64encode(raw).decode().lower() if len(raw) == length * 3 // 2 else raw.hex()
+    return text if len(text) == 2 * length and text.strip("0") else ""
 
 
 def _attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:
