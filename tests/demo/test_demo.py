@@ -11,6 +11,7 @@ import httpx
 from antimode.config import read_yaml
 from antimode.demo.stage import Stage
 from antimode.demo.traffic import Version
+from antimode.runtime.reports import status_of
 from tests.servers.antimode import ANTIMODE, run_cli
 from tests.servers.server import wait_until
 from tests.web.page.support import TOKEN, running
@@ -74,4 +75,4 @@ def test_it_sends_nothing_to_a_service_with_real_traffic(tmp_path):
         result = run_cli("demo", "--url", site.url, "--repeat")
         assert result.returncode == 2
         assert "not the demo's" in result.stderr
-        assert site.service.status().accepted == 0
+        assert status_of(site.service).accepted == 0

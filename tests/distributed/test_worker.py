@@ -15,6 +15,7 @@ from antimode.guard.rollout import RolloutSpec
 from antimode.jobs.guard import Guard
 from antimode.jobs.traces import Assembler
 from antimode.runtime.distributed import connect, open_inbox
+from antimode.runtime.reports import profile_of, status_of
 from antimode.runtime.service import Service
 from antimode.state.watermark import log_watermark, read_positions
 from antimode.worker import relay
@@ -61,7 +62,7 @@ class Stepped:
     def catch_up(self):
         now = time.time()
         self.until(lambda: self.clock > now)
-        return self.service.status()
+        return status_of(self.service)
 
     def start_rollout(self):
         self.service.rollouts.start(RolloutSpec(name="v2", **ARMS))
@@ -71,7 +72,7 @@ class Stepped:
         return self.service.rollouts.get("v2")
 
     def rows(self, metric, window=86400):
-        rows = self.service.profile(window, slice="all", metric=metric).rows
+        rows = profile_of(self.service, window, slice="all", metric=metric).rows
         return sum(row.n for row in rows)
 
 
@@ -115,7 +116,7 @@ def test_a_topic_keyed_by_unit_needs_no_relay(stepped, monkeypatch):
     monkeypatch.setattr(stepped.log, "relay", crash)
     sent = deployment.produce([stepped.traffic.event() for _ in range(400)], "unit", producer)
     assert {record.partition for record in sent} == set(range(6))
-    stepped.until(lambda: stepped.service.status().counted == 400)
+    stepped.until(lambda: status_of(stepped.service).counted == 400)
 
 
 def test_a_worker_that_wakes_after_losing_its_shards_writes_nothing(stepped, monkeypatch):
@@ -143,7 +144,7 @@ def test_the_clock_never_passes_an_event_that_is_unread_or_on_the_relay(stepped,
         stepped.send(15, partition=0, timestamp_ms=round(stamp * 1000), unit=FAR)
     sent = time.time()
     stepped.until(lambda: stepped.clock > sent)
-    assert stepped.service.status().counted == stepped.rows("helpful", window=600) == 45
+    assert status_of(stepped.service).counted == stepped.rows("helpful", window=600) == 45
     assert stepped.clock <= time.time()
 
 
@@ -247,7 +248,7 @@ def test_records_deleted_unread_from_an_otlp_topic_are_a_loss(deployment):
     deployment.produce([spans.traces(spans.span(1, 1, spans.chat("hi")))] * 9, partition=0)
     deployment.admin.delete_records({TopicPartition(deployment.topic, 0): 4})
     assembler = Assembler(service.config, inbox, stepped.store, service.ingest, 0.25)
-    wait_until(lambda: assembler.step() and service.status().losses)
+    wait_until(lambda: assembler.step() and status_of(service).losses)
     assert_stopped_for_good(stepped, f"4 records of {deployment.topic}/0 were deleted")
 
 

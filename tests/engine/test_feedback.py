@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from antimode.runtime.reports import profile_of, status_of
 from tests.engine.support import Stage
 from tests.engine.test_promotion import configured
 from tests.guard.support import GOOD, check
@@ -19,7 +20,7 @@ def vote(stage, *votes):
 
 
 def figures(stage, metric="thumbs"):
-    rows = stage.service.profile(7200, slice="all", metric=metric).rows
+    rows = profile_of(stage.service, 7200, slice="all", metric=metric).rows
     return {row.variant: (row.n, row.missing, row.mean) for row in rows if row.n or row.missing}
 
 
@@ -90,7 +91,7 @@ def test_a_vote_needs_only_an_id_or_a_unit_and_goes_to_the_answer_that_was_seen(
             stage.wait(1)
     assert figures(stage) == {"old": (1, 0, 1), "new": (1, 0, 0)}
     assert figures(stage, "escalation")["new"] == (3, 0, pytest.approx(1 / 3))
-    status = stage.service.status()
+    status = status_of(stage.service)
     assert (status.late_scores, status.late_scores_filed) == (4, 3)
 
 

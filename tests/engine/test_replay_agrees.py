@@ -5,6 +5,7 @@ import random
 import pytest
 
 import antimode
+from antimode.runtime.reports import status_of
 from tests.engine.support import START, Stage
 from tests.guard.support import GOOD, check, compare, config, pairs, replay
 
@@ -69,7 +70,7 @@ def test_batches_and_shards_change_nothing(paired, turns, breaks_at, shards, ver
     draw = random.Random(shards)
     events = traffic(draw, paired, turns, breaks_at)
     replayed, stage = replay(events, CONFIG), served(draw, events, shards)
-    status, live = stage.service.status(), stage.rollout
+    status, live = status_of(stage.service), stage.rollout
     assert (status.counted, status.resends) == (replayed.events, replayed.resends)
     assert live.verdict == replayed.verdict == verdict
     assert [(t.action, t.time, t.reason) for t in live.transitions[1:]] == [

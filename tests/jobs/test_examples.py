@@ -13,6 +13,7 @@ import antimode
 from antimode.config import Config
 from antimode.monitor.discovery.saving import WithTopics
 from antimode.monitor.examples import retention
+from antimode.runtime.reports import status_of
 from antimode.runtime.service import Service
 from antimode.topics.topic import members
 from antimode.web.server import Server
@@ -174,7 +175,7 @@ def test_redaction_comes_first_and_its_failure_keeps_nothing(scene, caplog):
     assert "4111" not in json.dumps(example) + caplog.text
     assert "ann@" not in json.dumps(example)
     assert "raised ValueError" in caplog.text
-    assert s.service.status().counted == 3
+    assert status_of(s.service).counted == 3
     assert s.post("/v1/examples/erase", {"unit": "ann@example.com"}) == {"erased": 1}
 
 

@@ -14,6 +14,7 @@ from antimode.guard.rollout import RolloutSpec
 from antimode.jobs.judge import EXPIRED
 from antimode.judging.client import OVER_CAP
 from antimode.rubric.judge.criterion import OTHER_MODEL
+from antimode.runtime.reports import status_of
 from antimode.runtime.service import Service
 from antimode.state import questions as judging_queue
 from antimode.state.questions import QUEUE_FULL
@@ -127,7 +128,7 @@ def send(service, events):
     """Returns once each has been judged or given up on."""
 
     def dealt_with():
-        status = service.status().judge
+        status = status_of(service).judge
         return status.judged + sum(status.unscored.values())
 
     before = dealt_with()
@@ -161,7 +162,7 @@ def test_a_change_of_model_stops_the_rollout_and_is_no_evidence(judge, tmp_path)
     with Service.embedded(Config.parse(config), tmp_path) as service:
         send(service, pairs([1], canary="bad"))
         assert "judge-2 in place of judge-1" in once(service, lambda r: r.verdict == "stop").reason
-        assert service.status().judge.unscored == {OTHER_MODEL.reason: 2}
+        assert status_of(service).judge.unscored == {OTHER_MODEL.reason: 2}
 
         service.rollouts.override("v2", "revert", "to start again", "test")
         service.rollouts.start(RolloutSpec(**ARMS))
@@ -174,8 +175,8 @@ def test_a_question_expires_and_a_full_queue_is_shown(judge, tmp_path):
     config = settings(judge, {"concurrency": 1, "queue": 6, "overtime": 0}, wait="500ms")
     with Service.embedded(Config.parse(config), tmp_path) as service:
         service.ingest.accept([json.dumps(event).encode() for event in pairs(range(50))])
-        wait_until(lambda: EXPIRED in service.status().judge.unscored)
-        status = wait_until(lambda: (found := service.status().judge).waiting <= 1 and found)
+        wait_until(lambda: EXPIRED in status_of(service).judge.unscored)
+        status = wait_until(lambda: (found := status_of(service).judge).waiting <= 1 and found)
         assert status.unscored == {QUEUE_FULL: 94, EXPIRED: 6 - status.waiting}
 
 

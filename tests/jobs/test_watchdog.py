@@ -11,6 +11,7 @@ from antimode import Config
 from antimode.backends.memory import MemoryStore
 from antimode.errors import UnavailableError
 from antimode.guard.rollout import RolloutSpec
+from antimode.runtime.reports import status_of
 from antimode.runtime.service import Service
 from antimode.web.app import create_app
 from antimode.web.settings import ServerSettings
@@ -98,6 +99,15 @@ def test_a_stalled_loop_is_announced_once_and_stops_the_rollout(replicas, loop, 
         [("alert.resolved", cause)],
         "wait",
     )
+
+
+def test_a_deadline_passes_while_scoring_is_stalled(replicas):
+    spec = {"name": "soon", "baseline": "old", "canary": "next", "deadline": "10s"}
+    replicas.api.post("/v1/rollouts", json=spec).raise_for_status()
+    replicas.stuck = ["the worker"]
+    replicas.wait(14)
+    assert "deadline of 10s has passed" in replicas.api.get("/v1/rollouts/soon").json()["reason"]
+    assert replicas.told() == ["stop"]
 
 
 def test_a_backlog_of_late_scores_is_a_backlog(replicas):
@@ -227,7 +237,7 @@ def test_a_gate_behind_poison_reverts_and_a_hung_scorer_does_not_hold_up_a_shutd
         send("hang")
         wait_until((tmp_path / "hung").exists)
     with closing(Service.embedded(config, tmp_path)) as service:
-        status = service.status()
+        status = status_of(service)
         assert (status.counted, status.unscored, status.backlog) == (2, 1, 1)
 
 

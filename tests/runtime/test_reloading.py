@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from antimode import Config
 from antimode.cli import app
 from antimode.errors import ConflictError
+from antimode.runtime.reports import status_of
 from antimode.runtime.service import Service
 from antimode.state import rollouts
 from antimode.state.sample import read_sample
@@ -59,7 +60,7 @@ def test_late_scores_meet_their_events_across_an_added_criterion_and_slice(filed
     score(stage, range(20))
     for seconds in (5, 1800, 5):
         stage.wait(seconds)
-    assert stage.service.status().late_scores_filed == 60
+    assert status_of(stage.service).late_scores_filed == 60
     [check] = [c for c in stage.rollout.checks if (c.metric, c.slice) == ("good", "all")]
     assert (check.n_baseline, check.n_canary, check.canary) == (30, 30, 1)
 
@@ -80,7 +81,7 @@ def test_questions_that_wait_are_answered_under_the_next_rubric(judge):
     loop_of(stage.service, "the worker").work()
     stage.service.close()
     stage.restart(config(GATE | rubric, prices=prices))
-    wait_until(lambda: stage.wait(0.1) or stage.service.status().late_scores_filed == 6)
+    wait_until(lambda: stage.wait(0.1) or status_of(stage.service).late_scores_filed == 6)
     stage.service.close()
     assert len(judge.calls) == 6
 

@@ -4,6 +4,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from antimode.config import Config
+from antimode.runtime.reports import profile_of
 from antimode.web.app import create_app
 from antimode.web.settings import ServerSettings
 from tests.engine.support import Stage
@@ -29,12 +30,12 @@ def get(stage, **query):
 @pytest.mark.parametrize("limit", [3, 25])
 @pytest.mark.parametrize("only", [{}, {"variant": "b"}, {"slice": "Tenant=x"}, {"metric": "good"}])
 def test_pages_hold_the_rows_of_the_whole_profile_once_and_in_order(stage, limit, only):
-    whole = stage.service.profile(3600)
+    whole = profile_of(stage.service, 3600)
     wanted = [r for r in whole.rows if all(getattr(r, name) == only[name] for name in only)]
     assert whole.next is None and len(whole.rows) == 75 and wanted
-    pages = [stage.service.profile(3600, limit=limit, **only)]
+    pages = [profile_of(stage.service, 3600, limit=limit, **only)]
     while pages[-1].next:
-        pages.append(stage.service.profile(3600, limit=limit, after=pages[-1].next, **only))
+        pages.append(profile_of(stage.service, 3600, limit=limit, after=pages[-1].next, **only))
     assert [page.rows for page in pages] == [
         wanted[at : at + limit] for at in range(0, len(wanted), limit)
     ]

@@ -2,6 +2,7 @@ import json
 
 from antimode.config import Config
 from antimode.engine.scoring import Scorer
+from antimode.runtime.reports import status_of
 from antimode.runtime.service import Service
 from tests.servers.server import wait_until
 
@@ -16,5 +17,5 @@ def test_a_record_that_breaks_the_reader_is_a_dead_letter_without_its_text(tmp_p
     config = Config.parse({"rubric": {"good": {"type": "provided"}}})
     with Service.embedded(config, tmp_path) as service:
         service.ingest.accept(json.dumps({"output": text}).encode() for text in ("private", "fine"))
-        status = wait_until(lambda: (found := service.status()).counted and found)
+        status = wait_until(lambda: (found := status_of(service)).counted and found)
     assert [d.reason for d in status.recent_dead_letters] == ["reading it failed with KeyError"]

@@ -9,7 +9,7 @@ import httpx
 from antimode.demo.traffic import Traffic, Version
 from antimode.errors import UnavailableError
 from antimode.monitor.alert import Alert
-from antimode.runtime.service import Status
+from antimode.runtime.reports import Status
 from antimode.state.rollout_status import RolloutStatus
 
 Found = TypeVar("Found")

@@ -9,14 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel
-
 from antimode.backends.inbox import Inbox
 from antimode.backends.log import Log
 from antimode.backends.sqlite.log import SqliteLog
 from antimode.backends.store import Clock, Store
 from antimode.config import Config
-from antimode.engine.ingest import Ingest, Refusal, refusals_in, rejections_in
+from antimode.engine.ingest import Ingest
 from antimode.errors import UnavailableError
 from antimode.hooks.dispatcher import Dispatcher
 from antimode.hooks.outbox import Outbox
@@ -31,63 +29,22 @@ from antimode.jobs.traces import Assembler
 from antimode.jobs.watchdog import Watchdog
 from antimode.loop import Loop, stop_all
 from antimode.monitor.alert import Alert
-from antimode.monitor.profile import Profile, cursor_of, notes_on, profile_row, series_at
 from antimode.runtime.deploys import Deploys
 from antimode.runtime.duties import Duties
 from antimode.runtime.flags import Flags
 from antimode.runtime.folders import open_folder
-from antimode.schema import moment
 from antimode.state import questions
 from antimode.state.counts.windows import Windows
 from antimode.state.migrations import migrate
-from antimode.state.positions import DeadLetter, Loss, offsets, total_counts
 from antimode.state.rollouts import Rollouts
 from antimode.state.rubrics import note_rubric
-from antimode.state.tables import LABELS, LATE_INBOX, LATE_TALLY, RUNNING, UnmatchedScore
-from antimode.state.traces import OtlpStatus, otlp_status
-from antimode.state.watermark import Watermark, read_losses, read_watermark
-from antimode.stats.arrays import finite
+from antimode.state.tables import LATE_INBOX, RUNNING
+from antimode.state.traces import otlp_status
+from antimode.state.watermark import Watermark
 from antimode.worker.loop import Worker
 
 _HUNG_SECONDS = 300
 _QUIET_SECONDS, _STEP_SECONDS = 5.0, 0.5
-
-
-class Status(BaseModel):
-    """Whether data is flowing. Counts are over all replicas, since the store was new."""
-
-    name: str
-    rubric: str
-    accepted: int
-    rejected: int
-    rejected_because: dict[str, int] = {}
-    dropped_fields: int
-    """Fields that could not be read, of events that were accepted without them."""
-    refused: list[Refusal]
-    counted: int
-    resends: int
-    unscored: int
-    """Counted events with at least one criterion that could not be scored."""
-    late_scores: int
-    late_scores_filed: int
-    """The rest wait for their events, repeat an earlier score, or name no event that lacks one."""
-    late_scores_unmatched: int
-    """Events that scores have named, and that have not come."""
-    recent_unmatched_scores: list[UnmatchedScore]
-    judge: JudgeStatus | None
-    dead_letters: int
-    recent_dead_letters: list[DeadLetter]
-    losses: list[Loss]
-    """The latest that each shard has noticed, newest first."""
-    otlp: OtlpStatus | None
-    """Once any span has come."""
-    backlog: int
-    lag_seconds: float | None
-    variants: list[str]
-    """Seen within about the last hour."""
-    troubles: list[str]
-    config_error: str | None = None
-    """Why this replica refused its configuration files, and runs the last good ones."""
 
 
 class Service:
@@ -321,66 +278,3 @@ class Service:
 
     def judge_status(self, counts: Counter[str]) -> JudgeStatus | None:
         return self._judge.status(counts) if self._judge else None
-
-    def status(self) -> Status:
-        watermark, now = read_watermark(self.store), self.store.now()
-        positions = watermark.positions
-        counts = total_counts(positions) + self.ingest.counts()
-        late = LATE_TALLY.read(self.store)
-        letters = [letter for position in positions for letter in position.dead_letters]
-        return Status(
-            name=self.config.name,
-            rubric=self.config.criteria.fingerprint,
-            accepted=counts["accepted"],
-            rejected=counts["rejected"],
-            rejected_because=rejections_in(counts),
-            dropped_fields=counts["dropped_fields"],
-            refused=refusals_in(counts),
-            counted=counts["counted"],
-            resends=counts["resends"],
-            unscored=counts["unscored"],
-            late_scores=late.received,
-            late_scores_filed=late.filed,
-            late_scores_unmatched=late.unmatched,
-            recent_unmatched_scores=late.recent_unmatched,
-            judge=self.judge_status(counts),
-            dead_letters=counts["dead_letters"],
-            recent_dead_letters=sorted(letters, key=lambda letter: letter.time)[-100:],
-            losses=read_losses(self.store),
-            otlp=otlp_status(self.store),
-            backlog=self.log.backlog(offsets(positions)),
-            lag_seconds=finite(self.lag(watermark)),
-            variants=sorted(LABELS.read(self.store).variants(now - 3600).values()),
-            troubles=self.troubles(),
-            config_error=self.config_error,
-        )
-
-    def profile(
-        self,
-        window: float,
-        variant: str | None = None,
-        slice: str | None = None,
-        metric: str | None = None,
-        limit: int | None = None,
-        after: str | None = None,
-    ) -> Profile:
-        """Requests that started in the last `window` seconds."""
-        now = self.store.now()
-        start, _ = self.windows.span(now - window, now, now)
-        seen = self.windows.read_in_order(
-            now - window,
-            now,
-            (variant, slice, metric),
-            series_at(after) if after else None,
-            limit and limit + 1,
-        )
-        rows = [profile_row(series, distribution) for series, distribution in seen]
-        counted_under = self.windows.counted_under(slice) if slice else None
-        return Profile(
-            rubric=self.config.criteria.fingerprint,
-            start=moment(start),
-            end=moment(now),
-            notes=notes_on(window, now - start, slice, counted_under),
-            rows=rows[:limit],
-            next=cursor_of(rows[limit - 1]) if limit and len(rows) > limit else None,
-        )

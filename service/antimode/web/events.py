@@ -11,7 +11,7 @@ from antimode.events.decode import split_body
 from antimode.guard.plan import Plan
 from antimode.monitor.profile import Profile
 from antimode.runtime.changes import Effects, effects_of
-from antimode.runtime.service import Status
+from antimode.runtime.reports import Status, profile_of, status_of
 from antimode.schema import PositiveDuration, suggest
 from antimode.web.addressing import address_of
 from antimode.web.bodies import work_on_body
@@ -50,7 +50,7 @@ def get_profile(
     metrics = [metric.name for metric in service.config.metrics]
     if metric is not None and metric not in metrics:
         raise InputError(f"unknown metric '{metric}'; {suggest(metric, metrics)}")
-    return service.profile(window, variant, slice, metric, limit, after)
+    return profile_of(service, window, variant, slice, metric, limit, after)
 
 
 class ConfigCheck(BaseModel):
@@ -70,4 +70,4 @@ def list_applications(request: Request) -> dict[str, list[str]]:
 
 @router.get("/status")
 def get_status(service: TheService) -> Status:
-    return service.status()
+    return status_of(service)

@@ -6,6 +6,7 @@ import httpx
 from playwright.sync_api import expect
 
 from antimode.config import Config
+from antimode.runtime.reports import status_of
 from antimode.runtime.service import Service
 from antimode.web.server import Server
 from antimode.web.settings import ServerSettings
@@ -52,9 +53,9 @@ class Site:
         self.post("/v1/rollouts", {"name": "r1", "baseline": "old", "canary": canary, **more})
 
     def send(self, events):
-        wanted = self.service.status().counted + len(events)
+        wanted = status_of(self.service).counted + len(events)
         self.post("/v1/events", events)
-        wait_until(lambda: self.service.status().counted >= wanted, seconds=300)
+        wait_until(lambda: status_of(self.service).counted >= wanted, seconds=300)
 
     def rollout(self, attempt=None):
         return self.service.rollouts.get("r1", attempt)

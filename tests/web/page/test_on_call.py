@@ -6,6 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from antimode.runtime.reports import profile_of
 from tests.servers.prometheus import Alertmanager
 from tests.servers.server import wait_until
 from tests.web.page.support import CONFIG, TOKEN, confirm, pairs
@@ -36,7 +37,7 @@ def test_figures_are_what_was_sent(on_stage, page):
     expect(page.locator("#chosen figcaption").first).to_contain_text("one mode")
     page.goto(view)
     expect(page.locator("#unscored")).to_contain_text("5% of events")
-    notes = stage.service.profile(3600, slice="language=de").notes
+    notes = profile_of(stage.service, 3600, slice="language=de").notes
     assert "counted under language=(other)" in notes[0]
 
 

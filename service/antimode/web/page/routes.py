@@ -14,6 +14,7 @@ from antimode.guard.rollout import Override, Rollout, RolloutSpec
 from antimode.jobs import alerts
 from antimode.jobs.examples import Selection
 from antimode.rubric.batch import OVERFLOW, SHADOW
+from antimode.runtime.reports import profile_of, status_of
 from antimode.schema import moment, seconds_of
 from antimode.state import rollout_status
 from antimode.state.tables import ATTEMPTS, LABELS
@@ -41,11 +42,11 @@ def overview(request: Request) -> Response:
     service, base = address.service, request.app.state.settings.public_url or str(request.base_url)
     window, now = windows_for(service.config)[0], moment(service.store.now())
     criteria = [metric.name for metric in service.config.metrics if metric.kind == "score"]
-    rows = service.profile(seconds_of(window, "window"), slice=ALL).rows
+    rows = profile_of(service, seconds_of(window, "window"), slice=ALL).rows
     return page(
         request,
         "overview",
-        flow=service.status(),
+        flow=status_of(service),
         rollouts=service.rollouts.summaries(),
         alerts=service.alerts.all(),
         window=window,
