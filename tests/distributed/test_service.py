@@ -4,7 +4,7 @@ import time
 import pytest
 import redis
 import zstandard
-from kafka import KafkaConsumer, TopicPartition
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 from pydantic import ValidationError
 
 import antimode
@@ -108,7 +108,8 @@ def test_dead_letters_block_nothing_and_an_empty_redis_is_reported(
     wait_until(lambda: service.get("/v1/alerts", state="firing")["alerts"])
     time.sleep(1)  # The watchdog's round, in which it learns of the rollout.
     deployment.redis.call("FLUSHALL")
-    [message] = hook_receiver.wait_for(1)
+    unknown, message = hook_receiver.wait_for(2)
+    assert "Any rollout that was running is gone" in unknown.json["text"]
     assert (message.json["verdict"], message.json["rollout"]) == ("stop", "v3")
     wait_until(lambda: service.get("/v1/status")["losses"])
     assert service.get("/v1/rollouts/v3")["verdict"] == "stop"
@@ -155,6 +156,19 @@ def test_a_wrong_setting_is_named(kafka_server, redis_server, monkeypatch, chang
     with pytest.raises((AntimodeError, ValidationError), match=message) as raised:
         connect(fresh_name(), brokers, redis_server.url, KafkaSettings())
     assert "mistaken" not in str(raised.value)
+
+
+def test_a_compacted_topic_is_refused(kafka_server, redis_server):
+    name = fresh_name()
+    layout = {
+        "num_partitions": 1,
+        "replication_factor": 1,
+        "configs": {"cleanup.policy": "compact"},
+    }
+    with KafkaAdminClient(bootstrap_servers=kafka_server.address) as admin:
+        admin.create_topics({name: layout}, wait_for_metadata=True)
+    with pytest.raises(AntimodeError, match="is compacted"):
+        connect(name, kafka_server.address, redis_server.url, KafkaSettings(topic=name))
 
 
 def test_kafka_without_redis_is_refused(tmp_path):

@@ -14,7 +14,7 @@ START = 1.7e9 - 1.7e9 % 3600
 class UnkeyedLog:
     """Puts each record in any shard, so that most must be relayed to their own."""
 
-    trouble, takes_records = None, True
+    trouble, takes_records, topics = None, True, ()
 
     def __init__(self, shards, clock):
         self.shards, self._clock, self._draw = shards, clock, random.Random(shards)

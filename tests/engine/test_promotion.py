@@ -79,6 +79,15 @@ def test_each_canary_event_is_evidence_waiting_or_set_aside_for_a_cause():
     assert (events.evidence, events.waiting) == (550, 51)
 
 
+def test_a_gate_that_has_stopped_scoring_both_arms_holds_the_promotion():
+    stage = Stage(configured())
+    stage.start()
+    serve(stage, 15)
+    assert "safe has no score for the last" in serve(stage, 40, safe=None).reason
+    assert stage.rollout.verdict == "wait"
+    assert serve(stage, 15).verdict == "promote"
+
+
 def test_a_rollout_may_leave_the_revert_to_a_person():
     stage = Stage(configured())
     stage.start(auto_revert=False)

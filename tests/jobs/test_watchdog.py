@@ -1,18 +1,24 @@
 """The service's alerts on itself, on a clock of the test's own."""
 
+import copy
 import gzip
 import json
 from contextlib import closing, suppress
+from functools import partial
 
 import pytest
 from fastapi.testclient import TestClient
 
 from antimode import Config
 from antimode.backends.memory import MemoryStore
+from antimode.backends.store import Change
 from antimode.errors import UnavailableError
 from antimode.guard.rollout import RolloutSpec
+from antimode.runtime.duties import Duties, roles_in
 from antimode.runtime.reports import status_of
 from antimode.runtime.service import Service
+from antimode.state import rollouts
+from antimode.state.tables import RUNNING
 from antimode.web.app import create_app
 from antimode.web.settings import ServerSettings
 from tests.engine.support import START, UnkeyedLog
@@ -33,9 +39,11 @@ class Failing(MemoryStore):
 class Replicas:
     """Two, on one store and one log. Loops named in `stuck` do not run, and others may fail."""
 
-    def __init__(self, receiver, hook=None):
+    def __init__(self, receiver, hook=None, criterion=None):
         hooks = [{"type": "webhook", "url": receiver.url, **(hook or {"events": EVENTS})}]
-        self.config = Config.parse({"rubric": {"good": {"type": "provided"}}, "hooks": hooks})
+        self.config = Config.parse(
+            {"rubric": {"good": criterion or {"type": "provided"}}, "hooks": hooks}
+        )
         self.now, self.stuck, self.receiver = START, (), receiver
         self.store = Failing(lambda: self.now)
         self.log = UnkeyedLog(1, self.store.now)
@@ -160,6 +168,93 @@ def test_a_rollout_that_the_store_lost_comes_back_stopped(replicas):
     replicas.api.post("/v1/rollouts/r/revert", json={"reason": "to start again"})
     replicas.wait(4)
     assert replicas.rollout["verdict"] == "revert"
+
+
+def test_a_revert_that_the_store_lost_comes_back_and_reaches_only_hooks_that_missed_it(replicas):
+    revert = partial(replicas.api.post, json={"reason": "bad"})
+    revert("/v1/rollouts/r/revert")
+    replicas.services[0].rollouts.start(RolloutSpec(name="next", baseline="old", canary="newer"))
+    replicas.wait(4)
+    replicas.stuck = [loop.name for loop in replicas.services[0].loops if "hook" in loop.name]
+    revert("/v1/rollouts/next/revert")
+    replicas.wait(4)
+    replicas.store.close()
+    replicas.wait(2)
+    replicas.stuck = ()
+    replicas.wait(10)
+    told = [request.json for request in replicas.receiver.requests]
+    assert [message["rollout"] for message in told if "verdict" in message] == ["r", "next"]
+    assert replicas.rollout["verdict"] == "revert"
+
+
+@pytest.mark.parametrize("verdict", ["revert", "stop"])
+def test_a_store_that_goes_back_reopens_no_rollout_and_reuses_no_id(replicas, verdict):
+    before = copy.deepcopy({k: v for k, v in vars(replicas.store).items() if isinstance(v, dict)})
+    replicas.api.post(f"/v1/rollouts/r/{verdict}", json={"reason": "bad"})
+    replicas.wait(4)
+    vars(replicas.store).update(before)
+    replicas.wait(4)
+    again = replicas.api.post("/v1/rollouts/r/revert", json={"reason": "worse"})
+    assert again.status_code == (409 if verdict == "revert" else 200)
+    replicas.wait(4)
+    verdicts = [told for told in replicas.told() if isinstance(told, str)]
+    assert verdicts == (["revert"] if verdict == "revert" else ["stop", "revert"])
+
+
+def test_attempts_that_make_way_for_newer_ones_are_no_loss(replicas, monkeypatch):
+    monkeypatch.setattr(rollouts, "MAX_ATTEMPTS", 2)
+    for name in ("r", "second", "third"):
+        replicas.api.post(f"/v1/rollouts/{name}/revert", json={"reason": "bad"})
+        replicas.wait(2)
+        then = {"r": "second", "second": "third"}.get(name, "last")
+        replicas.api.post("/v1/rollouts", json={"name": then, "baseline": "a", "canary": "b"})
+        replicas.wait(2)
+    assert (replicas.api.get("/v1/rollouts/r").status_code, replicas.alerts) == (404, [])
+
+
+def test_a_rollout_that_falls_off_the_list_of_running_ones_is_stopped(replicas):
+    replicas.store.commit(Change(writes={(RUNNING, replicas.rollout["id"]): None}))
+    replicas.wait(6)
+    assert sorted(replicas.told(), key=str) == [("alert.firing", "loss"), "stop"]
+
+
+@pytest.mark.parametrize(("roles", "verdict"), [("worker", "stop"), ("api jobs", "wait")])
+def test_a_worker_that_lacks_a_topic_stops_the_rollout(replicas, roles, verdict):
+    backends = replicas.config, replicas.log, replicas.store
+    replicas.services = [Service(*backends, duties=Duties(roles_in(roles)))]
+    replicas.log.topics = ["theirs"]
+    replicas.services.append(Service(*backends))
+    replicas.wait(16)
+    assert replicas.rollout["verdict"] == verdict
+    assert ("does not read the topic theirs" in replicas.rollout["reason"]) == (verdict == "stop")
+
+
+def test_a_hook_that_a_replica_lacks_is_told_so_once_a_deploy_would_be_over(replicas):
+    without = Config.parse({"rubric": {"good": {"type": "provided"}}})
+    replicas.services[0] = Service(without, replicas.log, replicas.store)
+    replicas.wait(100, step=4)
+    assert replicas.told() == []
+    replicas.wait(40, step=4)
+    assert replicas.told() == [("alert.firing", "replicas")]
+
+
+@pytest.mark.parametrize(
+    ("criterion", "told"),
+    [
+        ({"type": "contains", "none": ["x"]}, True),
+        ({"type": "provided", "gate": True, "wait": "30s"}, True),
+        ({"type": "provided"}, False),
+    ],
+)
+def test_a_criterion_that_scores_neither_arm_is_announced(hook_receiver, criterion, told):
+    replicas = Replicas(hook_receiver, criterion=criterion)
+    for number in range(30):
+        read = {"output": "fine", "scores": {"good": 1}} if number < 5 else {}
+        events = [read | {"variant": variant} for variant in ("old", "new")] * 5
+        replicas.api.post("/v1/events", json=events)
+        replicas.wait(8, step=4)
+        assert number > 5 or not replicas.told()
+    assert (("alert.firing", "unscored") in replicas.told()) == told
 
 
 def test_a_time_with_no_replica_is_announced_afterwards(replicas):

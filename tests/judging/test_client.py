@@ -1,10 +1,13 @@
 """What real endpoints answer, and what it may cost."""
 
 import json
+import time
 
+import msgspec
 import pytest
 
 from antimode.judging.client import OVER_CAP
+from antimode.judging.replies import Completion
 from tests.offline.test_panel import configured, scored
 from tests.servers.judge import Raw, by_output
 
@@ -19,7 +22,14 @@ def completion(finish_reason, **message):
 
 
 @pytest.mark.parametrize(
-    "hidden", [{"total_tokens": 4110}, {"completion_tokens_details": {"reasoning_tokens": 4000}}]
+    "hidden",
+    [
+        {"total_tokens": 4110},
+        {"total_tokens": "4110"},
+        {"total_tokens": 4110.0},
+        {"reasoning_tokens": 4000},
+        {"completion_tokens_details": {"reasoning_tokens": 4000}},
+    ],
 )
 def test_the_cap_holds_where_reasoning_is_left_out_of_completion_tokens(judge, hidden):
     judge.usage |= hidden
@@ -29,11 +39,33 @@ def test_the_cap_holds_where_reasoning_is_left_out_of_completion_tokens(judge, h
     assert results[-1] == (None, OVER_CAP)
 
 
+@pytest.mark.parametrize(("counted", "thought"), [(0, ""), (10, "so " * 4000)])
+def test_a_count_too_low_for_the_replys_words_is_not_believed(counted, thought):
+    message = {"content": "word " * 60, "reasoning_content": thought}
+    usage = {"prompt_tokens": 100, "completion_tokens": counted}
+    reply = msgspec.convert({"choices": [{"message": message}], "usage": usage}, Completion)
+    assert reply.tokens[1] >= len(f"{message['content']}{thought}".split())
+
+
+def test_charges_that_will_be_given_back_do_not_close_the_day(judge):
+    config = configured(judge, {"daily_usd": 0.003}, prices={"judge": {"input": 0, "output": 2}})
+    judge.answer = lambda evidence: time.sleep(0.02) or by_output(evidence)
+    assert [score for score, _ in scored(config, *["fine"] * 30)] == [1] * 30
+
+
+def test_a_verdict_may_come_in_parts(judge):
+    parts = [{"type": "thinking", "thinking": []}, {"type": "text", "text": "yes"}]
+    judge.answer = lambda _: completion("stop", content=parts)
+    assert scored(configured(judge), "fine")[0][0] == 1
+
+
 @pytest.mark.parametrize(
     ("reply", "reason"),
     [
         (error(429, code="insufficient_quota"), "no quota"),
         (error(402), "no quota"),
+        (error(400, message="Your credit balance is too low"), "no quota"),
+        (error(400, message="This model's maximum context length is 8192"), "lower max_chars"),
         (error(400, code="content_filter", param="prompt"), "content filter"),
         (completion("content_filter"), "content filter"),
         (completion("stop", content=None, refusal="No SECRET"), "refused to answer"),

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from antimode.errors import InputError
+from antimode.events.event import Event
 from antimode.events.mapping import EventParser
 from antimode.rubric.criteria import patterns
 from antimode.rubric.rubric import Rubric
@@ -105,6 +106,20 @@ def test_schema_patterns_cannot_hang():
     keys = {"patternProperties": {slow: {}}, "additionalProperties": False}
     for schema, output in (({"pattern": slow}, text), (keys, {text: 1})):
         assert score({"type": "json", "schema": schema}, {"output": json.dumps(output)}) == 0
+
+
+@pytest.mark.parametrize(("leaf", "expected"), [("1", 1), ('"secret"', 0)])
+def test_a_recursive_schema_cannot_hang(leaf, expected):
+    tree = {"anyOf": [*[{"type": "array", "items": {"$ref": "#/$defs/tree"}}] * 3, {"const": 1}]}
+    schema = {"$ref": "#/$defs/tree", "$defs": {"tree": tree}}
+    deep = {"output": "[" * 60 + leaf + "]" * 60}
+    assert score({"type": "json", "schema": schema}, deep) == expected
+
+
+def test_a_schema_whose_references_end_says_which_rule_is_broken():
+    parts = {"a": {"items": {"$ref": "#/$defs/b"}}, "b": {"type": "integer"}}
+    rubric = Rubric({"it": {"type": "json", "schema": {"$ref": "#/$defs/a", "$defs": parts}}})
+    assert rubric.score(Event(output='["x"]'))[0].reason.endswith("/type")
 
 
 @pytest.mark.parametrize(

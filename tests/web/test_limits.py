@@ -145,6 +145,15 @@ def test_what_a_collector_sends_is_taken(serve, codec):
     assert api.post("/v1/events", content=codec.compress(b"{}"), headers=encoding).is_success
     assert api.post("/v1/events", content=body, headers=encoding).status_code == 413
     assert api.post("/v1/events", content=b"{}", headers=encoding).status_code == 400
+    lines = codec.compress(b"".join(b'{"id": %d}\n' % (n * n) for n in range(50_000)))
+    cut_off = api.post("/v1/events", content=lines[: len(lines) // 2], headers=encoding)
+    assert cut_off.status_code == 400
+
+
+def test_commas_in_answers_are_no_flood(serve):
+    assert (
+        serve().post("/v1/events", json=[{"output": "1," * 450_000}] * 10).json()["accepted"] == 10
+    )
 
 
 def test_a_stalled_request_is_ended(serve, monkeypatch, caplog):
@@ -154,6 +163,10 @@ def test_a_stalled_request_is_ended(serve, monkeypatch, caplog):
     stall(api, upload(100, 50)).close()
     clients = [stall(api, sent) for sent in (b"", b"POST /v1/ev", upload(100, 50), b"\0\r\n\r\n")]
     assert [*map(answer, clients)] == [b"", b"", b"408", b"400"]
+    export = upload(100, 50).replace(
+        b"events HTTP/1.1", b"logs HTTP/1.1\r\nContent-Type: application/json"
+    )
+    assert answer(stall(api, export)) == b"503"
     assert not caplog.records
 
 

@@ -9,6 +9,16 @@ from antimode.backends.log import Cursor, Fetch
 class Inbox(Protocol):
     """Every method may raise UnavailableError."""
 
+    @property
+    def topics(self) -> Sequence[str]:
+        """The user's own that it reads."""
+        ...
+
+    @property
+    def trouble(self) -> str | None:
+        """What is wrong with it, and not with the log too."""
+        ...
+
     def put(self, values: Sequence[bytes]) -> None:
         """Make all of these durable."""
         ...

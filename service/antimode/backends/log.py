@@ -51,6 +51,11 @@ class Log(Protocol):
     def shards(self) -> int: ...
 
     @property
+    def topics(self) -> Sequence[str]:
+        """The user's own that it reads."""
+        ...
+
+    @property
     def takes_records(self) -> bool:
         """Whether `append` can be expected to work, as far as is known without trying."""
         ...

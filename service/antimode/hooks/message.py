@@ -10,6 +10,8 @@ Event = Literal[
     "stop", "revert", "promote", "resume", "step", "alert", "regressed", "resolved", "test"
 ]
 
+ANY_ROLLOUT = "*"
+"""In place of names that have been lost."""
 _VERDICTS = ("stop", "revert", "promote")
 _TYPES = {
     "alert": "alert.firing",

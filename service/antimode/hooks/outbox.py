@@ -2,13 +2,14 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Iterable
 
 from pydantic import BaseModel
 
 from antimode.backends.store import Change, Store, transact
 from antimode.errors import ConflictError, NotFoundError
 from antimode.hooks.config import Hooks
-from antimode.hooks.message import Message
+from antimode.hooks.message import Event, Message
 from antimode.hooks.records import (
     CLOSED,
     GIVE_UP_SECONDS,
@@ -26,6 +27,7 @@ __all__ = ["Delivery", "DeliveryList", "Outbox"]
 
 MAX_OPEN_PER_HOOK = 1000
 MAX_CLOSED = 1000
+Undelivered = tuple[Entry, bytes]
 
 
 class DeliveryList(BaseModel):
@@ -68,6 +70,22 @@ class Outbox:
                 next_attempt_at=now,
                 give_up_at=now + GIVE_UP_SECONDS,
             ).save(change, now)
+
+    def undelivered(self, event: Event) -> list[Undelivered]:
+        entries = [e for e in load(self._store, OPEN) if e.event == event and not e.delivered_at]
+        messages = self._store.get(MESSAGES, [entry.id for entry in entries]) if entries else []
+        return [(e, message) for e, message in zip(entries, messages, strict=True) if message]
+
+    def put_back(self, change: Change, remembered: Iterable[Undelivered]) -> None:
+        """Those that the store has lost, each for its own hook: the others have acted already."""
+        for entry, message in remembered:
+            if not any(load(self._store, table, [entry.id]) for table in (OPEN, CLOSED)):
+                subject = self._subject(change, entry.subject)
+                subject.latest[entry.event] = subject.version
+                change.put(SUBJECTS, entry.subject, subject.model_dump_json().encode())
+                change.put(MESSAGES, entry.id, message)
+                fields = dict(entry) | {"version": subject.version}
+                Entry(**fields).save(change, self._store.now())
 
     def deliveries(self, subject: str | None = None) -> list[Delivery]:
         """Newest first."""

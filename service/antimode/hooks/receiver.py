@@ -11,7 +11,7 @@ from typing import Annotated, Any, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from antimode.errors import InputError
-from antimode.hooks.message import Event, Message
+from antimode.hooks.message import ANY_ROLLOUT, Event, Message
 from antimode.schema import PositiveDuration, Section, listed, spelled, suggest
 
 _SUBSCRIBABLE = [event for event in get_args(Event) if event != "test"]
@@ -97,7 +97,9 @@ class Receiver(Section):
 
     def follows(self, rollouts: Iterable[str]) -> bool:
         globs = self.rollouts or ("*",)
-        return any(fnmatchcase(name, glob) for name in rollouts for glob in globs)
+        return any(
+            name == ANY_ROLLOUT or fnmatchcase(name, glob) for name in rollouts for glob in globs
+        )
 
     def repeat_after(self, event: Event, age: float) -> float | None:
         """Seconds until a message of this age is sent again although it has arrived."""

@@ -15,21 +15,28 @@ from antimode.engine.ingest import refusals_in
 from antimode.errors import UnavailableError
 from antimode.guard.decision import Decision
 from antimode.guard.rollout import Rollout
+from antimode.hooks.message import ANY_ROLLOUT
 from antimode.hooks.outbox import Outbox
+from antimode.jobs.recovery import Recovery
 from antimode.jobs.reverts import cause_of, drain_seconds, ignored_reverts
+from antimode.jobs.setups import Setup
 from antimode.jobs.store_outage import Announcer, StoreOutage, service_alert
+from antimode.jobs.unscored import unscored_criteria
 from antimode.monitor.alert import Alert
 from antimode.schema import format_duration
 from antimode.state.counts.windows import Windows
+from antimode.state.positions import STORE_EMPTY
 from antimode.state.rollouts import Rollouts
 from antimode.state.tables import ALERTS, HEALTH, INGESTED, Health, Trouble
-from antimode.state.watermark import read_losses, read_watermark
+from antimode.state.watermark import read_losses, read_positions, read_watermark
 
 _LONGEST_STEP = 6.0
 """Trouble must be seen to last. A process that was suspended has seen nothing meanwhile."""
 _CLEAR_SECONDS = 5.0
 _NEWS_SECONDS = 300.0
 """How long an alert on something that is already over goes on firing."""
+_UNREAD_SECONDS, _DEPLOY_SECONDS = 10.0, 120.0
+"""How long replicas may differ in their topics, and in their hooks."""
 _TOO_LARGE = 413
 _FINAL_STATUSES = 400, _TOO_LARGE, 415
 """After these an OTLP exporter drops its batch."""
@@ -43,6 +50,8 @@ class Finding(NamedTuple):
     lasts: float = _CLEAR_SECONDS
     alert: Alert | None = None
     """In place of one about the service itself."""
+    at_risk: Sequence[str] | None = None
+    """The names of the rollouts whose hooks must hear of it. Unless set, those that go on."""
 
 
 class Watchdog:
@@ -55,15 +64,25 @@ class Watchdog:
         message: Announcer,
         troubles: Callable[[], list[str]],
         on_change: Callable[[], None],
+        setup: Setup,
     ) -> None:
         self._store, self._rollouts, self._outbox = store, rollouts, outbox
         self._message, self._troubles, self._on_change = message, troubles, on_change
         self._limit = config.limits.max_lag
         self.outage = StoreOutage(store, config.hooks, message)
         self._running: Sequence[Rollout] = ()
-        self._vanished: list[str] = []
+        self._recovery, self._vanished, self._has_memory = (
+            Recovery(rollouts, outbox),
+            list[str](),
+            False,
+        )
+        self._setup, self._replica, self._provided = (
+            setup,
+            uuid.uuid4().hex[:12],
+            config.criteria.provided,
+        )
         self._lasted: dict[str, float] = {}
-        self._windows, self._reverts_checked = Windows(store, config), 0.0
+        self._windows, self._counts_read = Windows(store, config), 0.0
         self._checked, self._step, self._is_new = store.now(), 0.0, True
 
     def run_once(self) -> None:
@@ -95,15 +114,10 @@ class Watchdog:
         self._on_change()
 
     def _check(self, now: float) -> None:
-        running = self._rollouts.running()
-        gone = {rollout.id for rollout in self._running} - {rollout.id for rollout in running}
-        self._vanished += [
-            rollout.spec.name
-            for rollout in self._running
-            if rollout.id in gone and self._rollouts.restore(rollout)
-        ]
-        self._running = running
-        lasting = [*self._lasting_troubles(now), *self._ignored_reverts(now)]
+        self._vanished += self._recovery.run_once(now)
+        self._running = running = self._rollouts.running()
+        has_state = bool(read_positions(self._store))
+        lasting = [*self._lasting_troubles(now), *self._differences(now), *self._in_counts(now)]
         news: list[Finding] = []
 
         def update(health: Health, change: Change) -> bool:
@@ -112,11 +126,12 @@ class Watchdog:
             # The write also shows whether the store still takes any.
             health.beat, health.outage = now, health.outage or uuid.uuid4().hex[:12]
             self.outage.id = health.outage
+            health.setups = self._others(health, now) | {self._replica: (now, self._setup.in_use)}
             return bool(change.writes)
 
         if HEALTH.update(self._store, update):
             self._on_change()
-        self._is_new, self._vanished = False, []
+        self._is_new, self._vanished, self._has_memory = False, [], self._has_memory or has_state
         for finding in (*lasting, *news):
             for rollout in running:
                 if rollout.id in finding.unguarded and rollout.verdict == "wait":
@@ -143,7 +158,7 @@ class Watchdog:
         is_failing = self._lasting("loop", bool(troubles)) >= 1.5 * self._limit
         if is_behind:
             what = f"Scoring is over {limit} behind, and the backlog could hold a broken gate."
-            advice = " A scorer is slow or hangs, or there is more traffic than workers."
+            advice = " Look for a slow scorer, too few workers, or a transaction open on a topic."
             yield Finding("backlog", what + (why or advice), overdue.keys())
         elif is_idle:
             late = [key for key, seconds in overdue.items() if seconds > self._limit]
@@ -151,15 +166,37 @@ class Watchdog:
         elif is_failing:
             yield Finding("loop", f"Part of the service has stopped working.{why}")
 
-    def _ignored_reverts(self, now: float) -> Iterator[Finding]:
-        if abs(now - self._reverts_checked) < self._limit / 3:
+    def _others(self, health: Health, now: float) -> dict[str, tuple[float, dict[str, list[str]]]]:
+        live = {key: seen for key, seen in health.setups.items() if now - seen[0] < _CLEAR_SECONDS}
+        return {key: seen for key, seen in live.items() if key != self._replica}
+
+    def _differences(self, now: float) -> Iterator[Finding]:
+        others = self._others(HEALTH.read(self._store), now).values()
+        lacking = self._setup.lacking_in([parts for _, parts in others])
+        hook, advice = lacking.pop("hook", None), "Give every replica the same settings."
+        if self._lasting("topics", bool(lacking)) >= _UNREAD_SECONDS:
+            unread = " or ".join(f"the {kind} {name}" for kind, name in lacking.items())
+            what = f"A replica does not read {unread}, so its events go unseen."
+            yield Finding("replicas", f"{what} {advice}", [r.id for r in self._running])
+        if self._lasting("hooks", bool(hook)) >= _DEPLOY_SECONDS:
+            what = f"A replica lacks the hook {hook}, which so hears none of its verdicts."
+            yield Finding("replicas", f"{what} {advice}")
+
+    def _in_counts(self, now: float) -> Iterator[Finding]:
+        if abs(now - self._counts_read) < self._limit / 3:
             return
-        self._reverts_checked, firing = now, HEALTH.read(self._store).troubles
+        self._counts_read, firing = now, HEALTH.read(self._store).troubles
+        for rollout in self._running:
+            for name in unscored_criteria(rollout, self._provided, self._windows, now):
+                what = f"{name} has scored none of the latest answers in {rollout.spec.name}."
+                advice = "Check its scorer, judge or evaluator. Until then nothing is promoted."
+                at_risk = [] if rollout.spec.observe_only else [rollout.spec.name]
+                yield Finding("unscored", f"{what} {advice}", lasts=self._limit, at_risk=at_risk)
         for rollout, alert in ignored_reverts(
             self._rollouts.attempts(), self._windows, firing, now
         ):
             lasts = max(drain_seconds(rollout), self._limit)
-            yield Finding(cause_of(rollout), alert.summary, lasts=lasts, alert=alert)
+            yield Finding(cause_of(rollout), alert.summary, lasts=lasts, alert=alert, at_risk=())
 
     def _news(self, change: Change, health: Health, now: float) -> Iterator[Finding]:
         """What has happened since any replica last looked."""
@@ -193,16 +230,20 @@ class Watchdog:
             self._resolve(change, health.troubles.pop("loss"), "A new loss has followed it.")
         what = f"Events or state were lost: {reason}."
         advice = "Rollouts that were running are stopped, and need a new attempt."
-        return Finding("loss", f"{what} {advice}", lasts=_NEWS_SECONDS)
+        # A loss stops every rollout that is known, and a stop has its own message.
+        if reason != STORE_EMPTY or self._has_memory:
+            return Finding("loss", f"{what} {advice}", lasts=_NEWS_SECONDS, at_risk=())
+        advice = "Any rollout that was running is gone, and its canary is unguarded."
+        return Finding("loss", f"{what} {advice}", lasts=_NEWS_SECONDS, at_risk=[ANY_ROLLOUT])
 
     def _record(self, change: Change, health: Health, findings: list[Finding], now: float) -> None:
-        for cause, summary, stopped, lasts, given in findings:
+        for cause, summary, stopped, lasts, given, at_risk in findings:
             if cause not in health.troubles:
                 alert = given or service_alert(uuid.uuid4().hex[:12], cause, summary, now)
                 health.troubles[cause] = Trouble(alert, now)
-                # A loss stops every rollout by itself, and a stop has its own message.
-                is_quiet = given or cause == "loss"
-                self._announce(change, alert, () if is_quiet else self._going_on(stopped))
+                self._announce(
+                    change, alert, self._going_on(stopped) if at_risk is None else at_risk
+                )
             trouble = health.troubles[cause]
             trouble.until = max(trouble.until, now + lasts)
         for cause in [cause for cause, trouble in health.troubles.items() if trouble.until < now]:

@@ -19,12 +19,12 @@ class Budget:
     def exhausted(self) -> bool:
         return self.today().reached >= self._cap
 
-    def reserve(self, usd: float) -> int | None:
-        """The day that was charged, or None if the cap does not allow it."""
+    def reserve(self, usd: float, final: bool = True) -> int | None:
+        """The day that was charged, or None. A refusal that is `final` holds for all that day."""
 
         def charge(spending: Spending) -> int | None:
             if spending.reached >= self._cap or spending.usd + usd > self._cap:
-                spending.reached = max(spending.reached, self._cap)
+                spending.reached = max(spending.reached, self._cap if final else -1.0)
                 return None
             spending.usd += usd
             return spending.day

@@ -100,6 +100,7 @@ class JudgeClient:
         }
         self._not_before: dict[httpx.URL, float] = defaultdict(float)
         self._failures: Counter[str] = Counter()
+        self._unsettled, self._settled = 0, asyncio.Condition()
         self._slots = asyncio.Semaphore(self._limits.concurrency)
         self._http = httpx.AsyncClient(timeout=None, limits=httpx.Limits(max_connections=None))
         self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
@@ -152,7 +153,7 @@ class JudgeClient:
         model = shorten(printable(completion.model or "")) or None
         if completion.trouble:
             return Answer(Score(UNSCORED, completion.trouble), model)
-        return Answer(endpoint.prompt.read(completion.choices[0].message.content or ""), model)
+        return Answer(endpoint.prompt.read(completion.text), model)
 
     @asynccontextmanager
     async def _turn(self, endpoint: _Endpoint) -> AsyncIterator[None]:
@@ -219,9 +220,7 @@ class JudgeClient:
             tokens = 2 * endpoint.most_tokens
         # No token is shorter than a byte.
         cost = most = self._cost(model, len(body), tokens)
-        day = await asyncio.to_thread(self._budget.reserve, most)
-        if day is None:
-            raise AttemptError(OVER_CAP, retry=False)
+        day = await self._reserve(most)
         try:
             completion = await self._attempt(endpoint, request, body)
             billed = completion.tokens
@@ -235,6 +234,21 @@ class JudgeClient:
             if cost != most:
                 with suppress(UnavailableError):
                     await asyncio.to_thread(self._budget.refund, day, most - cost)
+            async with self._settled:
+                self._unsettled -= 1
+                self._settled.notify_all()
+
+    async def _reserve(self, usd: float) -> int:
+        """Attempts under way give back most of their charge, so a refusal waits for them."""
+        async with self._settled:
+            while (
+                day := await asyncio.to_thread(self._budget.reserve, usd, not self._unsettled)
+            ) is None:
+                if not self._unsettled:
+                    raise AttemptError(OVER_CAP, retry=False)
+                await self._settled.wait()
+            self._unsettled += 1
+            return day
 
     async def _attempt(
         self, endpoint: _Endpoint, request: dict[str, Any], body: bytes
@@ -253,7 +267,7 @@ class JudgeClient:
                         raise AttemptError("the judge's reply is over 1 MiB", retry=False)
             if not reply.is_success:
                 raise error_of(reply, bytes(received), request)
-            return msgspec.json.decode(received, type=Completion)
+            return msgspec.json.decode(received, type=Completion, strict=False)
         except TimeoutError:
             limit = format_duration(self._limits.timeout)
             raise AttemptError(f"the judge did not answer within {limit}") from None

@@ -17,12 +17,20 @@ _FILTER_CODES = re.compile("content_?filter|content_?policy|responsibleai|invali
 _QUOTA_CODES = re.compile("insufficient_(quota|credit|balance)|billing|budget_exceeded")
 _UNSUPPORTED = r"support|unknown|unrecognized|not permitted|not allowed|deprecated"
 _HINTS = {401: "; check key_env", 403: "; check key_env", 404: "; check url and model"}
+_MOST_CHARS_A_TOKEN, _UNCOUNTED_CHARS = 8, 1000
 _Tokens = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 
 
+class _Part(msgspec.Struct):
+    type: str = "text"
+    text: str | None = None
+
+
 class _Message(msgspec.Struct):
-    content: str | None = None
+    content: str | list[_Part] | None = None
     refusal: str | None = None
+    reasoning: Any = None
+    reasoning_content: Any = None
 
 
 class _Choice(msgspec.Struct):
@@ -38,6 +46,7 @@ class _Usage(msgspec.Struct):
     prompt_tokens: _Tokens | None = None
     completion_tokens: _Tokens | None = None
     total_tokens: _Tokens | None = None
+    reasoning_tokens: _Tokens | None = None
     completion_tokens_details: _Details | None = None
 
 
@@ -45,6 +54,13 @@ class Completion(msgspec.Struct):
     choices: Annotated[list[_Choice], msgspec.Meta(min_length=1)]
     model: str | None = None
     usage: _Usage | None = None
+
+    @property
+    def text(self) -> str:
+        content = self.choices[0].message.content
+        if isinstance(content, list):
+            return "".join(part.text or "" for part in content if part.type == "text")
+        return content or ""
 
     @property
     def tokens(self) -> tuple[int, int] | None:
@@ -55,17 +71,22 @@ class Completion(msgspec.Struct):
         shown, reasoning = usage.completion_tokens, self._reasoning_tokens
         apart = reasoning if reasoning > shown else 0
         by_total = (usage.total_tokens or 0) - usage.prompt_tokens
-        return usage.prompt_tokens, max(shown + apart, by_total)
+        billed, message = max(shown + apart, by_total), self.choices[0].message
+        chars = len(f"{self.text}{message.reasoning or message.reasoning_content or ''}")
+        # A count that is far too low for the reply's own words is no count.
+        believable = chars <= _MOST_CHARS_A_TOKEN * billed + _UNCOUNTED_CHARS * bool(billed)
+        return usage.prompt_tokens, billed if believable else billed + chars // 3
 
     @property
     def _reasoning_tokens(self) -> int:
-        details = self.usage and self.usage.completion_tokens_details
-        return (details.reasoning_tokens or 0) if details else 0
+        usage = self.usage or _Usage()
+        details = usage.completion_tokens_details or _Details()
+        return details.reasoning_tokens or usage.reasoning_tokens or 0
 
     @property
     def cut_off_while_reasoning(self) -> bool:
         choice = self.choices[0]
-        text = (choice.message.content or "").strip()
+        text = self.text.strip()
         reasoned = not text or text.startswith("<think>") or self._reasoning_tokens > 0
         return choice.finish_reason == "length" and reasoned
 
@@ -97,11 +118,13 @@ class AttemptError(Exception):
 def error_of(reply: httpx.Response, body: bytes, parameters: Collection[str]) -> AttemptError:
     status, error = reply.status_code, _error_in(body)
     codes = " ".join(str(error.get(key)) for key in ("code", "type", "innererror")).lower()
-    if status == httpx.codes.PAYMENT_REQUIRED or _QUOTA_CODES.search(codes):
+    # Only its start, since the rest may quote the request.
+    said = str(error.get("message"))[:60].lower()
+    if status == 402 or _QUOTA_CODES.search(codes) or "credit balance" in said:
         return AttemptError(_NO_QUOTA, retry=False, billed=False)
     if 400 <= status < 500 and _FILTER_CODES.search(codes):
         return AttemptError(FILTERED, retry=False, billed=False)
-    if "context_length" in codes:
+    if "context_length" in codes or re.search("context length|prompt is too long", said):
         reason = "the evidence is too long for the judge's model; lower max_chars"
         return AttemptError(reason, retry=False, billed=False)
     if status in (400, 422) and (name := _refused_parameter(error, parameters)):

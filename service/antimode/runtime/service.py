@@ -25,6 +25,7 @@ from antimode.jobs.guard import Guard
 from antimode.jobs.judge import JudgeStatus, LiveJudge
 from antimode.jobs.late_scores import LateScoreJoin
 from antimode.jobs.lease import Lease, Leased, release_leases
+from antimode.jobs.setups import Setup
 from antimode.jobs.traces import Assembler
 from antimode.jobs.watchdog import Watchdog
 from antimode.loop import Loop, stop_all
@@ -111,10 +112,20 @@ class Service:
             self.alerts.message,
             self.troubles,
             self.wake_hooks,
+            self._setup(),
         )
         self._watching = Loop("the watchdog", self._watchdog.run_once, 1.0)
         self._loops.append(self._watching)
         self._dispatchers = self._dispatcher, self._watchdog.outage.dispatcher
+
+    def _setup(self) -> Setup:
+        has = {
+            "topic": self.log.topics,
+            "OTLP topic": self.inbox.topics if self.inbox else (),
+            "hook": [hook.identity for hook in self.config.hooks],
+        }
+        uses = {"topic": "worker" in self.duties.roles, "OTLP topic": "jobs" in self.duties.roles}
+        return Setup(has, [kind for kind in has if uses.get(kind, True)])
 
     @classmethod
     def embedded(
@@ -271,7 +282,7 @@ class Service:
 
     def troubles(self) -> list[str]:
         """Empty while every part works."""
-        parts = {"the log": self.log.trouble}
+        parts = {"the log": self.log.trouble, "the inbox": self.inbox and self.inbox.trouble}
         for loop in self._loops:
             parts[loop.name] = "it hangs" if loop.busy_seconds > _HUNG_SECONDS else loop.trouble
         return [f"{name}: {trouble}" for name, trouble in parts.items() if trouble]

@@ -10,6 +10,8 @@ from pydantic import BaseModel
 
 from antimode.backends.log import Cursor
 
+STORE_EMPTY = "the store came back empty"
+
 
 class DeadLetter(BaseModel):
     """A record that could not be read: where it is and why, never what it says."""

@@ -85,7 +85,8 @@ def message_of(
     page = f"rollouts/{spec.name}?attempt={rollout.attempt}"
     checks = [check.model_dump(mode="json") for check in decision.checks[:_CHECKS_IN_A_MESSAGE]]
     return Message(
-        id=f"{rollout.id}.{rollout.sequence}".replace(".", "_"),
+        # A store that has gone back counts the same numbers again, for other events.
+        id=f"{rollout.id}.{rollout.sequence}.{event}".replace(".", "_"),
         event=event,
         subject=subject_of(rollout),
         rollouts=[spec.name],

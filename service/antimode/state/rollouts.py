@@ -11,7 +11,7 @@ from antimode.guard.decision import Decision
 from antimode.guard.rollout import Control, Override, Rollout, RolloutSpec
 from antimode.guard.trial import Trial
 from antimode.guard.trial_state import View
-from antimode.hooks.outbox import Outbox
+from antimode.hooks.outbox import Outbox, Undelivered
 from antimode.schema import moment, suggest
 from antimode.state.history import begin_trial
 from antimode.state.rollout_status import (
@@ -125,27 +125,35 @@ class Rollouts:
         rollout.record("revert", reason, self._store.now(), "user", decision.canary_units)
         self.save(change, stored, rollout, decision, evidence_changed=False)
 
-    def restore(self, remembered: Rollout) -> bool:
-        """If the store has lost this running attempt, put it back stopped, and without evidence."""
+    def restore(self, remembered: Rollout, unsent: Iterable[Undelivered] = ()) -> bool:
+        """Put back what the store has lost of an attempt. One that ran comes back stopped."""
 
         def attempt(change: Change) -> bool:
-            name, now = remembered.spec.name, self._store.now()
-            if ATTEMPTS.get(self._store, [remembered.id]):
-                return False
+            name, now, identity = remembered.spec.name, self._store.now(), remembered.id
             change.expect(*LAST_START, self._store.get(LAST_START[0], [LAST_START[1]])[0])
-            if any(rollout.spec.name == name for rollout in self.running()):
+            (stored,) = self._store.get(ATTEMPTS.name, [identity])
+            running = {rollout.id for rollout in self.running() if rollout.spec.name == name}
+            if running - {identity} or (running and not remembered.final):
+                return False
+            made_way = len(self._store.keys(ATTEMPTS.name)) >= MAX_ATTEMPTS
+            if ATTEMPTS.decode(stored).final if stored else remembered.final and made_way:
                 return False
             rollout = remembered.model_copy(deep=True)
-            reason = (
-                f"Stop {rollout.spec.canary}: the store lost this rollout and its evidence. "
-                "Hold its weight, revert it, and start a new attempt."
-            )
-            rollout.record("stop", reason, now)
-            change.put(*LAST_START, rollout.id.encode())
-            change.put(NAMES, name, rollout.id.encode())
-            change.put(RUNNING, rollout.id, b"")
-            ATTACHMENTS.put(change, rollout.id, Attachments())
-            self.save(change, None, rollout, Trial(rollout).decision(View(now, now)))
+            if rollout.final:
+                self._outbox.put_back(change, unsent)
+            else:
+                reason = (
+                    f"Stop {rollout.spec.canary}: the store lost this rollout and its evidence. "
+                    "Hold its weight, revert it, and start a new attempt."
+                )
+                rollout.record("stop", reason, now)
+                change.put(RUNNING, identity, b"")
+            change.put(*LAST_START, identity.encode())
+            change.put(NAMES, name, identity.encode())
+            if not ATTACHMENTS.get(self._store, [identity]):
+                ATTACHMENTS.put(change, identity, Attachments())
+            decision = Trial(rollout).decision(View(now, now))
+            self.save(change, stored, rollout, decision, announces=not rollout.final)
             return True
 
         return transact(self._store, attempt)
@@ -197,6 +205,7 @@ class Rollouts:
         rollout: Rollout,
         decision: Decision,
         evidence_changed: bool = True,
+        announces: bool = True,
     ) -> None:
         """Add the rollout, its decision and its hook message, on condition of `stored`."""
         change.expect(ATTEMPTS.name, rollout.id, stored)
@@ -204,8 +213,10 @@ class Rollouts:
         if evidence_changed:
             DECISIONS.put(change, rollout.id, decision)
         announced = ATTEMPTS.decode(stored).sequence if stored else 1
-        if rollout.sequence > announced and (
-            message := message_of(rollout, decision, self._config.name, self._public_url)
+        if (
+            announces
+            and rollout.sequence > announced
+            and (message := message_of(rollout, decision, self._config.name, self._public_url))
         ):
             self._outbox.enqueue(change, message)
         if rollout.final:

@@ -156,6 +156,8 @@ class Health(msgspec.Struct):
     last_loss: float = 0.0
     dropped_exports: dict[int, int] = {}
     """By status."""
+    setups: dict[str, tuple[float, dict[str, list[str]]]] = {}
+    """By replica: when it was last heard of, and the topics and hooks that it uses."""
 
 
 FORMAT = Record(Table("service", int, "json"), "format")

@@ -3,15 +3,16 @@
 import asyncio
 import gzip
 import io
+import sys
 import zlib
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
-import zstandard
 from anyio import CapacityLimiter, to_thread
 from fastapi import HTTPException, Request
 from starlette.datastructures import Headers
@@ -19,6 +20,11 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from antimode.errors import InputError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 Result = TypeVar("Result")
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
@@ -28,9 +34,10 @@ MAX_BODY_BYTES, MAX_OTLP_BYTES = 16 << 20, 48 << 20
 """A Collector takes 20 MiB at a time, and merges what it takes."""
 MAX_BYTES_IN_FLIGHT = 128 << 20
 PAUSE_SECONDS, UPLOAD_SECONDS = 10.0, 60.0
-_MAX_VALUES, _MAX_OTLP_VALUES, _MAX_OTHER_VALUES = 4_000_000, 2_500_000, 500_000
+_MAX_VALUES, _MAX_OTLP_VALUES, _MAX_OTHER_VALUES = 2_000_000, 2_500_000, 500_000
 """Events are decoded one by one, and exports whole. The rest hold up the thread that serves all."""
 _PIECE_BYTES = _LARGE_BYTES = 1 << 20
+_MANY_VALUES = 30_000
 _CLOSE = {"Connection": "close"}
 
 
@@ -63,7 +70,9 @@ class Bodies:
                 async with asyncio.timeout_at(min(deadline, now() + PAUSE_SECONDS)):
                     message = await receive()
             except TimeoutError:
-                raise HTTPException(408, "the body was sent too slowly", _CLOSE) from None
+                # An exporter would drop its batch after a 408.
+                status = 503 if scope["path"].endswith(OTLP_PATHS) else 408
+                raise HTTPException(status, "the body was sent too slowly", _CLOSE) from None
             piece, complete = message.get("body", b""), not message.get("more_body")
             share.take(piece)
             return message
@@ -83,13 +92,15 @@ def _limits(path: str, headers: Headers) -> tuple[int, int, Callable[[bytes], in
     if path.endswith(OTLP_PATHS):
         count = _short_fields if media_type(headers) == PROTOBUF else _json_values
         return MAX_OTLP_BYTES, _MAX_OTLP_VALUES, count
-    most = _MAX_VALUES if path.endswith(INGEST_PATHS) else _MAX_OTHER_VALUES
-    return MAX_BODY_BYTES, most, _json_values
+    if path.endswith(INGEST_PATHS):
+        # Answers may be full of commas, and no event is large enough for those to matter.
+        return MAX_BODY_BYTES, _MAX_VALUES, partial(_json_values, marks=b"[{")
+    return MAX_BODY_BYTES, _MAX_OTHER_VALUES, _json_values
 
 
-def _json_values(piece: bytes) -> int:
+def _json_values(piece: bytes, marks: bytes = b",[{") -> int:
     """At most one for each comma and opening bracket."""
-    return len(piece) - len(piece.translate(None, b",[{"))
+    return len(piece) - len(piece.translate(None, marks))
 
 
 def _short_fields(piece: bytes) -> int:
@@ -135,18 +146,14 @@ async def plain_body(request: Request) -> bytes:
     body = await request.body()
     if encoding == "identity":
         return body
-    stream = (
-        gzip.GzipFile(fileobj=io.BytesIO(body))
-        if encoding == "gzip"
-        else zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True)
-    )
+    stream = (gzip if encoding == "gzip" else zstd).open(io.BytesIO(body))
     plain, share.size, share.values = io.BytesIO(), 0, 0
     try:
         while piece := stream.read(_PIECE_BYTES):
             share.take(piece)
             plain.write(piece)
             await asyncio.sleep(0)
-    except (OSError, EOFError, zlib.error, zstandard.ZstdError):
+    except (OSError, EOFError, zlib.error, zstd.ZstdError):
         raise InputError(f"the body is not valid {encoding}") from None
     return plain.getvalue()
 
@@ -155,6 +162,7 @@ async def work_on_body(
     request: Request, work: Callable[[bytes], Result], application: str | None
 ) -> Result:
     """In threads of their own, so that requests that wait for the store hold up no ingest."""
-    body, bodies = await plain_body(request), request.scope["antimode.body"].of
-    lane = bodies.large_lane if len(body) > _LARGE_BYTES else bodies.small_lanes[application]
+    body, share = await plain_body(request), request.scope["antimode.body"]
+    is_large = share.size > _LARGE_BYTES or share.values > _MANY_VALUES
+    lane = share.of.large_lane if is_large else share.of.small_lanes[application]
     return await to_thread.run_sync(work, body, limiter=lane)

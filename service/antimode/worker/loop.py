@@ -10,6 +10,7 @@ from antimode.config import Config
 from antimode.engine.scoring import routing_key
 from antimode.errors import InputError
 from antimode.state.migrations import migrate
+from antimode.state.positions import STORE_EMPTY
 from antimode.state.rollouts import Rollouts
 from antimode.state.watermark import read_positions
 from antimode.worker.pool import Pool
@@ -84,8 +85,8 @@ class Worker:
             shard = Shard(self._store, self._config, number, self._log.shards)
             if shard.position.sequence < acknowledged:
                 migrate(self._store)
-                state = "with an older state" if shard.position.sequence else "empty"
-                _report(shard, f"the store came back {state}")
+                older = "the store came back with an older state"
+                _report(shard, older if shard.position.sequence else STORE_EMPTY)
                 shard.position.sequence = acknowledged
             self._shards[number] = shard
         return self._shards[number].position.cursors

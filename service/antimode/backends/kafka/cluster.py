@@ -8,12 +8,14 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from kafka import KafkaAdminClient, OffsetSpec, TopicPartition
+from kafka.admin import ConfigResource, ConfigResourceType
 from kafka.errors import (
     KafkaConnectionError,
     KafkaError,
     KafkaTimeoutError,
     NodeNotReadyError,
     TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
     for_code,
 )
 from kafka.net import KafkaConnectionManager, NetworkSelector
@@ -200,11 +202,11 @@ class Cluster:
         self.group = f"antimode.{name}"
         self.events, self.relay = f"{self.group}.events", f"{self.group}.scored"
         theirs = [settings.topic] if settings.topic else []
-        self._topics = [self.relay, self.events, *theirs]
+        self.event_topics = [self.relay, self.events, *theirs]
         self.spans = f"{self.group}.spans"
         self.own_topics = {self.events, self.relay, self.spans}
         self.otlp_topics = [self.spans, *(settings.otlp_topics or "").replace(",", " ").split()]
-        named = self._topics + self.otlp_topics
+        named = self.event_topics + self.otlp_topics
         if twice := [topic for topic in named if named.count(topic) > 1]:
             raise InputError(f"{twice[0]} is named twice, or is Antimode's own topic")
         self._group_admin: Any = None
@@ -233,6 +235,7 @@ class Cluster:
         for topic in filter(None, [theirs, *self.otlp_topics[1:]]):
             if topic not in sizes:
                 raise InputError(f"Kafka has no topic '{topic}'")
+            self._refuse_compaction(topic)
         self._create(sizes, stored or wanted or sizes.get(self.events, _DEFAULT_SHARDS))
         # Read again, since another replica may have been the one to create them.
         sizes = self._sizes()
@@ -242,9 +245,20 @@ class Cluster:
                 raise InputError(f"{topic} has {sizes[topic]} partitions, and needs {shards}")
         return shards
 
+    def _refuse_compaction(self, topic: str) -> None:
+        """Its gaps cannot be told from a transaction's, so the loss would go unseen."""
+        wanted = ConfigResource(ConfigResourceType.TOPIC, topic, ["cleanup.policy"])
+        with suppress(TopicAuthorizationFailedError):
+            found = self._admin.describe_configs([wanted], config_filter="all")["topic"][topic]
+            if "compact" in found.get("cleanup.policy", {}).get("value", ""):
+                raise InputError(
+                    f"the topic '{topic}' is compacted, so Kafka may drop a key's events before "
+                    "they are read; set its cleanup.policy to delete"
+                )
+
     def _describe(self) -> dict[str, Any]:
         found = {}
-        for topic in self._admin.describe_topics(self._topics + self.otlp_topics):
+        for topic in self._admin.describe_topics(self.event_topics + self.otlp_topics):
             error = for_code(topic["error_code"])
             if not topic["error_code"]:
                 found[topic["name"]] = topic
@@ -274,7 +288,7 @@ class Cluster:
             self._admin.wait_for_topics([topic], 3 * TIMEOUT_MS)
 
     def survey(self, wanted: list[str] | None = None) -> Survey:
-        began, wanted = time.time(), wanted or self._topics
+        began, wanted = time.time(), wanted or self.event_topics
         with reaching_kafka():
             topics = self._describe()
             self._create(topics, self.shards)

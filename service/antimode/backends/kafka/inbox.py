@@ -15,9 +15,11 @@ from antimode.backends.log import Cursor, Fetch
 class KafkaInbox:
     """A source without a cursor begins at its `starts`, if it has one."""
 
+    trouble = None
+
     def __init__(self, log: KafkaLog, starts: Mapping[str, int]) -> None:
         self._log, self._cluster, self._starts = log, log.cluster, starts
-        self._reader = Reader(log.cluster)
+        self._reader, self.topics = Reader(log.cluster), log.cluster.otlp_topics[1:]
 
     def put(self, values: Sequence[bytes]) -> None:
         anywhere = random.randrange(self._log.shards)

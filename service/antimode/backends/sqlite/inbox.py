@@ -16,7 +16,7 @@ class SqliteInbox(SqliteLog):
         self, cursors: Mapping[str, Cursor], paused: Collection[str], timeout: float
     ) -> list[Fetch]:
         offset = cursors.get(self._source, Cursor(0)).offset
-        return [self._wait_and_fetch(offset, timeout)]
+        return [self._unless_replaced(self._wait_and_fetch(offset, timeout), cursors)]
 
     def is_own(self, source: str) -> bool:
         return True

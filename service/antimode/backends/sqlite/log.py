@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from antimode.backends.log import Cursor, Cursors, Fetch, Record
@@ -32,7 +33,10 @@ COMMIT;
 _FROM = "SELECT * FROM records WHERE position >= ? ORDER BY position"
 _ANY = "SELECT 1 FROM records WHERE position >= ?"
 _SPAN = "SELECT (SELECT max(position) FROM records) - (SELECT min(position) FROM records) + 1"
-_POLL_SECONDS = 0.025
+_POLL_SECONDS, _RETRY_SECONDS = 0.025, 5.0
+_FIRST = """SELECT coalesce(
+    (SELECT min(position) FROM records), (SELECT seq + 1 FROM sqlite_sequence), 1
+)"""
 _SIZE = "SELECT count(*), coalesce(sum(length(value)), 0) FROM records WHERE position < ?"
 
 
@@ -41,8 +45,7 @@ class InUseError(InputError):
 
 
 class SqliteLog:
-    shards = 1
-    trouble = None
+    shards, topics = 1, ()
 
     def __init__(
         self, path: Path, max_backlog_bytes: int, clock: Clock = time.time, shared: bool = False
@@ -50,6 +53,9 @@ class SqliteLog:
         """Unless it is `shared`, no other process can open the file."""
         self._path, self._shared, self._full_at = path, shared, math.inf
         self.max_bytes, self._now = max_backlog_bytes, clock
+        self.trouble: str | None = None
+        """Why the last append failed."""
+        self._failed_at = -math.inf
         self._changed = threading.Condition()
         try:
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -69,7 +75,9 @@ class SqliteLog:
 
     @property
     def takes_records(self) -> bool:
-        return self._held_bytes() < self._full_at
+        """After a failure it is soon tried again, since only an append shows that it works."""
+        failing = self.trouble and time.monotonic() - self._failed_at < _RETRY_SECONDS
+        return not failing and self._path.exists() and self._held_bytes() < self._full_at
 
     def _held_bytes(self) -> int:
         """Where others write too, only the file knows. It shrinks with every deletion."""
@@ -78,26 +86,50 @@ class SqliteLog:
     def append(self, entries: Sequence[tuple[str | None, bytes]]) -> None:
         size = sum(len(value) for _, value in entries)
         with self._changed:
+            if not self._path.exists():
+                raise self._failure(f"{self._path} has been deleted; restart")
             if (held := self._held_bytes()) + size > self.max_bytes and self.backlog({}):
                 self._full_at = held
                 raise UnavailableError(f"the backlog is at its limit of {self.max_bytes >> 20} MB")
-            with self._transaction():
-                now, self._full_at = self._now(), math.inf
-                self._db.executemany(
-                    "INSERT INTO records (time, value) VALUES (?, ?)",
-                    ((now, value) for _, value in entries),
-                )
+            try:
+                with self._transaction():
+                    now, self._full_at = self._now(), math.inf
+                    self._db.executemany(
+                        "INSERT INTO records (time, value) VALUES (?, ?)",
+                        ((now, value) for _, value in entries),
+                    )
+            except UnavailableError as error:
+                raise self._failure(str(error)) from None
             self._records, self._bytes = self._records + len(entries), self._bytes + size
+            self.trouble = None
             self._changed.notify_all()
+
+    def _failure(self, why: str) -> UnavailableError:
+        self.trouble, self._failed_at = why, time.monotonic()
+        return UnavailableError(why)
 
     def relay(self, parcels: Sequence[tuple[int, bytes]]) -> None:
         raise AssertionError("there is no other shard")
 
     def poll(self, committed: Cursors, timeout: float) -> list[Fetch]:
-        offset = committed(0).get(self._source, Cursor(0)).offset
+        cursors = committed(0)
+        offset = cursors.get(self._source, Cursor(0)).offset
         # After a crash between the commit and its acknowledgement, scored text is still here.
         self._erase_before(offset)
-        return [self._wait_and_fetch(offset, timeout)]
+        fetch = self._wait_and_fetch(first := self._first(), timeout)
+        if self._source in cursors and first != max(offset, 1):
+            return [replace(fetch, loss="the log or the store came back with an older state")]
+        return [self._unless_replaced(fetch, cursors)]
+
+    def _first(self) -> int:
+        """The position of the oldest record that has not been erased, or of the next to come."""
+        with self._transaction():
+            return int(self._db.execute(_FIRST).fetchone()[0])
+
+    def _unless_replaced(self, fetch: Fetch, cursors: Mapping[str, Cursor]) -> Fetch:
+        if cursors and self._source not in cursors:
+            return replace(fetch, loss=f"{self._path.name} was deleted, with all that waited in it")
+        return fetch
 
     def _wait_and_fetch(self, offset: int, timeout: float) -> Fetch:
         until = time.monotonic() + timeout
@@ -126,7 +158,7 @@ class SqliteLog:
         self._erase_before(offsets[self._source])
 
     def acknowledged(self, shard: int) -> int:
-        return 0
+        return int(self._first() > 1)
 
     def _erase_before(self, next_offset: int) -> None:
         with self._changed:

@@ -57,6 +57,7 @@ class SqliteStore:
 
     def commit(self, change: Change) -> bool:
         with self._transaction("IMMEDIATE"):
+            self._path.stat()  # SQLite would go on writing to a file that has been deleted.
             self._drop_expired()
             if any(self._value(*place) != value for place, value in change.expected.items()):
                 return False

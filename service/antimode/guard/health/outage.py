@@ -1,4 +1,4 @@
-"""Scores that come later from a judge or an evaluator can dry up through no fault of a canary."""
+"""Scores from a scorer, a judge or an evaluator can dry up through no fault of a canary."""
 
 from collections.abc import Iterator
 
@@ -28,8 +28,8 @@ class Supply(msgspec.Struct):
 
 
 def watch_supplies(supplies: dict[str, Supply], plan: Plan, rows: Rows) -> None:
-    for column, scale in enumerate(plan.scales):
-        if scale.wait and not scale.is_feedback:
+    for column in plan.checked:
+        if not (scale := plan.scales[column]).is_feedback:
             values = rows.values[np.argsort(rows.time, kind="stable"), column]
             scored = np.isfinite(values[values != SKIPPED])
             supply = supplies.setdefault(scale.name, Supply())
@@ -47,8 +47,8 @@ def outage_concerns(supplies: dict[str, Supply]) -> Iterator[Concern]:
         if supply.since_last * usual >= _OVERDUE_SCORES:
             yield Concern(
                 f"outage:{name}",
-                f"{name} has no score for the last {supply.since_last:,} events. Check its judge "
-                "or evaluator",
+                f"{name} has no score for the last {supply.since_last:,} events. Check its scorer, "
+                "judge or evaluator",
                 shown=False,
             )
 

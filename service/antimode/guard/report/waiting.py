@@ -38,7 +38,8 @@ def obstacles(decision: Decision, assessment: Assessment) -> Iterator[str]:
         spans = map(format_duration, (step.span, settings.min_duration))
         yield "The evidence spans {} of the {} that `guard.min_duration` asks.".format(*spans)
     if len(assessment.pending) and step.units < settings.min_units:
-        wait = format_duration(assessment.pending.wait())
+        window = settings.unit_window * assessment.state.has_units
+        wait = format_duration(assessment.pending.wait() + window)
         yield f"{len(assessment.pending):,} events are settling, which takes {wait}."
     if (late := left_out.late_baseline + left_out.late_canary) > units:
         repeats = ", or repeat a `pair` that is already in" * paired

@@ -37,8 +37,8 @@ _SHORT_WORD = re.compile(r"\w{1,10}")
 _PRIVATE = re.compile(
     "prompt|question|query|request|instruction|answer|response|reply|completion|prediction|"
     "generat|message|text|content|body|comment|input|output|target|expected|extract|"
-    "key|token|secret|passw|auth|cookie|mail|phone|birth|salary|passport|"
-    "(?<![a-z])(card|dob|ssn|iban|pin|cvv|cvc)(?![a-z])"
+    "key|token|secret|passw|passphrase|credential|auth|cookie|mail|phone|birth|salary|passport|"
+    "(?<![a-z])(card|dob|ssn|iban|pin|cvv|cvc|pwd|pw|otp|jwt|search)(?![a-z])"
 )
 _ABOUT_TEXT = re.compile(
     r"[._ -](chars|tokens|length|len|count|version|type|kind|class|category|language|lang|format|"

@@ -1,5 +1,10 @@
 """Whether the output is JSON, and fits a schema if one is given."""
 
+import json
+import operator
+import re
+from functools import reduce
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
@@ -14,6 +19,8 @@ from antimode.rubric.score import Score
 
 _VALID = Score(1.0, "the output is JSON")
 _FITS = Score(1.0, "the output fits the schema")
+_BREAKS = Score(0.0, "the output breaks the schema")
+_REFERENCE = re.compile(r'"\$(?:ref|dynamicRef|recursiveRef)": "([^"]*)"')
 
 
 class JsonSettings(PassFailSettings):
@@ -54,9 +61,26 @@ def _refuse_fetch(uri: str) -> NoReturn:
     raise ValueError("a $ref must point within the schema")
 
 
+def _is_recursive(schema: Any) -> bool:
+    """It is taken to be, if it has a reference that is no plain pointer."""
+
+    def references(node: Any) -> set[str]:
+        return set(_REFERENCE.findall(json.dumps(node, ensure_ascii=False, default=str)))
+
+    def target(reference: str) -> Any:
+        return reduce(operator.getitem, reference.removeprefix("#/").split("/"), schema)
+
+    try:
+        TopologicalSorter({ref: references(target(ref)) for ref in references(schema)}).prepare()
+    except (LookupError, TypeError, ValueError):
+        return True
+    return False
+
+
 class JsonOutput:
     def __init__(self, schema: dict[str, Any] | None) -> None:
-        self._validator = None
+        # Checking is quick, but an account of what is wrong can double with each level of nesting.
+        self._validator, self._explains = None, not _is_recursive(schema)
         if schema is None:
             return
         try:
@@ -79,6 +103,8 @@ class JsonOutput:
             return Score(0.0, "the output is not JSON", str(error))
         if self._validator is None:
             return _VALID
+        if not self._explains:
+            return _FITS if self._validator.is_valid(value) else _BREAKS
         try:
             self._validator.validate(value)
         except jsonschema_rs.ValidationError as error:
