@@ -23,6 +23,7 @@ def floods():
     yield "the same with a NaN", "/v1/events", b"[NaN,%s{}]" % many, JSON
     yield "one event of them", "/v1/events", b"[NaN,[%s{}]]" % many, JSON
     yield "as many as may be read", "/v1/events", b"[NaN,[%s{}]]" % many[:5_970_000], JSON
+    yield "bad scores, within the limits", "/v1/scores", b"[%s{}]" % many[:297_000], JSON
     yield "empty spans in JSON", "/v1/traces", b'{"resourceSpans":[%s{}]}' % (3 * many), JSON
     few = b'{"resourceSpans":[%s{}]}' % many[:3_720_000]
     yield "as many as may be read", "/v1/traces", few, JSON

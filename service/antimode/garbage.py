@@ -1,12 +1,23 @@
-"""Keeps Python's cycle collector from scanning a batch again and again while it is built."""
+"""How the process gives memory back."""
 
+import ctypes
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+
+
+def release_large_blocks() -> None:
+    """Left to itself, glibc keeps freed request bodies of up to 32 MiB, in each thread's heap."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_MMAP_THRESHOLD, 4 << 20)
+        mallopt(_TRIM_THRESHOLD, 8 << 20)
+
 
 @contextmanager
 def collecting_seldom() -> Iterator[None]:
+    """Keeps the cycle collector from scanning a batch again and again while it is built."""
     usual = gc.get_threshold()
     gc.set_threshold(100_000, 2, 2)
     try:

@@ -21,7 +21,7 @@ from antimode.cli.common import DEFAULT_CONFIG, ConfigPath, ConfigPaths, UnusedC
 from antimode.cli.display import say
 from antimode.config import Config
 from antimode.errors import InputError
-from antimode.garbage import collecting_seldom
+from antimode.garbage import collecting_seldom, release_large_blocks
 from antimode.offline.promptfoo_import import import_promptfoo
 from antimode.runtime.duties import ROLES, Duties, roles_in
 from antimode.schema import explain
@@ -147,6 +147,7 @@ def serve(
     applications = Applications(paths, opener, duties, server.public_url, may_rest)
     signal.signal(signal.SIGHUP, lambda *_: applications.ask_to_reload())
     sys.setswitchinterval(_SWITCH_SECONDS)
+    release_large_blocks()
     with applications, collecting_seldom():
         errors.print(f"Antimode is serving {', '.join(applications)} at {server.url}")
         server.run(applications.current)
