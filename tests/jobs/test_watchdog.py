@@ -118,6 +118,15 @@ def test_a_deadline_passes_while_scoring_is_stalled(replicas):
     assert replicas.told() == ["stop"]
 
 
+def test_a_rollout_that_starts_before_the_worker_says_that_it_is_behind(replicas):
+    replicas.store.close()
+    replicas.stuck = ["the worker"]
+    replicas.restart()
+    replicas.api.post("/v1/rollouts", json={"name": "r", "baseline": "old", "canary": "new"})
+    replicas.wait(4)
+    assert "The guard is still behind the log" in replicas.rollout["reason"]
+
+
 def test_a_backlog_of_late_scores_is_a_backlog(replicas):
     replicas.stuck = ["late scores"]
     replicas.api.post("/v1/scores", json={"id": 1, "variant": "new", "scores": {"good": 0}})

@@ -23,7 +23,7 @@ def obstacles(decision: Decision, assessment: Assessment) -> Iterator[str]:
         state.health.paired_units > 0,
     )
     if view.stale:
-        lag = format_duration(view.now - view.clock)
+        lag = format_duration(view.now - view.clock) if math.isfinite(view.clock) else "still"
         yield f"The guard is {lag} behind the log, and never promotes on a stale view."
     if not all(heard := progress.received - progress.set_aside.get("before_start", 0)):
         arms = zip((decision.baseline, decision.canary), heard, strict=True)
