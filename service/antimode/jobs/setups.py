@@ -1,27 +1,30 @@
 """Replicas that were set up differently. What one lacks is left undone when it has the work."""
 
+import uuid
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
-Parts = Mapping[str, Sequence[str]]
-"""By kind, such as `topic` or `hook`: their names."""
+from antimode.state.tables import Health
+
+_GONE_SECONDS = 5.0
 
 
-class Setup(NamedTuple):
-    has: Parts
-    answers_for: Sequence[str]
-    """The kinds that its roles use."""
+class Setup:
+    def __init__(self, has: Mapping[str, Sequence[str]], uses: Sequence[str]) -> None:
+        """It `has` names of each kind, such as `topic` or `hook`. Its roles use only some kinds."""
+        self._has, self._used = has, {kind: [*has[kind]] for kind in uses}
+        self._replica = uuid.uuid4().hex[:12]
 
-    @property
-    def in_use(self) -> dict[str, list[str]]:
-        return {kind: [*self.has[kind]] for kind in self.answers_for}
+    def publish(self, health: Health, now: float) -> None:
+        live = {key: seen for key, seen in health.setups.items() if now - seen[0] < _GONE_SECONDS}
+        health.setups = live | {self._replica: (now, self._used)}
 
-    def lacking_in(self, others: Sequence[Parts]) -> dict[str, str]:
+    def lacking_elsewhere(self, health: Health, now: float) -> dict[str, str]:
         """By kind, one of its own that another replica would need and does not have."""
         return {
             kind: name
-            for parts in others
-            for kind, theirs in parts.items()
-            for name in self.has.get(kind, ())
+            for heard, used in health.setups.values()
+            if now - heard < _GONE_SECONDS
+            for kind, theirs in used.items()
+            for name in self._has.get(kind, ())
             if name not in theirs
         }

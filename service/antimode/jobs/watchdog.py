@@ -71,16 +71,11 @@ class Watchdog:
         self._limit = config.limits.max_lag
         self.outage = StoreOutage(store, config.hooks, message)
         self._running: Sequence[Rollout] = ()
-        self._recovery, self._vanished, self._has_memory = (
-            Recovery(rollouts, outbox),
-            list[str](),
-            False,
-        )
-        self._setup, self._replica, self._provided = (
-            setup,
-            uuid.uuid4().hex[:12],
-            config.criteria.provided,
-        )
+        self._recovery, self._setup = Recovery(rollouts, outbox), setup
+        self._vanished: list[str] = []
+        self._has_memory = False
+        """It has seen the store with state in it, and so knows which rollouts ran."""
+        self._provided = config.criteria.provided
         self._lasted: dict[str, float] = {}
         self._windows, self._counts_read = Windows(store, config), 0.0
         self._checked, self._step, self._is_new = store.now(), 0.0, True
@@ -126,7 +121,7 @@ class Watchdog:
             # The write also shows whether the store still takes any.
             health.beat, health.outage = now, health.outage or uuid.uuid4().hex[:12]
             self.outage.id = health.outage
-            health.setups = self._others(health, now) | {self._replica: (now, self._setup.in_use)}
+            self._setup.publish(health, now)
             return bool(change.writes)
 
         if HEALTH.update(self._store, update):
@@ -166,13 +161,8 @@ class Watchdog:
         elif is_failing:
             yield Finding("loop", f"Part of the service has stopped working.{why}")
 
-    def _others(self, health: Health, now: float) -> dict[str, tuple[float, dict[str, list[str]]]]:
-        live = {key: seen for key, seen in health.setups.items() if now - seen[0] < _CLEAR_SECONDS}
-        return {key: seen for key, seen in live.items() if key != self._replica}
-
     def _differences(self, now: float) -> Iterator[Finding]:
-        others = self._others(HEALTH.read(self._store), now).values()
-        lacking = self._setup.lacking_in([parts for _, parts in others])
+        lacking = self._setup.lacking_elsewhere(HEALTH.read(self._store), now)
         hook, advice = lacking.pop("hook", None), "Give every replica the same settings."
         if self._lasting("topics", bool(lacking)) >= _UNREAD_SECONDS:
             unread = " or ".join(f"the {kind} {name}" for kind, name in lacking.items())
