@@ -88,6 +88,17 @@ def test_a_gate_that_has_stopped_scoring_both_arms_holds_the_promotion():
     assert serve(stage, 15).verdict == "promote"
 
 
+@pytest.mark.parametrize(("last", "minutes"), [({"error": True}, 20), ({}, 80)])
+def test_a_criterion_that_no_longer_applies_does_not_hold_for_ever(last, minutes):
+    promo = {"type": "contains", "all": ["ok"], "when": {"topic": "promo"}}
+    stage = Stage(configured(GATED | {"cites": promo}))
+    stage.start()
+    serve(stage, 15, topic="promo", output="ok")
+    answer = {"topic": "promo", "good": 1, "safe": 1} | last
+    stage.send(answer | {"variant": arm, "pair": n} for n in range(6) for arm in ("old", "new"))
+    assert serve(stage, minutes).verdict == "promote"
+
+
 def test_a_rollout_may_leave_the_revert_to_a_person():
     stage = Stage(configured())
     stage.start(auto_revert=False)

@@ -4,10 +4,13 @@ import subprocess
 import sys
 import time
 
+from antimode import Config
 from antimode.backends.redis import RedisStore
 from antimode.backends.sqlite.store import SqliteStore
+from antimode.guard.rollout import RolloutSpec
 from antimode.hooks import dispatcher
 from antimode.hooks.queue import LEASE_SECONDS
+from antimode.runtime.service import Service
 from tests.hooks.support import message, parse, webhook
 from tests.servers.receiver import HookReceiver
 from tests.servers.redis import Redis
@@ -96,6 +99,25 @@ def test_a_shutdown_leaves_a_hanging_delivery_for_the_next_start(run, hook_recei
     hook_receiver.wait_for(1)
     replica.dispatcher.stop()
     assert replica.states() == [("revert", "pending")]
+
+
+def test_a_reload_lets_a_delivery_under_way_finish(hook_receiver, monkeypatch, tmp_path):
+    monkeypatch.setattr(dispatcher, "_GRACE_SECONDS", 0)
+    config = Config.parse(
+        {"rubric": {"a": {"type": "json"}}, "hooks": [webhook(hook_receiver.url)]}
+    )
+    hook_receiver.gate.clear()
+    old = Service.embedded(config, tmp_path)
+    old.start()
+    old.rollouts.start(RolloutSpec(name="r", baseline="old", canary="new"))
+    old.rollouts.override("r", "revert", "bad", "ana")
+    hook_receiver.wait_for(1)
+    new = old.successor(config, None)
+    old.stop()
+    with new:
+        hook_receiver.gate.set()
+        wait_until(lambda: new.outbox.deliveries()[0].state == "delivered")
+    assert len(hook_receiver.requests) == 1
 
 
 def test_an_attempt_that_wakes_after_its_deadline_sends_nothing(hook_receiver):

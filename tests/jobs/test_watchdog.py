@@ -248,22 +248,39 @@ def test_a_hook_that_a_replica_lacks_is_told_so_once_a_deploy_would_be_over(repl
 
 
 @pytest.mark.parametrize(
-    ("criterion", "told"),
+    ("criterion", "scored_of_five", "told"),
     [
-        ({"type": "contains", "none": ["x"]}, True),
-        ({"type": "provided", "gate": True, "wait": "30s"}, True),
-        ({"type": "provided"}, False),
+        ({"type": "contains", "none": ["x"], "gate": True}, 5, True),
+        ({"type": "provided", "gate": True, "wait": "30s"}, 5, True),
+        ({"type": "contains", "none": ["x"]}, 5, False),
+        ({"type": "provided", "gate": True}, 0, False),
     ],
 )
-def test_a_criterion_that_scores_neither_arm_is_announced(hook_receiver, criterion, told):
-    replicas = Replicas(hook_receiver, criterion=criterion)
+def test_a_gate_that_scores_neither_arm_is_announced_unless_it_seldom_did(
+    hook_receiver, criterion, scored_of_five, told
+):
+    replicas, read = Replicas(hook_receiver, criterion=criterion), {"output": "fine", "good": 1}
     for number in range(30):
-        read = {"output": "fine", "scores": {"good": 1}} if number < 5 else {}
-        events = [read | {"variant": variant} for variant in ("old", "new")] * 5
+        scored = max(scored_of_five, number == 4) * (number < 5)
+        answers = [read] * scored + [{}] * (5 - scored)
+        events = [answer | {"variant": arm} for answer in answers for arm in ("old", "new")]
         replicas.api.post("/v1/events", json=events)
         replicas.wait(8, step=4)
-        assert number > 5 or not replicas.told()
+        assert number > 5 or ("alert.firing", "unscored") not in replicas.told()
     assert (("alert.firing", "unscored") in replicas.told()) == told
+
+
+def test_a_long_rollout_is_not_forgotten_as_soon_as_it_ends(replicas, monkeypatch):
+    monkeypatch.setattr(rollouts, "MAX_ATTEMPTS", 2)
+    for started, ended in (("short", "short"), (None, "r"), ("next", None)):
+        if started:
+            replicas.api.post(
+                "/v1/rollouts", json={"name": started, "baseline": "a", "canary": "b"}
+            )
+        if ended:
+            replicas.api.post(f"/v1/rollouts/{ended}/revert", json={"reason": "bad"})
+        replicas.wait(2)
+    assert (replicas.rollout["verdict"], replicas.alerts) == ("revert", [])
 
 
 def test_a_time_with_no_replica_is_announced_afterwards(replicas):

@@ -136,7 +136,7 @@ class Assessment:
         )
         yield from state.slice_split.concerns(state.slices.names, names[1])
         yield from gate_concerns(plan, counts, state.gates)
-        yield from outage_concerns(state.supplies)
+        yield from outage_concerns(state.supplies, plan, state.evidence.step.last)
         yield from survivor_concerns(plan, counts, self.reading.shown_worse[0])
         if state.runaways:
             yield from runaway_concerns(state.runaways, plan, counts.thresholds().cost_cap[0])

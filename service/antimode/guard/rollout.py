@@ -183,6 +183,10 @@ class Rollout(BaseModel):
         return self.verdict in ("revert", "promote")
 
     @property
+    def last_changed(self) -> float:
+        return self.trail[-1].time.timestamp()
+
+    @property
     def halt_reason(self) -> str | None:
         """Why the verdict is anything but `wait`."""
         causing = (entry for entry in reversed(self.trail) if entry.action == self.verdict)

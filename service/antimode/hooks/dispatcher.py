@@ -55,6 +55,11 @@ class Dispatcher:
         for loop in self._senders:
             loop.wake()
 
+    def retire(self) -> None:
+        """Start no more attempts. Those under way go on, or a command would be run twice."""
+        for loop in self.loops:
+            loop.ask_to_stop()
+
     def stop(self) -> None:
         """Give attempts under way a few seconds. What is undelivered stays in the outbox."""
         self._stopped_at = time.monotonic()

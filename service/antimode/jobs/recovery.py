@@ -27,6 +27,6 @@ class Recovery:
             if not (is_intact or is_succeeded) and self._rollouts.restore(rollout, unsent):
                 restored.append(rollout.spec.name)
         # Old ones are deleted in the ordinary way.
-        recent = [r for r in current if not r.final or now - r.trail[-1].time.timestamp() < _DAY]
+        recent = [r for r in current if not r.final or now - r.last_changed < _DAY]
         self._remembered, self._reverts = recent, reverts
         return restored

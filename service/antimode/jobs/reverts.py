@@ -28,7 +28,7 @@ def ignored_reverts(
     """`rollouts` come oldest first. After a day, a variant's name may mean a mended version."""
     latest = {name: r for r in rollouts for name in (r.spec.baseline, r.spec.canary)}
     for variant, rollout in latest.items():
-        spec, ended = rollout.spec, rollout.trail[-1].time.timestamp()
+        spec, ended = rollout.spec, rollout.last_changed
         if (rollout.verdict, spec.canary) != ("revert", variant):
             continue
         if spec.observe_only or rollout.abandoned:

@@ -1,41 +1,53 @@
 """A criterion that has stopped scoring in both arms alike, which no comparison of them can show."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from antimode.events.slices import ALL
 from antimode.guard.rollout import Rollout
+from antimode.rubric.rubric import Rubric
 from antimode.rubric.score import Scale
 from antimode.state.counts.windows import Windows
 
-_BUCKET = 60
+_BUCKET, _DAY = 60, 86400
 _SPANS = 60, 300, 1800, 7200
 """Thin traffic needs a longer one."""
-_ANSWERS = 20
+_OVERDUE_SCORES = 20
 
 
 def unscored_criteria(
-    rollout: Rollout, provided: Collection[str], windows: Windows, now: float
+    rollout: Rollout, rubric: Rubric, windows: Windows, now: float
 ) -> Iterator[str]:
-    """Users and senders may give few scores, but a gate needs them all."""
+    """Of gates, and of those whose scorer or judge can break."""
+    fallible = {rubric.scales[column].name for column in (*rubric.functions, *rubric.judges)}
+    arms = rollout.spec.canary, rollout.spec.baseline
     for column in rollout.plan.checked:
         scale = rollout.plan.scales[column]
-        optional = scale.is_feedback or (scale.name in provided and scale.gate_at is None)
-        arms = () if optional else (rollout.spec.canary, rollout.spec.baseline)
-        runs = [_unscored_run(scale, rollout, arm, windows, now) for arm in arms]
-        if runs and min(runs) >= _ANSWERS:
+        matters = scale.name in fallible or (scale.gate_at is not None and not scale.is_feedback)
+        if matters and all(
+            _has_dried_up(scale, arm, rollout.started, windows, now) for arm in arms
+        ):
             yield scale.name
 
 
-def _unscored_run(scale: Scale, rollout: Rollout, arm: str, windows: Windows, now: float) -> float:
-    """The arm's answers in the longest span up to now that holds no score."""
+def _has_dried_up(scale: Scale, arm: str, started: float, windows: Windows, now: float) -> bool:
     # The last bucket is read whole, and none of its scores may still be awaited.
     end, run = now - (scale.wait + _BUCKET if scale.wait else 0), 0.0
-    for span in _SPANS if end >= rollout.started + _BUCKET else ():
-        counts = windows.read(max(end - span, rollout.started), end, now, arm, ALL)
-        seen = {series.metric: distribution for series, distribution in counts.items()}
+
+    def counts(start: float) -> tuple[float, float]:
+        """Scores, and answers without one. A request that failed has nothing to score."""
+        read = windows.read(start, end, now, arm, ALL)
+        seen = {series.metric: distribution for series, distribution in read.items()}
         if scores := seen.get(scale.name):
-            if scores.n:
-                break
-            # A request that failed has nothing to score.
-            run = scores.missing - seen["errors"].counts[-1]
-    return run
+            return scores.n, scores.missing - seen["errors"].counts[-1]
+        return 0, 0
+
+    for span in _SPANS if end >= started + _BUCKET else ():
+        scored, unscored = counts(max(end - span, started))
+        if scored:
+            break
+        run = unscored
+    if run < _OVERDUE_SCORES:
+        return False
+    scored, unscored = counts(end - _DAY)
+    usual = scored / (scored + max(unscored - run, 0)) if scored else 1
+    return run * usual >= _OVERDUE_SCORES

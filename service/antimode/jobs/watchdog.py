@@ -75,7 +75,7 @@ class Watchdog:
         self._vanished: list[str] = []
         self._has_memory = False
         """It has seen the store with state in it, and so knows which rollouts ran."""
-        self._provided = config.criteria.provided
+        self._rubric = config.criteria
         self._lasted: dict[str, float] = {}
         self._windows, self._counts_read = Windows(store, config), 0.0
         self._checked, self._step, self._is_new = store.now(), 0.0, True
@@ -177,7 +177,7 @@ class Watchdog:
             return
         self._counts_read, firing = now, HEALTH.read(self._store).troubles
         for rollout in self._running:
-            for name in unscored_criteria(rollout, self._provided, self._windows, now):
+            for name in unscored_criteria(rollout, self._rubric, self._windows, now):
                 what = f"{name} has scored none of the latest answers in {rollout.spec.name}."
                 advice = "Check its scorer, judge or evaluator. Until then nothing is promoted."
                 at_risk = [] if rollout.spec.observe_only else [rollout.spec.name]

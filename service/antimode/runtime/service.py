@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -164,7 +165,7 @@ class Service:
     def stop(self) -> None:
         """Its backends stay open."""
         stop_all(self._loops)
-        self._end_work()
+        self._end_work(Dispatcher.retire)
         self.config.criteria.interrupt()
 
     def __enter__(self) -> Self:
@@ -176,18 +177,18 @@ class Service:
         self.close()
 
     def close(self) -> None:
-        self._end_work()
+        self._end_work(Dispatcher.stop)
         if self.inbox:
             self.inbox.close()
         self.log.close()
         self.store.close()
 
-    def _end_work(self) -> None:
+    def _end_work(self, end: Callable[[Dispatcher], None]) -> None:
         self._worker.close()
         if self._judge:
             self._judge.close()
         for dispatcher in self._dispatchers:
-            dispatcher.stop()
+            end(dispatcher)
         with suppress(UnavailableError):
             self.ingest.save_counts()
             release_leases(self.store)

@@ -308,8 +308,10 @@ class Rollouts:
         )
 
     def _forget_old(self, change: Change, attempts: list[Rollout], now: float) -> None:
-        for rank, rollout in enumerate(reversed(attempts), 2):
-            if rollout.final and (rank > MAX_ATTEMPTS or now - rollout.started > _RETENTION):
+        # By their ends, so that a long one is not forgotten as soon as it is decided.
+        latest_first = sorted(attempts, key=lambda r: (not r.final, r.last_changed))[::-1]
+        for rank, rollout in enumerate(latest_first, 2):
+            if rollout.final and (rank > MAX_ATTEMPTS or now - rollout.last_changed > _RETENTION):
                 for table in (ATTEMPTS, DECISIONS, ATTACHMENTS, EVIDENCE):
                     change.delete(table.name, rollout.id)
                 name = rollout.spec.name

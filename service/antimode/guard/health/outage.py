@@ -13,10 +13,12 @@ from antimode.guard.intake.arms import CANARY
 from antimode.guard.intake.arrivals import Rows
 from antimode.guard.plan import Plan
 from antimode.rubric.score import SKIPPED
+from antimode.rubric.scored import ERRORS
 from antimode.stats.arrays import Flags
 
 _OVERDUE_SCORES = 5
 """Scores that should have come, at the usual rate, before none at all is more than chance."""
+_LAPSE_SECONDS = 3600
 
 
 class Supply(msgspec.Struct):
@@ -25,14 +27,19 @@ class Supply(msgspec.Struct):
     events: int = 0
     scored: int = 0
     since_last: int = 0
+    latest: float = 0.0
+    """When the last of them began."""
 
 
 def watch_supplies(supplies: dict[str, Supply], plan: Plan, rows: Rows) -> None:
     for column in plan.checked:
         if not (scale := plan.scales[column]).is_feedback:
-            values = rows.values[np.argsort(rows.time, kind="stable"), column]
-            scored = np.isfinite(values[values != SKIPPED])
+            # A request that failed has nothing to score.
+            due = (rows.values[:, column] != SKIPPED) & (rows.values[:, ERRORS] != 1)
+            order = np.argsort(times := rows.time[due], kind="stable")
+            scored = np.isfinite(rows.values[due, column][order])
             supply = supplies.setdefault(scale.name, Supply())
+            supply.latest = float(times.max(initial=supply.latest))
             supply.events += len(scored)
             supply.scored += int(scored.sum())
             supply.since_last = (
@@ -40,11 +47,13 @@ def watch_supplies(supplies: dict[str, Supply], plan: Plan, rows: Rows) -> None:
             )
 
 
-def outage_concerns(supplies: dict[str, Supply]) -> Iterator[Concern]:
-    """A pass from before an outage says nothing of the canary since, so it promotes nothing."""
+def outage_concerns(supplies: dict[str, Supply], plan: Plan, now: float) -> Iterator[Concern]:
+    """A pass from before an outage says nothing of the canary since. `now` is its latest event."""
+    lapse = _LAPSE_SECONDS + max(plan.waits)
     for name, supply in supplies.items():
         usual = supply.scored / max(supply.events - supply.since_last, 1)
-        if supply.since_last * usual >= _OVERDUE_SCORES:
+        # A criterion that no longer applies to anything could never show that it has recovered.
+        if supply.since_last * usual >= _OVERDUE_SCORES and now - supply.latest < lapse:
             yield Concern(
                 f"outage:{name}",
                 f"{name} has no score for the last {supply.since_last:,} events. Check its scorer, "
