@@ -135,13 +135,9 @@ class Watch:
             if rollout.started <= now
             and (
                 not rollout.final
-                or _ended(rollout) > (now if rollout.verdict == "promote" else drained)
+                or rollout.last_changed > (now if rollout.verdict == "promote" else drained)
             )
         }
-
-
-def _ended(rollout: Rollout) -> float:
-    return rollout.trail[-1].time.timestamp()
 
 
 def _after_promotions(changes: list[Alert], rollouts: Sequence[Rollout], now: float) -> list[Alert]:
@@ -161,7 +157,7 @@ def _outcomes(
     promoted = []
     for rollout in rollouts:
         retired -= {rollout.spec.baseline, rollout.spec.canary}
-        if rollout.verdict != "wait" and 0 <= now - _ended(rollout) <= span:
+        if rollout.verdict != "wait" and 0 <= now - rollout.last_changed <= span:
             won = rollout.verdict == "promote"
             retired.add(rollout.spec.baseline if won else rollout.spec.canary)
             promoted += [rollout] * won

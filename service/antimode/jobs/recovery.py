@@ -23,8 +23,10 @@ class Recovery:
         for rollout in self._remembered:
             is_succeeded = attempts.get(rollout.spec.name, 0) > rollout.attempt
             is_intact = rollout.id in known and rollout.final != (rollout.id in running)
+            if is_intact or is_succeeded:
+                continue
             unsent = [each for each in self._reverts if each[0].subject == subject_of(rollout)]
-            if not (is_intact or is_succeeded) and self._rollouts.restore(rollout, unsent):
+            if self._rollouts.restore(rollout, unsent):
                 restored.append(rollout.spec.name)
         # Old ones are deleted in the ordinary way.
         recent = [r for r in current if not r.final or now - r.last_changed < _DAY]

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from antimode.events.slices import ALL
 from antimode.guard.rollout import Rollout
+from antimode.monitor.distribution import unscored_answers
 from antimode.rubric.rubric import Rubric
 from antimode.rubric.score import Scale
 from antimode.state.counts.windows import Windows
@@ -34,12 +34,9 @@ def _has_dried_up(scale: Scale, arm: str, started: float, windows: Windows, now:
     end, run = now - (scale.wait + _BUCKET if scale.wait else 0), 0.0
 
     def counts(start: float) -> tuple[float, float]:
-        """Scores, and answers without one. A request that failed has nothing to score."""
-        read = windows.read(start, end, now, arm, ALL)
-        seen = {series.metric: distribution for series, distribution in read.items()}
-        if scores := seen.get(scale.name):
-            return scores.n, scores.missing - seen["errors"].counts[-1]
-        return 0, 0
+        """Scores, and answers without one."""
+        seen, name = windows.of_variant(arm, start, end, now), scale.name
+        return (seen[name].n, unscored_answers(seen, name)) if name in seen else (0, 0)
 
     for span in _SPANS if end >= started + _BUCKET else ():
         scored, unscored = counts(max(end - span, started))

@@ -111,7 +111,7 @@ class Watchdog:
     def _check(self, now: float) -> None:
         self._vanished += self._recovery.run_once(now)
         self._running = running = self._rollouts.running()
-        has_state = bool(read_positions(self._store))
+        has_memory = self._has_memory or bool(read_positions(self._store))
         lasting = [*self._lasting_troubles(now), *self._differences(now), *self._in_counts(now)]
         news: list[Finding] = []
 
@@ -126,7 +126,7 @@ class Watchdog:
 
         if HEALTH.update(self._store, update):
             self._on_change()
-        self._is_new, self._vanished, self._has_memory = False, [], self._has_memory or has_state
+        self._is_new, self._vanished, self._has_memory = False, [], has_memory
         for finding in (*lasting, *news):
             for rollout in running:
                 if rollout.id in finding.unguarded and rollout.verdict == "wait":

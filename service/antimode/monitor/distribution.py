@@ -1,5 +1,6 @@
 """What one metric looked like for one variant and slice over some span of time."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -83,3 +84,8 @@ class Distribution:
             (1 - weight) * self.design_effect + weight * other.design_effect,
             self.violations + other.violations,
         )
+
+
+def unscored_answers(seen: Mapping[str, Distribution], criterion: str) -> float:
+    """`seen` is by metric. A request that failed has nothing to score."""
+    return max(seen[criterion].missing - float(seen["errors"].counts[-1]), 0)

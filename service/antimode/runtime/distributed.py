@@ -34,7 +34,7 @@ def connect(
 
 def open_inbox(log: KafkaLog, store: Store) -> KafkaInbox:
     cluster, starts = log.cluster, dict[str, int]()
-    for topic in cluster.otlp_topics[1:] if cluster.settings.start == "end" else ():
+    for topic in cluster.their_exports if cluster.settings.start == "end" else ():
         starts |= _first_ends(store, cluster, topic)
     return KafkaInbox(log, starts)
 

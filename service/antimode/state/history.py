@@ -4,12 +4,11 @@ import numpy as np
 
 from antimode.backends.store import Store
 from antimode.config import Config
-from antimode.events.slices import ALL
 from antimode.guard.health.gates import BROKEN, SCORED, UNREAD
 from antimode.guard.health.routing import values_of
 from antimode.guard.rollout import Rollout
 from antimode.guard.trial import DAY_BEFORE, Trial
-from antimode.monitor.distribution import Distribution
+from antimode.monitor.distribution import Distribution, unscored_answers
 from antimode.state.counts.windows import Windows
 from antimode.state.sample import read_sample
 
@@ -22,12 +21,11 @@ def begin_trial(store: Store, config: Config, rollout: Rollout) -> Trial:
             trial.state.routing.know(value for _, value in values_of(event.slices, event.features))
     if not trial.state.gates:
         return trial
-    read = Windows(store, config).read(now - DAY_BEFORE, now + 1, now, baseline, ALL)
-    seen = {series.metric: distribution for series, distribution in read.items()}
+    seen = Windows(store, config).of_variant(baseline, now - DAY_BEFORE, now + 1, now)
     for name, gate in trial.state.gates.items():
         if day := seen.get(name):
-            unread = day.missing - seen["errors"].counts[-1]
-            gate.day_before[[SCORED, BROKEN, UNREAD]] = day.n, _violations(day), max(unread, 0)
+            unread = unscored_answers(seen, name)
+            gate.day_before[[SCORED, BROKEN, UNREAD]] = day.n, _violations(day), unread
             rollout.trail[0].reason += gate.warning(name, baseline)
     return trial
 

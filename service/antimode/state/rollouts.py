@@ -135,8 +135,10 @@ class Rollouts:
             running = {rollout.id for rollout in self.running() if rollout.spec.name == name}
             if running - {identity} or (running and not remembered.final):
                 return False
-            made_way = len(self._store.keys(ATTEMPTS.name)) >= MAX_ATTEMPTS
-            if ATTEMPTS.decode(stored).final if stored else remembered.final and made_way:
+            if stored and ATTEMPTS.decode(stored).final:
+                return False
+            may_be_forgotten = remembered.final and not stored
+            if may_be_forgotten and len(self._store.keys(ATTEMPTS.name)) >= MAX_ATTEMPTS:
                 return False
             rollout = remembered.model_copy(deep=True)
             if rollout.final:

@@ -201,12 +201,13 @@ class Cluster:
         self.settings, self.options = settings, settings.client_options(servers)
         self.group = f"antimode.{name}"
         self.events, self.relay = f"{self.group}.events", f"{self.group}.scored"
-        theirs = [settings.topic] if settings.topic else []
-        self.event_topics = [self.relay, self.events, *theirs]
+        self.their_events = [settings.topic] if settings.topic else []
+        self.their_exports = (settings.otlp_topics or "").replace(",", " ").split()
+        self._topics = [self.relay, self.events, *self.their_events]
         self.spans = f"{self.group}.spans"
         self.own_topics = {self.events, self.relay, self.spans}
-        self.otlp_topics = [self.spans, *(settings.otlp_topics or "").replace(",", " ").split()]
-        named = self.event_topics + self.otlp_topics
+        self.otlp_topics = [self.spans, *self.their_exports]
+        named = self._topics + self.otlp_topics
         if twice := [topic for topic in named if named.count(topic) > 1]:
             raise InputError(f"{twice[0]} is named twice, or is Antimode's own topic")
         self._group_admin: Any = None
@@ -225,14 +226,14 @@ class Cluster:
             raise
 
     def _lay_out(self, stored: int | None) -> int:
-        wanted, theirs = self.settings.shards, self.settings.topic
+        wanted = self.settings.shards
         if stored and wanted and stored != wanted:
             raise InputError(
                 f"the stored state is in {stored} shards, not {wanted}; "
                 "to change their number, start afresh under another `name`"
             )
         sizes = self._sizes()
-        for topic in filter(None, [theirs, *self.otlp_topics[1:]]):
+        for topic in self.their_events + self.their_exports:
             if topic not in sizes:
                 raise InputError(f"Kafka has no topic '{topic}'")
             self._refuse_compaction(topic)
@@ -258,7 +259,7 @@ class Cluster:
 
     def _describe(self) -> dict[str, Any]:
         found = {}
-        for topic in self._admin.describe_topics(self.event_topics + self.otlp_topics):
+        for topic in self._admin.describe_topics(self._topics + self.otlp_topics):
             error = for_code(topic["error_code"])
             if not topic["error_code"]:
                 found[topic["name"]] = topic
@@ -288,7 +289,7 @@ class Cluster:
             self._admin.wait_for_topics([topic], 3 * TIMEOUT_MS)
 
     def survey(self, wanted: list[str] | None = None) -> Survey:
-        began, wanted = time.time(), wanted or self.event_topics
+        began, wanted = time.time(), wanted or self._topics
         with reaching_kafka():
             topics = self._describe()
             self._create(topics, self.shards)

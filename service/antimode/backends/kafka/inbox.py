@@ -19,7 +19,7 @@ class KafkaInbox:
 
     def __init__(self, log: KafkaLog, starts: Mapping[str, int]) -> None:
         self._log, self._cluster, self._starts = log, log.cluster, starts
-        self._reader, self.topics = Reader(log.cluster), log.cluster.otlp_topics[1:]
+        self._reader, self.topics = Reader(log.cluster), log.cluster.their_exports
 
     def put(self, values: Sequence[bytes]) -> None:
         anywhere = random.randrange(self._log.shards)

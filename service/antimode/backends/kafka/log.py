@@ -41,7 +41,7 @@ class KafkaLog:
         """Unless it `reads`, it stays out of the consumer group, and so is dealt no shard."""
         self._reads = reads
         self.cluster, self._starts, self.shards = cluster, starts, cluster.shards
-        self._survey, self.topics = cluster.survey(), cluster.event_topics[2:]
+        self._survey, self.topics = cluster.survey(), cluster.their_events
         self._sequences: dict[int, int] = {}
         self._reader, self._member = Reader(cluster), Membership(cluster)
         self.eraser = Eraser(cluster)

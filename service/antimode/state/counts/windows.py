@@ -12,6 +12,7 @@ import numpy as np
 
 from antimode.backends.store import Change, Store
 from antimode.config import Config
+from antimode.events.slices import ALL
 from antimode.monitor.counters import increments
 from antimode.monitor.counts import Labelled, Wanted, count, distributions, key_ranges, series_in
 from antimode.monitor.distribution import Distribution, Series
@@ -129,6 +130,13 @@ class Windows:
         ranges = key_ranges(labels, metrics, [(variant, slice, metric)])
         found = distributions(self._sum(start, end, now, ranges), labels, metrics)
         return {series: seen for series, seen in found.items() if slice in (None, series.slice)}
+
+    def of_variant(
+        self, variant: str, start: float, end: float, now: float
+    ) -> dict[str, Distribution]:
+        """By metric, over all of its traffic."""
+        read = self.read(start, end, now, variant, ALL)
+        return {series.metric: distribution for series, distribution in read.items()}
 
     def read_series(
         self, start: float, end: float, now: float, wanted: Collection[Series]

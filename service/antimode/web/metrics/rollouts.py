@@ -32,12 +32,12 @@ _CHECK_GAUGES = {
 
 
 def rollout_metrics(rollouts: Rollouts, now: float) -> Iterator[Metric]:
-    ranked = sorted(rollouts.current(), key=lambda r: (r.final, -r.trail[-1].time.timestamp()))
+    ranked = sorted(rollouts.current(), key=lambda r: (r.final, -r.last_changed))
     since = now - _SHOWN_AFTER_END
     shown = [
         (rollout, rollouts.decision(rollout.id))
         for rollout in ranked[: 2 * MAX_RUNNING]
-        if not rollout.final or rollout.trail[-1].time.timestamp() > since
+        if not rollout.final or rollout.last_changed > since
     ]
     yield from _verdicts(shown)
     yield from _checks(shown)

@@ -49,7 +49,7 @@ def _card(service: Service) -> Card:
         shown = {
             rollout.id
             for rollout in service.rollouts.attempts()
-            if not rollout.final or rollout.trail[-1].time.timestamp() > since
+            if not rollout.final or rollout.last_changed > since
         }
         rollouts = [rollout for rollout in service.rollouts.summaries() if rollout.id in shown]
         card.rollouts = sorted(rollouts, key=lambda r: _ORDER.index(r.verdict or "wait"))
