@@ -101,6 +101,16 @@ def test_a_shutdown_leaves_a_hanging_delivery_for_the_next_start(run, hook_recei
     assert replica.states() == [("revert", "pending")]
 
 
+def test_a_shutdown_lets_a_command_finish(run, monkeypatch, tmp_path):
+    monkeypatch.setattr(dispatcher, "_GRACE_SECONDS", 0)
+    began = tmp_path / "began"
+    replica = run({"type": "command", "command": ["sh", "-c", 'touch "$0"; sleep 2', str(began)]})
+    replica.announce("revert")
+    wait_until(began.exists)
+    replica.dispatcher.stop()
+    assert replica.states() == [("revert", "delivered")]
+
+
 def test_a_reload_lets_a_delivery_under_way_finish(hook_receiver, monkeypatch, tmp_path):
     monkeypatch.setattr(dispatcher, "_GRACE_SECONDS", 0)
     config = Config.parse(

@@ -42,6 +42,11 @@ class CommandHook(Receiver):
     def target(self) -> str:
         return "\0".join(self.command)
 
+    @property
+    def drops_repeats(self) -> bool:
+        """An undo that runs twice brings the canary back."""
+        return False
+
     def check(self) -> None:
         if not shutil.which(self.command[0]):
             raise InputError(f"hook {self.identity}: its program is missing or not executable")

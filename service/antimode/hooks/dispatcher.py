@@ -61,7 +61,7 @@ class Dispatcher:
             loop.ask_to_stop()
 
     def stop(self) -> None:
-        """Give attempts under way a few seconds. What is undelivered stays in the outbox."""
+        """A command may finish, and other attempts get a few seconds. The rest stay unsent."""
         self._stopped_at = time.monotonic()
         stop_all(self.loops)
 
@@ -80,7 +80,8 @@ class Dispatcher:
     ) -> DeliveryError | None:
         attempt = asyncio.create_task(_attempt(hook, claim.message, claim.deadline - self._now()))
         while not (await asyncio.wait([attempt], timeout=LEASE_SECONDS / 3))[0]:
-            if self._stopped_at and time.monotonic() - self._stopped_at > _GRACE_SECONDS:
+            is_overdue = self._stopped_at and time.monotonic() - self._stopped_at > _GRACE_SECONDS
+            if is_overdue and hook.drops_repeats:
                 attempt.cancel()
                 await asyncio.wait([attempt])
                 return DeliveryError("interrupted by a shutdown")

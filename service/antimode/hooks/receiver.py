@@ -85,6 +85,11 @@ class Receiver(Section):
     async def send(self, message: Message, seconds: float) -> None:
         """Make one attempt that is over within `seconds`, or raise DeliveryError."""
 
+    @property
+    def drops_repeats(self) -> bool:
+        """If it can, a shutdown may cut an attempt short and leave it for the next start."""
+        return True
+
     def subscriptions(self) -> set[Event]:
         return set(self.events)
 
