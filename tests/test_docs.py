@@ -20,6 +20,7 @@ from ruamel.yaml import YAML
 
 from antimode import Config
 from docs import generate
+from tests.servers.server import program
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -27,6 +28,7 @@ PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 TUTORIALS = [DOCS / f"start/{name}.md" for name in ("demo", "application", "rollout", "alert")]
 BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 RUNNERS = {"python": [sys.executable, "-c"], "sh": ["bash", "-eo", "pipefail", "-c"]}
+NOT_EVERYWHERE = re.compile(r"\b(?:curl|git)\b")
 
 
 def name_of(page):
@@ -52,10 +54,14 @@ def test_examples_run(page, tmp_path):
         "ANTIMODE_URL": f"http://127.0.0.1:{port}",
     }
     source = "".join(part.read_text() for part in (page if page == TUTORIALS else [page]))
+    blocks = BLOCK.findall(source.replace(":8347", f":{port}"))
+    for script in (text for language, title, text in blocks if language == "sh" and not title):
+        for name in ("bash", *NOT_EVERYWHERE.findall(script)):
+            program(name)
     log = tmp_path / "output.log"
     with log.open("a") as output, ExitStack() as running:
         streams = {"stdout": output, "stderr": output, "start_new_session": True}
-        for language, title, text in BLOCK.findall(source.replace(":8347", f":{port}")):
+        for language, title, text in blocks:
             if title:
                 (tmp_path / title).parent.mkdir(parents=True, exist_ok=True)
                 (tmp_path / title).write_text(text)

@@ -11,7 +11,7 @@ from antimode import Config
 from antimode.errors import UnavailableError
 from antimode.isolation import function
 from antimode.isolation.function import Failure, UserFunction
-from tests.servers.server import wait_until
+from tests.servers.server import program, wait_until
 
 SOURCE = """
 import asyncio, ctypes, os, re, time
@@ -35,7 +35,8 @@ def folder(tmp_path):
 
 
 def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
+    command = [program("ps"), "-o", "stat=", "-p", str(pid)]
+    state = subprocess.run(command, capture_output=True).stdout
     return bool(state) and not state.startswith(b"Z")
 
 

@@ -1,5 +1,4 @@
 import json
-import os
 
 import numpy as np
 import pytest
@@ -17,9 +16,7 @@ MODEL = "Xenova/all-MiniLM-L6-v2"
 
 
 @pytest.fixture
-def clinc():
-    if "ANTIMODE_DATASETS" not in os.environ:
-        pytest.skip("ANTIMODE_DATASETS is not set")
+def clinc(datasets):
     return questions()
 
 

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from antimode.cli import app
 from tests.servers.antimode import Antimode
 from tests.servers.deployment import fresh_name, replica_env
-from tests.servers.server import wait_until
+from tests.servers.server import program, wait_until
 
 SCORERS = """
 import os, pathlib, time
@@ -34,7 +34,9 @@ def rubric(function):
 
 
 def is_running(pid):
-    listed = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    listed = subprocess.run(
+        [program("ps"), "-o", "stat=", "-p", str(pid)], capture_output=True, text=True
+    )
     return listed.stdout.strip()[:1] not in ("", "Z")
 
 

@@ -8,16 +8,12 @@ from tests.servers.judge import JudgeEndpoint
 from tests.servers.kafka import Kafka
 from tests.servers.receiver import HookReceiver
 from tests.servers.redis import Redis
-from tests.servers.server import MissingProgramError
 
 
 @contextmanager
 def starter(tmp_path_factory):
     def start(kind, **options):
-        try:
-            return running.enter_context(kind(tmp_path_factory.mktemp(kind.__name__), **options))
-        except MissingProgramError as missing:
-            pytest.skip(str(missing))
+        return running.enter_context(kind(tmp_path_factory.mktemp(kind.__name__), **options))
 
     with ExitStack() as running:
         yield start

@@ -1,8 +1,8 @@
 import subprocess
-from pathlib import Path
 
 from tests.servers.server import (
     HOST,
+    INSTALLED,
     PASSWORD,
     MissingProgramError,
     Server,
@@ -11,7 +11,7 @@ from tests.servers.server import (
     self_signed,
 )
 
-_JARS = Path(__file__).parents[2] / ".servers" / "kafka"
+_JARS = INSTALLED / "kafka"
 _USER = "antimode"
 _SMALL_AND_QUICK = {
     "offsets.topic.replication.factor": 1,

@@ -1,12 +1,11 @@
 import shutil
 import ssl
-from pathlib import Path
 
 import httpx
 
-from tests.servers.server import HOST, PASSWORD, Server, free_port, program, self_signed
+from tests.servers.server import HOST, INSTALLED, PASSWORD, Server, free_port, program, self_signed
 
-_TOOLS = Path(__file__).parents[2] / ".servers/deploy/bin"
+_TOOLS = INSTALLED / "deploy/bin"
 
 
 def tool(name):

@@ -1,16 +1,22 @@
 """A server's process: started, awaited, and ended by its id."""
 
+import os
 import shutil
 import socket
 import subprocess
 import time
+import unittest
 from pathlib import Path
 
 HOST = "127.0.0.1"
 PASSWORD = "only-for-tests"
+INSTALLED = Path(os.environ.get("TEST_SERVERS") or Path(__file__).parents[2] / ".servers")
+"""Where `.ci/install-servers` puts what Debian lacks."""
 
 
-class MissingProgramError(Exception):
+class MissingProgramError(unittest.SkipTest):
+    """Raised anywhere in a test or a fixture, it skips the test."""
+
     def __init__(self, name):
         super().__init__(f"{name} is not installed; run .ci/install-servers")
 

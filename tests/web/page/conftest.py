@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.servers.browser import chromium
-from tests.servers.server import HOST, MissingProgramError
+from tests.servers.server import HOST
 from tests.web.page.support import running, staged
 
 _PATIENCE_MS = 120_000
@@ -28,11 +28,8 @@ def on_stage():
 @pytest.fixture(scope="module")
 def browser():
     expect.set_options(timeout=_PATIENCE_MS)
-    try:
-        with chromium() as started:
-            yield started
-    except MissingProgramError as missing:
-        pytest.skip(str(missing))
+    with chromium() as started:
+        yield started
 
 
 @pytest.fixture
