@@ -9,7 +9,7 @@ demo: .venv/.product
 # Tests start the command hundreds of times, so it is compiled once first.
 test: .venv/.tools
 	$(BIN)/python -m compileall -q service client
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 # Against the real Argo Rollouts, Flagger and OpenTelemetry Collector. Needs Go and Linux. They listen
 # on every interface, so they get a network namespace that has only loopback.

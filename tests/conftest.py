@@ -17,13 +17,28 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.parent in [tests / folder for folder in quick])
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    report = yield
+def forbid_skip_in_ci(report):
     if report.skipped and os.environ.get("CI"):
         report.outcome = "failed"
         report.longrepr = f"No test may skip in CI: {report.longrepr}"
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return forbid_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return forbid_skip_in_ci((yield))
+
+
+def pytest_terminal_summary(terminalreporter):
+    """For `.ci/run`, which runs these again once their servers are there."""
+    if file := os.environ.get("RECORD_SKIPS"):
+        skipped = terminalreporter.stats.get("skipped", [])
+        Path(file).write_text("".join(f"{report.nodeid}\n" for report in skipped))
 
 
 @pytest.fixture(scope="session")
