@@ -22,7 +22,7 @@ from antimode.state.migrations import is_outdated, migrate
 from antimode.state.migrations.format_1 import upgrade_watch
 from antimode.state.tables import ATTEMPTS, FORMAT
 from tests.servers.server import wait_until
-from tests.state.format_1.scenario import CAPTURED
+from tests.state.scenario import CAPTURED
 from tests.state.test_upgrade import restore
 
 CONFIG = Config.parse({"rubric": {"good": {"type": "provided"}}})

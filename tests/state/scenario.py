@@ -1,4 +1,4 @@
-"""What the capture and the test that opens it must agree on."""
+"""What the captures of all formats and the tests that open them must agree on."""
 
 HOUR = 3600
 CAPTURED = 1768478400.0  # 2026-01-15 12:00 UTC
