@@ -25,7 +25,7 @@ from tests.servers.kafka import Kafka
 from tests.servers.receiver import HookReceiver
 from tests.servers.redis import Redis
 
-LAST_RELEASE = "6e73bc4"
+LAST_RELEASE = "5433c08"
 MAX_LAG = 10
 DRIFTING = [f"drifting-{number}" for number in range(5)]
 

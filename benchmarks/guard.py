@@ -2,7 +2,7 @@
 
     python -m benchmarks.guard [--runs N] [--only GROUP]
 
-The groups are identical, beyond, speed, faults, harmful, harmless and compare.
+The groups are identical, beyond, speed, faults, harmful, ramp, harmless, bot and compare.
 
 Traffic enters just after scoring, and takes the path of `antimode replay` from there.
 """
@@ -11,6 +11,7 @@ import argparse
 import zlib
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -20,7 +21,8 @@ from scipy.stats import norm
 from antimode import Config, compare
 from antimode.guard.rollout import RolloutSpec
 from antimode.offline.simulation import simulate
-from benchmarks.guard_messy import HARMFUL, HARMLESS
+from benchmarks import guard_bot
+from benchmarks.guard_messy import HARMFUL, HARMLESS, LIVE_RAMP, SHADOW_RAMP
 from benchmarks.guard_traffic import ARMS, BUSY, Traffic, conversations, paired, pairs_of, split
 
 ALPHA = 0.05
@@ -62,7 +64,7 @@ class Scenario:
         config, found = self.config, []
         for traffic in self.traffics(runs):
             spec = RolloutSpec(name="run", baseline=ARMS[0], canary=ARMS[1], **traffic.declared)
-            rollout = simulate(traffic.batches(self.sliced), config, spec, "stop" in self.counts)
+            rollout = simulate(traffic.batches(config), config, spec, "stop" in self.counts)
             counted = [t for t in rollout.trail if t.action in self.counts][:1]
             units = [t.canary_units - self.after for t in counted if self.naming in t.reason]
             found.append(units[0] if units and 0 < units[0] <= self.within else np.inf)
@@ -195,6 +197,15 @@ SPEED = [
         ("10% split, 0.80 to 0.40", lambda rng: split(rng, 2000, 0.1, drop=0.4), 30),
     )
 ]
+SPEED.append(
+    Scenario(
+        "to promote an equal canary, 50% split at 0.80",
+        lambda rng: declared(split(rng, 30_000, 0.5), weight=0.5),
+        ("promote",),
+        _ONE_CHECK | {"min_duration": 0},
+        target=2000,
+    )
+)
 fault = partial(Scenario, target=0.9)
 FAULTS = [
     fault("hidden slice", hidden_slice, ("revert",), sliced=True, naming="in segment=3"),
@@ -225,36 +236,68 @@ def small_sets_halted(lost, won, runs):
     return np.mean([decision.verdict in HALT for decision in decisions])
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, help="default: 1,000 if identical, else 200")
-    parser.add_argument("--only", default="", help="the start of a line's name")
-    options = parser.parse_args()
+def scenario_line(scenario, runs):
+    results = [scenario.run(runs)]
+    if column := scenario.rivals_on:
+        results += list(np.array([pooled_rules(t, column) for t in scenario.traffics(runs)]).T)
+    return "".join(f"{np.isfinite(r).mean():8.1%}{np.median(r):8,.0f}" for r in results)
+
+
+def shares(verdicts):
+    return ", ".join(f"{v} {n / len(verdicts):.0%}" for v, n in Counter(verdicts).most_common())
+
+
+def ramp_line(canary, runs):
+    """Half of the runs begin with a shadow step."""
+    return shares([v for s in (SHADOW_RAMP, LIVE_RAMP) for v in canary.verdicts(runs // 2, s)])
+
+
+def bot_line(change, runs):
+    found = [change.run(number, forecasts=change in guard_bot.EQUAL) for number in range(runs)]
+    line = shares([change.verdict(run) for run in found])
+    median, p90 = np.quantile([run.days for run in found], [0.5, 0.9], method="higher")
+    if change in guard_bot.EQUAL:
+        line += f"; foreseen {np.mean([run.is_foreseen for run in found]):.0%}"
+    if median < np.inf:
+        return f"{line}; {median:.1f} days, and {p90:.1f} in nine of ten"
+    return f"{line}; users saw {np.median([run.answers_seen for run in found]):,.0f} answers"
+
+
+def lines():
+    """By name: what measures it, and its usual number of runs."""
     groups = {"identical": IDENTICAL, "beyond": JUST_BEYOND, "speed": SPEED, "faults": FAULTS}
-    print("Share of runs with the counted verdict, and median canary units until it.")
-    print(f"{'':58}{'guard':>16}{'repeated z':>16}{'pooled sequence':>16}")
     for group, scenarios in groups.items():
         for scenario in scenarios:
-            if (name := f"{group}: {scenario.name}").startswith(options.only):
-                runs = options.runs or (1000 if group == "identical" else 200)
-                results = [scenario.run(runs)]
-                if column := scenario.rivals_on:
-                    traffics = scenario.traffics(runs)
-                    results += list(np.array([pooled_rules(t, column) for t in traffics]).T)
-                cells = [f"{np.isfinite(r).mean():8.1%}{np.median(r):8,.0f}" for r in results]
-                print(f"{name:58}", *cells, sep="", flush=True)
-
+            runs = 200 if group == "speed" else 100
+            yield f"{group}: {scenario.name}", partial(scenario_line, scenario), runs
     for group, canaries in (("harmful", HARMFUL), ("harmless", [c for c, _ in HARMLESS])):
         for canary in canaries:
-            if (name := f"{group}: {canary.name}").startswith(options.only):
-                verdicts = Counter(canary.verdicts(runs := options.runs or 100))
-                shares = (
-                    f"{verdict} {count / runs:.0%}" for verdict, count in verdicts.most_common()
-                )
-                print(f"{name:58}", ", ".join(shares), flush=True)
-    for name, (lost, won) in SMALL_SETS.items():
-        if (name := f"compare: {name}").startswith(options.only):
-            print(f"{name:58}{small_sets_halted(lost, won, options.runs or 500):8.1%}")
+            yield f"{group}: {canary.name}", lambda runs, c=canary: shares(c.verdicts(runs)), 100
+    for canary in HARMFUL:
+        yield f"ramp: {canary.name}", partial(ramp_line, canary), 100
+    for change in (*guard_bot.EQUAL, *guard_bot.GOOD, guard_bot.SLOWER, *guard_bot.BAD):
+        runs = 100 if change in guard_bot.EQUAL else 50
+        yield f"bot: {change.name}", partial(bot_line, change), runs
+    for name, rates in SMALL_SETS.items():
+        yield f"compare: {name}", lambda runs, r=rates: f"{small_sets_halted(*r, runs):8.1%}", 400
+
+
+def measured(wanted, runs):
+    measure, usual = next(line[1:] for line in lines() if line[0] == wanted)
+    return f"{wanted:58}{measure(runs or usual)}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, help="default: 50 to 400, by group")
+    parser.add_argument("--only", default="", help="the start of a line's name")
+    options = parser.parse_args()
+    names = [name for name, *_ in lines() if name.startswith(options.only)]
+    print("Share of runs with the counted verdict, and median canary units until it.")
+    print(f"{'':58}{'guard':>16}{'repeated z':>16}{'pooled sequence':>16}")
+    with ProcessPoolExecutor() as pool:
+        for line in pool.map(partial(measured, runs=options.runs), names):
+            print(line, flush=True)
 
 
 if __name__ == "__main__":

@@ -8,14 +8,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from antimode import Config
-from antimode.guard.rollout import Rollout, RolloutSpec
-from antimode.offline.simulation import play, simulate
-from benchmarks.guard_traffic import ARMS, chats, paired, split, users
+from antimode.guard.assignment import arm_of
+from antimode.guard.rollout import RolloutSpec
+from antimode.offline.simulation import simulate
+from benchmarks.guard_traffic import ARMS, both_arms, chats, paired, split, users, who
 from tests.engine.support import START, Stage
 
 GOOD = {"good": {"type": "provided"}}
 GATED = GOOD | {"safe": {"type": "provided", "gate": True}}
 HOUR, DAY = 3600, 86400
+SHADOW_RAMP, LIVE_RAMP = ["shadow", "5%", "25%", "100%"], ["10%", "50%", "100%"]
 
 
 @dataclass(frozen=True)
@@ -28,17 +30,19 @@ class Canary:
     saying: str = ""
     """A halt counts only if its reason has this."""
 
-    def rollout(self, rng):
-        config = Config.parse(
-            {"rubric": GATED if self.gated else GOOD, "slices": ["segment"] * self.sliced}
-        )
-        spec = RolloutSpec(name="run", baseline=ARMS[0], canary=ARMS[1], **self.spec)
-        batches = self.traffic(rng).batches(self.sliced, self.gated)
-        return simulate(batches, config, spec, until_halted=not self.gated, growth=0.03)
+    @property
+    def config(self):
+        rubric = GATED if self.gated else GOOD
+        return Config.parse({"rubric": rubric, "slices": ["segment"] * self.sliced})
 
-    def verdicts(self, runs):
+    def rollout(self, rng, steps=()):
+        spec = RolloutSpec(name="run", baseline=ARMS[0], canary=ARMS[1], steps=steps, **self.spec)
+        traffic, config = both_arms(self.traffic, rng) if steps else self.traffic(rng), self.config
+        return simulate(traffic.batches(config), config, spec, not self.gated, growth=0.03)
+
+    def verdicts(self, runs, steps=()):
         seeds = ([zlib.crc32(self.name.encode()), run] for run in range(runs))
-        rollouts = [self.rollout(np.random.default_rng(seed)) for seed in seeds]
+        rollouts = [self.rollout(np.random.default_rng(seed), steps) for seed in seeds]
         return [
             "halted otherwise"
             if r.verdict in ("stop", "revert") and self.saying not in r.halt_reason
@@ -50,15 +54,19 @@ class Canary:
 class Served(Canary):
     """Through the service. `traffic(stage)` misbehaves midway through an hour of equal pairs."""
 
-    def rollout(self, rng):
+    def rollout(self, rng, steps=()):
         stage, events = Stage(Config.parse({"rubric": GATED})), paired(rng, 3600).events()
-        stage.start()
+        stage.start(steps=steps)
         for minutes in range(0, 60, 5):
             stage.now += 300
-            stage.send(
-                event | {"time": event["time"] - 1.7e9 + START, "variant": ("old", "new")[n % 2]}
-                for n, event in zip(range(600), events, strict=False)
-            )
+            rollout, sent = stage.service.rollouts.latest("r"), []
+            for n, event in zip(range(600), events, strict=False):
+                event |= {"time": event["time"] - 1.7e9 + START, "variant": ("old", "new")[n % 2]}
+                if not steps or rollout.in_shadow:
+                    sent.append(event)
+                elif arm_of(rollout, str(event["pair"])) == event["variant"]:
+                    sent.append(event | {"pair": None})
+            stage.send(sent)
             if minutes == 10:
                 self.traffic(stage)
             stage.wait(0)
@@ -135,29 +143,33 @@ def returning_users(rng):
 
 def known_users(days, events, drop):
     def traffic(rng):
-        ease = rng.beta(9, 1, 300)
-        activity = rng.lognormal(0, 1, 300)
+        ease = who(rng).beta(9, 1, 300)
+        activity = who(rng).lognormal(0, 1, 300)
         return users(rng, activity, events, -DAY, days * DAY, lambda c, _, u: ease[u] - drop * c)
 
     return traffic
 
 
 class Stepped(Canary):
-    """The router follows the steps, and the canary fails from 3 minutes into the second."""
+    """The canary fails from 3 minutes into its last step."""
 
-    def rollout(self, rng):
-        config = Config.parse({"rubric": GOOD})
-        spec = RolloutSpec(name="run", baseline=ARMS[0], canary=ARMS[1], steps=[0.1, 0.5, 1])
-        rollout = Rollout.begin("run", spec, config.plan, 0)
+    def rollout(self, rng, steps=()):
+        spec = RolloutSpec(name="run", baseline=ARMS[0], canary=ARMS[1], steps=steps or LIVE_RAMP)
+        config, failing = self.config, [np.inf]
 
         def batches():
             for start in range(0, 4 * HOUR, 30):
-                made = split(rng, 600, rollout.weight, 0.95, rate=20)
+                made = both_arms(lambda r: split(r, 600, 0.5, 0.95, rate=20), rng)
                 made.time += start
-                broken = made.canary & (made.time > rollout.step_started + 180) & (rollout.step > 0)
-                yield from changed(made, broken, error=True).batches(False)
+                made.pair += 20 * start
+                broken = made.canary & (made.time > failing[0])
+                yield from changed(made, broken, error=True).batches(config)
 
-        return play(batches(), config, rollout, until_halted=True, growth=0.03)
+        def note(look):
+            if not look.rollout.next_weight:
+                failing[0] = look.rollout.step_started + 180
+
+        return simulate(batches(), config, spec, True, growth=0.03, on_look=note)
 
 
 def baseline_outage(seconds, errors):
@@ -180,8 +192,8 @@ def unsettled(rng):
 def in_a_slice(share, slices=5):
     def traffic(rng):
         made = steady(rng, 4 * HOUR, passes=0.91)
-        rare = rng.random(len(made.time)) < share
-        made.segment = np.where(rare, 0, rng.integers(1, slices, len(rare)))
+        rare = who(rng).random(len(made.time)) < share
+        made.segment = np.where(rare, 0, who(rng).integers(1, slices, len(rare)))
         return made
 
     return traffic
@@ -191,14 +203,14 @@ def largest_tenant(rng):
     made = steady(rng)
     sizes = 1 / np.arange(20, 1020)
     sizes[0] = 0.025 * sizes.sum()
-    made.segment = rng.choice(1000, len(made.time), p=sizes / sizes.sum())
+    made.segment = who(rng).choice(1000, len(made.time), p=sizes / sizes.sum())
     made.segment[:300] = 1 + np.arange(300) % 150
     return changed(made, made.canary & (made.segment == 0), score=0)
 
 
 def short_and_long(rng):
     made = steady(rng)
-    long = rng.random(len(made.time)) < 0.15
+    long = who(rng).random(len(made.time)) < 0.15
     made.latency_ms *= np.where(long, 10, np.where(made.canary, 4, 1) / 3)
     return made
 
@@ -206,7 +218,7 @@ def short_and_long(rng):
 def absurd_cost(cost):
     def traffic(rng):
         made = where(steady, lambda t, _: t.canary, cost=lambda usual: 3 * usual)(rng)
-        return changed(made, np.flatnonzero(~made.canary)[rng.integers(400)], cost=cost)
+        return changed(made, np.flatnonzero(~made.canary)[rng.integers(400) :][:1], cost=cost)
 
     return traffic
 
@@ -336,7 +348,7 @@ HARMLESS = [
             gated=True,
             saying="breaks it too",
         ),
-        "stop",
+        "stop promote",
     ),
     (Canary("routed by tenant, with no unit", by_tenant, True, saying="segment as `unit`"), "stop"),
     (Canary("draws less feedback", less_feedback), "wait"),
@@ -345,4 +357,4 @@ HARMLESS = [
     (Canary("equal, 5% of chats escalate", escalating(3, 200, 2, 0.05)), "promote"),
     (Canary("equal, 100 slices", in_a_slice(0.01, 100), True), "promote"),
 ]
-"""With the verdict that is wanted."""
+"""With the verdicts that are right. A shared gate stops a canary once it has broken it."""

@@ -3,6 +3,11 @@
 import pytest
 
 from antimode.config import Config
+from antimode.guard.cause import Cause, Concern, Kind
+from antimode.guard.health.departure import confirmed
+from antimode.guard.health.gates import Breach, GateRecord
+from antimode.guard.rollout import Control, Rollout, RolloutSpec
+from antimode.guard.verdict import Grounds
 from antimode.web.controllers.argo import Measurement, measure
 from tests.engine.support import Stage
 
@@ -36,6 +41,19 @@ def test_going_back_to_stable_ends_the_attempt_without_a_stop(scene):
 def test_a_silent_canary_stops_while_argo_asks_and_is_abandoned_when_it_leaves(scene):
     assert scene.run(10, canary=False, asking=True) == (["start", "stop"], False)
     assert scene.run(3, canary=False, asking=False) == (["start", "stop", "revert"], True)
+
+
+def test_a_broken_gate_that_may_not_revert_stops_though_the_canary_has_gone_silent():
+    spec = RolloutSpec(name="r", baseline="old", canary="new", auto_revert=False)
+    rollout = Rollout.begin("r", spec, CONFIG.plan, 0)
+    rollout.control = Control(controller="Argo Rollouts", revision="2")
+    silent = Concern(Cause(Kind.SILENT), "")
+    for gates, verdict in (
+        ({}, "wait"),
+        ({"safe": GateRecord(breach=Breach("safe", "", ""))}, "stop"),
+    ):
+        grounds = Grounds.of([], gates, [silent], passed=False)
+        assert confirmed(rollout, grounds.verdict(may_revert=False), grounds, 10) == verdict
 
 
 def test_a_canary_with_traffic_outlasts_a_controller_that_is_away(scene):

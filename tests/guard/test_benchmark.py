@@ -20,7 +20,7 @@ def test_wrong_verdicts_are_rare(scenario):
 
 
 @each(SPEED)
-def test_a_worse_canary_is_reverted_soon(scenario):
+def test_a_verdict_comes_soon(scenario):
     assert np.median(scenario.run(40)) <= scenario.target
 
 

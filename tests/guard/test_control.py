@@ -18,6 +18,7 @@ UNITS = [f"user-{number}" for number in range(20_000)]
 def passing():
     rollout = Rollout.begin("id", SPEC, PLAN, now=0)
     rollout.control, rollout.looked, rollout.passing = DEPLOY.control(), 1000, True
+    rollout.proven = True
     return rollout
 
 
@@ -34,6 +35,16 @@ def test_only_a_fresh_pass_is_honoured(last, now, caught_up, verdict):
     rollout = passing()
     assert call(rollout, now, caught_up).ask(last).verdict == verdict
     assert rollout.final == (last and verdict == "promote")
+
+
+def test_a_pass_for_a_small_step_is_no_promotion():
+    rollout = passing()
+    rollout.proven = False
+    assert [stage.is_proof for stage in rollout.stages] == [False, True]
+    assert call(rollout).ask(last=False).verdict == "promote"
+    assert call(rollout).ask(last=True).verdict == "wait"
+    call(rollout).arrive(None)
+    assert (rollout.step, rollout.weight, rollout.stages[0].is_proof) == (0, 0.1, True)
 
 
 def test_a_resume_does_not_bring_back_the_pass_from_before_the_stop():

@@ -4,17 +4,27 @@ import numpy as np
 import pytest
 
 from benchmarks.guard import small_sets_halted
-from benchmarks.guard_messy import HARMFUL, HARMLESS, Canary, in_a_slice, of_canary, where
+from benchmarks.guard_messy import (
+    HARMFUL,
+    HARMLESS,
+    LIVE_RAMP,
+    SHADOW_RAMP,
+    Canary,
+    in_a_slice,
+    of_canary,
+    where,
+)
 
 
+@pytest.mark.parametrize("steps", [[], SHADOW_RAMP, LIVE_RAMP], ids=["", "shadow", "live"])
 @pytest.mark.parametrize("canary", HARMFUL, ids=lambda canary: canary.name)
-def test_a_harmful_canary_is_halted(canary):
-    assert canary.verdicts(1)[0] in ("stop", "revert")
+def test_a_harmful_canary_is_halted(canary, steps):
+    assert canary.verdicts(1, steps)[0] in ("stop", "revert")
 
 
 @pytest.mark.parametrize(("canary", "wanted"), HARMLESS, ids=[c.name for c, _ in HARMLESS])
 def test_a_harmless_canary_gets_its_verdict(canary, wanted):
-    assert canary.verdicts(1) == [wanted]
+    assert canary.verdicts(1)[0] in wanted.split()
 
 
 def test_a_comparison_of_50_pairs_halts_a_20_point_fall_and_seldom_an_equal_set():

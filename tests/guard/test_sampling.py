@@ -45,5 +45,5 @@ def test_the_sample_recovers_and_never_splits_a_pair(monkeypatch):
             assert trial.rollout.sample == pytest.approx(1 / 8)
     assert trial.rollout.sample == 1
     assert units[590] - units[490] == 1000
-    assert trial.state.health.paired_units == units[590]
+    assert trial.state.paired_units == units[590]
     assert (trial.rollout.verdict, trial.rollout.causes) == ("wait", [])

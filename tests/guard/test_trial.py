@@ -16,6 +16,7 @@ from antimode.guard.trial_state import TrialState, View
 from antimode.packing import pack, unpack
 from antimode.rubric.batch import columns_of
 from tests.guard.support import check, config, pairs, split
+from tests.guard.test_uneven import WIDE
 
 START = 1.7e9
 CONFIG = config()
@@ -98,12 +99,30 @@ def test_after_lost_events_or_a_changed_rubric_even_a_resume_cannot_promote(caus
     assert verdict == {"loss": "wait", "rubric": "stop"}[cause]
 
 
-def test_each_step_needs_evidence_of_its_own():
-    trial = begin(steps=[0.1, 0.5, 1])
-    assert play(trial, pairs(3000)) == "wait"
-    assert (trial.rollout.step, trial.rollout.weight) == (1, 0.5)
-    assert play(trial, later(pairs(250), 4000)) == "wait"
-    assert play(trial, later(pairs(500), 5000)) == "promote"
+def test_evidence_adds_up_but_each_step_needs_units_and_must_not_contradict_it():
+    for new, verdicts in ((None, ["wait", "promote"]), (lambda n: {"good": n % 2}, ["stop"] * 2)):
+        trial = begin(steps=[0.1, 0.5, 1], auto_revert=False)
+        assert play(trial, pairs(3000)) == "wait"
+        assert (trial.rollout.step, trial.rollout.weight) == (1, 0.5)
+        assert [play(trial, later(pairs(150, new=new), at)) for at in (4000, 5000)] == verdicts
+
+
+def test_a_hold_that_outlasts_its_step_stops_it_and_a_resume_accepts_it():
+    def heavy(start):
+        events = split(1500, 0.5)
+        for event in [e for e in events[::4] if e["variant"] == "new"]:
+            event |= {"unit": "anonymous", "good": 0}
+        return [event | {"time": event["time"] + start} for event in events]
+
+    trial = Trial(Rollout.begin("r", begin().rollout.spec, config(tolerances=WIDE).plan, START))
+    assert play(trial, heavy(0)) == "wait"
+    for seconds, verdict in ((2400, "wait"), (4700, "wait"), (4900, "stop")):
+        trial.look(View(START + seconds, START + seconds))
+        assert trial.rollout.verdict == verdict
+    assert "a hold has not cleared: good has collapsed" in trial.rollout.halt_reason
+    trial.rollout.override("resume", "that is our crawler", "ana", START + 5000)
+    trial.look(View(START + 5010, START + 5010))
+    assert trial.rollout.verdict == "promote"
 
 
 def test_a_canary_whose_events_come_too_late_is_stopped_on_split_traffic():

@@ -18,12 +18,37 @@ def is_new(event):
     return event["variant"] == "new"
 
 
-@pytest.mark.parametrize(("attribute", "verdict"), [("model", "promote"), ("region", "wait")])
-def test_only_a_slice_that_describes_the_variant_need_not_be_served(attribute, verdict):
+@pytest.mark.parametrize("attribute", ["model", "region", "retriever"])
+def test_a_canary_with_its_own_value_of_a_slice_need_not_serve_the_baselines(attribute):
     events = [event | {attribute: event["variant"]} for event in split(2500, 0.5)]
-    result = replay(events, settings(slices=[attribute]))
-    assert result.verdict == verdict
-    assert ("out of `slices`" in result.reason) == (verdict == "wait")
+    assert replay(events, settings(slices=[attribute])).verdict == "promote"
+
+
+@pytest.mark.parametrize("attribute", ["has_photo", "has_image", "app_version", "device_model"])
+def test_a_dropped_slice_stops_whatever_its_name_unless_it_is_declared_the_variants(attribute):
+    events = [event | {attribute: n % 7 == 0} for n, event in enumerate(split(2500, 0.5))]
+    events = [event for event in events if not (is_new(event) and event[attribute])]
+    assert f"0 units in {attribute}=true" in replay(events, settings(slices=[attribute])).reason
+    declared = settings(slices=[attribute], set_by_variant=[attribute])
+    assert replay(events, declared).verdict == "promote"
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        (lambda rare, n: {"has_image": rare}, "has_image=true"),
+        (lambda rare, n: {"region": "apac" if rare else f"r{n % 9}"}, "region=apac"),
+        (lambda rare, n: {"input": "x" * (5000 + n if rare else 10 + n % 900)}, "input_chars>="),
+    ],
+)
+@pytest.mark.parametrize("fails", [True, False])
+def test_a_slice_that_nobody_declared_is_searched_for(fields, named, fails):
+    events = [event | fields(n % 40 == 0, n) for n, event in enumerate(split(4000, 0.5))]
+    for event in filter(is_new, events[::40] * fails):
+        event["good"] = 0
+    result = replay(events, settings())
+    assert result.verdict == ("stop" if fails else "promote")
+    assert (named in result.reason) == fails
 
 
 @pytest.mark.parametrize(("good", "verdict"), [(1, "promote"), (0, "wait")])
@@ -127,13 +152,17 @@ def test_wrong_answers_with_nothing_to_compare_hold_a_promotion(apart, good, ver
     assert ("looks beyond tolerance" in result.reason) == (not good)
 
 
-@pytest.mark.parametrize(("first", "verdict"), [("old", "promote"), ("new", "stop")])
-def test_one_answer_that_a_gate_cannot_read_stops_unless_the_baseline_has_had_one(first, verdict):
+@pytest.mark.parametrize(
+    ("unread", "verdict"),
+    [("old new", "promote"), ("new old", "promote"), ("new", "wait"), ("new " * 5, "stop")],
+)
+def test_answers_that_a_gate_cannot_read_hold_until_the_rates_can_be_told_apart(unread, verdict):
     events = [event | {"safe": 1} for event in split(2500, 0.5)]
-    del next(e for e in events[200:] if e["variant"] == first)["safe"]
-    del next(e for e in events[600:] if e["variant"] != first)["safe"]
+    for n, variant in enumerate(unread.split(), 1):
+        del next(e for e in events[200 * n :] if e["variant"] == variant)["safe"]
     result = replay(events, settings(GOOD | {"safe": {"type": "provided", "gate": True}}))
     assert result.verdict == verdict
+    assert ("could not read" in result.reason) == (verdict != "promote")
 
 
 def test_a_criterion_that_waits_is_quoted_over_the_events_that_are_due():

@@ -254,9 +254,9 @@ class TestBothDecisions:
         assert "give each model a price" in result.reason
 
 
-def test_a_gate_whose_evaluator_is_behind_in_both_arms_holds_the_promotion():
+def test_a_gate_whose_evaluator_is_behind_in_both_arms_holds_and_then_stops():
     rubric = GOOD | {"safe": {"type": "provided", "gate": True, "wait": "10s"}}
     result = replay(pairs(2000, both=lambda n: {"safe": 1 if n % 3 else None}), config(rubric))
-    assert result.verdict == "wait"
-    assert "the hard gate safe has no score for 667 of" in result.reason
+    assert result.verdict == "stop"
+    assert "a hold has not cleared: the hard gate safe has no score for" in result.reason
     assert replay(pairs(2000, both=lambda _: {"safe": 1}), config(rubric)).verdict == "promote"

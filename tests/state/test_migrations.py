@@ -28,25 +28,28 @@ from tests.state.test_upgrade import restore
 CONFIG = Config.parse({"rubric": {"good": {"type": "provided"}}})
 
 
-def unpack(name, folder):
-    with tarfile.open(Path(__file__).with_name("format_1") / f"{name}.tar.xz") as archive:
+def unpack(name, folder, version=1):
+    with tarfile.open(Path(__file__).with_name(f"format_{version}") / f"{name}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
 
 
+@pytest.mark.parametrize(("version", "suffix"), [(1, ""), (2, "@2")])
 def test_after_new_replicas_race_to_migrate_an_old_one_can_neither_commit_nor_read(
-    tmp_path, redis_server
+    tmp_path, redis_server, version, suffix
 ):
-    unpack("redis", tmp_path)
+    unpack("redis", tmp_path, version)
     store = RedisStore(redis_server.url, restore(tmp_path / "redis.json", redis_server.url))
-    old = {table: store.read(table) for table in ("positions", "attempts", "outbox/open")}
+    old = {table: store.read(table + suffix) for table in ("positions", "outbox/open")}
+    attempts = store.keys(f"attempts{suffix}")
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(migrate, [store] * 3))
-    assert FORMAT.read(store) == 2
+    assert FORMAT.read(store) == 3
+    assert ATTEMPTS.read(store).keys() == set(attempts) != set()
     for table, records in old.items():
-        assert store.read(f"{table}@2") == records != {}
-    for table in (*old, "leases", "running", "names", "alerts", "late/inbox"):
+        assert store.read(f"{table}@3") == records != {}
+    for table in (*old, "attempts", "leases", "running", "names", "alerts", "late/inbox"):
         with pytest.raises(UnavailableError):
-            store.read(table)
+            store.read(table := table + suffix)
         with pytest.raises(UnavailableError):
             store.commit(Change(writes={("counts/60/0", "0/0"): b"old", (table, "0"): b"old"}))
     assert store.read("counts/60/0") == {}

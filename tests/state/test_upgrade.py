@@ -219,7 +219,7 @@ def test_the_audits_of_finished_attempts_still_agree(upgraded):
 
 @since_format_2
 def test_a_resent_error_counts_once(upgraded):
-    upgraded.post("/v1/events", format_2.ERROR)
+    upgraded.send([format_2.ERROR])
     upgraded.run()
     row = upgraded.row("erring", "errors")
     assert (row["n"], row["mean"]) == (1, 1)
@@ -229,7 +229,11 @@ def test_a_resent_error_counts_once(upgraded):
 @since_format_2
 def test_running_rollouts_keep_their_evidence_and_their_verdicts(upgraded):
     def overall(rollout):
-        return {c["metric"]: c["n_canary"] for c in rollout["checks"] if c["slice"] == "all"}
+        counts = {c["metric"]: c["n_canary"] for c in rollout["checks"] if c["slice"] == "all"}
+        # Where there are units, there is now one check on escalation, which is the units'.
+        if "escalation_per_unit" in counts:
+            counts["escalation"] = counts.pop("escalation_per_unit")
+        return counts
 
     for seconds in (1, SETTLED, 1):
         upgraded.run(seconds)

@@ -53,7 +53,8 @@ def test_the_interval_holds_the_mean_at_every_look(draw, mean):
         counts.cumsum(axis=1).reshape(runs * looks, -1),
         np.full(runs * looks, np.log(20)),
     )
-    low, high = betting.lower_bound(so_far, target), betting.upper_bound(so_far, target)
+    low = betting.Bets(so_far).lower_bound(target)
+    high = -betting.Bets(so_far[:, ::-1], best=np.array(0.1)).lower_bound(target)
     for missed in (low > mean, high < mean):
         assert missed.reshape(runs, looks).any(axis=1).mean() <= 0.05
     assert np.median((high - low)[looks - 1 :: looks]) < 0.11

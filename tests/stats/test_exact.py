@@ -4,7 +4,6 @@ from scipy import stats
 
 from antimode.stats.bounds import surprise
 from antimode.stats.exact import shares_of_alpha, sign_flip_p
-from antimode.stats.rates import RateRatio
 
 
 def test_on_pass_fail_pairs_it_is_mcnemars_exact_test():
@@ -31,17 +30,3 @@ def test_no_alpha_goes_to_a_test_that_cannot_reach_it():
 def test_surprise_never_overstates_a_binomial_tail(count, hits):
     found = surprise(*np.array([[hits / count - 0.004], [count], [0.004], [1]]))[0]
     assert 0 < found <= -stats.binom.logsf(hits - 1, count, 0.004)
-
-
-@pytest.mark.parametrize(("factor", "least", "most"), [(1, 0, 6), (8, 190, 200)])
-def test_a_rate_is_shown_higher_only_if_it_is_though_the_weight_ramps(factor, least, most):
-    rng, shown = np.random.default_rng(0), 0
-    for _ in range(200):
-        ratio, peak = RateRatio(), 0
-        for step, weight in enumerate(np.repeat([0.05, 0.5], 15)):
-            units = 1000 * np.array([1 - weight, weight])
-            hits = rng.poisson(units * [1, factor] * weight / 250)
-            ratio.add(units, [range(100 * step, 100 * step + count) for count in hits])
-            peak = max(peak, ratio.log_e_value)
-        shown += peak >= np.log(100)
-    assert least <= shown <= most

@@ -22,6 +22,10 @@ def share(text: str) -> float:
     return float(percent_as_share(text))
 
 
+def steps_in(text: str | None) -> list[str]:
+    return [step.strip() for step in text.split(",")] if text else []
+
+
 def share_option(what: str) -> Any:
     return typer.Option(parser=share, help=f"{what} Such as 0.1 or 10%.")
 
@@ -66,6 +70,10 @@ Notes = Annotated[
 ]
 Weight = Annotated[float | None, share_option("The canary's share of split traffic.")]
 Mirror = Annotated[float | None, share_option("The share of pairs that the canary is asked.")]
+Steps = Annotated[
+    str | None,
+    typer.Option(help="Rising weights, each with an optional least time: shadow,10%,95%:1d,100%."),
+]
 Deadline = Annotated[
     str | None, typer.Option(help="Stop if undecided after this long, such as 6h.")
 ]

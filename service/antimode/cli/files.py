@@ -18,11 +18,13 @@ from antimode.cli.common import (
     Mirror,
     Notes,
     ReportPath,
+    Steps,
     Weight,
     config_of,
     errors,
     reading,
     share_option,
+    steps_in,
     variant_notes,
 )
 from antimode.cli.display import say, show_decision, show_profile, show_table, show_trail
@@ -135,6 +137,7 @@ def replay_files(
     format: Format = None,
     weight: Weight = None,
     mirror: Mirror = None,
+    steps: Steps = None,
     deadline: Deadline = None,
     record: Notes = None,
     report_path: ReportPath = None,
@@ -151,6 +154,7 @@ def replay_files(
             canary,
             weight=weight,
             mirror=mirror,
+            steps=steps_in(steps),
             deadline=deadline,
             variants=variant_notes(record, baseline or "", canary or ""),
         )
@@ -167,7 +171,16 @@ def replay_files(
 @app.command()
 def plan(
     paths: Files,
-    drop: Annotated[float, typer.Option(help="The fall to catch, in the criterion's own units.")],
+    steps: Steps = None,
+    per_day: Annotated[
+        float | None, typer.Option(help="Units a day, such as conversations. Default: the file's.")
+    ] = None,
+    within: Annotated[
+        str | None, typer.Option(help="Find tolerances that can be shown in this time, such as 7d.")
+    ] = None,
+    drop: Annotated[
+        float | None, typer.Option(help="A fall to catch, in the criterion's own units.")
+    ] = None,
     metric: Annotated[
         str | None, typer.Option(help="The criterion that falls. Default: the first.")
     ] = None,
@@ -177,12 +190,12 @@ def plan(
     canary: Annotated[
         str | None, typer.Option(help="Plan paired traffic from these pairs.")
     ] = None,
-    weight: Annotated[float, typer.Option(help="The canary's share of split traffic.")] = 0.1,
+    weight: Annotated[float, share_option("Without steps, the canary's share of traffic.")] = 0.1,
     config: ConfigPath = DEFAULT_CONFIG,
     format: Format = None,
     as_json: AsJson = False,
 ) -> None:
-    """Estimate the units that a rollout needs to catch a drop, and to promote an equal canary."""
+    """Estimate the days and units that it takes to promote an equal canary, or to catch a drop."""
     with reading(paths, format) as events:
         result = sizing.plan(
             events,
@@ -192,6 +205,9 @@ def plan(
             baseline=baseline,
             canary=canary,
             weight=weight,
+            steps=steps_in(steps),
+            per_day=per_day,
+            within=within,
         )
     if as_json:
         print(result.model_dump_json())

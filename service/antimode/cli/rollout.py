@@ -16,11 +16,13 @@ from antimode.cli.common import (
     Mirror,
     Notes,
     ReportPath,
+    Steps,
     UnusedConfig,
     Weight,
     errors,
     printable,
     share,
+    steps_in,
     variant_notes,
 )
 from antimode.cli.display import say, show_audit, show_table
@@ -63,9 +65,7 @@ def start(
     canary: Annotated[str, typer.Option(help="The variant on trial.")],
     weight: Weight = None,
     mirror: Mirror = None,
-    steps: Annotated[
-        str | None, typer.Option(help="Rising weights, such as shadow,5%,25%,100%.")
-    ] = None,
+    steps: Steps = None,
     tolerance: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VALUE|off", help="A tolerance for this rollout. Repeatable."),
@@ -93,7 +93,7 @@ def start(
         "canary": canary,
         "weight": weight,
         "mirror": mirror,
-        "steps": steps and [step.strip() for step in steps.split(",")],
+        "steps": steps_in(steps),
         "tolerances": dict(map(_tolerance, tolerance or ())),
         "deadline": deadline,
         "observe_only": observe_only,

@@ -9,7 +9,7 @@ import numpy as np
 
 from antimode.backends.store import Change, Store
 from antimode.config import Config
-from antimode.guard.intake.arms import Arms, Cause
+from antimode.guard.intake.arms import Arms, Exclusion
 from antimode.guard.intake.exposure import by_epoch, exposed
 from antimode.guard.intake.shadow import for_its_step, with_shadows
 from antimode.guard.rollout import Rollout
@@ -52,19 +52,23 @@ class Fold:
         rollouts: Sequence[Rollout],
     ) -> Folded:
         """None of the batch arrived after `latest`."""
-        causes = np.where(batch.refused, Cause.REFUSED, self._seen.repeats(change, batch, latest))
+        causes = self.repeats(change, batch, latest)
         batch = with_shadows(batch, rollouts, self._config.plan)
-        new = batch.take(causes == Cause.NONE) if causes.any() else batch
+        new = batch.take(causes == Exclusion.NONE) if causes.any() else batch
         counted = replace(self._windows.label(new.with_shadows_apart()), batch=new)
         self._windows.count(change, counted)
         write_sample(change, self._config, f"{self._shard}/{sequence}", new, self._store.now())
         return Folded(counted, self.arms(change, batch, causes, latest, rollouts))
 
+    def repeats(self, change: Change, batch: Batch, latest: float) -> Ints:
+        """For each event, why it is not counted, if it is not."""
+        return np.where(batch.refused, Exclusion.REFUSED, self._seen.repeats(change, batch, latest))
+
     def arms(
         self, change: Change, batch: Batch, causes: Ints, latest: float, rollouts: Sequence[Rollout]
     ) -> list[Arms]:
         """The guard's part alone."""
-        visits, found = self._seen.visits(change, batch, causes == Cause.NONE, latest), []
+        visits, found = self._seen.visits(change, batch, causes == Exclusion.NONE, latest), []
         for rollout in rollouts:
             canary = batch.of_variant(rollout.spec.canary)
             ours = canary | batch.of_variant(rollout.spec.baseline)

@@ -58,6 +58,7 @@ DERIVED: dict[str, Callable[[Event], Feature | None]] = {
     "input_tokens": lambda event: event.input_tokens,
     **SETS,
 }
+LENGTHS = frozenset({"input_chars", "output_chars", "context_chars", "input_tokens"})
 _WITHOUT_WORDS = tuple(entry for entry in DERIVED.items() if entry[0] != "input")
 
 

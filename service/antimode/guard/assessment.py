@@ -6,52 +6,84 @@ from functools import cached_property
 
 import numpy as np
 
-from antimode.guard.concern import Concern
+from antimode.guard.cause import Cause, Concern, Kind
 from antimode.guard.decision import Verdict
-from antimode.guard.health import routing
-from antimode.guard.health.dropped_slices import unanswered_concerns
-from antimode.guard.health.outage import gate_concerns, outage_concerns, survivor_concerns
-from antimode.guard.health.runaways import runaway_concerns
-from antimode.guard.health.traffic import (
-    complaint_concerns,
-    deadline_concerns,
-    field_concerns,
-    lost_concerns,
-    range_concerns,
-    unit_concerns,
-)
-from antimode.guard.inference.checkpoints import SHARE_OF_ALPHA
+from antimode.guard.health.absence import absent_fields, out_of_range, ungated
+from antimode.guard.inference.checkpoints import SHARE_OF_ALPHA, Followed, UnitTest
 from antimode.guard.inference.contradictions import Contradictions
-from antimode.guard.inference.coverage import vouches
-from antimode.guard.inference.evidence import Returns
+from antimode.guard.inference.coverage import Coverage, coverage, has_been_checked
 from antimode.guard.inference.sequential import Reading
-from antimode.guard.inference.totals import SCOPES
+from antimode.guard.inference.totals import BEGAN, SCOPES
 from antimode.guard.intake.pending import Pending
+from antimode.guard.plan import by_slice
+from antimode.guard.ramp import Stage
 from antimode.guard.rollout import Rollout
 from antimode.guard.trial_state import TrialState, View
-from antimode.guard.verdict import FAIL, PASS, WORSE, Grounds, halting
-from antimode.stats.arrays import Ints
+from antimode.guard.verdict import FAIL, WORSE, Grounds, halting
+from antimode.rubric.scored import ESCALATION
+from antimode.schema import format_duration
+from antimode.stats.arrays import Flags, Floats, Ints
 
 _UNSETTLED_READ = 32_768
+_LONGEST_HOLD = 86400
+_FEWEST_RETURNS, _DRYING_UP = 30, 0.6
+"""New units are running out if the second half of a step brings under this share of the first's."""
 
 
 @dataclass
 class Assessment:
     rollout: Rollout
     state: TrialState
-    returns: Returns
     pending: Pending
     view: View
 
     @cached_property
-    def reading(self) -> Reading:
+    def stage(self) -> Stage:
+        return self.rollout.stages[0]
+
+    @property
+    def follows_units(self) -> bool:
+        return self.state.has_units or self.rollout.plan.follows_single_requests
+
+    @property
+    def is_paired(self) -> bool:
+        if self.rollout.spec.has_shadow:
+            return self.rollout.in_shadow
+        return 2 * self.state.paired_units > self.state.units
+
+    @cached_property
+    def _idle(self) -> Flags:
+        """Where there are units, escalation is a unit's, and a first window may not show it."""
+        rules = self.rollout.plan.rules
+        return np.array([r.column == ESCALATION and self.state.has_units for r in rules], bool)
+
+    @cached_property
+    def covered(self) -> Coverage:
         plan, state = self.rollout.plan, self.state
-        followed = state.has_units or bool(plan.cost_per_unit and plan.cost_per_unit.required)
-        alphas = plan.alphas(np.array(state.slices.shares)) * (1 - SHARE_OF_ALPHA * followed)
-        # A shadow step and the steps after it are two experiments.
-        return Reading(
-            plan, state.evidence, self.returns, alphas / (1 + self.rollout.spec.has_shadow)
+        waived = [c.slice for c in self.rollout.accepted if c.kind == Kind.DROPPED_SLICE]
+        optional = state.missing.set_by_variant(plan, state.slices)
+        found = coverage(
+            plan, state.evidence.counts, optional | np.isin(state.slices.names, waived)
         )
+        return found._replace(required=found.required & ~self._idle)
+
+    @cached_property
+    def reading(self) -> Reading:
+        doubt = self.state.missing.doubt(self.rollout.corrections)
+        return self._read(self.covered.margins(self.rollout.plan), doubt)
+
+    def _read(self, margins: Floats, doubt: float) -> Reading:
+        plan, state = self.rollout.plan, self.state
+        alphas = plan.alphas(np.array(state.slices.shares))
+        # A shadow step and the steps after it are two experiments.
+        share = (1 - SHARE_OF_ALPHA * self.follows_units) / (1 + self.rollout.spec.has_shadow)
+        return Reading(plan, state.evidence, alphas * share, margins, self._idle, doubt)
+
+    @cached_property
+    def followed(self) -> Followed:
+        rollout, settled = self.rollout, self.state.progress.frontiers[0]
+        after_shadow = rollout.spec.has_shadow and not rollout.in_shadow
+        return Followed(rollout.plan, self.state.totals, settled, rollout.epochs[-1], after_shadow)
 
     @cached_property
     def _misrouted(self) -> list[Concern]:
@@ -60,7 +92,7 @@ class Assessment:
     @property
     def _is_trusted(self) -> bool:
         """Where events are not independent, the tests show nothing."""
-        return not self._misrouted or routing.CAUSE in self.rollout.accepted
+        return not self._misrouted or Cause(Kind.ROUTING) in self.rollout.accepted
 
     @cached_property
     def states(self) -> Ints:
@@ -69,40 +101,85 @@ class Assessment:
     @property
     def must_revert(self) -> bool:
         """Quicker than `verdict`, for asking between portions."""
-        return self.rollout.spec.auto_revert and (
-            any(gate.failure for gate in self.state.gates.values())
-            or (bool((self.reading.states(passes=False) == FAIL).any()) and self._is_trusted)
-        )
+        if not self.rollout.spec.auto_revert:
+            return False
+        reading = self._read(by_slice(self.rollout.plan.margins, len(self.state.slices.names)), 0)
+        failed = reading.failed.any() and (reading.states(passes=False) == FAIL).any()
+        broken = any(gate.failure for gate in self.state.gates.values())
+        return broken or bool(failed and self._is_trusted)
 
     @property
-    def is_ripe(self) -> bool:
+    def is_long_enough(self) -> bool:
         """The step has the units and the time to pass."""
-        settings, step = self.rollout.plan.settings, self.state.evidence.step
-        return step.units >= settings.min_units and step.span >= settings.min_duration
+        step = self.state.evidence.step
+        return step.units >= self.rollout.plan.settings.min_units and step.span >= self.stage.least
+
+    @cached_property
+    def units_left(self) -> float:
+        """The canary's further units in this step. Where the same users return, new ones dry up."""
+        totals, step = self.state.totals, self.state.evidence.step
+        ours = totals.canary & self.followed.since_last_rise()
+        began, window = totals.facts[ours, BEGAN], self.rollout.plan.settings.unit_window
+        late = int((began > step.last - step.span / 2).sum())
+        decay, returning = late / max(len(began) - late, 1), totals.events[ours, 1].sum()
+        if (
+            returning < max(len(began), _FEWEST_RETURNS)
+            or step.span < 4 * window
+            or decay > _DRYING_UP
+        ):
+            return np.inf
+        return step.units * decay**2 / (1 - decay**2)
+
+    @cached_property
+    def blocking(self) -> Flags:
+        """By slice and rule: this step is waiting for the check."""
+        plan, blocking = self.rollout.plan, np.zeros_like(self.covered.required)
+        asked = self.covered.required & self.stage.asked(plan, plan.rules)
+        for need in self.stage.needs:
+            cleared = self.reading.clears(need)
+            blocking[: len(cleared)] |= asked[: len(cleared)] & ~cleared
+        return blocking
+
+    def waits_for(self, test: UnitTest) -> bool:
+        plan, stage = self.rollout.plan, self.stage
+        return test.is_needed(plan, stage) and not test.clears(plan, stage.needs[0].slack)
+
+    @cached_property
+    def has_passed(self) -> bool:
+        plan, state = self.rollout.plan, self.state
+        return (
+            not self.view.stale
+            and self.is_long_enough
+            and has_been_checked(plan, state.evidence.counts, state.gates)
+            and (state.checkpoints.could_pass or not self.follows_units)
+            and not any(map(self.waits_for, state.checkpoints.tests))
+            and not self.blocking.any()
+        )
+
+    @cached_property
+    def is_waiting_in_vain(self) -> bool:
+        """Only a hold can be in the way, or the step will never have its units."""
+        lacking = self.rollout.plan.settings.min_units - self.state.evidence.step.units
+        return self.has_passed or (lacking > 0 and self.units_left < lacking)
 
     @cached_property
     def grounds(self) -> Grounds:
-        plan, state, names = self.rollout.plan, self.state, self.state.slices.names
-        vouched = (
-            not self.view.stale
-            and self.is_ripe
-            and vouches(
-                plan,
-                names,
-                state.evidence.counts,
-                self.states == PASS,
-                state.gates,
-                self.rollout.in_shadow,
-            )
-            and state.checkpoints.vouch(plan, state.totals)
+        rollout, plan, state, done = (
+            self.rollout,
+            self.rollout.plan,
+            self.state,
+            self.is_waiting_in_vain,
         )
-        checks = [*halting(plan, names, self.reading.states(passes=False))] + [
-            (plan.unit_rules[test.rule].metric, SCOPES[test.scope], test.state(plan))
+        checks = [*halting(plan, state.slices.names, self.reading.states(passes=False))] + [
+            (plan.total_rules[test.rule].metric, SCOPES[test.scope], test.state(plan))
             for test in state.checkpoints.tests
-            if test.excess[0] > test.margin
+            if test.is_beyond(plan)
         ]
-        concerns = [*self._concerns(), *(self._contradictions() if vouched else ())]
-        return Grounds.of(checks if self._is_trusted else [], state.gates, concerns, vouched)
+        concerns = [*self._concerns(), *(self._contradictions() if done else ())]
+        since = rollout.held_since or np.inf
+        patience = min(since - rollout.step_started, _LONGEST_HOLD)
+        trusted, overdue = checks * self._is_trusted, done and self.view.now - since >= patience
+        return Grounds.of(trusted, state.gates, concerns, self.has_passed, overdue)
 
     @property
     def verdict(self) -> Verdict:
@@ -110,46 +187,38 @@ class Assessment:
 
     def _concerns(self) -> Iterator[Concern]:
         rollout, plan, state, view = self.rollout, self.rollout.plan, self.state, self.view
-        names, counts = (rollout.spec.baseline, rollout.spec.canary), state.evidence.counts
-        progress, again = (
-            state.progress,
-            f"Start a new attempt: antimode rollout restart {rollout.spec.name}",
-        )
+        arms, counts = rollout.spec.arms, state.evidence.counts
+        again = f"Start a new attempt: antimode rollout restart {rollout.spec.name}"
         if view.loss:
-            yield Concern("loss", f"events were lost: {view.loss}. {again}", waivable=False)
+            yield Concern(Cause(Kind.LOSS), f"events were lost: {view.loss}. {again}")
         if state.changed or state.other_rubric:
             what = ", ".join(state.changed) or f"now {state.other_rubric}"
             sentence = f"the rubric or the slices changed ({what}), and events scored that way"
-            yield Concern("rubric", f"{sentence} are not evidence. {again}", waivable=False)
+            yield Concern(Cause(Kind.RUBRIC), f"{sentence} are not evidence. {again}")
         yield from self._misrouted
         for name, gate in state.gates.items():
-            yield from gate.concerns(name, names)
-        yield from range_concerns(plan, state.ranged)
-        yield from unit_concerns(names, progress.with_unit)
-        yield from state.health.concerns(rollout, min(progress.frontiers[0], view.clock))
-        lost = progress.set_aside | {"late": progress.late}
-        yield from lost_concerns(names, lost, progress.in_question, counts)
-        yield from field_concerns(plan, names, counts)
-        yield from complaint_concerns(plan, counts)
-        yield from unanswered_concerns(
-            state.health.mirrored, state.slices.names, names[1], rollout.spec.mirror or 1
-        )
-        yield from state.slice_split.concerns(state.slices.names, names[1])
-        yield from gate_concerns(plan, counts, state.gates)
-        yield from outage_concerns(state.supplies, plan, state.evidence.step.last)
-        yield from survivor_concerns(plan, counts, self.reading.shown_worse[0])
-        if state.runaways:
-            yield from runaway_concerns(state.runaways, plan, counts.thresholds().cost_cap[0])
-        yield from deadline_concerns(rollout, view.now)
+            yield from gate.concerns(name, arms)
+        yield from ungated(plan, counts, state.gates)
+        yield from out_of_range(plan, state.ranged)
+        yield from state.absence.concerns(rollout, min(state.progress.frontiers[0], view.clock))
+        yield from absent_fields(plan, arms, counts, state.progress.with_unit)
+        yield from state.missing.concerns(plan, arms, counts, state.slices, rollout.corrections)
+        yield from state.hidden
+        if rollout.deadline is not None and view.now >= rollout.deadline:
+            allowed = format_duration(rollout.deadline - rollout.started)
+            sentence = f"the deadline of {allowed} has passed without a decision"
+            yield Concern(Cause(Kind.DEADLINE), f"{sentence}. Resume to keep gathering evidence")
 
     def _contradictions(self) -> Iterator[Concern]:
-        state = self.state
-        found = Contradictions(self.rollout.plan, state.evidence, state.slices.names)
+        state, plan = self.state, self.rollout.plan
+        found = Contradictions(plan, state.evidence, state.slices.names, self._idle)
         yield from found.in_evidence()
         yield from found.in_own_slices()
-        yield from found.in_totals(state.totals)
-        yield from found.in_heavy_units(state.totals)
+        if self.follows_units:
+            yield from found.in_totals(self.followed)
         if state.suspect is not None:
             yield from found.in_set_aside(state.suspect)
         if unsettled := self.pending.latest(_UNSETTLED_READ):
             yield from found.in_unsettled(unsettled)
+        if not state.hidden:
+            yield from state.traits.search(plan, state.slices.names)

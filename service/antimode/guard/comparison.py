@@ -5,20 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from antimode.errors import InputError
-from antimode.guard.concern import Concern
+from antimode.guard.cause import Cause, Concern, Kind
 from antimode.guard.decision import Case, Decision, Manifest, Verdict
-from antimode.guard.health.dropped_slices import unanswered_by_slice, unanswered_concerns
+from antimode.guard.health.absence import absent_fields, out_of_range
 from antimode.guard.health.gates import GateRecord
-from antimode.guard.health.outage import survivor_concerns
-from antimode.guard.health.runaways import Runaways, runaway_concerns, watch_runaways
-from antimode.guard.health.traffic import (
-    LOST_SHARE,
-    complaint_concerns,
-    field_concerns,
-    range_concerns,
-)
+from antimode.guard.health.missing import LOST_SHARE, Missing
 from antimode.guard.inference.counts import ArmCounts
-from antimode.guard.inference.coverage import coverage, vouches
+from antimode.guard.inference.coverage import coverage, gaps, has_been_checked
 from antimode.guard.inference.fixed_sample import FixedSample
 from antimode.guard.inference.slices import SliceTable
 from antimode.guard.intake.arms import BASELINE, CANARY, Arms
@@ -48,7 +41,7 @@ def decide(
     gates = {plan.scales[column].name: GateRecord() for column in plan.gates}
     arrived = [*_by_whole_units(batch, counted, plan, canary)]
     table.allot(plan, arrived)
-    cohorts, unpaired, mirrored = [], 0, np.zeros((len(table.names), 2))
+    cohorts, unpaired, missing = [], 0, Missing()
     while arrived:
         arrivals = arrived.pop()
         for name, events in arrivals.gates.items():
@@ -56,7 +49,7 @@ def decide(
         rows, ranged = arrivals.rows, ranged + arrivals.ranged
         rows.slices = table.numbered(plan, rows.slices, arrivals.slice_names)
         unpaired += int((rows.pair == 0).sum())
-        mirrored += unanswered_by_slice(rows, len(table.names))
+        missing.watch_pairs(rows, len(table.names), mirror=1)
         cohorts += [cohort_of(rows.take(rows.pair > 0))] if rows.pair.any() else []
     items = sum(int(cohort.members.requests.sum()) for cohort in cohorts)
     unanswered = sum((cohort.members.unanswered() for cohort in cohorts), np.zeros(2))
@@ -68,37 +61,40 @@ def decide(
     counts = _count(plan, cohorts, len(table.names))
     tests = FixedSample(plan, cohorts, counts)
     estimates = tests.estimates()
-    covered = coverage(plan, table.names, counts, estimates.states == PASS)
+    for cohort in cohorts:
+        missing.watch_outliers(plan, cohort.rows, counts.thresholds(), later=False)
+    missing.catch_up(plan, counts, {}, np.zeros(2))
+    required, passed = coverage(plan, counts).required, estimates.states == PASS
+    uncovered = gaps(plan, table.names, counts, required, passed)
     if unpaired:
-        covered.gaps["unpaired events"] = f"{unpaired:,} events have no `pair`"
+        uncovered["unpaired events"] = f"{unpaired:,} events have no `pair`"
     if alone := int(unanswered.sum()):
-        covered.gaps["unanswered pairs"] = f"{alone:,} items have an answer from one arm only"
-    checks = checks_of(plan, table.names, counts, estimates, covered.required)
+        uncovered["unanswered pairs"] = f"{alone:,} items have an answer from one arm only"
+    checks = checks_of(plan, table.names, counts, estimates, required & ~passed)
     tests.annotate(checks)
-    decision = findings_of(plan, table.names, counts, [*checks.values()], gates, covered)
+    decision = findings_of(plan, table.names, counts, [*checks.values()], gates, uncovered)
     decision.cases = telling_cases(decision, _cases(plan, cohorts, batch, table.names))
     decision.baseline, decision.canary = baseline, canary
     decision.manifest = Manifest(rubric=plan.fingerprint, alpha=plan.settings.alpha)
-    found = (
-        *range_concerns(plan, ranged),
-        *field_concerns(plan, (baseline, canary), counts),
-        *(c for name, gate in gates.items() for c in gate.concerns(name, (baseline, canary))),
-        *survivor_concerns(plan, counts, tests.worse[0]),
-        *unanswered_concerns(mirrored, table.names, canary),
-        *complaint_concerns(plan, counts),
-        *_runaways(plan, cohorts, counts),
-    )
-    concerns = [*trouble, *found, *_unanswered(items, unanswered, unpaired, baseline, canary)]
-    passed, enough = estimates.states == PASS, decision.canary_units >= plan.settings.min_units
-    vouched = enough and vouches(plan, table.names, counts, passed, gates)
-    grounds = Grounds.of(halting(plan, table.names, estimates.states), gates, concerns, vouched)
+    arms = baseline, canary
+    concerns = [
+        *trouble,
+        *out_of_range(plan, ranged),
+        *absent_fields(plan, arms, counts),
+        *(concern for name, gate in gates.items() for concern in gate.concerns(name, arms)),
+        *_unanswered(items, unanswered, unpaired, baseline, canary),
+        *missing.concerns(plan, arms, counts, table),
+    ]
+    enough = decision.canary_units >= plan.settings.min_units
+    proven = enough and has_been_checked(plan, counts, gates) and bool(passed[required].all())
+    grounds = Grounds.of(halting(plan, table.names, estimates.states), gates, concerns, proven)
     decision.verdict = verdict = grounds.verdict()
     if verdict == "revert":
         why = wording.failure(decision, grounds.breach)
     elif verdict == "stop":
         why = wording.stoppage(decision, grounds, "the comparison")
     elif verdict == "promote":
-        why = wording.success(decision, decision.canary_units)
+        why = wording.success(decision)
     else:
         why = _shortfall(decision, concerns, plan.settings.min_units)
     decision.reason = f"{_OPENINGS[verdict].format(canary)} {why}"
@@ -116,6 +112,16 @@ def _by_whole_units(batch: Batch, counted: Flags, plan: Plan, canary: str) -> It
         yield arrivals
 
 
+def counts_of(batch: Batch, plan: Plan) -> ArmCounts:
+    """Of unpaired events, all taken to be the baseline's."""
+    arrivals = select_arrivals(Arms.of(batch, np.zeros(len(batch), bool)), plan)
+    table, rows = SliceTable.empty(plan), arrivals.rows
+    table.allot(plan, [arrivals])
+    rows.slices = table.numbered(plan, rows.slices, arrivals.slice_names)
+    rows.began = np.zeros(len(rows))
+    return _count(plan, [cohort_of(rows)], len(table.names))
+
+
 def _count(plan: Plan, cohorts: list[Cohort], slices: int) -> ArmCounts:
     counts = ArmCounts.empty(plan)
     counts.grow(slices)
@@ -126,14 +132,6 @@ def _count(plan: Plan, cohorts: list[Cohort], slices: int) -> ArmCounts:
     for cohort in cohorts:
         counts.add_runaways(cohort.rows, *memberships(cohort.rows.slices), counts.thresholds(1))
     return counts
-
-
-def _runaways(plan: Plan, cohorts: list[Cohort], counts: ArmCounts) -> Iterator[Concern]:
-    runaways: dict[str, Runaways] = {}
-    thresholds = counts.thresholds()
-    for cohort in cohorts:
-        watch_runaways(runaways, plan, cohort.rows, thresholds)
-    return runaway_concerns(runaways, plan, thresholds.cost_cap[0])
 
 
 def _cases(plan: Plan, cohorts: list[Cohort], batch: Batch, slice_names: list[str]) -> list[Case]:
@@ -162,9 +160,10 @@ def _unanswered(
     for arm, name in ((CANARY, canary), (BASELINE, baseline)):
         if unanswered[arm] > LOST_SHARE * items:
             sentence = f"{name} has no answer to {unanswered[arm]:,.0f} of the {items:,} items"
-            yield Concern("unanswered", f"{sentence}. Run both on the same set")
+            yield Concern(Cause(Kind.UNANSWERED, arm=arm), f"{sentence}. Run both on the same set")
     if unpaired > LOST_SHARE * 2 * items:
-        yield Concern("unpaired", f"{unpaired:,} events have no `pair`. Give every event its item")
+        sentence = f"{unpaired:,} events have no `pair`. Give every event its item"
+        yield Concern(Cause(Kind.UNREPORTED, "pair"), sentence)
 
 
 def _shortfall(decision: Decision, concerns: list[Concern], min_units: int) -> str:

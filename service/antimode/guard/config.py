@@ -50,7 +50,15 @@ class GuardConfig(Section):
     """How long one arm may send nothing while the other is busy. Unless set, it is five times
     `lateness`, and at least 5s."""
     slice_tolerance: Share = 0.10
-    """The tolerance of a criterion's three checks within one slice, unless their own is wider."""
+    """The tolerance of a criterion's three checks within one slice, unless their own is wider.
+    Unless you write it down, a small slice passes on what its traffic can rule out."""
+    set_by_variant: list[str] = [
+        *("model", "provider", "prompt", "host", "hostname", "pod", "node", "instance"),
+        *("output_chars", "output_tokens", "completion_tokens", "tools"),
+        *("finish_reason", "stop_reason", "error_type", "error_code"),
+    ]
+    """The attributes whose values the variant decides, and not the request. A canary need not serve
+    the baseline's values of them."""
     tolerances: dict[str, Tolerance] = {}
     """The harm that is acceptable, by check: a number, a percentage, or `null` to switch the check
     off."""

@@ -91,7 +91,7 @@ class Call:
         self._control.called = self._control.awaited is not None
 
     def arrive(self, weight: float | None, position: int | None = None) -> None:
-        """The canary now gets this weight. After a pass or a skipped step, evidence starts anew."""
+        """The canary now gets this weight. After a pass or a skipped step, a new step begins."""
         rollout, control = self.rollout, self._control
         if rollout.final:
             return
@@ -104,6 +104,12 @@ class Call:
     def ask(self, last: bool) -> Answer:
         """May the controller go on? Asking again in the same step changes nothing."""
         rollout, control = self.rollout, self._control
+        control.asked_to_promote |= last
+        if last and rollout.passing and not rollout.proven:
+            # Flagger asks for a further step first, though it has none left to take.
+            rollout.passing = control.pass_taken = False
+            rollout.declare_weight(rollout.declared_weight, self.now)
+            return Answer(verdict="wait", reason="Wait. A promotion needs the whole proof.")
         if rollout.spec.observe_only or rollout.verdict != "wait" or not rollout.passing:
             return self.verdict()
         lasts = _LOOKS_A_PASS_LASTS * rollout.plan.settings.interval + _GRACE_SECONDS

@@ -44,6 +44,8 @@ class Check(BaseModel):
     lower_is_better: bool
     blocking: bool = False
     """Promotion is waiting for this check to pass."""
+    ruled_out: float | None = None
+    """With a pass, the harm that it has ruled out. In a small slice that is over the tolerance."""
     improved: bool = False
     units_needed: int | None = None
     """Roughly how many more canary units until it passes. None where it is not on course to."""
@@ -56,7 +58,7 @@ class Check(BaseModel):
     alpha: float | None = None
     """Its share of the chance of a false halt."""
     e_value: float | None = None
-    """Of harm beyond the tolerance; for a check that is `worse`, of any harm."""
+    """Of harm beyond the tolerance; for a check that is `worse`, beyond half of it."""
     threshold: float | None = None
     """The e-value at which it halts."""
     pass_e_value: float | None = None
@@ -142,6 +144,13 @@ class StepProgress(BaseModel):
     min_seconds: float
 
 
+class MonthlyCost(BaseModel):
+    """In USD, if each arm had all of the present traffic for 30 days."""
+
+    baseline: float
+    canary: float
+
+
 class Manifest(BaseModel):
     rubric: str
     data_hash: str | None = None
@@ -194,6 +203,11 @@ class Decision(BaseModel):
     left_out: LeftOut = LeftOut()
     canary_events: Accounts | None = None
     progress: StepProgress | None = None
+    eta: datetime | None = None
+    """When the promotion is expected, at the present traffic."""
+    monthly_cost: MonthlyCost | None = None
+    cautions: list[str] = []
+    """What may be harm, though no check can tell."""
     holds: list[str] = []
     """What stands in the way of a promotion, besides checks."""
     sample: float = 1.0

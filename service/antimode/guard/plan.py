@@ -7,18 +7,22 @@ from typing import Literal
 import numpy as np
 
 from antimode.errors import InputError
+from antimode.events.rules import is_rule, parse_rule
 from antimode.guard.config import GuardConfig, Tolerance, percent_as_share
 from antimode.rubric.score import Scale
 from antimode.rubric.scored import COST, ERRORS, ESCALATION, LATENCY, OPERATIONAL_COLUMNS
 from antimode.schema import Section, suggest
 from antimode.stats.arrays import Flags, Floats, Ints
 
-Kind = Literal["mean", "low", "missing", "latency", "cost", "rate"]
+Kind = Literal["mean", "low", "missing", "latency", "cost", "rate", "requests"]
 OVERALL_SHARE_OF_ALPHA = 0.6
 GROSS = 5
 """Times the baseline's latency or cost: harm that no cold start explains."""
 TAILS = {"latency_p50": 0.5, "latency_p95": 0.05, "latency_p99": 0.01}
 PER_UNIT = "_per_unit"
+REQUESTS = "requests_per_unit"
+GATING_SHARE = 0.02
+"""A slice with less of the traffic than this can halt or hold a step, but needs no pass."""
 _OPERATIONAL: tuple[tuple[str, Kind, int, float], ...] = (
     ("latency_p95", "latency", LATENCY, 0.2),
     ("cost", "cost", COST, 0.2),
@@ -30,6 +34,8 @@ _OPERATIONAL: tuple[tuple[str, Kind, int, float], ...] = (
 )
 _FOLLOWS = {"latency_p50": "latency_p95", "latency_p99": "latency_p95", "cost_per_unit": "cost"}
 """Unless it is written, each moves in proportion to the other's tolerance, and is off with it."""
+WEIGHT_OF_A_MEAN = 6
+"""At a fixed time, a criterion's mean gets this many times the alpha of another check."""
 WARMUP_SHARE = 0.1
 """Of a check's alpha, what its warm-up gets besides."""
 
@@ -50,7 +56,16 @@ class Rule(Section):
 
     @property
     def relative(self) -> bool:
-        return self.kind in ("latency", "cost")
+        return self.kind in ("latency", "cost", "requests")
+
+    @property
+    def shows_collapse(self) -> bool:
+        return self.kind == "mean" or (self.kind, self.column) == ("rate", ERRORS)
+
+    @property
+    def accumulates(self) -> bool:
+        """A unit has more of it the longer it goes on, so it is no mean over the unit's events."""
+        return self.kind in ("cost", "requests") or self.column == ESCALATION
 
 
 class Plan(Section):
@@ -61,6 +76,9 @@ class Plan(Section):
     max_slice_values: int
     rules: list[Rule]
     cost_per_unit: Rule | None = None
+    requests_per_unit: Rule | None = None
+    strict_slices: bool = True
+    """Each slice must rule out `slice_tolerance`, however small it is."""
 
     @classmethod
     def of(
@@ -79,7 +97,9 @@ class Plan(Section):
             dimensions=dimensions,
             max_slice_values=max_slice_values,
             cost_per_unit=rules.pop("cost_per_unit", None),
+            requests_per_unit=rules.pop(REQUESTS, None),
             rules=list(rules.values()),
+            strict_slices="slice_tolerance" in settings.model_fields_set,
         )
 
     @property
@@ -107,6 +127,17 @@ class Plan(Section):
         """The criteria that a check or a gate depends on."""
         return sorted({rule.column for rule in self.rules if rule.column >= 0} | set(self.gates))
 
+    @cached_property
+    def subjects(self) -> dict[int, str]:
+        """By column, the name of what each check or gate depends on."""
+        named = {rule.column: subject_of(rule.metric) for rule in self.rules}
+        return named | {column: self.scales[column].name for column in self.gates}
+
+    @cached_property
+    def outcomes(self) -> frozenset[str]:
+        """The names of the attributes that say what the variant did, and not who asked."""
+        return frozenset({"variant", *self.settings.set_by_variant, *(s.name for s in self.scales)})
+
     def with_tolerances(self, tolerances: Mapping[str, Tolerance]) -> "Plan":
         merged = self.settings.tolerances | dict(tolerances)
         settings = self.settings.model_copy(update={"tolerances": merged})
@@ -117,6 +148,30 @@ class Plan(Section):
     def is_optional(self, rule: Rule) -> bool:
         """Feedback can halt a rollout, but a promotion waits for it only if that is written."""
         return rule.column in self.feedback and not rule.required
+
+    @property
+    def follows_single_requests(self) -> bool:
+        """Units' totals are checked even where no event has a `unit`."""
+        return bool(self.cost_per_unit and self.cost_per_unit.required)
+
+    def shows_unseen(self, rule: Rule) -> bool:
+        """Nobody reacts to a shadow answer: no feedback, no escalation and no further turn."""
+        reaction = rule.column in (ESCALATION, *self.feedback)
+        return not reaction and rule.metric not in ("cost_per_unit", REQUESTS)
+
+    def is_set_by_variant(self, dimension: str) -> bool:
+        names = [c.feature for c in parse_rule(dimension)] if is_rule(dimension) else [dimension]
+        return any(name in self.settings.set_by_variant for name in names)
+
+    def pass_margin(self, rule: Rule, share: Floats | float) -> Floats:
+        """The harm that a slice with this share of the traffic must rule out.
+
+        At the tolerance over the root of its share, it needs no more time than all traffic does.
+        """
+        reach = rule.tolerance / np.sqrt(np.maximum(share, GATING_SHARE))
+        scales = rule.kind in ("mean", "low", "missing") and not self.strict_slices
+        margin: Floats = np.maximum(rule.slice_tolerance, np.minimum(reach, 1) * scales)
+        return margin * (not rule.relative)
 
     def untimed(self) -> "Plan":
         """For events whose times are made up."""
@@ -161,8 +216,17 @@ class Plan(Section):
             if not rule.relative and not (rule.kind == "low" and self.scales[rule.column].pass_fail)
         ]
         rules += [rule.model_copy(update={"metric": "latency"}) for rule in latency[:1]]
-        named = [rule.model_copy(update={"metric": rule.metric + PER_UNIT}) for rule in rules]
+        named = [
+            rule if rule.accumulates else rule.model_copy(update={"metric": rule.metric + PER_UNIT})
+            for rule in rules
+        ]
         return [*named, *filter(None, [self.cost_per_unit])]
+
+    @cached_property
+    def total_rules(self) -> list[Rule]:
+        """Those, and last the number of a unit's requests, which is watched even if unchecked."""
+        unchecked = outcome_rule(REQUESTS, "requests", ERRORS, 0, self.settings)
+        return [*self.unit_rules, self.requests_per_unit or unchecked]
 
     @cached_property
     def plain_series(self) -> Ints:
@@ -203,7 +267,7 @@ def _rules_of(settings: GuardConfig, scales: list[Scale]) -> list[Rule]:
     """Every check that is not switched off. Refuses a tolerance that names nothing."""
     known = [f"{s.name}{suffix}" for s in scales for suffix in ("", ".low", ".missing")]
     known = [m for m in known if m not in [f"{s.name}.missing" for s in scales if s.is_feedback]]
-    known += [metric for metric, *_ in _OPERATIONAL]
+    known += [*(metric for metric, *_ in _OPERATIONAL), REQUESTS]
     for metric in settings.tolerances:
         if metric not in known:
             raise InputError(
@@ -217,17 +281,20 @@ def _rules_of(settings: GuardConfig, scales: list[Scale]) -> list[Rule]:
         tolerance = _tolerance(settings, metric, default, 1.0 if kind == "rate" else None)
         moved[metric] = None if tolerance is None else tolerance / usual
         if tolerance is not None:
-            rules.append(
-                Rule(
-                    metric=metric,
-                    kind=kind,
-                    column=column,
-                    tolerance=tolerance,
-                    slice_tolerance=tolerance,
-                    required=metric in settings.tolerances,
-                )
-            )
+            rules.append(outcome_rule(metric, kind, column, tolerance, settings))
+    if (tolerance := _tolerance(settings, REQUESTS, None, None)) is not None:
+        if tolerance >= 1:
+            raise InputError(f"guard.tolerances.{REQUESTS}: it must be under 100%")
+        rules.append(outcome_rule(REQUESTS, "requests", ERRORS, tolerance, settings))
     return rules
+
+
+def outcome_rule(
+    metric: str, kind: Kind, column: int, tolerance: float, settings: GuardConfig
+) -> Rule:
+    tolerances = {"tolerance": tolerance, "slice_tolerance": tolerance}
+    required = settings.tolerances.get(metric) is not None
+    return Rule(metric=metric, kind=kind, column=column, required=required, **tolerances)
 
 
 def _criterion_rules(settings: GuardConfig, scale: Scale, column: int) -> list[Rule]:

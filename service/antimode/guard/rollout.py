@@ -1,29 +1,29 @@
 """A rollout's life: what was asked for, where it stands, and who may change that."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import (
     AfterValidator,
     AwareDatetime,
     BaseModel,
     ConfigDict,
     Field,
-    PlainValidator,
-    TypeAdapter,
-    ValidationError,
     ValidationInfo,
     model_validator,
 )
 
 from antimode.errors import ConflictError, InputError
 from antimode.events.values import read_label
+from antimode.guard.cause import FINAL, Cause, Kind
 from antimode.guard.config import Share, Tolerance
 from antimode.guard.decision import Action, Check, Transition, Verdict
 from antimode.guard.plan import Plan
+from antimode.guard.ramp import HALF, RampStep, Stage, WrittenStep, read_step, stages_of
 from antimode.schema import PLAIN_NAME, STORED, PositiveDuration, Section, format_duration, moment
+from antimode.stats.arrays import Floats
 
 Override = Literal["stop", "resume", "revert", "promote"]
 Name = Annotated[str, Field(max_length=200), PLAIN_NAME]
@@ -34,15 +34,6 @@ _VERDICT_AFTER: dict[Action, Verdict] = {
     "promote": "promote",
 }
 _MAX_TRAIL = 200
-
-
-def _step(given: Any) -> Any:
-    if isinstance(given, str) and given.strip().lower() == "shadow":
-        return "shadow"
-    with suppress(ValidationError):
-        if share := TypeAdapter(Share).validate_python(given):
-            return share
-    raise ValueError("expected shadow, or a share over 0 such as 0.05 or 5%")
 
 
 def _as_in_events(name: str, info: ValidationInfo) -> str:
@@ -67,11 +58,7 @@ class RolloutSpec(Section):
     """The canary's share of the units that the two arms serve."""
     mirror: Annotated[Share, Field(gt=0)] | None = None
     """The share of the baseline's pairs that the canary is asked too. Default: all."""
-    steps: list[
-        Annotated[
-            float | Literal["shadow"], PlainValidator(_step, json_schema_input_type=float | str)
-        ]
-    ] = Field(default=[], max_length=20)
+    steps: list[WrittenStep] = Field(default=[], max_length=20)
     """Rising weights, which may begin with a step that only mirrors requests."""
     tolerances: dict[str, Tolerance] = {}
     """In place of the configuration's, for this rollout."""
@@ -93,17 +80,21 @@ class RolloutSpec(Section):
         return self
 
     @property
+    def arms(self) -> tuple[str, str]:
+        return self.baseline, self.canary
+
+    @property
     def weights(self) -> list[float]:
-        return [0.0 if step == "shadow" else step for step in self.steps]
+        return [read_step(step).weight for step in self.steps]
 
     @property
     def has_shadow(self) -> bool:
-        return self.steps[:1] == ["shadow"]
+        return self.weights[:1] == [0]
 
     @property
-    def guarded_steps(self) -> list[float]:
+    def guarded_steps(self) -> list[RampStep]:
         """A last step of 1 is the promotion itself."""
-        return [weight for weight in self.weights if weight < 1]
+        return [step for step in map(read_step, self.steps) if step.weight < 1]
 
 
 class Control(BaseModel):
@@ -114,6 +105,7 @@ class Control(BaseModel):
     position: int | None = None
     pass_taken: bool = False
     """The controller was told of this step's pass, which must not buy a second step."""
+    asked_to_promote: bool = False
     over: bool = False
     """The controller has finished with it, or has begun another deploy."""
     awaited: float | None = None
@@ -139,9 +131,9 @@ class Rollout(BaseModel):
     rises: list[float] = []
     """When the weight rose or a step began. Users may then have changed arms."""
     sample: float = 1.0
-    causes: list[str] = []
+    causes: list[Cause] = []
     """The grounds for a stop that the last look found."""
-    accepted: list[str] = []
+    accepted: list[Cause] = []
     """Grounds on which a person has already resumed."""
     trail: list[Transition] = []
     sequence: int = 0
@@ -149,6 +141,10 @@ class Rollout(BaseModel):
     looked: float | None = None
     passing: bool = False
     """The last look found this step passed, and left the next move to the controller."""
+    proven: bool = False
+    """A live step has given the whole proof, which no later one needs to give again."""
+    held_since: float | None = None
+    """Since when nothing but a hold has kept this step from passing."""
     superseded: bool = False
     """It was ended to make way for a new attempt."""
 
@@ -169,11 +165,11 @@ class Rollout(BaseModel):
         if rollout.deadline is not None and rollout.deadline <= now:
             raise InputError("deadline: that time has already passed")
         reason = f"Comparing {spec.canary} with {spec.baseline}."
-        least = plan.settings.min_duration * max(len(spec.guarded_steps), 1)
+        least = sum(stage.least for stage in rollout.stages)
         if rollout.deadline is not None and rollout.deadline <= now + least:
             reason += (
                 " Warning: the deadline will stop it before it can be promoted, since "
-                f"`guard.min_duration` makes it last at least {format_duration(least)}."
+                f"its steps make it last at least {format_duration(least)}."
             )
         rollout.record("start", reason, now, by="user")
         return rollout
@@ -201,7 +197,10 @@ class Rollout(BaseModel):
     @property
     def needs_new_attempt(self) -> bool:
         """It is stopped, and no further evidence could promote it."""
-        return self.verdict == "stop" and not {"rubric", "loss"}.isdisjoint(self.causes)
+        return self.verdict == "stop" and self.is_halted_for(*FINAL)
+
+    def is_halted_for(self, *kinds: Kind) -> bool:
+        return any(cause.kind in kinds for cause in self.causes)
 
     @property
     def remainder(self) -> RolloutSpec:
@@ -252,7 +251,37 @@ class Rollout(BaseModel):
         """The weight of the next step. None on the last, where a pass promotes."""
         ahead = self.spec.guarded_steps[self.step + 1 :]
         # Nothing acts on an observed pass, so no user would ever see the canary.
-        return ahead[0] if ahead and not (self.in_shadow and self.spec.observe_only) else None
+        unseen = self.in_shadow and self.spec.observe_only
+        return ahead[0].weight if ahead and not unseen else None
+
+    @property
+    def declared_weight(self) -> float | None:
+        """The last that was known, since a controller has none between two steps."""
+        return next((weight for _, weight in reversed(self.weights) if weight is not None), None)
+
+    def weights_at(self, times: Floats) -> Floats:
+        """NaN where none is declared, or while the router may be catching up."""
+        since, weight = np.array(self.weights, dtype=float).T
+        current = np.maximum(np.searchsorted(since, times, side="right") - 1, 0)
+        caught_up = times >= since[current] + self.plan.settings.lateness * (current > 0)
+        return np.where(caught_up, weight[current], np.nan)
+
+    @property
+    def corrections(self) -> int:
+        """How often a person has declared the weight."""
+        return sum(entry.action == "weight" for entry in self.trail)
+
+    @property
+    def stages(self) -> list[Stage]:
+        """The present step, and those still to come."""
+        steps = self.spec.guarded_steps[self.step :][: None if self.next_weight else 1]
+        if not steps:
+            steps = [RampStep(self.declared_weight or 0.0, None)]
+            # A controller does not say where it goes next, so it is cleared for half.
+            early = self.control and not self.control.asked_to_promote and steps[0].weight < HALF
+            steps += [RampStep(HALF, None)] * bool(early and self.waits_for_controller)
+        least, shadowed = self.plan.settings.min_duration, self.spec.has_shadow
+        return stages_of(steps, least, shadowed, self.proven)
 
     def record(
         self,
@@ -287,28 +316,29 @@ class Rollout(BaseModel):
             raise ConflictError(f"rollout '{self.spec.name}' is not stopped")
         if action == "stop" and self.verdict == "stop":
             raise ConflictError(f"rollout '{self.spec.name}' is already stopped")
-        if action == "resume" and "rubric" in self.causes:
+        if action == "resume" and self.is_halted_for(Kind.RUBRIC):
             raise ConflictError(
                 f"what rollout '{self.spec.name}' checks has changed, so new events are no "
                 f"evidence for it; `antimode rollout restart {self.spec.name}` starts a new attempt"
             )
         if action == "resume":
-            self.accepted = sorted({*self.accepted, *self.causes})
+            self.accepted, self.held_since = sorted({*self.accepted, *self.causes}), None
         sentence = f"{action.capitalize()} by {by}: {reason}"
         return self.record(action, sentence, now, by, canary_units)
 
     def declare_weight(self, weight: float | None, now: float) -> None:
         self._must_be_running()
-        before = next((w for _, w in reversed(self.weights) if w is not None), None)
+        before = self.declared_weight
         if weight is not None and before is not None and weight > before:
             self._note_rise(now)
         self.weights = [*self.weights, (now, weight)][-_MAX_TRAIL:]
 
     def begin_step(self, weight: float | None, now: float) -> None:
-        """From now on a pass needs fresh evidence, since some failures come only with load."""
+        """The step must last, and contradict nothing, since some failures come only with load."""
         self.declare_weight(weight, now)
         self._note_rise(now)
         self.step, self.step_started, self.passing = self.step + 1, now, False
+        self.held_since = None
 
     def _note_rise(self, now: float) -> None:
         self.rises = sorted({*self.rises, now})[-_MAX_TRAIL:]

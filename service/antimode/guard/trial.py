@@ -8,20 +8,17 @@ import numpy as np
 
 from antimode.guard.assessment import Assessment
 from antimode.guard.decision import Action, Decision, Transition
+from antimode.guard.health.absence import Absence
 from antimode.guard.health.departure import abandon_if_left, confirmed
-from antimode.guard.health.dropped_slices import unanswered_by_slice
 from antimode.guard.health.gates import GateRecord, gate_events
-from antimode.guard.health.outage import watch_supplies
-from antimode.guard.health.routing import attributes_of
-from antimode.guard.health.runaways import watch_runaways
-from antimode.guard.health.traffic import TrafficHealth
+from antimode.guard.health.missing import Missing
 from antimode.guard.inference.contradictions import sums_of
-from antimode.guard.inference.evidence import Evidence, Returns, Step
-from antimode.guard.inference.totals import Totals
-from antimode.guard.intake.arms import BASELINE, NEW, REPEATED, Arms
+from antimode.guard.inference.evidence import Step, returns_of
+from antimode.guard.intake.arms import BASELINE, CANARY, NEW, REPEATED, Arms
 from antimode.guard.intake.arrivals import Arrivals, OtherRubric, Rows
 from antimode.guard.intake.matching import BLOCK, Cohort, cohort_of
 from antimode.guard.intake.pending import Pending
+from antimode.guard.intake.traits import traits_of
 from antimode.guard.report import wording
 from antimode.guard.report.cases import worst_cases
 from antimode.guard.report.findings import decision_of, findings
@@ -30,13 +27,15 @@ from antimode.guard.trial_state import TrialState, View
 from antimode.rubric.batch import Batch
 from antimode.rubric.score import SKIPPED
 from antimode.rubric.scored import COST, ERRORS, LATENCY
-from antimode.stats.arrays import Flags, grown
+from antimode.stats.arrays import Flags, grown, run_starts
 
 _LEAST_PAIRS, _MOST_UNITS, _GROWTH = 8, 4096, 16
 """Evidence enters in portions of a sixteenth of what is already in, within these bounds."""
 DAY_BEFORE = 86400
 _CHECKS_ON_RECORD = 10
 _MOST_UNSORTED = 50_000
+_SEARCH_GROWTH = 1.5
+"""The search for a hidden slice is made again whenever its events have grown this much."""
 
 
 class Trial:
@@ -47,7 +46,7 @@ class Trial:
         self._promotes = promotes
         self.rollout, self.state = rollout, state or TrialState.empty(rollout.plan)
         self.pending = Pending(rollout.plan, rollout.started, self.state.progress)
-        self._returns = Returns.of(rollout.plan)
+        self._returns = returns_of(rollout.plan)
         self._unsorted: list[Arrivals] = []
 
     def remember(self, batch: Batch) -> None:
@@ -55,7 +54,7 @@ class Trial:
         arms = Arms.of(batch, np.zeros(len(batch), bool))
         for name, events in gate_events(arms, self.rollout.plan.scales).items():
             self.state.gates[name].day_before += events.counts[BASELINE]
-        self.state.routing.know(value for by in attributes_of(arms).values() for value in by)
+        self.state.routing.know(traits_of(batch, self.rollout.plan)[1])
 
     def admit(self, arrivals: Arrivals | OtherRubric) -> None:
         state = self.state
@@ -67,7 +66,8 @@ class Trial:
         state.ranged += arrivals.ranged
         state.changed = sorted({*state.changed, *arrivals.changed})
         state.has_units |= bool(arrivals.rows.has_unit.any())
-        state.routing.add(arrivals.attributes)
+        state.routing.add(arrivals.rows, arrivals.traits)
+        state.traits.name(arrivals.traits)
         self._unsorted.append(arrivals)
         if sum(len(waiting.rows) for waiting in self._unsorted) > _MOST_UNSORTED:
             self._sort_into_slices()
@@ -79,7 +79,7 @@ class Trial:
         state.evidence.grow(len(state.slices.names))
         for slot, overflow in taken_over:
             state.evidence.clear(slot)
-            state.health.mirrored[slot : slot + 1] = state.slice_split.units[slot : slot + 1] = 0
+            state.missing.clear(slot)
             self.pending.move_slice(slot, overflow)
             if state.suspect is not None:
                 state.suspect[slot : slot + 1] = 0
@@ -142,51 +142,75 @@ class Trial:
                         return
 
     def conclude(self, view: View) -> Transition | None:
-        rollout, state, step = self.rollout, self.state, self.state.evidence.step
+        rollout, state = self.rollout, self.state
         self._sort_into_slices()
         self.pending.drop_settled()
         if not view.stale:
             self.pending.widen_sample(view.now)
         rollout.sample, rollout.looked, state.view = state.progress.sample, view.now, view
-        assessment, age = self.assess(view), max(step.last - state.totals.since, 0)
-        state.checkpoints.take_if_due(
-            rollout.plan, state.totals, age, assessment.is_ripe, view.ended
-        )
+        assessment = self.assess(view)
+        self._test_afresh(assessment)
         verdict, grounds = assessment.verdict, assessment.grounds
-        rollout.causes = sorted(grounds.causes | grounds.failures)
+        self._note_grounds(assessment)
         verdict = confirmed(rollout, verdict, grounds, view.now)
         if verdict != "revert" and (abandoned := abandon_if_left(rollout, grounds, view.now)):
             return abandoned
         if rollout.verdict == "stop" and verdict != "revert":
             verdict = "wait"
-        rollout.passing = verdict == "promote" and (
-            rollout.waits_for_controller or not self._promotes
+        passed, goes_on = verdict == "promote", rollout.waits_for_controller or not self._promotes
+        rollout.proven |= (
+            passed and assessment.stage.is_proof and bool(goes_on or rollout.next_weight)
         )
+        rollout.passing = passed and goes_on
         if verdict == "wait" or rollout.passing:
             return None
-        return self._act(
-            "step" if verdict == "promote" and rollout.next_weight else verdict, assessment
+        return self._act("step" if passed and rollout.next_weight else verdict, assessment)
+
+    def _test_afresh(self, assessment: Assessment) -> None:
+        """What cannot be bet on as it comes: running totals, and searches."""
+        plan, state, progress = self.rollout.plan, self.state, self.state.progress
+        lost = progress.set_aside | {"late": progress.late}
+        state.missing.catch_up(plan, state.evidence.counts, lost, progress.in_question)
+        state.evidence.ruled_out = assessment.reading.ruled_out
+        age, ended = state.evidence.step.span, assessment.view.ended
+        state.checkpoints.take_if_due(
+            assessment.followed, assessment.stage, age, assessment.is_long_enough, ended
         )
+        if state.traits.added > _SEARCH_GROWTH * state.traits.searched + BLOCK:
+            state.hidden = [
+                found for found in state.traits.search(plan, state.slices.names) if found.shown
+            ]
+            state.traits.searched = state.traits.added
+
+    def _note_grounds(self, assessment: Assessment) -> None:
+        rollout, grounds, now = self.rollout, assessment.grounds, assessment.view.now
+        if rollout.verdict == "stop":
+            # A resume accepts the holds that stopped it, even if the pass has lapsed meanwhile.
+            rollout.causes = sorted({*grounds.causes, *rollout.causes * bool(rollout.held_since)})
+        else:
+            held = assessment.is_waiting_in_vain and grounds.holds(rollout.accepted)
+            rollout.held_since = (rollout.held_since or now) if held else None
+            rollout.causes = sorted(grounds.causes)
 
     def assess(self, view: View) -> Assessment:
-        return Assessment(self.rollout, self.state, self._returns, self.pending, view)
+        return Assessment(self.rollout, self.state, self.pending, view)
 
     def decision(self, view: View) -> Decision:
         self._sort_into_slices()
         return decision_of(self.assess(view))
 
     def _follow_step(self) -> None:
-        rollout, state, evidence = self.rollout, self.state, self.state.evidence
-        if evidence.step.started != rollout.step_started:
-            slices = len(state.slices.names)
+        rollout, state = self.rollout, self.state
+        if state.evidence.step.started != rollout.step_started:
             if rollout.spec.has_shadow and rollout.step == 1:
-                evidence = state.evidence = Evidence.empty(rollout.plan)
-                evidence.grow(slices)
-                state.health = TrafficHealth()
-            evidence.step = Step.begun(rollout.plan, slices, rollout.step_started, rollout.step)
-        if state.totals.since != rollout.epochs[-1]:
-            state.totals = Totals.empty(rollout.plan, rollout.epochs[-1])
-            state.checkpoints.begin_anew()
+                state.evidence = state.evidence.after_shadow(rollout.plan)
+                state.missing, state.absence = Missing(), Absence()
+            slices = len(state.slices.names)
+            state.evidence.step = Step.begun(
+                rollout.plan, slices, rollout.step_started, rollout.step
+            )
+            state.checkpoints.begin_step(state.totals)
+            state.received_before_step = state.progress.requests * bool(rollout.step)
 
     def _take_in(self, rows: Rows, first_lane: bool) -> Iterator[None]:
         """Like is compared with like: each kind of visitor's first windows, then later events."""
@@ -195,7 +219,7 @@ class Trial:
             state.progress.leave("other_step", rows.by_arm(rows.pair > 0) * first_lane)
             rows = rows.take(rows.pair == 0)
         later = self.pending.is_later(rows)
-        watch_supplies(state.supplies, plan, rows)
+        state.absence.watch_scores(plan, rows)
         self._watch_gates(rows)
         if not first_lane:
             rows.values[:, ERRORS] = SKIPPED
@@ -205,9 +229,7 @@ class Trial:
             cohort = cohort_of(part)
             if first_lane:
                 state.progress.leave("unmatched", part.by_arm() - cohort.served)
-                if kind <= REPEATED:
-                    added = unanswered_by_slice(part, len(state.slices.names))
-                    state.health.mirrored = added + grown(state.health.mirrored, len(added))
+                self._watch_pairs(part, later=kind > REPEATED)
             self._watch_moved(cohort)
             if cohort.unmatched:
                 self._suspect(cohort.unmatched)
@@ -217,11 +239,38 @@ class Trial:
             least = _LEAST_PAIRS if cohort.members.paired.all() else BLOCK
             start, units = 0, len(cohort.members.began)
             while start < units:
-                size = min(max(state.health.units // _GROWTH, least), _MOST_UNITS)
+                size = min(max(state.absence.arms[0].chances // _GROWTH, least), _MOST_UNITS)
                 stop = units if units - start < 1.5 * size else start + size
                 self._take_in_first(cohort.units(start, stop), kind, first_lane)
                 start = stop
                 yield
+
+    def _watch_pairs(self, rows: Rows, later: bool) -> None:
+        """A `mirror` may be drawn by the request or by the unit, so later pairs need it whole."""
+        state, mirror = self.state, self.rollout.spec.mirror or 1.0
+        if not state.absence.arms[CANARY].came:
+            # A canary that is still starting up has dropped nothing: until it speaks, it is silent.
+            rows = rows.take(rows.began >= rows.began[rows.canary].min(initial=np.inf))
+        if not later or mirror == 1:
+            state.missing.watch_pairs(rows, len(state.slices.names), mirror)
+
+    def _watch_units(self, portion: Cohort, visitor: int) -> None:
+        rollout, state, units, rows = self.rollout, self.state, portion.members, portion.rows
+        canary, heard = units.answered[:, CANARY] > 0, state.absence.arms[CANARY].came > 0
+        state.units += len(canary)
+        state.paired_units += int(units.paired.sum())
+        state.serves_returning |= visitor != NEW and bool(canary.any())
+        # A router may keep returning units on the baseline, so the weight promises none of them.
+        if visitor != NEW and heard and not (state.serves_returning or units.paired.any()):
+            return
+        weight = rollout.weights_at(units.began)
+        due = np.where(units.paired, np.c_[[1, rollout.spec.mirror or 1]], [1 - weight, weight])
+        state.absence.watch_arms(units.began, units.answered, due.T)
+        state.missing.watch_stickiness(units.crossed[~units.paired & canary & (units.requests > 1)])
+        live = (np.logical_or.accumulate(canary) | heard)[portion.unit]
+        if visitor == NEW and (first := run_starts(portion.unit) & (rows.pair == 0) & live).any():
+            slices, weight = len(state.slices.names), weight[portion.unit[first]]
+            state.missing.watch_split(rows.take(first), weight, slices, rollout.corrections)
 
     def _watch_gates(self, rows: Rows) -> None:
         """A gate whose score is awaited has missed an answer only once that has settled."""
@@ -247,10 +296,8 @@ class Trial:
     def _take_in_first(self, portion: Cohort, visitor: int, first_lane: bool) -> None:
         rollout, state, rows = self.rollout, self.state, portion.rows
         if first_lane:
-            state.health.watch(rollout, portion.members, returning=visitor != NEW)
+            self._watch_units(portion, visitor)
             state.progress.used += portion.served
-            if visitor == NEW:
-                state.slice_split.add(rows, len(state.slices.names))
         if not len(rows):
             return
         self._follow_units(rows, later=False)
@@ -262,8 +309,6 @@ class Trial:
 
     def _take_in_later(self, cohort: Cohort, first_lane: bool) -> None:
         state = self.state
-        if first_lane and self.rollout.spec.mirror in (None, 1):
-            state.health.watch_later_pairs(cohort.members)
         if len(cohort.rows):
             followed = self._follow_units(cohort.rows, later=True)
             self._note(cohort)
@@ -276,10 +321,10 @@ class Trial:
         plan, state, step = self.rollout.plan, self.state, self.state.evidence.step
         step.note_times(rows)
         warming = step.is_warming(plan, rows.time)
-        watch_runaways(state.runaways, plan, rows, state.evidence.counts.thresholds())
+        state.missing.watch_outliers(plan, rows, state.evidence.counts.thresholds(), later)
+        state.traits.add(plan, rows)
         # Where some events have a unit, the others are units of one request beside them.
-        written = plan.cost_per_unit and plan.cost_per_unit.required
-        if written or len(state.totals.keys) or rows.has_unit.any():
+        if plan.follows_single_requests or len(state.totals.keys) or rows.has_unit.any():
             return state.totals.add(plan, rows, later, warming, state.progress.least_sample)
         return np.zeros(len(rows), bool)
 
@@ -292,7 +337,6 @@ class Trial:
         rollout, spec, now = self.rollout, self.rollout.spec, assessment.view.now
         decision, grounds = findings(assessment), assessment.grounds
         causes = [check for check in decision.checks if check.halts][:_CHECKS_ON_RECORD]
-        units = self.state.evidence.step.units
         if action == "revert":
             why = wording.failure(decision, grounds.breach)
             reason = f"Revert {spec.canary}: {why} Send all traffic back to {spec.baseline}."
@@ -300,11 +344,12 @@ class Trial:
             why = wording.stoppage(decision, grounds, "the guard", rollout.accepted)
             reason = f"Stop {spec.canary}: {why} Hold its weight until someone resumes or reverts."
         elif action == "step":
-            why = wording.success(decision, units)
-            reason = f"Raise {spec.canary} to {rollout.next_weight:.0%}: {why}"
+            why = wording.success(decision, assessment.stage)
+            reason = f"Raise {spec.canary} to {100 * (rollout.next_weight or 0):.3g}%: {why}"
             # Nothing acts on an observed pass, so the traffic stays as it is.
             rollout.begin_step(rollout.weight if spec.observe_only else rollout.next_weight, now)
             self._follow_step()
         else:
-            reason = f"Promote {spec.canary}: {wording.success(decision, units)}"
+            why = wording.success(decision, assessment.stage) + wording.saving(decision)
+            reason = f"Promote {spec.canary}: {why}"
         return rollout.record(action, reason, now, "guard", decision.canary_units, causes)

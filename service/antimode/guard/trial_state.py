@@ -6,15 +6,16 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
+from antimode.guard.cause import Concern
 from antimode.guard.decision import Case
-from antimode.guard.health.dropped_slices import SliceSplit
+from antimode.guard.forecast import Pace
+from antimode.guard.health.absence import Absence
 from antimode.guard.health.gates import GateRecord
-from antimode.guard.health.outage import Supply
+from antimode.guard.health.missing import Missing
 from antimode.guard.health.routing import Routing
-from antimode.guard.health.runaways import Runaways
-from antimode.guard.health.traffic import TrafficHealth
 from antimode.guard.inference.checkpoints import Checkpoints
 from antimode.guard.inference.evidence import Evidence
+from antimode.guard.inference.hidden import TraitSample
 from antimode.guard.inference.slices import SliceTable
 from antimode.guard.inference.totals import Totals
 from antimode.guard.intake.pending import Progress
@@ -45,27 +46,41 @@ class TrialState(msgspec.Struct):
     ranged: Floats
     progress: Progress
     checkpoints: Checkpoints = msgspec.field(default_factory=Checkpoints)
-    health: TrafficHealth = msgspec.field(default_factory=TrafficHealth)
+    missing: Missing = msgspec.field(default_factory=Missing)
+    absence: Absence = msgspec.field(default_factory=Absence)
     routing: Routing = msgspec.field(default_factory=Routing)
-    slice_split: SliceSplit = msgspec.field(default_factory=SliceSplit)
-    runaways: dict[str, Runaways] = {}
-    supplies: dict[str, Supply] = {}
+    traits: TraitSample = msgspec.field(default_factory=TraitSample)
+    hidden: list[Concern] = []
+    """The hidden slices that the latest search has confirmed."""
+    pace: Pace | None = None
+    """That of the baseline before the start."""
     suspect: Floats | None = None
     """The sums of what was set aside for a cause that may hide harm."""
     changed: list[str] = []
     other_rubric: str | None = None
     cases: list[Case] = []
     digest: int = 0
+    units: int = 0
+    """Of both arms, in all steps."""
+    paired_units: int = 0
     has_units: bool = False
+    serves_returning: bool = False
+    """The canary has served a unit that the baseline had before."""
+    received_before_step: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
     view: View | None = None
     """That of the latest look."""
+
+    def forget_units(self) -> None:
+        """Once the attempt has ended. The last checkpoint's tests are what an audit needs."""
+        self.totals.thin(np.zeros(2))
+        self.traits = TraitSample()
 
     @classmethod
     def empty(cls, plan: Plan) -> "TrialState":
         return cls(
             SliceTable.empty(plan),
             Evidence.empty(plan),
-            Totals.empty(plan, -math.inf),
+            Totals.empty(plan),
             {plan.scales[column].name: GateRecord() for column in plan.gates},
             np.zeros((len(plan.scales), 2)),
             Progress([-math.inf] * len(plan.waits)),

@@ -5,7 +5,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from antimode.guard.concern import Concern
+from antimode.guard.cause import Cause, Concern, Kind
 from antimode.guard.decision import State, Verdict
 from antimode.guard.health.gates import BROKEN, Breach, GateRecord
 from antimode.guard.inference.counts import ArmCounts
@@ -39,19 +39,21 @@ def halting(plan: Plan, slice_names: list[str], states: Ints) -> Iterator[tuple[
         yield plan.rules[rule].metric, slice_names[row], STATES[states[row, rule]]
 
 
-def worse_cause(metric: str, slice_name: str) -> str:
-    return f"worse:{subject_of(metric)}:{slice_name}"
+def cause_of(metric: str, slice_name: str, state: State = "worse") -> Cause:
+    return Cause(Kind.FAILED if state == "fail" else Kind.WORSE, subject_of(metric), slice_name)
 
 
 class Grounds(NamedTuple):
-    failures: set[str]
+    failures: set[Cause]
     """Each reason to revert: checks that have failed, and hard gates that are broken."""
-    causes: set[str]
-    """Each reason to stop: checks that are worse, and concerns that are shown."""
+    causes: set[Cause]
+    """Each reason to halt: the failures, checks that are worse, and concerns that are shown."""
     concerns: list[Concern]
-    vouched: bool
-    """Every required check has passed, on enough units and time."""
+    passed: bool
+    """The checks have shown all that this step needs, on enough units and time."""
     breach: Breach | None
+    overdue: bool = False
+    """A hold has blocked the step for so long that it stops the rollout."""
 
     @classmethod
     def of(
@@ -59,26 +61,31 @@ class Grounds(NamedTuple):
         checks: Iterable[tuple[str, str, State]],
         gates: Mapping[str, GateRecord],
         concerns: list[Concern],
-        vouched: bool,
+        passed: bool,
+        overdue: bool = False,
     ) -> "Grounds":
         """`checks` gives each one's metric, slice and state."""
-        found = [(worse_cause(metric, name), state) for metric, name, state in checks]
+        causes = {cause_of(*check) for check in checks if check[-1] in ("worse", "fail")}
         breaches = {name: gate for name, gate in gates.items() if gate.failure}
-        failures = {f"broken:{name}:{g.counts[CANARY, BROKEN]:.0f}" for name, g in breaches.items()}
-        failures |= {f"fail:{cause}" for cause, state in found if state == "fail"}
-        causes = {cause for cause, state in found if state == "worse"}
-        causes |= {concern.cause for concern in concerns if concern.shown}
+        failures = {cause for cause in causes if cause.kind == Kind.FAILED} | {
+            Cause(Kind.GATE_BROKEN, name, occasion=int(gate.counts[CANARY, BROKEN]))
+            for name, gate in breaches.items()
+        }
+        causes |= failures | {concern.cause for concern in concerns if concern.shown or overdue}
         breach = next((gate.failure for gate in breaches.values()), None)
-        return cls(failures, causes, concerns, vouched, breach)
+        return cls(failures, causes, concerns, passed, breach, overdue)
 
-    def holds(self, accepted: Collection[str] = ()) -> list[Concern]:
-        return [c for c in self.concerns if c.cause not in accepted or not c.waivable]
-
-    def verdict(self, accepted: Collection[str] = (), may_revert: bool = True) -> Verdict:
+    def holds(self, accepted: Collection[Cause] = ()) -> list[Concern]:
         """`accepted` are the causes on which a person has resumed."""
+        return [concern for concern in self.concerns if concern.holds(accepted)]
+
+    def unaccepted(self, accepted: Collection[Cause]) -> set[Cause]:
+        return {cause for cause in self.causes if not cause.is_among(accepted)}
+
+    def verdict(self, accepted: Collection[Cause] = (), may_revert: bool = True) -> Verdict:
         if self.failures and may_revert:
             return "revert"
-        if (self.causes | self.failures).difference(accepted):
+        held = self.holds(accepted)
+        if self.unaccepted(accepted) or (held and self.overdue):
             return "stop"
-        clear = self.vouched and not self.failures and not self.holds(accepted)
-        return "promote" if clear else "wait"
+        return "promote" if self.passed and not self.failures and not held else "wait"

@@ -9,7 +9,7 @@ from pydantic import BaseModel, PrivateAttr
 from antimode.backends.store import Change, Store
 from antimode.hooks.message import Event
 
-OPEN = "outbox/open@2"
+OPEN = "outbox/open@3"
 """Entries with work left. Every replica polls this table, so it holds nothing else."""
 CLOSED = "outbox/closed"
 MESSAGES = "outbox/messages"

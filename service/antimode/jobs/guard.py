@@ -115,7 +115,7 @@ class Guard:
         change.expect(LOOKS, rollout_id, held.token)
         held.token = uuid.uuid4().bytes
         if rollout.final:
-            held.trial.state.totals.forget_units()
+            held.trial.state.forget_units()
         change.put(LOOKS, rollout_id, held.token)
         EVIDENCE.put(
             change, rollout_id, StoredEvidence(held.trial.state, held.admitted, held.history)

@@ -181,7 +181,7 @@ def profile(events: Events, config: Config) -> Profile:
         replace(columns_of(records, str(number)), records=())
         for number, records in enumerate(batches(Source(events, config).scored()))
     ]
-    new = first_sightings(np.concatenate([batch.identity for batch in columns]))
+    new = first_sightings(np.concatenate([batch.attempts for batch in columns]))
     labels, dimensions, cap = Labels(), config.slicer.dimensions, config.limits.slice_values
     labelled = [
         Labelled.of(

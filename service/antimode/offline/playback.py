@@ -1,17 +1,21 @@
 """The guard on a recorded stream, with time taken from the stream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from antimode.guard.assessment import Assessment
+from antimode.guard.cause import Kind
 from antimode.guard.decision import HISTORY_GROWTH, Decision, Snapshot, remember
-from antimode.guard.intake.arms import Arms, Cause
+from antimode.guard.intake.arms import Arms, Exclusion
 from antimode.guard.intake.arrivals import select_arrivals
+from antimode.guard.rollout import Rollout
 from antimode.guard.trial import DAY_BEFORE, Trial
 from antimode.guard.trial_state import View
 from antimode.rubric.batch import Batch
 from antimode.schema import moment
-from antimode.stats.arrays import Flags
+from antimode.stats.arrays import Flags, Floats, Hashes, hash_rows
 
 _MOST_EVENTS_BETWEEN_LOOKS = 4096
 
@@ -19,19 +23,49 @@ _MOST_EVENTS_BETWEEN_LOOKS = 4096
 class Playback:
     """Looks every `interval`, but on a long stream only once the events have grown by `growth`."""
 
-    def __init__(self, trial: Trial, keep_history: bool = True, growth: float = 0.01) -> None:
-        self.trial, self._growth = trial, growth
+    def __init__(
+        self,
+        trial: Trial,
+        keep_history: bool = True,
+        growth: float = 0.01,
+        on_look: Callable[[Assessment], object] | None = None,
+    ) -> None:
+        self.trial, self._growth, self._on_look = trial, growth, on_look
         self._history: list[Snapshot] | None = [] if keep_history else None
         self._view = View(trial.rollout.started, trial.rollout.started)
         self._events = self._events_at_next_look = 0
 
+    def serve(self, batch: Batch) -> Iterator[Batch]:
+        """What the application would have sent of these events. Feed each before taking the next.
+
+        With steps, a look may move the weight, so the events are dealt out a look at a time.
+        """
+        rollout, served = self.trial.rollout, 0
+        for rows in self._between_looks(batch) if rollout.spec.steps else ():
+            yield _as_served(batch.take(rows), rollout)
+            served = rows.stop
+        if served < len(batch):
+            yield (
+                _as_served(batch.take(slice(served, None)), rollout)
+                if rollout.spec.steps
+                else batch
+            )
+
     def feed(self, arms: Arms) -> None:
         """Events in order of arrival, which is when each request ended."""
         trial, rollout, batch = self.trial, self.trial.rollout, arms.batch
-        plan, arrival = rollout.plan, batch.time + batch.duration
-        earlier = (arms.cause == Cause.BEFORE_START) & (batch.time >= rollout.started - DAY_BEFORE)
-        if (earlier & ~arms.canary).any():
-            trial.remember(batch.take(earlier & ~arms.canary))
+        early = (arms.cause == Exclusion.BEFORE_START) & (
+            batch.time >= rollout.started - DAY_BEFORE
+        )
+        if (early & ~arms.canary).any():
+            trial.remember(batch.take(early & ~arms.canary))
+        for rows in [slice(None)] if rollout.spec.steps else self._between_looks(batch):
+            trial.admit(select_arrivals(arms.take(rows), rollout.plan))
+
+    def _between_looks(self, batch: Batch) -> Iterator[slice]:
+        """It looks once the caller has dealt with each run of rows."""
+        rollout, arrival = self.trial.rollout, batch.time + batch.duration
+        plan = rollout.plan
         broken, start = self.violations(batch) & (batch.time >= rollout.started), 0
         while start < len(batch) and not rollout.final:
             due = int(np.searchsorted(arrival, self._view.clock + plan.settings.interval))
@@ -39,11 +73,11 @@ class Playback:
                 max(due, start + self._events_at_next_look - self._events, start), len(batch)
             )
             # As in the service, a violation is looked at at once, until a gate has stopped it.
-            stopped = any(cause.startswith(("gate:", "broken:")) for cause in rollout.causes)
+            stopped = rollout.is_halted_for(Kind.GATE_SHARED, Kind.GATE_BROKEN)
             if urgent := not stopped and bool(broken[start:stop].any()):
                 stop = start + int(broken[start:stop].argmax()) + 1
             if stop > start:
-                trial.admit(select_arrivals(arms.take(slice(start, stop)), plan))
+                yield slice(start, stop)
             self._events += int((batch.time[start:stop] >= rollout.started).sum())
             if urgent or stop < len(batch):
                 self._look(float(arrival[stop - urgent]))
@@ -72,6 +106,8 @@ class Playback:
     def _look(self, clock: float) -> None:
         self._view = View(clock, clock)
         self.trial.look(self._view)
+        if self._on_look:
+            self._on_look(self.trial.assess(self._view))
         gap = min(int(self._events * self._growth), _MOST_EVENTS_BETWEEN_LOOKS)
         self._events_at_next_look = self._events + max(gap, 1)
         if self._history is not None:
@@ -79,3 +115,23 @@ class Playback:
             if self.trial.state.evidence.canary_units > HISTORY_GROWTH * remembered:
                 decision = self.trial.decision(self._view)
                 self._history = remember(self._history, decision, moment(clock))
+
+
+def _as_served(batch: Batch, rollout: Rollout) -> Batch:
+    """Both halves of a mirrored pair, and otherwise the unit's own arm without its `pair`."""
+    ended = [(rollout.last_changed, rollout.weight)] * rollout.final
+    since, weights = np.array([(-np.inf, 0), *rollout.weights, *ended], dtype=float).T
+    step = np.searchsorted(since, batch.time, side="right") - 1
+    in_shadow = (step == 1) & rollout.spec.has_shadow
+    mirrored = in_shadow & (_draw(batch.unit, 2) < (rollout.spec.mirror or 1))
+    on_canary = _draw(batch.unit, 1) < weights[step]
+    baseline, canary = map(batch.of_variant, (rollout.spec.baseline, rollout.spec.canary))
+    served = replace(
+        batch, pair=np.where(in_shadow, batch.pair, np.uint64(0)), shadow=canary & mirrored
+    )
+    return served.take(np.where(canary, on_canary | mirrored, ~(baseline & on_canary)))
+
+
+def _draw(units: Hashes, purpose: int) -> Floats:
+    """Each unit's fixed place from 0 to 1, as the flag gives it one."""
+    return hash_rows(np.full((len(units), 3), purpose / 7), units) / 2.0**64

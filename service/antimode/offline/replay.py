@@ -1,10 +1,10 @@
 """The service's engine on a file, with event time for its clock."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import count, product
+from itertools import chain, count, product
 
 from pydantic import ValidationError
 
@@ -45,11 +45,17 @@ def replay(
     *,
     weight: float | None = None,
     mirror: float | None = None,
+    steps: Sequence[float | str] | None = None,
     deadline: float | str | None = None,
     variants: VariantNotes | None = None,
 ) -> Replay:
-    """Verdicts and alerts as the service would have reached them."""
-    spec = _spec(baseline, canary, weight=weight, mirror=mirror, deadline=deadline)
+    """Verdicts and alerts as the service would have reached them.
+
+    With `steps`, both variants must have answered each request, and the guard sees only what the
+    flag would have served.
+    """
+    declared = {"weight": weight, "mirror": mirror, "deadline": deadline, "steps": steps or []}
+    spec = spec_of(baseline, canary, **declared) if baseline or canary or steps else None
     source = Source(events, config)
     sampler, rows = Sampler(config), count()
     scored = source.scored(lambda event: sampler.features(event, event.time or next(rows)))
@@ -60,8 +66,10 @@ def replay(
         replayed = _ReplayedRollout(spec, config, spool) if spec else None
         rollouts = [replayed.playback.trial.rollout] if replayed else []
         counted = resends = 0
-        for number, records in enumerate(batches(spool)):
-            change, read = Change(), columns_of(records, str(number))
+        reads = (columns_of(records, str(n)) for n, records in enumerate(batches(spool)))
+        served = chain.from_iterable(map(replayed.playback.serve, reads)) if replayed else reads
+        for number, read in enumerate(filter(len, served)):
+            change = Change()
             now, ended = (read.time + read.duration)[[0, -1]].tolist()
             folded = fold.add(change, number, read, ended, replayed.running() if replayed else [])
             store.commit(change)
@@ -81,9 +89,7 @@ def replay(
     )
 
 
-def _spec(baseline: str | None, canary: str | None, **declared: object) -> RolloutSpec | None:
-    if baseline is None and canary is None:
-        return None
+def spec_of(baseline: str | None, canary: str | None, **declared: object) -> RolloutSpec:
     if baseline is None or canary is None:
         raise InputError("give both a baseline and a canary, or neither")
     try:
@@ -103,6 +109,13 @@ class _ReplayedRollout:
 
     def __init__(self, spec: RolloutSpec, config: Config, spool: Spool) -> None:
         first_seen, untimed = spool.first_seen, 2 * spool.untimed > spool.events
+        if spec.steps and untimed:
+            raise InputError("steps: a ramp needs each event's `time`")
+        if spec.steps and not {spec.baseline, spec.canary} <= spool.paired:
+            raise InputError(
+                "steps: both variants must have answered each request, under the same `pair`. "
+                "For traffic that was already split, give its weight instead"
+            )
         plan = config.plan.untimed() if untimed else config.plan
         appeared = first_seen.get(spec.canary, -math.inf) - config.guard.lateness
         start = max(min(first_seen.values()), appeared)
@@ -130,6 +143,8 @@ class _ReplayedRollout:
             at_the_end = self._to_the_end.decision()
             if at_the_end.verdict in ("stop", "revert") or at_the_end.holds:
                 deciding, decision = self._to_the_end, at_the_end
+        if self._to_the_end:
+            decision.eta = decision.monthly_cost = None
         if self._violations and decision.verdict == "promote":
             decision.reason += (
                 f" But after that, a hard gate was broken by {self._violations:,} of its events. "

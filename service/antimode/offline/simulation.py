@@ -1,13 +1,12 @@
 """Rollouts on made-up traffic, through the same guard as live ones."""
 
-from collections.abc import Iterable
-
-import numpy as np
+from collections.abc import Callable, Iterable
 
 from antimode.backends.memory import MemoryStore
 from antimode.backends.store import Change
 from antimode.config import Config
 from antimode.engine.fold import Fold
+from antimode.guard.assessment import Assessment
 from antimode.guard.rollout import Rollout, RolloutSpec
 from antimode.guard.trial import Trial
 from antimode.offline.playback import Playback
@@ -20,24 +19,21 @@ def simulate(
     spec: RolloutSpec,
     until_halted: bool = False,
     growth: float = 0.01,
+    on_look: Callable[[Assessment], object] | None = None,
 ) -> Rollout:
-    """A rollout that begins at time 0."""
-    return play(
-        batches, config, Rollout.begin("simulated", spec, config.plan, 0), until_halted, growth
-    )
+    """A rollout that begins at time 0, and runs until its verdict is final or the batches run out.
 
-
-def play(
-    batches: Iterable[Batch], config: Config, rollout: Rollout, until_halted: bool, growth: float
-) -> Rollout:
-    """Batches in order of arrival, until the verdict is final or they run out."""
-    playback = Playback(Trial(rollout), keep_history=False, growth=growth)
-    fold = Fold(MemoryStore(), config)
-    clock = 0.0
+    They come in order of arrival. With `steps`, they hold both arms' answers to each request.
+    """
+    rollout = Rollout.begin("simulated", spec, config.plan, 0)
+    playback = Playback(Trial(rollout), keep_history=False, growth=growth, on_look=on_look)
+    fold, clock = Fold(MemoryStore(), config), 0.0
     for batch in batches:
         clock = float(batch.time[-1] + batch.duration[-1])
-        playback.feed(*fold.arms(Change(), batch, np.zeros(len(batch), np.int64), clock, [rollout]))
-        if rollout.final or (until_halted and rollout.verdict == "stop"):
-            return rollout
+        for served in playback.serve(batch):
+            causes = fold.repeats(change := Change(), served, clock)
+            playback.feed(*fold.arms(change, served, causes, clock, [rollout]))
+            if rollout.final or (until_halted and rollout.verdict == "stop"):
+                return rollout
     playback.end(clock)
     return rollout

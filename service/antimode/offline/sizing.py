@@ -1,28 +1,42 @@
-"""How much traffic a rollout needs, found by running the guard on resampled traffic."""
+"""How much traffic and time a rollout needs, found by running the guard on resampled traffic."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import islice
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from pydantic import BaseModel
 
 from antimode.config import Config
 from antimode.errors import InputError
+from antimode.events.slices import ALL
+from antimode.guard.assessment import Assessment
+from antimode.guard.comparison import counts_of
+from antimode.guard.config import percent_as_share
+from antimode.guard.forecast import Pace
+from antimode.guard.inference.totals import SCOPES
+from antimode.guard.plan import Plan, Rule
+from antimode.guard.ramp import read_step
 from antimode.guard.rollout import Rollout, RolloutSpec
-from antimode.offline.files import Events, Source
+from antimode.offline.files import Events
+from antimode.offline.replay import spec_of
+from antimode.offline.resampling import ARMS, Harm, Sample
 from antimode.offline.simulation import simulate
-from antimode.rubric.batch import Batch, columns_of, first_sightings
-from antimode.rubric.score import Scale
-from antimode.schema import format_duration, suggest
-from antimode.stats.arrays import Floats, Ints, finite, run_starts
+from antimode.schema import format_duration, seconds_of, suggest
+from antimode.stats.arrays import finite
 
-RUNS = 20
+RUNS, _RUNS_A_TRY = 20, 9
 MAX_UNITS = 100_000
 """Of both arms, in one run."""
-_MAX_SAMPLE, _MIN_SAMPLE_UNITS, _CHUNK = 200_000, 30, 2000
-_GROWTH_BETWEEN_LOOKS = 0.1
-_ARMS = ["baseline", "canary"]
+_DAY = 86400
+_GROWTH_BETWEEN_LOOKS = 0.07
+_QUICKEST, _LONGEST_WAIT = 0.2, 5000
+"""Heavy traffic is played at this many units a second, and a least duration for this many units."""
+_TRIES, _WIDENING, _IN_TIME = 8, 1.1, 0.75
+"""For `within`: the sets of tolerances tried, their spacing, and the runs that must be in time."""
+_OFF = "null   # no useful tolerance can be shown, so this switches the check off"
+Tolerances = dict[str, float | str | None]
 
 
 class Need(BaseModel):
@@ -32,155 +46,164 @@ class Need(BaseModel):
     p90: int | None
 
 
+class StepTime(BaseModel):
+    step: float | str
+    days: float | None
+    """The median."""
+    slowest: str
+    """The check, or the setting, that most often kept the step waiting last."""
+
+
 class Sizing(BaseModel):
     traffic: str
     metric: str
-    drop: float
+    drop: float | None
     sample_units: int
     most_simulated: int
-    to_halt: Need
+    to_halt: Need | None = None
     """Until a canary with the drop is stopped or reverted."""
-    to_revert: Need
+    to_revert: Need | None = None
     to_promote: Need
     """Until an equal canary is promoted."""
+    per_day: float | None = None
+    """Units of both arms. Without it there are no days."""
+    days: float | None = None
+    days_p90: float | None = None
+    steps: list[StepTime] = []
+    slowest: str | None = None
+    """What the longest step waits for."""
+    tolerances: Tolerances | None = None
+    """With `within`: those to write so that it is promoted in time. None if none would do."""
     summary: str = ""
 
 
+@dataclass
+class _Run:
+    rollout: Rollout
+    seconds: list[float]
+    """By step, at the true rate. Infinite for one that was not passed."""
+    waited_for: dict[int, str] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
-class _Sample:
-    """Events by unit. With a weight it is one variant's; without, whole pairs of two."""
+class _Planner:
+    sample: Sample
+    config: Config
+    spec: RolloutSpec
+    rate: float
+    """Units a second."""
 
-    batch: Batch
-    first: Ints
-    sizes: Ints
-    weight: float | None
-    offsets: Floats
-    """Each event's time since its unit began."""
-    rate: float | None
-    """Canary units a second, if the events have times."""
+    def least_seconds(self) -> list[tuple[float, float]]:
+        """By step, with its wait for evidence: what its duration and `min_units` take."""
+        plan, stages = self.config.plan, Rollout.begin("", self.spec, self.config.plan, 0).stages
+        window = plan.settings.unit_window * bool(self.sample.batch.has_unit.any())
+        wait, units = plan.settings.lateness + window, plan.settings.min_units
+        return [(s.least + wait, units / self.rate / (s.weight or 1) + wait) for s in stages]
 
-    def traffic(
-        self, rng: np.random.Generator, column: int, ruin: float, worst: float
-    ) -> Iterator[Batch]:
-        """Endless traffic in which a share `ruin` of the canary's units get the worst score."""
-        for start in range(0, MAX_UNITS, _CHUNK):
-            drawn = rng.integers(len(self.first), size=_CHUNK)
-            unit = np.repeat(np.arange(_CHUNK), self.sizes[drawn])
-            rows = self.first[drawn][unit] + np.arange(len(unit)) - np.searchsorted(unit, unit)
-            batch = self.batch.take(rows)
-            offsets = self.offsets[rows]
-            # Swapping a pair's halves at random makes the arms equal and keeps their disagreement.
-            flipped = (rng.random(_CHUNK) < (self.weight or 0.5))[unit]
-            canary = flipped if self.weight else flipped ^ (batch.variant == 1)
-            values = batch.values
-            ruined = canary & (rng.random(_CHUNK) < ruin)[unit] & np.isfinite(values[:, column])
-            values[ruined, column] = worst
-            identity = rng.integers(1, 2**63, _CHUNK, dtype=np.uint64)[unit]
-            made = replace(
-                batch,
-                time=start + unit + offsets,
-                unit=identity,
-                pair=np.zeros_like(identity) if self.weight else batch.pair ^ identity,
-                variant=canary.astype(np.int64),
-                variant_names=_ARMS,
-                duration=np.zeros(len(unit)),
-            )
-            # Events that come after the next chunk has begun arrive with this one's last.
-            made = replace(made, time=np.minimum(made.time, start + _CHUNK))
-            yield made.take(np.argsort(made.time, kind="stable"))
+    def runs(self, count: int, harm: Harm | None = None, units: float = MAX_UNITS) -> list[_Run]:
+        """What heavy traffic would fill with more evidence than it needs is not played."""
+        played, guard = min(self.rate, _QUICKEST), self.config.guard
+
+        def shortened(seconds: float) -> float:
+            return min(seconds * self.rate, _LONGEST_WAIT) / played
+
+        steps = [
+            step
+            if (read := read_step(step)).least is None
+            else f"{read.weight or 'shadow'}:{shortened(read.least):f}"
+            for step in self.spec.steps
+        ]
+        lasting = {"min_duration": shortened(guard.min_duration), "warmup": 0}
+        config = self.config.varied(guard=guard.model_copy(update=lasting))
+        spec, runs = self.spec.model_copy(update={"steps": steps}), []
+        for rng in map(np.random.default_rng, range(count)):
+            traffic, waited_for = self.sample.traffic(rng, units, played, harm), dict[int, str]()
+            note = None if harm else lambda look, noted=waited_for: _note_wait(look, noted)
+            rollout = simulate(traffic, config, spec, not harm, _GROWTH_BETWEEN_LOOKS, note)
+            passes = [t.time.timestamp() for t in rollout.trail if t.action in ("step", "promote")]
+            taken = [
+                *np.diff(passes, prepend=0) * played / self.rate,
+                *[math.inf] * len(steps),
+                math.inf,
+            ]
+            seconds = [
+                max(s, *least) for s, least in zip(taken, self.least_seconds(), strict=False)
+            ]
+            runs.append(_Run(rollout, seconds, waited_for))
+        return runs
+
+
+def _note_wait(look: Assessment, waited_for: dict[int, str]) -> None:
+    plan, state = look.rollout.plan, look.state
+    if state.evidence.step.units < plan.settings.min_units:
+        waited_for[look.rollout.step] = "guard.min_units"
+    elif not look.is_long_enough:
+        waited_for[look.rollout.step] = "its least duration"
+    else:
+        checks = [
+            (plan.rules[i].metric, state.slices.names[row]) for row, i in np.argwhere(look.blocking)
+        ]
+        tests = filter(look.waits_for, state.checkpoints.tests)
+        checks += [(plan.total_rules[test.rule].metric, SCOPES[test.scope]) for test in tests]
+        for metric, name in checks[:1]:
+            waited_for[look.rollout.step] = metric if name == ALL else f"{metric} in {name}"
 
 
 def plan(
     events: Events,
     config: Config,
     *,
-    drop: float,
+    drop: float | None = None,
     metric: str | None = None,
     baseline: str | None = None,
     canary: str | None = None,
-    weight: float = 0.1,
+    weight: float | str = 0.1,
+    steps: Sequence[float | str] | None = None,
+    per_day: float | None = None,
+    within: float | str | None = None,
 ) -> Sizing:
-    """With `canary`, for paired traffic like the sample's pairs. Otherwise for a split."""
+    """For a ramp of `steps`; or with `canary` for pairs like the sample's; or else for a split."""
     names = [scale.name for scale in config.plan.scales]
-    metric = metric or names[0]
-    if metric not in names:
+    if (metric := metric or names[0]) not in names:
         raise InputError(f"unknown criterion '{metric}'; {suggest(metric, names)}")
-    if not 0 < weight < 1:
+    if not 0 < (weight := float(percent_as_share(weight))) < 1:
         raise InputError("weight must be between 0 and 1")
-    column = names.index(metric)
-    scale = config.plan.scales[column]
-    sample = _sample(events, config, baseline, canary, weight)
-    ruin = _share_to_ruin(sample, scale, column, drop)
-    worst = scale.high if scale.lower_is_better else scale.low
-    spec = RolloutSpec(name="plan", baseline=_ARMS[0], canary=_ARMS[1])
-
-    # A unit begins each second, so the rules on time are applied afterwards, at the true rate.
-    settings, untimed = config.guard, config.varied(guard=config.plan.untimed().settings)
-
-    def runs(ruin: float) -> list[Rollout]:
-        seeds = map(np.random.default_rng, range(RUNS))
-        return [
-            simulate(
-                sample.traffic(rng, column, ruin, worst),
-                untimed,
-                spec,
-                growth=_GROWTH_BETWEEN_LOOKS,
-            )
-            for rng in seeds
-        ]
-
-    dropped, equal = runs(ruin), runs(0)
+    if per_day is not None and not 0 < per_day < math.inf:
+        raise InputError("per-day must be a number of units over 0")
+    limit = seconds_of(str(within), "within") if within is not None else None
+    spec = spec_of(*ARMS, steps=steps or ([] if canary else [weight]))
+    sample = Sample.of(events, config, baseline, canary)
+    rate = per_day / _DAY if per_day else sample.units_a_second
+    if not rate and (steps or limit):
+        raise InputError("the events have no `time` to tell the traffic by; give --per-day")
+    timed = config if rate else config.varied(guard=config.plan.untimed().settings)
+    planner = _Planner(sample, timed, spec, rate or _QUICKEST)
+    harm = None if drop is None else _harm(sample, config.plan, names.index(metric), drop)
+    equal, dropped = planner.runs(RUNS), planner.runs(RUNS, harm) if harm else []
+    share = spec.guarded_steps[-1].weight or 1 if spec.steps else 1
+    ramp = ",".join(map(_label, spec.steps))
     sizing = Sizing(
-        traffic="paired" if canary else f"a {weight:.0%} split",
+        traffic=f"steps {ramp}" if steps else "paired" if canary else f"a {weight:.0%} split",
         metric=metric,
         drop=drop,
         sample_units=len(sample.first),
-        most_simulated=round(MAX_UNITS * (sample.weight or 1)),
-        to_halt=_need(dropped, "stop", "revert"),
-        to_revert=_need(dropped, "revert"),
-        to_promote=_need(equal, "promote", least=settings.min_duration * (sample.rate or 0)),
+        most_simulated=round(MAX_UNITS * share),
+        to_halt=_need(dropped, "stop", "revert") if harm else None,
+        to_revert=_need(dropped, "revert") if harm else None,
+        to_promote=_need(equal, "promote", least=config.guard.min_duration * (rate or 0) * share),
     )
-    sizing.summary = _summary(sizing, dropped, equal)
-    if seconds := settings.min_duration:
-        units = sample.rate and f", which is {seconds * sample.rate:,.0f} canary units at this rate"
-        lasts = f"{format_duration(seconds)} (guard.min_duration){units or ''}"
-        sizing.summary += f"\nEach step also lasts at least {lasts}."
+    if rate:
+        _add_days(sizing, planner, equal)
+    lines = _summary(sizing, dropped, equal)
+    if limit:
+        sizing.tolerances = _tolerances_within(planner, equal, limit)
+        lines += _advice(sizing.tolerances, planner, limit)
+    sizing.summary = "\n".join(lines)
     return sizing
 
 
-def _sample(
-    events: Events, config: Config, baseline: str | None, canary: str | None, weight: float
-) -> _Sample:
-    batch = columns_of(list(islice(Source(events, config).scored(), _MAX_SAMPLE)))
-    batch = replace(batch.take(first_sightings(batch.identity)), records=())
-    for name in filter(None, (baseline, canary)):
-        if name not in batch.variant_names:
-            raise InputError(
-                f"no event has the variant '{name}'; {suggest(name, batch.variant_names)}"
-            )
-    is_canary = batch.of_variant(canary) if canary else np.zeros(len(batch), dtype=bool)
-    if baseline is None and not is_canary.all():
-        baseline = batch.variant_names[np.bincount(batch.variant[~is_canary]).argmax()]
-    rows = batch.of_variant(baseline or "")
-    if canary:
-        whole = np.intersect1d(batch.pair[rows], batch.pair[is_canary])
-        rows = (rows | is_canary) & np.isin(batch.pair, whole[whole > 0])
-    batch = replace(batch, variant=is_canary.astype(np.int64)).take(rows)
-    batch = batch.take(np.argsort(batch.unit, kind="stable"))
-    first = np.flatnonzero(run_starts(batch.unit))
-    if len(first) < _MIN_SAMPLE_UNITS:
-        what = "units with a `pair` that both variants answered" if canary else "units"
-        raise InputError(
-            f"the sample has {len(first)} {what}; at least {_MIN_SAMPLE_UNITS} are needed"
-        )
-    sizes, began = np.diff(first, append=len(batch)), np.fmin.reduceat(batch.time, first)
-    offsets, span = np.nan_to_num(batch.time - np.repeat(began, sizes)), float(np.ptp(began))
-    rate = len(first) * (1 if canary else weight) / span if span > 0 else None
-    return _Sample(batch, first, sizes, None if canary else weight, offsets, rate)
-
-
-def _share_to_ruin(sample: _Sample, scale: Scale, column: int, drop: float) -> float:
-    scores = sample.batch.values[:, column]
+def _harm(sample: Sample, plan: Plan, column: int, drop: float) -> Harm:
+    scale, scores = plan.scales[column], sample.batch.values[:, column]
     if not np.isfinite(scores).any():
         raise InputError(f"no event in the sample has a score for {scale.name}")
     room = (1 - scale.badness(scores[np.isfinite(scores)]).mean()) * scale.span
@@ -188,38 +211,122 @@ def _share_to_ruin(sample: _Sample, scale: Scale, column: int, drop: float) -> f
         raise InputError(
             f"the drop must be over 0 and at most {room:.3g}, all that {scale.name} has"
         )
-    return float(drop / room)
+    return Harm(column, float(drop / room), scale.high if scale.lower_is_better else scale.low)
 
 
-def _need(runs: list[Rollout], *actions: str, least: float = 0) -> Need:
+def _quantile(values: Sequence[float], share: float) -> float:
+    return float(np.quantile(values, share, method="higher"))
+
+
+def _need(runs: list[_Run], *actions: str, least: float = 0) -> Need:
     units = [
-        next((entry.canary_units for entry in run.trail if entry.action in actions), np.inf)
+        max(
+            next((t.canary_units for t in run.rollout.trail if t.action in actions), np.inf),
+            round(least),
+        )
         for run in runs
     ]
-    median, p90 = map(
-        finite, np.quantile(np.maximum(units, round(least)), [0.5, 0.9], method="higher")
-    )
+    median, p90 = (finite(_quantile(units, share)) for share in (0.5, 0.9))
     return Need.model_validate({"median": median, "p90": p90})
 
 
-def _summary(sizing: Sizing, dropped: list[Rollout], equal: list[Rollout]) -> str:
-    def line(what: str, need: Need) -> str:
-        most = f"over {sizing.most_simulated:,}"
-        median, p90 = (most if units is None else f"{units:,}" for units in (need.median, need.p90))
-        return f"  {what}: {median} in half of the runs, {p90} in nine of ten"
+def _add_days(sizing: Sizing, planner: _Planner, runs: list[_Run]) -> None:
+    days, sizing.per_day = [sum(run.seconds) / _DAY for run in runs], planner.rate * _DAY
+    sizing.days, sizing.days_p90 = (finite(_quantile(days, share)) for share in (0.5, 0.9))
+    for number, (lasting, _) in enumerate(planner.least_seconds()):
+        seconds = _quantile([run.seconds[number] for run in runs], 0.5)
+        waits = Counter(run.waited_for[number] for run in runs if number in run.waited_for)
+        slowest = (
+            waits.most_common(1)[0][0] if waits and seconds > lasting else "its least duration"
+        )
+        step = (planner.spec.steps or ["paired"])[number]
+        sizing.steps.append(StepTime(step=step, days=finite(seconds / _DAY), slowest=slowest))
+    sizing.slowest = max(sizing.steps, key=lambda step: step.days or math.inf).slowest
 
+
+def _tolerances_within(planner: _Planner, runs: list[_Run], limit: float) -> Tolerances | None:
+    """It widens the checks that need the most units first, until the runs are in time."""
+    if sum(map(max, planner.least_seconds())) > limit:
+        return None
+    plan, baseline = planner.config.plan, planner.sample.batch.variant == 0
+    counts, widened = counts_of(planner.sample.batch.take(baseline), plan), Tolerances()
+    most = math.inf
+    for _ in range(_TRIES):
+        if (taken := _quantile([sum(run.seconds) for run in runs], _IN_TIME)) <= limit:
+            return widened
+        needs = Pace.of(plan, counts, 1).units_needed(plan)
+        most = min(most, max(needs.values(), default=0)) * np.clip(limit / taken, 0.3, 0.85)
+        while rule := next(
+            (rule for rule, units in needs.items() if units > most * _ceiling(rule)), None
+        ):
+            share = float(f"{max(rule.tolerance * _WIDENING, 0.01):.2g}")
+            wider = f"{100 * share:g}%" if rule.relative else round(share * abs(rule.worst_case), 6)
+            widened[rule.metric] = wider if share <= 1 else None
+            plan = plan.with_tolerances(widened)
+            needs = Pace.of(plan, counts, 1).units_needed(plan)
+        spec = planner.spec.model_copy(update={"tolerances": dict(widened)})
+        units = min(3 * limit * planner.rate, MAX_UNITS)
+        runs = replace(planner, spec=spec).runs(_RUNS_A_TRY, units=units)
+    return None
+
+
+def _ceiling(rule: Rule) -> float:
+    """A check at its widest may take somewhat longer than the rest, before it is switched off."""
+    return 1.5 if rule.tolerance * _WIDENING > 1 else 1
+
+
+def _label(step: float | str) -> str:
+    return step if isinstance(step, str) else f"{100 * step:g}%"
+
+
+def _days(days: float | None) -> str:
+    if days is None:
+        return "longer than was simulated"
+    return f"{days:.1f} days" if days >= 0.1 else format_duration(round(days * _DAY, -1))
+
+
+def _summary(sizing: Sizing, dropped: list[_Run], equal: list[_Run]) -> list[str]:
+    most = f"over {sizing.most_simulated:,}"
     lines = [
         f"Canary units needed ({sizing.traffic}), from {RUNS} runs of the guard on "
-        f"resamples of {sizing.sample_units:,} units:",
-        line(f"to halt a drop of {sizing.drop:g} in {sizing.metric}", sizing.to_halt),
-        line("to revert it", sizing.to_revert),
-        line("to promote an equal canary", sizing.to_promote),
+        f"resamples of {sizing.sample_units:,} units:"
     ]
-    if promoted := sum(run.verdict == "promote" for run in dropped):
+    for what, need in (
+        (f"to halt a drop of {sizing.drop or 0:g} in {sizing.metric}", sizing.to_halt),
+        ("to revert it", sizing.to_revert),
+        ("to promote an equal canary", sizing.to_promote),
+    ):
+        if need:
+            median, p90 = (most if n is None else f"{n:,}" for n in (need.median, need.p90))
+            lines.append(f"  {what}: {median} in half of the runs, {p90} in nine of ten")
+    if promoted := sum(run.rollout.verdict == "promote" for run in dropped):
         lines.append(f"The drop was promoted in {promoted} runs: compare it with the tolerance.")
     if (
-        len(halted := [run for run in equal if run.halt_reason and run.verdict != "promote"])
+        len(halted := [r.rollout for r in equal if r.rollout.verdict in ("stop", "revert")])
         > RUNS / 2
     ):
         lines.append(f"An equal canary was mostly halted. One run said: {halted[0].halt_reason}")
-    return "\n".join(lines)
+    if sizing.per_day:
+        lines.append(
+            f"At {sizing.per_day:,.0f} units a day, an equal canary takes {_days(sizing.days)} in "
+            f"half of the runs, and {_days(sizing.days_p90)} in nine of ten:"
+        )
+        lines += [
+            f"  {_label(s.step)}: {_days(s.days)}, waiting for {s.slowest}" for s in sizing.steps
+        ]
+    return lines
+
+
+def _advice(tolerances: Tolerances | None, planner: _Planner, limit: float) -> list[str]:
+    within = format_duration(limit)
+    if tolerances is None:
+        least = _days(sum(map(max, planner.least_seconds())) / _DAY)
+        return [
+            f"No tolerances can be shown within {within}. The steps' least durations and "
+            f"`guard.min_units` alone take {least}: try fewer or larger steps, such as "
+            "shadow,50%,100%."
+        ]
+    if not tolerances:
+        return [f"The present tolerances can be shown within {within}."]
+    heading = f"Within {within}, these can be shown. Write them under `guard.tolerances`:"
+    return [heading, *(f"  {metric}: {value or _OFF}" for metric, value in tolerances.items())]

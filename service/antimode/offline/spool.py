@@ -54,6 +54,8 @@ class Spool:
     def __init__(self, records: Iterable[Scored]) -> None:
         self._times: dict[str, array[float]] = defaultdict(lambda: array("d"))
         self.untimed = 0
+        self.paired: set[str] = set()
+        """The variants that have an event with a `pair`."""
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._runs: list[tuple[int, list[int]]] = []
         try:
@@ -79,6 +81,8 @@ class Spool:
                 record.time = time = (
                     pair_times.setdefault(record.pair, time) if record.pair else time
                 )
+            if record.pair:
+                self.paired.add(record.variant)
             self._times[record.variant].append(time)
             yield record
 

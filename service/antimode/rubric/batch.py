@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from antimode.rubric.scored import Scored
-from antimode.stats.arrays import Flags, Floats, Hashes, Ints
+from antimode.rubric.scored import ERRORS, Scored
+from antimode.stats.arrays import Flags, Floats, Hashes, Ints, hash_rows
 
 NO_SLICE = -1
 OVERFLOW = "(other)"
@@ -49,6 +49,15 @@ class Batch:
             k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)
         }
         return replace(self, **columns)
+
+    @property
+    def attempts(self) -> Hashes:
+        """The identity, but a failed request's is its own, so that a retry is no repeat of it."""
+        failed = np.flatnonzero((self.values[:, ERRORS] == 1) & (self.identity > 0))
+        content = np.column_stack([self.values[failed], self.duration[failed]])
+        attempts = self.identity.copy()
+        attempts[failed] = hash_rows(content, attempts[failed])
+        return attempts
 
     def with_shadows_apart(self) -> "Batch":
         variant, names = self.variant.copy(), [*self.variant_names]

@@ -1,6 +1,7 @@
 """How workers hand a rollout's events to the guard: numbered entries in a table of its own."""
 
 from antimode.backends.store import Change, Store
+from antimode.guard.cause import Cause, Kind
 from antimode.guard.intake.arrivals import Arrivals, OtherRubric
 from antimode.guard.rollout import Rollout
 from antimode.state.tables import BREACHES, FEED, FeedEntry
@@ -17,7 +18,10 @@ def publish(
     change.expire(FEED.part(rollout.id).name, _LIFETIME)
     gates = wrapped.arrivals.gates if wrapped.arrivals else {}
     # So that the guard looks now, unless it already compares the arms' rates on that gate.
-    if any(gate.is_broken and f"gate:{name}" not in rollout.causes for name, gate in gates.items()):
+    if any(
+        gate.is_broken and Cause(Kind.GATE_SHARED, name) not in rollout.causes
+        for name, gate in gates.items()
+    ):
         change.put(BREACHES, f"{rollout.id}/{shard}/{sequence}", b"")
 
 

@@ -1,33 +1,72 @@
 """What a new attempt knows of its baseline's last day."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from antimode.backends.store import Store
 from antimode.config import Config
+from antimode.guard.comparison import counts_of
+from antimode.guard.forecast import Pace
 from antimode.guard.health.gates import BROKEN, SCORED, UNREAD
-from antimode.guard.health.routing import values_of
+from antimode.guard.inference.counts import ArmCounts
+from antimode.guard.intake.traits import traits_in
+from antimode.guard.plan import Plan
 from antimode.guard.rollout import Rollout
 from antimode.guard.trial import DAY_BEFORE, Trial
+from antimode.monitor.discovery.sample import Sampled
 from antimode.monitor.distribution import Distribution, unscored_answers
+from antimode.rubric.batch import columns_of
+from antimode.rubric.scored import Scored
 from antimode.state.counts.windows import Windows
 from antimode.state.sample import read_sample
+
+_FEWEST_EVENTS, _MOST_EVENTS = 20, 5000
+"""Of the baseline's, from which the time to a promotion is foreseen."""
 
 
 def begin_trial(store: Store, config: Config, rollout: Rollout) -> Trial:
     """It adds a warning to the rollout's first entry for each gate that the baseline breaks."""
     trial, baseline, now = Trial(rollout), rollout.spec.baseline, rollout.started
-    for event in read_sample(store, config, now - DAY_BEFORE, now + 1):
-        if event.variant == baseline:
-            trial.state.routing.know(value for _, value in values_of(event.slices, event.features))
-    if not trial.state.gates:
-        return trial
-    seen = Windows(store, config).of_variant(baseline, now - DAY_BEFORE, now + 1, now)
+    sample = read_sample(store, config, now - DAY_BEFORE, now + 1)
+    sample, windows = [e for e in sample if e.variant == baseline], Windows(store, config)
+    for event in sample:
+        trial.state.routing.know(traits_in(event.features, rollout.plan))
+    seen = windows.of_variant(baseline, now - DAY_BEFORE, now + 1, now)
     for name, gate in trial.state.gates.items():
         if day := seen.get(name):
             unread = unscored_answers(seen, name)
             gate.day_before[[SCORED, BROKEN, UNREAD]] = day.n, _violations(day), unread
             rollout.trail[0].reason += gate.warning(name, baseline)
+    if len(sample) >= _FEWEST_EVENTS and "errors" in seen:
+        first = windows.of_variant(baseline, now - DAY_BEFORE, now - DAY_BEFORE * 0.75, now)
+        # With under a day of history, the sample's own span has to do.
+        seconds = DAY_BEFORE if first else max(now - sample[0].time, 1)
+        latest = seen if first else windows.of_variant(baseline, sample[0].time, now + 1, now)
+        requests = max(latest.get("errors", seen["errors"]).n, len(sample))
+        counts = _counts_of(sample[-_MOST_EVENTS:], rollout.plan)
+        trial.state.pace = Pace.of(rollout.plan, counts, requests / seconds / counts.events_a_unit)
     return trial
+
+
+def _counts_of(sample: Sequence[Sampled], plan: Plan) -> ArmCounts:
+    width = len(plan.dimensions)
+    records = [
+        Scored(
+            None,
+            e.time,
+            "",
+            None,
+            str(e.unit or ""),
+            [*e.slices, *[None] * width][:width],
+            e.values,
+            [],
+            0,
+        )
+        for e in sample
+    ]
+    return counts_of(replace(columns_of(records), records=()), plan)
 
 
 def _violations(day: Distribution) -> int:

@@ -1,7 +1,6 @@
 """What is told of a rollout: to the API, the page and the hooks."""
 
 from datetime import datetime
-from typing import Literal
 
 from pydantic import BaseModel
 
@@ -25,7 +24,7 @@ class RolloutSummary(BaseModel):
     started: datetime
     weight: float | None
     step: int
-    steps: list[float | Literal["shadow"]]
+    steps: list[float | str]
     mirroring: float = 0.0
     """The share of requests to put to the canary as well, unseen."""
     observe_only: bool

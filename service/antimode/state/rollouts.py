@@ -8,6 +8,7 @@ from antimode.config import Config
 from antimode.errors import ConflictError, InputError, NotFoundError
 from antimode.guard.audit import Audit, audit_of
 from antimode.guard.decision import Decision
+from antimode.guard.report.wording import expected
 from antimode.guard.rollout import Control, Override, Rollout, RolloutSpec
 from antimode.guard.trial import Trial
 from antimode.guard.trial_state import View
@@ -86,6 +87,8 @@ class Rollouts:
             seen = sorted(LABELS.read(self._store).variants(now - 3600).values())
             trial = begin_trial(self._store, self._config, rollout)
             decision = trial.decision(View(now, now, variants=seen))
+            if decision.eta:
+                rollout.trail[0].reason += f" {expected(decision.eta.timestamp() - now)}"
             # After the slow part: each look rewrites the old attempt, and would undo this change.
             for superseded in running:
                 self._supersede(change, superseded, asked=bool(in_place_of))
@@ -300,6 +303,7 @@ class Rollouts:
         decision = self.decision(rollout.id)
         attached = ATTACHMENTS.decode(self._record(ATTACHMENTS.name, rollout.id))
         decision.add_to_manifest(attached.variants)
+        decision.eta = decision.eta if rollout.verdict == "wait" else None
         return RolloutStatus(
             **(dict(decision) | dict(summary_of(rollout, decision))),
             mirror=rollout.spec.mirror,

@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from antimode.backends.store import Change, Store
 from antimode.config import Limits
-from antimode.guard.intake.arms import Arms, Cause
+from antimode.guard.intake.arms import Arms, Exclusion
 from antimode.rubric.batch import Batch
 from antimode.state.counts.runs import Recent
 from antimode.state.tables import IDS, UNITS
@@ -49,18 +49,21 @@ class Seen:
     def repeats(self, change: Change, batch: Batch, clock: float) -> Ints:
         """For each event: none, a resend, or an earlier event's id on other content."""
         named = np.flatnonzero(batch.identity)
-        keys, first, key_of = np.unique(
-            batch.identity[named], return_index=True, return_inverse=True
-        )
-        content, known = _digests(batch.take(named)), self._ids.get(keys, clock)
+        content, names = _digests(batch.take(named)), batch.attempts[named]
+        # Format 2 kept a failed request under its id.
+        failed = np.flatnonzero(names != batch.identity[named])
+        kept = failed[self._ids.get(batch.identity[named[failed]], clock) == content[failed]]
+        names[kept] = batch.identity[named[kept]]
+        keys, first, key_of = np.unique(names, return_index=True, return_inverse=True)
+        known = self._ids.get(keys, clock)
         new = np.isnan(known)
         known[new] = content[first[new]]
         self._ids.add(change, Sparse(keys[new], cast(Floats, content[first[new]])), clock)
         # Zero is an id from before contents were kept.
         same = (known[key_of] == content) | (known[key_of] == 0)
         causes = np.zeros(len(batch), np.int64)
-        causes[named] = np.where(same, Cause.RESEND, Cause.ID_REUSED)
-        causes[named[first[new]]] = Cause.NONE
+        causes[named] = np.where(same, Exclusion.RESEND, Exclusion.ID_REUSED)
+        causes[named[first[new]]] = Exclusion.NONE
         return causes
 
     def visits(self, change: Change, batch: Batch, counted: Flags, clock: float) -> Visits:
@@ -88,7 +91,7 @@ class Seen:
         first event that `opens` a visit, and until then its time is infinite.
         """
         batch, began = arms.batch, arms.began.copy()
-        rows = (arms.cause == Cause.NONE) & np.where(
+        rows = (arms.cause == Exclusion.NONE) & np.where(
             batch.has_unit, arms.visitor > 0, batch.pair > 0
         )
         salt = np.uint64(xxh3_64_intdigest(attempt.encode())) + (epoch * batch.has_unit).astype(

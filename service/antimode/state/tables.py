@@ -161,9 +161,9 @@ class Health(msgspec.Struct):
 
 
 FORMAT = Record(Table("service", int, "json"), "format")
-LEASES = Table("leases@2", tuple[str, float], "json")
+LEASES = Table("leases@3", tuple[str, float], "json")
 """By job: who holds it, and until when."""
-POSITIONS = Table("positions@2", Position)
+POSITIONS = Table("positions@3", Position)
 TOPIC_STARTS = Table("topics", dict[str, int], "json")
 INGESTED = Record(Table("service", dict[str, int], "json"), "ingested")
 HEALTH = Record(Table("service", Health, "json"), "health")
@@ -183,18 +183,18 @@ EXAMPLES, REMARKS = Table("examples", Example), Table("examples/remarks", Remark
 HELD_EXAMPLES = Record(Table("service", list[str]), "held examples")
 """The tags of the ids and pairs that an alert or a verdict has pointed to."""
 WATCH = Record(Table("service", WatchState), "alerts")
-ALERTS = Table("alerts@2", Alert, "json")
+ALERTS = Table("alerts@3", Alert, "json")
 
-ATTEMPTS = Table("attempts@2", Rollout, "json")
+ATTEMPTS = Table("attempts@3", Rollout, "json")
 DECISIONS, ATTACHMENTS = Table("decisions", Decision), Table("attachments", Attachments)
 EVIDENCE, FEED = Table("evidence", StoredEvidence), Table("feed", FeedEntry)
 # These hold an attempt's id as text, a token, or only their keys.
-NAMES, RUNNING, LOOKS, BREACHES = "names@2", "running@2", "looks", "breaches"
+NAMES, RUNNING, LOOKS, BREACHES = "names@3", "running@3", "looks", "breaches"
 LAST_START = "service", "starts"
 UNEXPOSED = Table("unexposed", bool, "json")
 """By a rollout's name: its controller has announced a deploy that has no traffic yet."""
 
-LATE_INBOX = Table("late/inbox@2", LateEntry)
+LATE_INBOX = Table("late/inbox@3", LateEntry)
 LATE_TALLY = Record(Table("service", LateTally, "json"), "late")
 TRACES = Record(Table("service", TraceState, "msgpack"), "otlp")
 SENT = Table("otlp/sent", list[Sent], "msgpack")

@@ -1,6 +1,8 @@
 """Array types, and grouping over sorted keys."""
 
 import math
+from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +10,9 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Hashes = NDArray[np.uint64]
+Codes = NDArray[np.uint32]
 Flags = NDArray[np.bool_]
+Number = TypeVar("Number", bound=np.generic)
 
 _SHORT_RUN = 8
 
@@ -56,6 +60,14 @@ def grown(array: Floats, rows: int, fill: float = 0.0) -> Floats:
     if len(array) >= rows:
         return array
     return np.concatenate([array, np.full((rows - len(array), *array.shape[1:]), fill)])
+
+
+def stacked(parts: Sequence[NDArray[Number]]) -> NDArray[Number]:
+    """The parts' rows in order. Narrower tables are padded with zeros."""
+    if len({part.shape[1:] for part in parts}) > 1:
+        width = max(part.shape[1] for part in parts)
+        parts = [np.pad(part, ((0, 0), (0, width - part.shape[1]))) for part in parts]
+    return np.concatenate(parts)
 
 
 def summed(index: Ints, weights: Floats | Flags | None, *shape: int) -> Floats:

@@ -6,6 +6,8 @@ supermartingale, so by Ville's inequality it ever reaches 1 / alpha with probabi
 is spread over a few fixed stakes, so it depends on the values only through their histogram.
 """
 
+import math
+
 import msgspec
 import numpy as np
 
@@ -15,6 +17,10 @@ from antimode.stats.arrays import Floats, Ints, grown, summed
 POINTS = np.linspace(-1, 1, 41) * np.abs(np.linspace(-1, 1, 41))
 STAKES = np.array([0.95, 0.7, 0.45, 0.26, 0.14, 0.07, 0.03, 0.01])
 LOG_SHARES = np.log([0.18, 0.17, 0.17, 0.17, 0.14, 0.09, 0.05, 0.03])
+_MULTIPLES = np.array([0.12, 0.4, 1, 2, 5, 20])
+"""Of the best stake. The small ones win where the mean is near the margin, the large ones where
+it is far beyond, or the values hardly vary."""
+_LOG_MULTIPLE_SHARES = np.log([0.01, 0.03, 0.86, 0.05, 0.03, 0.02])
 DEFERRED = 0.1
 """The share of wealth kept for later starts. Half of it is staked within DEFERRED_HALF values."""
 DEFERRED_HALF = 500
@@ -55,28 +61,44 @@ def winnings(counts: Floats, returns: Floats) -> Floats:
     return won[..., 0, :]
 
 
-def lower_bound(counts: Floats, log_target: Floats) -> Floats:
-    """For each histogram (a row), the largest mean that its bet has ruled out as too low."""
-    bounds = np.full(len(counts), -1.0)
-    row, point = np.nonzero(counts)
-    if not len(row):
-        return bounds
-    used, first, row_index = np.unique(row, return_index=True, return_inverse=True)
-    values, weights = POINTS[point], counts[row, point]
-    low, high = np.full(len(used), -1.0), np.ones(len(used))
-    for _ in range(_BISECTIONS):
-        middle = (low + high) / 2
-        margin = middle[row_index]
-        paid = np.log1p(np.outer(STAKES, (values - margin) / (1 + np.abs(margin)))) * weights
-        wealth = log_total(np.add.reduceat(paid, first, axis=1).T + LOG_SHARES)
-        ruled_out = wealth >= log_target[used]
-        low, high = np.where(ruled_out, middle, low), np.where(ruled_out, high, middle)
-    bounds[used] = low
-    return bounds
+class Bets:
+    """For each histogram, a bet that its mean is over a margin that can be chosen afterwards.
 
+    Where the `best` stake for each can be guessed, most of its wealth goes on that one.
+    """
 
-def upper_bound(counts: Floats, log_target: Floats) -> Floats:
-    return -lower_bound(counts[:, ::-1], log_target)
+    def __init__(self, counts: Floats, best: Floats | None = None) -> None:
+        self._shape = counts.shape[:-1]
+        row, point = np.nonzero(flat := counts.reshape(-1, len(POINTS)))
+        self._used, self._first = np.unique(row, return_index=True)
+        self._row, self._values, self._weights = row, POINTS[point], flat[row, point]
+        self._stakes, self._log_shares = STAKES[:, None], LOG_SHARES
+        if best is not None:
+            self._stakes = np.minimum(np.outer(_MULTIPLES, self._flat(best)[row]), STAKES[0])
+            self._log_shares = _LOG_MULTIPLE_SHARES
+
+    def _flat(self, each: Floats | float) -> Floats:
+        return np.broadcast_to(each, self._shape).ravel()
+
+    def winnings(self, margins: Floats | float) -> Floats:
+        """The log of what each stake makes."""
+        margin = self._flat(margins)[self._row]
+        paid = np.log1p(self._stakes * ((self._values - margin) / (1 + np.abs(margin))))
+        won = np.zeros((math.prod(self._shape), len(self._log_shares)))
+        won[self._used] = np.add.reduceat(paid * self._weights, self._first, axis=1).T
+        return won.reshape(*self._shape, len(self._log_shares))
+
+    def log_e_values(self, margins: Floats | float, forfeit: Floats | float = 0.0) -> Floats:
+        return log_total(self.winnings(margins) - forfeit + self._log_shares)
+
+    def lower_bound(self, log_target: Floats | float) -> Floats:
+        """The largest mean that each bet has ruled out as too low."""
+        low, high = np.full(self._shape, -1.0), np.ones(self._shape)
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            ruled_out = self.log_e_values(middle) >= log_target
+            low, high = np.where(ruled_out, middle, low), np.where(ruled_out, high, middle)
+        return low
 
 
 class RestartingBets(msgspec.Struct):

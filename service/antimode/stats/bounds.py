@@ -25,24 +25,27 @@ def t_margin(error: Floats, clusters: Floats, alpha: Floats | float) -> Floats:
 
 
 def mean_upper_bound(
-    mean: Floats, error: Floats, clusters: Floats, alpha: Floats | float
+    mean: Floats, error: Floats, clusters: Floats, alpha: Floats | float, trials: float = 0
 ) -> Floats:
     """A one-sided bound on the mean of values in [-1, 1] that does not collapse on rare events.
 
     Student's t alone calls ten equal values certain. This widens it by the share of worst-case
     values that the sample could have missed, in the manner of Wilson's score interval. On counts
-    of rare events it follows the exact binomial bound.
+    of rare events it follows the exact binomial bound. Where clusters pool several values, `trials`
+    counts those in which a worst case would have shown.
     """
-    unseen = (1 - mean) * (1 - alpha ** (1 / np.maximum(clusters, 1))) / 2
+    unseen = (1 - mean) * (1 - alpha ** (1 / np.maximum(clusters, max(trials, 1)))) / 2
     bound: Floats = mean + unseen + np.hypot(unseen, t_margin(error, clusters, alpha))
     return bound
 
 
-def mean_p_value(mean: float, error: float, clusters: int, margin: float) -> float:
+def mean_p_value(mean: float, error: float, clusters: int, margin: float, trials: int = 0) -> float:
     """The least alpha at which the lower bound of `mean_upper_bound`'s kind is over `margin`."""
     means, errors, sizes = np.array([[-mean], [error], [clusters]])
     alphas = np.geomspace(1e-15, 0.5, 300)
-    return float(alphas[-mean_upper_bound(means, errors, sizes, alphas) > margin].min(initial=1.0))
+    return float(
+        alphas[-mean_upper_bound(means, errors, sizes, alphas, trials) > margin].min(initial=1.0)
+    )
 
 
 def share_upper_bound(hits: float, trials: float, alpha: float) -> float:

@@ -3,6 +3,7 @@
 The canary then falls silent, as a broken one does. But for a broken one Argo goes on asking.
 """
 
+from antimode.guard.cause import Cause, Kind
 from antimode.guard.decision import Transition, Verdict
 from antimode.guard.intake.arms import CANARY
 from antimode.guard.rollout import Rollout
@@ -10,7 +11,10 @@ from antimode.guard.verdict import Grounds
 
 _PATIENCE = 60.0
 """Six of the template's intervals."""
-_SILENT = f"silent:{CANARY}:"
+
+
+def _is_silent(cause: Cause) -> bool:
+    return (cause.kind, cause.arm) == (Kind.SILENT, CANARY)
 
 
 def confirmed(rollout: Rollout, verdict: Verdict, grounds: Grounds, now: float) -> Verdict:
@@ -21,13 +25,12 @@ def confirmed(rollout: Rollout, verdict: Verdict, grounds: Grounds, now: float) 
     missing = {
         concern.cause
         for concern in grounds.concerns
-        if concern.cause.startswith(_SILENT)
-        or (concern.shown and concern.cause.startswith("split:"))
+        if _is_silent(concern.cause) or (concern.shown and concern.cause.kind == Kind.TOO_FEW)
     }
     called = control.called
     if called or not missing or control.awaited is None:
         control.awaited, control.called = now if missing else None, False
-    others = grounds.causes - missing - set(rollout.accepted)
+    others = grounds.unaccepted(rollout.accepted) - missing
     return "wait" if verdict == "stop" and missing and not (called or others) else verdict
 
 
@@ -35,7 +38,7 @@ def abandon_if_left(rollout: Rollout, grounds: Grounds, now: float) -> Transitio
     control = rollout.control
     if not control or control.awaited is None or now - control.awaited < _PATIENCE:
         return None
-    if not any(concern.cause.startswith(_SILENT) for concern in grounds.concerns):
+    if not any(_is_silent(concern.cause) for concern in grounds.concerns):
         return None
     control.over = True
     why = (

@@ -7,17 +7,20 @@ import msgspec
 import numpy as np
 
 from antimode.events.slices import ALL
-from antimode.guard.concern import Concern
+from antimode.guard.cause import Cause, Concern, Kind
 from antimode.guard.decision import Check, Gate
-from antimode.guard.intake.arms import BASELINE, CANARY, Arms, Cause
+from antimode.guard.intake.arms import BASELINE, CANARY, Arms, Exclusion
 from antimode.rubric.score import Scale
 from antimode.rubric.scored import ERRORS
 from antimode.stats.arrays import Floats
 from antimode.stats.bounds import share_upper_bound
-from antimode.stats.rates import RateRatio
+from antimode.stats.imbalance import EXPECTED, TRIALS, Rates
 
 SCORED, BROKEN, UNREAD, READ_LATE, MISDATED = range(5)
-_SHOWN = math.log(100)
+_SHOWN, _SUSPECTED = math.log(100), math.log(5)
+"""The log e-values at which the canary's rate is higher, and at which it may be."""
+_UNREAD_BY_CHANCE = 0.04
+"""While only the canary has answers that a gate cannot read, they stop it once this unlikely."""
 
 
 class Breach(msgspec.Struct):
@@ -48,14 +51,14 @@ def gate_events(arms: Arms, scales: Sequence[Scale], late: bool = False) -> dict
     if not gates:
         return {}
     batch, found = arms.batch, {}
-    seen = (arms.cause != Cause.RESEND) & (arms.cause != Cause.BEFORE_START)
-    dated = seen & (arms.cause != Cause.MISDATED)
+    seen = (arms.cause != Exclusion.RESEND) & (arms.cause != Exclusion.BEFORE_START)
+    dated = seen & (arms.cause != Exclusion.MISDATED)
     units = np.array([len(arm) * (not late) for arm in arms.units(seen)], float)
     for column, scale in gates.items():
         scores = batch.values[:, column]
         scored, broken = dated & np.isfinite(scores), scale.breaks_gate(scores)
         # A failed request has nothing to read, and a score that is awaited is missed only later.
-        awaited = (arms.cause < Cause.REFUSED) & (scale.wait > 0)
+        awaited = (arms.cause < Exclusion.REFUSED) & (scale.wait > 0)
         unread = seen & np.isnan(scores) & (batch.values[:, ERRORS] != 1) & ~awaited
         kinds = (
             scored,
@@ -75,24 +78,28 @@ def gate_events(arms: Arms, scales: Sequence[Scale], late: bool = False) -> dict
     return found
 
 
+def _log_e_value(rates: Rates) -> float:
+    return float(rates.evidence()[0][0])
+
+
 class GateRecord(msgspec.Struct):
     counts: Floats = msgspec.field(default_factory=lambda: np.zeros((2, 5)))
     day_before: Floats = msgspec.field(default_factory=lambda: np.zeros(5))
     """The baseline's counts."""
-    breaks: RateRatio = msgspec.field(default_factory=RateRatio)
-    misses: RateRatio = msgspec.field(default_factory=RateRatio)
+    breaks: Rates = msgspec.field(default_factory=Rates)
+    misses: Rates = msgspec.field(default_factory=Rates)
     breach: Breach | None = None
 
     def add(self, events: GateEvents) -> None:
         self.counts += events.counts
-        self.breaks.add(events.units, events.broken or [[], []])
-        self.misses.add(events.units, events.unread or [[], []])
+        self.breaks.compare_units(events.broken or [[], []], events.units)
+        self.misses.compare_units(events.unread or [[], []], events.units)
         self.breach = self.breach or events.breach
 
     def miss(self, events: Floats, served: list[list[int]], unread: list[list[int]]) -> None:
         """Answers whose score never came, and the units that were served and concerned."""
         self.counts[:, UNREAD] += events
-        self.misses.add(np.array([*map(len, served)], float), unread)
+        self.misses.compare_units(unread, np.array([*map(len, served)], float))
 
     @property
     def _baseline(self) -> Floats:
@@ -106,12 +113,12 @@ class GateRecord(msgspec.Struct):
 
     @property
     def failure(self) -> Breach | None:
-        return None if self.is_shared and self.breaks.log_e_value < _SHOWN else self.breach
+        return None if self.is_shared and _log_e_value(self.breaks) < _SHOWN else self.breach
 
-    def _is_within_bound(self, events: float, kind: int) -> bool:
+    def _is_within_bound(self, broken: float) -> bool:
         """Whether so many of the canary's are within the upper bound on the baseline's rate."""
         ours, theirs = (c[SCORED] + c[UNREAD] for c in (self.counts[CANARY], self._baseline))
-        return bool(events <= ours * share_upper_bound(self._baseline[kind], theirs, 0.05))
+        return bool(broken <= ours * share_upper_bound(self._baseline[BROKEN], theirs, 0.05))
 
     def warning(self, name: str, baseline: str) -> str:
         broken, scored = self.day_before[BROKEN], self.day_before[SCORED]
@@ -128,31 +135,30 @@ class GateRecord(msgspec.Struct):
         rates = f"{broken:,.0f} of {max(ours[SCORED], broken):,.0f} events"
         if broken and self.is_shared:
             yield Concern(
-                f"gate:{name}",
+                Cause(Kind.GATE_SHARED, name),
                 f"it broke {gate} on {rates}, and {baseline} breaks it too, on "
                 f"{theirs[BROKEN] + theirs[MISDATED]:,.0f} of {theirs[SCORED]:,.0f} events. It is "
                 "reverted if its rate is shown to be higher",
-                blind=False,
             )
-            if not self._is_within_bound(broken, BROKEN):
+            if not self._is_within_bound(broken):
                 sentence = f"{canary} breaks {gate} on {rates}, more often than {baseline} can be"
-                yield Concern(f"rate:{name}", f"{sentence} taken to", shown=False, waivable=False)
+                yield Concern(Cause(Kind.GATE_RATE, name), f"{sentence} taken to", shown=False)
         elif ours[MISDATED]:
             yield Concern(
-                f"misdated:{name}:{ours[MISDATED]:.0f}",
+                Cause(Kind.GATE_MISDATED, name, occasion=int(ours[MISDATED])),
                 f"it broke {gate} on {ours[MISDATED]:,.0f} events that arrived during this attempt "
                 "but are dated before it. Check the clock of their sender",
-                blind=False,
             )
         if (unread := ours[UNREAD] - ours[READ_LATE]) > 0:
-            shown = not theirs[UNREAD] or self.misses.log_e_value >= _SHOWN
-            if shown or not self._is_within_bound(unread, UNREAD):
+            counts, evidence = self.misses.totals[0], _log_e_value(self.misses)
+            by_chance = (counts[EXPECTED] / max(counts[TRIALS], 1)) ** self.misses.hits[CANARY]
+            if not theirs[UNREAD] or evidence >= _SUSPECTED:
                 yield Concern(
-                    f"unread:{name}",
+                    Cause(Kind.GATE_UNREAD, name),
                     f"{gate} could not read {unread:,.0f} of the answers of {canary}, against "
                     f"{theirs[UNREAD]:,.0f} for {baseline}. They were refused, had no output, or "
                     "their scorer failed: see `/v1/status`",
-                    shown,
+                    evidence >= _SHOWN or (not theirs[UNREAD] and by_chance < _UNREAD_BY_CHANCE),
                 )
 
     def gate(self, name: str, canary_units: int) -> Gate:
@@ -170,7 +176,7 @@ class GateRecord(msgspec.Struct):
     def check(self, name: str) -> Check:
         scored, broken = self.counts[:, :2].T
         baseline, canary = (b / n if n else None for b, n in zip(broken, scored, strict=True))
-        passed = scored[CANARY] and self._is_within_bound(broken[CANARY], BROKEN)
+        passed = scored[CANARY] and self._is_within_bound(broken[CANARY])
         return Check(
             metric=f"{name}.gate",
             slice=ALL,
@@ -184,6 +190,6 @@ class GateRecord(msgspec.Struct):
             tolerance=None,
             lower_is_better=True,
             blocking=bool(self.failure or not passed),
-            e_value=math.exp(min(self.breaks.log_e_value, 700)) if self.is_shared else None,
+            e_value=math.exp(min(_log_e_value(self.breaks), 700)) if self.is_shared else None,
             threshold=round(math.exp(_SHOWN)) if self.is_shared else None,
         )

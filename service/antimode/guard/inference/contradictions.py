@@ -4,29 +4,29 @@ A hold spends no alpha, so its bar is far lower than a halt's: harm beyond the t
 be a mild surprise in an equal canary.
 """
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from antimode.guard.concern import Concern
-from antimode.guard.inference.checkpoints import are_needed, unit_tests
+from antimode.guard.cause import Cause, Concern, Kind
+from antimode.guard.inference.checkpoints import Followed
 from antimode.guard.inference.evidence import Evidence
 from antimode.guard.inference.measures import measure
 from antimode.guard.inference.totals import SCOPES, Totals
 from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.intake.arrivals import Rows
 from antimode.guard.plan import Plan, by_slice, subject_of
-from antimode.guard.verdict import worse_cause
+from antimode.guard.verdict import cause_of
 from antimode.rubric.batch import memberships
-from antimode.rubric.scored import ERRORS
 from antimode.stats import betting
 from antimode.stats.arrays import Flags, Floats, grown, ratio, run_means, run_starts, summed
 from antimode.stats.bounds import surprise
 
-_OVERALL_BAR, _SLICE_BAR = 20, 5
-"""Odds against an equal canary. A slice's are multiplied by the number of slices."""
-_UNIT_P_VALUE = 0.05
+_OVERALL_BAR = 20
+"""The odds against an equal canary at which an overall check holds a step."""
+_FAILURE_BAR, _OTHER_BAR = 5, 150
+"""The same for a slice, to be multiplied by the number of slices. Most of their budget goes to
+scores and errors, which are how a slice collapses."""
 _NEGLIGIBLE = 0.002
 _COST_JUMP = 0.1
 """Of the cap: about what one dear request adds."""
@@ -53,8 +53,13 @@ def sums_of(plan: Plan, evidence: Evidence, rows: Rows) -> Floats:
 
 
 class Contradictions:
-    def __init__(self, plan: Plan, evidence: Evidence, slice_names: list[str]) -> None:
+    def __init__(self, plan: Plan, evidence: Evidence, slice_names: list[str], idle: Flags) -> None:
+        """The `idle` rules are judged on units' totals alone."""
         self._plan, self._evidence, self._names = plan, evidence, slice_names
+        lacking = [
+            r.kind == "missing" and evidence.counts.mostly_lacks(r.column) for r in plan.rules
+        ]
+        self._ignored = idle | lacking
         rules, slices = len(plan.rules), len(slice_names)
         harms = evidence.whole.harms[:, :rules]
         count = harms.sum(axis=-1)
@@ -65,8 +70,9 @@ class Contradictions:
         self._jump = np.array([_COST_JUMP if rule.kind == "cost" else 1 for rule in plan.rules])
         self._sizes = evidence.counts.thresholds().worst_cases(plan)[:, :rules]
         self._usual = ratio(evidence.whole.values[:, :rules, BASELINE], count)
+        bars = [_FAILURE_BAR if rule.shows_collapse else _OTHER_BAR for rule in plan.rules]
         self._bars = np.log(
-            by_slice(np.array([_OVERALL_BAR, max(_SLICE_BAR * slices, _OVERALL_BAR)]), slices)
+            by_slice(np.array([[_OVERALL_BAR] * rules, np.multiply(bars, slices)]), slices)
         )
 
     def in_evidence(self) -> Iterator[Concern]:
@@ -112,7 +118,7 @@ class Contradictions:
         shares, units = ratio(counts.units, counts.units[0]), counts.units[:, CANARY]
         own = shares[:, BASELINE] < _HARDLY * shares[:, CANARY]
         for index, rule in enumerate(self._plan.rules):
-            if (rule.kind == "mean" or rule.column == ERRORS) and not self._plan.is_optional(rule):
+            if rule.shows_collapse and not self._plan.is_optional(rule):
                 reported = counts.reported[..., rule.column]
                 means = ratio(counts.sums[..., rule.column], reported)
                 harm = (means[:, CANARY] - means[0, BASELINE]) / rule.worst_case
@@ -121,18 +127,22 @@ class Contradictions:
                 found[:, index] = 2 * count * np.maximum(np.nan_to_num(harm) - _HARD, 0) ** 2
         yield from self._concerns(found, "traffic that only the canary has")
 
-    def in_totals(self, totals: Totals) -> Iterator[Concern]:
-        """As they stand now, between checkpoints."""
-        for test in unit_tests(self._plan, totals) if are_needed(self._plan, totals) else ():
-            if test.excess[0] > test.margin and test.p_value(False) <= _UNIT_P_VALUE:
-                metric = self._plan.unit_rules[test.rule].metric
+    def in_totals(self, followed: Followed) -> Iterator[Concern]:
+        """As they stand between checkpoints, and in the present step alone."""
+        once, latest = followed.each_once(), followed.since_last_rise()
+        views = [once] if np.array_equal(once, latest) else [once, latest]
+        tests = [test for chosen in views for test in followed.tests(chosen)]
+        for test in tests:
+            if test.is_beyond(self._plan) and test.p_worse * _OVERALL_BAR * len(tests) <= 1:
+                metric = self._plan.total_rules[test.rule].metric
                 yield _concern(metric, SCOPES[test.scope], "units' totals so far")
+        yield from self._in_heavy_units(followed.totals)
 
-    def in_heavy_units(self, totals: Totals) -> Iterator[Concern]:
+    def _in_heavy_units(self, totals: Totals) -> Iterator[Concern]:
         """The tests count a unit once, though one that collapsed may be much of the traffic."""
         arms = np.array([~totals.canary, totals.canary], float)
         for index, rule in enumerate(self._plan.unit_rules):
-            if (rule.kind != "mean" and rule.column != ERRORS) or self._plan.is_optional(rule):
+            if not rule.shows_collapse or self._plan.is_optional(rule):
                 continue
             sums, events = totals.sums[:, 0, index].astype(float).T
             usual = ratio(arms @ sums, arms @ events)[BASELINE]
@@ -142,13 +152,12 @@ class Contradictions:
             if shares[CANARY] - shares[BASELINE] > rule.tolerance:
                 units = collapsed & totals.canary
                 yield Concern(
-                    f"heavy:{subject_of(rule.metric)}",
+                    Cause(Kind.HEAVY_UNITS, subject_of(rule.metric)),
                     f"{subject_of(rule.metric)} has collapsed for {units.sum():,} of the canary's "
                     f"units, with {events[units].sum() / events[totals.canary].sum():.0%} of its "
                     "events. If such a `unit` is a placeholder for many users, leave it out. If "
                     "its requests are at fault, promote by hand",
                     shown=False,
-                    blind=False,
                 )
 
     def _surprise(self, sums: Floats, least_variance: Floats | float = 0) -> Floats:
@@ -166,10 +175,7 @@ class Contradictions:
         return surprise(harm - by_slice(self._plan.margins, len(harm)), count, variance, self._jump)
 
     def _concerns(self, found: Floats, where: str) -> Iterator[Concern]:
-        over = found - self._bars[:, None]
-        for index, rule in enumerate(self._plan.rules):
-            if rule.kind == "missing" and self._evidence.counts.mostly_lacks(rule.column):
-                over[:, index] = -math.inf
+        over = np.where(self._ignored, -np.inf, found - self._bars)
         if (over >= 0).any():
             row, worst = np.unravel_index(np.argmax(over), over.shape)
             yield _concern(self._plan.rules[worst].metric, self._names[row], where)
@@ -183,4 +189,4 @@ def _is_alongside(sums: Floats) -> Flags:
 def _concern(metric: str, slice_name: str, where: str) -> Concern:
     title = metric if slice_name == SCOPES[0] else f"{metric} in {slice_name}"
     sentence = f"{title} looks beyond tolerance in {where}"
-    return Concern(worse_cause(metric, slice_name), sentence, shown=False, blind=False)
+    return Concern(cause_of(metric, slice_name), sentence, shown=False)

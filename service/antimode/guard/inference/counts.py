@@ -5,7 +5,13 @@ import math
 import msgspec
 import numpy as np
 
-from antimode.guard.inference.measures import COST_GRID, FEWEST_VALUES, LATENCY_GRID, Thresholds
+from antimode.guard.inference.measures import (
+    COST_CAP,
+    COST_GRID,
+    FEWEST_VALUES,
+    LATENCY_GRID,
+    Thresholds,
+)
 from antimode.guard.intake.arms import BASELINE
 from antimode.guard.intake.arrivals import Rows
 from antimode.guard.plan import TAILS, Plan, Rule
@@ -142,6 +148,20 @@ class ArmCounts(msgspec.Struct, dict=True):
         if rule.kind == "missing":
             return 1 - ratio(reported, self.applies[..., rule.column])
         return ratio((self.low if rule.kind == "low" else self.sums)[..., rule.column], reported)
+
+    def room(self, rule: Rule) -> float:
+        """How far within its overall margin an equal canary's mean harm lies."""
+        if rule.kind == "cost":
+            return rule.tolerance / (1 + rule.tolerance) / COST_CAP
+        if rule.kind != "latency":
+            return rule.tolerance
+        tail, latencies = TAILS[rule.metric], self.latency[0, BASELINE]
+        slow = (1 + rule.tolerance) * self.thresholds(1).latency(rule) < _LATENCIES
+        return max(tail - float(latencies @ slow) / max(latencies.sum(), 1), 0)
+
+    @property
+    def events_a_unit(self) -> float:
+        return float((self.reported[0, :, ERRORS].sum() + 1) / (self.units[0].sum() + 1))
 
     def is_same(self, rule: Rule) -> bool:
         """Both arms have had the very same latencies or costs, such as none but zero."""

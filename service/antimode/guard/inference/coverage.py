@@ -1,4 +1,4 @@
-"""Which checks a promotion waits for, and what it would not vouch for."""
+"""Which checks the whole proof needs, and what it would not cover."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -6,76 +6,98 @@ from typing import NamedTuple
 import numpy as np
 
 from antimode.guard.health.gates import SCORED, GateRecord
-from antimode.guard.health.routing import describes_answer, describes_variant
 from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.inference.measures import COST_CAP
 from antimode.guard.intake.arms import BASELINE, CANARY
-from antimode.guard.plan import Plan, subject_of
-from antimode.stats.arrays import Flags
+from antimode.guard.plan import GATING_SHARE, Plan, subject_of
+from antimode.stats.arrays import Flags, Floats
 
-GATING_SHARE = 0.02
-_UNSCORED_SHARE = 0.2
 _TOO_SOON = "no event has become evidence yet"
 
 
 class Coverage(NamedTuple):
-    required: Flags
     """By slice and rule."""
-    gaps: dict[str, str]
+
+    required: Flags
+    shares: Floats
+    """Of the events that the rule applies to."""
+
+    def margins(self, plan: Plan) -> Floats:
+        margins = np.zeros_like(self.shares)
+        for index, rule in enumerate(plan.rules):
+            margins[:, index] = plan.pass_margin(rule, self.shares[:, index])
+        margins[0] = plan.margins[0]
+        return margins
+
+
+def coverage(plan: Plan, counts: ArmCounts, optional: Flags | bool = False) -> Coverage:
+    """The canary need not serve the `optional` slices, so they count by the lesser arm's share."""
+    applies = counts.applies[..., [rule.column for rule in plan.rules]]
+    pooled = applies.sum(axis=1) / np.maximum(applies[0].sum(axis=0), 1)
+    least = (applies / np.maximum(applies[0], 1)).min(axis=1)
+    shares = np.where(np.reshape(optional, (-1, 1)), least, pooled)
+    required = (shares > GATING_SHARE) & (counts.units[:, BASELINE, None] > 0)
+    for index, rule in enumerate(plan.rules):
+        reported, wanted = counts.reported[0, :, rule.column].any(), not plan.is_optional(rule)
+        required[:, index] &= wanted and reported and rule.kind == "mean"
+        required[0, index] = wanted and (rule.required or reported)
+    return Coverage(required, shares)
+
+
+def has_been_checked(plan: Plan, counts: ArmCounts, gates: Mapping[str, GateRecord]) -> bool:
+    """Some check has data, and every gate has been scored. No data never passes."""
+    scored = [gates[plan.scales[column].name].counts[CANARY, SCORED] for column in plan.gates]
+    reported = (counts.reported[0, CANARY, r.column] for r in plan.rules if not plan.is_optional(r))
+    return all(scored) and bool(scored or any(reported))
+
+
+def gaps(
+    plan: Plan, slice_names: list[str], counts: ArmCounts, required: Flags, passed: Flags
+) -> dict[str, str]:
     """What is not covered, and why."""
-
-
-def coverage(
-    plan: Plan, slice_names: list[str], counts: ArmCounts, passed: Flags, unseen: bool = False
-) -> Coverage:
-    """`unseen` says that no user sees the canary's answers, so none can give feedback."""
-    required = np.zeros_like(passed)
-    gaps: dict[str, str] = {}
+    found = dict(_blind_spots(plan, counts))
     slice_gaps: dict[int, list[str]] = {}
-    has_baseline = counts.units[:, BASELINE] > 0
-    # The canary will never serve the baseline's own model, prompt or host.
-    baselines_own = (counts.units[:, CANARY] == 0) & np.array(
-        [describes_variant(name.partition("=")[0]) for name in slice_names]
-    )
-    seldom = counts.units[:, CANARY] <= GATING_SHARE * counts.units[0, CANARY]
-    emptied = seldom & np.array([describes_answer(name) for name in slice_names])
     for index, rule in enumerate(plan.rules):
         reported = counts.reported[0, :, rule.column].any()
-        if plan.is_optional(rule) or (unseen and rule.column in plan.feedback):
+        if rule.column in plan.feedback and not required[0, index]:
             if rule.kind == "mean" and not passed[0, index]:
-                gaps[rule.metric] = "too little feedback has come to show a pass"
-            continue
-        required[0, index] = rule.required or reported
-        if not reported and rule.metric == subject_of(rule.metric):
-            gaps[rule.metric] = "neither arm has reported it" if counts.units.any() else _TOO_SOON
-        if rule.kind == "mean" and reported:
+                found[rule.metric] = "too little feedback has come to show a pass"
+        elif not reported and rule.metric == subject_of(rule.metric):
+            found[rule.metric] = "neither arm has reported it" if counts.units.any() else _TOO_SOON
+        elif rule.kind == "mean":
             applies = counts.applies[:, :, rule.column].sum(axis=1)
-            gating = (applies > GATING_SHARE * applies[0]) & has_baseline & ~baselines_own
-            required[1:, index] = (gating & ~emptied)[1:]
             for row in np.flatnonzero(~required[:, index] & ~passed[:, index]).tolist():
                 why = "is still open on little traffic" if applies[row] else "does not apply"
                 slice_gaps.setdefault(row, []).append(f"{rule.metric} {why}")
     for row, reasons in slice_gaps.items():
-        why = "; ".join(reasons) if has_baseline[row] else "the baseline has no traffic there"
-        why = "the canary has no traffic there" if baselines_own[row] else why
-        gaps[slice_names[row]] = why if counts.units[row].any() else "none of it is evidence"
+        served = zip(("baseline", "canary"), counts.units[row], strict=True)
+        absent = [f"the {arm} has no traffic there" for arm, units in served if not units]
+        why = "none of it is evidence" if len(absent) == 2 else "; ".join(absent or reasons)
+        found[slice_names[row]] = why
     for dimension, reported in zip(plan.dimensions, counts.sliced.sum(axis=0), strict=True):
         if not reported:
-            gaps[dimension] = "no event falls in any of its slices"
-    return Coverage(required, dict(_blind_spots(plan, counts)) | gaps)
+            found[dimension] = "no event falls in any of its slices"
+    return found
+
+
+def unscored(plan: Plan, counts: ArmCounts) -> Iterator[tuple[str, str]]:
+    """The criteria whose unscored answers could hide more harm than their tolerance."""
+    tolerances = {rule.column: rule.tolerance for rule in plan.rules if rule.kind == "mean"}
+    for column in set(plan.checked).difference(plan.feedback):
+        scale, scored = plan.scales[column], counts.reported[0, CANARY, column]
+        answers = counts.applies[0, CANARY, column] - counts.errors[CANARY]
+        allowed = tolerances.get(column, 0) * (scale.gate_at is None)
+        if scored and (lacking := answers - scored) > allowed * answers:
+            share = (
+                f"{lacking:,.0f} of the canary's {answers:,.0f} answers ({lacking / answers:.1%})"
+            )
+            yield scale.name, f"{share} are unscored on {scale.name}"
 
 
 def _blind_spots(plan: Plan, counts: ArmCounts) -> Iterator[tuple[str, str]]:
     """What checks that have data still do not see."""
-    applies, scored = counts.applies[0, CANARY], counts.reported[0, CANARY]
-    for column, scale in enumerate(plan.scales):
-        unscored = applies[column] - scored[column]
-        worth_naming = 0 if scale.gate_at is not None else _UNSCORED_SHARE * applies[column]
-        if scored[column] and unscored > worth_naming and not scale.is_feedback:
-            yield (
-                f"unscored events of {scale.name}",
-                f"{unscored:,.0f} of the canary's {applies[column]:,.0f} have no score",
-            )
+    for name, why in unscored(plan, counts):
+        yield f"unscored events of {name}", why
     baseline, canary = counts.hidden_cost(0)
     if canary > baseline and any(rule.kind == "cost" for rule in plan.rules):
         yield (
@@ -83,18 +105,3 @@ def _blind_spots(plan: Plan, counts: ArmCounts) -> Iterator[tuple[str, str]]:
             f"the check counts no request as over {COST_CAP} times the baseline's mean. Beyond "
             f"that the canary spent {canary:.3g} USD a request, and the baseline {baseline:.3g}",
         )
-
-
-def vouches(
-    plan: Plan,
-    slice_names: list[str],
-    counts: ArmCounts,
-    passed: Flags,
-    gates: Mapping[str, GateRecord],
-    unseen: bool = False,
-) -> bool:
-    """Every required check has passed and every gate has been scored. No data never passes."""
-    required = coverage(plan, slice_names, counts, passed, unseen).required
-    scored = [gates[plan.scales[column].name].counts[CANARY, SCORED] for column in plan.gates]
-    checked_at_all = passed[0].any() or len(gates) > 0
-    return bool(checked_at_all and passed[required].all() and all(scored))

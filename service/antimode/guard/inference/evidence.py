@@ -1,7 +1,6 @@
 """The bets on harm, and the histograms of paired differences from which a pass is shown."""
 
 from itertools import chain
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,30 +10,30 @@ from antimode.guard.inference.measures import measure
 from antimode.guard.inference.periods import Periods
 from antimode.guard.intake.arms import BASELINE, CANARY, NEW, REPEATED, RETURNING
 from antimode.guard.intake.arrivals import Rows
-from antimode.guard.intake.matching import Cohort, Sets, matched_sets, paired_sets
+from antimode.guard.intake.matching import WAITING, Cohort, Sets, matched_sets, paired_sets
 from antimode.guard.plan import Plan, by_slice
 from antimode.rubric.batch import memberships
 from antimode.stats import betting
 from antimode.stats.arrays import Flags, Floats, grown, summed
 
-
-class Returns(NamedTuple):
-    """What a plan's bets pay: overall in row 0, within a slice in row 1."""
-
-    harm: Floats
-    """In the order of `Evidence.bets`."""
-    safety: Floats
-
-    @classmethod
-    def of(cls, plan: Plan) -> "Returns":
-        harm_margins = np.hstack([plan.margins, np.zeros_like(plan.margins)])
-        return cls(betting.log_returns(harm_margins), betting.log_returns(-plan.margins))
+WORSE_FROM = 0.5
+"""The share of its tolerance beyond which a check's harm must be shown for it to be `worse`."""
 
 
-def winnings_by_slice(harms: Floats, returns: Floats) -> Floats:
-    won = betting.winnings(harms, returns[1])
-    won[0] = betting.winnings(harms[0], returns[0])
-    return won
+def returns_of(plan: Plan) -> Floats:
+    """What `Evidence.bets` pay: overall in row 0, within a slice in row 1."""
+    return betting.log_returns(np.hstack([plan.margins, WORSE_FROM * plan.margins]))
+
+
+def winnings_of(plan: Plan, harms: Floats, returns: Floats) -> tuple[Floats, Floats]:
+    """What the bets make of a tally's harms, and from how many observations."""
+    allowed = harms[:, : len(plan.rules)]
+    # Latency and cost carry their allowance, so part of it is a blend with the plain series.
+    blend = WORSE_FROM * allowed + (1 - WORSE_FROM) * harms[:, plan.plain_series]
+    both = np.hstack([allowed, blend])
+    won = betting.winnings(both, returns[1])
+    won[0] = betting.winnings(both[0], returns[0])
+    return won, both.sum(axis=-1)
 
 
 class Tally(msgspec.Struct):
@@ -61,21 +60,18 @@ class Tally(msgspec.Struct):
             summed(by_arm, sets.units.ravel(), *shape, 2),
         )
 
-    def __iadd__(self, other: "Tally") -> "Tally":
-        for name in self.__struct_fields__:
-            added = getattr(other, name)
-            setattr(self, name, grown(getattr(self, name), len(added)) + added)
-        return self
+    def __add__(self, other: "Tally") -> "Tally":
+        parts = zip(*map(msgspec.structs.astuple, (self, other)), strict=True)
+        return Tally(*[grown(ours, len(theirs)) + theirs for ours, theirs in parts])
 
 
 class Step(msgspec.Struct):
-    """What a pass rests on: only the units that began in the present step."""
+    """The units that began in the present step."""
 
     started: float
     tally: Tally
     warmup: betting.RestartingBets
     """By slice, on gross harm to each latency and cost while the canary warms up."""
-    periods: Periods
     number: int = 0
     units: int = 0
     first: float = np.inf
@@ -85,9 +81,7 @@ class Step(msgspec.Struct):
     @classmethod
     def begun(cls, plan: Plan, slices: int, started: float = -np.inf, number: int = 0) -> "Step":
         warmup = betting.RestartingBets.opened(slices, int(plan.relative.sum()))
-        return cls(
-            started, Tally.empty(slices, len(plan.series)), warmup, Periods.empty(plan), number
-        )
+        return cls(started, Tally.empty(slices, len(plan.series)), warmup, number)
 
     @property
     def span(self) -> float:
@@ -106,12 +100,18 @@ class Step(msgspec.Struct):
 class Evidence(msgspec.Struct):
     counts: ArmCounts
     whole: Tally
+    """Each unit's first observation, over all live steps."""
+    shadow: Tally
+    """What a shadow step has passed on to them."""
     step: Step
+    periods: Periods
     bets: betting.RestartingBets
-    """By slice: each rule against its tolerance, then each rule against no harm at all."""
+    """By slice: each rule against its tolerance, then each rule against a part of it."""
     streak: Floats
     """By slice and rule, since harm was last within tolerance (Page's CUSUM): the excess harm, the
     observations, each arm's sum, and the histogram of harms."""
+    ruled_out: Floats
+    """By slice and rule: the margin of its latest pass in a slice, or zero."""
     leftovers: list[Floats]
     """For each kind of visitor, since like is matched with like."""
 
@@ -121,11 +121,28 @@ class Evidence(msgspec.Struct):
         return cls(
             ArmCounts.empty(plan),
             Tally.empty(1, series),
+            Tally.empty(1, series),
             Step.begun(plan, 1),
+            Periods.empty(plan),
             betting.RestartingBets.opened(1, 2 * rules),
             np.zeros((1, rules, 4 + len(betting.POINTS))),
-            [np.zeros((1, series, 2, 2)) for _ in (NEW, RETURNING, REPEATED)],
+            np.zeros((1, rules)),
+            [np.zeros((1, series, 2, WAITING, 2)) for _ in (NEW, RETURNING, REPEATED)],
         )
+
+    def after_shadow(self, plan: Plan) -> "Evidence":
+        """Bets on harm begin anew, so that a good shadow cannot shield a canary that fails live."""
+        live, shown = Evidence.empty(plan), [plan.shows_unseen(rule) for rule in plan.series]
+        live.shadow = Tally(*[part * np.c_[shown] for part in msgspec.structs.astuple(self.whole)])
+        live.periods, live.ruled_out = self.periods, self.ruled_out
+        live.grow(len(self.streak))
+        return live
+
+    @property
+    def live(self) -> Tally:
+        """A unit counts once. So where the same ones return, the present step may hold the most."""
+        step = self.step.tally
+        return step if step.units[0].sum() > self.whole.units[0].sum() else self.whole
 
     @property
     def canary_units(self) -> int:
@@ -135,10 +152,11 @@ class Evidence(msgspec.Struct):
         if slices > len(self.streak):
             for part in (self.counts, self.bets, self.step.warmup):
                 part.grow(slices)
-            self.streak = grown(self.streak, slices)
+            self.streak, self.ruled_out = grown(self.streak, slices), grown(self.ruled_out, slices)
             self.leftovers = [grown(held, slices) for held in self.leftovers]
             nothing = Tally.empty(slices, self.whole.harms.shape[1])
             self.whole += nothing
+            self.shadow += nothing
             self.step.tally += nothing
 
     def clear(self, row: int) -> None:
@@ -146,12 +164,12 @@ class Evidence(msgspec.Struct):
         self.counts.clear(row)
         self.bets.reopen(row)
         self.step.warmup.reopen(row)
-        tallies = chain(*map(msgspec.structs.astuple, (self.whole, self.step.tally)))
-        for array in (self.streak, *self.leftovers, *tallies):
+        tallies = chain(*map(msgspec.structs.astuple, (self.whole, self.shadow, self.step.tally)))
+        for array in (self.streak, self.ruled_out, *self.leftovers, *tallies):
             array[row] = 0
 
     def add(
-        self, plan: Plan, returns: Returns, cohort: Cohort, first_lane: bool, in_step: bool
+        self, plan: Plan, returns: Floats, cohort: Cohort, first_lane: bool, in_step: bool
     ) -> None:
         """Take in the first windows of the next units, which are all one kind of visitor."""
         rows, step, visitor = cohort.rows, self.step, int(cohort.rows.visitor[0])
@@ -178,17 +196,16 @@ class Evidence(msgspec.Struct):
         if in_step:
             step.tally += new
             step.units += first_lane * len(np.unique(cohort.unit[rows.canary]))
-            rules = slice(len(plan.rules))
-            step.periods.add(new.harms[0, rules], new.values[0, rules, BASELINE])
             if (gross := new.harms[:, plan.warmup_series]).any():
                 won = betting.winnings(gross, betting.log_returns(np.zeros(1)))
                 step.warmup.settle(won, gross.sum(axis=-1))
+        rules = slice(len(plan.rules))
+        self.periods.add(new.harms[0, rules], new.values[0, rules, BASELINE])
         self._follow_streak(plan, new)
         # A unit that was bet on at an earlier weight is no independent observation.
         if visitor != REPEATED:
             self.whole += new
-            harms = new.harms[:, np.append(np.arange(len(plan.rules)), plan.plain_series)]
-            self.bets.settle(winnings_by_slice(harms, returns.harm), harms.sum(axis=-1))
+            self.bets.settle(*winnings_of(plan, new.harms, returns))
 
     def _follow_streak(self, plan: Plan, new: Tally) -> None:
         harms, plain = new.harms[:, : len(plan.rules)], plan.plain_series

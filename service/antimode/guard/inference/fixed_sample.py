@@ -9,7 +9,7 @@ from antimode.guard.decision import Check
 from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.inference.measures import Thresholds, measure
 from antimode.guard.intake.matching import Cohort, join_pairs
-from antimode.guard.plan import OVERALL_SHARE_OF_ALPHA, Plan, by_slice
+from antimode.guard.plan import OVERALL_SHARE_OF_ALPHA, WEIGHT_OF_A_MEAN, Plan, by_slice
 from antimode.guard.report.checks import Estimates
 from antimode.guard.verdict import states_of
 from antimode.rubric.batch import memberships
@@ -19,8 +19,6 @@ from antimode.stats.exact import MOST_FLIPPED, many_flips_p, shares_of_alpha, si
 
 _TIE = 1e-12
 _PLAIN_TAIL = 0.025
-_WEIGHT_OF_A_MEAN = 6
-"""A criterion's mean is what most comparisons are for, so it gets this many shares of alpha."""
 
 
 class _Sums:
@@ -86,7 +84,7 @@ class FixedSample:
     def _share_alpha(self, least_p: Floats, overall: Floats) -> Floats:
         """None goes to a check with too few differences to win, or to a copy of a mean."""
         plan = self._plan
-        weights = np.array([_WEIGHT_OF_A_MEAN if r.kind == "mean" else 1.0 for r in plan.rules])
+        weights = np.array([WEIGHT_OF_A_MEAN if r.kind == "mean" else 1.0 for r in plan.rules])
         means = {rule.column: i for i, rule in enumerate(plan.rules) if rule.kind == "mean"}
         copies = {
             index: means[rule.column]
@@ -132,6 +130,7 @@ class FixedSample:
             low=np.fmax(harm[:, plain] - reach, -1),
             high=np.fmin(harm[:, plain] + reach, 1),
             worst_cases=self._worst_cases,
+            margins=margins,
         )
 
     def annotate(self, checks: dict[tuple[int, int], Check]) -> None:

@@ -1,4 +1,4 @@
-"""A step's overall evidence by period, so that a pass need not rest on a broken baseline."""
+"""The overall evidence by period, so that a pass need not rest on a broken baseline."""
 
 import msgspec
 import numpy as np

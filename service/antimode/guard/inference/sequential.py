@@ -1,142 +1,213 @@
-"""Reading the evidence: each check's state, interval and outlook, valid at every look."""
+"""Reading the evidence: each check's state and interval, valid at every look."""
 
 import math
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from antimode.guard.decision import Check, Recent
-from antimode.guard.inference.evidence import Evidence, Returns, winnings_by_slice
-from antimode.guard.plan import WARMUP_SHARE, Plan, by_slice
+from antimode.guard.inference.evidence import Evidence, Tally
+from antimode.guard.plan import WARMUP_SHARE, Plan, Rule, by_slice
+from antimode.guard.ramp import Need
 from antimode.guard.report.checks import Estimates
-from antimode.guard.verdict import FAIL, OPEN, WORSE, states_of
+from antimode.guard.verdict import FAIL, WORSE, states_of
+from antimode.rubric.scored import ESCALATION
 from antimode.stats import betting
 from antimode.stats.arrays import Flags, Floats, Ints, ratio
 
 _LARGEST_LOG = 700
-_MIXTURE_COST = 1.2
-"""About what spreading wealth over the stakes loses against the best one, in log wealth."""
+_MARGIN_DRIFT = 1.1
+"""A slice's margin follows its share, and a pass on one this much wider still stands."""
+_STAKES = {"latency_p50": 0.18, "latency_p95": 0.25, "latency_p99": 0.7, "cost": 0.95}
+"""The best stakes for an equal canary under the default tolerances, where the tail is heavy."""
+_OF_A_SCORE, _OF_ESCALATION, _OF_FAILURES = 0.25, 0.1, 0.014
+"""The variances of differences for which a pass is staked: the noisiest that are common."""
 
 
+def _best_stake(rule: Rule, margins: Floats) -> Floats:
+    """Kelly's, for an equal canary: the margin over the variance."""
+    if rule.relative:
+        return np.full_like(margins, _STAKES[rule.metric])
+    rate = _OF_ESCALATION if rule.column == ESCALATION else _OF_FAILURES
+    return np.maximum(margins, 0.01) / (_OF_A_SCORE if rule.kind in ("mean", "low") else rate)
+
+
+@dataclass
 class Reading:
-    """The evidence as it stands. `alphas` is each slice's chance of a false halt for one check."""
+    """The evidence as it stands. Arrays are by slice and rule."""
 
-    def __init__(self, plan: Plan, evidence: Evidence, returns: Returns, alphas: Floats) -> None:
-        self._plan, self._evidence, self._returns = plan, evidence, returns
+    plan: Plan
+    evidence: Evidence
+    alphas: Floats
+    """Each slice's chance of a false halt for one check."""
+    margins: Floats
+    """The harm that a pass rules out."""
+    idle: Flags
+    """By rule: it is judged on units' totals instead."""
+    doubt: float
+    """The share of the canary's units that may be missing."""
+
+    def __post_init__(self) -> None:
+        plan, step = self.plan, self.evidence.step
         self._rules = len(plan.rules)
-        self._halt_target = -np.log(alphas)
+        self._halt_target = -np.log(self.alphas)
+        # A promotion needs every pass at once, so each may spend the whole of alpha.
         self._pass_target = -math.log(plan.settings.alpha)
-        step = evidence.step
-        self._log_e_values = evidence.bets.total()
+        self._log_e_values = self.evidence.bets.total()
         # Each step's warm-up has its own part of what warming up may spend.
         part = WARMUP_SHARE / ((step.number + 1) * (step.number + 2))
-        gross = np.full((len(alphas), self._rules), -np.inf)
+        gross = np.full((len(self.alphas), self._rules), -np.inf)
         gross[:, plan.relative] = step.warmup.total() + math.log(part)
         self._gross = gross >= self._halt_target
         self._log_e_values[:, : self._rules] = np.fmax(self._log_e_values[:, : self._rules], gross)
-        self._failed, self.shown_worse = np.hsplit(self._log_e_values >= self._halt_target, 2)
+        won = np.hsplit(self._log_e_values >= self._halt_target, 2)
+        self.failed, self._shown_worse = won[0] & ~self.idle, won[1] & ~self.idle
 
     def states(self, passes: bool = True) -> Ints:
         """It is much quicker without the `passes`."""
-        passed = np.zeros_like(self._failed)
-        if passes:
-            # A promotion needs every pass at once, so each may spend the whole of alpha.
-            passed = (self._pass_log_e_values >= self._pass_target) | self._constant()
-        worse = self.shown_worse & self._beyond() if self.shown_worse.any() else self.shown_worse
-        return states_of(self._plan, self._evidence.counts, passed, worse, self._failed)
+        passed = self.clears(Need(in_slices=True)) if passes else np.zeros_like(self.failed)
+        worse = self._shown_worse & self.beyond if self._shown_worse.any() else self._shown_worse
+        return states_of(self.plan, self.evidence.counts, passed, worse, self.failed)
+
+    def tally(self, need: Need) -> Tally:
+        return self.evidence.live if need.live_only else self._with_shadow
+
+    def clears(self, need: Need) -> Flags:
+        """Without the need's slices, it has the overall row alone."""
+        if need.slack == 1 and not need.live_only:
+            cleared = (self._pass_log_e_values >= self._pass_target) | (self.ruled_out > 0)
+        else:
+            cleared = self._safety(need) >= self._pass_target
+        cleared = (cleared | self._constant[: len(cleared)]) & ~self.idle
+        return cleared if need.in_slices else cleared[:1]
+
+    @cached_property
+    def ruled_out(self) -> Floats:
+        """A slice keeps its pass while it looks as good, or many would seldom pass at once."""
+        harms, earlier = self._with_shadow.harms[:, : self._rules], self.evidence.ruled_out
+        good = 2 * harms @ betting.POINTS <= self.margins * harms.sum(axis=-1)
+        kept = earlier * (good & (earlier <= _MARGIN_DRIFT * self.margins))
+        found = np.where(self._pass_log_e_values >= self._pass_target, self.margins, kept)
+        found[0] = 0
+        return found
+
+    @cached_property
+    def _with_shadow(self) -> Tally:
+        return self.evidence.live + self.evidence.shadow
 
     @cached_property
     def _worst_cases(self) -> Floats:
-        return self._evidence.counts.thresholds().worst_cases(self._plan)
-
-    @cached_property
-    def _pass_winnings(self) -> Floats:
-        """The bet that harm is under the margin is the bet that its negative is over minus it.
-
-        Overall it must also win without the periods in which the baseline was broken.
-        """
-        step, safety = self._evidence.step, self._returns.safety
-        won = winnings_by_slice(step.tally.harms[:, : self._rules, ::-1], safety)
-        broken = step.periods.while_broken(self._plan, self._worst_cases[0])
-        won[0] -= np.maximum(betting.winnings(broken[:, ::-1], safety[0]), 0)
-        return won
+        return self.evidence.counts.thresholds().worst_cases(self.plan)
 
     @cached_property
     def _pass_log_e_values(self) -> Floats:
-        return betting.log_total(self._pass_winnings + betting.LOG_SHARES)
+        return self._safety(Need(in_slices=True))
 
+    @cached_property
+    def _while_broken(self) -> Floats:
+        return self.evidence.periods.while_broken(self.plan, self._worst_cases[0])
+
+    def _stakes(self, margins: Floats) -> Floats:
+        stakes = np.zeros_like(margins)
+        for index, rule in enumerate(self.plan.rules):
+            stakes[:, index] = _best_stake(rule, margins[:, index])
+        # Of many slices the unluckiest counts, and it does better with less at stake.
+        stakes[1:] *= 0.7
+        return stakes
+
+    def _safety(self, need: Need) -> Floats:
+        """The bet that harm is under the margin is the bet that its negative is over minus it.
+
+        Overall it must also win without the periods in which the baseline was broken, and without
+        any gain that missing units could explain.
+        """
+        rows = slice(None if need.in_slices else 1)
+        harms, margins = self.tally(need).harms[rows, : self._rules], self.margins[rows].copy()
+        if need.slack > 1:
+            rooms = np.array([self.evidence.counts.room(rule) for rule in self.plan.rules])
+            margins[0] = np.minimum(margins[0] + (need.slack - 1) * rooms, 1)
+        stakes = self._stakes(margins)
+        gain = -np.nan_to_num(ratio(harms[0] @ betting.POINTS, harms[0].sum(axis=-1)))
+        margins[0] -= np.clip(gain, 0, self.doubt) * ~self.plan.relative
+        bets = betting.Bets(harms[..., ::-1], stakes)
+        paid = betting.Bets(self._while_broken[:, ::-1], stakes[0]).winnings(-margins[0])
+        forfeit = np.zeros((len(harms), *paid.shape))
+        forfeit[0] = np.maximum(paid, 0)
+        return bets.log_e_values(-margins, forfeit)
+
+    @cached_property
     def _constant(self) -> Flags:
         """A latency or cost that has always been equal in both arms leaves nothing to bet on."""
-        plan, evidence = self._plan, self._evidence
+        plan, evidence = self.plan, self.evidence
         same = [rule.relative and evidence.counts.is_same(rule) for rule in plan.rules]
-        count = evidence.step.tally.harms[:, : self._rules].sum(axis=-1)
+        count = evidence.live.harms[:, : self._rules].sum(axis=-1)
         constant: Flags = np.array(same, bool) & (count + 1e-6 >= plan.settings.min_units)
         return constant
 
     def estimates(self, states: Ints) -> Estimates:
-        """A halt rests on the whole run or its late break, and the rest on the present step."""
-        evidence, plain = self._evidence, self._plan.plain_series
+        """A halt rests on the live steps or on their late break, and the rest on all steps."""
+        evidence, plain = self.evidence, self.plan.plain_series
         halted = (states >= WORSE)[..., None]
         harms, values, units = (
             np.where(
-                halted,
-                getattr(evidence.whole, part)[:, plain],
-                getattr(evidence.step.tally, part)[:, plain],
+                halted, *[getattr(t, part)[:, plain] for t in (evidence.whole, self._with_shadow)]
             )
             for part in ("harms", "values", "units")
         )
-        late = self._broke_late(states)
+        late, unread = self._broke_late(states), self._gross | self.idle
         harms[late], values[late] = evidence.streak[late, 4:], evidence.streak[late, 2:4]
-        harms[self._gross], values[self._gross] = 0, 0
-        units[self._gross] = np.broadcast_to(evidence.counts.units[:, None], units.shape)[
-            self._gross
-        ]
-        count = np.rint(harms.sum(axis=-1))
-        flat = harms.reshape(-1, len(betting.POINTS))
-        halt_target = np.repeat(self._halt_target - math.log(1 - betting.DEFERRED), self._rules)
-        benefit = betting.winnings(harms[..., ::-1], self._returns.harm[0, self._rules :])
+        harms[unread], values[unread] = 0, 0
+        units[unread] = np.broadcast_to(evidence.counts.units[:, None], units.shape)[unread]
+        count, kept = np.rint(harms.sum(axis=-1)), (self.ruled_out > 0) & (states < WORSE)
+        safety = betting.Bets(harms[..., ::-1], self._stakes(self.margins))
+        # A report claims many gains at once, except in latency and cost, which are few.
+        claimed = np.broadcast_to(self._halt_target, count.shape).copy()
+        claimed[0, self.plan.relative] = self._pass_target
         return Estimates(
             states=states,
-            improved=betting.log_total(benefit + betting.LOG_SHARES) >= self._halt_target,
+            improved=safety.log_e_values(0.0) >= claimed,
             means=ratio(values, count[..., None]),
             units=units,
             worst_cases=self._worst_cases,
             harm=ratio(harms @ betting.POINTS, count),
-            low=betting.lower_bound(flat, halt_target).reshape(count.shape),
-            high=betting.upper_bound(flat, np.full(len(flat), self._pass_target)).reshape(
-                count.shape
+            low=betting.Bets(harms).lower_bound(self._halt_target - math.log(1 - betting.DEFERRED)),
+            high=np.minimum(
+                -safety.lower_bound(self._pass_target), np.where(kept, self.ruled_out, 1)
             ),
+            margins=np.maximum(self.margins, self.ruled_out),
         )
 
     def _broke_late(self, states: Ints) -> Flags:
         """Checks that failed on their latest stretch, which the whole run's figures would hide."""
-        whole, count = self._evidence.whole.harms[:, : self._rules], self._evidence.streak[..., 1]
-        diluted = (count < whole.sum(axis=-1) / 2) | ~self._beyond()
+        whole, count = self.evidence.whole.harms[:, : self._rules], self.evidence.streak[..., 1]
+        diluted = (count < whole.sum(axis=-1) / 2) | ~self.beyond
         late: Flags = (states == FAIL) & (count > 0) & diluted & ~self._gross
         return late
 
-    def _beyond(self) -> Flags:
-        """Estimated over the tolerance, on the whole run."""
-        whole = self._evidence.whole.harms[:, : self._rules]
-        margins = by_slice(self._plan.margins, len(whole))
+    @cached_property
+    def beyond(self) -> Flags:
+        """Estimated over the tolerance on the whole run, and for latency in milliseconds too."""
+        whole = self.evidence.whole.harms[:, : self._rules]
+        margins = by_slice(self.plan.margins, len(whole))
         beyond: Flags = whole @ betting.POINTS > margins * whole.sum(axis=-1)
+        for index, rule in enumerate(self.plan.rules):
+            if rule.kind == "latency" and beyond[:, index].any():
+                baseline, canary = self.evidence.counts.plain(rule).T
+                beyond[:, index] &= canary > (1 + rule.tolerance) * baseline
         return beyond
 
     def annotate(self, checks: dict[tuple[int, int], Check], states: Ints) -> None:
-        """Add the e-values, the outlook of open checks, and the recent past of late failures."""
-        evidence = self._evidence
-        best, late = self._pass_winnings.max(axis=-1), self._broke_late(states)
+        """Add the e-values, and the recent past of late failures."""
+        late = self._broke_late(states)
         for at, check in checks.items():
             bet = at[1] + self._rules * (states[at] == WORSE)
             check.threshold = math.exp(self._halt_target[at[0], 0])
             check.alpha = 1 / check.threshold
             check.e_value = math.exp(min(self._log_e_values[at[0], bet], _LARGEST_LOG))
             check.pass_e_value = math.exp(min(self._pass_log_e_values[at], _LARGEST_LOG))
-            if states[at] == OPEN and best[at] > 0:
-                more = max((self._pass_target + _MIXTURE_COST) / best[at] - 1, 0.05)
-                check.units_needed = int(float(f"{more * evidence.step.units + 1:.2g}"))
-            _, count, baseline, canary = evidence.streak[at][:4]
-            if late[at] and self._plan.rules[at[1]].kind != "latency":
+            _, count, baseline, canary = self.evidence.streak[at][:4]
+            if late[at] and self.plan.rules[at[1]].kind != "latency":
                 check.recent = Recent(
                     observations=round(count), baseline=baseline / count, canary=canary / count
                 )

@@ -8,6 +8,7 @@ import numpy as np
 from antimode.guard.inference.measures import absolute
 from antimode.guard.intake.arms import CANARY, NEW
 from antimode.guard.intake.arrivals import Rows, in_sample
+from antimode.guard.intake.exposure import LONGEST_VISIT
 from antimode.guard.plan import Plan
 from antimode.rubric.scored import ERRORS
 from antimode.stats.arrays import Flags, Floats, Hashes, Ints, run_starts
@@ -17,25 +18,24 @@ MAX_UNITS = 12_000
 _LONG = 20
 SCOPES = "all", "later events", f"events after a unit's {_LONG}th"
 """Apart as well, or the many short units would dilute harm to the few long ones."""
-BEGAN, RETURNS, PAIRED = range(3)
+BEGAN, VISITOR, PAIRED, LAST = range(4)
 _LARGEST = 1e30
 
 
 class Totals(msgspec.Struct):
-    since: float
     keys: Hashes
     """Ascending: each unit's hash, with the arm in its last bit."""
     facts: Floats
-    """By unit: when it began, whether it was known before, and whether it is paired."""
+    """By unit: its beginning, its kind of visitor, whether it is paired, and its last time."""
     sums: Floats
     """By unit, scope and rule, and then for the events themselves: a sum and a count."""
     shares: Floats
     """By arm, of the units."""
 
     @classmethod
-    def empty(cls, plan: Plan, since: float) -> "Totals":
+    def empty(cls, plan: Plan) -> "Totals":
         sums = np.zeros((0, len(SCOPES), len(plan.unit_rules) + 1, 2), np.float32)
-        return cls(since, np.zeros(0, np.uint64), np.zeros((0, 3)), cast(Floats, sums), np.ones(2))
+        return cls(np.zeros(0, np.uint64), np.zeros((0, 4)), cast(Floats, sums), np.ones(2))
 
     @property
     def canary(self) -> Flags:
@@ -52,30 +52,38 @@ class Totals(msgspec.Struct):
 
     def add(self, plan: Plan, rows: Rows, later: bool, warming: Flags, sample: float) -> Flags:
         """Gives the rows that were taken: those of sampled units that are still on their arm."""
-        self._thin(np.minimum(self.shares, sample))
-        keys, crossed = _keys(rows), self.began_on_other_arm(rows)
+        self.thin(np.minimum(self.shares, sample))
+        keys, crossed = unit_keys(rows), self.began_on_other_arm(rows)
         sampled = in_sample(keys, self.shares[rows.canary.astype(int)])
-        taken: Flags = (rows.began >= self.since) & sampled & ~crossed
+        taken: Flags = sampled & ~crossed
         order = np.flatnonzero(taken)[np.lexsort((rows.time[taken], keys[taken]))]
         if len(order):
             self._add(plan, rows.take(order), keys[order], later, warming[order])
         return taken
 
     def began_on_other_arm(self, rows: Rows) -> Flags:
-        known = self._find(_keys(rows) ^ np.uint64(1)) >= 0
-        crossed: Flags = known & (rows.pair == 0) & (rows.began >= self.since)
+        known = self._find(unit_keys(rows) ^ np.uint64(1)) >= 0
+        crossed: Flags = known & (rows.pair == 0)
         return crossed
 
-    def forget_units(self) -> None:
-        """Once the attempt has ended. The last checkpoint's tests are what an audit needs."""
-        self._thin(np.zeros(2))
+    def has_ended(self, plan: Plan, settled: float) -> Flags:
+        """The units that began before any whose first visit may still have been going on.
+
+        Otherwise an arm with short visits would show all of its escalations and costs too soon.
+        """
+        window, began = plan.settings.unit_window, self.facts[:, BEGAN]
+        going = (self.facts[:, LAST] > settled - window) & (
+            began > settled - LONGEST_VISIT * window
+        )
+        ended: Flags = began < began[going].min(initial=np.inf)
+        return ended
 
     def _add(self, plan: Plan, rows: Rows, keys: Hashes, later: bool, warming: Flags) -> None:
         starts = run_starts(keys)
         first = np.flatnonzero(starts)
         if len(new := first[self._find(keys[first]) < 0]):
             at = np.searchsorted(self.keys, keys[new])
-            facts = np.column_stack([rows.began[new], rows.visitor[new] != NEW, rows.pair[new] > 0])
+            facts = np.column_stack([rows.began, rows.visitor, rows.pair > 0, rows.time])[new]
             self.keys = np.insert(self.keys, at, keys[new])
             self.facts = np.insert(self.facts, at, facts, axis=0)
             self.sums = np.insert(self.sums, at, 0, axis=0)
@@ -87,6 +95,9 @@ class Totals(msgspec.Struct):
         ]
         values = np.column_stack([*columns, rows.values[:, ERRORS]])
         known, unit, run = np.isfinite(values), self._find(keys[first]), np.cumsum(starts) - 1
+        self.facts[unit, LAST] = np.maximum(
+            self.facts[unit, LAST], np.maximum.reduceat(rows.time, first)
+        )
         # Criteria that wait longer come apart from the rest, and so count their own events.
         before = (self.sums[unit, 0, :, 1] * known.any(axis=0)).max(axis=1)
         rank = before[run] + np.arange(len(keys)) - first[run]
@@ -105,17 +116,17 @@ class Totals(msgspec.Struct):
 
     def _bound(self) -> None:
         units = np.bincount(self.canary, minlength=2)
-        self._thin(
+        self.thin(
             np.where(units > MAX_UNITS, 0.9 * MAX_UNITS / np.maximum(units, 1), 1) * self.shares
         )
 
-    def _thin(self, shares: Floats) -> None:
+    def thin(self, shares: Floats) -> None:
         """A share only ever falls, so the units that stay have lost none of their events."""
         if (shares < self.shares).any():
             kept, self.shares = in_sample(self.keys, shares[self.canary.astype(int)]), shares
             self.keys, self.facts, self.sums = self.keys[kept], self.facts[kept], self.sums[kept]
 
 
-def _keys(rows: Rows) -> Hashes:
+def unit_keys(rows: Rows) -> Hashes:
     keys: Hashes = rows.unit & ~np.uint64(1) | rows.canary.astype(np.uint64)
     return keys

@@ -17,7 +17,7 @@ NEW, RETURNING, REPEATED = range(3)
 """A unit is new, or was known before the start, or before the latest rise in weight."""
 
 
-class Cause(IntEnum):
+class Exclusion(IntEnum):
     """Why an event is set aside before it has waited."""
 
     NONE = 0

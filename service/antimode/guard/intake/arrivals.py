@@ -6,12 +6,12 @@ import msgspec
 import numpy as np
 
 from antimode.guard.health.gates import GateEvents, gate_events
-from antimode.guard.health.routing import Attributes, attributes_of
-from antimode.guard.intake.arms import Arms, Cause
+from antimode.guard.intake.arms import Arms, Exclusion
+from antimode.guard.intake.traits import Trait, traits_of
 from antimode.guard.plan import Plan
 from antimode.rubric.batch import Batch, columns_of
 from antimode.rubric.scored import OPERATIONAL_COLUMNS, Scored
-from antimode.stats.arrays import Flags, Floats, Hashes, Ints, hash_rows, summed
+from antimode.stats.arrays import Codes, Flags, Floats, Hashes, Ints, hash_rows, stacked, summed
 
 NO_NOTE = -1
 _NOTES_A_CRITERION = 128
@@ -33,6 +33,7 @@ class Rows(msgspec.Struct):
     note: Ints
     """The key of the event's Note, or NO_NOTE."""
     visitor: Ints
+    traits: Codes
 
     def __len__(self) -> int:
         return len(self.time)
@@ -54,7 +55,7 @@ class Rows(msgspec.Struct):
     @staticmethod
     def joined(parts: Sequence["Rows"]) -> "Rows":
         columns = zip(*map(msgspec.structs.astuple, parts), strict=True)
-        return parts[0] if len(parts) == 1 else Rows(*map(np.concatenate, columns))
+        return parts[0] if len(parts) == 1 else Rows(*map(stacked, columns))
 
 
 class Note(msgspec.Struct):
@@ -78,7 +79,8 @@ class Arrivals(msgspec.Struct):
     """By cause and arm: the events that are not among the rows."""
     suspect: Rows | None = None
     """Those of them that could be read, and whose cause may hide harm."""
-    attributes: Attributes = {}
+    traits: dict[int, Trait] = {}
+    """What the rows' codes stand for."""
     changed: list[str] = []
     """The criteria and slices of the rollout that these events were not scored with."""
     late_scores: bool = False
@@ -106,17 +108,21 @@ def select_arrivals(
     scored_as = scored_as or plan
     gates, changed = gate_events(arms, scored_as.scales, late), plan.lacking_in(scored_as, absent)
     if changed:
-        arms = arms._replace(cause=np.where(arms.cause, arms.cause, Cause.OTHER_RUBRIC))
-    ranged = _count_outside(arms.batch.take(arms.cause == Cause.NONE), plan, scored_as)
-    unsampled = (arms.cause == Cause.NONE) & ~in_sample(arms.batch.unit, sample)
-    cause = np.where(unsampled, Cause.SAMPLED_OUT, arms.cause)
-    set_aside = {Cause(c).name.lower(): arms.by_arm(cause == c) for c in set(cause.tolist()) if c}
+        arms = arms._replace(cause=np.where(arms.cause, arms.cause, Exclusion.OTHER_RUBRIC))
+    ranged = _count_outside(arms.batch.take(arms.cause == Exclusion.NONE), plan, scored_as)
+    unsampled = (arms.cause == Exclusion.NONE) & ~in_sample(arms.batch.unit, sample)
+    cause = np.where(unsampled, Exclusion.SAMPLED_OUT, arms.cause)
+    set_aside = {
+        Exclusion(c).name.lower(): arms.by_arm(cause == c) for c in set(cause.tolist()) if c
+    }
     if changed:
         arms, cause = _nothing(plan), cause[:0]
     elif scored_as is not plan:
         arms = arms.laid_out(scored_as, plan)
-    kept, suspect = arms.take(cause == Cause.NONE), cause >= Cause.MISDATED
-    rows, batch = _rows(kept), kept.batch
+    kept, suspect = arms.take(cause == Exclusion.NONE), cause >= Exclusion.MISDATED
+    rows, batch, traits = _rows(kept), kept.batch, dict[int, Trait]()
+    if not late:
+        rows.traits, traits = traits_of(batch, plan)
     noted = _worst_answers(batch, kept.canary, plan) if batch.records else np.zeros(0, np.int64)
     rows.note[noted], columns = np.arange(len(noted)), plan.columns_in(scored_as)
     notes = [
@@ -134,7 +140,7 @@ def select_arrivals(
         gates,
         {} if late else set_aside,
         _rows(arms.take(suspect)) if suspect.any() else None,
-        {} if late else attributes_of(kept),
+        traits,
         changed,
         late,
     )
@@ -154,6 +160,7 @@ def _rows(arms: Arms) -> Rows:
         batch.values,
         np.full(len(batch), NO_NOTE),
         arms.visitor,
+        np.zeros((len(batch), 0), np.uint32),
     )
 
 

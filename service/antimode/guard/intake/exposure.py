@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from antimode.guard.intake.arms import NEW, REPEATED, RETURNING, Arms, Cause
+from antimode.guard.intake.arms import NEW, REPEATED, RETURNING, Arms, Exclusion
 from antimode.guard.rollout import Rollout
 from antimode.stats.arrays import Flags, Floats, Ints
 
-_LONGEST_VISIT = 6
+LONGEST_VISIT = 6
 """In unit windows. A unit that never pauses takes part after this."""
 _LONG_AFTER = 60
 
@@ -18,24 +18,26 @@ def by_epoch(arms: Arms, previous: Floats, rollout: Rollout) -> tuple[Arms, Ints
     batch, settings, epochs = arms.batch, rollout.plan.settings, np.array(rollout.epochs)
     arrived = batch.time + batch.duration + batch.delay
     misdated = (arrived >= rollout.started) & (batch.delay > max(settings.lateness, _LONG_AFTER))
-    early = (batch.time < rollout.started) & (arms.cause != Cause.RESEND)
-    cause = np.where(early, np.where(misdated, Cause.MISDATED, Cause.BEFORE_START), arms.cause)
+    early = (batch.time < rollout.started) & (arms.cause != Exclusion.RESEND)
+    cause = np.where(
+        early, np.where(misdated, Exclusion.MISDATED, Exclusion.BEFORE_START), arms.cause
+    )
     epoch = np.maximum(np.searchsorted(epochs, batch.time, side="right") - 1, 0)
     known = batch.has_unit & (arms.began < epochs[epoch])
     visitor = np.where(known, np.where(epoch > rollout.spec.has_shadow, REPEATED, RETURNING), NEW)
     opens = (batch.time - previous > settings.unit_window) | (
-        batch.time >= epochs[epoch] + _LONGEST_VISIT * settings.unit_window
+        batch.time >= epochs[epoch] + LONGEST_VISIT * settings.unit_window
     )
     return arms._replace(cause=cause, visitor=visitor), epoch, opens
 
 
 def exposed(arms: Arms, began: Floats, epoch: Ints) -> Arms:
     """`began` is when each event's unit began to take part."""
-    under_way = (arms.cause == Cause.NONE) & (arms.visitor != NEW) & (arms.batch.time < began)
+    under_way = (arms.cause == Exclusion.NONE) & (arms.visitor != NEW) & (arms.batch.time < began)
     # Another unit in each epoch. The low bits stay, because units are sampled by them.
     unit = arms.batch.unit ^ ((epoch * (arms.visitor != NEW)).astype(np.uint64) << np.uint64(32))
     return arms._replace(
         batch=replace(arms.batch, unit=unit),
         began=np.minimum(began, arms.batch.time),
-        cause=np.where(under_way, Cause.VISIT_UNDER_WAY, arms.cause),
+        cause=np.where(under_way, Exclusion.VISIT_UNDER_WAY, arms.cause),
     )

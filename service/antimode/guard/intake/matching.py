@@ -10,6 +10,8 @@ from antimode.stats.arrays import Flags, Floats, Ints, ratio, run_means, run_sta
 
 BLOCK = 64
 """Units dealt together. Few, so that a change of weight or of quality within one biases little."""
+WAITING = 8
+"""Places for one arm's units that wait for the next block. Few, since they may go stale."""
 
 
 @dataclass(frozen=True)
@@ -132,16 +134,15 @@ def matched_sets(
 ) -> Sets:
     """Within each short block, deal the larger arm's units round the smaller arm's.
 
-    `leftovers` holds, by slice, series and arm, the mean and the number of units that found
-    nobody. They join the next block as a single member, so that however stale they are they can
-    sway only one observation. It is updated in place.
+    `leftovers` holds, by slice, series, arm and place, the mean and the number of units that
+    found no match of their own. Each place joins the next block as a single member, so however
+    many go stale, they sway few observations. It is updated in place.
     """
     units = run_starts(slices, unit)
     means = run_means(values, units)
     series, row = np.nonzero(~np.isnan(means.T))
-    held_slice, held_series, held_arm = np.nonzero(leftovers[..., 1])
-    held = leftovers[held_slice, held_series, held_arm]
-    slice_count = len(leftovers)
+    held_slice, held_series, held_arm, _ = at = np.nonzero(leftovers[..., 1])
+    held, (slice_count, series_count, _, places, _) = leftovers[at], leftovers.shape
     group = np.append(
         held_series * slice_count + held_slice, series * slice_count + slices[units][row]
     )
@@ -153,21 +154,24 @@ def matched_sets(
 
     block = _blocks(group)
     block_first = np.flatnonzero(run_starts(block))
-    sets = summed(block * 2 + arm, None, len(block_first), 2).min(axis=1).astype(np.int64)
+    members = summed(block * 2 + arm, None, len(block_first), 2).astype(np.int64)
+    sets, block_group = members.min(axis=1), group[block_first]
     canaries_before = np.cumsum(arm) - arm
     canary_rank = canaries_before - canaries_before[block_first][block]
     rank = np.where(arm, canary_rank, np.arange(len(arm)) - block_first[block] - canary_rank)
-    dealt = sets[block] > 0
+    # The last few of a surplus wait, since a match of their own is worth more than a shared one.
+    first_waiting = (np.maximum(sets, members.max(axis=1) - places + 1) * (sets > 0))[block]
+    waits = (rank >= first_waiting) & run_starts(block_group[::-1])[::-1][block]
+    dealt = (sets[block] > 0) & ~waits
     matched = ((np.cumsum(sets) - sets)[block] + rank % np.maximum(sets[block], 1))[dealt]
     set_values, set_units = _weighted_means(
         matched * 2 + arm[dealt], value[dealt], weight[dealt], int(sets.sum()), 2
     )
 
-    block_group = group[block_first]
-    waits = ~dealt & run_starts(block_group[::-1])[::-1][block]
     waiting_series, waiting_slice = np.divmod(group[waits], slice_count)
-    place = (waiting_slice * leftovers.shape[1] + waiting_series) * 2 + arm[waits]
-    mean, count = _weighted_means(place, value[waits], weight[waits], *leftovers.shape[:3])
+    queue = (waiting_slice * series_count + waiting_series) * 2 + arm[waits]
+    place = queue * places + (rank - first_waiting)[waits] % places
+    mean, count = _weighted_means(place, value[waits], weight[waits], *leftovers.shape[:4])
     leftovers[..., 0], leftovers[..., 1] = mean, np.minimum(count, BLOCK)
 
     set_series, set_slice = np.divmod(np.repeat(block_group, sets), slice_count)

@@ -28,6 +28,8 @@ _ROWS_AT_ONCE = 50_000
 _AWAITED_SHARES = np.array([0.5, 0.99])
 _MEDIANS_AWAITED, _LATENESSES_AWAITED = 20, 3
 _LOOKS_TO_FILL_A_BLOCK = 6
+_SHARE_OF_AGE, _LONGEST_FILL = 1 / 32, 1800
+"""An older rollout waits longer for a block to fill: this share of its age, up to these seconds."""
 _IN_QUESTION = "refused", "misdated", "id_reused", "unmatched", "not_followed"
 
 
@@ -55,6 +57,13 @@ class Progress(msgspec.Struct):
         """By arm: the events that were taken in, or lost on the way there."""
         lost = [self.set_aside.get(cause, 0) for cause in _IN_QUESTION]
         total: Floats = self.used + self.late + sum(lost)
+        return total
+
+    @property
+    def requests(self) -> Floats:
+        """By arm: those that were made since the start."""
+        others = [self.set_aside.get(cause, 0) for cause in ("resend", "before_start", "misdated")]
+        total: Floats = self.received - sum(others)
         return total
 
     def leave(self, cause: str, events: Floats) -> None:
@@ -210,7 +219,8 @@ class Pending:
         if not self._late_scores or not len(rows):
             return
         scores = _joined(self._late_scores)
-        order = np.argsort(rows.identity)
+        # A failed attempt shares its id with the retry, whose answer is the one that was scored.
+        order = np.lexsort((rows.values[:, ERRORS] == 1, rows.identity))
         at = order[np.searchsorted(rows.identity[order[:-1]], scores.identity)]
         theirs = (rows.identity[at] == scores.identity)[:, None]
         score, column = np.nonzero(theirs & columns & np.isfinite(scores.values))
@@ -235,11 +245,12 @@ class Pending:
         self.notes = {key: self.notes[key] for key in needed}
 
     def _block_is_short(self, rows: Rows, ready: Flags, frontier: float) -> bool:
-        """Split traffic is matched more evenly if a few looks' worth is gathered first."""
+        """Split traffic is matched more evenly if a block's worth is gathered first."""
         if not 0 < ready.sum() < BLOCK or (rows.canary & (rows.pair > 0) & ready).any():
             return False
         waited = frontier - self.due(rows)[ready].min()
-        return bool(waited < _LOOKS_TO_FILL_A_BLOCK * self._settings.interval)
+        patience = min(_SHARE_OF_AGE * (frontier - self._started), _LONGEST_FILL)
+        return bool(waited < max(_LOOKS_TO_FILL_A_BLOCK * self._settings.interval, patience))
 
 
 def _joined(parts: list[Rows]) -> Rows:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from antimode.guard.intake.arms import Arms, Cause
+from antimode.guard.intake.arms import Arms, Exclusion
 from antimode.guard.plan import Plan
 from antimode.guard.rollout import Rollout
 from antimode.rubric.batch import Batch
@@ -31,8 +31,8 @@ def for_its_step(arms: Arms, rollout: Rollout) -> Arms:
         return arms
     batch = arms.batch
     mirrored = batch.time < (rollout.rises[0] if rollout.rises else np.inf)
-    other = np.where(mirrored, batch.pair == 0, batch.shadow) & (arms.cause == Cause.NONE)
+    other = np.where(mirrored, batch.pair == 0, batch.shadow) & (arms.cause == Exclusion.NONE)
     return arms._replace(
         batch=replace(batch, pair=np.where(mirrored, batch.pair, np.uint64(0))),
-        cause=np.where(other, Cause.OTHER_STEP, arms.cause),
+        cause=np.where(other, Exclusion.OTHER_STEP, arms.cause),
     )

@@ -10,7 +10,6 @@ from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.inference.measures import COST_GRID, LATENCY_GRID
 from antimode.guard.inference.totals import SCOPES
 from antimode.guard.plan import Plan, Rule
-from antimode.rubric.scored import ERRORS
 from antimode.stats.arrays import Floats, ratio
 from antimode.stats.grids import LinearGrid
 
@@ -35,7 +34,7 @@ def blamed(plan: Plan, names: list[str], counts: ArmCounts, checks: Sequence[Che
     return sorted(found, key=lambda name: -found[name]) + list(dict.fromkeys(later))
 
 
-def _moments(plan: Plan, rule: Rule, counts: ArmCounts) -> Floats:
+def moments(plan: Plan, rule: Rule, counts: ArmCounts) -> Floats:
     """By slice and arm: the number of values, their sum and their sum of squares, as badness."""
     if rule.kind == "mean":
         scale = plan.scales[rule.column]
@@ -55,14 +54,13 @@ def _moments(plan: Plan, rule: Rule, counts: ArmCounts) -> Floats:
 
 def _apart(plan: Plan, rule: Rule, counts: ArmCounts) -> tuple[Floats, Floats]:
     """By slice: by how many standard errors its harm exceeds the rest's, and the rest's harm."""
-    own = _moments(plan, rule, counts)
-    events_a_unit = counts.reported[0, :, ERRORS].sum() / max(counts.units[0].sum(), 1)
+    own = moments(plan, rule, counts)
     harms, variance = [], np.zeros(len(own))
     overall = ratio(own[0, :, 2], own[0, :, 0]) - ratio(own[0, :, 1], own[0, :, 0]) ** 2
     for part in (own, own[0] - own):
         means = ratio(part[..., 1], part[..., 0])
         spread = np.fmax(ratio(part[..., 2], part[..., 0]) - means**2, overall)
         harms.append(np.diff(means).ravel())
-        variance += ratio(spread * events_a_unit, part[..., 0]).sum(axis=1)
+        variance += ratio(spread * counts.events_a_unit, part[..., 0]).sum(axis=1)
     z = np.nan_to_num((harms[0] - harms[1]) / np.sqrt(variance + 1e-6))
     return np.where(counts.units.min(axis=1) >= _FEWEST_UNITS, z, 0), harms[1]

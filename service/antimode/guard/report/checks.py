@@ -9,7 +9,7 @@ from antimode.events.slices import ALL
 from antimode.guard.decision import Check, Decision, Overlay, SliceCount, Summary
 from antimode.guard.health.gates import GateRecord
 from antimode.guard.inference.counts import ArmCounts
-from antimode.guard.inference.coverage import Coverage
+from antimode.guard.inference.coverage import unscored
 from antimode.guard.inference.measures import LATENCY_GRID
 from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.plan import PER_UNIT, TAILS, Plan, Rule, subject_of
@@ -36,21 +36,23 @@ class Estimates:
     high: Floats
     worst_cases: Floats
     """What a harm of one is, in the metric's units."""
+    margins: Floats
+    """The harm that a pass rules out."""
 
 
 def checks_of(
-    plan: Plan, slice_names: list[str], counts: ArmCounts, estimates: Estimates, required: Flags
+    plan: Plan, slice_names: list[str], counts: ArmCounts, estimates: Estimates, blocking: Flags
 ) -> dict[tuple[int, int], Check]:
     """By slice and rule, each check that has data or that promotion waits for."""
     worst_cases = estimates.worst_cases
     plain, checks = [counts.plain(rule) for rule in plan.rules], {}
-    shown = required | ~np.isnan(estimates.harm) | (estimates.states > OPEN)
+    shown = blocking | ~np.isnan(estimates.harm) | (estimates.states > OPEN)
     for row, index in np.argwhere(shown).tolist():
         rule, at = plan.rules[index], (row, index)
         (baseline, canary), harm = plain[index][row], estimates.harm[at]
         below, above = harm - estimates.low[at], estimates.high[at] - harm
         usual, difference = baseline, canary - baseline
-        if np.isnan(harm):
+        if np.isnan(harm) or (rule.kind == "latency" and np.isnan(difference)):
             ends = (np.nan, np.nan)
         elif rule.kind == "latency":
             ends = _latency_ends(counts.latency[row, CANARY], rule, below, above, canary) - baseline
@@ -61,6 +63,7 @@ def checks_of(
                 difference += max(np.diff(counts.hidden_cost(row))[0], 0)
             ends = (difference - below * size, difference + above * size)
         accepted = rule.slice_tolerance if row else rule.tolerance
+        scale, passed = usual if rule.relative else rule.worst_case, estimates.states[at] == PASS
         checks[at] = Check(
             metric=rule.metric,
             slice=slice_names[row],
@@ -71,9 +74,10 @@ def checks_of(
             interval=None if np.isnan(ends[0]) else (min(ends), max(ends)),
             n_baseline=round(estimates.units[at][BASELINE]),
             n_canary=round(estimates.units[at][CANARY]),
-            tolerance=finite(accepted * (usual if rule.relative else rule.worst_case)),
+            tolerance=finite(accepted * scale),
+            ruled_out=finite(max(accepted, estimates.margins[at]) * scale) if passed else None,
             lower_is_better=rule.worst_case > 0,
-            blocking=bool(required[at] and estimates.states[at] != PASS),
+            blocking=bool(blocking[at]),
             improved=bool(estimates.improved[at]),
         )
     return checks
@@ -109,7 +113,7 @@ def findings_of(
     counts: ArmCounts,
     checks: list[Check],
     gates: Mapping[str, GateRecord],
-    covered: Coverage,
+    gaps: dict[str, str],
 ) -> Decision:
     """A decision with all of its evidence, and no verdict yet."""
     canary_units = int(counts.units[0, CANARY])
@@ -118,8 +122,9 @@ def findings_of(
         verdict=None,
         reason="",
         canary_units=canary_units,
-        not_covered=list(covered.gaps),
-        why_not_covered=covered.gaps,
+        not_covered=list(gaps),
+        why_not_covered=gaps,
+        cautions=[why for _, why in unscored(plan, counts)],
         checks=checks,
         blamed=blamed(plan, slice_names, counts, checks),
         gates=[gate.gate(name, canary_units) for name, gate in gates.items()],

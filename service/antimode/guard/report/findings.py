@@ -1,16 +1,26 @@
 """A rollout's decision, as users see it."""
 
+import math
 from collections.abc import Iterator
 
+from antimode.events.slices import ALL
 from antimode.guard.assessment import Assessment
+from antimode.guard.cause import Cause, Kind
 from antimode.guard.decision import Accounts, Decision, LeftOut, Manifest, StepProgress
-from antimode.guard.inference.coverage import coverage
+from antimode.guard.inference.coverage import gaps
 from antimode.guard.intake.arms import BASELINE, CANARY
+from antimode.guard.plan import REQUESTS
 from antimode.guard.report import wording
 from antimode.guard.report.cases import telling_cases
 from antimode.guard.report.checks import checks_of, findings_of
+from antimode.guard.report.outlook import monthly_cost, outlook_of
 from antimode.guard.report.waiting import obstacles
-from antimode.guard.verdict import PASS
+from antimode.guard.verdict import OPEN, PASS
+from antimode.schema import moment
+from antimode.stats.imbalance import HITS
+
+_SHIFT, _SHIFT_P_VALUE = 0.05, 0.005
+"""How large and how sure a shift in requests per unit must be, to be named."""
 
 
 def findings(assessment: Assessment) -> Decision:
@@ -18,12 +28,23 @@ def findings(assessment: Assessment) -> Decision:
     rollout, plan, state = assessment.rollout, assessment.rollout.plan, assessment.state
     counts, names, progress = state.evidence.counts, state.slices.names, state.progress
     reading, states = assessment.reading, assessment.states
-    covered = coverage(plan, names, counts, states == PASS, rollout.in_shadow)
-    covered = covered._replace(gaps=dict(_unseen(assessment)) | covered.gaps)
-    checks = checks_of(plan, names, counts, reading.estimates(states), covered.required)
-    reading.annotate(checks, states)
-    per_unit = [test.check(plan) for test in state.checkpoints.tests]
-    decision = findings_of(plan, names, counts, [*checks.values(), *per_unit], state.gates, covered)
+    required = assessment.covered.required.copy()
+    required[:, [rollout.in_shadow and not plan.shows_unseen(rule) for rule in plan.rules]] = False
+    if rollout.proven:
+        states[0, required[0] & (states[0] == OPEN) & ~reading.beyond[0]] = PASS
+    uncovered = dict(_unseen(assessment)) | gaps(plan, names, counts, required, states == PASS)
+    bets = checks_of(plan, names, counts, reading.estimates(states), assessment.blocking)
+    reading.annotate(bets, states)
+    checks = [*bets.values()]
+    for test in state.checkpoints.tests:
+        if (rule := plan.total_rules[test.rule]).metric != REQUESTS or rule.required:
+            checks.append(test.check(plan))
+            checks[-1].blocking = assessment.waits_for(test)
+            if rollout.proven and test.required and not test.is_beyond(plan):
+                checks[-1].state = "pass"
+    decision = findings_of(plan, names, counts, checks, state.gates, uncovered)
+    decision.cautions += _shifts(assessment)
+    decision.monthly_cost = monthly_cost(assessment, decision)
     decision.baseline, decision.canary = rollout.spec.baseline, rollout.spec.canary
     decision.cases, decision.sample = telling_cases(decision, state.cases), progress.least_sample
     aside = {cause: int(events.sum()) for cause, events in progress.set_aside.items()}
@@ -56,13 +77,28 @@ def _accounts(assessment: Assessment) -> Accounts:
     )
 
 
+def _shifts(assessment: Assessment) -> Iterator[str]:
+    """Users who give up and users who are helped sooner look alike."""
+    for test in assessment.state.checkpoints.tests:
+        baseline, canary = test.figures
+        is_shift = assessment.rollout.plan.total_rules[test.rule].metric == REQUESTS
+        if is_shift and abs(canary / baseline - 1) > _SHIFT and test.p_worse <= _SHIFT_P_VALUE:
+            yield (
+                f"requests per unit went from {baseline:.3g} to {canary:.3g}, which may mean that "
+                f"users {'give up sooner' if canary < baseline else 'must ask again'}"
+            )
+
+
 def _unseen(assessment: Assessment) -> Iterator[tuple[str, str]]:
     """Traffic that is in no check, and why."""
-    rollout, health = assessment.rollout, assessment.state.health
-    if health.unanswered and rollout.spec.mirror in (None, 1):
-        yield "unanswered pairs", f"the canary has no answer to {health.unanswered:,}"
-    if not health.paired_units and rollout.weights[-1][1] is None:
+    rollout, state = assessment.rollout, assessment.state
+    pairs = state.missing.shares.get(Cause(Kind.UNANSWERED))
+    if pairs and (units := math.ceil(pairs.totals[0, HITS])) and rollout.spec.mirror in (None, 1):
+        yield "unanswered pairs", f"the canary has no answer to about {units:,} units' worth"
+    if not state.paired_units and rollout.weights[-1][1] is None:
         yield "dropped requests", "without `pair` or a `weight` they cannot be seen"
+    if rollout.in_shadow and not rollout.next_weight:
+        yield "escalation", "no user has seen the canary's answers"
 
 
 def decision_of(assessment: Assessment) -> Decision:
@@ -75,13 +111,22 @@ def decision_of(assessment: Assessment) -> Decision:
             units=step.units,
             min_units=settings.min_units,
             seconds=step.span if step.units else 0,
-            min_seconds=settings.min_duration,
+            min_seconds=assessment.stage.least,
         )
     if rollout.halt_reason:
         decision.reason = rollout.halt_reason
-    elif rollout.passing:
-        decision.reason = f"Passed at this weight: {wording.success(decision, step.units)}"
+        return decision
+    outlook, view = outlook_of(assessment), assessment.view
+    for check in filter(lambda check: check.blocking, decision.checks):
+        if (units := outlook.canary_units.get((check.metric, check.slice), math.inf)) < math.inf:
+            check.units_needed = int(float(f"{max(units, 0.05 * step.units) + 1:.2g}"))
+    unmeasured = any(c.blocking and not c.n_canary for c in decision.checks if c.slice == ALL)
+    stuck = decision.holds or view.stale or (assessment.is_long_enough and unmeasured)
+    if outlook.seconds < math.inf and rollout.plan.subjects and not stuck:
+        decision.eta = moment(view.now + max(outlook.seconds, settings.interval))
+    if rollout.passing:
+        decision.reason = f"Passed at this weight: {wording.success(decision, assessment.stage)}"
     else:
-        parts = " ".join(obstacles(decision, assessment))
+        parts = " ".join(obstacles(decision, assessment, outlook))
         decision.reason = f"Wait. {parts or 'No check has any data to pass on.'}"
     return decision

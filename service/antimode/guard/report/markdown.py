@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from antimode.events.slices import ALL
 from antimode.guard.decision import Check, Decision, Gate, Transition
-from antimode.guard.report.wording import accounts, amount, span
+from antimode.guard.report.wording import accounts, amount, dollars, span
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#@$]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\.")
 _ROWS_SHOWN = 40
@@ -36,6 +36,7 @@ def _checks(checks: Sequence[Check]) -> str:
         "Difference",
         "Interval",
         "Tolerance",
+        "Ruled out",
     ]
     rows = [
         [
@@ -46,7 +47,7 @@ def _checks(checks: Sequence[Check]) -> str:
             amount(check.metric, check.canary),
             amount(check.metric, check.difference, "+"),
             span(check),
-            amount(check.metric, check.tolerance, "+"),
+            *[amount(check.metric, harm, "+") for harm in (check.tolerance, check.ruled_out)],
             f"{check.n_canary:,}"
             + f" (and {check.half_scored} with one answer unscored)" * bool(check.half_scored),
             *["" if check.lost is None else f"{check.lost} / {check.won}"] * counted,
@@ -55,6 +56,16 @@ def _checks(checks: Sequence[Check]) -> str:
     ]
     more = f"\n\nAnd {len(checks) - _ROWS_SHOWN} more." if len(checks) > _ROWS_SHOWN else ""
     return table([*header, "n", *["Lost / won"] * counted], rows) + more
+
+
+def _cost(decision: Decision) -> str:
+    if not (cost := decision.monthly_cost):
+        return ""
+    return (
+        f"\n\nAt the present traffic, the canary costs {dollars(cost.canary)} a month and the "
+        f"baseline {dollars(cost.baseline)}: {dollars(abs(cost.canary - cost.baseline))} "
+        f"{'less' if cost.canary < cost.baseline else 'more'}."
+    )
 
 
 def _gate(gate: Gate) -> list[str]:
@@ -116,12 +127,15 @@ def report(
     decision: Decision, trail: Sequence[Transition] = (), offline: Decision | None = None
 ) -> str:
     checks = [check for check in decision.checks if not check.metric.endswith(".gate")]
+    criteria = {overlay.metric for overlay in decision.histograms}
     steady = [c for c in checks if c.state == "pass" and not c.improved and c.slice == ALL]
+    sliced = [c for c in checks if c.ruled_out and c.slice != ALL and c.metric in criteria]
     unsettled = [c for c in checks if c.state == "open" and (c.blocking or c.slice == ALL)]
     sections = {
         "What got worse": _checks([c for c in checks if c.state in ("worse", "fail")]),
-        "What improved": _checks([check for check in checks if check.improved]),
+        "What improved": _checks([check for check in checks if check.improved]) + _cost(decision),
         "Within tolerance, improvement not established": _checks(steady),
+        "Ruled out in each slice": _checks(sliced),
         "Not established": _checks(unsettled),
         "Not covered": table(["What", "Why"], decision.why_not_covered.items()),
     }

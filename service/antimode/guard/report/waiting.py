@@ -5,23 +5,17 @@ from collections.abc import Iterator
 
 from antimode.guard.assessment import Assessment
 from antimode.guard.decision import Decision
-from antimode.guard.inference.checkpoints import are_needed
-from antimode.guard.inference.totals import BEGAN
 from antimode.guard.report import wording
+from antimode.guard.report.outlook import Outlook
 from antimode.schema import format_duration
 
 _VARIANTS_NAMED = 10
-_FEWEST_TO_PROJECT, _DRYING_UP = 30, 0.6
 
 
-def obstacles(decision: Decision, assessment: Assessment) -> Iterator[str]:
+def obstacles(decision: Decision, assessment: Assessment, outlook: Outlook) -> Iterator[str]:
     rollout, state, view = assessment.rollout, assessment.state, assessment.view
     settings, step, progress = rollout.plan.settings, state.evidence.step, state.progress
-    left_out, units, paired = (
-        decision.left_out,
-        decision.canary_units,
-        state.health.paired_units > 0,
-    )
+    left_out, units, paired = decision.left_out, decision.canary_units, state.paired_units > 0
     if view.stale:
         lag = format_duration(view.now - view.clock) if math.isfinite(view.clock) else "still"
         yield f"The guard is {lag} behind the log, and never promotes on a stale view."
@@ -34,9 +28,10 @@ def obstacles(decision: Decision, assessment: Assessment) -> Iterator[str]:
         yield "No pair has an answer from both arms: on split traffic leave `pair` out."
     elif step.units < settings.min_units:
         yield f"{step.units:,} of at least {settings.min_units:,} canary units are in."
-    if step.units and step.span < settings.min_duration:
-        spans = map(format_duration, (step.span, settings.min_duration))
-        yield "The evidence spans {} of the {} that `guard.min_duration` asks.".format(*spans)
+    if step.units and step.span < (least := assessment.stage.least):
+        asker = "`guard.min_duration`" if least == settings.min_duration else "this step"
+        span, asked = map(format_duration, (step.span, least))
+        yield f"The evidence spans {span} of the {asked} that {asker} asks."
     if len(assessment.pending) and step.units < settings.min_units:
         window = settings.unit_window * assessment.state.has_units
         wait = format_duration(assessment.pending.wait() + window)
@@ -51,14 +46,10 @@ def obstacles(decision: Decision, assessment: Assessment) -> Iterator[str]:
         )
     if view.mostly_resends:
         yield "Most events repeat an earlier `id`, and count once."
-    if units and (
-        sentence := _too_few_units(decision, assessment) or wording.open_checks(decision)
-    ):
+    if units and (sentence := _too_few_units(decision, outlook) or wording.open_checks(decision)):
         yield sentence
     elif (
-        assessment.is_ripe
-        and are_needed(rollout.plan, state.totals)
-        and not state.checkpoints.chances
+        assessment.is_long_enough and assessment.follows_units and not state.checkpoints.could_pass
     ):
         yield "Units' totals have yet to be tested."
     for name, gate in state.gates.items():
@@ -67,24 +58,15 @@ def obstacles(decision: Decision, assessment: Assessment) -> Iterator[str]:
     for concern in assessment.grounds.holds(rollout.accepted):
         unsure = "" if concern.shown else " until this clears or is confirmed"
         yield f"Promotion is held{unsure}: {concern.sentence}."
+    if decision.eta:
+        yield wording.expected(decision.eta.timestamp() - view.now)
 
 
-def _too_few_units(decision: Decision, assessment: Assessment) -> str:
-    """Where the same users keep returning, new ones dry up, and waiting adds no more."""
-    settings, totals = assessment.rollout.plan.settings, assessment.state.totals
-    step = assessment.state.evidence.step
-    began = totals.facts[totals.canary, BEGAN]
-    if len(began) < _FEWEST_TO_PROJECT or step.span < 4 * settings.unit_window:
-        return ""
-    late = int((began > step.last - step.span / 2).sum())
-    returning = totals.events[totals.canary, 1].sum() > len(began)
-    if not returning or (decay := late / max(len(began) - late, 1)) > _DRYING_UP:
-        return ""
-    ever = step.units / (1 - decay**2)
-    blocking = [check for check in decision.checks if check.blocking and check.p_value is None]
-    needed = {wording.title(c): step.units + (c.units_needed or math.inf) for c in blocking}
-    beyond = [name for name, units in needed.items() if units > ever]
-    if not beyond and ever >= settings.min_units:
+def _too_few_units(decision: Decision, outlook: Outlook) -> str:
+    assert decision.progress
+    left, blocking = outlook.units_left, [check for check in decision.checks if check.blocking]
+    beyond = [wording.title(c) for c in blocking if (c.units_needed or math.inf) > left]
+    if (ever := decision.progress.units + left) >= decision.progress.min_units and not beyond:
         return ""
     return (
         f"New units are running out: about {ever:,.0f} will ever reach the canary, too few to show "

@@ -5,14 +5,19 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from antimode.events.slices import ALL
+from antimode.guard.cause import BLINDING, Cause, Kind
 from antimode.guard.decision import Accounts, Check, Decision
 from antimode.guard.health.gates import Breach
 from antimode.guard.plan import PER_UNIT, subject_of
+from antimode.guard.ramp import Stage
 from antimode.guard.report.checks import excess_harm
-from antimode.guard.verdict import Grounds, worse_cause
+from antimode.guard.verdict import Grounds, cause_of
+from antimode.schema import format_duration
 
 _NAMED = 3
 _HOPELESS = 1_000_000
+_WORTH_NAMING = 0.05
+"""A change in the monthly cost, as a share of it."""
 _SHARES = {"low": "low-score share", "missing": "unscored share", "gate": "violation rate"}
 _RATES = {"escalation": "the escalation rate", "errors": "the error rate"}
 
@@ -87,6 +92,11 @@ def _harm(decision: Decision) -> tuple[str, str]:
     if others:
         context += f" Also: {listed(others)}."
     limit = amount(lead.metric, lead.tolerance and abs(lead.tolerance))
+    if subject_of(lead.metric) == "latency_p95" and excess_harm(lead) < 1:
+        return (
+            f"{_movement(lead)}, and too many of its requests are slow to be within {limit}",
+            context,
+        )
     return f"{_movement(lead)}, beyond the tolerance of {limit}", context
 
 
@@ -108,23 +118,26 @@ def failure(decision: Decision, breach: Breach | None) -> str:
     return f"it broke the hard gate {gate.criterion}{event}{why}.{also}"
 
 
-def stoppage(decision: Decision, grounds: Grounds, who: str, accepted: Collection[str] = ()) -> str:
+def stoppage(
+    decision: Decision, grounds: Grounds, who: str, accepted: Collection[Cause] = ()
+) -> str:
     """Why to stop, of the causes that nobody has accepted."""
-    if grounds.failures.difference(accepted):
+    new = grounds.unaccepted(accepted)
+    if grounds.failures & new:
         return f"{failure(decision, grounds.breach)} This rollout never reverts by itself."
-    shown = [c for c in grounds.concerns if c.shown and c.cause not in accepted]
-    if blind := [concern.sentence for concern in shown if concern.blind]:
-        still_open = open_checks(decision) if "deadline" in grounds.causes else ""
-        return f"{who} cannot see, because {'. Also, '.join(blind[:2])}. {still_open}".strip()
+    shown = [concern for concern in grounds.concerns if concern.shown and concern.cause in new]
+    if blind := [concern.sentence for concern in shown if concern.cause.kind in BLINDING]:
+        return f"{who} cannot see, because {'. Also, '.join(blind[:2])}."
     if shown:
-        return f"{shown[0].sentence}."
-    new = [
-        c for c in decision.checks if not c.halts or worse_cause(c.metric, c.slice) not in accepted
-    ]
-    lead, context = _harm(
-        decision.model_copy(update={"checks": [c for c in new if c.state != "fail"]})
-    )
-    return f"{lead}. It is shown to be worse, but not yet by that much.{context}"
+        still_open = open_checks(decision) * (shown[0].cause.kind == Kind.DEADLINE)
+        return f"{shown[0].sentence}. {still_open}".strip()
+    checks = [c for c in decision.checks if c.state != "fail"]
+    checks = [c for c in checks if not c.halts or cause_of(c.metric, c.slice) in new]
+    if any(check.halts for check in checks):
+        lead, context = _harm(decision.model_copy(update={"checks": checks}))
+        return f"{lead}. It is shown to be worse, but not yet by that much.{context}"
+    held = ". Also, ".join(concern.sentence for concern in grounds.holds(accepted)[:2])
+    return f"a hold has not cleared: {held}. Look into it, and revert, or resume to accept it."
 
 
 def accounts(events: Accounts) -> str:
@@ -135,9 +148,43 @@ def accounts(events: Accounts) -> str:
     )
 
 
-def success(decision: Decision, units: int) -> str:
-    gaps = f" Not covered: {listed(decision.not_covered)}." if decision.not_covered else ""
-    return f"every required check is shown within tolerance on {units:,} canary units.{gaps}"
+def success(decision: Decision, stage: Stage | None = None) -> str:
+    """What was shown, and what was not. A comparison has no `stage`."""
+    shown, slack = "every required check is shown within tolerance", 1.0
+    if stage and not stage.needs:
+        shown += " by an earlier step, and nothing has contradicted that"
+    elif stage and (slack := stage.needs[0].slack) > 1:
+        shown = f"harm of {slack:.3g} times the tolerance is ruled out"
+    parts = [f"{shown} on {decision.canary_units:,} canary units."]
+    parts += [f"But {caution}." for caution in decision.cautions]
+    wide = [c for c in decision.checks if abs(c.ruled_out or 0) > 1.01 * abs(c.tolerance or 0)]
+    if wide := [c for c in wide if c.metric == subject_of(c.metric)] * (slack == 1):
+        least = max(wide, key=lambda check: abs((check.ruled_out or 0) / (check.tolerance or 1)))
+        parts.append(
+            f"Small slices rule out less: for {title(least)}, only a change beyond "
+            f"{amount(least.metric, least.ruled_out, '+')}."
+        )
+    return " ".join(
+        parts + [f"Not covered: {listed(decision.not_covered)}."] * bool(decision.not_covered)
+    )
+
+
+def saving(decision: Decision) -> str:
+    """Empty unless the monthly cost moves."""
+    cost = decision.monthly_cost
+    if not cost or abs(cost.canary - cost.baseline) <= _WORTH_NAMING * cost.baseline:
+        return ""
+    ours, theirs = dollars(cost.canary), dollars(cost.baseline)
+    return f" At the present traffic it costs {ours} a month, against {theirs}."
+
+
+def dollars(usd: float) -> str:
+    return f"{usd:,.{0 if usd >= 100 else 2}f} USD"
+
+
+def expected(seconds: float) -> str:
+    rounded = format_duration(float(f"{seconds:.2g}"))
+    return f"At the present traffic, the promotion is expected in about {rounded}."
 
 
 def open_checks(decision: Decision, outlook: bool = True) -> str:
@@ -151,12 +198,11 @@ def open_checks(decision: Decision, outlook: bool = True) -> str:
             " If the canary will never serve such a slice, take its attribute out of `slices`."
         )
         return f"{sentence} No data yet for {listed([title(check) for check in empty])}.{advice}"
-    if astray := [title(check) for check in blocking if excess_harm(check) >= 1]:
+    if astray := [title(c) for c in blocking if excess_harm(c) >= 1 and not c.units_needed]:
         return f"{sentence} Estimated beyond tolerance: {listed(astray)}."
     if strict := [title(check) for check in blocking if check.tolerance == 0]:
         return f"{sentence} With no tolerance, {listed(strict)} can pass only by being better."
-    blocking = [check for check in blocking if check.p_value is None]
-    if not outlook or not blocking:
+    if not outlook:
         return sentence
     if close := [title(c) for c in blocking if not 0 < (c.units_needed or 0) <= _HOPELESS]:
         return f"{sentence} Too close to tolerance to say how long it will take: {listed(close)}."

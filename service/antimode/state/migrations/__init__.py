@@ -11,14 +11,15 @@ from antimode.backends.table import Held, Table
 from antimode.errors import InputError, UnavailableError
 from antimode.hooks.records import OPEN
 from antimode.state import tables
-from antimode.state.migrations import format_1
+from antimode.state.migrations import format_1, format_2
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FENCED = (
     *(table.name for table in (tables.POSITIONS, tables.LEASES, tables.LATE_INBOX)),
     *(tables.ATTEMPTS.name, tables.NAMES, tables.RUNNING, tables.ALERTS.name, OPEN),
 )
-_MOVED = "service", "moved to format 2"
+_MOVED = "service", "moved to format 3"
+_MOVED_TO_FORMAT_2 = "service", "moved to format 2"
 
 
 def is_outdated(store: Store) -> bool:
@@ -35,11 +36,11 @@ def migrate(store: Store) -> None:
                 f"the stored state has format version {version.value} and this release reads "
                 f"up to {FORMAT_VERSION}; upgrade Antimode"
             )
-        if version.value == 1:
-            _fence(store)
+        if 0 < version.value < FORMAT_VERSION:
+            _fence(store, version.value)
             try:
-                _rewrite(store, change)
-            except (KeyError, TypeError, ValueError):
+                _rewrite(store, change, version.value)
+            except (AttributeError, KeyError, TypeError, ValueError):
                 # Unless another replica has just rewritten them, in which case this commit fails.
                 if is_outdated(store):
                     raise
@@ -49,10 +50,12 @@ def migrate(store: Store) -> None:
     transact(store, attempt)
 
 
-def _fence(store: Store) -> None:
+def _fence(store: Store, version: int) -> None:
     """Once, however many new replicas start together and wherever one of them dies."""
     if store.get(_MOVED[0], [_MOVED[1]]) == [None]:
-        change = Change(moves={name.removesuffix("@2"): name for name in _FENCED})
+        # The last release may have died half way from format 1.
+        moved = version == 2 or store.get(_MOVED_TO_FORMAT_2[0], [_MOVED_TO_FORMAT_2[1]]) != [None]
+        change = Change(moves={name.replace("@3", "@2" * moved): name for name in _FENCED})
         change.expect(*_MOVED, None)
         change.put(*_MOVED, b"yes")
         try:
@@ -63,19 +66,28 @@ def _fence(store: Store) -> None:
                 raise
 
 
-def _rewrite(store: Store, change: Change) -> None:
+def _rewrite(store: Store, change: Change, version: int) -> None:
+    attempts = Table(tables.ATTEMPTS.name, dict[str, Any], "json")
     evidence, feed, service = (
         Table(table.name, dict[str, Any])
         for table in (tables.EVIDENCE, tables.FEED, tables.WATCH.table)
     )
-    for attempt, rollout in tables.ATTEMPTS.get(store, store.keys(tables.RUNNING)).items():
-        for stored in evidence.get(store, [attempt]).values():
-            format_1.upgrade_trial(stored["trial"], rollout.plan)
-            evidence.put(change, attempt, stored)
-        for key, entry in feed.part(attempt).read(store).items():
+    for key, attempt in attempts.read(store).items():
+        format_2.upgrade_attempt(attempt)
+        attempts.put(change, key, attempt)
+        rollout = tables.ATTEMPTS.decode(attempts.encode(attempt))
+        for stored in evidence.get(store, [key]).values():
+            if version == 1:
+                format_1.upgrade_trial(stored["trial"], rollout.plan)
+                stored = evidence.decode(evidence.encode(stored))
+            format_2.upgrade_trial(stored["trial"], rollout)
+            evidence.put(change, key, stored)
+        for place, entry in ({} if rollout.final else feed.part(key).read(store)).items():
             if entry["arrivals"]:
-                format_1.upgrade_arrivals(entry["arrivals"], rollout.plan)
-                feed.part(attempt).put(change, key, entry)
-    for key, watch in service.get(store, [tables.WATCH.key]).items():
+                if version == 1:
+                    format_1.upgrade_arrivals(entry["arrivals"], rollout.plan)
+                format_2.upgrade_arrivals(entry["arrivals"])
+                feed.part(key).put(change, place, entry)
+    for key, watch in service.get(store, [tables.WATCH.key] * (version == 1)).items():
         format_1.upgrade_watch(watch, tables.ALERTS.read(store).values())
         service.put(change, key, watch)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from antimode.guard.health.gates import Breach, GateEvents, GateRecord
+from antimode.guard.health.gates import Breach, GateEvents
 from antimode.guard.inference.evidence import Step
 from antimode.guard.inference.measures import COST_GRID, LATENCY_GRID
 from antimode.guard.inference.slices import Dimension, share_of_slot
@@ -23,12 +23,12 @@ from antimode.stats.grids import LinearGrid
 Raw = dict[str, Any]
 
 
-def _array(packed: Any) -> Floats:
+def array_of(packed: Any) -> Floats:
     return np.asarray(decode_other(np.ndarray, packed))
 
 
 def _gates(record: Raw, plan: Plan) -> dict[str, GateEvents]:
-    counts = np.pad(_array(record.pop("gated")), ((0, 0), (0, 0), (0, 3)))
+    counts = np.pad(array_of(record.pop("gated")), ((0, 0), (0, 0), (0, 3)))
     breach = msgspec.convert(record.pop("breach"), Breach | None)
     names = [plan.scales[column].name for column in plan.gates]
     return {
@@ -45,9 +45,9 @@ def upgrade_arrivals(arrivals: Raw, plan: Plan) -> None:
 
 def upgrade_trial(trial: Raw, plan: Plan) -> None:
     evidence, progress, slices = trial["evidence"], trial["progress"], trial["slices"]
-    trial["health"], trial["totals"] = trial.pop("sight"), Totals.empty(plan, -np.inf)
+    trial["health"], trial["totals"] = trial.pop("sight"), Totals.empty(plan)
     trial["gates"] = {
-        name: GateRecord(gate.counts, breach=gate.breach)
+        name: {"counts": gate.counts, "breach": gate.breach}
         for name, gate in _gates(trial, plan).items()
     }
     codes = slices.pop("codes")
@@ -58,7 +58,7 @@ def upgrade_trial(trial: Raw, plan: Plan) -> None:
 
     def widened(packed: Any) -> Floats:
         """With empty series for the warm-up."""
-        array = _array(packed)
+        array = array_of(packed)
         padding = [(0, 0), (0, len(plan.series) - array.shape[1])] + [(0, 0)] * (array.ndim - 2)
         return np.pad(array, padding)
 
@@ -75,7 +75,7 @@ def upgrade_trial(trial: Raw, plan: Plan) -> None:
     step = Step.begun(plan, len(events), evidence.pop("step_started"))
     step.tally, step.units = evidence["step"], evidence.pop("step_units")
     if step.units:
-        step.first, step.last = step.started, _array(trial["health"]["last_heard"])[CANARY]
+        step.first, step.last = step.started, array_of(trial["health"]["last_heard"])[CANARY]
     leftovers = widened(evidence["leftovers"])
     evidence |= {
         "step": step,
@@ -83,7 +83,7 @@ def upgrade_trial(trial: Raw, plan: Plan) -> None:
         "streak": np.zeros((len(events), len(plan.rules), 4 + len(betting.POINTS))),
     }
     # Format 1 did not count these by arm.
-    received = _array(progress["received"])
+    received = array_of(progress["received"])
     parts = np.nan_to_num(ratio(received, received.sum(keepdims=True)))
     progress["used"] = events[0]
     progress["set_aside"] = {
@@ -97,7 +97,7 @@ def upgrade_trial(trial: Raw, plan: Plan) -> None:
 
 def _upgrade_counts(stored: Raw, whole: Raw, plan: Plan) -> Raw:
     """Format 1 had no plain sums. They follow from its histograms and matched sets."""
-    counts = {name: _array(packed) for name, packed in stored.items()}
+    counts = {name: array_of(packed) for name, packed in stored.items()}
     reported, cost = counts["reported"], counts["cost"]
     sums, low = np.zeros_like(reported), np.zeros(counts["scores"].shape[:3])
     for column, scale in enumerate(plan.scales):

@@ -7,6 +7,7 @@ from typing import get_args
 from prometheus_client.core import Metric
 
 from antimode.events.slices import ALL
+from antimode.guard.cause import BLINDING
 from antimode.guard.decision import Decision, State, Verdict
 from antimode.guard.rollout import Rollout
 from antimode.state.rollouts import MAX_RUNNING, Rollouts
@@ -18,7 +19,7 @@ _GAUGES = {
     "weight_ratio": "The share of units that the canary should be getting.",
     "step": "Steps passed in this attempt.",
     "canary_units": "Canary units that are evidence.",
-    "blind": "1 while the guard has a reason to concern what it sees.",
+    "blind": "1 while events are missing or unusable, so that the guard cannot judge the rollout.",
     "last_look_timestamp_seconds": "When the guard last looked at a running rollout.",
 }
 _CHECK_GAUGES = {
@@ -53,12 +54,12 @@ def _verdicts(shown: list[tuple[Rollout, Decision]]) -> list[Metric]:
         info.add_metric([spec.name, spec.baseline, spec.canary, str(spec.observe_only).lower()], 1)
         for verdict in get_args(Verdict):
             verdicts.add_metric([spec.name, verdict], rollout.verdict == verdict)
-        concerns = {c for c in rollout.causes if not c.startswith("worse:") and c != "deadline"}
+        blinding = {cause for cause in rollout.causes if cause.kind in BLINDING}
         values = {
             "weight_ratio": rollout.weights[-1][1] if spec.observe_only else rollout.weight,
             "step": rollout.step,
             "canary_units": decision.canary_units,
-            "blind": bool(running and concerns - set(rollout.accepted)),
+            "blind": bool(running and blinding - set(rollout.accepted)),
             "last_look_timestamp_seconds": (rollout.looked or rollout.started) if running else None,
         }
         for name, value in values.items():

@@ -130,7 +130,14 @@ class DecisionView:
             """A slice may bear the harm that halted the rollout, and be too small to show it."""
             beyond = excess_harm(check) >= 1
             causes = beyond and check.metric in harmed
-            return check.halts, causes, beyond, check.blocking, check.metric in criteria
+            return (
+                check.state == "fail",
+                check.halts,
+                causes,
+                beyond,
+                check.blocking,
+                check.metric in criteria,
+            )
 
         telling = _first_by_slice(sorted(self.decision.checks, key=concern, reverse=True))
         rank = {name: place for place, name in enumerate(telling)}

@@ -1,0 +1,81 @@
+"""Why a rollout is halted or held. Code decides by these values, and only people read sentences."""
+
+from collections.abc import Collection
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from antimode.events.slices import ALL
+from antimode.guard.intake.arms import CANARY
+
+
+class Kind(StrEnum):
+    # Harm that the guard has seen.
+    FAILED = auto()
+    WORSE = auto()
+    HIDDEN_SLICE = auto()
+    HEAVY_UNITS = auto()
+    HANGS = auto()
+    RUNAWAY_COSTS = auto()
+    COMPLAINTS = auto()
+    GATE_BROKEN = auto()
+    GATE_SHARED = auto()
+    GATE_RATE = auto()
+    GATE_MISDATED = auto()
+
+    DEADLINE = auto()
+
+    # Events that are missing or unusable, so that the guard cannot judge.
+    SILENT = auto()
+    UNANSWERED = auto()
+    TOO_FEW = auto()
+    TOO_MANY = auto()
+    DROPPED_SLICE = auto()
+    NOT_STICKY = auto()
+    LATE = auto()
+    MISDATED = auto()
+    REFUSED = auto()
+    ID_REUSED = auto()
+    UNREPORTED = auto()
+    SELDOM_SCORED = auto()
+    UNSCORED = auto()
+    OUT_OF_RANGE = auto()
+    GATE_UNREAD = auto()
+    ROUTING = auto()
+    RUBRIC = auto()
+    LOSS = auto()
+
+
+BLINDING = frozenset([*Kind][[*Kind].index(Kind.SILENT) :])
+FINAL = frozenset({Kind.RUBRIC, Kind.LOSS})
+"""After one of these, only a new attempt can be promoted."""
+_OUTLASTS_A_RESUME = FINAL | {Kind.SILENT, Kind.GATE_RATE}
+
+
+class Cause(NamedTuple):
+    kind: Kind
+    subject: str = ""
+    """The criterion or field concerned."""
+    slice: str = ALL
+    arm: int = CANARY
+    occasion: int = 0
+    """Tells a new occurrence from one that a person has already accepted."""
+
+    def __str__(self) -> str:
+        return ":".join(part for part in self[:3] if part not in ("", ALL))
+
+    def is_among(self, accepted: Collection["Cause"]) -> bool:
+        """What a person has accepted of all traffic, they have accepted of each slice."""
+        overall = self.kind == Kind.WORSE and self._replace(slice=ALL) in accepted
+        return overall or self in accepted
+
+
+class Concern(NamedTuple):
+    """Something other than a check that stands between a canary and its promotion."""
+
+    cause: Cause
+    sentence: str
+    shown: bool = True
+    """It is sure enough to stop the rollout. Otherwise it only holds the step."""
+
+    def holds(self, accepted: Collection[Cause]) -> bool:
+        return self.cause.kind in _OUTLASTS_A_RESUME or not self.cause.is_among(accepted)

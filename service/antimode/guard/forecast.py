@@ -1,0 +1,188 @@
+"""How long a promotion will take at the present traffic. It decides nothing.
+
+Each estimate is taken to be normal, and to pass once it is some standard errors within its margin.
+A step is expected to end when the chance that all of its checks pass at once reaches a half.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from scipy.special import log_ndtr, ndtri
+
+from antimode.guard.inference.counts import ArmCounts
+from antimode.guard.inference.measures import COST_GRID
+from antimode.guard.intake.arms import BASELINE
+from antimode.guard.plan import TAILS, Plan, Rule
+from antimode.guard.ramp import Need, Stage
+from antimode.guard.report.blame import moments
+from antimode.rubric.scored import ESCALATION
+from antimode.stats.arrays import Flags, Floats, ratio
+from antimode.stats.betting import POINTS
+
+_UNITS = np.append(0, np.geomspace(10, 1e7, 145))[:, None]
+"""The further units, of both arms, after which a pass is considered."""
+_SEQUENTIAL_COST = 0.85
+"""About how many more standard errors a pass needs than a test at a fixed time would."""
+_PRIOR_SPREAD = 0.15
+"""A canary is taken to be equal to within this share of its room, until its data say otherwise."""
+_LEAST_VARIANCE = 0.68
+"""Times the room. No stake is over one, so even values that never vary take a while to pass."""
+_ASTRAY = 3
+"""That takes an estimate this many standard errors from an equal canary's."""
+
+
+class Pace(msgspec.Struct):
+    """What the baseline's traffic is like. The arrays are by rule, for all traffic."""
+
+    units_a_second: float
+    rooms: Floats
+    variances: Floats
+    """Of one unit's value."""
+    coverage: Floats
+    """The share of the units that have a value."""
+    slices: list[float]
+    """Each one's share of the units."""
+
+    @classmethod
+    def of(cls, plan: Plan, counts: ArmCounts, units_a_second: float) -> "Pace":
+        reported, units = counts.reported[0, BASELINE], counts.units[:, BASELINE]
+        return cls(
+            units_a_second,
+            np.array([counts.room(rule) for rule in plan.rules]),
+            np.nan_to_num([_variance(plan, rule, counts) for rule in plan.rules]),
+            np.minimum(reported[[rule.column for rule in plan.rules]] / max(units[0], 1), 1),
+            (units[1:] / max(units[0], 1)).tolist(),
+        )
+
+    def units_needed(self, plan: Plan) -> dict[Rule, float]:
+        """In proportion, for each check that a promotion waits for."""
+        return {
+            rule: max(2 * variance, _LEAST_VARIANCE * room + variance)
+            / max(room, 1e-9) ** 2
+            / coverage
+            for rule, room, variance, coverage in zip(
+                plan.rules, self.rooms, self.variances, self.coverage, strict=True
+            )
+            if coverage and not plan.is_optional(rule)
+        }
+
+
+def _variance(plan: Plan, rule: Rule, counts: ArmCounts) -> float:
+    """The events of a unit are taken to be partly alike."""
+    if rule.kind == "latency":
+        variance = TAILS[rule.metric] * (1 - TAILS[rule.metric])
+    elif rule.kind == "cost":
+        cells, cap = counts.cost[0, BASELINE], counts.thresholds(1).cost_cap[0]
+        shares, costs = cells / max(cells.sum(), 1), np.minimum(COST_GRID.values() / cap, 1)
+        variance = shares @ costs**2 - (shares @ costs) ** 2
+    else:
+        count, total, squares = moments(plan, rule, counts)[0, BASELINE]
+        variance = squares / max(count, 1) - (total / max(count, 1)) ** 2
+    power = 1 if rule.column == ESCALATION else -0.5
+    return float(variance * counts.events_a_unit**power)
+
+
+class Estimate(NamedTuple):
+    """Where some checks stand, on the evidence of all steps or of the live ones alone."""
+
+    lead: Floats
+    """How far each is estimated to be within its margin."""
+    observations: Floats
+    variance: Floats
+    """Of one observation."""
+
+
+class Prospects(NamedTuple):
+    """One entry for each check that the whole proof needs."""
+
+    rules: list[Rule]
+    in_slice: Flags
+    room: Floats
+    share: Floats
+    """Of the units, that give it an observation."""
+    unit_variance: Floats
+    whole: Estimate
+    live: Estimate
+
+    def precision(self, observations: Floats | float, variance: Floats) -> Floats:
+        return observations / np.maximum(
+            np.maximum(variance, _LEAST_VARIANCE * self.room + variance / 2), 1e-9
+        )
+
+    def gain(self, weight: float, mirror: float) -> Floats:
+        """The precision that one more unit adds."""
+        if not mirror:
+            more = max(weight, 1 - weight)
+            return self.precision(self.share * (1 - more), self.unit_variance / more)
+        seen = np.where(self.whole.observations > 30, self.whole.variance, 2 * self.unit_variance)
+        return self.precision(self.share * mirror, seen)
+
+    def log_chances(self, need: Need, added: Floats, alpha: float) -> Floats:
+        """That each check passes once this much precision has been added."""
+        known, whole = self.live if need.live_only else self.whole, self.whole
+        held = self.precision(whole.observations, whole.variance)
+        astray = (whole.lead - self.room) ** 2 - _ASTRAY**2 / np.maximum(held, 1e-9)
+        prior = 1 / np.maximum(np.maximum((_PRIOR_SPREAD * self.room) ** 2, astray), 1e-12)
+        truth = (prior * self.room + held * whole.lead) / (prior + held)
+        total = np.maximum(
+            (own := self.precision(known.observations, known.variance)) + added, 1e-9
+        )
+        lead = (own * known.lead + added * truth) / total + (need.slack - 1) * self.room
+        spread = np.sqrt(added + added**2 / (prior + held)) / total + 1e-12
+        return log_ndtr((lead - (_SEQUENTIAL_COST - ndtri(alpha)) / np.sqrt(total)) / spread)
+
+
+class Forecast(NamedTuple):
+    units: list[float]
+    """By step: the further units of both arms that its checks need. Infinite if out of reach."""
+    each: Floats
+    """By check: the same for it alone, in the first of the steps."""
+
+
+def forecast(
+    plan: Plan,
+    checks: Prospects,
+    stages: Sequence[Stage],
+    least_units: Sequence[float],
+    mirror: float,
+    paired: bool,
+) -> Forecast:
+    """Each step takes at least its `least_units`, whose evidence counts too.
+
+    If `paired`, even a step that is no shadow has both arms answer the `mirror` share of units.
+    """
+    added = {live_only: np.zeros(len(checks.rules)) for live_only in (False, True)}
+    units, each = list[float](), np.zeros(len(checks.rules))
+    for stage, least in zip(stages, least_units, strict=True):
+        asked = stage.asked(plan, checks.rules)
+        gain = checks.gain(stage.weight, mirror * (paired or stage.is_shadow))
+        gain *= asked | (not stage.is_shadow)
+        logs = np.zeros((len(_UNITS), len(asked)))
+        for need in stage.needs:
+            more = added[need.live_only] + gain * _UNITS
+            chances = checks.log_chances(need, more, plan.settings.alpha)
+            logs = np.minimum(logs, chances * (asked & (need.in_slices | ~checks.in_slice)))
+        # A pass/fail score's mean and its low share are one check.
+        together = np.unique(logs.round(6), axis=1).sum(axis=1, keepdims=True)
+        each = each if units else _first_likely(logs)
+        units.append(max(float(_first_likely(together)[0]), least))
+        if math.isinf(units[-1]):
+            break
+        added[False] += gain * units[-1]
+        added[True] += gain * units[-1] * (not stage.is_shadow)
+    return Forecast(units, each)
+
+
+def _first_likely(log_chances: Floats) -> Floats:
+    likely = log_chances >= math.log(0.5)
+    return np.where(likely.any(axis=0), _UNITS[likely.argmax(axis=0), 0], np.inf)
+
+
+def estimate_of(harms: Floats, margins: Floats) -> Estimate:
+    """From histograms of harm."""
+    count = harms.sum(axis=-1)
+    mean, square = (np.nan_to_num(ratio(harms @ POINTS**power, count)) for power in (1, 2))
+    return Estimate(margins - mean, count, square - mean**2)

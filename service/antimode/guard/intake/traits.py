@@ -1,0 +1,56 @@
+"""What is known of a request besides its outcomes, whether or not it is declared as a slice."""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from xxhash import xxh32_intdigest
+
+from antimode.events.event import attribute_text
+from antimode.events.features import LENGTHS
+from antimode.guard.plan import Plan
+from antimode.rubric.batch import Batch
+from antimode.stats.arrays import Codes
+
+NO_TRAIT = 0
+
+
+class Trait(NamedTuple):
+    attribute: str
+    value: str | float
+    """A length is rounded down to a half-octave."""
+
+
+@lru_cache(maxsize=16_384, typed=True)
+def _coded(attribute: str, value: str | float) -> tuple[int, Trait]:
+    if attribute in LENGTHS and not isinstance(value, str) and value > 0:
+        value = round(2 ** (math.floor(2 * math.log2(value)) / 2))
+    text = attribute_text(value)
+    trait = Trait(attribute, text if isinstance(value, str | bool) else float(value))
+    return xxh32_intdigest(f"{attribute}={text}".encode()), trait
+
+
+def traits_in(features: Mapping[str, object], plan: Plan) -> dict[int, Trait]:
+    """By code. An empty text stands for a value that was withheld."""
+    return dict(
+        _coded(name, value)
+        for name, value in features.items()
+        if isinstance(value, str | int | float) and value != "" and name not in plan.outcomes
+    )
+
+
+def traits_of(batch: Batch, plan: Plan) -> tuple[Codes, dict[int, Trait]]:
+    """A row of codes for each event, padded with NO_TRAIT. Only sampled events have any."""
+    if not batch.records:
+        return np.zeros((len(batch), 0), np.uint32), {}
+    distinct: dict[bytes, int] = {}
+    features = (batch.records[row].features for row in batch.source.tolist())
+    rows = [distinct.setdefault(encoded, len(distinct)) for encoded in features]
+    found = [traits_in(msgspec.msgpack.decode(e), plan) if e else {} for e in distinct]
+    codes = np.zeros((len(found), max(map(len, found), default=0)), np.uint32)
+    for row, traits in zip(codes, found, strict=True):
+        row[: len(traits)] = [*traits]
+    return codes[rows], {code: trait for traits in found for code, trait in traits.items()}

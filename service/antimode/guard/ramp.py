@@ -1,0 +1,102 @@
+"""What each step must show: small steps rule out gross harm, and the whole proof is given once.
+
+After Xu, Duan and Huang, "SQR: Balancing Speed, Quality and Risk in Online Experiments" (2018).
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from pydantic import PlainValidator, TypeAdapter, ValidationError
+
+from antimode.guard.config import Share
+from antimode.guard.plan import Plan, Rule
+from antimode.schema import Duration
+from antimode.stats.arrays import Flags
+
+HALF = 0.5
+"""A canary gets no more of the traffic than this before the whole proof."""
+_LIVE_SLACK = 2.0
+"""After a shadow step, live traffic must by itself rule out this many times the tolerance."""
+
+
+class RampStep(NamedTuple):
+    weight: float
+    """Zero for a shadow step."""
+    least: float | None
+    """Its own least duration."""
+
+
+@lru_cache(maxsize=1024)
+def read_step(written: float | str) -> RampStep:
+    share, colon, lasts = (part.strip() for part in str(written).lower().partition(":"))
+    try:
+        weight = 0.0 if share == "shadow" else TypeAdapter(Share).validate_python(share) or None
+        least = TypeAdapter(Duration).validate_python(lasts) if colon else None
+    except ValidationError:
+        weight = None
+    if weight is None:
+        raise ValueError("expected shadow, or a share over 0 such as 0.05 or 5%, or 95%:1d")
+    if weight == 1 and colon:
+        raise ValueError("100% is the promotion itself; give the duration to a step before it")
+    return RampStep(weight, least)
+
+
+def _as_stored(given: Any) -> float | str:
+    weight, least = read_step(str(given))
+    if least is None:
+        return weight or "shadow"
+    return f"{f'{100 * weight:g}%' if weight else 'shadow'}:{given.partition(':')[2].strip()}"
+
+
+WrittenStep = Annotated[float | str, PlainValidator(_as_stored, json_schema_input_type=float | str)]
+
+
+class Need(NamedTuple):
+    """Some evidence must rule out `slack` times each overall tolerance."""
+
+    slack: float = 1.0
+    in_slices: bool = False
+    """Each large slice must pass too."""
+    live_only: bool = False
+    """A shadow step's evidence does not count."""
+
+
+class Stage(NamedTuple):
+    weight: float
+    least: float
+    is_shadow: bool
+    needs: tuple[Need, ...]
+
+    @property
+    def is_proof(self) -> bool:
+        return not self.is_shadow and any(need.in_slices for need in self.needs)
+
+    def asks(self, plan: Plan, rule: Rule) -> bool:
+        """Cost harms no user, so it waits for the whole proof."""
+        if self.is_shadow:
+            return plan.shows_unseen(rule)
+        return self.is_proof or rule.kind != "cost"
+
+    def asked(self, plan: Plan, rules: Sequence[Rule]) -> Flags:
+        return np.array([self.asks(plan, rule) for rule in rules], bool)
+
+
+def stages_of(
+    steps: Sequence[RampStep], min_duration: float, shadowed: bool, proven: bool
+) -> list[Stage]:
+    """A pass on the last step promotes. If `shadowed`, a weight of zero is the shadow step."""
+    stages = []
+    for (weight, least), goal in zip(steps, [*(s.weight for s in steps[1:]), 1.0], strict=True):
+        needs: tuple[Need, ...] = ()
+        if is_shadow := shadowed and not weight:
+            needs = (Need(in_slices=goal > HALF),) * (not proven)
+        elif goal <= HALF and not proven:
+            # Harm to users as a whole then stays within the tolerance at the next weight.
+            needs = (Need(1 / goal, live_only=True),)
+        elif not proven:
+            needs = (Need(in_slices=True), *[Need(_LIVE_SLACK, live_only=True)] * shadowed)
+            proven = True
+        stages.append(Stage(weight, min_duration if least is None else least, is_shadow, needs))
+    return stages

@@ -1,0 +1,129 @@
+"""When a running rollout can expect its promotion, and what the canary would cost."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from antimode.guard.assessment import Assessment
+from antimode.guard.decision import Decision, MonthlyCost
+from antimode.guard.forecast import Estimate, Pace, Prospects, estimate_of, forecast
+from antimode.guard.inference.totals import SCOPES
+from antimode.guard.intake.arms import BASELINE, CANARY
+from antimode.guard.plan import GATING_SHARE, REQUESTS
+from antimode.guard.ramp import HALF, Need
+from antimode.stats.arrays import Floats
+
+_FEWEST_UNITS = 30
+"""Before the rollout's own traffic says more than the baseline's did."""
+_MONTH = 30 * 86400
+
+
+class Outlook(NamedTuple):
+    seconds: float = math.inf
+    """Until the promotion."""
+    canary_units: dict[tuple[str, str], float] = {}
+    """By metric and slice: the further ones that each check needs in this step."""
+    units_left: float = math.inf
+    """The further canary units that will ever come in this step."""
+
+
+def outlook_of(assessment: Assessment) -> Outlook:
+    rollout, state, plan = assessment.rollout, assessment.state, assessment.rollout.plan
+    step, counts, stages = state.evidence.step, state.evidence.counts, rollout.stages
+    settled = min(state.progress.frontiers[0], assessment.view.now)
+    if (
+        own := counts.units[0].min() >= 1 and state.units >= _FEWEST_UNITS
+    ) and settled > rollout.started:
+        pace = Pace.of(plan, counts, state.units / (settled - rollout.started))
+    elif state.pace:
+        pace, own = state.pace, False
+    else:
+        return Outlook()
+    mirror = rollout.spec.mirror or 1.0
+    # With no weight declared, the split is what has been seen. Pairs are like a shadow step.
+    if not stages[0].weight and not stages[0].is_shadow:
+        seen = counts.units[0, CANARY] / counts.units[0].sum() if own else HALF
+        stages[0] = stages[0]._replace(weight=float(seen))
+    paired = assessment.is_paired and not rollout.spec.has_shadow
+    shares = [mirror if stage.is_shadow or paired else stage.weight for stage in stages]
+    wait = assessment.pending.wait() + max(plan.waits) + plan.settings.unit_window * state.has_units
+    done = [(step.units, step.span), *[(0, 0.0)] * (len(stages) - 1)]
+    least = [
+        max(
+            (plan.settings.min_units - units) / share, (stage.least - span) * pace.units_a_second, 0
+        )
+        for stage, share, (units, span) in zip(stages, shares, done, strict=True)
+    ]
+    names, checks = _prospects(assessment, pace, own)
+    found = forecast(plan, checks, stages, least, mirror, paired)
+    seconds = sum(found.units) / pace.units_a_second + wait * (len(stages) - bool(step.units))
+    left = assessment.units_left
+    reachable = found.units[0] * shares[0] <= left
+    needed = dict(zip(names, found.each * shares[0], strict=True))
+    return Outlook(seconds if reachable else math.inf, needed, left)
+
+
+def _prospects(
+    assessment: Assessment, pace: Pace, own: bool
+) -> tuple[list[tuple[str, str]], Prospects]:
+    """With no evidence of its `own` yet, the checks are those that the baseline's traffic needs."""
+    plan, state = assessment.rollout.plan, assessment.state
+    shares, required = np.append(1.0, pace.slices), assessment.covered.required.copy()
+    if not own:
+        is_mean = np.array([rule.kind == "mean" for rule in plan.rules], bool)
+        required = (shares[:, None] > GATING_SHARE) & is_mean
+    tests = [test for test in state.checkpoints.tests if test.required]
+    tested = {plan.total_rules[test.rule].metric for test in tests}
+    wanted = [not plan.is_optional(rule) and rule.metric not in tested for rule in plan.rules]
+    required[0] = (required[0] | (pace.coverage > 0)) & np.array(wanted, bool)
+    row, index = np.nonzero(required)
+    rules = [plan.rules[at] for at in index]
+    margins = [plan.pass_margin(rule, shares[at]) for at, rule in zip(row, rules, strict=True)]
+    margin = np.where(row, margins, plan.margins[0, index])
+    share = shares[row] * pace.coverage[index]
+    estimates = []
+    for need in (Need(), Need(live_only=True)):
+        harms = assessment.reading.tally(need).harms
+        bets = estimate_of(harms[row * own, index] * own, margin)
+        totals = [(t.pass_margin - t.excess[0], t.sets, t.excess[1] ** 2 * t.sets) for t in tests]
+        estimates.append(Estimate(*np.hstack([bets, np.reshape(totals, (-1, 3)).T])))
+    units = state.evidence.counts.units[0] + 1
+    live, larger = estimates[1], units.max() / units.sum()
+    usual = np.append(pace.variances[index], live.variance[len(row) :] * larger)
+    # What split traffic has shown replaces what single events suggest, as it comes in.
+    known = live.observations / (live.observations + 100) * (not assessment.stage.is_shadow)
+    followed = [
+        t.units[CANARY] / max(state.totals.canary.sum(), 1) if t.scope else 1 for t in tests
+    ]
+    names = [
+        (rule.metric, state.slices.names[at * own]) for rule, at in zip(rules, row, strict=True)
+    ]
+    names += [(plan.total_rules[test.rule].metric, SCOPES[test.scope]) for test in tests]
+    return names, Prospects(
+        rules + [plan.total_rules[test.rule] for test in tests],
+        np.append(row, [test.scope for test in tests]) > 0,
+        np.append(np.where(row, margin, pace.rooms[index]), [test.room for test in tests]),
+        np.append(share, followed),
+        known * live.variance * larger + (1 - known) * usual,
+        *estimates,
+    )
+
+
+def monthly_cost(assessment: Assessment, decision: Decision) -> MonthlyCost | None:
+    """By the unit, since one arm may need fewer requests for it."""
+    rollout, state = assessment.rollout, assessment.state
+    seconds, rules = assessment.view.now - rollout.step_started, rollout.plan.total_rules
+    totals = {
+        rules[t.rule].metric: np.array(t.figures) for t in state.checkpoints.tests if not t.scope
+    }
+    plain = next((c for c in decision.checks if (c.metric, c.slice) == ("cost", SCOPES[0])), None)
+    if not plain or plain.baseline is None or plain.canary is None or seconds <= 0:
+        return None
+    lengths: Floats = totals.get(REQUESTS, np.ones(2))
+    costs = totals.get("cost_per_unit", lengths * [plain.baseline, plain.canary])
+    units = (state.progress.requests - state.received_before_step) / lengths
+    baseline, canary = (
+        costs * (units[BASELINE] if assessment.is_paired else units.sum()) * _MONTH / seconds
+    )
+    return MonthlyCost(baseline=baseline, canary=canary) if baseline or canary else None
