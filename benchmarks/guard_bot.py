@@ -1,4 +1,4 @@
-"""Ordinary changes to an ordinary support bot, under default settings. `benchmarks.guard` runs them.
+"""Ordinary changes to an ordinary support bot, under default settings.
 
 It has 2,000 conversations a day with a daily cycle, of two turns on average. Two criteria pass 80%
 of answers and one 98%, and there is a gate. Ten slices run from 70% of the traffic to 0.5%. Latency
@@ -28,7 +28,7 @@ _MOST_TURNS = 16
 
 
 def bot(rng, days=30, weight=0.5, turns=(2, 2), escalating=0.05, passes=(0.8, 0.8), trait=0.15):
-    """`turns` and `passes` are by arm. The share `trait` of conversations has the second attribute."""
+    """`turns` and `passes` are by arm. The share `trait` of units has the second attribute."""
     asks = who(rng)
     began = np.sort(asks.uniform(0, days * DAY, 2 * PER_DAY * days))
     began = began[asks.random(len(began)) < 0.5 + 0.35 * np.sin(began * 2 * np.pi / DAY)]

@@ -115,7 +115,7 @@ class Traffic:
 
 
 def _records(attributes, time, criteria):
-    """One for each combination of attributes and hour, which is all that the guard reads of them."""
+    """One for each combination of attributes and hour: all that the guard reads of them."""
     segment, trait = attributes.values()
     kinds, source = np.unique((segment * 100 + trait) * 24 + time // 3600 % 24, return_inverse=True)
     records = []

@@ -56,6 +56,8 @@ class GuardConfig(Section):
         *("model", "provider", "prompt", "host", "hostname", "pod", "node", "instance"),
         *("output_chars", "output_tokens", "completion_tokens", "tools"),
         *("finish_reason", "stop_reason", "error_type", "error_code"),
+        *("gen_ai.request.model", "gen_ai.response.model", "gen_ai.response.finish_reasons"),
+        *("gen_ai.usage.output_tokens", "error.type", "host.name", "k8s.pod.name"),
     ]
     """The attributes whose values the variant decides, and not the request. A canary need not serve
     the baseline's values of them."""

@@ -205,12 +205,12 @@ class Trial:
             if rollout.spec.has_shadow and rollout.step == 1:
                 state.evidence = state.evidence.after_shadow(rollout.plan)
                 state.missing, state.absence = Missing(), Absence()
+                state.shadow_requests = state.progress.requests
             slices = len(state.slices.names)
             state.evidence.step = Step.begun(
                 rollout.plan, slices, rollout.step_started, rollout.step
             )
             state.checkpoints.begin_step(state.totals)
-            state.received_before_step = state.progress.requests * bool(rollout.step)
 
     def _take_in(self, rows: Rows, first_lane: bool) -> Iterator[None]:
         """Like is compared with like: each kind of visitor's first windows, then later events."""

@@ -66,7 +66,8 @@ class TrialState(msgspec.Struct):
     has_units: bool = False
     serves_returning: bool = False
     """The canary has served a unit that the baseline had before."""
-    received_before_step: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
+    shadow_requests: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
+    """By arm: those that had come when the shadow step ended."""
     view: View | None = None
     """That of the latest look."""
 

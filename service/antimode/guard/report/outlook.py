@@ -32,12 +32,11 @@ def outlook_of(assessment: Assessment) -> Outlook:
     rollout, state, plan = assessment.rollout, assessment.state, assessment.rollout.plan
     step, counts, stages = state.evidence.step, state.evidence.counts, rollout.stages
     settled = min(state.progress.frontiers[0], assessment.view.now)
-    if (
-        own := counts.units[0].min() >= 1 and state.units >= _FEWEST_UNITS
-    ) and settled > rollout.started:
+    own = counts.units[0].min() >= 1 and state.units >= _FEWEST_UNITS and settled > rollout.started
+    if own:
         pace = Pace.of(plan, counts, state.units / (settled - rollout.started))
     elif state.pace:
-        pace, own = state.pace, False
+        pace = state.pace
     else:
         return Outlook()
     mirror = rollout.spec.mirror or 1.0
@@ -113,7 +112,8 @@ def _prospects(
 def monthly_cost(assessment: Assessment, decision: Decision) -> MonthlyCost | None:
     """By the unit, since one arm may need fewer requests for it."""
     rollout, state = assessment.rollout, assessment.state
-    seconds, rules = assessment.view.now - rollout.step_started, rollout.plan.total_rules
+    since = rollout.rises[0] if state.shadow_requests.any() else rollout.started
+    seconds, rules = assessment.view.now - since, rollout.plan.total_rules
     totals = {
         rules[t.rule].metric: np.array(t.figures) for t in state.checkpoints.tests if not t.scope
     }
@@ -122,7 +122,7 @@ def monthly_cost(assessment: Assessment, decision: Decision) -> MonthlyCost | No
         return None
     lengths: Floats = totals.get(REQUESTS, np.ones(2))
     costs = totals.get("cost_per_unit", lengths * [plain.baseline, plain.canary])
-    units = (state.progress.requests - state.received_before_step) / lengths
+    units = (state.progress.requests - state.shadow_requests) / lengths
     baseline, canary = (
         costs * (units[BASELINE] if assessment.is_paired else units.sum()) * _MONTH / seconds
     )

@@ -72,9 +72,9 @@ def _causes(text: str, corrections: int) -> list[Cause]:
             return [Cause(_RUNAWAYS[what])]
         case ["survivors", name]:
             return [Cause(Kind.SELDOM_SCORED, name, arm=0)]
-    word, _, subject = text.partition(":")
-    kind_of_it = _NAMED.get(word, word)
-    return [Cause(Kind(kind_of_it), subject)] if kind_of_it in [*Kind] else []
+    old, _, subject = text.partition(":")
+    new = _NAMED.get(old, old)
+    return [Cause(Kind(new), subject)] if new in [*Kind] else []
 
 
 def upgrade_arrivals(arrivals: Raw) -> None:
