@@ -4,7 +4,7 @@ import pytest
 
 from antimode.config import Config
 from antimode.guard.cause import Cause, Concern, Kind
-from antimode.guard.health.departure import confirmed
+from antimode.guard.control import confirmed
 from antimode.guard.health.gates import Breach, GateRecord
 from antimode.guard.rollout import Control, Rollout, RolloutSpec
 from antimode.guard.verdict import Grounds

@@ -9,11 +9,12 @@ import numpy as np
 from antimode.guard.cause import Cause, Concern, Kind
 from antimode.guard.decision import Verdict
 from antimode.guard.health.absence import absent_fields, out_of_range, ungated
-from antimode.guard.inference.checkpoints import SHARE_OF_ALPHA, Followed, UnitTest
+from antimode.guard.inference.checkpoints import SHARE_OF_ALPHA
 from antimode.guard.inference.contradictions import Contradictions
 from antimode.guard.inference.coverage import Coverage, coverage, has_been_checked
 from antimode.guard.inference.sequential import Reading
 from antimode.guard.inference.totals import BEGAN, SCOPES
+from antimode.guard.inference.unit_tests import Followed, UnitTest
 from antimode.guard.intake.pending import Pending
 from antimode.guard.plan import by_slice
 from antimode.guard.ramp import Stage
@@ -62,9 +63,8 @@ class Assessment:
         plan, state = self.rollout.plan, self.state
         waived = [c.slice for c in self.rollout.accepted if c.kind == Kind.DROPPED_SLICE]
         optional = state.missing.set_by_variant(plan, state.slices)
-        found = coverage(
-            plan, state.evidence.counts, optional | np.isin(state.slices.names, waived)
-        )
+        optional |= np.isin(state.slices.names, waived)
+        found = coverage(plan, state.evidence.counts, optional)
         return found._replace(required=found.required & ~self._idle)
 
     @cached_property
@@ -122,11 +122,8 @@ class Assessment:
         began, window = totals.facts[ours, BEGAN], self.rollout.plan.settings.unit_window
         late = int((began > step.last - step.span / 2).sum())
         decay, returning = late / max(len(began) - late, 1), totals.events[ours, 1].sum()
-        if (
-            returning < max(len(began), _FEWEST_RETURNS)
-            or step.span < 4 * window
-            or decay > _DRYING_UP
-        ):
+        dries_up = returning >= max(len(began), _FEWEST_RETURNS) and decay <= _DRYING_UP
+        if not dries_up or step.span < 4 * window:
             return np.inf
         return step.units * decay**2 / (1 - decay**2)
 
@@ -164,12 +161,8 @@ class Assessment:
 
     @cached_property
     def grounds(self) -> Grounds:
-        rollout, plan, state, done = (
-            self.rollout,
-            self.rollout.plan,
-            self.state,
-            self.is_waiting_in_vain,
-        )
+        rollout, plan, state = self.rollout, self.rollout.plan, self.state
+        done = self.is_waiting_in_vain
         checks = [*halting(plan, state.slices.names, self.reading.states(passes=False))] + [
             (plan.total_rules[test.rule].metric, SCOPES[test.scope], test.state(plan))
             for test in state.checkpoints.tests
@@ -220,5 +213,6 @@ class Assessment:
             yield from found.in_set_aside(state.suspect)
         if unsettled := self.pending.latest(_UNSETTLED_READ):
             yield from found.in_unsettled(unsettled)
-        if not state.hidden:
-            yield from state.traits.search(plan, state.slices.names)
+        confirmed = [concern.cause for concern in state.hidden]
+        searched = state.traits.search(plan, state.slices.names)
+        yield from (concern for concern in searched if concern.cause not in confirmed)

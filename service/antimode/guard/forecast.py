@@ -28,10 +28,10 @@ _SEQUENTIAL_COST = 0.85
 """About how many more standard errors a pass needs than a test at a fixed time would."""
 _PRIOR_SPREAD = 0.15
 """A canary is taken to be equal to within this share of its room, until its data say otherwise."""
-_LEAST_VARIANCE = 0.68
+LEAST_VARIANCE = 0.68
 """Times the room. No stake is over one, so even values that never vary take a while to pass."""
 _ASTRAY = 3
-"""That takes an estimate this many standard errors from an equal canary's."""
+"""Its data say otherwise once its estimate is this many standard errors from an equal one's."""
 
 
 class Pace(msgspec.Struct):
@@ -56,18 +56,6 @@ class Pace(msgspec.Struct):
             np.minimum(reported[[rule.column for rule in plan.rules]] / max(units[0], 1), 1),
             (units[1:] / max(units[0], 1)).tolist(),
         )
-
-    def units_needed(self, plan: Plan) -> dict[Rule, float]:
-        """In proportion, for each check that a promotion waits for."""
-        return {
-            rule: max(2 * variance, _LEAST_VARIANCE * room + variance)
-            / max(room, 1e-9) ** 2
-            / coverage
-            for rule, room, variance, coverage in zip(
-                plan.rules, self.rooms, self.variances, self.coverage, strict=True
-            )
-            if coverage and not plan.is_optional(rule)
-        }
 
 
 def _variance(plan: Plan, rule: Rule, counts: ArmCounts) -> float:
@@ -108,9 +96,8 @@ class Prospects(NamedTuple):
     live: Estimate
 
     def precision(self, observations: Floats | float, variance: Floats) -> Floats:
-        return observations / np.maximum(
-            np.maximum(variance, _LEAST_VARIANCE * self.room + variance / 2), 1e-9
-        )
+        least = LEAST_VARIANCE * self.room + variance / 2
+        return observations / np.maximum(np.maximum(variance, least), 1e-9)
 
     def gain(self, weight: float, mirror: float) -> Floats:
         """The precision that one more unit adds."""
@@ -127,9 +114,8 @@ class Prospects(NamedTuple):
         astray = (whole.lead - self.room) ** 2 - _ASTRAY**2 / np.maximum(held, 1e-9)
         prior = 1 / np.maximum(np.maximum((_PRIOR_SPREAD * self.room) ** 2, astray), 1e-12)
         truth = (prior * self.room + held * whole.lead) / (prior + held)
-        total = np.maximum(
-            (own := self.precision(known.observations, known.variance)) + added, 1e-9
-        )
+        own = self.precision(known.observations, known.variance)
+        total = np.maximum(own + added, 1e-9)
         lead = (own * known.lead + added * truth) / total + (need.slack - 1) * self.room
         spread = np.sqrt(added + added**2 / (prior + held)) / total + 1e-12
         return log_ndtr((lead - (_SEQUENTIAL_COST - ndtri(alpha)) / np.sqrt(total)) / spread)

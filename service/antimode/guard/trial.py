@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from antimode.guard.assessment import Assessment
+from antimode.guard.control import abandon_if_left, confirmed
 from antimode.guard.decision import Action, Decision, Transition
 from antimode.guard.health.absence import Absence
-from antimode.guard.health.departure import abandon_if_left, confirmed
 from antimode.guard.health.gates import GateRecord, gate_events
 from antimode.guard.health.missing import Missing
 from antimode.guard.inference.contradictions import sums_of
@@ -158,9 +158,8 @@ class Trial:
         if rollout.verdict == "stop" and verdict != "revert":
             verdict = "wait"
         passed, goes_on = verdict == "promote", rollout.waits_for_controller or not self._promotes
-        rollout.proven |= (
-            passed and assessment.stage.is_proof and bool(goes_on or rollout.next_weight)
-        )
+        if passed and (goes_on or rollout.next_weight):
+            rollout.proven |= assessment.stage.is_proof
         rollout.passing = passed and goes_on
         if verdict == "wait" or rollout.passing:
             return None
@@ -177,9 +176,8 @@ class Trial:
             assessment.followed, assessment.stage, age, assessment.is_long_enough, ended
         )
         if state.traits.added > _SEARCH_GROWTH * state.traits.searched + BLOCK:
-            state.hidden = [
-                found for found in state.traits.search(plan, state.slices.names) if found.shown
-            ]
+            found = state.traits.search(plan, state.slices.names)
+            state.hidden = [concern for concern in found if concern.shown]
             state.traits.searched = state.traits.added
 
     def _note_grounds(self, assessment: Assessment) -> None:
@@ -206,10 +204,8 @@ class Trial:
                 state.evidence = state.evidence.after_shadow(rollout.plan)
                 state.missing, state.absence = Missing(), Absence()
                 state.shadow_requests = state.progress.requests
-            slices = len(state.slices.names)
-            state.evidence.step = Step.begun(
-                rollout.plan, slices, rollout.step_started, rollout.step
-            )
+            slices, started = len(state.slices.names), rollout.step_started
+            state.evidence.step = Step.begun(rollout.plan, slices, started, rollout.step)
             state.checkpoints.begin_step(state.totals)
 
     def _take_in(self, rows: Rows, first_lane: bool) -> Iterator[None]:
@@ -322,7 +318,7 @@ class Trial:
         step.note_times(rows)
         warming = step.is_warming(plan, rows.time)
         state.missing.watch_outliers(plan, rows, state.evidence.counts.thresholds(), later)
-        state.traits.add(plan, rows)
+        state.traits.add(plan, rows, unseen=self.rollout.in_shadow)
         # Where some events have a unit, the others are units of one request beside them.
         if plan.follows_single_requests or len(state.totals.keys) or rows.has_unit.any():
             return state.totals.add(plan, rows, later, warming, state.progress.least_sample)

@@ -14,7 +14,8 @@ from antimode.events.slices import ALL
 from antimode.guard.assessment import Assessment
 from antimode.guard.comparison import counts_of
 from antimode.guard.config import percent_as_share
-from antimode.guard.forecast import Pace
+from antimode.guard.forecast import LEAST_VARIANCE, Pace
+from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.inference.totals import SCOPES
 from antimode.guard.plan import Plan, Rule
 from antimode.guard.ramp import read_step
@@ -24,7 +25,7 @@ from antimode.offline.replay import spec_of
 from antimode.offline.resampling import ARMS, Harm, Sample
 from antimode.offline.simulation import simulate
 from antimode.schema import format_duration, seconds_of, suggest
-from antimode.stats.arrays import finite
+from antimode.stats.arrays import finite, ratio
 
 RUNS, _RUNS_A_TRY = 20, 9
 MAX_UNITS = 100_000
@@ -254,7 +255,7 @@ def _tolerances_within(planner: _Planner, runs: list[_Run], limit: float) -> Tol
     for _ in range(_TRIES):
         if (taken := _quantile([sum(run.seconds) for run in runs], _IN_TIME)) <= limit:
             return widened
-        needs = Pace.of(plan, counts, 1).units_needed(plan)
+        needs = _needs(plan, counts)
         most = min(most, max(needs.values(), default=0)) * np.clip(limit / taken, 0.3, 0.85)
         while rule := next(
             (rule for rule, units in needs.items() if units > most * _ceiling(rule)), None
@@ -263,11 +264,20 @@ def _tolerances_within(planner: _Planner, runs: list[_Run], limit: float) -> Tol
             wider = f"{100 * share:g}%" if rule.relative else round(share * abs(rule.worst_case), 6)
             widened[rule.metric] = wider if share <= 1 else None
             plan = plan.with_tolerances(widened)
-            needs = Pace.of(plan, counts, 1).units_needed(plan)
+            needs = _needs(plan, counts)
         spec = planner.spec.model_copy(update={"tolerances": dict(widened)})
         units = min(3 * limit * planner.rate, MAX_UNITS)
         runs = replace(planner, spec=spec).runs(_RUNS_A_TRY, units=units)
     return None
+
+
+def _needs(plan: Plan, counts: ArmCounts) -> dict[Rule, float]:
+    """In proportion to the units that each required check needs."""
+    pace = Pace.of(plan, counts, 1)
+    variances = np.maximum(2 * pace.variances, LEAST_VARIANCE * pace.rooms + pace.variances)
+    units = ratio(variances / np.maximum(pace.rooms, 1e-9) ** 2, pace.coverage)
+    needs = zip(plan.rules, units.tolist(), strict=True)
+    return {rule: n for rule, n in needs if not (math.isnan(n) or plan.is_optional(rule))}
 
 
 def _ceiling(rule: Rule) -> float:

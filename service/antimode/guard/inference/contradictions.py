@@ -9,10 +9,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from antimode.guard.cause import Cause, Concern, Kind
-from antimode.guard.inference.checkpoints import Followed
 from antimode.guard.inference.evidence import Evidence
 from antimode.guard.inference.measures import measure
 from antimode.guard.inference.totals import SCOPES, Totals
+from antimode.guard.inference.unit_tests import Followed
 from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.intake.arrivals import Rows
 from antimode.guard.plan import Plan, by_slice, subject_of
@@ -56,10 +56,10 @@ class Contradictions:
     def __init__(self, plan: Plan, evidence: Evidence, slice_names: list[str], idle: Flags) -> None:
         """The `idle` rules are judged on units' totals alone."""
         self._plan, self._evidence, self._names = plan, evidence, slice_names
-        lacking = [
-            r.kind == "missing" and evidence.counts.mostly_lacks(r.column) for r in plan.rules
-        ]
-        self._ignored = idle | lacking
+        lacks = evidence.counts.mostly_lacks
+        self._ignored = np.logical_or(
+            idle, [r.kind == "missing" and lacks(r.column) for r in plan.rules]
+        )
         rules, slices = len(plan.rules), len(slice_names)
         harms = evidence.whole.harms[:, :rules]
         count = harms.sum(axis=-1)
@@ -71,9 +71,8 @@ class Contradictions:
         self._sizes = evidence.counts.thresholds().worst_cases(plan)[:, :rules]
         self._usual = ratio(evidence.whole.values[:, :rules, BASELINE], count)
         bars = [_FAILURE_BAR if rule.shows_collapse else _OTHER_BAR for rule in plan.rules]
-        self._bars = np.log(
-            by_slice(np.array([[_OVERALL_BAR] * rules, np.multiply(bars, slices)]), slices)
-        )
+        odds = np.array([[_OVERALL_BAR] * rules, np.multiply(bars, slices)])
+        self._bars = np.log(by_slice(odds, slices))
 
     def in_evidence(self) -> Iterator[Concern]:
         """The latest stretch of every check, required or not, in every slice."""

@@ -58,12 +58,14 @@ class TraitSample(msgspec.Struct):
             self.traits = {code: self.traits[code] for code in used if code in self.traits}
         self.traits |= traits
 
-    def add(self, plan: Plan, rows: Rows) -> None:
+    def add(self, plan: Plan, rows: Rows, unseen: bool) -> None:
+        """If no user has seen the canary's answers, what users did says nothing."""
         keys = unit_keys(rows)
         taken = rows.traits.any(axis=1) & in_sample(keys, self.shares[rows.canary.astype(int)])
         if not taken.any():
             return
         values = rows.values[taken][:, [rule.column for rule in _searched(plan)]]
+        values[:, [unseen and not plan.shows_unseen(rule) for rule in _searched(plan)]] = np.nan
         self.keys, self.added = np.append(self.keys, keys[taken]), self.added + len(values)
         self.values = stacked([self.values, cast(Floats, values.astype(np.float32))])
         self.codes = stacked([self.codes, rows.traits[taken]])
@@ -71,11 +73,8 @@ class TraitSample(msgspec.Struct):
         if (events := np.bincount(arm, minlength=2)).max() > MAX_EVENTS:
             self.shares *= np.where(events > MAX_EVENTS, 0.9 * MAX_EVENTS / events.clip(1), 1)
             kept = in_sample(self.keys, self.shares[arm])
-            self.keys, self.values, self.codes = (
-                self.keys[kept],
-                self.values[kept],
-                self.codes[kept],
-            )
+            self.keys, self.values = self.keys[kept], self.values[kept]
+            self.codes = self.codes[kept]
 
     def search(self, plan: Plan, declared: Collection[str]) -> Iterator[Concern]:
         """For each criterion, its worst slice: one that holds the step, or is confirmed."""
@@ -86,9 +85,8 @@ class TraitSample(msgspec.Struct):
         halves = [_evidence(rules, sums[:, half], overall[half]) for half in (0, 1)]
         tried = (sums[..., 0].sum(axis=1).min(axis=1) >= _FEWEST_UNITS).sum()
         # A declared slice's scores have checks of their own. Its rare events show sooner here.
-        checked = np.outer(
-            [str(c) in declared for c in conditions], [r.kind == "mean" for r in rules]
-        )
+        means = [rule.kind == "mean" for rule in rules]
+        checked = np.outer([str(condition) in declared for condition in conditions], means)
         pooled[checked] = halves[0][checked] = 0
         suspected = pooled >= math.log(_ODDS_TO_HOLD * max(tried, 1))
         for index in np.flatnonzero(suspected.any(axis=0)).tolist():
@@ -98,21 +96,21 @@ class TraitSample(msgspec.Struct):
             units, badness, _ = sums[best, :, :, index].sum(axis=0).T
             baseline, canary = _best_value(plan, rule) + rule.worst_case * badness / units
             share = units[CANARY] / overall[:, CANARY, index, 0].sum()
-            yield Concern(
-                Cause(Kind.HIDDEN_SLICE, rule.metric),
+            sentence = (
                 f"{rule.metric} is {canary:.3g} against the baseline's {baseline:.3g} where "
                 f"{conditions[best]}, which is {share:.1%} of the traffic"
-                + ". A search found that slice, and other units confirm it"
-                * bool(shown),
-                bool(shown),
             )
+            sentence += ". A search found that slice, and other units confirm it" if shown else ""
+            yield Concern(Cause(Kind.HIDDEN_SLICE, rule.metric), sentence, bool(shown))
 
     def _tallies(self, plan: Plan) -> tuple[list[Condition], Floats, Floats]:
         """By condition, half, arm and rule: units, and their sums of badness and of its square."""
         row, place = np.nonzero(self.codes != NO_TRAIT)
         codes, cell = np.unique(self.codes[row, place], return_inverse=True)
         unit = np.unique(self.keys, return_inverse=True)[1]
+        # The top bit of a key gives its half, and the last bit its arm.
         group = ((self.keys >> np.uint64(62) & np.uint64(2)) | self.keys & np.uint64(1)).astype(int)
+        cell = cell * 4 + group[row]
         cells = np.zeros((len(codes), 2, 2, len(_searched(plan)), 3))
         overall = np.zeros(cells.shape[1:])
         for index, rule in enumerate(_searched(plan) if len(codes) else ()):
@@ -124,9 +122,7 @@ class TraitSample(msgspec.Struct):
             weights = known / np.maximum(np.bincount(unit, known), 1)[unit]
             for power in range(3):
                 amounts = weights * badness**power
-                cells[..., index, power] = summed(
-                    cell * 4 + group[row], amounts[row], len(codes), 2, 2
-                )
+                cells[..., index, power] = summed(cell, amounts[row], len(codes), 2, 2)
                 overall[..., index, power] = summed(group, amounts, 2, 2)
         found = dict(_conditions([self.traits.get(code) for code in codes.tolist()], cells))
         return [*found], np.array([*found.values()]), overall
@@ -163,12 +159,8 @@ def _evidence(rules: list[Rule], sums: Floats, overall: Floats) -> Floats:
     canary = means[:, CANARY] - np.maximum(usual[CANARY, :, 1] - usual[BASELINE, :, 1], 0)
     harm, fewer, more = canary - means[:, BASELINE], units.min(axis=1), units.max(axis=1)
     # The first test suits pass and fail, and the second a score that hardly varies.
-    counts = (
-        canary * units[:, CANARY],
-        units[:, CANARY],
-        sums[:, BASELINE, :, 1],
-        units[:, BASELINE],
-    )
+    ours, theirs = units[:, CANARY], units[:, BASELINE]
+    counts = canary * ours, ours, sums[:, BASELINE, :, 1], theirs
     overall_variance = np.fmax(usual[BASELINE, :, 2] - usual[BASELINE, :, 1] ** 2, _LEAST_VARIANCE)
     variance = np.maximum((squares - means**2)[:, BASELINE], overall_variance)
     steady = surprise(harm, fewer, variance * (1 + fewer / more), np.ones(1))
