@@ -8,6 +8,7 @@ import antimode
 from antimode import Config
 from antimode.errors import ConflictError
 from antimode.monitor.distribution import Distribution
+from antimode.web.metrics.rollouts import rollout_metrics
 from tests.engine.support import Stage
 from tests.guard.support import GOOD, check, compare, config, pairs
 
@@ -169,6 +170,17 @@ def test_only_a_change_to_what_a_rollout_checks_costs_it_evidence(rubric, fields
     stage.wait(5)
     ended = serve(stage, 15, new=fields)
     assert (ended.verdict, words in ended.reason) == (verdict, True)
+
+
+@pytest.mark.parametrize(
+    ("new", "both", "blind"), [({"safe": 0}, {"safe": 0}, False), ({"good": None}, {}, True)]
+)
+def test_a_stop_for_harm_does_not_say_that_the_guard_is_blind(new, both, blind):
+    stage = Stage(configured())
+    stage.start()
+    assert serve(stage, 30, new=new, **both).verdict == "stop"
+    metrics = {m.name: m for m in rollout_metrics(stage.service.rollouts, stage.now)}
+    assert [sample.value for sample in metrics["antimode_rollout_blind"].samples] == [blind]
 
 
 def returning(stage, hours, arm_of, users=300):

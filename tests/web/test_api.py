@@ -139,8 +139,8 @@ def test_a_data_folder_serves_one_process_and_no_unknown_format(tmp_path):
     with Service.embedded(config, tmp_path), pytest.raises(InputError, match="another service"):
         Service.embedded(config, tmp_path)
     with closing(sqlite3.connect(tmp_path / "state.sqlite")) as db, db:
-        db.execute("UPDATE records SET value = ? WHERE key = 'format'", (b"3",))
-    with pytest.raises(InputError, match="format version 3"):
+        db.execute("UPDATE records SET value = ? WHERE key = 'format'", (b"99",))
+    with pytest.raises(InputError, match="format version 99"):
         Service.embedded(config, tmp_path)
 
 

@@ -10,13 +10,13 @@ from markupsafe import Markup
 
 import antimode
 from antimode.config import Config
-from antimode.guard.decision import Check, Decision
+from antimode.guard.decision import Check, Decision, SliceCount
 from antimode.jobs.judge import JudgeStatus
 from antimode.monitor.alert import Alert
 from antimode.monitor.distribution import Series
 from antimode.monitor.profile import profile_row
 from antimode.web.page.charts import heatmap
-from antimode.web.page.decision import gauge
+from antimode.web.page.decision import DecisionView, gauge
 from antimode.web.page.files import decision_html, profile_html
 from antimode.web.page.words import number, percent
 from tests.servers.server import wait_until
@@ -211,6 +211,17 @@ def test_a_check_shows_plain_figures_and_calls_its_difference_an_estimate():
     text = text_of(decision_html(decision, config))
     for figure in ("0.900 → 0.633", "0.0% → 33.3%", "1,000 ms → 1,000 ms", "Estimated difference"):
         assert figure in text
+
+
+def test_a_slices_worst_check_is_one_that_failed_before_one_that_is_worse():
+    common = {"slice": "language=de", "tolerance": -0.03, "lower_is_better": False}
+    checks = [
+        Check.model_construct(metric=state, state=state, difference=difference, **common)
+        for state, difference in (("worse", -0.5), ("fail", -0.1), ("pass", 0.0))
+    ]
+    row = SliceCount(slice="language=de", n_baseline=50, n_canary=50)
+    decision = Decision(verdict="revert", reason="", checks=checks, slices=[row])
+    assert [check.state for _, check in DecisionView(decision).slices()] == ["fail"]
 
 
 def test_a_gate_that_the_baseline_breaks_too_is_not_told_as_one_violation():
