@@ -2,7 +2,7 @@
 
     python -m benchmarks.guard [--runs N] [--only GROUP]
 
-The groups are identical, beyond, speed, faults, harmful, ramp, harmless, bot and compare.
+The groups are identical, beyond, speed, faults, pass, harmful, ramp, harmless, bot and compare.
 
 Traffic enters just after scoring, and takes the path of `antimode replay` from there.
 """
@@ -197,15 +197,14 @@ SPEED = [
         ("10% split, 0.80 to 0.40", lambda rng: split(rng, 2000, 0.1, drop=0.4), 30),
     )
 ]
-SPEED.append(
-    Scenario(
-        "to promote an equal canary, 50% split at 0.80",
-        lambda rng: declared(split(rng, 30_000, 0.5), weight=0.5),
-        ("promote",),
-        _ONE_CHECK | {"min_duration": 0},
-        target=2000,
-    )
+ONE_PASS = Scenario(
+    "an equal canary, 50% split at 0.80",
+    lambda rng: declared(split(rng, 5200, 0.5), weight=0.5),
+    ("promote",),
+    _ONE_CHECK | {"min_duration": 0},
+    target=2000,
 )
+"""Its traffic ends soon after the target, so that the many runs that a median needs are cheap."""
 fault = partial(Scenario, target=0.9)
 FAULTS = [
     fault("hidden slice", hidden_slice, ("revert",), sliced=True, naming="in segment=3"),
@@ -270,6 +269,7 @@ def lines():
         for scenario in scenarios:
             runs = 200 if group == "speed" else 100
             yield f"{group}: {scenario.name}", partial(scenario_line, scenario), runs
+    yield f"pass: {ONE_PASS.name}", partial(scenario_line, ONE_PASS), 1000
     for group, canaries in (("harmful", HARMFUL), ("harmless", [c for c, _ in HARMLESS])):
         for canary in canaries:
             yield f"{group}: {canary.name}", lambda runs, c=canary: shares(c.verdicts(runs)), 100
@@ -289,7 +289,7 @@ def measured(wanted, runs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, help="default: 50 to 400, by group")
+    parser.add_argument("--runs", type=int, help="default: 50 to 1,000, by group")
     parser.add_argument("--only", default="", help="the start of a line's name")
     options = parser.parse_args()
     names = [name for name, *_ in lines() if name.startswith(options.only)]

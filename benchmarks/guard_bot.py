@@ -164,6 +164,12 @@ def unscored(traffic, chance):
     return changed(traffic, chance < 0.1, score=np.nan)
 
 
+def breaks_at_night(traffic, _):
+    """In the four hours with the least traffic."""
+    is_night = abs(traffic.time % DAY / DAY - 0.75) < 2 / 24
+    return changed(traffic, traffic.canary & is_night, score=0)
+
+
 def fewer_turns(rng):
     return bot(rng, turns=(4, 1.7), escalating=0.1)
 
@@ -193,6 +199,7 @@ BAD = [
     Change("the same, through a ramp", edited(drops_trait), sliced_by="app_version"),
     Change("fails a hidden 2.5%", edited(fails_on_trait, passes=(0.8, 0.82), trait=0.025)),
     Change("4 points worse", lambda rng: bot(rng, passes=(0.8, 0.76)), SHADOW_RAMP),
+    Change("breaks for four hours of the night", edited(breaks_at_night), QUICKEST_RAMP),
     Change("30% slower", edited(scaled(latency_ms=1.3))),
     Change(
         "half the users give up, under a tolerance",

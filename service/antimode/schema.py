@@ -71,11 +71,11 @@ def parse_duration(value: Any) -> Any:
     return sum(float(amount) * _SECONDS[unit.lower()] for amount, unit in parts)
 
 
-def format_duration(seconds: float) -> str:
+def format_duration(seconds: float, digits: int = 3) -> str:
     for unit in ("d", "h", "m"):
         if seconds >= 2 * _SECONDS[unit] or seconds == _SECONDS[unit]:
-            return f"{seconds / _SECONDS[unit]:.3g}{unit}"
-    return f"{seconds:.3g}s"
+            return f"{float(f'{seconds / _SECONDS[unit]:.{digits}g}'):g}{unit}"
+    return f"{float(f'{seconds:.{digits}g}'):g}s"
 
 
 def moment(unix_seconds: float) -> datetime:

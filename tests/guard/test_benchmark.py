@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binom
 
 import antimode
-from benchmarks.guard import ALPHA, FAULTS, IDENTICAL, JUST_BEYOND, SPEED
+from benchmarks.guard import ALPHA, FAULTS, IDENTICAL, JUST_BEYOND, ONE_PASS, SPEED
 from benchmarks.guard_traffic import ARMS
 
 
@@ -22,6 +22,12 @@ def test_wrong_verdicts_are_rare(scenario):
 @each(SPEED)
 def test_a_verdict_comes_soon(scenario):
     assert np.median(scenario.run(40)) <= scenario.target
+
+
+def test_one_check_passes_within_its_target_in_half_of_the_runs():
+    # The runs vary tenfold, so their median would pass or fail by the luck of the seeds.
+    runs = 150
+    assert (ONE_PASS.run(runs) <= ONE_PASS.target).sum() >= binom.ppf(0.03, runs, 0.5)
 
 
 @each([scenario for scenario in FAULTS if scenario.target])

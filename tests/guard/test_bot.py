@@ -11,7 +11,7 @@ def each(changes):
 
 
 @pytest.mark.parametrize(
-    ("change", "days"), zip(EQUAL, (10, 9), strict=False), ids=["shadow", "live"]
+    ("change", "days"), [(EQUAL[0], 10), (EQUAL[1], 9)], ids=["shadow", "live"]
 )
 def test_an_equal_canary_ships_in_days_as_foreseen(change, days):
     runs = [change.run(number, forecasts=True) for number in range(5)]

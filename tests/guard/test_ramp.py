@@ -79,7 +79,9 @@ def test_a_small_slice_rules_out_what_its_traffic_can_unless_a_tolerance_is_writ
     small = check(result, "good", "language=fr")
     assert (result.verdict, small.tolerance) == ("promote", -0.1)
     assert small.ruled_out == pytest.approx(-ruled_out, abs=0.01)
-    assert ("Small slices rule out less: for good in language=fr" in result.reason) == (not guard)
+    assert (
+        "Slices with little evidence rule out less: for good in language=fr" in result.reason
+    ) == (not guard)
 
 
 def test_a_promotion_says_what_a_cheaper_model_saves_in_a_month():

@@ -1,6 +1,7 @@
 """The `guard` section of the configuration."""
 
 import re
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -21,6 +22,9 @@ def _tolerance(value: Any) -> Any:
         return None
     if value is None or (isinstance(value, str) and _PERCENT.fullmatch(value)):
         return value
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = float(value)
     if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:
         raise ValueError("expected a number from 0 up, a percentage such as 3%, or null")
     return float(value)

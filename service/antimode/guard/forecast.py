@@ -24,7 +24,7 @@ from antimode.stats.betting import POINTS
 
 _UNITS = np.append(0, np.geomspace(10, 1e7, 145))[:, None]
 """The further units, of both arms, after which a pass is considered."""
-_SEQUENTIAL_COST = 0.85
+_SEQUENTIAL_COST = 1.2
 """About how many more standard errors a pass needs than a test at a fixed time would."""
 _PRIOR_SPREAD = 0.15
 """A canary is taken to be equal to within this share of its room, until its data say otherwise."""

@@ -18,7 +18,7 @@ from antimode.guard.forecast import LEAST_VARIANCE, Pace
 from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.inference.totals import SCOPES
 from antimode.guard.plan import Plan, Rule
-from antimode.guard.ramp import read_step
+from antimode.guard.ramp import Stage, read_step
 from antimode.guard.rollout import Rollout, RolloutSpec
 from antimode.offline.files import Events
 from antimode.offline.replay import spec_of
@@ -94,9 +94,13 @@ class _Planner:
     rate: float
     """Units a second."""
 
+    @property
+    def _stages(self) -> list[Stage]:
+        return Rollout.begin("", self.spec, self.config.plan, 0).stages
+
     def least_seconds(self) -> list[tuple[float, float]]:
         """By step, with its wait for evidence: what its duration and `min_units` take."""
-        plan, stages = self.config.plan, Rollout.begin("", self.spec, self.config.plan, 0).stages
+        plan, stages = self.config.plan, self._stages
         window = plan.settings.unit_window * bool(self.sample.batch.has_unit.any())
         wait, units = plan.settings.lateness + window, plan.settings.min_units
         return [(s.least + wait, units / self.rate / (s.weight or 1) + wait) for s in stages]
@@ -122,14 +126,13 @@ class _Planner:
             note = None if harm else lambda look, noted=waited_for: _note_wait(look, noted)
             rollout = simulate(traffic, config, spec, not harm, _GROWTH_BETWEEN_LOOKS, note)
             passes = [t.time.timestamp() for t in rollout.trail if t.action in ("step", "promote")]
-            taken = [
-                *np.diff(passes, prepend=0) * played / self.rate,
-                *[math.inf] * len(steps),
-                math.inf,
-            ]
+            taken = np.diff(passes, prepend=0) * played / self.rate
+            # After the proof a step only has to last, and the looks would round that up.
+            taken *= [bool(stage.needs) for stage in self._stages[: len(taken)]]
             seconds = [
                 max(s, *least) for s, least in zip(taken, self.least_seconds(), strict=False)
             ]
+            seconds += [math.inf] * (len(self._stages) - len(seconds))
             runs.append(_Run(rollout, seconds, waited_for))
         return runs
 
@@ -319,7 +322,7 @@ def _summary(sizing: Sizing, dropped: list[_Run], equal: list[_Run]) -> list[str
     if sizing.per_day:
         lines.append(
             f"At {sizing.per_day:,.0f} units a day, an equal canary takes {_days(sizing.days)} in "
-            f"half of the runs, and {_days(sizing.days_p90)} in nine of ten:"
+            f"half of the runs, and {_days(sizing.days_p90)} in the slowest tenth:"
         )
         lines += [
             f"  {_label(s.step)}: {_days(s.days)}, waiting for {s.slowest}" for s in sizing.steps

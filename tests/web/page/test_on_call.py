@@ -61,7 +61,7 @@ def test_a_rollout_is_started_and_shows_its_steps_and_time_left(on_stage, page):
     page.reload()
     expect(page.locator("[aria-current=step]")).to_contain_text("shadow")
     # At two pairs a minute, 100,000 units take 35 days in the shadow and 694 at 5%.
-    figures = ["in about 729d", "40", "10m", "11.7h left"]
+    figures = ["in about 730d", "40", "10m", "11.7h left"]
     expect(page.locator("#progress .figure")).to_have_text(figures)
     assert "`" not in page.locator("#view").inner_text()
 

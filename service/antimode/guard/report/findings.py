@@ -13,14 +13,11 @@ from antimode.guard.plan import REQUESTS
 from antimode.guard.report import wording
 from antimode.guard.report.cases import telling_cases
 from antimode.guard.report.checks import checks_of, findings_of
-from antimode.guard.report.outlook import monthly_cost, outlook_of
+from antimode.guard.report.outlook import monthly_cost, outlook_of, shifted_lengths
 from antimode.guard.report.waiting import obstacles
 from antimode.guard.verdict import OPEN, PASS
 from antimode.schema import moment
 from antimode.stats.imbalance import HITS
-
-_SHIFT, _SHIFT_P_VALUE = 0.05, 0.005
-"""How large and how sure a shift in requests per unit must be, to be named."""
 
 
 def findings(assessment: Assessment) -> Decision:
@@ -79,14 +76,12 @@ def _accounts(assessment: Assessment) -> Accounts:
 
 def _shifts(assessment: Assessment) -> Iterator[str]:
     """Users who give up and users who are helped sooner look alike."""
-    for test in assessment.state.checkpoints.tests:
-        baseline, canary = test.figures
-        is_shift = assessment.rollout.plan.total_rules[test.rule].metric == REQUESTS
-        if is_shift and abs(canary / baseline - 1) > _SHIFT and test.p_worse <= _SHIFT_P_VALUE:
-            yield (
-                f"requests per unit went from {baseline:.3g} to {canary:.3g}, which may mean that "
-                f"users {'give up sooner' if canary < baseline else 'must ask again'}"
-            )
+    if lengths := shifted_lengths(assessment):
+        baseline, canary = lengths
+        yield (
+            f"requests per unit went from {baseline:.3g} to {canary:.3g}, which may mean that "
+            f"users {'give up sooner' if canary < baseline else 'must ask again'}"
+        )
 
 
 def _unseen(assessment: Assessment) -> Iterator[tuple[str, str]]:

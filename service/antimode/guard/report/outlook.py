@@ -12,11 +12,12 @@ from antimode.guard.inference.totals import SCOPES
 from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.plan import GATING_SHARE, REQUESTS
 from antimode.guard.ramp import HALF, Need
-from antimode.stats.arrays import Floats
 
 _FEWEST_UNITS = 30
 """Before the rollout's own traffic says more than the baseline's did."""
 _MONTH = 30 * 86400
+_SHIFT, _SHIFT_P_VALUE = 0.05, 0.005
+"""How large and how sure a shift in requests per unit must be, to be named."""
 
 
 class Outlook(NamedTuple):
@@ -32,7 +33,9 @@ def outlook_of(assessment: Assessment) -> Outlook:
     rollout, state, plan = assessment.rollout, assessment.state, assessment.rollout.plan
     step, counts, stages = state.evidence.step, state.evidence.counts, rollout.stages
     settled = min(state.progress.frontiers[0], assessment.view.now)
-    own = counts.units[0].min() >= 1 and state.units >= _FEWEST_UNITS and settled > rollout.started
+    # Latency and cost are no evidence during the warm-up, so its traffic says nothing of them.
+    is_warm = settled > rollout.started + 2 * plan.settings.warmup
+    own = counts.units[0].min() >= 1 and state.units >= _FEWEST_UNITS and is_warm
     if own:
         pace = Pace.of(plan, counts, state.units / (settled - rollout.started))
     elif state.pace:
@@ -110,20 +113,25 @@ def _prospects(
 
 
 def monthly_cost(assessment: Assessment, decision: Decision) -> MonthlyCost | None:
-    """By the unit, since one arm may need fewer requests for it."""
+    """By the unit where one arm is shown to need fewer requests for it, and else by the request."""
     rollout, state = assessment.rollout, assessment.state
     since = rollout.rises[0] if state.shadow_requests.any() else rollout.started
-    seconds, rules = assessment.view.now - since, rollout.plan.total_rules
-    totals = {
-        rules[t.rule].metric: np.array(t.figures) for t in state.checkpoints.tests if not t.scope
-    }
+    seconds = assessment.view.now - since
     plain = next((c for c in decision.checks if (c.metric, c.slice) == ("cost", SCOPES[0])), None)
     if not plain or plain.baseline is None or plain.canary is None or seconds <= 0:
         return None
-    lengths: Floats = totals.get(REQUESTS, np.ones(2))
-    costs = totals.get("cost_per_unit", lengths * [plain.baseline, plain.canary])
+    lengths = np.array(shifted_lengths(assessment) or (1, 1))
     units = (state.progress.requests - state.shadow_requests) / lengths
-    baseline, canary = (
-        costs * (units[BASELINE] if assessment.is_paired else units.sum()) * _MONTH / seconds
-    )
+    monthly = (units[BASELINE] if assessment.is_paired else units.sum()) * _MONTH / seconds
+    baseline, canary = lengths * [plain.baseline, plain.canary] * monthly
     return MonthlyCost(baseline=baseline, canary=canary) if baseline or canary else None
+
+
+def shifted_lengths(assessment: Assessment) -> tuple[float, float] | None:
+    """Each arm's requests per unit, where they differ by more than chance."""
+    for test in assessment.state.checkpoints.tests:
+        baseline, canary = test.figures
+        is_length = assessment.rollout.plan.total_rules[test.rule].metric == REQUESTS
+        if is_length and abs(canary / baseline - 1) > _SHIFT and test.p_worse <= _SHIFT_P_VALUE:
+            return baseline, canary
+    return None

@@ -135,7 +135,7 @@ def stoppage(
     checks = [c for c in checks if not c.halts or cause_of(c.metric, c.slice) in new]
     if any(check.halts for check in checks):
         lead, context = _harm(decision.model_copy(update={"checks": checks}))
-        return f"{lead}. It is shown to be worse, but not yet by that much.{context}"
+        return f"{lead}. It is surely worse, though perhaps by less than that.{context}"
     held = ". Also, ".join(concern.sentence for concern in grounds.holds(accepted)[:2])
     return f"a hold has not cleared: {held}. Look into it, and revert, or resume to accept it."
 
@@ -161,7 +161,7 @@ def success(decision: Decision, stage: Stage | None = None) -> str:
     if wide := [c for c in wide if c.metric == subject_of(c.metric)] * (slack == 1):
         least = max(wide, key=lambda check: abs((check.ruled_out or 0) / (check.tolerance or 1)))
         parts.append(
-            f"Small slices rule out less: for {title(least)}, only a change beyond "
+            f"Slices with little evidence rule out less: for {title(least)}, only a change beyond "
             f"{amount(least.metric, least.ruled_out, '+')}."
         )
     return " ".join(
@@ -183,8 +183,9 @@ def dollars(usd: float) -> str:
 
 
 def expected(seconds: float) -> str:
-    rounded = format_duration(float(f"{seconds:.2g}"))
-    return f"At the present traffic, the promotion is expected in about {rounded}."
+    return (
+        f"At the present traffic, the promotion is expected in about {format_duration(seconds, 2)}."
+    )
 
 
 def open_checks(decision: Decision, outlook: bool = True) -> str:
