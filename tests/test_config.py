@@ -59,3 +59,4 @@ def test_defaults_and_the_units_of_tolerances(tmp_path):
     }
     found = tolerances("guard: {tolerances: {correct: 0.9, errors: 5%, cost: null}}")
     assert (found["correct"], found["errors"], "cost" in found) == (0.1, 0.05, False)
+    assert tolerances('guard: {tolerances: {errors: "0.04"}}')["errors"] == 0.04

@@ -97,6 +97,36 @@ def test_a_promotion_says_what_a_cheaper_model_saves_in_a_month():
     assert "USD less" in improved
 
 
+def test_no_saving_is_claimed_from_chats_whose_lengths_differ_by_chance():
+    draw = random.Random(3)
+    events = [
+        chat | {"unit": unit, "time": chat["time"] + turn, "cost_usd": 0.01}
+        for unit, chat in enumerate(split(600, 0.5, seconds_apart=60))
+        for turn in range(int(draw.paretovariate(1.2)))
+    ]
+    cost = replay(events).monthly_cost
+    assert cost.canary == pytest.approx(cost.baseline)
+
+
+def test_the_baselines_forecast_stands_during_the_warm_up():
+    stage = Stage(antimode.Config.parse({"rubric": {"good": {"type": "provided"}}}))
+
+    def serve(seconds, *arms):
+        stage.now += seconds
+        stage.send(
+            {"variant": arms[n % len(arms)], "time": stage.now - n, "latency_ms": 500 + n % 97}
+            | {"good": int(n % 11 > 0)}
+            for n in range(seconds)
+        )
+        stage.wait(0)
+
+    serve(1800, "old")
+    stage.start(steps=["50%", "100%"])
+    serve(280, "old", "new")
+    assert stage.rollout.canary_units > 30
+    assert stage.rollout.eta
+
+
 def test_the_time_to_the_promotion_is_foreseen_from_the_start():
     stage, draw = (
         Stage(antimode.Config.parse({"rubric": {"good": {"type": "provided"}}})),
