@@ -8,7 +8,7 @@ COPY requirements.lock .
 RUN /opt/tools/bin/pip install -q -r requirements.lock
 COPY pyproject.toml README.md ./
 COPY service service
-COPY client/antimode_client/answers.py client/antimode_client/
+COPY client/antimode_client/*.py client/antimode_client/
 RUN /opt/tools/bin/pip install -q --no-deps .
 
 FROM ${BASE}

@@ -57,6 +57,8 @@ def test_cached_tokens_are_part_of_the_input_and_count_once(model):
         USAGE,
         {"model": "our-own-7b", **USAGE},
         {"model": "ollama/llama3", **USAGE},
+        {"model": "deepseek-r1:8b", **USAGE},
+        {"model": "openai/deepseek-r1:latest", **USAGE},
         {"model": "gpt-4o"},
         {"model": "gpt-4o", "input_tokens": 10},
         {"model": "gpt-4o", "cached_tokens": 2000, **USAGE},
@@ -86,6 +88,10 @@ def test_own_prices_come_first(model, dollars):
         "gpt-4o": {"input": 1, "output": 5, "cached": 0},
     }
     assert cost_with(own)(model=model, cached_tokens=500, **USAGE) == pytest.approx(dollars / 1e6)
+
+
+def test_a_fine_tuned_model_has_its_own_price():
+    assert cost(model="ft:gpt-4o-mini-2024-07-18:acme::a1", **USAGE) == pytest.approx(420e-6)
 
 
 def test_a_price_needs_both_rates():

@@ -1,23 +1,46 @@
-"""Text and tool calls, from plain values or from the chat formats of the usual model APIs."""
+"""An event's text and tool calls, from plain values, chats and models' replies."""
 
 import re
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 import pydantic_core
 
 from antimode.events.event import ToolCall, number_text
-from antimode.events.values import BLANKS, Cell, numeral, plain, structure
+from antimode.events.replies import Reply
+from antimode.events.shapes import (
+    Shape,
+    get,
+    is_langchains,
+    is_opaque,
+    is_part,
+    is_reply,
+    read_call,
+    shape_of,
+    unwrapped,
+)
+from antimode.events.values import BLANKS, numeral, plain, structure
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ANSWERING_ROLES = ("assistant", "model", "ai")
 _ROLES = (*_ANSWERING_ROLES, "user", "human", "system", "developer", "tool", "function")
-_TEXT_PARTS = ("text", "input_text", "output_text")
-_CALL_PARTS = ("tool_use", "tool_call", "tool-call", "function_call")
-_CALL_KEYS = frozenset({"functionCall", "function_call", "toolUse"})
-_OTHER_PARTS = ("thinking", "reasoning")
+_LANGCHAIN_ROLES = ("human", "ai", "system", "tool")
 _NAME_SEPARATOR = re.compile(r"[,;|\s]+")
+_REPLY_KEY = re.compile(r'"(?:choices|candidates|role|object|done|error)"')
+"""Spares decoding most answers that are JSON themselves."""
 
-Message = dict[str, Any]
+
+class Turn(NamedTuple):
+    role: str
+    said: Reply
+
+
+class Output(NamedTuple):
+    text: str | None
+    calls: list[ToolCall] | None = None
+    reply: Reply | None = None
+    """If the output was one whole reply, whose usage is then the request's."""
 
 
 def _text(value: Any) -> str | None:
@@ -39,104 +62,118 @@ def _text(value: Any) -> str | None:
         raise ValueError("cannot be written as JSON text") from None
 
 
-def _is_message(item: Any) -> bool:
-    return (
-        isinstance(item, dict)
-        and item.get("role") in _ROLES
-        and ("content" in item or "parts" in item or "tool_calls" in item)
-    )
-
-
-def _is_part(item: Any) -> bool:
-    if not isinstance(item, dict):
-        return False
-    kind = item.get("type")
-    return kind in _CALL_PARTS or kind in _OTHER_PARTS or (kind in _TEXT_PARTS and "text" in item)
-
-
-def _messages(value: Any) -> list[Message]:
-    """The messages of a chat, a request or a completion. Any other value has none."""
-    match value := plain(value):
-        case [{"object": "response"} as only]:
-            value = only
-    if isinstance(value, dict):
-        match value:
-            case {"choices": [{"message": message}, *_]} | {
-                "candidates": [{"content": message}, *_]
-            }:
-                value = [message]
-            case {"messages": list(items)} | {"object": "response", "output": list(items)}:
-                value = items
-            case _:
-                value = [value]
-    if not isinstance(value, list):
-        return []
-    return [
-        item if _is_message(item) else {"role": "assistant", "content": [item]}
-        for item in value
-        if _is_message(item) or _is_part(item)
-    ]
-
-
-def _parts(message: Message) -> list[Any]:
-    content = message.get("content") or message.get("parts") or []
-    return content if isinstance(content, list) else [content]
-
-
-def _part_text(part: Any) -> str | None:
-    if not isinstance(part, dict):
-        return _text(part)
-    if part.get("type", "text") not in _TEXT_PARTS or part.get("thought"):
+def _role(item: Any, in_a_chat: bool = False) -> str | None:
+    """None for what is not a message. LangChain gives the role as the `type`."""
+    role, kind = get(item, "role"), get(item, "type")
+    if role is None and kind in _LANGCHAIN_ROLES and (in_a_chat or is_langchains(item)):
+        role = kind
+    if role not in _ROLES:
         return None
-    return _text(part.get("text", part.get("content")))
+    has = item.__contains__ if isinstance(item, dict) else partial(hasattr, item)
+    return role if any(map(has, ("content", "parts", "tool_calls"))) else None
 
 
-def _said(message: Message) -> str:
-    return "\n".join(filter(None, map(_part_text, _parts(message))))
+def _turns(value: Any) -> list[Turn]:
+    """Those of a chat, a request, a reply or a stream's chunks. Any other value has none."""
+    value, reply = plain(value), Reply()
+    if isinstance(value, str | int | float | None):
+        return []
+    if isinstance(value, list):
+        if value and not _role(unwrapped(value[0])) and is_reply(value[0]):
+            for chunk in value:
+                reply.add(chunk)
+            return [Turn("assistant", reply)]
+    elif (not _role(value) or is_reply(value)) and reply.add(value):
+        return [Turn("assistant", reply)]
+    else:
+        value = chat if isinstance(chat := get(value, "messages"), list) else [value]
+    turns: list[Turn] = []
+    in_a_chat = len(value) > 1 and any(get(item, "type") in ("human", "ai") for item in value)
+    for item in map(unwrapped, value):
+        if role := _role(item, in_a_chat):
+            turns.append(Turn(role, Reply()))
+            turns[-1].said.add_message(_with_listed_calls(item))
+        elif is_part(item):
+            # Parts that follow each other are one message.
+            if not turns or turns[-1].said is not reply:
+                turns.append(Turn("assistant", reply := Reply()))
+            reply.add_message({"content": [item]})
+    return turns
+
+
+def _with_listed_calls(message: Any) -> Any:
+    """A log may hold a message's calls as JSON text, as names or as a count."""
+    if not isinstance(message, dict) or isinstance(message.get("tool_calls"), list | None):
+        return message
+    calls = read_tool_calls(message["tool_calls"]) or ()
+    return message | {"tool_calls": [{"name": c.name, "arguments": c.arguments} for c in calls]}
+
+
+def _said(turn: Turn) -> str:
+    """A model's parts may break in the middle of a sentence, as at a citation."""
+    gap = "" if turn.role in _ANSWERING_ROLES else "\n"
+    return _text(gap.join(filter(None, turn.said.texts))) or ""
 
 
 def read_input(value: Any) -> str | None:
     """One message gives its text, and several give a line each, as `role: text`."""
     if type(value) is str and value.isascii():
         return value or None
-    messages = _messages(value)
-    if len(messages) > 1:
-        return "\n".join(f"{message['role']}: {_said(message)}" for message in messages)
-    return (_said(messages[0]) if messages else _text(value)) or None
+    turns = _turns(value)
+    if len(turns) > 1:
+        return "\n".join(f"{turn.role}: {_said(turn)}" for turn in turns)
+    return (_said(turns[0]) if turns else _text(value)) or None
+
+
+def read_answer(value: Any) -> str | Output:
+    """All that a logged output holds. Plain text, which most are, is returned as it is."""
+    if type(value) is str:
+        if value[:1] == "{" and _REPLY_KEY.search(value):
+            # Gateways log a reply as JSON text.
+            with suppress(ValueError):
+                decoded = structure(value)
+                if is_reply(decoded) or shape_of(decoded) is Shape.ERROR:
+                    return _output(decoded)
+        return value if value.isascii() else _text(value) or ""
+    return _output(value)
+
+
+def _output(value: Any) -> Output:
+    if not (turns := _turns(value)):
+        return Output(None if is_opaque(plain(value)) else _text(value))
+    calls = [_call(call) for turn in turns for call in turn.said.calls] or None
+    reply = turns[0].said if len(turns) == 1 else None
+    for turn in reversed(turns):
+        if turn.role in ("user", "human"):
+            break
+        if turn.role in _ANSWERING_ROLES and (said := _said(turn)):
+            return Output(said, calls, reply)
+    answered = turns[-1].role in _ANSWERING_ROLES and "output" in turns[-1].said.fields
+    return Output("" if answered else None, calls, reply)
 
 
 def read_output(value: Any) -> str | None:
     """A chat gives the last thing that the model said. An empty string is an answer."""
-    if type(value) is str and value.isascii():
-        return value
-    if not (messages := _messages(value)):
-        return _text(value)
-    for message in reversed(messages):
-        if message["role"] in ("user", "human"):
-            break
-        if message["role"] in _ANSWERING_ROLES and (said := _said(message)):
-            return said
-    return "" if messages[-1]["role"] in _ANSWERING_ROLES else None
+    return _text(value) if type(value) is str else _output(value).text
+
+
+def calls_in_output(value: Any) -> list[ToolCall] | None:
+    return _output(value).calls
 
 
 def last_said(value: Any, *roles: str) -> str | None:
     """The last text from one of these roles in a chat."""
-    said = (_said(message) for message in reversed(_messages(value)) if message["role"] in roles)
+    said = (_said(turn) for turn in reversed(_turns(value)) if turn.role in roles)
     return next(filter(None, said), None)
 
 
 def is_chat(value: Any) -> bool:
-    return bool(_messages(value))
+    return bool(_turns(value))
 
 
 def has_blank_text(value: Any) -> bool:
     """Whether the last message shows that nothing was said, and does not just leave it out."""
-    last = _messages(value)[-1]
-    texts = [p.get("text", p.get("content")) if isinstance(p, dict) else p for p in _parts(last)]
-    return (
-        any(isinstance(text, str) for text in (last.get("content"), *texts))
-        or last.get("parts") == []
-    )
+    return bool(_turns(value)[-1].said.texts)
 
 
 def read_reference(value: Any) -> str | None:
@@ -180,40 +217,10 @@ def read_tool_calls(value: Any) -> list[ToolCall] | None:
 
 
 def _call(item: Any) -> ToolCall:
-    # The usual shape, for which the patterns below would take longer than all other fields.
+    # The usual shape, for which `read_call` would take longer than all other fields.
     usual = type(item) is dict and len(item) == 2 and "arguments" in item
     if usual and type(name := item.get("name")) is str and name.isascii():
         return ToolCall(name.strip(), item["arguments"])
-    match item:
-        case str(name):
-            return ToolCall(_text(name.strip()) or "")
-        case dict():
-            inner = (item.get(key) for key in ("function", *_CALL_KEYS))
-            item = next((call for call in inner if isinstance(call, dict) and "name" in call), item)
-    match item:
-        case (
-            {"name": str(name)}
-            | {"function": str(name)}
-            | {"tool": str(name)}
-            | {"toolName": str(name)}
-        ):
-            arguments = item.get("arguments", item.get("args", item.get("input")))
-            return ToolCall(_text(name.strip()) or "", arguments)
-    # Refusing the event here would hide a forbidden call beside this one.
-    return ToolCall("")
-
-
-def calls_in_output(value: Any) -> list[ToolCall] | None:
-    """The tool calls inside an output that was logged as chat messages."""
-    if isinstance(value, str) and not isinstance(value, Cell):
-        return None
-    calls: list[ToolCall] = []
-    for message in _messages(value):
-        calls += read_tool_calls(message.get("tool_calls") or message.get("function_call")) or ()
-        calls += (
-            _call(part)
-            for part in _parts(message)
-            if isinstance(part, dict)
-            and (part.get("type") in _CALL_PARTS or any(map(part.get, _CALL_KEYS)))
-        )
-    return calls or None
+    # One with no name is kept, as refusing the event would hide a forbidden call beside it.
+    call = read_call(item)
+    return ToolCall(_text(call["name"].strip()) or "", call["arguments"])

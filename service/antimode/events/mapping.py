@@ -6,10 +6,9 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 from pydantic import AfterValidator
 
 from antimode.errors import InputError
-from antimode.events import content, values
-from antimode.events.cache_usage import CacheUsage, read_calls
+from antimode.events import content, derived, values
 from antimode.events.event import Event, Scalar, printable, shorten
-from antimode.events.paths import find_key, first_step, folded, follow
+from antimode.events.paths import Start, described, find_key, first_step, folded, follow
 from antimode.events.spellings import Spellings, TypedRecord
 from antimode.events.times import read_time
 from antimode.schema import suggest
@@ -28,27 +27,25 @@ _READERS: dict[str, Reader] = {
     "pair": values.read_identifier,
     "unit": values.read_identifier,
     "input": content.read_input,
-    "output": content.read_output,
     "reference": content.read_reference,
     "context": content.read_context,
     "tool_calls": content.read_tool_calls,
     "latency_s": values.read_seconds_as_ms,
-    "latency_ms": values.read_amount,
+    "latency_ms": values.read_milliseconds,
     "cost_usd": values.read_amount,
     "escalated": values.read_flag,
-    "error": values.read_flag,
+    "error": values.read_error,
     "shadow": values.read_flag,
     "model": values.read_identifier,
     "input_tokens": values.read_count,
     "output_tokens": values.read_count,
     "cached_tokens": values.read_count,
-    "model_calls": read_calls,
+    "model_calls": derived.read_model_calls,
 }
-_DISPENSABLE = _READERS.keys() - {"variant", "tool_calls"}
+_DISPENSABLE = {*_READERS, *derived.FIELDS} - {"variant", "tool_calls"}
 """Without the other two, an event would count for another variant, or pass a gate on tools."""
-_CACHE_FIELD = "the cache's tokens beside field 'input_tokens'"
 _GROUPS = ("attributes", "scores")
-_FIELDS = (*_READERS, *_GROUPS)
+_FIELDS = (*_READERS, *derived.FIELDS, *_GROUPS)
 _TEXT_FIELDS = ("input", "output", "reference", "context")
 _CONTAINERS = (*_TEXT_FIELDS, *_GROUPS, "toolcalls", "error")
 _TEXT_NAMES = (
@@ -94,11 +91,9 @@ class _Plan(NamedTuple):
     fields: list[_Step]
     attributes: list[_Step]
     scores: list[_Step]
-    cache: CacheUsage | None
+    derivations: list[derived.Derivation]
 
 
-Start = tuple[Any, str]
-"""A top-level key, and the path below it."""
 Planned = TypeVar("Planned")
 
 
@@ -121,9 +116,7 @@ class _Plans(dict[tuple[Any, ...], Planned]):
 
 def _step(start: Start, name: str, read: Reader, field: str = "") -> _Step:
     key, rest = start
-    field = field or name
-    source = f"{_attribute_name(key)}.{rest}".rstrip(".")
-    label = f"field '{field}'" if source == field else f"field '{field}' (from '{source}')"
+    label = described(field or name, start)
     return _Step(key, name, (lambda value: read(follow(value, rest))) if rest else read, label)
 
 
@@ -179,16 +172,16 @@ class EventParser:
         event = Event()
         field, name = "the record", ""
         try:
-            field_steps, attribute_steps, score_steps, cache = self._plans[tuple(record)]
+            field_steps, attribute_steps, score_steps, derivations = self._plans[tuple(record)]
             if dropped:
                 field_steps = [step for step in field_steps if step.field not in dropped]
+                derivations = [step for step in derivations if step.field not in dropped]
             for key, name, read, field in field_steps:  # noqa: B007
                 if (value := record[key]) is not None and (value := read(value)) is not None:
                     setattr(event, name, value)
-            if cache and not (dropped and _CACHE_FIELD in dropped):
-                field, name = _CACHE_FIELD, "cached_tokens"
-                cache.add_to(event, record)
-            elif cache:
+            for derive, name, field in derivations:  # noqa: B007
+                derive(event, record)
+            if dropped and derived.USAGE_FIELD in dropped:
                 event.input_tokens = None
             attributes = event.attributes
             for key, name, read, field in attribute_steps:  # noqa: B007
@@ -204,7 +197,7 @@ class EventParser:
             return self.parse(record, dropped)
         if len(attributes) > MAX_ATTRIBUTES:
             raise InputError(f"field 'attributes': more than {MAX_ATTRIBUTES} attributes")
-        if not field_steps and not score_steps:
+        if not (field_steps or score_steps or derivations):
             _refuse_wrapper(record)
         for name in self._sliced_fields:
             if (value := values.read_attribute(getattr(event, name))) is not None:
@@ -242,8 +235,7 @@ class EventParser:
     def _plan(self, keys: Collection[Any]) -> _Plan:
         starts = self._locate(keys)
         fields, attributes = [], []
-        if start := starts.get("output"):
-            fields.append(_step(start, "tool_calls", content.calls_in_output, "output"))
+        start: Start | None
         for field, start in starts.items():
             if field in _READERS:
                 name = "latency_ms" if field == "latency_s" else field
@@ -279,9 +271,8 @@ class EventParser:
             name = _attribute_name(key).removeprefix("attributes.")
             if key not in used and name not in names:
                 attributes += _stray(key, name)
-        key, rest = starts.get("input_tokens", ("", ""))
-        cache = CacheUsage.beside(f"{key}.{rest}".rstrip("."), keys)
-        return _Plan(fields, attributes + named, scores, cache)
+        derivations = derived.derivations(starts, keys, self._fields)
+        return _Plan(fields, attributes + named, scores, derivations)
 
     def _plan_group(self, keys: Collection[Any]) -> list[_Step]:
         named = [

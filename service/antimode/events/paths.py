@@ -4,11 +4,21 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from antimode.events.event import printable, shorten
 from antimode.events.values import structure
 
 _GAPS = re.compile(r"[\s_()-]+")
 _BRACKETS = re.compile(r"\[(-?\d+)\]")
 _INDEX = re.compile(r"-?[0-9]{1,9}")
+
+Start = tuple[Any, str]
+"""A top-level key, and the path below it."""
+
+
+def described(field: str, start: Start) -> str:
+    """What an error calls a field that is read from there."""
+    source = f"{shorten(printable(str(start[0])))}.{start[1]}".rstrip(".")
+    return f"field '{field}'" if source == field else f"field '{field}' (from '{source}')"
 
 
 def folded(key: object) -> str:
@@ -28,7 +38,7 @@ def find_key(name: str, keys: Collection[Any]) -> Any:
     return found[0] if found else None
 
 
-def first_step(path: str, keys: Collection[Any]) -> tuple[Any, str] | None:
+def first_step(path: str, keys: Collection[Any]) -> Start | None:
     """The key at which `path` starts, and the rest of it. The longest literal key wins."""
     if path in keys:
         return path, ""

@@ -23,6 +23,8 @@ _MAX_REMEMBERED = 4096
 _PREFIXED = re.compile(r"([^/:]+)[/:](?:chat:|responses:|messages:)?(.+)")
 _GATEWAYS = ("openai", "litellm", "litellm_proxy", "openrouter", "gateway", "vercel_ai_gateway")
 """These prefixes may name the way to a model, not its provider: `openai/azure/gpt-4o-mini`."""
+_BEDROCK = re.compile(r"(?:arn:aws[^/]*/)?((?:[a-z-]+\.){1,2}[a-z][^/]*)")
+"""A vendor and its model, perhaps behind a region or in an ARN: `us.amazon.nova-pro-v1:0`."""
 _TOKEN_PRICES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 
 
@@ -116,12 +118,20 @@ def _rates(
 
 @lru_cache(_MAX_REMEMBERED)
 def _listed(name: str) -> "ModelInfo | None":
-    # No provider claims these by their bare names, and one of them is in most retrieval traces.
-    name = f"openai/{name}" if name.startswith("text-embedding-") else name
+    # No provider claims these by their bare names.
+    if name.startswith(("text-embedding-", "ft:")):
+        return _find(name, "openai")
+    if (bedrock := _BEDROCK.fullmatch(name)) and (found := _find(bedrock[1], "aws")):
+        return found
     if not (prefixed := _PREFIXED.fullmatch(name)):
         return _find(name)
     provider, model = prefixed.groups()
-    return _find(model, provider) or (_listed(model) if provider in _GATEWAYS else _find(name))
+    if found := _find(model, provider):
+        return found
+    if provider in _GATEWAYS:
+        return _listed(model)
+    # A model with a tag, such as Ollama's `deepseek-r1:8b`, is not the one that its maker sells.
+    return None if name.startswith(f"{provider}:") and _find(provider) else _find(name)
 
 
 def _find(model: str, provider: str | None = None) -> "ModelInfo | None":

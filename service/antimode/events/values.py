@@ -6,13 +6,13 @@ for one that it cannot read.
 
 import math
 import re
+from datetime import timedelta
 from decimal import Decimal
 from typing import Any, Self
 
 from antimode.events.decode import decode_record
 from antimode.events.event import (
     MAX_LABEL_CHARS,
-    ModelCall,
     Scalar,
     digest,
     number_text,
@@ -29,6 +29,7 @@ BLANKS = frozenset(
 )
 """How exports write a missing number, time or flag."""
 _NO = frozenset({"false", "f", "no", "n", "off", "falsch", "faux", "falso", "onwaar", "{}", "[]"})
+_SUCCESS = re.compile(r"(status_code_)?ok|success(ful)?|succeeded|completed|2\d\d(\.0+| ok)?")
 _NO_IDENTIFIER = frozenset({"", "null", "NULL", "None", "nan", "NaN", "undefined", "N/A", "\\N"})
 """Taken at their word, these would make unrelated events resends of each other."""
 _GAP = " '\u2019\u00a0\u202f"
@@ -129,8 +130,14 @@ def read_amount(value: Any) -> float | None:
     return number
 
 
+def read_milliseconds(value: Any) -> float | None:
+    if type(value) is float and 0.0 <= value <= MAX_AMOUNT:
+        return value
+    return read_amount(value.total_seconds() * 1000 if isinstance(value, timedelta) else value)
+
+
 def read_seconds_as_ms(value: Any) -> float | None:
-    seconds = read_amount(value)
+    seconds = read_amount(value.total_seconds() if isinstance(value, timedelta) else value)
     return None if seconds is None else seconds * 1000
 
 
@@ -154,6 +161,17 @@ def read_flag(value: Any) -> bool:
     return not (word in BLANKS or word in _NO or without_zero_fraction(word) == "0")
 
 
+def read_error(value: Any) -> bool:
+    """Like a flag, but logs often keep a status there, which may spell success."""
+    if value is True or value is False:
+        return value
+    if not read_flag(value):
+        return False
+    status = plain(value)
+    is_scalar = isinstance(status, str | int | float)
+    return not (is_scalar and _SUCCESS.fullmatch(str(status).strip().lower()))
+
+
 def _name(value: Any) -> str:
     if isinstance(value, str):
         return printable(value)
@@ -173,18 +191,6 @@ def read_identifier(value: Any) -> str | None:
     if text in _NO_IDENTIFIER:
         return None
     return text if len(text) <= MAX_IDENTIFIER_CHARS else digest(text, 32)
-
-
-def read_model_calls(value: Any) -> list[ModelCall] | None:
-    """None for anything but a list of objects, as logs also use the name for a count."""
-    calls = structure(value)
-    if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
-        return None
-    counts = ModelCall.__struct_fields__[1:]
-    return [
-        ModelCall(read_identifier(call.get("model")), *(read_count(call.get(n)) for n in counts))
-        for call in calls
-    ]
 
 
 def read_label(value: Any) -> str | None:

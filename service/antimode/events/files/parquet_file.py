@@ -33,18 +33,36 @@ def read_parquet(stream: IO[bytes]) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _as_written(column: Any) -> Any:
+    """Widened as it is, a float32 of 0.7 becomes 0.699999988, and breaks a gate at 0.7."""
     import pyarrow
 
-    if pyarrow.types.is_timestamp(column.type):
-        # Python's datetime has no nanoseconds, which pandas writes.
-        return column.cast(pyarrow.timestamp("us", column.type.tz), safe=False)
-    if pyarrow.types.is_float32(column.type):
-        # Widened as it is, 0.7 becomes 0.699999988, and breaks a gate at 0.7.
-        return column.cast(pyarrow.string()).cast(pyarrow.float64())
-    if pyarrow.types.is_struct(column.type) and column.type.num_fields:
-        fields, names = map(_as_written, column.flatten()), [field.name for field in column.type]
-        return pyarrow.StructArray.from_arrays([*fields], names, mask=column.is_null())
+    original = column.type
+    for short_floats in (pyarrow.string(), pyarrow.float64()):
+        if (wanted := _readable(original, short_floats)) != original:
+            column = column.cast(wanted, safe=False)
     return column
+
+
+def _readable(kind: Any, short_floats: Any) -> Any:
+    """The type with another for its float32s, and without nanoseconds, which Python lacks."""
+    import pyarrow
+    from pyarrow import types
+
+    def inner(field: Any) -> Any:
+        return field.with_type(_readable(field.type, short_floats))
+
+    if types.is_timestamp(kind):
+        return pyarrow.timestamp("us", kind.tz)
+    if types.is_duration(kind):
+        return pyarrow.duration("us")
+    if types.is_struct(kind):
+        return pyarrow.struct([inner(field) for field in kind])
+    if types.is_map(kind):
+        return pyarrow.map_(kind.key_field, inner(kind.item_field))
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        item = inner(kind.value_field)
+        return kind if item == kind.value_field else pyarrow.large_list(item)
+    return short_floats if types.is_float32(kind) else kind
 
 
 def _text(value: Any) -> Any:
