@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from antimode.judging.client import OVER_CAP
-from antimode.judging.replies import Completion
+from antimode.judging.replies import CUT_PROMPT, Completion
 from tests.offline.test_panel import configured, scored
 from tests.servers.judge import Raw, by_output
 
@@ -109,3 +109,51 @@ def test_what_the_user_has_set_is_never_changed(judge, parameters, reason):
     judge.answer = reasoning_model(judge)
     [(score, said)] = scored(configured(judge, criterion={"parameters": parameters}), "fine")
     assert (score, reason in said) == (None, True)
+
+
+LONG = "The parcel left our warehouse on Monday, and should arrive within three days. "
+
+
+@pytest.mark.parametrize(
+    ("sentences", "counted", "cut"),
+    [(400, 4096, True), (400, 2050, True), (260, 4095, True), (400, 6900, False), (9, 250, False)],
+)
+def test_evidence_that_the_endpoint_cut_short_is_unscored(judge, sentences, counted, cut):
+    judge.usage["prompt_tokens"] = counted
+    [(score, said)] = scored(configured(judge), LONG * sentences + "bad")
+    assert (score, said == CUT_PROMPT) == (None if cut else 0, cut)
+
+
+@pytest.mark.parametrize(
+    "passing",
+    [error(200, code=502), error(200, code="429"), error(200), completion("error", content="no")],
+)
+def test_a_passing_error_inside_a_200_is_retried(judge, passing):
+    judge.answer = lambda evidence: passing if len(judge.calls) == 1 else by_output(evidence)
+    assert scored(configured(judge), "fine")[0][0] == 1
+
+
+@pytest.mark.parametrize(("code", "reason"), [(402, "no quota"), (400, "error inside a 200")])
+def test_a_lasting_error_inside_a_200_is_not(judge, code, reason):
+    judge.answer = lambda _: error(200, code=code)
+    [(score, said)] = scored(configured(judge), "fine")
+    assert (score, reason in said, len(judge.calls)) == (None, True, 1)
+
+
+def test_a_verdict_may_follow_reasoning(judge):
+    judge.answer = lambda _: "<reasoning>It could be no.</reasoning>yes"
+    assert scored(configured(judge), "fine")[0][0] == 1
+
+
+def test_an_endpoint_that_takes_no_schema_is_asked_without_one(judge):
+    refusal = error(400, message="This response_format type is unavailable now")
+    judge.answer = lambda e: refusal if "response_format" in judge.calls[-1].body else by_output(e)
+    results = scored(configured(judge, {"concurrency": 1}), "fine", "bad")
+    assert ([score for score, _ in results], len(judge.calls)) == ([1, 0], 3)
+
+
+def test_the_cap_counts_a_gateways_own_bill(judge):
+    judge.usage["cost"] = 0.02
+    limits, free = {"daily_usd": 0.05, "concurrency": 1}, {"judge": {"input": 0, "output": 0}}
+    assert scored(configured(judge, limits, prices=free), *["fine"] * 9)[-1] == (None, OVER_CAP)
+    assert len(judge.calls) == 3

@@ -22,7 +22,7 @@ from antimode.errors import InputError, UnavailableError
 from antimode.events.event import Event, printable, shorten
 from antimode.events.prices import Prices
 from antimode.judging.budget import Budget
-from antimode.judging.replies import AttemptError, Completion, error_of
+from antimode.judging.replies import CUT_PROMPT, SCHEMA, AttemptError, Completion, completion_of
 from antimode.rubric.judge.prompt import MAX_REPLY_TOKENS, Evidence, as_text
 from antimode.rubric.judge.settings import JudgeSettings
 from antimode.rubric.score import UNSCORED, Score
@@ -81,6 +81,8 @@ class _Endpoint:
         changes: dict[str, Any] = {}
         if refused == "temperature":
             changes = {refused: None}
+        elif refused == SCHEMA and "response_format" in request:
+            changes = {"response_format": None}
         elif refused == "max_completion_tokens":
             changes = {refused: None, "max_tokens": request[refused]}
         elif not refused and request.get(limit) == MAX_REPLY_TOKENS:
@@ -151,6 +153,8 @@ class JudgeClient:
                 return Answer(Score(UNSCORED, error.reason))
         self._failures[criterion] = 0
         model = shorten(printable(completion.model or "")) or None
+        if completion.cut_prompt(endpoint.prompt.request(evidence)):
+            return Answer(Score(UNSCORED, CUT_PROMPT), model)
         if completion.trouble:
             return Answer(Score(UNSCORED, completion.trouble), model)
         return Answer(endpoint.prompt.read(completion.text), model)
@@ -225,7 +229,10 @@ class JudgeClient:
             completion = await self._attempt(endpoint, request, body)
             billed = completion.tokens
             endpoint.most_tokens = max(endpoint.most_tokens or 0, billed[1] if billed else 0)
-            cost = self._cost(model, *billed) if billed else most
+            if (bill := completion.bill) is not None:
+                cost = bill
+            elif billed:
+                cost = self._cost(model, *billed)
             return completion
         except AttemptError as error:
             cost = most if error.billed else 0
@@ -265,9 +272,7 @@ class JudgeClient:
                     received += chunk
                     if len(received) > _MAX_REPLY_BYTES:
                         raise AttemptError("the judge's reply is over 1 MiB", retry=False)
-            if not reply.is_success:
-                raise error_of(reply, bytes(received), request)
-            return msgspec.json.decode(received, type=Completion, strict=False)
+            return completion_of(reply, bytes(received), request)
         except TimeoutError:
             limit = format_duration(self._limits.timeout)
             raise AttemptError(f"the judge did not answer within {limit}") from None

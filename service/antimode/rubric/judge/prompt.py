@@ -25,7 +25,7 @@ formatting earn nothing unless the question is about them.
 
 Reply with one JSON object and no other text: "reason", one short sentence, then "{key}", {range}.\
 """
-_THOUGHTS = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+_THOUGHTS = re.compile(r"\A\s*<(think|reasoning)>.*?</\1>", re.DOTALL)
 _FENCE = re.compile(r"\A```(?:json)?(.*)```\Z", re.DOTALL | re.IGNORECASE)
 _NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]+)?")
 
