@@ -50,6 +50,11 @@ def score(settings, record, base_dir=None):
         ({"type": "match"}, {"output": "Yes", "reference": "yes"}, 0),
         ({"type": "match", "ignore_case": True}, {"output": " Yes\n", "reference": "yes"}, 1),
         ({"type": "match", "extract": "(a)|(b)"}, {"output": "ab\ud800", "reference": "b"}, 1),
+        ({"type": "match"}, {"output": "Lisboa", "reference": ["Lisbon", "Lisboa"]}, 1),
+        ({"type": "match"}, {"output": "", "reference": ["Lisbon", ""]}, 0),
+        ({"type": "match"}, {"output": ["a", "b"], "reference": ["a", "b"]}, 1),
+        ({"type": "match"}, {"output": "1", "reference": [1, 2]}, 0),
+        ({"type": "contains"}, {"output": "in Roma.", "reference": '["Rome", "Roma"]'}, 1),
         ({"type": "contains"}, {"output": "in Paris.", "reference": "Paris"}, 1),
         ({"type": "contains"}, {"output": "in Rome.", "reference": "Paris"}, 0),
         ({"type": "contains"}, {"output": "in Rome."}, UNSCORED),
@@ -159,6 +164,12 @@ def scorer(tmp_path, monkeypatch):
         return tmp_path
 
     return write
+
+
+def test_what_a_scorer_prints_is_not_among_the_results(scorer, capfd):
+    source = "print('loaded')\ndef grade(event): print('called'); return 1"
+    assert score(PYTHON, {"output": "a"}, scorer(source)) == 1
+    assert tuple(capfd.readouterr()) == ("", "loaded\ncalled\n")
 
 
 @pytest.mark.parametrize(

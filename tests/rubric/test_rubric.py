@@ -45,6 +45,8 @@ def test_the_section_round_trips():
         ({"a": {"type": "match", "extarct": "x"}}, "did you mean 'extract'"),
         ({"a": {"type": "json", "shema": {}}}, "did you mean 'schema'"),
         ({"cost": {"type": "match"}}, "built-in"),
+        ({"latency_p50": {"type": "match"}}, "built-in"),
+        ({"cost_per_unit": {"type": "match"}}, "ends in _per_unit"),
         ({"a.b": {"type": "match"}}, "has a dot"),
         ({"a": {"type": "provided", "range": [5, 1]}}, "range must be"),
         ({"a": {"type": "provided", "gate_at": 2}}, "gate_at must be"),

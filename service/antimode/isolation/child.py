@@ -37,6 +37,8 @@ def serve(target: Target, batches: Connection, replies: Connection) -> None:
     # A signal to the whole service must not look like a crash on an event. The parent ends this.
     os.setsid()
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # What the function prints must not land among a command's results.
+    os.dup2(2, 1)
 
     def reply(*parts: object) -> None:
         line = f"{json.dumps(parts)}\n".encode()

@@ -1,5 +1,6 @@
 """What every type of criterion has in common."""
 
+import json
 from abc import abstractmethod
 from pathlib import Path
 from typing import Annotated, Any, Protocol, Self
@@ -106,3 +107,17 @@ class RangedSettings(Settings):
     @property
     def bounds(self) -> tuple[float, float]:
         return self.range
+
+
+def accepted_answers(reference: str) -> list[str]:
+    """A list of texts accepts each of them, and also the whole list as an answer."""
+    # Numbers in brackets are more often one answer, such as an interval or a vector.
+    if not reference.startswith('["'):
+        return [reference]
+    try:
+        listed = json.loads(reference)
+    except (ValueError, RecursionError):
+        return [reference]
+    if not all(isinstance(answer, str) for answer in listed):
+        return [reference]
+    return [reference, *(answer for answer in listed if answer.strip())]

@@ -37,7 +37,16 @@ TYPES: dict[str, type[Settings]] = {
     "python": PythonSettings,
     "judge": JudgeSettings,
 }
-RESERVED = ("latency_ms", "latency_p95", "cost", "escalation", "errors", ALL)
+RESERVED = (
+    "latency_ms",
+    "latency_p50",
+    "latency_p95",
+    "latency_p99",
+    "cost",
+    "escalation",
+    "errors",
+    ALL,
+)
 MAX_NAME_CHARS = 64
 
 
@@ -58,6 +67,8 @@ def _check_names(criteria: dict[str, Settings]) -> dict[str, Settings]:
     for name in criteria:
         if name in RESERVED:
             raise ValueError(f"'{name}' is the name of a built-in metric or slice; choose another")
+        if name.endswith("_per_unit"):
+            raise ValueError(f"the name '{name}' ends in _per_unit, which marks a unit's totals")
         if "." in name:
             raise ValueError(f"the name '{name}' has a dot, which marks checks such as NAME.low")
         if not name.strip() or not name.isprintable() or len(name) > MAX_NAME_CHARS:

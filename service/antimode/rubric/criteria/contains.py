@@ -6,7 +6,14 @@ from typing import Literal
 from pydantic import Field
 
 from antimode.events.event import Event
-from antimode.rubric.criterion import NO_OUTPUT, NO_REFERENCE, Criterion, PassFailSettings, Texts
+from antimode.rubric.criterion import (
+    NO_OUTPUT,
+    NO_REFERENCE,
+    Criterion,
+    PassFailSettings,
+    Texts,
+    accepted_answers,
+)
 from antimode.rubric.score import Score
 
 _SATISFIED = Score(1.0, "the output meets every condition on its text")
@@ -48,7 +55,8 @@ class Contains:
         if not self._conditions and not self._any:
             if event.reference is None:
                 return NO_REFERENCE
-            found = self._fold(event.reference.strip()) in output
+            accepted = accepted_answers(event.reference)
+            found = any(self._fold(answer.strip()) in output for answer in accepted)
             return _HAS_REFERENCE if found else _LACKS_REFERENCE
         for text, wanted, failure in self._conditions:
             if (text in output) is not wanted:

@@ -13,6 +13,7 @@ from antimode.rubric.criterion import (
     Criterion,
     PassFailSettings,
     Texts,
+    accepted_answers,
     excerpt,
 )
 from antimode.rubric.score import Score
@@ -51,7 +52,9 @@ class Match:
         answer = self._pattern.last(event.output) if self._pattern else event.output
         if answer is None:
             return _NOTHING_FOUND
-        if answer == event.reference or self._plain(answer) == self._plain(event.reference):
+        if answer == event.reference or self._plain(answer) in map(
+            self._plain, accepted_answers(event.reference)
+        ):
             return _EQUAL
         detail = f"{excerpt(answer)!r} is not {excerpt(event.reference)!r}"
         return Score(0.0, "the answer differs from the reference", detail)
