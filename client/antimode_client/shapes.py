@@ -83,7 +83,7 @@ def is_reply(value: Any) -> bool:
 def unwrapped(value: Any) -> Any:
     """Without the envelope that a stream's helper, or LangChain's serializer, puts around it."""
     match value:
-        case {"lc": 1, "id": [*_, str(name)], "kwargs": dict(fields)}:
+        case {"lc": _, "id": [*_, str(name)], "kwargs": dict(fields)}:
             kind = name.removesuffix("Chunk").removesuffix("Message").lower()
             return {"type": kind, "additional_kwargs": {}} | fields
     if get(value, "type") == "chunk" and _is_chat(chunk := get(value, "chunk")):

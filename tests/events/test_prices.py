@@ -94,6 +94,10 @@ def test_a_fine_tuned_model_has_its_own_price():
     assert cost(model="ft:gpt-4o-mini-2024-07-18:acme::a1", **USAGE) == pytest.approx(420e-6)
 
 
+def test_a_tag_that_the_list_knows_keeps_its_price():
+    assert cost(model="gpt-4o:extended", **USAGE) > cost(model="gpt-4o", **USAGE)
+
+
 def test_a_price_needs_both_rates():
     with pytest.raises(InputError, match=r"prices\.ours\.output"):
         cost_with({"ours": {"input": 1}})

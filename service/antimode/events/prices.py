@@ -131,7 +131,9 @@ def _listed(name: str) -> "ModelInfo | None":
     if provider in _GATEWAYS:
         return _listed(model)
     # A model with a tag, such as Ollama's `deepseek-r1:8b`, is not the one that its maker sells.
-    return None if name.startswith(f"{provider}:") and _find(provider) else _find(name)
+    found = _find(name)
+    is_tagged = name.startswith(f"{provider}:") and found is _find(provider)
+    return None if is_tagged else found
 
 
 def _find(model: str, provider: str | None = None) -> "ModelInfo | None":
