@@ -6,8 +6,8 @@ from antimode.config import Config
 from antimode.events.event import Event
 from antimode.events.mapping import EventParser
 from antimode.events.prices import Prices
-from antimode.rubric.score import Score
-from antimode.rubric.scored import Scored
+from antimode.rubric.score import SKIPPED, Score
+from antimode.rubric.scored import COST, ERRORS, LATENCY, Scored
 
 
 class Scorer:
@@ -37,6 +37,10 @@ class Scorer:
             float(event.escalated),
             float(event.error),
         )
+        if event.abandoned and not event.error:
+            values[LATENCY] = values[COST] = SKIPPED
+            # No user can leave a shadow call: its process was frozen or ended.
+            values[ERRORS] = SKIPPED if event.shadow else 0.0
         return Scored(
             event.id,
             event.time,
@@ -49,6 +53,7 @@ class Scorer:
             (latency or 0.0) / 1000,
             outside=outside,
             shadow=event.shadow,
+            lists_tools=event.tool_calls is not None or "tool_calls" in event.attributes,
             pair_is_input=bool(event.pair and event.input and event.pair == event.input.strip()),
         )
 

@@ -31,6 +31,8 @@ class ModelCall(msgspec.Struct):
     output_tokens: int | None = None
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
+    cost_usd: float | None = None
+    """What was billed for it, where the provider says."""
 
 
 class Event(msgspec.Struct, kw_only=True, gc=False):
@@ -55,6 +57,8 @@ class Event(msgspec.Struct, kw_only=True, gc=False):
     error: bool = False
     shadow: bool = False
     """Nobody saw the answer."""
+    abandoned: bool = False
+    """The user left before the answer was whole."""
     model: str | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None

@@ -36,6 +36,7 @@ _READERS: dict[str, Reader] = {
     "escalated": values.read_flag,
     "error": values.read_error,
     "shadow": values.read_flag,
+    "abandoned": values.read_flag,
     "model": values.read_identifier,
     "input_tokens": values.read_count,
     "output_tokens": values.read_count,

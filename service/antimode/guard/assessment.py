@@ -8,7 +8,7 @@ import numpy as np
 
 from antimode.guard.cause import Cause, Concern, Kind
 from antimode.guard.decision import Verdict
-from antimode.guard.health.absence import absent_fields, out_of_range, ungated
+from antimode.guard.health.absence import absent_fields, out_of_range, ungated, unseen_tools
 from antimode.guard.inference.checkpoints import SHARE_OF_ALPHA
 from antimode.guard.inference.contradictions import Contradictions
 from antimode.guard.inference.coverage import Coverage, coverage, has_been_checked
@@ -192,6 +192,7 @@ class Assessment:
         for name, gate in state.gates.items():
             yield from gate.concerns(name, arms)
         yield from ungated(plan, counts, state.gates)
+        yield from unseen_tools(plan, counts, state.lists_tools)
         yield from out_of_range(plan, state.ranged)
         yield from state.absence.concerns(rollout, min(state.progress.frontiers[0], view.clock))
         yield from absent_fields(plan, arms, counts, state.progress.with_unit)

@@ -7,7 +7,7 @@ import numpy as np
 from antimode.errors import InputError
 from antimode.guard.cause import Cause, Concern, Kind
 from antimode.guard.decision import Case, Decision, Manifest, Verdict
-from antimode.guard.health.absence import absent_fields, out_of_range
+from antimode.guard.health.absence import absent_fields, out_of_range, unseen_tools
 from antimode.guard.health.gates import GateRecord
 from antimode.guard.health.missing import LOST_SHARE, Missing
 from antimode.guard.inference.counts import ArmCounts
@@ -41,6 +41,7 @@ def decide(
     gates = {plan.scales[column].name: GateRecord() for column in plan.gates}
     arrived = [*_by_whole_units(batch, counted, plan, canary)]
     table.allot(plan, arrived)
+    lists_tools = any(arrivals.lists_tools for arrivals in arrived)
     cohorts, unpaired, missing = [], 0, Missing()
     while arrived:
         arrivals = arrived.pop()
@@ -80,6 +81,7 @@ def decide(
     concerns = [
         *trouble,
         *out_of_range(plan, ranged),
+        *unseen_tools(plan, counts, lists_tools),
         *absent_fields(plan, arms, counts),
         *(concern for name, gate in gates.items() for concern in gate.concerns(name, arms)),
         *_unanswered(items, unanswered, unpaired, baseline, canary),

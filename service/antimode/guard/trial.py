@@ -66,6 +66,7 @@ class Trial:
         state.ranged += arrivals.ranged
         state.changed = sorted({*state.changed, *arrivals.changed})
         state.has_units |= bool(arrivals.rows.has_unit.any())
+        state.lists_tools |= arrivals.lists_tools
         state.routing.add(arrivals.rows, arrivals.traits)
         state.traits.name(arrivals.traits)
         self._unsorted.append(arrivals)

@@ -64,6 +64,7 @@ class TrialState(msgspec.Struct):
     """Of both arms, in all steps."""
     paired_units: int = 0
     has_units: bool = False
+    lists_tools: bool = False
     serves_returning: bool = False
     """The canary has served a unit that the baseline had before."""
     shadow_requests: Floats = msgspec.field(default_factory=lambda: np.zeros(2))

@@ -3,9 +3,11 @@
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import AfterValidator, BeforeValidator, SerializeAsAny, TypeAdapter
 
 from antimode.errors import InputError
@@ -118,6 +120,7 @@ def _scale(name: str, settings: Settings, criterion: Criterion, base_dir: Path) 
         weight=settings.weight,
         pass_fail=isinstance(settings, PassFailSettings)
         or (isinstance(settings, JudgeSettings) and settings.pass_fail),
+        reads_tool_calls=isinstance(settings, ToolsSettings),
         takes_late_scores=settings.late_wait is not None,
         is_feedback=isinstance(settings, FeedbackSettings),
         wait=settings.late_wait or 0,
@@ -152,6 +155,16 @@ class _Conditional:
         return self._criterion.score(event)
 
 
+_ABANDONED = Score(SKIPPED, "the user left before the answer was whole")
+
+
+def _of_half(criterion: Criterion, scale: Scale, is_given: bool, event: Event) -> Score:
+    """Half an answer has no score, unless what is in it breaks a gate or someone gave it one."""
+    score = criterion.score(event)
+    breaks = score.found and scale.breaks_gate(np.array([score.value]))[0]
+    return score if breaks or (is_given and not math.isnan(score.value)) else _ABANDONED
+
+
 class Rubric:
     """`base_dir` is where schema files and scorers are looked for: the configuration's folder."""
 
@@ -160,6 +173,7 @@ class Rubric:
         base_dir = base_dir or Path.cwd()
         self.scales: list[Scale] = []
         self._scorers: list[Callable[[Event], Score]] = []
+        self._half_scorers: list[Callable[[Event], Score]] = []
         self.judges: dict[int, Judge] = {}
         """By column."""
         self.functions: dict[int, PythonScorer] = {}
@@ -178,13 +192,18 @@ class Rubric:
             if settings.when:
                 criterion = _Conditional(criterion, _conditions(settings))
             self._scorers.append(criterion.score)
+            is_given = isinstance(settings, ProvidedSettings | FeedbackSettings)
+            self._half_scorers.append(partial(_of_half, criterion, self.scales[-1], is_given))
         self.fingerprint = _fingerprint({scale.name: scale.fingerprint for scale in self.scales})
         self.provided = {name for name, s in criteria.items() if isinstance(s, ProvidedSettings)}
         self.attributes = {name for settings in criteria.values() for name in settings.when}
 
+    def _scorers_of(self, event: Event) -> list[Callable[[Event], Score]]:
+        return self._half_scorers if event.abandoned else self._scorers
+
     def questions(self, event: Event) -> dict[int, Evidence]:
         """By column, what to show each judge that wants to be asked about this event."""
-        asking = [column for column in self.judges if self._scorers[column](event) is PENDING]
+        asking = [c for c in self.judges if self._scorers_of(event)[c](event) is PENDING]
         return {column: self.judges[column].evidence(event) for column in asking}
 
     def call_functions(
@@ -196,7 +215,8 @@ class Rubric:
         """
         found: list[dict[int, Score]] = [{} for _ in events]
         for column in sorted(self.functions, key=lambda c: -self.functions[c].seconds_an_event):
-            due = [row for row in range(len(found)) if self._scorers[column](events[row]) is DUE]
+            asked = enumerate(events[: len(found)])
+            due = [row for row, e in asked if self._scorers_of(e)[column](e) is DUE]
             scores = self.functions[column].call([events[row] for row in due], seconds)
             for row, score in zip(due, scores, strict=False):
                 found[row][column] = score
@@ -215,7 +235,7 @@ class Rubric:
         `known` has what `call_functions` and the judges said. A function it lacks is called now.
         """
         scores = []
-        for scorer in self._scorers:
+        for scorer in self._scorers_of(event):
             try:
                 scores.append(scorer(event))
             except Exception as error:

@@ -25,6 +25,8 @@ class Score(NamedTuple):
     """May quote the event's text, so it is shown for files and never stored."""
     outside: bool = False
     """Unscored because the number given is outside the criterion's range."""
+    found: bool = False
+    """It rests on something that is in the answer, so more of the answer could not change it."""
 
 
 class Scale(Section):
@@ -40,6 +42,7 @@ class Scale(Section):
     weight: float = 1.0
     pass_fail: bool = False
     """Known to score nothing but the two ends of its range."""
+    reads_tool_calls: bool = False
     takes_late_scores: bool = False
     is_feedback: bool = False
     """It comes from the few users who care to give it, and only for answers that they saw."""

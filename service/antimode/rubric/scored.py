@@ -21,7 +21,9 @@ class Scored(msgspec.Struct, array_like=True, gc=False):
     slices: list[str | None]
     """For each declared dimension, the slice that the event is in."""
     values: list[float]
-    """Each criterion's score, then the operational outcomes. NaN is missing."""
+    """Each criterion's score, then the operational outcomes. NaN is missing.
+
+    An abandoned answer is told by its latency, which is SKIPPED."""
     reasons: list[str]
     duration: float
     """Seconds until the request ended, with or without an error. Zero where unknown."""
@@ -35,6 +37,8 @@ class Scored(msgspec.Struct, array_like=True, gc=False):
     refused: bool = False
     """It stands in for an event that could not be read, of which only the variant is known."""
     shadow: bool = False
+    lists_tools: bool = False
+    """It says which tools were called, if only that none were."""
 
     @property
     def shown_pair(self) -> str | None:

@@ -30,6 +30,7 @@ _UNKNOWN_SHARE = 0.03
 """Of the units, for an arm that has no declared weight and has never been heard."""
 _LEAST_SILENCE = 5.0
 _OUTSIDE_SHARE = 0.1
+NOT_MIRRORED = "The client makes shadow calls only where `run` is given `mirror=True`"
 
 
 class Gap(msgspec.Struct):
@@ -85,7 +86,9 @@ class Absence(msgspec.Struct):
                     Cause(Kind.SILENT, arm=arm, occasion=gap.came),
                     f"{names[arm]} is silent: {names[1 - arm]} has served {gap.since:,} units "
                     f"since it last sent an event. Check that {names[arm]} is up, gets traffic "
-                    "and reports under that variant name",
+                    "and reports under that variant name"
+                    + f". {NOT_MIRRORED}"
+                    * (rollout.in_shadow and arm == CANARY and not gap.came),
                     shown=frontier - max(gap.last, began) >= patience,
                 )
         for name, gap in self.scores.items():
@@ -141,6 +144,18 @@ def ungated(plan: Plan, counts: ArmCounts, gates: Mapping[str, GateRecord]) -> I
                 Cause(Kind.UNSCORED, scale.name),
                 f"the hard gate {scale.name} has no score for {unscored:,.0f} of the canary's "
                 f"{due:,.0f} answers. Check that its judge or evaluator keeps up",
+                shown=False,
+            )
+
+
+def unseen_tools(plan: Plan, counts: ArmCounts, lists_tools: bool) -> Iterator[Concern]:
+    """Text alone does not show that no tool was called."""
+    for column, scale in enumerate(plan.scales):
+        if scale.reads_tool_calls and counts.reported[0, CANARY, column] and not lists_tools:
+            yield Concern(
+                Cause(Kind.TOOLS_UNSEEN, scale.name),
+                f"{scale.name} has never seen which tools the canary calls. Pass each model reply "
+                "through `call.record(reply)`, or report `tool_calls`, as `[]` if there were none",
                 shown=False,
             )
 

@@ -19,7 +19,8 @@ from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.intake.arrivals import Rows
 from antimode.guard.plan import GROSS, Plan
 from antimode.rubric.batch import memberships
-from antimode.rubric.scored import COST, LATENCY
+from antimode.rubric.score import SKIPPED
+from antimode.rubric.scored import COST, ERRORS, LATENCY
 from antimode.stats.arrays import Flags, Floats, Ints, grown, run_means, run_starts, summed
 from antimode.stats.imbalance import ALLOWED, EXPECTED, HITS, TRIALS, Imbalance, Rates
 
@@ -31,6 +32,8 @@ LOST_SHARE = 0.02
 """How much more of one arm's traffic than of the other's may be missing or unusable."""
 _RARE_SHARE = 0.002
 """The same, for hangs, and for the scores of a criterion that most events lack."""
+_ABANDONED_SHARE = 0.01
+"""The same, for answers that users did not wait for."""
 _LOST_IN_A_SLICE, _CROSSING_SHARE = 0.1, 0.1
 """The share of a slice's pairs that may go unanswered, and of units that may change arms."""
 LEAST_ODDS, MOST_ODDS, LEAST_ODDS_IN_A_SLICE = 0.97, 1.25, 0.4
@@ -104,7 +107,10 @@ class Missing(msgspec.Struct):
         self._row(Kind.NOT_STICKY).add(np.array([counts]))
 
     def watch_outliers(self, plan: Plan, rows: Rows, bounds: Thresholds, later: bool) -> None:
-        """Requests too slow or too dear for a bounded check to weigh, and complaints."""
+        """Requests too slow or too dear for a bounded check to weigh, and users' discontent."""
+        ended = rows.values[:, ERRORS] != SKIPPED
+        left = rows.by_arm(ended & (rows.values[:, LATENCY] == SKIPPED))
+        self._rate(Kind.ABANDONED).compare(left, rows.by_arm(ended), _ABANDONED_SHARE)
         for rule in plan.rules:
             values = rows.values[:, rule.column]
             if rule.metric == "latency_p99":
@@ -193,7 +199,12 @@ class Missing(msgspec.Struct):
                 yield Concern(found, of_shares(found, row.totals[slot], arms), shown[slot] >= STOP)
         for cause, rates in self.rates.items():
             # These count events, and the events of one unit tend to go the same way.
-            clustered = cause.kind in (*_UNUSABLE, Kind.UNREPORTED, Kind.SELDOM_SCORED)
+            clustered = cause.kind in (
+                *_UNUSABLE,
+                Kind.UNREPORTED,
+                Kind.SELDOM_SCORED,
+                Kind.ABANDONED,
+            )
             if rates.rates[1] > rates.rates[0] and self._matters(cause, plan, counts):
                 (shown,), (suspected,) = rates.evidence(max(counts.events_a_unit * clustered, 1))
                 # One runaway can cost more than all the rest, so it holds if the baseline has none.
@@ -213,7 +224,8 @@ class Missing(msgspec.Struct):
             return bool(2 * counts.low[0, CANARY, column] > counts.reported[0, CANARY, column])
         if cause.kind == Kind.SELDOM_SCORED:
             return counts.mostly_lacks(column)
-        return cause.kind == Kind.HANGS or bool(rates.rates[1] - rates.rates[0] > LOST_SHARE)
+        allowed = _ABANDONED_SHARE if cause.kind == Kind.ABANDONED else LOST_SHARE
+        return cause.kind == Kind.HANGS or bool(rates.rates[1] - rates.rates[0] > allowed)
 
 
 def _counts(rows: Ints, member_of: Ints | None, slices: int, *columns: Floats | Flags) -> Floats:

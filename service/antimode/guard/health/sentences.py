@@ -63,6 +63,11 @@ def of_rates(cause: Cause, row: Rates, arms: tuple[str, str]) -> str:
             "of the baseline's, so the scores that it does get prove nothing. If they come from "
             f"users, give {cause.subject} the type `feedback`, which lifts this hold"
         )
+    if cause.kind == Kind.ABANDONED:
+        return (
+            f"{rate:.1%} of its answers were abandoned before their end, against {other_rate:.1%} "
+            "of the baseline's. A slow or a long answer drives users away"
+        )
     if cause.kind == Kind.COMPLAINTS:
         return (
             f"{rate:.1%} of its units drew bad feedback on {cause.subject}, against "

@@ -85,6 +85,8 @@ class Arrivals(msgspec.Struct):
     """The criteria and slices of the rollout that these events were not scored with."""
     late_scores: bool = False
     """The rows are not new events, but scores for the earlier rows of the same identity."""
+    lists_tools: bool = False
+    """Some event of the canary's says which tools were called."""
 
 
 class OtherRubric(msgspec.Struct):
@@ -143,6 +145,9 @@ def select_arrivals(
         traits,
         changed,
         late,
+        any(scale.reads_tool_calls for scale in plan.scales)
+        and bool(batch.records)
+        and any(batch.records[row].lists_tools for row in batch.source[kept.canary]),
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from antimode.guard.assessment import Assessment
 from antimode.guard.decision import Decision
+from antimode.guard.health.absence import NOT_MIRRORED
 from antimode.guard.report import wording
 from antimode.guard.report.outlook import Outlook
 from antimode.schema import format_duration
@@ -24,6 +25,8 @@ def obstacles(decision: Decision, assessment: Assessment, outlook: Outlook) -> I
         unseen = " or ".join(str(name) for name, received in arms if not received)
         seen = wording.listed(view.variants, _VARIANTS_NAMED) or "none"
         yield f"No traffic from {unseen} since the start. Variants seen: {seen}."
+        if rollout.in_shadow and unseen == decision.canary:
+            yield f"{NOT_MIRRORED}."
     elif not units and paired:
         yield "No pair has an answer from both arms: on split traffic leave `pair` out."
     elif step.units < settings.min_units:

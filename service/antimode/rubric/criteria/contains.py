@@ -16,9 +16,9 @@ from antimode.rubric.criterion import (
 )
 from antimode.rubric.score import Score
 
-_SATISFIED = Score(1.0, "the output meets every condition on its text")
+_SATISFIED = "the output meets every condition on its text"
 _NONE_OF_ANY = Score(0.0, "the output has none of the texts under `any`")
-_HAS_REFERENCE = Score(1.0, "the output contains the reference")
+_HAS_REFERENCE = Score(1.0, "the output contains the reference", found=True)
 _LACKS_REFERENCE = Score(0.0, "the output does not contain the reference")
 
 
@@ -41,9 +41,14 @@ class Contains:
     def __init__(self, settings: ContainsSettings) -> None:
         self._fold = fold = str.casefold if settings.ignore_case else str
         self._any = [fold(text) for text in settings.any]
+        self._satisfied = Score(1.0, _SATISFIED, found=not settings.none)
         # Reasons give positions, because the texts under `none` are often secrets.
         self._conditions = [
-            (fold(text), wanted, Score(0.0, f"the output {fault} text {n} under `{key}`", text))
+            (
+                fold(text),
+                wanted,
+                Score(0.0, f"the output {fault} text {n} under `{key}`", text, found=not wanted),
+            )
             for key, wanted, fault in (("none", False, "has"), ("all", True, "lacks"))
             for n, text in enumerate(getattr(settings, key), 1)
         ]
@@ -63,4 +68,4 @@ class Contains:
                 return failure
         if self._any and not any(map(output.__contains__, self._any)):
             return _NONE_OF_ANY
-        return _SATISFIED
+        return self._satisfied

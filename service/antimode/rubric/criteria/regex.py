@@ -8,7 +8,7 @@ from antimode.rubric.criteria.patterns import Pattern, PatternSource
 from antimode.rubric.criterion import NO_OUTPUT, Criterion, PassFailSettings
 from antimode.rubric.score import Score
 
-_FOUND = Score(1.0, "the pattern occurs in the output")
+_FOUND = Score(1.0, "the pattern occurs in the output", found=True)
 _NOT_FOUND = Score(0.0, "the pattern does not occur in the output")
 
 

@@ -65,7 +65,7 @@ class Tools:
             nameless = nameless or not call.name
             for glob, reason in self._forbidden:
                 if glob.match(call.name):
-                    return Score(0.0, reason, excerpt(call.name))
+                    return Score(0.0, reason, excerpt(call.name), found=True)
         if nameless:
             return _NAMELESS
         for glob, failure in self._required:
