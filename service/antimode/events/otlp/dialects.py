@@ -175,10 +175,11 @@ _VERCEL_KINDS = {
     **dict.fromkeys(("rerank", "doRerank"), "reranker"),
     "toolCall": "execute_tool",
 }
+_VERCEL_METADATA = "ai.telemetry.metadata."
 _VERCEL_NAMES = {
     "gen_ai.response.model": ("ai.response.model", "ai.model.id"),
     "gen_ai.response.id": ("ai.response.id",),
-    "gen_ai.conversation.id": ("ai.telemetry.metadata.sessionId",),
+    "gen_ai.conversation.id": (f"{_VERCEL_METADATA}sessionId",),
     "gen_ai.tool.name": ("ai.toolCall.name",),
     "gen_ai.tool.call.arguments": ("ai.toolCall.args", "ai.toolCall.input"),
     "gen_ai.usage.input_tokens": (
@@ -204,7 +205,8 @@ def _vercel_ai_sdk(span: Piece, _: list[Piece]) -> Attributes:
     said = given.get("ai.response.object", given.get("ai.response.text"))
     if (calls := parsed(given.get("ai.response.toolCalls"))) or said is not None:
         found[_OUTPUT] = [{"role": "assistant", "content": said, "tool_calls": calls}]
-    return _known(found)
+    own = {name: given[name] for name in given if name.startswith(f"{_VERCEL_METADATA}antimode.")}
+    return _known(found | {name.removeprefix(_VERCEL_METADATA): own[name] for name in own})
 
 
 _DIALECTS: tuple[Callable[[Piece, list[Piece]], Attributes], ...] = (
