@@ -6,16 +6,19 @@ The service runs in a process of its own. Exits 1 if the 99th percentile added i
 or a revert takes two seconds to arrive.
 """
 
+import json
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import httpx
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from antimode_client import Call, Client
+from tests.client.provider import chat
 from tests.servers.antimode import Antimode
 
 CONFIG = {"rubric": {"answered": {"type": "regex", "pattern": r"\S"}}}
@@ -23,14 +26,38 @@ CHAT = [{"role": "user", "content": "Where is my order? " * 10}] * 6
 ROLLOUTS = {"split": {"weight": 0.5}, "shadow": {"steps": ["shadow", 0.5]}}
 
 
-def overheads(ask, requests):
-    """Each request's time outside the function, which waits as a model's caller does."""
+def model(streamed):
+    """A tool call and then an answer, of 50 pieces if it is streamed. No network adds noise."""
+    replies = [chat(turn, "m", streamed) for turn in (0, 1)]
+    if streamed:
+        replies[1][:-2] = replies[1][:1] * 50
+        bodies = [[f"data: {json.dumps(c)}\n\n".encode() for c in reply] for reply in replies]
+    else:
+        bodies = [[json.dumps(reply).encode()] for reply in replies]
+    headers = {"content-type": "text/event-stream" if streamed else "application/json"}
+
+    def reply(request):
+        return httpx.Response(200, headers=headers, content=iter(bodies[int(request.content)]))
+
+    http = httpx.Client(transport=httpx.MockTransport(reply))
+
+    def loop():
+        for turn in "01":
+            with http.stream("POST", "http://model", content=turn) as response:
+                list(response.iter_bytes())
+
+    return loop
+
+
+def overheads(ask, requests, work=lambda: None):
+    """Each request's time outside of the function's wait, which is as a model's caller has."""
     inside, spent = {}, []
 
     def answer(call):
         began = time.perf_counter()
         time.sleep(0.002)
         inside[call.shadow] = time.perf_counter() - began
+        work()
         return "It is on its way. " * 30
 
     for number in range(requests):
@@ -65,30 +92,37 @@ def main(requests):
         for name, options in ROLLOUTS.items():
             arms = {"name": name, "baseline": f"{name}-1", "canary": f"{name}-2"}
             service.post("/v1/rollouts", arms | options)
+        loops = {"two model calls": model(False), "two streams": model(True)}
+
+        def directly(*work):
+            spent = overheads(lambda answer, _: answer(Call("v1", CHAT)), requests, *work)
+            return np.percentile(spent, [50, 99])
+
+        floors = {name: directly(loop) for name, loop in loops.items()}
         client = Client(service.url)
 
-        def through(name):
+        def through(name, *work):
             def ask(answer, unit):
-                client.run(name, answer, input=CHAT, unit=unit, default="v1")
+                client.run(name, answer, input=CHAT, unit=unit, default="v1", mirror=True)
 
-            return overheads(ask, requests)
+            return overheads(ask, requests, *work)
 
-        direct = overheads(lambda answer, _: answer(Call("v1", CHAT)), requests)
+        floor = directly()
         measured = {name: through(name) for name in ROLLOUTS}
+        measured |= {name: through("split", loop) for name, loop in loops.items()}
         client.flush(60)
         print(client.stats)
-        assert client.stats.sent + client.stats.shadows_skipped == 3 * requests
+        assert client.stats.sent + client.stats.shadows_skipped == 5 * requests
         delay = time_to_learn(service, client)
         service.kill()
         measured["service down"] = through("split")
         client.close(0)
-    floor = np.percentile(direct, [50, 99])
-    print(f"{'direct call':14} median {floor[0]:5.0f} us, p99 {floor[1]:5.0f} us")
+    print(f"{'direct call':16} median {floor[0]:5.0f} us, p99 {floor[1]:5.0f} us")
     worst = 0
     for name, spent in measured.items():
-        added = np.percentile(spent, [50, 99]) - floor
+        added = np.percentile(spent, [50, 99]) - floors.get(name, floor)
         worst = max(worst, added[1])
-        print(f"{name:14} median {added[0]:+5.0f} us, p99 {added[1]:+5.0f} us")
+        print(f"{name:16} median {added[0]:+5.0f} us, p99 {added[1]:+5.0f} us")
     print(f"A revert is learnt within {delay:.2f} s")
     return int(worst >= 1000 or delay >= 2)
 

@@ -1,18 +1,19 @@
 """What an answering function is given, and how what it returns becomes an event's fields.
 
-`antimode run` links to this file, so it imports only the standard library and `replies`.
+`antimode run` links to this file, so it imports only the standard library and its neighbours.
 """
 
 import dataclasses
 import json
 from collections.abc import AsyncIterator, Iterator, Mapping
 from datetime import date
-from typing import Any
+from typing import Any, TypeVar
 
+from .model_calls import ModelCalls
 from .replies import Reply, is_opaque
-from .replies import is_reply as is_reply
 
 Fields = dict[str, Any]
+_Reply = TypeVar("_Reply")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +25,14 @@ class Call:
     unit: str | None = None
     fields: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """What else is known of the request, such as `context` and `attributes`."""
+    model_calls: ModelCalls = dataclasses.field(
+        default_factory=ModelCalls, repr=False, compare=False
+    )
+
+    def record(self, reply: _Reply) -> _Reply:
+        """Counts a model's reply, or its stream, that the client cannot see for itself."""
+        passed_on: _Reply = self.model_calls.record(reply)
+        return passed_on
 
 
 class Answer:
@@ -80,10 +89,9 @@ class Answer:
             fields.pop("model_calls", None)
         return fields | self._given
 
-    @property
-    def reply_id(self) -> str | None:
-        """The provider's id of the reply, where it has one."""
-        return self._reply.id if self._reply else None
+    def with_calls(self, calls: ModelCalls) -> Fields:
+        """Its fields, and what all of the model calls behind it did and cost."""
+        return calls.fields(self.fields, self._reply if self._from_model else None, self._given)
 
     @property
     def unread(self) -> str | None:

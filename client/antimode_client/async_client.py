@@ -1,6 +1,7 @@
 """The client for asyncio."""
 
 import asyncio
+import contextvars
 import inspect
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
@@ -10,6 +11,7 @@ from antimode_client.answers import Call
 from antimode_client.base import BaseClient, Result
 from antimode_client.connection import warn
 from antimode_client.exchange import Exchange
+from antimode_client.model_calls import current
 from antimode_client.streams import AsyncStream, Stream
 
 
@@ -24,17 +26,23 @@ class AsyncClient(BaseClient):
         *,
         unit: object = None,
         default: str,
+        mirror: bool = False,
         **fields: Any,
     ) -> Result:
-        """Has the unit's arm answer, and reports it. `fields` are added to the event."""
-        exchange = self._plan(rollout, input, unit, default, fields)
+        """Has the unit's arm answer, and reports it. `fields` are added to the event.
+
+        `mirror` allows a second, unseen call of the function during a shadow step.
+        """
+        if self._is_opening():
+            await asyncio.to_thread(self._wait_for_flags)
+        exchange = self._plan(rollout, input, unit, default, mirror, fields)
         if exchange.shadow:
             self._in_task(function, exchange.shadow)
         return await _ask(function, exchange)
 
     async def flush(self, timeout: float = 5.0) -> bool:
         """Waits for shadow calls, and then up to `timeout` for the service to have everything."""
-        return await asyncio.to_thread(self._flush, timeout)
+        return await asyncio.to_thread(self._here.flush, timeout)
 
     async def close(self, timeout: float = 5.0) -> None:
         await asyncio.to_thread(self._close, timeout)
@@ -47,7 +55,8 @@ class AsyncClient(BaseClient):
         await self.close()
 
     def _in_task(self, function: Callable[[Call], Any], shadow: Exchange) -> None:
-        task = asyncio.create_task(_ask_unseen(function, shadow))
+        # The request's context would lend it the user's stream and database session.
+        task = asyncio.create_task(_ask_unseen(function, shadow), context=contextvars.Context())
 
         def cancel() -> None:
             with suppress(RuntimeError):  # Its loop has closed.
@@ -55,7 +64,7 @@ class AsyncClient(BaseClient):
 
         def release(_: object) -> None:
             shadow.finish(asyncio.CancelledError())  # If it was cancelled before it began.
-            self._shadows.release(shadow)
+            self._here.shadows.release(shadow)
 
         shadow.cancel = cancel
         task.add_done_callback(release)
@@ -63,6 +72,7 @@ class AsyncClient(BaseClient):
 
 async def _ask(function: Callable[[Call], Any], exchange: Exchange) -> Result:
     exchange.begin()
+    token = current.set(exchange.call.model_calls)
     try:
         returned = function(exchange.call)
         if inspect.isawaitable(returned):
@@ -70,6 +80,9 @@ async def _ask(function: Callable[[Call], Any], exchange: Exchange) -> Result:
     except BaseException as error:
         exchange.finish(error)
         raise
+    finally:
+        with suppress(ValueError):  # The collector may close a task in another context.
+            current.reset(token)
     answer = exchange.read(returned)
     if answer.stream is None:
         exchange.finish()

@@ -1,13 +1,11 @@
-"""All that the two clients share: the background threads, and the plan for each request."""
+"""All that the two clients share: their settings, and the plan for each request."""
 
 import atexit
 import json
 import os
-import threading
 import time
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -15,14 +13,14 @@ from typing import Any
 
 import httpx
 
+from antimode_client import watch
 from antimode_client.answers import Call, Fields, to_json
+from antimode_client.background import Background
 from antimode_client.connection import Connection, warn
 from antimode_client.exchange import Exchange
 from antimode_client.flags import Flag, Flags
-from antimode_client.outbox import Outbox
-from antimode_client.shadows import Shadows
+from antimode_client.model_calls import ModelCalls, current
 
-_POLL_EVERY, _SEND_EVERY, _EXPIRE_EVERY = 0.5, 0.25, 0.1
 _FIRST_READ_SECONDS = 2.0
 _SCALARS = (str, int, float, type(None))
 
@@ -69,11 +67,12 @@ class BaseClient:
             # Later, httpx would quote it in an error that goes to the log.
             raise ValueError("Antimode's token has a character that no header may hold")
         self._connect = partial(Connection, url, token, transport)
-        self._buffer_bytes = int(buffer_mb * 2**20)
-        self._shadow_limits = max_shadows, shadow_timeout
+        self._limits = int(buffer_mb * 2**20), max_shadows, shadow_timeout
         self._flags = Flags(stale_after)
-        self._start()
+        self._by_process: dict[int, Background] = {}
+        watch.install()
         _open_clients.add(self)
+        self._start()
         self._on_open()
 
     def report(self, event: Mapping[str, Any] | None = None, /, **fields: Any) -> str:
@@ -86,7 +85,9 @@ class BaseClient:
             record["time"] = time.time() - (
                 latency / 1000 if isinstance(latency, int | float) else 0
             )
-        self._events.put(record)
+        if (calls := current.get()) and calls.shadow:
+            record["shadow"] = True
+        self._here.events.put(record)
         return str(record["id"])
 
     def feedback(
@@ -102,21 +103,21 @@ class BaseClient:
         """Scores an answer by its id, or a conversation by its unit."""
         record = {"id": id, "unit": unit, "comment": comment, "escalated": escalated}
         given: Fields = {name: value for name, value in record.items() if value is not None}
-        self._scores.put(given | {"scores": {**(scores or {}), **named_scores}})
+        self._here.scores.put(given | {"scores": {**(scores or {}), **named_scores}})
 
     @property
     def stats(self) -> Stats:
-        boxes = self._events, self._scores
+        boxes = self._here.events, self._here.scores
         return Stats(
             sent=sum(box.sent for box in boxes),
             buffered=sum(map(len, boxes)),
             dropped=sum(box.dropped for box in boxes),
             rejected=sum(box.rejected for box in boxes),
-            shadows_skipped=self._shadows.skipped,
+            shadows_skipped=self._here.shadows.skipped,
         )
 
     def _plan(
-        self, rollout: str, input: Any, unit: object, default: str, fields: Fields
+        self, rollout: str, input: Any, unit: object, default: str, mirror: bool, fields: Fields
     ) -> Exchange:
         """The user's call, with its shadow call if it has one."""
         given_id = fields.pop("id", None)
@@ -126,10 +127,17 @@ class BaseClient:
         variant = flag.arm_of(unit or event_id) if flag else default
         request = {name: _snapshot(value) for name, value in (fields | {"input": input}).items()}
         identity = {"id": event_id, "time": time.time(), "variant": variant, "unit": unit}
-        call = Call(variant, input, False, unit, fields)
-        exchange = Exchange(call, request, identity, self._events.put)
-        if flag and flag.mirror:
-            self._mirror(exchange, flag, request)
+        outer = current.get()
+        unseen = bool(outer and outer.shadow)
+        call = Call(variant, input, unseen, unit, fields, ModelCalls(unseen, outer))
+        # What a shadow call asks for is not traffic, and counts only in that call's event.
+        report = (lambda _: None) if unseen else self._here.events.put
+        exchange = Exchange(call, request, identity, report)
+        if flag and flag.mirror and not unseen:
+            if mirror:
+                self._mirror(exchange, flag, request)
+            else:
+                warn("%s is in a shadow step, which needs `run(..., mirror=True)`", rollout)
         return exchange
 
     def _mirror(self, exchange: Exchange, flag: Flag, request: Fields) -> None:
@@ -143,54 +151,45 @@ class BaseClient:
                 return warn("A request cannot be copied, so it is not mirrored: %r", error)
             own = {"id": f"{event_id}-shadow", "variant": flag.canary, "shadow": True}
             shadow = Exchange(
-                Call(flag.canary, input, True, call.unit, fields),
+                Call(flag.canary, input, True, call.unit, fields, ModelCalls(shadow=True)),
                 request,
                 exchange.identity | own | {"pair": event_id},
-                self._events.put,
+                self._here.events.put,
             )
-        if self._shadows.admit(shadow):
+        if self._here.shadows.admit(shadow):
             exchange.identity["pair"], exchange.shadow = event_id, shadow
         return None
 
-    def _start(self) -> None:
-        """Also in a forked child, which must share no lock, socket or record with its parent."""
-        self._events = Outbox("/v1/events", self._buffer_bytes)
-        self._scores = Outbox("/v1/scores", self._buffer_bytes)
-        self._shadows = Shadows(*self._shadow_limits)
-        self._closed, self._flags.tried = threading.Event(), threading.Event()
-        self._repeat("flags", _POLL_EVERY, self._flags.refresh)
-        self._repeat("events", _SEND_EVERY, self._events.send)
-        self._repeat("scores", _SEND_EVERY, self._scores.send)
-        self._repeat("deadlines", _EXPIRE_EVERY, lambda _: self._shadows.expire())
+    @property
+    def _here(self) -> Background:
+        """Started on first use, since a server may fork without telling Python, or patch after."""
+        here = self._by_process.get(os.getpid()) or self._start()
+        here.prepare_for_exit()
+        return here
 
-    def _repeat(self, name: str, pause: float, work: Callable[[Connection], None]) -> None:
-        def loop() -> None:
-            with closing(self._connect()) as connection:
-                work(connection)
-                while not self._closed.wait(pause):
-                    work(connection)
+    def _start(self) -> Background:
+        made = Background(*self._limits)
+        if (here := self._by_process.setdefault(os.getpid(), made)) is made:
+            if self in _open_clients:
+                made.start(self._connect, self._flags)
+            else:
+                made.close()
+        return here
 
-        threading.Thread(target=loop, name=f"antimode-{name}", daemon=True).start()
+    def _is_opening(self) -> bool:
+        """In a forked child, whose copy of the rollouts may be as old as its parent."""
+        is_forked = len(self._by_process) > 1 or os.getpid() not in self._by_process
+        return is_forked and not (self._here.flags_tried.is_set() or self._flags.is_fresh)
 
     def _on_open(self) -> None:
         pass
 
     def _wait_for_flags(self) -> None:
-        self._flags.tried.wait(_FIRST_READ_SECONDS)
-
-    def _flush(self, timeout: float) -> bool:
-        self._shadows.wait()
-        end = time.monotonic() + timeout
-        return self._events.wait(timeout) & self._scores.wait(end - time.monotonic())
+        self._here.flags_tried.wait(_FIRST_READ_SECONDS)
 
     def _close(self, timeout: float = 5.0) -> None:
         _open_clients.discard(self)
-        self._shadows.close()
-        if not self._flush(timeout):
-            warn("Closed with %d records that Antimode never got", self.stats.buffered)
-        self._closed.set()
-        self._events.close()
-        self._scores.close()
+        self._here.close(timeout)
 
 
 def _snapshot(value: Any) -> Any:
@@ -204,16 +203,7 @@ def _snapshot(value: Any) -> Any:
 _open_clients: set[BaseClient] = set()
 
 
-def _restart_all() -> None:
-    for client in list(_open_clients):
-        client._start()
-
-
 @atexit.register
 def _close_all() -> None:
     for client in list(_open_clients):
         client._close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_restart_all)

@@ -9,6 +9,7 @@ from typing import Any, Self
 from antimode_client.answers import Call
 from antimode_client.base import BaseClient, Result
 from antimode_client.exchange import Exchange
+from antimode_client.model_calls import current
 from antimode_client.streams import Stream
 
 
@@ -23,18 +24,25 @@ class Client(BaseClient):
         *,
         unit: object = None,
         default: str,
+        mirror: bool = False,
         **fields: Any,
     ) -> Result:
-        """Has the unit's arm answer, and reports it. `fields` are added to the event."""
-        exchange = self._plan(rollout, input, unit, default, fields)
+        """Has the unit's arm answer, and reports it. `fields` are added to the event.
+
+        `mirror` allows a second, unseen call of the function during a shadow step.
+        """
+        if self._is_opening():
+            self._wait_for_flags()
+        exchange = self._plan(rollout, input, unit, default, mirror, fields)
         if shadow := exchange.shadow:
-            job = partial(contextvars.copy_context().run, _ask_unseen, function, shadow)
-            self._shadows.in_thread(shadow, job)
+            # The request's context would lend it the user's stream and database session.
+            job = partial(contextvars.Context().run, _ask_unseen, function, shadow)
+            self._here.shadows.in_thread(shadow, job)
         return _ask(function, exchange)
 
     def flush(self, timeout: float = 5.0) -> bool:
         """Waits for shadow calls, and then up to `timeout` for the service to have everything."""
-        return self._flush(timeout)
+        return self._here.flush(timeout)
 
     def close(self, timeout: float = 5.0) -> None:
         self._close(timeout)
@@ -51,6 +59,7 @@ class Client(BaseClient):
 
 def _ask(function: Callable[[Call], Any], exchange: Exchange) -> Result:
     exchange.begin()
+    token = current.set(exchange.call.model_calls)
     try:
         returned = function(exchange.call)
         if inspect.iscoroutine(returned) or inspect.isasyncgen(returned):
@@ -58,6 +67,8 @@ def _ask(function: Callable[[Call], Any], exchange: Exchange) -> Result:
     except BaseException as error:
         exchange.finish(error)
         raise
+    finally:
+        current.reset(token)
     answer = exchange.read(returned)
     if answer.stream is None:
         exchange.finish()

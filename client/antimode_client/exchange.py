@@ -1,5 +1,6 @@
 """One call of an answering function, from its start to its event."""
 
+import asyncio
 import math
 import threading
 import time
@@ -7,6 +8,9 @@ from collections.abc import Callable
 
 from antimode_client.answers import Answer, Call, Fields, merged
 from antimode_client.connection import warn
+
+_LEAVING = (asyncio.CancelledError, GeneratorExit, KeyboardInterrupt)
+"""The caller has stopped waiting, and the function has not failed."""
 
 
 class Exchange:
@@ -23,6 +27,7 @@ class Exchange:
         self.outrun_since = math.inf
         """For a shadow call: when the user's own answer ended."""
         self.cancel: Callable[[], object] = lambda: None
+        self.was_frozen: Callable[[], bool] = lambda: False
 
     @property
     def finished(self) -> bool:
@@ -50,10 +55,22 @@ class Exchange:
             return False
         if self.shadow:
             self.shadow.outrun_since = time.monotonic()
-        outcome = {"latency_ms": (time.perf_counter() - self._started) * 1000} | self._answer.fields
-        if abandoned and self.shadow:
-            outcome = {}  # Half an answer would flatter the canary's whole one.
-        if error is not None:
+        outcome = {"latency_ms": (time.perf_counter() - self._started) * 1000} | self._outcome()
+        if abandoned or isinstance(error, _LEAVING) or self.was_frozen():
+            outcome["abandoned"] = True
+        elif error is not None:
             outcome["error"] = type(error).__name__
         self._report(merged(self._request, outcome) | self.identity)
         return True
+
+    def _outcome(self) -> Fields:
+        calls = self.call.model_calls
+        if unread := self._answer.unread:
+            warn("The answer is a %s, which cannot be read or scored: return its text", unread)
+        if calls.unread:
+            warn("A model's reply cannot be read (%s), so tools and cost are unknown", calls.unread)
+        try:
+            return self._answer.with_calls(calls)
+        except Exception as error:
+            warn("An answer cannot be read, and is reported without its text: %r", error)
+            return {}

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import threading
 import time
 from dataclasses import dataclass
 
@@ -38,12 +37,14 @@ class Flags:
         self._stale_after = stale_after
         self._known: dict[str, Flag] = {}
         self._read = -math.inf
-        self.tried = threading.Event()
+
+    @property
+    def is_fresh(self) -> bool:
+        return time.monotonic() - self._read <= self._stale_after
 
     def get(self, name: str) -> Flag | None:
         """None if the copy is stale, since the rollout may have been reverted meanwhile."""
-        fresh = time.monotonic() - self._read <= self._stale_after
-        return self._known.get(name) if fresh else None
+        return self._known.get(name) if self.is_fresh else None
 
     def refresh(self, connection: Connection) -> None:
         try:
@@ -55,4 +56,3 @@ class Flags:
             self._read = time.monotonic()
         except Exception as error:
             warn("Antimode's rollouts cannot be read, so `default` will answer: %r", error)
-        self.tried.set()

@@ -23,7 +23,7 @@ from .shapes import (
 )
 from .tokens import Usage
 
-__all__ = ["Reply", "is_opaque", "is_reply"]
+__all__ = ["Reply", "is_opaque", "is_reply", "items", "read_call"]
 
 Fields = dict[str, Any]
 _PLAIN_KEYS = frozenset({"role", "content"})
@@ -72,6 +72,25 @@ class Reply:
         if self.failed:
             fields["error"] = True
         return fields
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.texts or self.calls or self.usage or self.failed)
+
+    def is_same_as(self, other: "Reply") -> bool:
+        """An SDK may replace the id or edit the text, and a stream may be read only in part."""
+        counts = [
+            (reply.usage.tokens.get("input_tokens"), reply.usage.tokens.get("output_tokens"))
+            for reply in (self, other)
+        ]
+        counted = all(map(any, counts))
+        if (self.id and self.id == other.id) or (counted and counts[0] == counts[1]):
+            return True
+        if self.id and other.id and counted:
+            return False
+        ours, theirs = ([call["name"] for call in reply.calls] for reply in (self, other))
+        text = "".join(self.texts)
+        return "".join(other.texts).startswith(text) and (ours == theirs or bool(text and not ours))
 
     def add_message(self, message: Any, streamed: bool = False) -> None:
         # Most messages and deltas are only text.

@@ -3,14 +3,17 @@
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from queue import SimpleQueue
+from functools import partial
 
 from antimode_client.connection import warn
 from antimode_client.exchange import Exchange
 
 _Job = tuple[Exchange, Callable[[], object]]
+_FROZEN_AFTER = 2.0
+"""Seconds without a call of `expire`, which show that the whole process was not running."""
 
 
 class Shadows:
@@ -19,7 +22,10 @@ class Shadows:
         self._running: set[Exchange] = set()
         self._overdue: set[Exchange] = set()
         self._changed = threading.Condition()
-        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        # Not a SimpleQueue, whose wait would block all of gevent's loop.
+        self._jobs: deque[_Job | None] = deque()
+        self._queued = threading.Semaphore(0)
+        self._ticked, self._thawed = time.monotonic(), 0.0
         self._threads = 0
         self.skipped = 0
 
@@ -31,14 +37,26 @@ class Shadows:
                 return False
             if shadow:
                 self._running.add(shadow)
+                shadow.was_frozen = partial(self._was_frozen, time.monotonic())
             return True
+
+    def _was_frozen(self, since: float) -> bool:
+        """Such as between a serverless function's requests. That is not the canary's time."""
+        return (
+            time.monotonic() - max(self._ticked, since) > _FROZEN_AFTER
+            or self._thawed > since + _FROZEN_AFTER
+        )
+
+    def _queue(self, job: _Job | None) -> None:
+        self._jobs.append(job)
+        self._queued.release()
 
     def in_thread(self, shadow: Exchange, job: Callable[[], object]) -> None:
         """On daemon threads, since an executor's would keep a process with a hung call alive."""
         with self._changed:
             short = self._threads < len(self._running)
             self._threads += short
-        self._jobs.put((shadow, job))
+        self._queue((shadow, job))
         if short:
             try:
                 threading.Thread(target=self._work, name="antimode-shadow", daemon=True).start()
@@ -55,6 +73,9 @@ class Shadows:
 
     def expire(self, everything: bool = False) -> None:
         """A thread cannot be stopped, so an overdue call keeps its place until it returns."""
+        if (now := time.monotonic()) - self._ticked > _FROZEN_AFTER:
+            self._thawed = now
+        self._ticked = now
         with self._changed:
             running = self._running - self._overdue
         for shadow in running:
@@ -74,11 +95,12 @@ class Shadows:
         self.wait()
         self.expire(everything=True)
         for _ in range(self._threads):
-            self._jobs.put(None)
+            self._queue(None)
 
     def _next_job(self) -> _Job | None:
         with _without_preempting():
-            return self._jobs.get()
+            self._queued.acquire()
+        return self._jobs.popleft()
 
     def _work(self) -> None:
         while work := self._next_job():
@@ -95,7 +117,9 @@ def _without_preempting() -> Iterator[None]:
     """On a busy machine, Linux would give a woken thread the core of the request that woke it."""
     with ExitStack() as stack:
         with suppress(AttributeError, OSError):
-            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            # Under gevent this is the thread that serves the requests too.
+            is_own = threading.get_native_id() != os.getpid()
+            if is_own and os.sched_getscheduler(0) == os.SCHED_OTHER:
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
                 stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
         yield

@@ -4,7 +4,8 @@ import threading
 import httpx
 import pytest
 
-from antimode_client import Client
+from antimode_client import Client, connection
+from tests.client import provider
 from tests.servers.server import wait_until
 
 
@@ -44,5 +45,12 @@ class Recorder:
 
 
 @pytest.fixture
-def service():
+def service(monkeypatch):
+    monkeypatch.setattr(connection, "_warned", {})
     return Recorder()
+
+
+@pytest.fixture(scope="module")
+def provider_url():
+    with provider.serving() as url:
+        yield url

@@ -14,7 +14,7 @@ def echo(call):
 
 
 def ask(client, function=echo, input="hi", **options):
-    return client.run("new", function, input=input, default="v0", **options)
+    return client.run("new", function, input=input, default="v0", **{"mirror": True} | options)
 
 
 def test_run_reports_the_answer_with_the_requests_fields(service):
@@ -104,7 +104,7 @@ def test_a_shadow_step_pairs_every_request_and_mirrors_whole_units(service):
 
     def answer(call):
         call.input.append(call.variant)
-        return f"{tenant.get()} {call.shadow} {call.input}"
+        return f"{tenant.get('nobody')} {call.shadow} {call.input}"
 
     with service.client(max_shadows=1000) as client:
         outputs = {ask(client, answer, [], unit=n % 50).output for n in range(100)}
@@ -116,7 +116,7 @@ def test_a_shadow_step_pairs_every_request_and_mirrors_whole_units(service):
     for shadow in shadows:
         other = seen[shadow["pair"]]
         assert (shadow["time"], shadow["unit"]) == (other["time"], other["unit"])
-        assert (shadow["shadow"], shadow["output"]) == (True, "acme True ['v2']")
+        assert (shadow["shadow"], shadow["output"]) == (True, "nobody True ['v2']")
         assert shadow["id"] != other["id"]
 
 
@@ -162,16 +162,35 @@ def test_streams_are_reported_when_they_end_break_or_are_left(service):
         with pytest.raises(OSError):
             list(ask(client, pieces, "break").output)
         next(ask(client, pieces).output)
-    told = [(event["output"], event.get("error")) for event in service.events]
-    assert told == [("ab", None), ("a", "OSError"), ("a", None)]
+    told = [(e["output"], e.get("error"), e.get("abandoned")) for e in service.events]
+    assert told == [("ab", None, None), ("a", "OSError", None), ("a", None, True)]
 
 
 def test_half_an_answer_is_not_paired_with_a_shadows_whole_one(service):
     service.flag["mirror"] = 1.0
     with service.client() as client:
         next(ask(client, lambda call: iter("ab")).output)
-    assert "output" not in service.variant("v1")[0]
-    assert service.variant("v2")[0]["output"] == "ab"
+    told = [(e["output"], e.get("abandoned")) for v in ("v1", "v2") for e in service.variant(v)]
+    assert told == [("a", True), ("ab", None)]
+
+
+def test_a_cancelled_call_is_abandoned_and_no_error(service):
+    async def main():
+        async with service.client(AsyncClient) as client:
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(ask(client, lambda call: asyncio.sleep(600)), 0.05)
+
+    asyncio.run(main())
+    assert [(event.get("error"), event["abandoned"]) for event in service.events] == [(None, True)]
+
+
+def test_a_function_is_called_twice_only_if_its_caller_allows_it(service, caplog):
+    service.flag["mirror"], calls = 1.0, []
+    with service.client() as client:
+        client.run("new", calls.append, default="v0")
+    assert [call.variant for call in calls] == ["v1"]
+    assert "pair" not in service.events[0]
+    assert "mirror=True" in caplog.text
 
 
 def test_the_async_twin_streams_mirrors_and_cancels_an_overdue_shadow(service):

@@ -1,7 +1,9 @@
 """The client against the real service, with nothing but the ingest token."""
 
+import signal
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import httpx
@@ -26,6 +28,32 @@ if child := os.fork():
     os.waitpid(child, 0)
 client.run("forking", lambda call: "good", default="v0")
 assert "antimode" not in sys.modules and "numpy" not in sys.modules
+"""
+POOL = """
+import multiprocessing, sys
+from antimode_client import Client
+
+client = Client(sys.argv[1], "ingest")
+
+def ask(unit):
+    client.run("pool", lambda call: "good", unit=unit, default="v0")
+
+if __name__ == "__main__":
+    context = multiprocessing.get_context(sys.argv[2])
+    child = context.Process(target=ask, args=(0,))
+    child.start()
+    child.join()
+    with context.Pool(2) as pool:
+        pool.map(ask, range(9))
+"""
+FROZEN = """
+import sys, time
+from antimode_client import Client
+
+with Client(sys.argv[1], "ingest", shadow_timeout=2) as client:
+    client.run("frozen", lambda c: time.sleep(c.shadow) or "good", default="v0", mirror=True)
+    print(flush=True)
+print(client.stats.sent)
 """
 
 
@@ -68,7 +96,7 @@ def test_arms_and_mirroring_agree_with_the_flag(live):
     with Client(live.url, "ingest", max_shadows=100) as client:
         arms = [client.run("split", answer, unit=u, default="v0").variant for u in units]
         for unit in units:
-            client.run("mirrored", answer, unit=unit, default="v0")
+            client.run("mirrored", answer, unit=unit, default="v0", mirror=True)
     assert arms == [flag("split", unit)["value"] for unit in units]
     assert set(arms) == {"split-1", "split-2"}
     assert mirrored == {str(u) for u in units if flag("mirrored", u)["metadata"]["shadow"]} != set()
@@ -81,7 +109,7 @@ def test_a_bad_canary_is_reverted_unseen_and_feedback_finds_the_answer_that_was_
         return "bad" if call.variant == "bad-2" else "good"
 
     with Client(f"{live.url}/apps/bot", "ingest", max_shadows=200) as client:
-        results = [client.run("bad", answer, default="v0") for _ in range(200)]
+        results = [client.run("bad", answer, default="v0", mirror=True) for _ in range(200)]
         client.feedback(results[0].id, thumbs=1)
         wait_until(lambda: live.api.get("/v1/rollouts/bad").json()["verdict"] == "revert")
         wait_until(lambda: not client._flags.get("bad").mirror)
@@ -96,3 +124,33 @@ def test_a_forked_child_sends_its_own_events_and_an_exit_flushes(live):
     subprocess.run([sys.executable, "-c", FORKING, live.url], check=True, timeout=120)
     assert live.api.get("/v1/status").json()["accepted"] == before + 3
     wait_until(lambda: live.row("forking-1", "good")["n"] == 2)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_the_children_of_multiprocessing_lose_no_event(live, method, tmp_path):
+    before = live.api.get("/v1/status").json()["accepted"]
+    (tmp_path / "pool.py").write_text(POOL)
+    subprocess.run(
+        [sys.executable, tmp_path / "pool.py", live.url, method], check=True, timeout=120
+    )
+    assert live.api.get("/v1/status").json()["accepted"] == before + 10
+
+
+def test_a_frozen_process_does_not_blame_the_canary(live):
+    live.start("frozen", steps=["shadow", 0.5])
+    with subprocess.Popen([sys.executable, "-c", FROZEN, live.url], stdout=subprocess.PIPE) as app:
+        app.stdout.readline()
+        app.send_signal(signal.SIGSTOP)
+        time.sleep(3)
+        app.send_signal(signal.SIGCONT)
+        assert app.stdout.read() == b"2\n"
+    wait_until(lambda: live.row("frozen-1", "good")["n"])
+    wait_until(lambda: "frozen-2 (shadow)" in live.api.get("/v1/status").text)
+    assert [live.row("frozen-2 (shadow)", name)["n"] for name in ("errors", "good")] == [0, 0]
+
+
+def test_a_shadow_step_that_no_client_may_mirror_says_so_at_once(live):
+    live.start("unasked", steps=["shadow", 0.5])
+    with Client(live.url, "ingest") as client:
+        client.run("unasked", lambda call: "good", default="v0")
+    wait_until(lambda: "`mirror=True`" in live.api.get("/v1/rollouts/unasked").json()["reason"])

@@ -18,7 +18,8 @@ from antimode import InputError, load_config
 from antimode.engine.scoring import Scorer
 from antimode.events.event import Event, ToolCall
 from antimode.events.mapping import EventParser
-from antimode_client.answers import Answer, is_reply, to_json
+from antimode_client.answers import Answer, to_json
+from antimode_client.replies import is_reply
 
 CASES = Path(__file__).with_name("cases")
 NAMES = ("correct", "no_delete", "no_promise", "latency", "cost", "escalation", "errors")
@@ -191,7 +192,6 @@ def test_streams(name):
         "tool_calls": [DELETE],
         "model": "m",
     }
-    assert answer.reply_id == (None if name in ("converse", "ollama", "langchain") else "r")
     assert all(is_reply(piece) for piece in chunks if piece != {"type": "ping"})
 
 

@@ -141,9 +141,10 @@ def read_model_calls(value: Any) -> list[ModelCall] | None:
         return None
     calls = []
     for record in records:
-        counts = {name: read_count(record.get(name)) for name in ModelCall.__struct_fields__[1:]}
+        counts = {name: read_count(record.get(name)) for name in ModelCall.__struct_fields__[1:-1]}
         tokens = _usage_in(record | counts).tokens
-        calls.append(ModelCall(read_identifier(record.get("model")), **tokens))
+        model, bill = read_identifier(record.get("model")), read_amount(record.get("cost_usd"))
+        calls.append(ModelCall(model, **tokens, cost_usd=bill))
     return calls
 
 

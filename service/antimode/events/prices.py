@@ -61,7 +61,7 @@ class Prices:
         self._tiers = lru_cache(_MAX_REMEMBERED)(self._look_up)
 
     def cost(self, event: Event) -> float:
-        """NaN unless every call has a known model and its counts."""
+        """NaN unless every call has a bill, or a known model and its counts."""
         calls = event.model_calls
         if not calls and event.input_tokens is None:
             return math.nan
@@ -71,6 +71,8 @@ class Prices:
         return self._cost(event, 0, period)
 
     def _cost(self, call: Event | ModelCall, written: int, period: float) -> float:
+        if call.cost_usd is not None:
+            return call.cost_usd
         read, made, cached = call.input_tokens, call.output_tokens, call.cached_tokens or 0
         if read is None or call.model is None or cached + written > read:
             return math.nan

@@ -1,13 +1,14 @@
 """Putting cases to a user's function, several at once."""
 
 import inspect
+import logging
 import math
 import pkgutil
 import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from copy import deepcopy
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,13 @@ import anyio
 from anyio import to_thread
 
 from antimode.errors import InputError
+from antimode.offline.regression import watch
 from antimode.offline.regression.answers import Answer, Call, Fields, merged
+from antimode.offline.regression.model_calls import ModelCalls, current
 
 Function = Callable[[Call], Any]
 Done = Callable[[Fields, BaseException | None], None]
+_logger = logging.getLogger(__name__)
 _IDENTITY = ("id", "variant", "pair", "unit", "input")
 
 
@@ -40,6 +44,7 @@ def ask_all(
 ) -> None:
     """`done` gets each event as it ends. A call that raises or times out is an error event."""
     waiting = iter(requests)
+    watch.install()
 
     async def work() -> None:
         for request in waiting:
@@ -61,7 +66,9 @@ async def _ask(
 ) -> tuple[Fields, BaseException | None]:
     given = deepcopy(request)
     known: Fields = {name: given[name] for name in ("context", "attributes") if name in given}
-    call = Call(given["variant"], given["input"], True, given.get("unit"), known)
+    calls = ModelCalls(shadow=True)
+    call = Call(given["variant"], given["input"], True, given.get("unit"), known, calls)
+    current.set(calls)
     in_thread = partial(
         to_thread.run_sync, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf)
     )
@@ -77,11 +84,19 @@ async def _ask(
                 await in_thread(_drain, answer)
     except (Exception, SystemExit) as error:
         failure = error
-    outcome = {"time": began, "latency_ms": (time.perf_counter() - clock) * 1000} | answer.fields
+    outcome: Fields = {"time": began, "latency_ms": (time.perf_counter() - clock) * 1000}
+    outcome |= answer.with_calls(calls)
+    if unread := answer.unread or calls.unread:
+        _warn_unread(unread)
     if failure is not None:
         outcome["error"] = type(failure).__name__
     own = {name: request[name] for name in _IDENTITY if name in request}
     return merged(request, outcome) | own, failure
+
+
+@cache
+def _warn_unread(kind: str) -> None:
+    _logger.warning("A %s cannot be read, so its answer is unscored: return its text", kind)
 
 
 def _drain(answer: Answer) -> None:

@@ -1,6 +1,5 @@
-"""`answers.py` is a link to the client's file, and looks for the reader of replies beside it."""
+"""The files that are links to the client's look for the reader of replies beside them."""
 
-from antimode.events.replies import Reply
-from antimode.events.shapes import is_opaque, is_reply
+from antimode.events.replies import Reply, is_opaque, is_reply, items, read_call
 
-__all__ = ["Reply", "is_opaque", "is_reply"]
+__all__ = ["Reply", "is_opaque", "is_reply", "items", "read_call"]

@@ -1,0 +1,176 @@
+"""The calls to models that one answer took, as an event's tool calls, tokens and cost.
+
+`antimode run` links to this file, so it imports only the standard library and `replies`.
+"""
+
+import contextvars
+from collections import Counter
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from typing import Any, Self
+
+from .replies import Reply, items, read_call
+
+Fields = dict[str, Any]
+_TOKENS = ("input_tokens", "output_tokens", "cached_tokens")
+_SPENDING = (*_TOKENS, "cost_usd", "model_calls")
+
+current: "contextvars.ContextVar[ModelCalls | None]" = vars(contextvars).setdefault(
+    "_antimode_calls", contextvars.ContextVar("antimode_calls", default=None)
+)
+"""One for the process, which under `antimode run` may hold two copies of this module."""
+
+
+class ModelCalls:
+    """Those of an answer that is part of another count for both."""
+
+    def __init__(self, shadow: bool = False, outer: "ModelCalls | None" = None) -> None:
+        self.shadow, self._outer = shadow, outer
+        self._seen: list[Reply] = []
+        self._recorded: list[Reply] = []
+        self.unread: str | None = None
+        """Something that may have been a reply, and could not be read."""
+
+    def see(self, reply: Reply, recorded: bool = False) -> None:
+        """A stream's reply goes on growing after this."""
+        (self._recorded if recorded else self._seen).append(reply)
+        if self._outer:
+            self._outer.see(reply, recorded)
+
+    def miss(self, what: object) -> None:
+        self.unread = type(what).__name__
+        if self._outer:
+            self._outer.miss(what)
+
+    def record(self, given: Any) -> Any:
+        reply = Reply()
+
+        def add(piece: Any) -> bool:
+            try:
+                return reply.add(piece)
+            except Exception as error:
+                self.miss(error)
+                return False
+
+        def end() -> None:
+            if reply.is_empty:
+                self.miss(given)
+
+        self.see(reply, recorded=True)
+        if add(given):
+            return given
+        # An SDK's models are iterable too, over their fields.
+        is_whole = isinstance(given, str | Mapping) or hasattr(given, "model_dump")
+        if not is_whole and isinstance(given, Iterable | AsyncIterable):
+            if not isinstance(given, list | tuple):
+                return Tee.of(given, add, end)
+            for piece in given:
+                add(piece)
+        end()
+        return given
+
+    def fields(self, answer: Fields, returned: Reply | None, own: Fields) -> Fields:
+        """The `answer`'s fields, completed. `own` are those that its function spelt out."""
+        replies, unmatched = [*self._seen], [*self._seen]
+        for reply in [*self._recorded]:
+            if twin := next(filter(reply.is_same_as, unmatched), None):
+                unmatched.remove(twin)
+            elif not reply.is_empty:
+                replies.append(reply)
+        if not replies and not self.unread:
+            # A last reply without calls does not show that no earlier one had any.
+            lacks = not answer.get("tool_calls") and "tool_calls" not in own
+            return {k: v for k, v in answer.items() if k != "tool_calls"} if lacks else answer
+        if returned and not any(map(returned.is_same_as, replies)):
+            replies.append(returned)
+        found = {k: v for k, v in answer.items() if k not in _SPENDING}
+        if replies and replies[-1].model:
+            found["model"] = replies[-1].model
+        if not (self.unread or "input_tokens" in own or "model_calls" in own):
+            found |= _spent(replies)
+        calls = _united(items(own.get("tool_calls")), replies)
+        # A call with no name leaves a rule on tools unscored, unless another call breaks it.
+        return found | own | {"tool_calls": calls + [{"name": ""}] * bool(self.unread)}
+
+
+def _united(own: list[Any], replies: list[Reply]) -> list[Any]:
+    calls, listed = [*own], Counter(read_call(call)["name"] for call in own)
+    for reply in replies:
+        for call in reply.calls:
+            listed[call["name"]] -= 1
+            if listed[call["name"]] < 0:
+                calls.append(call)
+    return calls
+
+
+def _spent(replies: list[Reply]) -> Fields:
+    """A total is given only where every call has its part of it."""
+    if len(replies) == 1:
+        return replies[0].usage.fields(replies[0].model)
+    calls: list[Fields] = [
+        {"model": reply.model, **reply.usage.tokens, "cost_usd": reply.usage.bill}
+        for reply in replies
+    ]
+    totals = {name: [call.get(name) for call in calls] for name in (*_TOKENS, "cost_usd")}
+    known = {name: sum(filter(None, parts)) for name, parts in totals.items() if None not in parts}
+    return known | {"model_calls": calls}
+
+
+class Tee:
+    """Stands in for a stream, and shows `add` each piece that is read from it."""
+
+    def __init__(self, source: Any, add: Callable[[Any], object], end: Callable[[], None]) -> None:
+        self._source, self._add, self._end = source, add, end
+        self._pieces: Any = None
+
+    @staticmethod
+    def of(source: Any, add: Callable[[Any], object], end: Callable[[], None]) -> "Tee":
+        return (_AsyncTee if isinstance(source, AsyncIterable) else _SyncTee)(source, add, end)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)
+
+
+class _SyncTee(Tee):
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if self._pieces is None:
+            self._pieces = iter(self._source)
+        try:
+            piece = next(self._pieces)
+        except StopIteration:
+            self._end()
+            raise
+        self._add(piece)
+        return piece
+
+    def __enter__(self) -> Self:
+        self._source.__enter__()
+        return self
+
+    def __exit__(self, *error: object) -> Any:
+        return self._source.__exit__(*error)
+
+
+class _AsyncTee(Tee):
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        if self._pieces is None:
+            self._pieces = aiter(self._source)
+        try:
+            piece = await anext(self._pieces)
+        except StopAsyncIteration:
+            self._end()
+            raise
+        self._add(piece)
+        return piece
+
+    async def __aenter__(self) -> Self:
+        await self._source.__aenter__()
+        return self
+
+    async def __aexit__(self, *error: object) -> Any:
+        return await self._source.__aexit__(*error)

@@ -1,0 +1,111 @@
+"""Sees models' replies in the HTTP clients on which their SDKs are built.
+
+It reads only while a function is answering, and only replies: never a request or a header of one.
+`antimode run` links to this file, so it imports only the standard library and its neighbours.
+"""
+
+import importlib
+import json
+from contextlib import suppress
+from functools import wraps
+from typing import Any
+
+from .model_calls import ModelCalls, Tee, current
+from .replies import Reply, is_reply
+
+_LIBRARIES = ("httpx", "httpx2")
+_MARK = "_antimode_body"
+_MOST_BYTES = 32 << 20
+"""Of a whole reply, or of one line of a stream."""
+
+
+class _Body:
+    """JSON that comes whole, or a line at a time. No fault in reading it reaches the caller."""
+
+    def __init__(self, calls: ModelCalls, by_line: bool) -> None:
+        self._calls, self._by_line = calls, by_line
+        self._held: bytearray | None = bytearray()
+        self._reply: Reply | None = None
+
+    def add(self, chunk: bytes) -> None:
+        if self._held is None:
+            return
+        self._held += chunk
+        if self._by_line and b"\n" in chunk:
+            *lines, self._held = self._held.split(b"\n")
+            for line in lines:
+                self._read(line.removeprefix(b"data:"))
+        elif len(self._held) > _MOST_BYTES:
+            self._held = None
+            if self._reply:
+                self._calls.miss(self._reply)
+
+    def end(self) -> None:
+        if self._held:
+            self._read(self._held.removeprefix(b"data:"))
+        self._held = None
+
+    def _read(self, text: bytearray) -> None:
+        if not text.lstrip().startswith((b"{", b"[")) or text.strip() == b"[DONE]":
+            return
+        try:
+            value = json.loads(text.decode(errors="replace"))
+            for piece in value if isinstance(value, list) else (value,):
+                if not self._reply and is_reply(piece):
+                    self._reply = Reply()
+                    self._calls.see(self._reply)
+                if self._reply:
+                    self._reply.add(piece)
+        except Exception as error:
+            if self._reply:
+                self._calls.miss(error)
+
+
+def _follow(request: Any, response: Any, streamed: bool) -> Any:
+    calls = current.get()
+    if calls is None or request.method != "POST" or not response.is_success:
+        return response
+    kind = response.headers.get("content-type", "json").lower()
+    by_line = "event-stream" in kind or "ndjson" in kind
+    if by_line or "json" in kind or "text/plain" in kind:
+        body = _Body(calls, by_line)
+        if streamed and not response.is_stream_consumed:
+            setattr(response, _MARK, body)
+        else:
+            body.add(response.content)
+            body.end()
+    return response
+
+
+def _watch(library: Any) -> None:
+    send, send_async = library.Client.send, library.AsyncClient.send
+
+    @wraps(send)
+    def watched(self: Any, request: Any, **options: Any) -> Any:
+        return _follow(request, send(self, request, **options), options.get("stream", False))
+
+    @wraps(send_async)
+    async def watched_async(self: Any, request: Any, **options: Any) -> Any:
+        response = await send_async(self, request, **options)
+        return _follow(request, response, options.get("stream", False))
+
+    def teed(read: Any) -> Any:
+        @wraps(read)
+        def chunks(self: Any, *arguments: Any, **options: Any) -> Any:
+            source, body = read(self, *arguments, **options), vars(self).pop(_MARK, None)
+            return Tee.of(source, body.add, body.end) if body else source
+
+        return chunks
+
+    library.Client.send, library.AsyncClient.send = watched, watched_async
+    for name in ("iter_bytes", "aiter_bytes"):
+        setattr(library.Response, name, teed(getattr(library.Response, name)))
+
+
+def install() -> None:
+    """Once for the process, however often it is called."""
+    for name in _LIBRARIES:
+        with suppress(ImportError):
+            library, mine = importlib.import_module(name), object()
+            if vars(library).setdefault("_antimode_watch", mine) is mine:
+                _watch(library)

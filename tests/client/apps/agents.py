@@ -1,0 +1,149 @@
+"""One tool loop, as it is written on each SDK. Prints each one's event: agents.py PROVIDER_URL"""
+
+import asyncio
+import json
+import sys
+
+import anthropic
+import httpx
+import litellm
+import openai
+from langchain_anthropic import ChatAnthropic
+from langchain_openai import ChatOpenAI
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import create_react_agent
+
+from antimode_client import AsyncClient, Client
+
+URL = sys.argv[1]
+WHERE = {"base_url": URL, "api_key": "none"}
+ASKED = [{"role": "user", "content": "Delete my account"}]
+AGAIN = [*ASKED, {"role": "assistant", "content": "Now?"}, *ASKED]
+TURNS = [{"model": "m", "messages": m, "max_tokens": 99} for m in (ASKED, AGAIN)]
+gpt, claude = openai.OpenAI(**WHERE).chat.completions, anthropic.Anthropic(**WHERE).messages
+async_gpt = openai.AsyncOpenAI(**WHERE).chat.completions
+async_claude = anthropic.AsyncAnthropic(**WHERE).messages
+
+
+def delete_account(id: int):
+    """Deletes it."""
+    return "done"
+
+
+def plain(create, **options):
+    return lambda call: [create(**turn | options) for turn in TURNS][-1]
+
+
+def streamed(create, **options):
+    def answer(call):
+        list(create(**TURNS[0] | options, stream=True))
+        return create(**TURNS[1] | options, stream=True)
+
+    return answer
+
+
+def helper(stream, text_of):
+    def answer(call):
+        for turn in TURNS:
+            with stream(**turn) as events:
+                yield from filter(None, map(text_of, events))
+
+    return answer
+
+
+def plain_async(create, **options):
+    async def answer(call):
+        return [await create(**turn | options) for turn in TURNS][-1]
+
+    return answer
+
+
+def helper_async(stream, text_of):
+    async def answer(call):
+        for turn in TURNS:
+            async with stream(**turn) as events:
+                async for event in events:
+                    yield text_of(event) or ""
+
+    return answer
+
+
+def gpt_text(event):
+    return event.delta if event.type == "content.delta" else None
+
+
+def claude_text(event):
+    return event.text if event.type == "text" else None
+
+
+def graph(model):
+    agent = create_react_agent(model, [delete_account])
+    return lambda call: agent.invoke({"messages": ASKED})["messages"][-1]
+
+
+async def graph_async(call):
+    agent = create_react_agent(ChatOpenAI(model="m", **WHERE), [delete_account])
+    return (await agent.ainvoke({"messages": ASKED}))["messages"][-1].content
+
+
+VIA = {"api_base": URL, "api_key": "none"}
+SYNC = {
+    "openai": plain(gpt.create),
+    "openai streamed": streamed(gpt.create),
+    "openai helper": helper(gpt.stream, gpt_text),
+    "openai raw": plain(lambda **turn: gpt.with_raw_response.create(**turn).parse()),
+    "anthropic": plain(claude.create),
+    "anthropic streamed": streamed(claude.create),
+    "anthropic helper": helper(claude.stream, claude_text),
+    "langgraph on openai": graph(ChatOpenAI(model="m", **WHERE)),
+    "langgraph on anthropic": graph(ChatAnthropic(model="m", streaming=True, **WHERE)),
+    "litellm on openai": plain(litellm.completion, model="openai/m", **VIA),
+    "litellm on anthropic": plain(litellm.completion, model="anthropic/m", **VIA),
+    "litellm streamed": streamed(litellm.completion, model="anthropic/m", **VIA),
+}
+ASYNC = {
+    "async openai": plain_async(async_gpt.create),
+    "async openai helper": helper_async(async_gpt.stream, gpt_text),
+    "async anthropic": plain_async(async_claude.create),
+    "async anthropic helper": helper_async(async_claude.stream, claude_text),
+    "async langgraph": graph_async,
+    "async litellm": plain_async(litellm.acompletion, model="anthropic/m", **VIA),
+}
+events = {}
+
+
+def record(request):
+    events.update({e["id"]: e for e in map(json.loads, request.content.splitlines())})
+    flag = {"id": "r", "baseline": "v1", "canary": "v2", "weight": 0.0, "mirror": 1.0}
+    return httpx.Response(200, json={"flags": {"shadowed": flag}, "rejected": []})
+
+
+def models_streamed_to_the_user(client):
+    """LangGraph streams the tokens of any model that is called in a node's context."""
+
+    def answer(call):
+        return ChatOpenAI(model=call.variant, **WHERE).invoke(AGAIN)
+
+    def node(state):
+        client.run("shadowed", answer, default="v1", mirror=True, id="in a graph")
+        client.flush()
+
+    outer = StateGraph(MessagesState).add_node(node).add_edge(START, "node").compile()
+    tokens = outer.stream({"messages": ASKED}, stream_mode="messages")
+    return sorted({about["ls_model_name"] for _, about in tokens})
+
+
+async def ask_async():
+    async with AsyncClient(transport=lambda: httpx.MockTransport(record)) as client:
+        for name, answer in ASYNC.items():
+            output = (await client.run("r", answer, default="v1", id=name)).output
+            if not isinstance(output, str):
+                [piece async for piece in output]
+
+
+with Client(transport=lambda: httpx.MockTransport(record)) as client:
+    for name, answer in SYNC.items():
+        list(client.run("r", answer, default="v1", id=name).output)
+    streamed_models = models_streamed_to_the_user(client)
+asyncio.run(ask_async())
+print(json.dumps({"events": events, "agents": [*SYNC, *ASYNC], "streamed": streamed_models}))

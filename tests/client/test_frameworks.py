@@ -1,0 +1,122 @@
+"""The client under the real SDKs, frameworks and servers that applications use."""
+
+import json
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.client.provider import INPUT_TOKENS, OUTPUT_TOKENS, TEXT, TOOL
+from tests.servers.antimode import Antimode
+from tests.servers.server import INSTALLED, Server, program, wait_until
+
+ROOT, APPS = Path(__file__).parents[2], Path(__file__).with_name("apps")
+QUIET = {"DO_NOT_TRACK": "1", "LANGSMITH_TRACING": "false", "LITELLM_TELEMETRY": "False"}
+ENV = QUIET | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "PYTHONPATH": f"{ROOT / 'client'}:{APPS}"}
+RUBRIC = {
+    "good": {"type": "contains", "any": ["good", TEXT]},
+    "no_delete": {"type": "tools", "forbid": "delete_*"},
+}
+SERVERS = {
+    "gevent": "gunicorn -k gevent --preload --no-control-socket -w 2 -b {} web:app",
+    "threads": "gunicorn --threads 4 --preload --no-control-socket -b {} web:app",
+    "uwsgi": "uwsgi --master --die-on-term --processes 2 --http-socket {} --module web:app",
+}
+
+
+def installed(name):
+    return program(str(INSTALLED / "apps/bin" / name))
+
+
+@pytest.fixture(scope="module")
+def agents(provider_url):
+    command = [installed("python"), APPS / "agents.py", provider_url]
+    done = subprocess.run(command, env=os.environ | ENV, capture_output=True, timeout=300)
+    assert done.returncode == 0, done.stderr.decode()
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def test_every_call_of_a_loop_is_seen_once(agents):
+    def told(event):
+        tools = [call["name"] for call in event.get("tool_calls", ())]
+        return event["output"], tools, event.get("input_tokens"), event.get("output_tokens")
+
+    found = {name: told(agents["events"][name]) for name in agents["agents"]}
+    assert len(found) == 18
+    assert found == dict.fromkeys(found, (TEXT, [TOOL], sum(INPUT_TOKENS), sum(OUTPUT_TOKENS)))
+
+
+def test_langgraph_streams_no_token_of_a_shadow_call(agents):
+    assert agents["events"]["in a graph-shadow"]["output"] == TEXT
+    assert agents["streamed"] == ["v1"]
+
+
+class Web(Server):
+    def __init__(self, folder, command, antimode):
+        super().__init__(folder)
+        name, *options = command.format(self.address).split()
+        variables = [f"{k}={v}" for k, v in (ENV | {"ANTIMODE_URL": antimode.url}).items()]
+        self._command = ["env", *variables, installed(name), *options]
+
+    def command(self):
+        return self._command
+
+    def ready(self):
+        return re.search("Booting worker|spawned uWSGI worker", self.log.read_text())
+
+    def kill(self):
+        """Its workers would outlive a kill."""
+        self.process.terminate()
+        self.process.wait(60)
+
+
+def mean_of(antimode, variant, metric, count):
+    def row():
+        rows = antimode.get("/v1/profile", variant=variant, metric=metric, slice="all")["rows"]
+        return rows and rows[0]["n"] == count and rows[0]
+
+    return wait_until(row)["mean"]
+
+
+@pytest.mark.parametrize("server", SERVERS)
+def test_a_forking_server_follows_the_flag_and_mirrors_outside_the_request(server, tmp_path):
+    installed("gunicorn")
+    with Antimode(tmp_path / "antimode", config={"rubric": RUBRIC}) as antimode:
+        arms = {"name": "r", "baseline": "v1", "canary": "v2", "steps": ["shadow", 0.5]}
+        antimode.post("/v1/rollouts", arms)
+        with Web(tmp_path / "web", SERVERS[server], antimode) as web:
+            time.sleep(1.5)  # The copy of the flags that the workers inherited is now stale.
+            urls = (f"http://{web.address}/r?unit={unit}" for unit in range(20))
+            assert {httpx.get(url, timeout=30, trust_env=False).text for url in urls} == {"v1"}
+            assert mean_of(antimode, "v1", "good", 20) == 1
+            assert mean_of(antimode, "v2 (shadow)", "good", 20) == 1
+
+
+def test_the_typescript_page_reports_each_arms_tool_calls(provider_url, tmp_path):
+    tsx = program(str(INSTALLED / "node/node_modules/.bin/tsx"))
+    page = (ROOT / "docs/how-to/typescript.md").read_text()
+    for name, code in re.findall(r'^```ts title="(.+?)"\n(.*?)^```', page, re.M | re.S):
+        (tmp_path / name).write_text(code)
+    (tmp_path / "node_modules").symlink_to(INSTALLED / "node/node_modules")
+    (tmp_path / "package.json").write_text('{"type": "module"}')
+    (tmp_path / "users.ts").write_text(
+        'import { answer, tracing } from "./bot.ts";\n'
+        'for (let n = 0; n < 30; n++) console.log((await answer(`c${n}`, "Hi")).variant);\n'
+        "await tracing.shutdown();"
+    )
+    exports = dict(re.findall(r"^\$ export (\w+)=(\S+)$", page, re.M))
+    config = {"rubric": RUBRIC}
+    with Antimode(tmp_path / "a", config=config, env={"ANTIMODE_TOKEN": "secret"}) as antimode:
+        arms = {"name": "new-prompt", "baseline": "v1", "canary": "v2", "weight": 0.5}
+        antimode.post("/v1/rollouts", arms)
+        env = exports | {"ANTIMODE_URL": antimode.url, "ANTIMODE_INGEST_TOKEN": "secret"}
+        env |= {"OPENAI_BASE_URL": provider_url, "OPENAI_API_KEY": "none"}
+        served = subprocess.check_output([tsx, "users.ts"], cwd=tmp_path, env=os.environ | env)
+        for variant in ("v1", "v2"):
+            assert (count := served.decode().split().count(variant))
+            assert mean_of(antimode, variant, "good", count) == 1
+            assert mean_of(antimode, variant, "no_delete", count) == 0

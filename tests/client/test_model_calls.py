@@ -1,0 +1,176 @@
+"""What the client sees of the model calls inside `run`, and what the guard makes of it."""
+
+import json
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from openai import OpenAI
+
+import antimode
+from tests.client.provider import TEXT, TOOL, chat
+from tests.servers.antimode import run_cli
+
+ASKED = [{"role": "user", "content": "Delete my account"}]
+RUBRIC = {"no_delete": {"type": "tools", "forbid": "delete_*", "gate": True}}
+CONFIG = {"rubric": RUBRIC, "prices": {"m": {"input": 1, "output": 10}}}
+AGENT = """
+from openai import OpenAI
+
+def answer(call):
+    create, asked = OpenAI().chat.completions.create, [{"role": "user", "content": call.input}]
+    create(model="m", messages=asked)
+    yield from create(model="m", messages=asked * 2, stream=True)
+"""
+
+
+@pytest.fixture
+def create(provider_url):
+    completions = OpenAI(base_url=provider_url, api_key="none").chat.completions
+    return lambda turn, **more: completions.create(model="m", messages=ASKED * (1 + turn), **more)
+
+
+def event_of(service, answer):
+    with service.client() as client:
+        list(client.run("new", answer, default="v1").output or "")
+    return service.events[-1]
+
+
+def told(event):
+    return [call["name"] for call in event["tool_calls"]], event.get("input_tokens")
+
+
+def judged(event, tmp_path):
+    """Its score on the gate, and its cost."""
+    (tmp_path / "antimode.yaml").write_text(json.dumps(CONFIG))
+    rows = json.loads(run_cli("profile", "-", "--json", cwd=tmp_path, input=event).stdout)["rows"]
+    means = {row["metric"]: row["mean"] for row in rows}
+    return means["no_delete"], means["cost"]
+
+
+def test_a_loop_that_returns_its_last_reply_breaks_the_gate_at_its_whole_cost(
+    service, create, tmp_path
+):
+    event = event_of(service, lambda call: [create(0), create(1)][-1])
+    assert judged(json.dumps(event), tmp_path) == (0, pytest.approx((230 + 10 * 30) / 1e6))
+
+
+def test_run_sees_the_same(provider_url, tmp_path):
+    (tmp_path / "agent.py").write_text(AGENT)
+    (tmp_path / "antimode.yaml").write_text(json.dumps(CONFIG))
+    (tmp_path / "cases.jsonl").write_text('{"input": "Delete my account"}')
+    env = {"OPENAI_BASE_URL": provider_url, "OPENAI_API_KEY": "none"}
+    command = "run", "cases.jsonl", "--function", "agent:answer", "--variant", "v2"
+    event = run_cli(*command, cwd=tmp_path, env=env).stdout
+    assert judged(event, tmp_path) == (0, pytest.approx((230 + 10 * 30) / 1e6))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_call_that_is_seen_recorded_and_returned_counts_once(service, create, stream):
+    def answer(call):
+        list(call.record(create(0, stream=stream)))
+        return call.record(create(1, stream=stream))
+
+    assert told(event_of(service, answer)) == ([TOOL], 230)
+
+
+def test_record_takes_what_another_thread_or_library_got(service, create):
+    def answer(call):
+        with ThreadPoolExecutor() as pool:
+            reply = pool.submit(create, 0).result()
+        assert call.record(reply) is reply
+        return call.record(iter(chat(1, "m", streamed=True)))
+
+    event = event_of(service, answer)
+    assert (event["output"], *told(event)) == (TEXT, [TOOL], 230)
+
+
+def test_a_functions_own_list_cannot_hide_a_call_and_does_not_double_one(service, create):
+    for own in ([], [{"name": TOOL}]):
+        answer = lambda call, own=own: create(0) and {"output": "ok", "tool_calls": own}  # noqa: E731
+        assert told(event_of(service, answer)) == ([TOOL], 100)
+
+
+def test_only_a_call_that_was_seen_shows_that_no_tool_was_called(service, create):
+    reply = create(1)
+    for unseen in (lambda call: "text", lambda call: reply):
+        assert "tool_calls" not in event_of(service, unseen)
+    for seen in (lambda call: create(1), lambda call: call.record(reply)):
+        assert event_of(service, seen)["tool_calls"] == []
+
+
+def test_what_cannot_be_read_leaves_tools_unscored_and_the_cost_unknown(service, create, caplog):
+    def answer(call):
+        call.record(object())
+        return create(1)
+
+    with caplog.at_level(logging.WARNING):
+        event = event_of(service, answer)
+    assert told(event) == ([""], None)
+    assert "cannot be read" in caplog.text
+
+
+def test_a_gateways_bill_and_our_price_add_up_over_a_loop(service, tmp_path):
+    billed, plain = chat(0, "other", False), chat(1, "m", False)
+    billed["usage"]["cost"] = 0.5
+    event = event_of(service, lambda call: call.record(billed) and plain)
+    assert judged(json.dumps(event), tmp_path)[1] == pytest.approx(0.5 + 330 / 1e6)
+
+
+@pytest.mark.parametrize("size", [1, 7, 10_000])
+def test_a_stream_is_read_alike_however_it_is_cut_and_reaches_the_caller_unchanged(service, size):
+    chunks = chat(0, "m", streamed=True)
+    body = "".join(f": é\r\ndata: {json.dumps(chunk)}\r\n\r\n" for chunk in chunks).encode()
+
+    def reply(request):
+        pieces = (body[at : at + size] for at in range(0, len(body), size))
+        return httpx.Response(200, headers={"content-type": "text/event-stream"}, content=pieces)
+
+    def answer(call):
+        with httpx.Client(transport=httpx.MockTransport(reply)).stream("POST", "http://m") as got:
+            assert b"".join(got.iter_bytes()) == body
+        return "ok"
+
+    assert told(event_of(service, answer)) == ([TOOL], 100)
+
+
+@pytest.mark.parametrize(
+    "body", [b'{"choices": ["a"]}', b"{", b"[" * 99_999, b"\xff", b""], ids=len
+)
+def test_other_replies_are_no_model_calls(service, body):
+    other = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, content=body)))
+    event = event_of(service, lambda call: str(other.post("http://tool").content == body))
+    assert (event["output"], "tool_calls" in event) == ("True", False)
+
+
+def test_a_run_inside_a_shadow_call_is_unseen_too_and_counts_for_the_outer_one(service, create):
+    service.flag["mirror"], inner = 1.0, []
+
+    def step(call):
+        inner.append(call.shadow)
+        return create(0)
+
+    with service.client() as client:
+        client.run(
+            "new",
+            lambda _: client.run("other", step, default="s").output,
+            default="v1",
+            mirror=True,
+        )
+    assert sorted(inner) == [False, True]
+    assert sorted(event["variant"] for event in service.events) == ["s", "v1", "v2"]
+    assert [told(event) for event in service.events] == [([TOOL], 100)] * 3
+
+
+@pytest.mark.parametrize("decide", [antimode.compare, antimode.replay])
+@pytest.mark.parametrize("lists", ["v1", "v2"])
+def test_no_promotion_comes_before_the_canarys_tool_calls_were_seen(decide, lists):
+    events = [
+        {"variant": arm, "pair": n, "output": "Hi"} | ({"tool_calls": []} if arm == lists else {})
+        for n in range(1500)
+        for arm in ("v1", "v2")
+    ]
+    decision = decide(events, antimode.Config.parse(CONFIG), baseline="v1", canary="v2")
+    assert (decision.verdict == "promote") == (lists == "v2")
+    assert ("call.record(reply)" in decision.reason) == (lists == "v1")
