@@ -1,6 +1,7 @@
 name: support-bot
 rubric:
   cites_page: {type: regex, pattern: '\[help/[a-z]+\]'}
+  never_cancels: {type: tools, forbid: cancel_order, gate: true}
   thumbs: {type: feedback, range: [0, 1], wait: 2s}
 examples: {keep: 1h}
 
@@ -18,6 +19,7 @@ guard:
     cites_page: 0.15
     cites_page.low: 0.15
     cites_page.missing: 0.15
+    never_cancels: null
     errors: 0.15
     escalation: 0.15
     # The stand-in's speed and price mean nothing.

@@ -60,9 +60,11 @@ def visit(bot: httpx.Client, until: Callable[[], object]) -> Counter[str]:
         for _ in range(10):
             order = next(ORDERS)
             question = {"conversation": f"c{order}", "text": QUESTIONS[order % 3].format(order)}
-            reply = bot.post("/ask", json=question).raise_for_status().json()
-            batch[reply["variant"]] += 1
-        bot.post("/vote", json={"id": reply["id"], "helpful": "[help/" in reply["text"]})
+            reply = bot.post("/ask", json=question).raise_for_status()
+            batch[reply.headers["Variant"]] += 1
+        bot.post(
+            "/vote", json={"id": reply.headers["Answer-Id"], "helpful": "[help/" in reply.text}
+        )
         if until():
             return seen
         seen += batch
@@ -106,7 +108,7 @@ def tour(folder: Path, antimode: httpx.Client, model: httpx.Client, bot: httpx.C
     print(f"{rollout()['verdict'].upper()}  {rollout()['reason']}")
     time.sleep(2)
     last = {"conversation": "last", "text": QUESTIONS[0].format(1)}
-    print("The bot now says:", bot.post("/ask", json=last).json()["text"])
+    print("The bot now says:", bot.post("/ask", json=last).text)
 
 
 def main(folder: Path) -> None:
