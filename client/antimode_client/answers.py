@@ -94,6 +94,11 @@ class Answer:
         return calls.fields(self.fields, self._reply if self._from_model else None, self._given)
 
     @property
+    def is_whole(self) -> bool:
+        """Its model has ended it, even if its stream has not been read to the end."""
+        return bool(self._reply and self._reply.ended and any(self._reply.texts))
+
+    @property
     def unread(self) -> str | None:
         """The type of an SDK's object that could not be read, and so left no answer."""
         # The SDKs' stream helpers repeat each chunk in events of their own.

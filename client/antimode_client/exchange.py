@@ -56,10 +56,13 @@ class Exchange:
         if self.shadow:
             self.shadow.outrun_since = time.monotonic()
         outcome = {"latency_ms": (time.perf_counter() - self._started) * 1000} | self._outcome()
-        if abandoned or isinstance(error, _LEAVING) or self.was_frozen():
+        left = (abandoned and not self._answer.is_whole) or isinstance(error, _LEAVING)
+        if left or self.was_frozen():
             outcome["abandoned"] = True
         elif error is not None:
             outcome["error"] = type(error).__name__
+        elif outcome.get("output") is None and not {"error", "scores"} & outcome.keys():
+            warn("An answer has no text to score. In a dict, put it under `output`")
         self._report(merged(self._request, outcome) | self.identity)
         return True
 

@@ -26,6 +26,7 @@ from .tokens import Usage
 __all__ = ["Reply", "is_opaque", "is_reply", "items", "read_call"]
 
 Fields = dict[str, Any]
+_ANTHROPIC_ENDS = ("message_delta", "message_stop")
 _PLAIN_KEYS = frozenset({"role", "content"})
 
 
@@ -39,6 +40,8 @@ class Reply:
         self.id: str | None = None
         self.model: str | None = None
         self.failed = False
+        self.ended = False
+        """Its stream has said that nothing more will come."""
         self.usage = Usage()
         self._by_index: dict[Any, tuple[Any, Fields]] = {}
         self._by_id: dict[Any, Fields] = {}
@@ -78,19 +81,17 @@ class Reply:
         return not (self.texts or self.calls or self.usage or self.failed)
 
     def is_same_as(self, other: "Reply") -> bool:
-        """An SDK may replace the id or edit the text, and a stream may be read only in part."""
-        counts = [
-            (reply.usage.tokens.get("input_tokens"), reply.usage.tokens.get("output_tokens"))
-            for reply in (self, other)
-        ]
-        counted = all(map(any, counts))
-        if (self.id and self.id == other.id) or (counted and counts[0] == counts[1]):
-            return True
-        if self.id and other.id and counted:
-            return False
+        """An SDK may replace the id, and a stream may have been read only in part."""
         ours, theirs = ([call["name"] for call in reply.calls] for reply in (self, other))
+        if ours != theirs[: len(ours)]:
+            return False
+        if self.id and self.id == other.id:
+            return True
+        counts = {reply.usage.tokens.get("input_tokens") for reply in (self, other)} - {None}
+        if self.id and other.id and len(counts) > 1:
+            return False
         text = "".join(self.texts)
-        return "".join(other.texts).startswith(text) and (ours == theirs or bool(text and not ours))
+        return "".join(other.texts).startswith(text) and bool(text or ours == theirs)
 
     def add_message(self, message: Any, streamed: bool = False) -> None:
         # Most messages and deltas are only text.
@@ -169,6 +170,7 @@ class Reply:
             self.usage.add(usage)
         for choice in _first_of(get(piece, "choices")):
             self.failed |= get(choice, "finish_reason") == "error" or bool(get(choice, "error"))
+            self.ended = bool(get(choice, "finish_reason"))
             # Perplexity's chunks have the message so far beside their delta.
             if delta := get(choice, "delta"):
                 self.add_message(delta, streamed=True)
@@ -187,16 +189,24 @@ class Reply:
             self._finished_calls = len(self.calls)
 
     def _add_response_event(self, piece: Any) -> None:
+        self.ended, item = get(piece, "type") == "response.completed", get(piece, "item")
         match get(piece, "type"):
             case "response.output_text.delta" | "response.refusal.delta":
                 self._say(get(piece, "delta"))
-            case "response.output_item.done" if is_call(get(piece, "item", "type")):
-                self._add_part(get(piece, "item"))
+            case "response.output_item.added" if is_call(get(item, "type")):
+                self.calls.append(call := read_call(item))
+                self._by_index[str(get(piece, "output_index"))] = None, call
+            case "response.output_item.done" if is_call(get(item, "type")):
+                _, begun = self._by_index.pop(str(get(piece, "output_index")), (None, None))
+                if begun is None:
+                    self.calls.append(read_call(item))
+                else:
+                    begun |= read_call(item)
             case _:
                 self.add(get(piece, "response"))
 
     def _add_anthropic_event(self, piece: Any) -> None:
-        index = get(piece, "index")
+        index, self.ended = get(piece, "index"), get(piece, "type") in _ANTHROPIC_ENDS
         match get(piece, "type"):
             case "message_start":
                 self.add(get(piece, "message"))

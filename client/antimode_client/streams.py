@@ -21,6 +21,12 @@ class Stream(_Watched):
     def __iter__(self) -> Self:
         return self
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def __next__(self) -> Any:
         token = current.set(self._exchange.call.model_calls)
         try:
@@ -49,6 +55,12 @@ class Stream(_Watched):
 class AsyncStream(_Watched):
     def __aiter__(self) -> Self:
         return self
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
 
     async def __anext__(self) -> Any:
         token = current.set(self._exchange.call.model_calls)

@@ -6,6 +6,8 @@ It reads only while a function is answering, and only replies: never a request o
 
 import importlib
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import wraps
 from typing import Any
@@ -17,6 +19,7 @@ _LIBRARIES = ("httpx", "httpx2")
 _MARK = "_antimode_body"
 _MOST_BYTES = 32 << 20
 """Of a whole reply, or of one line of a stream."""
+_installing = threading.Lock()
 
 
 class _Body:
@@ -102,10 +105,35 @@ def _watch(library: Any) -> None:
         setattr(library.Response, name, teed(getattr(library.Response, name)))
 
 
+def _watch_pools(pool: Any) -> None:
+    """A pool's threads get no context, so calls that fan out would go unseen."""
+    submit = pool.submit
+
+    @wraps(submit)
+    def carried(self: Any, job: Any, /, *arguments: Any, **options: Any) -> Any:
+        if (calls := current.get()) is None:
+            return submit(self, job, *arguments, **options)
+
+        def within() -> Any:
+            token = current.set(calls)
+            try:
+                return job(*arguments, **options)
+            finally:
+                current.reset(token)
+
+        return submit(self, within)
+
+    pool.submit = carried
+
+
 def install() -> None:
     """Once for the process, however often it is called."""
+    watched: list[tuple[Any, Any]] = [(ThreadPoolExecutor, _watch_pools)]
     for name in _LIBRARIES:
         with suppress(ImportError):
-            library, mine = importlib.import_module(name), object()
-            if vars(library).setdefault("_antimode_watch", mine) is mine:
-                _watch(library)
+            watched.append((importlib.import_module(name), _watch))
+    with _installing:
+        for target, watch in watched:
+            if not hasattr(target, "_antimode_watched"):
+                target._antimode_watched = True
+                watch(target)

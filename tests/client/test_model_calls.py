@@ -9,6 +9,7 @@ import pytest
 from openai import OpenAI
 
 import antimode
+from antimode_client.model_calls import current
 from tests.client.provider import TEXT, TOOL, chat
 from tests.servers.antimode import run_cli
 
@@ -75,15 +76,65 @@ def test_a_call_that_is_seen_recorded_and_returned_counts_once(service, create, 
     assert told(event_of(service, answer)) == ([TOOL], 230)
 
 
-def test_record_takes_what_another_thread_or_library_got(service, create):
+def test_calls_that_fan_out_over_a_pool_are_seen(service, create):
+    with ThreadPoolExecutor(2) as pool:
+        event = event_of(service, lambda call: [*pool.map(create, [0, 0, 1])][-1])
+        assert pool.submit(current.get).result() is None
+    assert told(event) == ([TOOL] * 2, 330)
+
+
+def test_record_takes_what_another_library_got(service):
     def answer(call):
-        with ThreadPoolExecutor() as pool:
-            reply = pool.submit(create, 0).result()
-        assert call.record(reply) is reply
+        assert call.record(reply := chat(0, "m", streamed=False)) is reply
         return call.record(iter(chat(1, "m", streamed=True)))
 
     event = event_of(service, answer)
     assert (event["output"], *told(event)) == (TEXT, [TOOL], 230)
+
+
+@pytest.mark.parametrize("shared", ["usage", "id"])
+def test_another_reply_is_not_taken_for_one_that_was_seen(service, create, shared):
+    def answer(call):
+        call.record(chat(0, "m", streamed=False) | {shared: create(1).model_dump()[shared]})
+        return "ok"
+
+    assert told(event_of(service, answer))[0] == [TOOL]
+
+
+def test_a_call_that_had_only_begun_is_in_an_abandoned_answer(service):
+    item = {"type": "function_call", "name": TOOL, "arguments": ""}
+    events = [
+        {"type": f"response.output_item.{state}", "output_index": 0, "item": item}
+        for state in ("added", "done")
+    ]
+    with service.client() as client:
+        with client.run("new", lambda call: iter(events), default="v1").output as stream:
+            next(stream)
+        list(client.run("new", lambda call: iter(events), default="v1").output)
+    assert [(told(e)[0], "abandoned" in e) for e in service.events] == [
+        ([TOOL], True),
+        ([TOOL], False),
+    ]
+
+
+def test_an_answer_is_whole_once_its_model_has_ended_it(service, create):
+    with service.client() as client:
+        with client.run("new", lambda call: create(1, stream=True), default="v1").output as stream:
+            next(chunk for chunk in stream if chunk.choices[0].finish_reason)
+    assert (service.events[0]["output"], service.events[0].get("abandoned")) == (TEXT, None)
+
+
+def test_a_dict_without_an_answer_is_warned_of(service, caplog):
+    event_of(service, lambda call: {"city": "Paris"})
+    assert "under `output`" in caplog.text
+
+
+@pytest.mark.parametrize(("fields", "code"), [({}, 1), ({"tool_calls": []}, 0)])
+def test_a_regression_check_passes_no_rule_on_tools_unseen(fields, code, tmp_path):
+    (tmp_path / "antimode.yaml").write_text(json.dumps(CONFIG))
+    event = json.dumps({"variant": "v2", "output": "Hi"} | fields)
+    done = run_cli("compare", "-", "--min-pass", "100%", cwd=tmp_path, input=event)
+    assert (done.returncode, "call.record" in done.stdout) == (code, bool(code))
 
 
 def test_a_functions_own_list_cannot_hide_a_call_and_does_not_double_one(service, create):

@@ -15,6 +15,7 @@ from antimode.guard.inference.coverage import Coverage, coverage, has_been_check
 from antimode.guard.inference.sequential import Reading
 from antimode.guard.inference.totals import BEGAN, SCOPES
 from antimode.guard.inference.unit_tests import Followed, UnitTest
+from antimode.guard.intake.arms import CANARY
 from antimode.guard.intake.pending import Pending
 from antimode.guard.plan import by_slice
 from antimode.guard.ramp import Stage
@@ -192,7 +193,7 @@ class Assessment:
         for name, gate in state.gates.items():
             yield from gate.concerns(name, arms)
         yield from ungated(plan, counts, state.gates)
-        yield from unseen_tools(plan, counts, state.lists_tools)
+        yield from unseen_tools(plan, counts.reported[0, CANARY], state.lists_tools)
         yield from out_of_range(plan, state.ranged)
         yield from state.absence.concerns(rollout, min(state.progress.frontiers[0], view.clock))
         yield from absent_fields(plan, arms, counts, state.progress.with_unit)

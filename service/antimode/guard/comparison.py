@@ -81,7 +81,7 @@ def decide(
     concerns = [
         *trouble,
         *out_of_range(plan, ranged),
-        *unseen_tools(plan, counts, lists_tools),
+        *unseen_tools(plan, counts.reported[0, CANARY], lists_tools),
         *absent_fields(plan, arms, counts),
         *(concern for name, gate in gates.items() for concern in gate.concerns(name, arms)),
         *_unanswered(items, unanswered, unpaired, baseline, canary),

@@ -148,10 +148,10 @@ def ungated(plan: Plan, counts: ArmCounts, gates: Mapping[str, GateRecord]) -> I
             )
 
 
-def unseen_tools(plan: Plan, counts: ArmCounts, lists_tools: bool) -> Iterator[Concern]:
-    """Text alone does not show that no tool was called."""
+def unseen_tools(plan: Plan, scored: Floats | Flags, lists_tools: bool) -> Iterator[Concern]:
+    """Text alone does not show that no tool was called. `scored` is the canary's, by column."""
     for column, scale in enumerate(plan.scales):
-        if scale.reads_tool_calls and counts.reported[0, CANARY, column] and not lists_tools:
+        if scale.reads_tool_calls and scored[column] and not lists_tools:
             yield Concern(
                 Cause(Kind.TOOLS_UNSEEN, scale.name),
                 f"{scale.name} has never seen which tools the canary calls. Pass each model reply "

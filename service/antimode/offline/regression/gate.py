@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from antimode.config import Config
 from antimode.errors import InputError
+from antimode.guard.health.absence import unseen_tools
 from antimode.guard.plan import Plan
 from antimode.guard.report.markdown import escaped, table
 from antimode.monitor.examples.example import fails
@@ -83,15 +84,24 @@ def check_regressions(
     passed, breaches = len(cases) - len(failing), sum(case.breaks_gate for case in failing)
     needed = math.ceil(min_pass * len(cases) - 1e-9)
     reason = f"{canary} passes {passed:,} of {len(cases):,} cases, and needs {needed:,}."
+    reason += f" A hard gate is broken or unscored in {breaches:,}." * bool(breaches)
+    unseen = _unseen_tools(plan, [record for case in answers[canary].values() for record in case])
     return RegressionCheck(
-        verdict="pass" if passed >= needed and not breaches else "fail",
-        reason=reason + f" A hard gate is broken or unscored in {breaches:,}." * bool(breaches),
+        verdict="pass" if passed >= needed and not (breaches or unseen) else "fail",
+        reason=reason + unseen,
         canary=canary,
         cases=len(cases),
         passed=passed,
         min_pass=min_pass,
         failing=failing,
     )
+
+
+def _unseen_tools(plan: Plan, records: list[Scored]) -> str:
+    """Why a rule on tools has shown nothing. Empty if it has."""
+    scored = np.isfinite([record.values for record in records]).any(axis=0)
+    lists_tools = any(record.lists_tools for record in records)
+    return "".join(f" {concern.sentence}." for concern in unseen_tools(plan, scored, lists_tools))
 
 
 def _faults_of_case(plan: Plan, records: list[Scored]) -> list[str]:
