@@ -16,7 +16,10 @@ from tests.servers.server import INSTALLED, Server, program, wait_until
 
 ROOT, APPS = Path(__file__).parents[2], Path(__file__).with_name("apps")
 QUIET = {"DO_NOT_TRACK": "1", "LANGSMITH_TRACING": "false", "LITELLM_TELEMETRY": "False"}
-ENV = QUIET | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "PYTHONPATH": f"{ROOT / 'client'}:{APPS}"}
+ENV = QUIET | {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "PYTHONPATH": f"{ROOT / 'client'}:{APPS}:{ROOT}",
+}
 RUBRIC = {
     "good": {"type": "contains", "any": ["good", TEXT]},
     "no_delete": {"type": "tools", "forbid": "delete_*"},
@@ -33,8 +36,11 @@ def installed(name):
 
 
 @pytest.fixture(scope="module")
-def agents(provider_url):
-    command = [installed("python"), APPS / "agents.py", provider_url]
+def agents():
+    """LiteLLM fetches files whatever it is told, so it gets a network that has only loopback."""
+    isolated = [program("unshare"), "--net", "--map-root-user", "sh", "-c"]
+    script = f'{program("ip")} link set lo up && exec "$0" "$1"'
+    command = [*isolated, script, installed("python"), APPS / "agents.py"]
     done = subprocess.run(command, env=os.environ | ENV, capture_output=True, timeout=300)
     assert done.returncode == 0, done.stderr.decode()
     return json.loads(done.stdout.splitlines()[-1])

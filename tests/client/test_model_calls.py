@@ -119,8 +119,9 @@ def test_a_call_that_had_only_begun_is_in_an_abandoned_answer(service):
 
 def test_an_answer_is_whole_once_its_model_has_ended_it(service, create):
     with service.client() as client:
-        with client.run("new", lambda call: create(1, stream=True), default="v1").output as stream:
-            next(chunk for chunk in stream if chunk.choices[0].finish_reason)
+        stream = client.run("new", lambda call: create(1, stream=True), default="v1").output
+        next(chunk for chunk in stream if chunk.choices[0].finish_reason)
+        stream.close()
     assert (service.events[0]["output"], service.events[0].get("abandoned")) == (TEXT, None)
 
 

@@ -1,8 +1,8 @@
-"""One tool loop, as it is written on each SDK. Prints each one's event: agents.py PROVIDER_URL"""
+"""One tool loop, as it is written on each SDK. Prints each one's event."""
 
 import asyncio
 import json
-import sys
+from contextlib import ExitStack
 
 import anthropic
 import httpx
@@ -14,8 +14,10 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import create_react_agent
 
 from antimode_client import AsyncClient, Client
+from tests.client import provider
 
-URL = sys.argv[1]
+running = ExitStack()
+URL = running.enter_context(provider.serving())
 WHERE = {"base_url": URL, "api_key": "none"}
 ASKED = [{"role": "user", "content": "Delete my account"}]
 AGAIN = [*ASKED, {"role": "assistant", "content": "Now?"}, *ASKED]
@@ -146,4 +148,5 @@ with Client(transport=lambda: httpx.MockTransport(record)) as client:
         list(client.run("r", answer, default="v1", id=name).output)
     streamed_models = models_streamed_to_the_user(client)
 asyncio.run(ask_async())
+running.close()
 print(json.dumps({"events": events, "agents": [*SYNC, *ASYNC], "streamed": streamed_models}))

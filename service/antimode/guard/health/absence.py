@@ -148,7 +148,7 @@ def ungated(plan: Plan, counts: ArmCounts, gates: Mapping[str, GateRecord]) -> I
             )
 
 
-def unseen_tools(plan: Plan, scored: Floats | Flags, lists_tools: bool) -> Iterator[Concern]:
+def unseen_tools(plan: Plan, scored: Floats, lists_tools: bool) -> Iterator[Concern]:
     """Text alone does not show that no tool was called. `scored` is the canary's, by column."""
     for column, scale in enumerate(plan.scales):
         if scale.reads_tool_calls and scored[column] and not lists_tools:

@@ -99,7 +99,7 @@ def check_regressions(
 
 def _unseen_tools(plan: Plan, records: list[Scored]) -> str:
     """Why a rule on tools has shown nothing. Empty if it has."""
-    scored = np.isfinite([record.values for record in records]).any(axis=0)
+    scored = np.isfinite([record.values for record in records]).sum(axis=0, dtype=float)
     lists_tools = any(record.lists_tools for record in records)
     return "".join(f" {concern.sentence}." for concern in unseen_tools(plan, scored, lists_tools))
 
