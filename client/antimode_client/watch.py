@@ -25,8 +25,8 @@ _installing = threading.Lock()
 class _Body:
     """JSON that comes whole, or a line at a time. No fault in reading it reaches the caller."""
 
-    def __init__(self, calls: ModelCalls, by_line: bool) -> None:
-        self._calls, self._by_line = calls, by_line
+    def __init__(self, calls: ModelCalls, by_line: bool, bill: float | None) -> None:
+        self._calls, self._by_line, self._bill = calls, by_line, bill
         self._held: bytearray | None = bytearray()
         self._reply: Reply | None = None
 
@@ -56,12 +56,21 @@ class _Body:
             for piece in value if isinstance(value, list) else (value,):
                 if not self._reply and is_reply(piece):
                     self._reply = Reply()
+                    self._reply.usage.add({"cost": self._bill})
                     self._calls.see(self._reply)
                 if self._reply:
                     self._reply.add(piece)
         except Exception as error:
             if self._reply:
                 self._calls.miss(error)
+
+
+def _bill(headers: Any) -> float | None:
+    """A LiteLLM proxy's. It gives zero for a model that it has no price for."""
+    try:
+        return float(headers.get("x-litellm-response-cost", 0)) or None
+    except ValueError:
+        return None
 
 
 def _follow(request: Any, response: Any, streamed: bool) -> Any:
@@ -71,7 +80,7 @@ def _follow(request: Any, response: Any, streamed: bool) -> Any:
     kind = response.headers.get("content-type", "json").lower()
     by_line = "event-stream" in kind or "ndjson" in kind
     if by_line or "json" in kind or "text/plain" in kind:
-        body = _Body(calls, by_line)
+        body = _Body(calls, by_line, None if by_line else _bill(response.headers))
         if streamed and not response.is_stream_consumed:
             setattr(response, _MARK, body)
         else:

@@ -170,6 +170,14 @@ def test_a_gateways_bill_and_our_price_add_up_over_a_loop(service, tmp_path):
     assert judged(json.dumps(event), tmp_path)[1] == pytest.approx(0.5 + 330 / 1e6)
 
 
+@pytest.mark.parametrize(("header", "bill"), [("0.25", 0.25), ("0.0", None), ("None", None)])
+def test_a_proxys_bill_is_read_from_its_header(service, header, bill):
+    headers = {"x-litellm-response-cost": header}
+    reply = httpx.Response(200, json=chat(1, "an alias", False), headers=headers)
+    proxy = httpx.Client(transport=httpx.MockTransport(lambda _: reply))
+    assert event_of(service, lambda call: proxy.post("http://proxy").json()).get("cost_usd") == bill
+
+
 @pytest.mark.parametrize("size", [1, 7, 10_000])
 def test_a_stream_is_read_alike_however_it_is_cut_and_reaches_the_caller_unchanged(service, size):
     chunks = chat(0, "m", streamed=True)

@@ -18,6 +18,7 @@ from antimode import InputError, load_config
 from antimode.engine.scoring import Scorer
 from antimode.events.event import Event, ToolCall
 from antimode.events.mapping import EventParser
+from antimode.events.values import read_error
 from antimode_client.answers import Answer, to_json
 from antimode_client.replies import is_reply
 
@@ -376,3 +377,9 @@ def test_a_damaged_reply_breaks_nothing(reply):
             parse(record)
         except InputError:
             continue
+
+
+@pytest.mark.parametrize("status", ["Success.", " OK! ", "\uff2f\uff2b", "200.0"])
+def test_a_status_spells_success_however_it_is_typed(status):
+    assert not read_error(status)
+    assert read_error(f"not {status}")

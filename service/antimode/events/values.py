@@ -6,6 +6,7 @@ for one that it cannot read.
 
 import math
 import re
+import unicodedata
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any, Self
@@ -168,8 +169,11 @@ def read_error(value: Any) -> bool:
     if not read_flag(value):
         return False
     status = plain(value)
-    is_scalar = isinstance(status, str | int | float)
-    return not (is_scalar and _SUCCESS.fullmatch(str(status).strip().lower()))
+    if not isinstance(status, str | int | float):
+        return True
+    return not _SUCCESS.fullmatch(
+        unicodedata.normalize("NFKC", str(status)).strip().rstrip(".!").lower()
+    )
 
 
 def _name(value: Any) -> str:
