@@ -106,7 +106,7 @@ def test_a_replay_tells_of_a_gate_broken_after_the_promotion():
 
 
 def test_a_gate_without_violations_gets_the_rule_of_three():
-    result = replay(pairs(900, both=lambda _: {"output": "fine"}), config(GATED))
+    result = replay(pairs(900, both=lambda _: {"output": "fine", "tool_calls": []}), config(GATED))
     assert result.verdict == "promote"
     assert result.gates[0].upper_bound == pytest.approx(3 / result.canary_units, rel=0.01)
 
@@ -234,7 +234,7 @@ class TestBothDecisions:
             return {} if n % 100 else None
 
         def both(n):
-            return {"output": None if n == 1 else "fine", "x": int(n != 100)}
+            return {"x": int(n != 100)} | ({} if n == 1 else {"output": "fine", "tool_calls": []})
 
         events = pairs(1500, new=canary, both=both)
         result = decide(events, config(GATED, ["x"]))

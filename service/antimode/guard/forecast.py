@@ -24,8 +24,10 @@ from antimode.stats.betting import POINTS
 
 _UNITS = np.append(0, np.geomspace(10, 1e7, 145))[:, None]
 """The further units, of both arms, after which a pass is considered."""
-_SEQUENTIAL_COST = 1.2
-"""About how many more standard errors a pass needs than a test at a fixed time would."""
+_COST_OF_ONE, _COST_OF_A_STEP = 0.85, 1.2
+"""About how many more standard errors a pass needs than a test at a fixed time would.
+
+Both are fitted to simulated rollouts. A step also waits for holds and for checkpoints."""
 _PRIOR_SPREAD = 0.15
 """A canary is taken to be equal to within this share of its room, until its data say otherwise."""
 LEAST_VARIANCE = 0.68
@@ -107,8 +109,8 @@ class Prospects(NamedTuple):
         seen = np.where(self.whole.observations > 30, self.whole.variance, 2 * self.unit_variance)
         return self.precision(self.share * mirror, seen)
 
-    def log_chances(self, need: Need, added: Floats, alpha: float) -> Floats:
-        """That each check passes once this much precision has been added."""
+    def log_chances(self, need: Need, added: Floats, errors: float) -> Floats:
+        """That each check is so many standard errors within its margin, with precision `added`."""
         known, whole = self.live if need.live_only else self.whole, self.whole
         held = self.precision(whole.observations, whole.variance)
         astray = (whole.lead - self.room) ** 2 - _ASTRAY**2 / np.maximum(held, 1e-9)
@@ -118,7 +120,7 @@ class Prospects(NamedTuple):
         total = np.maximum(own + added, 1e-9)
         lead = (own * known.lead + added * truth) / total + (need.slack - 1) * self.room
         spread = np.sqrt(added + added**2 / (prior + held)) / total + 1e-12
-        return log_ndtr((lead - (_SEQUENTIAL_COST - ndtri(alpha)) / np.sqrt(total)) / spread)
+        return log_ndtr((lead - errors / np.sqrt(total)) / spread)
 
 
 class Forecast(NamedTuple):
@@ -142,18 +144,22 @@ def forecast(
     """
     added = {live_only: np.zeros(len(checks.rules)) for live_only in (False, True)}
     units, each = list[float](), np.zeros(len(checks.rules))
+
+    def chances(stage: Stage, asked: Flags, gain: Floats, cost: float) -> Floats:
+        logs, errors = np.zeros((len(_UNITS), len(asked))), cost - ndtri(plan.settings.alpha)
+        for need in stage.needs:
+            found = checks.log_chances(need, added[need.live_only] + gain * _UNITS, errors)
+            logs = np.minimum(logs, found * (asked & (need.in_slices | ~checks.in_slice)))
+        return logs
+
     for stage, least in zip(stages, least_units, strict=True):
         asked = stage.asked(plan, checks.rules)
         gain = checks.gain(stage.weight, mirror * (paired or stage.is_shadow))
         gain *= asked | (not stage.is_shadow)
-        logs = np.zeros((len(_UNITS), len(asked)))
-        for need in stage.needs:
-            more = added[need.live_only] + gain * _UNITS
-            chances = checks.log_chances(need, more, plan.settings.alpha)
-            logs = np.minimum(logs, chances * (asked & (need.in_slices | ~checks.in_slice)))
+        logs = chances(stage, asked, gain, _COST_OF_A_STEP)
         # A pass/fail score's mean and its low share are one check.
         together = np.unique(logs.round(6), axis=1).sum(axis=1, keepdims=True)
-        each = each if units else _first_likely(logs)
+        each = each if units else _first_likely(chances(stage, asked, gain, _COST_OF_ONE))
         units.append(max(float(_first_likely(together)[0]), least))
         if math.isinf(units[-1]):
             break
