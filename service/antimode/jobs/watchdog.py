@@ -13,7 +13,6 @@ from antimode.backends.store import Change, Store
 from antimode.config import Config
 from antimode.engine.ingest import refusals_in
 from antimode.errors import UnavailableError
-from antimode.guard.decision import Decision
 from antimode.guard.rollout import Rollout
 from antimode.hooks.message import ANY_ROLLOUT
 from antimode.hooks.outbox import Outbox
@@ -21,9 +20,10 @@ from antimode.jobs.recovery import Recovery
 from antimode.jobs.reverts import cause_of, drain_seconds, ignored_reverts
 from antimode.jobs.setups import Setup
 from antimode.jobs.store_outage import Announcer, StoreOutage, service_alert
+from antimode.jobs.unguarded import Blindness, follow_trouble
 from antimode.jobs.unscored import unscored_criteria
 from antimode.monitor.alert import Alert
-from antimode.schema import format_duration
+from antimode.schema import format_duration, moment
 from antimode.state.counts.windows import Windows
 from antimode.state.positions import STORE_EMPTY
 from antimode.state.rollouts import Rollouts
@@ -127,10 +127,9 @@ class Watchdog:
         if HEALTH.update(self._store, update):
             self._on_change()
         self._is_new, self._vanished, self._has_memory = False, [], has_memory
-        for finding in (*lasting, *news):
-            for rollout in running:
-                if rollout.id in finding.unguarded and rollout.verdict == "wait":
-                    self._stop(rollout, finding)
+        for rollout in running:
+            blindness = self._blindness(rollout, [*lasting, *news])
+            follow_trouble(self._rollouts, rollout, blindness, now)
 
     def _lasting(self, cause: str, is_so: bool) -> float:
         self._lasted[cause] = (self._lasted.get(cause, 0) + self._step) * is_so
@@ -256,19 +255,10 @@ class Watchdog:
             if rollout.id not in stopped and not rollout.spec.observe_only
         ]
 
-    def _stop(self, seen: Rollout, finding: Finding) -> None:
-        """Once in a spell: a person who resumes it meanwhile has the last word."""
-        trouble = HEALTH.read(self._store).troubles.get(finding.cause)
-        reason = (
-            f"Stop {seen.spec.canary}: the guard cannot see. {finding.summary} "
-            "Hold its weight until someone resumes or reverts."
-        )
-
-        def stop(rollout: Rollout, decision: Decision) -> None:
-            if trouble and (rollout.id, rollout.verdict) == (seen.id, "wait"):
-                resumes = [entry.time for entry in rollout.trail if entry.action == "resume"]
-                if not resumes or resumes[-1] < trouble.alert.time:
-                    now = self._store.now()
-                    rollout.record("stop", reason, now, canary_units=decision.canary_units)
-
-        self._rollouts.change(seen.spec.name, stop)
+    def _blindness(self, rollout: Rollout, findings: list[Finding]) -> Blindness | None:
+        for finding in findings:
+            if rollout.id in finding.unguarded:
+                trouble = HEALTH.read(self._store).troubles.get(finding.cause)
+                since = trouble.alert.time if trouble else moment(self._checked)
+                return Blindness(finding.summary, since, finding.cause == "refusals")
+        return None

@@ -1,4 +1,4 @@
-"""The live views, and the overrides that they send."""
+"""The live views, but for those of rollouts."""
 
 from typing import Annotated
 from urllib.parse import quote
@@ -7,28 +7,21 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from antimode.config import Config
-from antimode.errors import ConflictError, NotFoundError
+from antimode.errors import NotFoundError
 from antimode.events.slices import ALL
-from antimode.guard.decision import Decision
-from antimode.guard.rollout import Override, Rollout, RolloutSpec
 from antimode.jobs import alerts
 from antimode.jobs.examples import Selection
-from antimode.rubric.batch import OVERFLOW, SHADOW
 from antimode.runtime.reports import profile_of, status_of
 from antimode.schema import moment, seconds_of
-from antimode.state import rollout_status
-from antimode.state.tables import ATTEMPTS, LABELS
 from antimode.web.addressing import address_of
 from antimode.web.dependencies import TheService
-from antimode.web.page import sign_in
+from antimode.web.page import rollouts, sign_in
 from antimode.web.page.applications import cards_of
 from antimode.web.page.assets import MEDIA_TYPES, asset
-from antimode.web.page.decision import DecisionView
 from antimode.web.page.deliveries import hook_troubles
 from antimode.web.page.distributions import Choice, live_view, windows_for
 from antimode.web.page.examples import examples_view
 from antimode.web.page.responses import PageRoute, page
-from antimode.web.rollouts import OverrideRequest
 
 router = APIRouter(include_in_schema=False)
 views = APIRouter(route_class=PageRoute)
@@ -70,35 +63,6 @@ def _first_event(config: Config) -> dict[str, object]:
     return {"variant": "v1", "output": "Yes", "reference": "Yes", "latency_ms": 640, **scores}
 
 
-@views.get("/rollouts")
-def all_rollouts(request: Request, service: TheService) -> Response:
-    seen = LABELS.read(service.store).variants(service.store.now() - 86400).values()
-    variants = sorted(name for name in seen if not name.endswith((SHADOW, OVERFLOW)))
-    return page(request, "rollouts", rollouts=service.rollouts.summaries(), variants=variants)
-
-
-@views.get("/rollouts/{name}")
-def rollout(
-    request: Request,
-    service: TheService,
-    name: str,
-    attempt: int | None = None,
-    every_check: Annotated[bool, Query(alias="all")] = False,
-) -> Response:
-    status = service.rollouts.get(name, attempt)
-    subject = rollout_status.subject_of(ATTEMPTS.decode(service.rollouts.stored(status.id)))
-    return page(
-        request,
-        "rollout",
-        rollout=status,
-        view=DecisionView(status, status.transitions, status.offline),
-        latest=service.rollouts.latest(name).attempt,
-        deliveries=service.outbox.deliveries(subject),
-        now=moment(service.store.now()),
-        every_check=every_check,
-    )
-
-
 @views.get("/distributions")
 def distributions(
     request: Request, service: TheService, choice: Annotated[Choice, Query()]
@@ -135,38 +99,6 @@ def examples(
     )
 
 
-@views.post("/rollouts", status_code=201)
-def start(service: TheService, spec: RolloutSpec) -> dict[str, str]:
-    started = service.rollouts.start(spec)
-    return {"view": f"rollouts/{started.name}?attempt={started.attempt}"}
-
-
-@views.post("/rollouts/{name}/{action}", status_code=204)
-def override(
-    service: TheService,
-    name: str,
-    action: Override,
-    request: OverrideRequest,
-    attempt: int,
-    stops: int = 0,
-) -> None:
-    """`attempt` and its number of `stops` are what the person was looking at."""
-
-    def edit(rollout: Rollout, decision: Decision) -> None:
-        if rollout.attempt != attempt:
-            raise ConflictError(f"attempt {attempt} has ended, and attempt {rollout.attempt} began")
-        unseen = sum(entry.action == "stop" for entry in rollout.trail) != stops
-        if unseen and action in ("promote", "resume"):
-            raise ConflictError(
-                f"the rollout has been stopped since you chose to {action}; see why"
-            )
-        rollout.override(
-            action, request.reason, request.by, service.store.now(), decision.canary_units
-        )
-
-    service.rollouts.change(name, edit)
-
-
 @router.get("/static/{name}")
 def static(name: str) -> Response:
     if name not in MEDIA_TYPES:
@@ -177,4 +109,5 @@ def static(name: str) -> Response:
 
 
 router.include_router(views)
+router.include_router(rollouts.views)
 router.include_router(sign_in.router)
