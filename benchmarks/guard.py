@@ -19,7 +19,7 @@ import numpy as np
 from scipy.stats import norm
 
 from antimode import Config, compare
-from antimode.guard.rollout import RolloutSpec
+from antimode.guard.spec import RolloutSpec
 from antimode.offline.simulation import simulate
 from benchmarks import guard_bot
 from benchmarks.guard_messy import HARMFUL, HARMLESS, LIVE_RAMP, SHADOW_RAMP

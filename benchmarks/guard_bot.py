@@ -14,7 +14,8 @@ import numpy as np
 
 from antimode import Config
 from antimode.guard.report.outlook import outlook_of
-from antimode.guard.rollout import Rollout, RolloutSpec
+from antimode.guard.rollout import Rollout
+from antimode.guard.spec import RolloutSpec
 from antimode.offline.simulation import simulate
 from benchmarks.guard_messy import DAY, LIVE_RAMP, SHADOW_RAMP, changed
 from benchmarks.guard_traffic import ARMS, arms, both_arms, traffic_of, who

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from antimode import Config
-from antimode.guard.assignment import arm_of
-from antimode.guard.rollout import RolloutSpec
+from antimode.guard.release import Release, split_of
+from antimode.guard.spec import Payloads, RolloutSpec
 from antimode.offline.simulation import simulate
 from benchmarks.guard_traffic import ARMS, both_arms, chats, paired, split, users, who
 from tests.engine.support import START, Stage
@@ -60,11 +60,12 @@ class Served(Canary):
         for minutes in range(0, 60, 5):
             stage.now += 300
             rollout, sent = stage.service.rollouts.latest("r"), []
+            flag = split_of(rollout, Payloads(), Release(), rollout.started)
             for n, event in zip(range(600), events, strict=False):
                 event |= {"time": event["time"] - 1.7e9 + START, "variant": ("old", "new")[n % 2]}
                 if not steps or rollout.in_shadow:
                     sent.append(event)
-                elif arm_of(rollout, str(event["pair"])) == event["variant"]:
+                elif flag.arm_of(str(event["pair"]), {}) == event["variant"]:
                     sent.append(event | {"pair": None})
             stage.send(sent)
             if minutes == 10:
@@ -166,7 +167,7 @@ class Stepped(Canary):
                 yield from changed(made, broken, error=True).batches(config)
 
         def note(look):
-            if not look.rollout.next_weight:
+            if not look.rollout.next_step:
                 failing[0] = look.rollout.step_started + 180
 
         return simulate(batches(), config, spec, True, growth=0.03, on_look=note)

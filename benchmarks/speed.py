@@ -26,10 +26,11 @@ from antimode.backends.log import Cursor
 from antimode.backends.redis import RedisStore
 from antimode.config import Config
 from antimode.engine.scoring import Scorer
-from antimode.guard.rollout import RolloutSpec
+from antimode.guard.spec import RolloutSpec
 from antimode.hooks.outbox import Outbox
 from antimode.jobs.guard import Guard
 from antimode.offline.files import FileEvents
+from antimode.runtime.starts import Starts
 from antimode.state.positions import total_counts
 from antimode.state.rollouts import Rollouts
 from antimode.state.watermark import read_positions
@@ -276,7 +277,9 @@ def measure_look(bench, new_events=10_000):
     config = Config.parse(LIVE | {"guard": LIVE["guard"] | {"lateness": 0, "unit_window": 0}})
     store, scorer, traffic = RedisStore(bench.redis.url, "look"), Scorer(config), Traffic()
     rollouts = Rollouts(store, config, Outbox(store, ()), lambda: None)
-    identity = rollouts.start(RolloutSpec(name="v2", **ARMS)).id
+    identity = (
+        Starts(store, config, rollouts, Outbox(store, ())).start(RolloutSpec(name="v2", **ARMS)).id
+    )
     shard, guard, looks = Shard(store, config, 0, 1), Guard(store, rollouts, lambda: None), []
     values = np.random.default_rng(0).integers(26, size=(20, new_events, 3)).tolist()
     for rows in values:

@@ -1,4 +1,5 @@
 import os
+import uuid
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,14 @@ def pytest_terminal_summary(terminalreporter):
     if file := os.environ.get("RECORD_SKIPS"):
         skipped = terminalreporter.stats.get("skipped", [])
         Path(file).write_text("".join(f"{report.nodeid}\n" for report in skipped))
+
+
+@pytest.fixture(autouse=True)
+def saved_flags(tmp_path_factory, monkeypatch):
+    """Or a client would begin with the flags of an earlier test at the same address."""
+    folder = tmp_path_factory.getbasetemp() / "flags" / uuid.uuid4().hex
+    monkeypatch.setenv("ANTIMODE_STATE_DIR", str(folder))
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -25,6 +25,8 @@ class Call:
     unit: str | None = None
     fields: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """What else is known of the request, such as `context` and `attributes`."""
+    config: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """The payload of this variant, such as its prompt and model."""
     model_calls: ModelCalls = dataclasses.field(
         default_factory=ModelCalls, repr=False, compare=False
     )
@@ -93,16 +95,21 @@ class Answer:
         """Its fields, and what all of the model calls behind it did and cost."""
         return calls.fields(self.fields, self._reply if self._from_model else None, self._given)
 
+    def troubles(self, calls: ModelCalls) -> Iterator[tuple[str, str]]:
+        """Each warning to give, as a message and the type that could not be read."""
+        # The SDKs' stream helpers repeat each chunk in events of their own.
+        if self._unread and not self._reply:
+            yield (
+                "The answer is a %s, which cannot be read or scored: return its text",
+                self._unread,
+            )
+        if calls.unread:
+            yield "A model's reply cannot be read (%s), so tools and cost are unknown", calls.unread
+
     @property
     def is_whole(self) -> bool:
         """Its model has ended it, even if its stream has not been read to the end."""
         return bool(self._reply and self._reply.ended and any(self._reply.texts))
-
-    @property
-    def unread(self) -> str | None:
-        """The type of an SDK's object that could not be read, and so left no answer."""
-        # The SDKs' stream helpers repeat each chunk in events of their own.
-        return None if self._reply else self._unread
 
     def _add_reply(self, piece: Any) -> bool:
         reply = self._reply or Reply()

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import suppress
 from typing import Any, Self
 
@@ -11,7 +11,6 @@ from antimode_client.answers import Call
 from antimode_client.base import BaseClient, Result
 from antimode_client.connection import warn
 from antimode_client.exchange import Exchange
-from antimode_client.model_calls import current
 from antimode_client.streams import AsyncStream, Stream
 
 
@@ -27,15 +26,17 @@ class AsyncClient(BaseClient):
         unit: object = None,
         default: str,
         mirror: bool = False,
+        variants: Collection[str] | None = None,
         **fields: Any,
     ) -> Result:
         """Has the unit's arm answer, and reports it. `fields` are added to the event.
 
-        `mirror` allows a second, unseen call of the function during a shadow step.
+        `mirror` allows a second, unseen call of the function during a shadow step. `variants` are
+        those that this build can serve.
         """
         if self._is_opening():
             await asyncio.to_thread(self._wait_for_flags)
-        exchange = self._plan(rollout, input, unit, default, mirror, fields)
+        exchange = self._plan(rollout, input, unit, default, mirror, variants, fields)
         if exchange.shadow:
             self._in_task(function, exchange.shadow)
         return await _ask(function, exchange)
@@ -72,17 +73,14 @@ class AsyncClient(BaseClient):
 
 async def _ask(function: Callable[[Call], Any], exchange: Exchange) -> Result:
     exchange.begin()
-    token = current.set(exchange.call.model_calls)
     try:
-        returned = function(exchange.call)
-        if inspect.isawaitable(returned):
-            returned = await returned
+        with exchange.call.model_calls.watching():
+            returned = function(exchange.call)
+            if inspect.isawaitable(returned):
+                returned = await returned
     except BaseException as error:
         exchange.finish(error)
         raise
-    finally:
-        with suppress(ValueError):  # The collector may close a task in another context.
-            current.reset(token)
     answer = exchange.read(returned)
     if answer.stream is None:
         exchange.finish()

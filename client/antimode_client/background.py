@@ -21,14 +21,17 @@ _LAST_SECONDS = 2.0
 class Background:
     """A forked child makes its own, and shares no lock, socket or record with its parent."""
 
-    def __init__(self, buffer_bytes: int, max_shadows: int, shadow_timeout: float) -> None:
+    def __init__(
+        self, flags: Flags, buffer_bytes: int, max_shadows: int, shadow_timeout: float
+    ) -> None:
+        self._flags = flags
         self.events = Outbox("/v1/events", buffer_bytes)
         self.scores = Outbox("/v1/scores", buffer_bytes)
         self.shadows = Shadows(max_shadows, shadow_timeout)
         self.flags_tried, self._closed = threading.Event(), threading.Event()
         self._is_child = False
 
-    def start(self, connect: Callable[[], Connection], flags: Flags) -> None:
+    def start(self, connect: Callable[[], Connection]) -> None:
         def repeat(pause: float, work: Callable[[Connection], None]) -> None:
             with closing(connect()) as connection:
                 work(connection)
@@ -36,7 +39,7 @@ class Background:
                     work(connection)
 
         def refresh(connection: Connection) -> None:
-            flags.refresh(connection)
+            self._flags.refresh(connection)
             self.flags_tried.set()
 
         for name, *job in (
@@ -71,7 +74,11 @@ class Background:
 
     def flush(self, timeout: float) -> bool:
         self.shadows.wait()
-        return self._send(timeout)
+        end, sent = monotonic() + timeout, self._send(timeout)
+        # A rollout that is started next is checked against the `default` that is in use.
+        while self._flags.has_news and monotonic() < end and not self._closed.wait(0.02):
+            pass
+        return sent
 
     def _send(self, timeout: float) -> bool:
         end = monotonic() + timeout

@@ -5,7 +5,7 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -18,8 +18,10 @@ from antimode_client.answers import Call, Fields, to_json
 from antimode_client.background import Background
 from antimode_client.connection import Connection, warn
 from antimode_client.exchange import Exchange
-from antimode_client.flags import Flag, Flags
+from antimode_client.flag import SPLIT_SECONDS, Flag
+from antimode_client.flags import Choice, Flags
 from antimode_client.model_calls import ModelCalls, current
+from antimode_client.saved import SavedCopy
 
 _FIRST_READ_SECONDS = 2.0
 _SCALARS = (str, int, float, type(None))
@@ -52,7 +54,8 @@ class BaseClient:
         url: str | None = None,
         token: str | None = None,
         *,
-        stale_after: float = 10.0,
+        stale_after: float = SPLIT_SECONDS,
+        state_dir: str | os.PathLike[str] | None = None,
         buffer_mb: float = 32.0,
         max_shadows: int = 32,
         shadow_timeout: float = 30.0,
@@ -68,7 +71,7 @@ class BaseClient:
             raise ValueError("Antimode's token has a character that no header may hold")
         self._connect = partial(Connection, url, token, transport)
         self._limits = int(buffer_mb * 2**20), max_shadows, shadow_timeout
-        self._flags = Flags(stale_after)
+        self._flags = Flags(stale_after, SavedCopy(url, state_dir))
         self._by_process: dict[int, Background] = {}
         watch.install()
         _open_clients.add(self)
@@ -117,41 +120,59 @@ class BaseClient:
         )
 
     def _plan(
-        self, rollout: str, input: Any, unit: object, default: str, mirror: bool, fields: Fields
+        self,
+        rollout: str,
+        input: Any,
+        unit: object,
+        default: str,
+        mirror: bool,
+        variants: Collection[str] | None,
+        fields: Fields,
     ) -> Exchange:
         """The user's call, with its shadow call if it has one."""
+        if isinstance(variants, str):
+            raise TypeError("`variants` is a list of names")
         given_id = fields.pop("id", None)
         event_id = uuid.uuid4().hex if given_id in (None, "") else str(given_id)
         unit = None if unit is None else str(unit) or None
-        flag = self._flags.get(rollout)
-        variant = flag.arm_of(unit or event_id) if flag else default
+        given = fields.get("attributes")
+        attributes = {"unit": unit, **fields, **(given if isinstance(given, Mapping) else {})}
+        choice = self._flags.choose(rollout, unit or event_id, attributes, default, variants)
+        variant, flag = choice.variant, choice.flag
         request = {name: _snapshot(value) for name, value in (fields | {"input": input}).items()}
+        origin = {
+            "name": rollout,
+            "attempt": flag.id if flag else "",
+            "fallback": choice.is_fallback,
+        }
         identity = {"id": event_id, "time": time.time(), "variant": variant, "unit": unit}
         outer = current.get()
-        unseen = bool(outer and outer.shadow)
-        call = Call(variant, input, unseen, unit, fields, ModelCalls(unseen, outer))
+        calls = ModelCalls(bool(outer and outer.shadow), outer)
+        call = Call(variant, input, calls.shadow, unit, fields, choice.config_of(variant), calls)
         # What a shadow call asks for is not traffic, and counts only in that call's event.
-        report = (lambda _: None) if unseen else self._here.events.put
-        exchange = Exchange(call, request, identity, report)
-        if flag and flag.mirror and not unseen:
+        report = (lambda _: None) if call.shadow else self._here.events.put
+        exchange = Exchange(call, request, identity | {"rollout": origin}, report)
+        exchange.on_outcome = partial(self._flags.note_outcome, rollout, variant)
+        if flag and flag.mirrors(attributes) and not (call.shadow or choice.is_fallback):
             if mirror:
-                self._mirror(exchange, flag, request)
+                self._mirror(exchange, flag, choice, request)
             else:
                 warn("%s is in a shadow step, which needs `run(..., mirror=True)`", rollout)
         return exchange
 
-    def _mirror(self, exchange: Exchange, flag: Flag, request: Fields) -> None:
+    def _mirror(self, exchange: Exchange, flag: Flag, choice: Choice, request: Fields) -> None:
         """Without room a request gets no pair, drawn or not, so the guard expects no answer."""
         call, event_id, shadow = exchange.call, exchange.identity["id"], None
-        if flag.is_mirrored(call.unit or event_id):
+        if flag.is_drawn_to_mirror(call.unit or event_id):
             try:
                 # The two calls run at once, and either may change what it is given.
                 input, fields = deepcopy((call.input, call.fields))
             except Exception as error:
                 return warn("A request cannot be copied, so it is not mirrored: %r", error)
             own = {"id": f"{event_id}-shadow", "variant": flag.canary, "shadow": True}
+            config, calls = choice.config_of(flag.canary), ModelCalls(shadow=True)
             shadow = Exchange(
-                Call(flag.canary, input, True, call.unit, fields, ModelCalls(shadow=True)),
+                Call(flag.canary, input, True, call.unit, fields, config, calls),
                 request,
                 exchange.identity | own | {"pair": event_id},
                 self._here.events.put,
@@ -168,10 +189,10 @@ class BaseClient:
         return here
 
     def _start(self) -> Background:
-        made = Background(*self._limits)
+        made = Background(self._flags, *self._limits)
         if (here := self._by_process.setdefault(os.getpid(), made)) is made:
             if self in _open_clients:
-                made.start(self._connect, self._flags)
+                made.start(self._connect)
             else:
                 made.close()
         return here

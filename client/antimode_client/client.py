@@ -2,14 +2,13 @@
 
 import contextvars
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, Self
 
 from antimode_client.answers import Call
 from antimode_client.base import BaseClient, Result
 from antimode_client.exchange import Exchange
-from antimode_client.model_calls import current
 from antimode_client.streams import Stream
 
 
@@ -25,15 +24,17 @@ class Client(BaseClient):
         unit: object = None,
         default: str,
         mirror: bool = False,
+        variants: Collection[str] | None = None,
         **fields: Any,
     ) -> Result:
         """Has the unit's arm answer, and reports it. `fields` are added to the event.
 
-        `mirror` allows a second, unseen call of the function during a shadow step.
+        `mirror` allows a second, unseen call of the function during a shadow step. `variants` are
+        those that this build can serve.
         """
         if self._is_opening():
             self._wait_for_flags()
-        exchange = self._plan(rollout, input, unit, default, mirror, fields)
+        exchange = self._plan(rollout, input, unit, default, mirror, variants, fields)
         if shadow := exchange.shadow:
             # The request's context would lend it the user's stream and database session.
             job = partial(contextvars.Context().run, _ask_unseen, function, shadow)
@@ -59,16 +60,14 @@ class Client(BaseClient):
 
 def _ask(function: Callable[[Call], Any], exchange: Exchange) -> Result:
     exchange.begin()
-    token = current.set(exchange.call.model_calls)
     try:
-        returned = function(exchange.call)
+        with exchange.call.model_calls.watching():
+            returned = function(exchange.call)
         if inspect.iscoroutine(returned) or inspect.isasyncgen(returned):
             raise TypeError("an async function needs AsyncClient")
     except BaseException as error:
         exchange.finish(error)
         raise
-    finally:
-        current.reset(token)
     answer = exchange.read(returned)
     if answer.stream is None:
         exchange.finish()

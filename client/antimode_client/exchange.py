@@ -28,6 +28,7 @@ class Exchange:
         """For a shadow call: when the user's own answer ended."""
         self.cancel: Callable[[], object] = lambda: None
         self.was_frozen: Callable[[], bool] = lambda: False
+        self.on_outcome: Callable[[BaseException | None], None] = lambda _: None
 
     @property
     def finished(self) -> bool:
@@ -53,6 +54,7 @@ class Exchange:
         """Reports the event, if nothing has yet."""
         if not self._open.acquire(blocking=False):
             return False
+        self.on_outcome(error)
         if self.shadow:
             self.shadow.outrun_since = time.monotonic()
         outcome = {"latency_ms": (time.perf_counter() - self._started) * 1000} | self._outcome()
@@ -68,10 +70,8 @@ class Exchange:
 
     def _outcome(self) -> Fields:
         calls = self.call.model_calls
-        if unread := self._answer.unread:
-            warn("The answer is a %s, which cannot be read or scored: return its text", unread)
-        if calls.unread:
-            warn("A model's reply cannot be read (%s), so tools and cost are unknown", calls.unread)
+        for trouble in self._answer.troubles(calls):
+            warn(*trouble)
         try:
             return self._answer.with_calls(calls)
         except Exception as error:

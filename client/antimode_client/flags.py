@@ -1,58 +1,137 @@
-"""A copy of the service's rollouts, from which each unit's arm follows without a call."""
+"""A copy of the service's flags, which outlasts an outage, and the choice that follows from it."""
 
-import hashlib
+import json
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, fields
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 from antimode_client.connection import Connection, warn
+from antimode_client.flag import Flag
+from antimode_client.saved import SavedCopy
 
 _TIMEOUT = 2.0
+_FRESH_SECONDS = 2.0
+_MOST_NAMES, _MOST_REVERTED = 50, 1000
+_FIELDS = [field.name for field in fields(Flag)]
 
 
-@dataclass(frozen=True)
-class Flag:
-    """It must draw exactly as the service's `guard/assignment.py` does."""
+class Choice(NamedTuple):
+    variant: str
+    flag: Flag | None
+    is_fallback: bool = False
+    """The flag did not decide: it is too old, or this build lacks one of its arms."""
 
-    id: str
-    baseline: str
-    canary: str
-    weight: float
-    mirror: float
-
-    def arm_of(self, unit: str) -> str:
-        return self.canary if _is_drawn(f"{self.id}/{unit}", self.weight) else self.baseline
-
-    def is_mirrored(self, unit: str) -> bool:
-        return _is_drawn(f"{self.id}/mirror/{unit}", self.mirror)
-
-
-def _is_drawn(key: str, share: float) -> bool:
-    digest = hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=6).digest()
-    return int.from_bytes(digest) < share * 2**48
+    def config_of(self, variant: str) -> dict[str, Any]:
+        """A copy, since the function may change what it is given."""
+        payload = self.flag and self.flag.config.get(variant)
+        return json.loads(json.dumps(payload)) if payload else {}
 
 
 class Flags:
-    def __init__(self, stale_after: float) -> None:
-        self._stale_after = stale_after
+    def __init__(self, stale_after: float, saved: SavedCopy) -> None:
+        self._stale_after, self._saved = stale_after, saved
         self._known: dict[str, Flag] = {}
-        self._read = -math.inf
+        self._reverted: list[str] = []
+        self._heard, self._version = -math.inf, ""
+        self._defaults: dict[str, str] = {}
+        self._told: dict[str, str] = {}
+        self._answered: set[tuple[str, str]] = set()
+        self._unknown: set[tuple[str, str]] = set()
+        if copy := saved.read():
+            try:
+                self._known, self._reverted = _parsed(copy.content), [*copy.content["reverted"]]
+                self._heard = copy.time
+            except (AttributeError, KeyError, TypeError):
+                warn("The saved copy of Antimode's flags is damaged, and is not used")
+
+    @property
+    def _age(self) -> float:
+        """By the wall clock, which goes on while a process is frozen."""
+        return abs(time.time() - self._heard)
 
     @property
     def is_fresh(self) -> bool:
-        return time.monotonic() - self._read <= self._stale_after
+        return self._age <= _FRESH_SECONDS
+
+    @property
+    def has_news(self) -> bool:
+        """The service is there, and has yet to hear of a name or a `default` that is in use."""
+        return self.is_fresh and self._defaults != self._told
 
     def get(self, name: str) -> Flag | None:
-        """None if the copy is stale, since the rollout may have been reverted meanwhile."""
-        return self._known.get(name) if self.is_fresh else None
+        return self._known.get(name)
+
+    def choose(
+        self,
+        name: str,
+        unit: str,
+        attributes: Mapping[str, object],
+        default: str,
+        variants: Collection[str] | None,
+    ) -> Choice:
+        if name in self._defaults or len(self._defaults) < _MOST_NAMES:
+            self._defaults[name] = default
+        if (flag := self._known.get(name)) is None:
+            return Choice(default, None, not self.is_fresh)
+
+        def has(variant: str) -> bool:
+            is_listed = variants is None or variant in variants
+            return variant == default or (is_listed and (name, variant) not in self._unknown)
+
+        drawn = flag.arm_of(unit, attributes)
+        if not flag.running:
+            return Choice(drawn, flag) if has(drawn) else Choice(default, flag, True)
+        # Whichever arm was drawn: to count only the baseline's draws would skew the split.
+        is_guarded = self._age <= self._stale_after and not flag.unguarded
+        if is_guarded and has(flag.baseline) and has(flag.canary):
+            return Choice(drawn, flag)
+        return Choice(flag.baseline if has(flag.baseline) else default, flag, True)
+
+    def note_outcome(self, name: str, variant: str, error: BaseException | None) -> None:
+        """A baseline or live variant that is looked up and never found is not in this build."""
+        flag, key = self._known.get(name), (name, variant)
+        is_on_trial = flag and flag.running and variant == flag.canary
+        if error is None:
+            self._answered.add(key)
+        is_unknown = isinstance(error, KeyError) and error.args == (variant,)
+        if is_unknown and not is_on_trial and key not in self._answered:
+            self._unknown.add(key)
+            warn("%s has no variant %s here, so `default` answers in its place", name, variant)
 
     def refresh(self, connection: Connection) -> None:
+        defaults = self._defaults.copy()
+        query = urlencode({"defaults": json.dumps(defaults), "unless": self._version})
         try:
-            flags = connection.call("/v1/flags", _TIMEOUT).raise_for_status().json()["flags"]
-            self._known = {
-                name: Flag(f["id"], f["baseline"], f["canary"], f["weight"], f["mirror"])
-                for name, f in flags.items()
-            }
-            self._read = time.monotonic()
+            reply = connection.call(f"/v1/flags?{query}", _TIMEOUT)
+            if reply.status_code != 304:
+                self._take(reply.raise_for_status().json())
+            self._heard, self._told = time.time(), defaults
+            self._saved.touch()
         except Exception as error:
-            warn("Antimode's rollouts cannot be read, so `default` will answer: %r", error)
+            warn("Antimode's flags cannot be read, so the last known ones are served: %r", error)
+
+    def _take(self, listing: dict[str, Any]) -> None:
+        flags, saved = _parsed(listing), self._saved.read()
+        # Another process may have seen a revert that the service has since lost.
+        seen = [*(saved.content.get("reverted", ()) if saved else ()), *self._reverted]
+        seen += [attempt for flag in flags.values() for attempt in flag.reverted]
+        reverted = [*dict.fromkeys(seen)][-_MOST_REVERTED:]
+        for name, flag in flags.items():
+            if flag.id in reverted and (flag.running or flag.weight):
+                flags[name] = Flag(
+                    flag.id, flag.baseline, flag.canary, config=flag.config, running=False
+                )
+        self._known, self._reverted, self._version = flags, reverted, listing.get("version", "")
+        known = {name: asdict(flag) for name, flag in flags.items()}
+        self._saved.write({"flags": known, "reverted": reverted})
+
+
+def _parsed(listing: dict[str, Any]) -> dict[str, Flag]:
+    """A later release of the service may give more fields."""
+    return {
+        name: Flag(**{key: given[key] for key in _FIELDS if key in given})
+        for name, given in listing["flags"].items()
+    }

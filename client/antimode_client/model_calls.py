@@ -5,7 +5,8 @@
 
 import contextvars
 from collections import Counter
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from .replies import Reply, items, read_call
@@ -29,6 +30,16 @@ class ModelCalls:
         self._recorded: list[Reply] = []
         self.unread: str | None = None
         """Something that may have been a reply, and could not be read."""
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """The replies that come within it are these."""
+        token = current.set(self)
+        try:
+            yield
+        finally:
+            with suppress(ValueError):  # The collector may close a task in another context.
+                current.reset(token)
 
     def see(self, reply: Reply, recorded: bool = False) -> None:
         """A stream's reply goes on growing after this."""

@@ -1,10 +1,8 @@
 """Streamed answers, which pass through unchanged and are reported when they end."""
 
-from contextlib import suppress
 from typing import Any, Self
 
 from antimode_client.exchange import Exchange
-from antimode_client.model_calls import current
 
 
 class _Watched:
@@ -28,14 +26,12 @@ class Stream(_Watched):
         self.close()
 
     def __next__(self) -> Any:
-        token = current.set(self._exchange.call.model_calls)
         try:
-            piece = next(self._source)
+            with self._exchange.call.model_calls.watching():
+                piece = next(self._source)
         except BaseException as error:
             self._exchange.finish(None if isinstance(error, StopIteration) else error)
             raise
-        finally:
-            current.reset(token)
         self._exchange.add(piece)
         return piece
 
@@ -63,15 +59,12 @@ class AsyncStream(_Watched):
         await self.aclose()
 
     async def __anext__(self) -> Any:
-        token = current.set(self._exchange.call.model_calls)
         try:
-            piece = await anext(self._source)
+            with self._exchange.call.model_calls.watching():
+                piece = await anext(self._source)
         except BaseException as error:
             self._exchange.finish(None if isinstance(error, StopAsyncIteration) else error)
             raise
-        finally:
-            with suppress(ValueError):  # The collector may close a task in another context.
-                current.reset(token)
         self._exchange.add(piece)
         return piece
 

@@ -124,11 +124,8 @@ def _watch_pools(pool: Any) -> None:
             return submit(self, job, *arguments, **options)
 
         def within() -> Any:
-            token = current.set(calls)
-            try:
+            with calls.watching():
                 return job(*arguments, **options)
-            finally:
-                current.reset(token)
 
         return submit(self, within)
 

@@ -11,7 +11,7 @@ from antimode.backends.kafka.cluster import KafkaSettings
 from antimode.backends.redis import RedisStore
 from antimode.backends.store import Change
 from antimode.errors import InputError, UnavailableError
-from antimode.guard.rollout import RolloutSpec
+from antimode.guard.spec import RolloutSpec
 from antimode.runtime.distributed import connect
 from antimode.runtime.service import Service
 from tests.engine.support import UnkeyedLog
@@ -125,7 +125,7 @@ def test_an_evicting_redis_is_refused_and_an_eviction_is_a_loss(start_server):
     server = start_server(Redis)
     store, config = RedisStore(server.url, "p"), Config.parse(CONFIG)
     service = Service(config, UnkeyedLog(1, store.now), store)
-    service.rollouts.start(RolloutSpec(**ARMS))
+    service.starts.start(RolloutSpec(**ARMS))
     service.ingest.accept([b'{"id": 1}'])
     service.run_once()
     store.refuse_eviction()

@@ -37,6 +37,7 @@ def test_run_reports_the_answer_with_the_requests_fields(service):
         "output": "ok",
         "attributes": {"a": 1, "b": 2},
         "cost_usd": 0.1,
+        "rollout": {"name": "new", "attempt": "r1", "fallback": False},
     }
 
 
@@ -56,20 +57,22 @@ def test_a_request_that_cannot_be_sent_does_not_take_its_outcome_with_it(service
     assert [(e.get("input"), e["output"]) for e in service.events] == [(None, "ok")] * 2
 
 
-def test_an_outage_serves_the_default_and_resends_under_the_same_ids(service):
+def test_a_long_outage_serves_the_baseline_and_resends_under_the_same_ids(service):
     service.flag["weight"] = 1.0
     with service.client(stale_after=1.5) as client:
         assert ask(client).variant == "v2"
         assert client.flush()
         service.status = 503
-        wait_until(lambda: client._flags.get("new") is None)
+        wait_until(lambda: client._flags._age > 1.5)
         result = ask(client)
-        assert result.variant == "v0"
+        assert result.variant == "v1"
         client.feedback(result.id, thumbs=0, comment="no")
         assert not client.flush(0.3)
-        wait_until(lambda: any(record.get("variant") == "v0" for record in service.attempts))
+        wait_until(lambda: any(record.get("variant") == "v1" for record in service.attempts))
         service.status = 200
-    assert [event["id"] for event in service.variant("v0")] == [result.id]
+    assert [(e["id"], e["rollout"]["fallback"]) for e in service.variant("v1")] == [
+        (result.id, True)
+    ]
     assert service.scores == [{"id": result.id, "comment": "no", "scores": {"thumbs": 0}}]
     assert (client.stats.sent, client.stats.dropped) == (3, 0)
 

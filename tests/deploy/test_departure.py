@@ -6,7 +6,8 @@ from antimode.config import Config
 from antimode.guard.cause import Cause, Concern, Kind
 from antimode.guard.control import confirmed
 from antimode.guard.health.gates import Breach, GateRecord
-from antimode.guard.rollout import Control, Rollout, RolloutSpec
+from antimode.guard.rollout import Control, Rollout
+from antimode.guard.spec import RolloutSpec
 from antimode.guard.verdict import Grounds
 from antimode.web.controllers.argo import Measurement, measure
 from tests.engine.support import Stage

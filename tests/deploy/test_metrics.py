@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -10,9 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from antimode.backends.redis import RedisStore
 from antimode.backends.sqlite.log import SqliteLog
 from antimode.config import Config
-from antimode.errors import UnavailableError
-from antimode.guard.rollout import RolloutSpec
-from antimode.runtime import flags
+from antimode.guard.spec import RolloutSpec
 from antimode.runtime.service import Service
 from antimode.web.metrics import busiest, families, histograms, registry_of
 from tests.deploy.support import CONFIG
@@ -64,7 +63,7 @@ def replicas(redis, tmp_path):
 
 
 def test_counts_add_up_over_replicas_and_states_come_from_each(replicas):
-    replicas.first.rollouts.start(RolloutSpec(name="r", baseline="v1", canary="v2"))
+    replicas.first.starts.start(RolloutSpec(name="r", baseline="v1", canary="v2"))
     event = {"variant": "v1", "topic": "a", "latency_ms": 400, "cost_usd": 0.004}
     replicas.send([event | {"good": 1, "escalated": True}] * 30)
     replicas.expect(30, "score_count")
@@ -98,17 +97,17 @@ def test_labels_are_bounded_and_stay_text(replicas, monkeypatch):
 
 def test_without_the_store_health_is_reported_and_flags_last_a_while(replicas, redis, monkeypatch):
     service = replicas.first
-    service.rollouts.start(RolloutSpec(name="r", baseline="v1", canary="v2", weight=0.5))
-    service.flags.refresh()
+    service.starts.start(RolloutSpec(name="r", baseline="v1", canary="v2", weight=0.5))
+    service.flags.refresh({})
     assert replicas.sum("store_up") == 2
     redis.kill()
     replicas.expect(0, "loop_up", loop="guard")
     assert [sample.value for sample in replicas.samples("store_up")] == [0, 0]
     assert all("process_cpu_seconds_total" in text for text in replicas.texts())
     assert not replicas.samples("rollout_verdict")
-    wait_until(lambda: service.flags.due)
-    service.flags.refresh()
-    assert service.flags.get("r").weight == 0.5
-    monkeypatch.setattr(flags, "_OUTAGE_SECONDS", 0)
-    with pytest.raises(UnavailableError):
-        service.flags.get("r")
+    for later, unguarded in ((0, False), (400, True)):
+        monkeypatch.setattr(service.store, "now", lambda later=later: time.time() + later)
+        wait_until(lambda: service.flags.is_due({}))
+        service.flags.refresh({})
+        flag = service.flags.served.flags["r"]
+        assert (flag.weight, flag.unguarded) == (0.5, unguarded)

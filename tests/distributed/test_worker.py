@@ -11,7 +11,7 @@ from antimode.backends.kafka.cluster import KafkaSettings
 from antimode.backends.kafka.partitioner import shards_of
 from antimode.config import Config
 from antimode.errors import UnavailableError
-from antimode.guard.rollout import RolloutSpec
+from antimode.guard.spec import RolloutSpec
 from antimode.jobs.guard import Guard
 from antimode.jobs.traces import Assembler
 from antimode.runtime.distributed import connect, open_inbox
@@ -65,7 +65,7 @@ class Stepped:
         return status_of(self.service)
 
     def start_rollout(self):
-        self.service.rollouts.start(RolloutSpec(name="v2", **ARMS))
+        self.service.starts.start(RolloutSpec(name="v2", **ARMS))
 
     def look(self):
         self._guard.look(self.service.rollouts.latest("v2").id)

@@ -5,7 +5,7 @@ import random
 
 from antimode.backends.log import Cursor, Fetch, Record
 from antimode.backends.memory import MemoryStore
-from antimode.guard.rollout import RolloutSpec
+from antimode.guard.spec import RolloutSpec
 from antimode.runtime.service import Service
 
 START = 1.7e9 - 1.7e9 % 3600
@@ -65,7 +65,7 @@ class Stage:
         self.service = Service(config, self.service.log, self.service.store)
 
     def start(self, **spec):
-        started = self.service.rollouts.start(
+        started = self.service.starts.start(
             RolloutSpec(name="r", baseline="old", canary="new", **spec)
         )
         self.service.run_once()

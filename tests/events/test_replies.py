@@ -20,10 +20,15 @@ from antimode.events.event import Event, ToolCall
 from antimode.events.mapping import EventParser
 from antimode.events.values import read_error
 from antimode_client.answers import Answer, to_json
+from antimode_client.model_calls import ModelCalls
 from antimode_client.replies import is_reply
 
 CASES = Path(__file__).with_name("cases")
 NAMES = ("correct", "no_delete", "no_promise", "latency", "cost", "escalation", "errors")
+
+
+def unread(answer):
+    return next((kind for _, kind in answer.troubles(ModelCalls())), None)
 
 
 def rows(name):
@@ -282,13 +287,13 @@ class Total:
 
 @pytest.mark.parametrize("own", [Verdict(), Total(), Decimal("1.5"), 7])
 def test_a_functions_own_object_stays_an_answer(own):
-    assert (Answer(own).fields, Answer(own).unread) == ({"output": own}, None)
+    assert (Answer(own).fields, unread(Answer(own))) == ({"output": own}, None)
 
 
 @pytest.mark.parametrize("unknown", [CreateEmbeddingResponse.construct(data=[]), object()])
 def test_an_object_that_cannot_be_read_is_never_the_answer(unknown):
     for answer in (answer_to(unknown), answer_to({"output": unknown}), answer_to([unknown])):
-        assert (answer.fields, answer.unread) == ({}, type(unknown).__name__)
+        assert (answer.fields, unread(answer)) == ({}, type(unknown).__name__)
     assert Answer([unknown]).fields == {}
     assert parse({"output": unknown}).output is None
 
@@ -301,7 +306,7 @@ def test_an_error_in_an_sdks_object():
 def test_a_stream_helpers_own_events_are_not_read_twice():
     events = [{"type": "chunk", "chunk": piece} for piece in saved("usage-in-x-groq")]
     answer = answer_to(as_objects([*events, {"type": "content.done", "content": "Done."}]))
-    assert (answer.fields["output"], answer.unread) == ("Done.", None)
+    assert (answer.fields["output"], unread(answer)) == ("Done.", None)
 
 
 @pytest.mark.parametrize("config", ["gateway-status.yaml", "gateway-code.yaml"])

@@ -4,10 +4,11 @@ from scipy import stats
 from xxhash import xxh3_64_intdigest
 
 from antimode.config import Config
-from antimode.guard.assignment import arm_of
 from antimode.guard.control import Call, Deploy
 from antimode.guard.decision import Decision
-from antimode.guard.rollout import Rollout, RolloutSpec
+from antimode.guard.release import Release, split_of
+from antimode.guard.rollout import Rollout
+from antimode.guard.spec import Payloads, RolloutSpec
 
 PLAN = Config.parse({"rubric": {"good": {"type": "provided"}}}).plan
 SPEC = RolloutSpec(name="shop.app", baseline="old", canary="new", weight=0.1)
@@ -84,7 +85,8 @@ def test_an_attempt_belongs_to_one_deploy():
 
 def on_canary(identity, weight):
     rollout = Rollout.begin(identity, SPEC.model_copy(update={"weight": weight}), PLAN, now=0)
-    return np.array([arm_of(rollout, unit) == "new" for unit in UNITS])
+    flag = split_of(rollout, Payloads(), Release(), rollout.started)
+    return np.array([flag.arm_of(unit, {}) == "new" for unit in UNITS])
 
 
 def test_the_canary_gets_its_weight_and_keeps_its_units():

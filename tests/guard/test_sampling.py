@@ -6,7 +6,8 @@ from antimode.engine.scoring import Scorer
 from antimode.guard.intake import pending
 from antimode.guard.intake.arms import Arms
 from antimode.guard.intake.arrivals import select_arrivals
-from antimode.guard.rollout import Rollout, RolloutSpec
+from antimode.guard.rollout import Rollout
+from antimode.guard.spec import RolloutSpec
 from antimode.guard.trial import Trial
 from antimode.guard.trial_state import View
 from antimode.rubric.batch import columns_of

@@ -10,7 +10,8 @@ from antimode.errors import ConflictError
 from antimode.guard.intake import pending
 from antimode.guard.intake.arms import Arms
 from antimode.guard.intake.arrivals import OtherRubric, select_arrivals
-from antimode.guard.rollout import Rollout, RolloutSpec
+from antimode.guard.rollout import Rollout
+from antimode.guard.spec import RolloutSpec
 from antimode.guard.trial import Trial
 from antimode.guard.trial_state import TrialState, View
 from antimode.packing import pack, unpack

@@ -7,7 +7,7 @@ import time
 from antimode import Config
 from antimode.backends.redis import RedisStore
 from antimode.backends.sqlite.store import SqliteStore
-from antimode.guard.rollout import RolloutSpec
+from antimode.guard.spec import RolloutSpec
 from antimode.hooks import dispatcher
 from antimode.hooks.queue import LEASE_SECONDS
 from antimode.runtime.service import Service
@@ -119,7 +119,7 @@ def test_a_reload_lets_a_delivery_under_way_finish(hook_receiver, monkeypatch, t
     hook_receiver.gate.clear()
     old = Service.embedded(config, tmp_path)
     old.start()
-    old.rollouts.start(RolloutSpec(name="r", baseline="old", canary="new"))
+    old.starts.start(RolloutSpec(name="r", baseline="old", canary="new"))
     old.rollouts.override("r", "revert", "bad", "ana")
     hook_receiver.wait_for(1)
     new = old.successor(config, None)

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from antimode import Config
-from antimode.guard.rollout import RolloutSpec
+from antimode.guard.spec import RolloutSpec
 from antimode.runtime.service import Service
 from tests.engine.support import Stage
 
@@ -68,7 +68,7 @@ def test_an_alert_is_sent_again_when_much_worse_and_can_be_accepted(scene):
 
 @pytest.mark.parametrize(("hours", "regressed"), [(1, True), (25, False)])
 def test_an_alert_soon_after_a_promotion_names_the_rollout(scene, hours, regressed):
-    scene.service.rollouts.start(RolloutSpec(name="new-prompt", baseline="v1", canary="v2"))
+    scene.service.starts.start(RolloutSpec(name="new-prompt", baseline="v1", canary="v2"))
     scene.service.rollouts.override("new-prompt", "promote", "looks fine", "ann")
     scene.play(900, 0.005, "v2", every=900)
     scene.now += (hours - 1) * 3600

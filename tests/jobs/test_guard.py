@@ -6,10 +6,11 @@ from antimode.backends.log import Cursor
 from antimode.backends.memory import MemoryStore
 from antimode.config import Config
 from antimode.engine.scoring import Scorer
-from antimode.guard.rollout import RolloutSpec
+from antimode.guard.spec import RolloutSpec
 from antimode.guard.trial import Trial
 from antimode.hooks.outbox import Outbox
 from antimode.jobs.guard import Guard
+from antimode.runtime.starts import Starts
 from antimode.state.rollouts import Rollouts
 from antimode.state.tables import BREACHES
 from antimode.worker.shard import Intake, Shard
@@ -29,10 +30,11 @@ class Scene:
     def __init__(self):
         self.store, self.transitions = MemoryStore(), []
         self.rollouts = Rollouts(self.store, CONFIG, Outbox(self.store, ()), lambda: None)
+        self.starts = Starts(self.store, CONFIG, self.rollouts, Outbox(self.store, ()))
         self.guard = Guard(self.store, self.rollouts, self._note_verdicts)
         self._shard, self._scorer = Shard(self.store, CONFIG, 0, 1), Scorer(CONFIG)
         for name in ("busy", "quiet"):
-            self.rollouts.start(RolloutSpec(name=name, baseline="old", canary=name))
+            self.starts.start(RolloutSpec(name=name, baseline="old", canary=name))
         self.send([(arm, pair, 1) for pair in range(PAIRS) for arm in ("old", "busy")])
 
     def send(self, answers, rollouts=None):

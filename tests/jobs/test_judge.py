@@ -10,7 +10,7 @@ import pytest
 from antimode import Config
 from antimode.backends.memory import MemoryStore
 from antimode.backends.store import Change
-from antimode.guard.rollout import RolloutSpec
+from antimode.guard.spec import RolloutSpec
 from antimode.jobs.judge import EXPIRED
 from antimode.judging.client import OVER_CAP
 from antimode.rubric.judge.criterion import OTHER_MODEL
@@ -120,7 +120,7 @@ def test_replicas_on_kafka_judge_relayed_events_once_under_one_cap(
 @contextmanager
 def rolling_out(config, folder):
     with Service.embedded(Config.parse(config), folder) as service:
-        service.rollouts.start(RolloutSpec(**ARMS))
+        service.starts.start(RolloutSpec(**ARMS))
         yield service
 
 
@@ -165,7 +165,7 @@ def test_a_change_of_model_stops_the_rollout_and_is_no_evidence(judge, tmp_path)
         assert status_of(service).judge.unscored == {OTHER_MODEL.reason: 2}
 
         service.rollouts.override("v2", "revert", "to start again", "test")
-        service.rollouts.start(RolloutSpec(**ARMS))
+        service.starts.start(RolloutSpec(**ARMS))
         send(service, pairs([2], canary="bad"))
         assert "judged no" in once(service, lambda found: found.verdict != "wait").reason
 

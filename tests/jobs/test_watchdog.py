@@ -13,7 +13,7 @@ from antimode import Config
 from antimode.backends.memory import MemoryStore
 from antimode.backends.store import Change
 from antimode.errors import UnavailableError
-from antimode.guard.rollout import RolloutSpec
+from antimode.guard.spec import RolloutSpec
 from antimode.runtime.duties import Duties, roles_in
 from antimode.runtime.reports import status_of
 from antimode.runtime.service import Service
@@ -48,7 +48,7 @@ class Replicas:
         self.store = Failing(lambda: self.now)
         self.log = UnkeyedLog(1, self.store.now)
         self.restart()
-        self.services[0].rollouts.start(RolloutSpec(name="r", baseline="old", canary="new"))
+        self.services[0].starts.start(RolloutSpec(name="r", baseline="old", canary="new"))
         self.wait(2)
 
     def restart(self):
@@ -182,7 +182,7 @@ def test_a_rollout_that_the_store_lost_comes_back_stopped(replicas):
 def test_a_revert_that_the_store_lost_comes_back_and_reaches_only_hooks_that_missed_it(replicas):
     revert = partial(replicas.api.post, json={"reason": "bad"})
     revert("/v1/rollouts/r/revert")
-    replicas.services[0].rollouts.start(RolloutSpec(name="next", baseline="old", canary="newer"))
+    replicas.services[0].starts.start(RolloutSpec(name="next", baseline="old", canary="newer"))
     replicas.wait(4)
     replicas.stuck = [loop.name for loop in replicas.services[0].loops if "hook" in loop.name]
     revert("/v1/rollouts/next/revert")
@@ -352,7 +352,7 @@ def test_a_gate_behind_poison_reverts_and_a_hung_scorer_does_not_hold_up_a_shutd
                 json.dumps({"variant": "b", "output": o}).encode() for o in outputs
             )
 
-        service.rollouts.start(RolloutSpec(name="r", baseline="a", canary="b"))
+        service.starts.start(RolloutSpec(name="r", baseline="a", canary="b"))
         send("exit", "forbidden")
         wait_until(lambda: service.rollouts.get("r").verdict == "revert")
         send("hang")

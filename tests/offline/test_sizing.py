@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import antimode
-from antimode.guard.rollout import RolloutSpec
+from antimode.guard.spec import RolloutSpec
 from antimode.offline.simulation import simulate
 from benchmarks.guard import OTHER_CHECKS, Scenario
 from benchmarks.guard_traffic import ARMS, both_arms, paired, split

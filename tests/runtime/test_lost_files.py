@@ -8,7 +8,7 @@ import pytest
 
 from antimode import Config
 from antimode.errors import UnavailableError
-from antimode.guard.rollout import RolloutSpec
+from antimode.guard.spec import RolloutSpec
 from antimode.runtime.reports import status_of
 from antimode.runtime.service import Service
 
@@ -41,7 +41,7 @@ def count_one(service):
 )
 def test_a_lost_file_is_a_loss(opened, tmp_path, hook_receiver, file, backed_up, told):
     with opened() as service:
-        service.rollouts.start(RolloutSpec(name="r", baseline="old", canary="new"))
+        service.starts.start(RolloutSpec(name="r", baseline="old", canary="new"))
         count_one(service)
     shutil.copytree(tmp_path / "data", tmp_path / "backup")
     with opened() as service:

@@ -111,7 +111,7 @@ def test_after_a_changed_criterion_one_command_begins_a_new_attempt(command):
     stage = Stage(config(LATE))
     stage.start(steps=[0.1, 0.5, 1])
     with pytest.raises(ConflictError, match="not stopped"):
-        stage.service.rollouts.restart("r")
+        stage.service.starts.restart("r")
     stage.service.rollouts.change("r", lambda rollout, _: rollout.begin_step(0.5, stage.now))
     stage.restart(config(CHANGED))
     stage.send(events(range(3)))
@@ -123,7 +123,7 @@ def test_after_a_changed_criterion_one_command_begins_a_new_attempt(command):
     if command == "start":
         stage.start(weight=0.5)
     else:
-        stage.service.rollouts.restart("r")
+        stage.service.starts.restart("r")
     stage.send(events(range(3, 6)))
     stage.wait(5)
     assert (stage.rollout.attempt, stage.rollout.verdict, stage.rollout.weight) == (2, "wait", 0.5)
@@ -170,6 +170,6 @@ def test_a_slow_restart_outlasts_the_guards_looks_but_not_a_revert(monkeypatch, 
     monkeypatch.setattr(rollouts, "begin_trial", slowly)
     if reverted:
         with pytest.raises(ConflictError, match="just ended"):
-            stage.service.rollouts.restart("r")
+            stage.service.starts.restart("r")
     else:
-        assert (stage.service.rollouts.restart("r").attempt, len(tries)) == (2, 1)
+        assert (stage.service.starts.restart("r").attempt, len(tries)) == (2, 1)

@@ -13,7 +13,8 @@ from antimode.backends.sqlite.log import SqliteLog
 from antimode.backends.sqlite.store import SqliteStore
 from antimode.backends.store import Change
 from antimode.errors import UnavailableError
-from antimode.guard.rollout import Rollout, RolloutSpec
+from antimode.guard.rollout import Rollout
+from antimode.guard.spec import RolloutSpec
 from antimode.monitor.alert import Alert
 from antimode.monitor.alerting import WatchState
 from antimode.runtime.service import Service

@@ -27,6 +27,8 @@ class Change:
     """Seconds from now after which a whole table is dropped, applied after the writes."""
     moves: dict[str, str] = field(default_factory=dict)
     """Tables to rename, after the writes. A replica that still uses the old name is refused."""
+    urgent: bool = False
+    """It moves users or tells a hook, so it may use the space that is kept for a full disk."""
 
     def expect(self, table: str, key: str, value: bytes | None) -> None:
         self.expected[table, key] = value

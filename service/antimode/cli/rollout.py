@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import Annotated
 from urllib.parse import quote
 
 import typer
@@ -27,20 +27,21 @@ from antimode.cli.common import (
 )
 from antimode.cli.display import say, show_audit, show_table
 from antimode.cli.files import present
+from antimode.cli.payloads import read_payload
 from antimode.errors import InputError, UnavailableError
 from antimode.guard.audit import Audit
 from antimode.guard.decision import EXIT_CODES, Decision
-from antimode.guard.rollout import Override
 from antimode.schema import seconds_of
-from antimode.state.rollout_status import RolloutList, RolloutStatus
+from antimode.state.rollout_status import Forgotten, RolloutList, RolloutStatus
 
 app = typer.Typer(help="Start, watch and override rollouts.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="The rollout's name.")]
-_OVERRIDE_HELP: dict[Override, str] = {
+_OVERRIDE_HELP = {
     "stop": "Hold the canary's weight until someone resumes.",
     "resume": "Lift a stop. Only a failed check or a new cause will halt it again.",
     "revert": "Send all traffic back to the baseline. This is final.",
-    "promote": "Send all traffic to the canary. This is final.",
+    "promote": "Send all traffic to the canary, and make it the live variant.",
+    "rollback": "Make the variant before the last promotion live again.",
 }
 _POLL_SECONDS = 1.0
 _OUTAGE_SECONDS = 300
@@ -61,11 +62,27 @@ def _tell(status: RolloutStatus, as_json: bool) -> None:
 @app.command()
 def start(
     name: Name,
-    baseline: Annotated[str, typer.Option(help="The variant in production.")],
     canary: Annotated[str, typer.Option(help="The variant on trial.")],
+    baseline: Annotated[
+        str | None, typer.Option(help="The variant in production. Default: the live one.")
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option("--config", help="The canary's payload, in JSON or YAML.")
+    ] = None,
+    baseline_config: Annotated[
+        Path | None, typer.Option(help="The baseline's payload. Default: the live one.")
+    ] = None,
     weight: Weight = None,
     mirror: Mirror = None,
     steps: Steps = None,
+    excepted: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--except",
+            metavar="ATTRIBUTE=VALUE",
+            help="Who stays on the baseline until the promotion. Repeatable.",
+        ),
+    ] = None,
     tolerance: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VALUE|off", help="A tolerance for this rollout. Repeatable."),
@@ -81,10 +98,14 @@ def start(
         Path | None, typer.Option(help="The output of `compare --json`, to show beside it.")
     ] = None,
     record: Notes = None,
+    force: Annotated[
+        bool,
+        typer.Option("--force", help="Start despite another live variant, or an unsent revert."),
+    ] = False,
     url: ServiceUrl = DEFAULT_URL,
     _app: Application = None,
     as_json: AsJson = False,
-    _: UnusedConfig = None,
+    _: Annotated[Path | None, typer.Option("-c", hidden=True)] = None,
 ) -> None:
     """Start guarding a canary. A name that was used before gets a new attempt."""
     body = {
@@ -94,11 +115,18 @@ def start(
         "weight": weight,
         "mirror": mirror,
         "steps": steps_in(steps),
+        "except": excepted,
+        "config": {
+            arm: read_payload(path)
+            for arm, path in (("baseline", baseline_config), ("canary", config))
+            if path
+        },
+        "force": force,
         "tolerances": dict(map(_tolerance, tolerance or ())),
         "deadline": deadline,
         "observe_only": observe_only,
         "auto_revert": auto_revert,
-        "variants": variant_notes(record, baseline, canary),
+        "variants": variant_notes(record, baseline or "", canary),
         "offline": offline and _offline_result(offline),
     }
     _tell(call(url, "/v1/rollouts", RolloutStatus, body), as_json)
@@ -139,24 +167,27 @@ def list_rollouts(
     as_json: AsJson = False,
     _: UnusedConfig = None,
 ) -> None:
-    """List each rollout's latest attempt."""
+    """List each name's live variant and latest attempt."""
     listing = call(url, "/v1/rollouts", RolloutList)
     if as_json:
         print(listing.model_dump_json())
         return
+    live = {name: found.variant for name, found in listing.live.items()}
+    rows = [
+        [
+            r.name,
+            live.pop(r.name, ""),
+            str(r.attempt),
+            "rolled back" if r.rolled_back else f"{r.verdict}{' (observe only)' * r.observe_only}",
+            *map(str, (r.baseline, r.canary)),
+            f"{r.canary_units:,}",
+            f"{r.started:%Y-%m-%d %H:%M}",
+        ]
+        for r in listing.rollouts
+    ]
     show_table(
-        ["name", "attempt", "verdict", "baseline", "canary", "canary units", "started (UTC)"],
-        (
-            [
-                r.name,
-                str(r.attempt),
-                f"{r.verdict}{' (observe only)' * r.observe_only}",
-                *map(str, (r.baseline, r.canary)),
-                f"{r.canary_units:,}",
-                f"{r.started:%Y-%m-%d %H:%M}",
-            ]
-            for r in listing.rollouts
-        ),
+        ["name", "live", "attempt", "verdict", "baseline", "canary", "units", "started (UTC)"],
+        rows + [[name, variant, *[""] * 6] for name, variant in live.items()],
     )
 
 
@@ -173,6 +204,9 @@ def status(
     """Show the verdict and the checks behind it."""
     found = call(url, _path(name), RolloutStatus, attempt=attempt)
     present(found, as_json, report_path, found.transitions, found.offline)
+    if found.live and not as_json:
+        back = f" A rollback would go back to {found.live.rollback_to}."
+        say(f"The live variant is {found.live.variant}.{back * bool(found.live.rollback_to)}")
 
 
 @app.command()
@@ -210,7 +244,7 @@ def watch(
     give_up = time.monotonic() + (seconds_of(timeout, "--timeout") if timeout else float("inf"))
     found = call(url, _path(name), RolloutStatus)
     heard, told = time.monotonic(), -float("inf")
-    while found.verdict == "wait" and time.monotonic() < give_up:
+    while (found.verdict == "wait" or found.interrupted) and time.monotonic() < give_up:
         if time.monotonic() - told >= _REPEAT_SECONDS:
             errors.print(printable(found.reason))
             told = time.monotonic()
@@ -225,7 +259,9 @@ def watch(
     present(found, as_json, report_path, found.transitions, found.offline)
     if found.observe_only:
         errors.print("This rollout only observes, so there is nothing to act on.")
-    raise typer.Exit(EXIT_CODES["wait" if found.observe_only else found.verdict])
+    raise typer.Exit(
+        EXIT_CODES["wait" if found.observe_only or found.interrupted else found.verdict]
+    )
 
 
 @app.command("weight")
@@ -243,7 +279,25 @@ def declare_weight(
     _tell(call(url, f"{_path(name)}/weight", RolloutStatus, body), as_json)
 
 
-def _add_override(action: Override) -> None:
+@app.command()
+def forget(
+    name: Name,
+    reason: Annotated[str | None, typer.Option(help="Why, for the audit trail.")] = None,
+    by: By = None,
+    url: ServiceUrl = DEFAULT_URL,
+    _app: Application = None,
+    as_json: AsJson = False,
+    _: UnusedConfig = None,
+) -> None:
+    """Drop the live variant, and hand the choice back to the application's default."""
+    done = call(url, f"{_path(name)}/forget", Forgotten, {"reason": reason, "by": by or login()})
+    if as_json:
+        print(done.model_dump_json())
+    else:
+        say(f"{name} has no live variant now. The application's default answers.")
+
+
+def _add_override(action: str) -> None:
     @app.command(action, help=_OVERRIDE_HELP[action])
     def override(
         name: Name,
@@ -258,5 +312,5 @@ def _add_override(action: Override) -> None:
         _tell(call(url, f"{_path(name)}/{action}", RolloutStatus, body), as_json)
 
 
-for _action in get_args(Override):
+for _action in _OVERRIDE_HELP:
     _add_override(_action)

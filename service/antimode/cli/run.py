@@ -10,6 +10,7 @@ import typer
 from rich.progress import MofNCompleteColumn, Progress
 
 from antimode.cli.common import DEFAULT_CONFIG, ConfigPath, errors, printable
+from antimode.cli.payloads import read_payload
 from antimode.config import load_config
 from antimode.errors import InputError
 from antimode.schema import seconds_of
@@ -22,6 +23,9 @@ def run(
     cases: Annotated[str, typer.Argument(help="A file of events, each with an `input`.")],
     function: Annotated[str, typer.Option(help="What answers a call, as module:function.")],
     variant: Annotated[str, typer.Option(help="The variant to ask.")],
+    variant_config: Annotated[
+        Path | None, typer.Option(help="Its payload, as for `rollout start --config`.")
+    ] = None,
     concurrency: Annotated[
         int, typer.Option(min=1, max=1000, help="How many calls run at once.")
     ] = 8,
@@ -44,6 +48,7 @@ def run(
     from antimode.offline.regression.answers import Fields, to_json
 
     seconds = seconds_of(timeout, "--timeout")
+    payload = read_payload(variant_config) if variant_config else {}
     if resume and not output:
         raise InputError("--resume needs the file to go on with: give --output")
     loaded = load_config(config) if config != DEFAULT_CONFIG or config.exists() else None
@@ -81,6 +86,6 @@ def run(
             if not errors.is_terminal and count % max(total // 10, 100) == 0:
                 errors.print(f"{count:,} of {total:,}")
 
-        asking.ask_all(answer, requests, concurrency, seconds, done)
+        asking.ask_all(answer, requests, concurrency, seconds, done, payload)
     kept = f", and kept {total - len(requests):,} earlier answers" * (len(requests) < total)
     errors.print(f"Made {len(requests):,} calls, of which {failures.total():,} failed{kept}.")

@@ -10,8 +10,8 @@ import numpy as np
 from antimode.backends.store import Change, Store
 from antimode.config import Config
 from antimode.guard.intake.arms import Arms, Exclusion
+from antimode.guard.intake.eligibility import eligible, with_shadows
 from antimode.guard.intake.exposure import by_epoch, exposed
-from antimode.guard.intake.shadow import for_its_step, with_shadows
 from antimode.guard.rollout import Rollout
 from antimode.monitor.counts import Labelled
 from antimode.rubric.batch import Batch
@@ -73,9 +73,7 @@ class Fold:
             canary = batch.of_variant(rollout.spec.canary)
             ours = canary | batch.of_variant(rollout.spec.baseline)
             arms = Arms(batch, canary, visits.began, np.zeros_like(causes), causes).take(ours)
-            arms, epoch, opens = by_epoch(
-                for_its_step(arms, rollout), visits.previous[ours], rollout
-            )
+            arms, epoch, opens = by_epoch(eligible(arms, rollout), visits.previous[ours], rollout)
             began = self._seen.exposures(change, rollout.id, arms, opens, epoch, latest)
             found.append(exposed(arms, began, epoch))
         return found

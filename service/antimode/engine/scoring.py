@@ -1,11 +1,13 @@
 """From a user's record to a scored event. Files and live traffic both go through here."""
 
 import math
+from collections.abc import Collection
 
 from antimode.config import Config
 from antimode.events.event import Event
 from antimode.events.mapping import EventParser
 from antimode.events.prices import Prices
+from antimode.guard.flag import audiences_of
 from antimode.rubric.score import SKIPPED, Score
 from antimode.rubric.scored import COST, ERRORS, LATENCY, Scored
 
@@ -22,6 +24,8 @@ class Scorer:
         self._cost = Prices(config.prices).cost
         self.judgements: dict[int, Score] = {}
         """By column, for the event that is scored next. Live, they come as late scores instead."""
+        self.audiences: Collection[str] = ()
+        """Those that rollouts name. An event's attributes are gone once it is scored."""
 
     def score(self, event: Event, known: dict[int, Score] | None = None) -> Scored:
         scores = self._rubric.score(event, known or self.judgements)
@@ -55,7 +59,12 @@ class Scorer:
             shadow=event.shadow,
             lists_tools=event.tool_calls is not None or "tool_calls" in event.attributes,
             pair_is_input=bool(event.pair and event.input and event.pair == event.input.strip()),
+            assigned_by=event.assigned_by,
+            audiences=self._audiences_of(event) if self.audiences else (),
         )
+
+    def _audiences_of(self, event: Event) -> tuple[str, ...]:
+        return tuple(audiences_of({"unit": event.unit, **event.attributes}, self.audiences))
 
 
 def routing_key(event: Event | Scored) -> str | None:

@@ -35,6 +35,16 @@ class ModelCall(msgspec.Struct):
     """What was billed for it, where the provider says."""
 
 
+class Assignment(msgspec.Struct, frozen=True, gc=False):
+    """Which rollout chose an event's variant."""
+
+    name: str
+    attempt: str | None = None
+    """Its id in the flag. Blank if there was no flag, and None if the sender does not say."""
+    fallback: bool = False
+    """The flag did not decide: it could not be read, or the application lacks one of its arms."""
+
+
 class Event(msgspec.Struct, kw_only=True, gc=False):
     """A validated event. `None` always means absent, never zero."""
 
@@ -64,6 +74,7 @@ class Event(msgspec.Struct, kw_only=True, gc=False):
     output_tokens: int | None = None
     cached_tokens: int | None = None
     model_calls: list[ModelCall] | None = None
+    assigned_by: Assignment | None = None
 
 
 def printable(text: str) -> str:

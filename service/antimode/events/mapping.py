@@ -1,13 +1,14 @@
 """From a record as the user's own logs write it to an event."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import AfterValidator
 
 from antimode.errors import InputError
 from antimode.events import content, derived, values
-from antimode.events.event import Event, Scalar, printable, shorten
+from antimode.events.event import Assignment, Event, Scalar, printable, shorten
 from antimode.events.paths import Start, described, find_key, first_step, folded, follow
 from antimode.events.spellings import Spellings, TypedRecord
 from antimode.events.times import read_time
@@ -43,7 +44,7 @@ _READERS: dict[str, Reader] = {
     "cached_tokens": values.read_count,
     "model_calls": derived.read_model_calls,
 }
-_DISPENSABLE = {*_READERS, *derived.FIELDS} - {"variant", "tool_calls"}
+_DISPENSABLE = {*_READERS, *derived.FIELDS, "assigned_by"} - {"variant", "tool_calls"}
 """Without the other two, an event would count for another variant, or pass a gate on tools."""
 _GROUPS = ("attributes", "scores")
 _FIELDS = (*_READERS, *derived.FIELDS, *_GROUPS)
@@ -140,6 +141,21 @@ def _score_in_group(name: str) -> Reader:
 
 def _read_call_count(value: Any) -> Scalar | None:
     return values.read_attribute(value) if content.is_count(value) else None
+
+
+def _read_assignment(value: Any) -> Assignment | None:
+    """Only an object says this. Any other value under `rollout` is an attribute."""
+    given = value
+    if type(value) is not dict:
+        with suppress(InputError):
+            given = values.structure(value)
+    if not isinstance(given, dict) or not isinstance(name := given.get("name"), str):
+        return None
+    attempt = given.get("attempt")
+    fallback = bool(values.read_flag(given.get("fallback") or False))
+    return Assignment(
+        printable(name), printable(attempt) if isinstance(attempt, str) else None, fallback
+    )
 
 
 def _attribute_name(key: object) -> str:
@@ -243,6 +259,8 @@ class EventParser:
                 fields.append(_step(start, name, _READERS[field], field))
         if start := starts.get("attributes"):
             fields.append(_step(start, "attributes", self._read_attributes))
+        if "rollout" in keys:
+            fields.append(_step(("rollout", ""), "assigned_by", _read_assignment, "rollout"))
         if start := starts.get("tool_calls"):
             attributes.append(_step(start, "tool_calls", _read_call_count))
 

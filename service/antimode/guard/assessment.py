@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from antimode.guard.cause import Cause, Concern, Kind
-from antimode.guard.decision import Verdict
+from antimode.guard.decision import Check, Verdict
 from antimode.guard.health.absence import absent_fields, out_of_range, ungated, unseen_tools
 from antimode.guard.inference.checkpoints import SHARE_OF_ALPHA
 from antimode.guard.inference.contradictions import Contradictions
@@ -113,7 +113,7 @@ class Assessment:
     def is_long_enough(self) -> bool:
         """The step has the units and the time to pass."""
         step = self.state.evidence.step
-        return step.units >= self.rollout.plan.settings.min_units and step.span >= self.stage.least
+        return step.units >= self.stage.least_units and step.span >= self.stage.least
 
     @cached_property
     def units_left(self) -> float:
@@ -143,12 +143,19 @@ class Assessment:
         return test.is_needed(plan, stage) and not test.clears(plan, stage.needs[0].slack)
 
     @cached_property
+    def gross_checks(self) -> list[Check]:
+        """Those of an audience's step, in place of all others."""
+        return [*self.state.audience.checks(self.rollout.plan)] if self.stage.audience else []
+
+    @cached_property
     def has_passed(self) -> bool:
         plan, state = self.rollout.plan, self.state
+        if self.view.stale or not self.is_long_enough:
+            return False
+        if self.stage.audience:
+            return bool(self.gross_checks) and not any(c.blocking for c in self.gross_checks)
         return (
-            not self.view.stale
-            and self.is_long_enough
-            and has_been_checked(plan, state.evidence.counts, state.gates)
+            has_been_checked(plan, state.evidence.counts, state.gates)
             and (state.checkpoints.could_pass or not self.follows_units)
             and not any(map(self.waits_for, state.checkpoints.tests))
             and not self.blocking.any()
@@ -157,7 +164,7 @@ class Assessment:
     @cached_property
     def is_waiting_in_vain(self) -> bool:
         """Only a hold can be in the way, or the step will never have its units."""
-        lacking = self.rollout.plan.settings.min_units - self.state.evidence.step.units
+        lacking = self.stage.least_units - self.state.evidence.step.units
         return self.has_passed or (lacking > 0 and self.units_left < lacking)
 
     @cached_property
@@ -169,7 +176,9 @@ class Assessment:
             for test in state.checkpoints.tests
             if test.is_beyond(plan)
         ]
-        concerns = [*self._concerns(), *(self._contradictions() if done else ())]
+        checks += [(check.metric, check.slice, check.state) for check in self.gross_checks]
+        searched = done and not self.stage.audience
+        concerns = [*self._concerns(), *(self._contradictions() if searched else ())]
         since = rollout.held_since or np.inf
         patience = min(since - rollout.step_started, _LONGEST_HOLD)
         trusted, overdue = checks * self._is_trusted, done and self.view.now - since >= patience
@@ -195,7 +204,8 @@ class Assessment:
         yield from ungated(plan, counts, state.gates)
         yield from unseen_tools(plan, counts.reported[0, CANARY], state.lists_tools)
         yield from out_of_range(plan, state.ranged)
-        yield from state.absence.concerns(rollout, min(state.progress.frontiers[0], view.clock))
+        settled = min(state.progress.frontiers[0], view.clock)
+        yield from state.absence.concerns(rollout, settled, view.ended)
         yield from absent_fields(plan, arms, counts, state.progress.with_unit)
         yield from state.missing.concerns(plan, arms, counts, state.slices, rollout.corrections)
         yield from state.hidden
@@ -213,7 +223,10 @@ class Assessment:
             yield from found.in_totals(self.followed)
         if state.suspect is not None:
             yield from found.in_set_aside(state.suspect)
-        if unsettled := self.pending.latest(_UNSETTLED_READ):
+        unsettled = self.pending.latest(_UNSETTLED_READ)
+        if unsettled and (
+            unsettled := unsettled.take(~self.rollout.in_audience_step(unsettled.time))
+        ):
             yield from found.in_unsettled(unsettled)
         confirmed = [concern.cause for concern in state.hidden]
         searched = state.traits.search(plan, state.slices.names)

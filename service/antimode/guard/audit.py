@@ -29,12 +29,11 @@ class Audit(BaseModel):
 def audit_of(rollout: Rollout, state: TrialState) -> Audit:
     assessment = Trial(rollout, state).assess(state.view or View(rollout.started, rollout.started))
     decision, grounds, recomputed = findings(assessment), assessment.grounds, assessment.verdict
-    cause = next((t for t in reversed(rollout.trail) if t.action == rollout.verdict), None)
     return Audit(
         name=rollout.spec.name,
         attempt=rollout.attempt,
         verdict=rollout.verdict,
-        by=cause.by if cause else "guard",
+        by=rollout.cause.by if rollout.cause else "guard",
         recomputed=recomputed,
         agrees=recomputed == rollout.verdict
         or (recomputed, rollout.verdict) == ("promote", "wait"),

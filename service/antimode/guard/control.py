@@ -13,7 +13,8 @@ from antimode.errors import ConflictError, InputError
 from antimode.guard.cause import Cause, Kind
 from antimode.guard.decision import Action, Decision, Transition, Verdict
 from antimode.guard.intake.arms import CANARY
-from antimode.guard.rollout import Control, Rollout, RolloutSpec
+from antimode.guard.rollout import Control, Rollout
+from antimode.guard.spec import RolloutSpec
 from antimode.guard.verdict import Grounds
 from antimode.schema import explain
 

@@ -1,7 +1,8 @@
 """What the guard concludes, as users see it."""
 
+import operator
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -11,7 +12,9 @@ from antimode.stats.histogram import Histogram
 
 Verdict = Literal["wait", "promote", "stop", "revert"]
 State = Literal["pass", "open", "worse", "fail"]
-Action = Literal["start", "weight", "step", "stop", "resume", "revert", "promote"]
+Action = Literal[
+    "start", "weight", "step", "stop", "resume", "revert", "promote", "rollback", "forget", "note"
+]
 _Note = Annotated[str, Field(max_length=2000, coerce_numbers_to_str=True)]
 VariantNotes = dict[str, Annotated[dict[_Note, _Note], Field(max_length=50)]]
 EXIT_CODES: dict[Verdict | None, int] = {"promote": 0, "stop": 1, "revert": 1, "wait": 3, None: 0}
@@ -156,6 +159,8 @@ class Manifest(BaseModel):
     data_hash: str | None = None
     alpha: float
     variants: VariantNotes = {}
+    config: dict[str, dict[str, Any]] = Field(default={}, exclude_if=operator.not_)
+    """Each arm's payload, under `baseline` and `canary`."""
     tolerances: dict[str, float | str | None] = {}
     """Those that were set for this rollout alone."""
     canaries_tried: int | None = Field(default=None, exclude_if=lambda n: n in (None, 1))
@@ -202,6 +207,8 @@ class Decision(BaseModel):
     """The slices that are shown to be harmed more than the rest, worst first."""
     left_out: LeftOut = LeftOut()
     canary_events: Accounts | None = None
+    fallbacks: int = 0
+    """Requests whose variant the application chose without the flag. They are no evidence."""
     progress: StepProgress | None = None
     eta: datetime | None = None
     """When the promotion is expected, at the present traffic."""

@@ -3,14 +3,15 @@
 After Xu, Duan and Huang, "SQR: Balancing Speed, Quality and Risk in Online Experiments" (2018).
 """
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from pydantic import PlainValidator, TypeAdapter, ValidationError
+from pydantic import AfterValidator, PlainValidator, TypeAdapter, ValidationError
 
-from antimode.guard.config import Share
+from antimode.guard.config import GuardConfig, Share
 from antimode.guard.plan import Plan, Rule
 from antimode.schema import Duration
 from antimode.stats.arrays import Flags
@@ -19,17 +20,40 @@ HALF = 0.5
 """A canary gets no more of the traffic than this before the whole proof."""
 _LIVE_SLACK = 2.0
 """After a shadow step, live traffic must by itself rule out this many times the tolerance."""
+_AUDIENCE_UNITS = 30
+"""The most that a step asks of an audience, which may be a handful of people."""
+_AUDIENCE_LASTS = re.compile(r"(.*?)(?::\s*((?:[\d.]+ *(?:ms|[smhd]) *)+))?", re.I | re.S)
+"""Only a duration with its unit is taken off, since a value may hold a colon."""
 
 
 class RampStep(NamedTuple):
     weight: float
-    """Zero for a shadow step."""
+    """Zero for a shadow step, and for an audience."""
     least: float | None
     """Its own least duration."""
+    audience: str | None = None
+
+    @property
+    def is_shadow(self) -> bool:
+        return not (self.weight or self.audience)
+
+
+def _read_audience(written: str) -> str:
+    attribute, _, value = (part.strip() for part in written.partition("="))
+    is_plain = attribute and value and written.isprintable() and len(written) <= 200
+    if not is_plain or attribute[-1] in "!<>" or value[0] == "=":
+        raise ValueError("expected an audience as ATTRIBUTE=VALUE, such as plan=staff")
+    return f"{attribute}={value}"
+
+
+Audience = Annotated[str, AfterValidator(_read_audience)]
 
 
 @lru_cache(maxsize=1024)
 def read_step(written: float | str) -> RampStep:
+    if "=" in str(written) and (found := _AUDIENCE_LASTS.fullmatch(str(written))):
+        lasting = TypeAdapter(Duration).validate_python(found[2]) if found[2] else None
+        return RampStep(0.0, lasting, _read_audience(found[1]))
     share, colon, lasts = (part.strip() for part in str(written).lower().partition(":"))
     try:
         weight = 0.0 if share == "shadow" else TypeAdapter(Share).validate_python(share) or None
@@ -37,17 +61,21 @@ def read_step(written: float | str) -> RampStep:
     except ValidationError:
         weight = None
     if weight is None:
-        raise ValueError("expected shadow, or a share over 0 such as 0.05 or 5%, or 95%:1d")
+        raise ValueError(
+            "expected shadow, or a share over 0 such as 0.05 or 5%, or 95%:1d, or an audience such "
+            "as plan=staff"
+        )
     if weight == 1 and colon:
         raise ValueError("100% is the promotion itself; give the duration to a step before it")
     return RampStep(weight, least)
 
 
 def _as_stored(given: Any) -> float | str:
-    weight, least = read_step(str(given))
+    weight, least, audience = read_step(str(given))
     if least is None:
-        return weight or "shadow"
-    return f"{f'{100 * weight:g}%' if weight else 'shadow'}:{given.partition(':')[2].strip()}"
+        return audience or weight or "shadow"
+    share = audience or (f"{100 * weight:g}%" if weight else "shadow")
+    return f"{share}:{given.rpartition(':')[2].strip()}"
 
 
 WrittenStep = Annotated[float | str, PlainValidator(_as_stored, json_schema_input_type=float | str)]
@@ -68,6 +96,8 @@ class Stage(NamedTuple):
     least: float
     is_shadow: bool
     needs: tuple[Need, ...]
+    least_units: int
+    audience: str | None = None
 
     @property
     def is_proof(self) -> bool:
@@ -84,13 +114,18 @@ class Stage(NamedTuple):
 
 
 def stages_of(
-    steps: Sequence[RampStep], min_duration: float, shadowed: bool, proven: bool
+    steps: Sequence[RampStep], settings: GuardConfig, shadowed: bool, proven: bool
 ) -> list[Stage]:
     """A pass on the last step promotes. If `shadowed`, a weight of zero is the shadow step."""
     stages = []
-    for (weight, least), goal in zip(steps, [*(s.weight for s in steps[1:]), 1.0], strict=True):
+    for (weight, least, audience), goal in zip(
+        steps, [*(s.weight for s in steps[1:]), 1.0], strict=True
+    ):
         needs: tuple[Need, ...] = ()
-        if is_shadow := shadowed and not weight:
+        units, is_shadow = settings.min_units, shadowed and not (weight or audience)
+        if audience:
+            units = min(units, _AUDIENCE_UNITS)
+        elif is_shadow:
             needs = (Need(in_slices=goal > HALF),) * (not proven)
         elif goal <= HALF and not proven:
             # Harm to users as a whole then stays within the tolerance at the next weight.
@@ -98,5 +133,6 @@ def stages_of(
         elif not proven:
             needs = (Need(in_slices=True), *[Need(_LIVE_SLACK, live_only=True)] * shadowed)
             proven = True
-        stages.append(Stage(weight, min_duration if least is None else least, is_shadow, needs))
+        seconds = settings.min_duration if least is None else least
+        stages.append(Stage(weight, seconds, is_shadow, needs, units, audience))
     return stages

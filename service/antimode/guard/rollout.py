@@ -1,100 +1,31 @@
-"""A rollout's life: what was asked for, where it stands, and who may change that."""
+"""An attempt's life: where it stands, and who may change that."""
 
+import math
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
-from pydantic import (
-    AfterValidator,
-    AwareDatetime,
-    BaseModel,
-    ConfigDict,
-    Field,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict
 
 from antimode.errors import ConflictError, InputError
-from antimode.events.values import read_label
 from antimode.guard.cause import FINAL, Cause, Kind
-from antimode.guard.config import Share, Tolerance
 from antimode.guard.decision import Action, Check, Transition, Verdict
 from antimode.guard.plan import Plan
-from antimode.guard.ramp import HALF, RampStep, Stage, WrittenStep, read_step, stages_of
-from antimode.schema import PLAIN_NAME, STORED, PositiveDuration, Section, format_duration, moment
-from antimode.stats.arrays import Floats
+from antimode.guard.ramp import HALF, RampStep, Stage, stages_of
+from antimode.guard.spec import RolloutSpec
+from antimode.schema import format_duration, moment
+from antimode.stats.arrays import Flags, Floats
 
 Override = Literal["stop", "resume", "revert", "promote"]
-Name = Annotated[str, Field(max_length=200), PLAIN_NAME]
 _VERDICT_AFTER: dict[Action, Verdict] = {
     "stop": "stop",
     "resume": "wait",
     "revert": "revert",
     "promote": "promote",
+    "rollback": "revert",
 }
+_AFTER_THE_END = "rollback", "forget", "note"
 _MAX_TRAIL = 200
-
-
-def _as_in_events(name: str, info: ValidationInfo) -> str:
-    """Or the rollout would wait for a variant that can never come."""
-    if info.context == STORED:
-        return name
-    if not (read := read_label(name)):
-        raise ValueError("expected the variant's name, as its events give it")
-    if read != name.strip():
-        raise ValueError("an event's variant cannot hold line breaks or control characters")
-    return read
-
-
-Variant = Annotated[str, AfterValidator(_as_in_events)]
-
-
-class RolloutSpec(Section):
-    name: Name
-    baseline: Variant
-    canary: Variant
-    weight: Share | None = None
-    """The canary's share of the units that the two arms serve."""
-    mirror: Annotated[Share, Field(gt=0)] | None = None
-    """The share of the baseline's pairs that the canary is asked too. Default: all."""
-    steps: list[WrittenStep] = Field(default=[], max_length=20)
-    """Rising weights, which may begin with a step that only mirrors requests."""
-    tolerances: dict[str, Tolerance] = {}
-    """In place of the configuration's, for this rollout."""
-    deadline: PositiveDuration | AwareDatetime | None = None
-    observe_only: bool = False
-    auto_revert: bool = True
-    """If False, whatever would revert the canary stops it, and a person decides."""
-
-    @model_validator(mode="after")
-    def _is_coherent(self) -> Self:
-        if self.baseline == self.canary:
-            raise ValueError("baseline and canary must be different variants")
-        if any(later <= earlier for earlier, later in pairwise(self.weights)):
-            raise ValueError("steps must rise, and only the first may be shadow")
-        if self.steps and self.weight not in (None, self.weights[0]):
-            raise ValueError("with steps, the weight starts at the first step: leave weight out")
-        if 1 in (self.weight, *self.weights[:1]):
-            raise ValueError("at a weight of 1 there is no baseline to compare with")
-        return self
-
-    @property
-    def arms(self) -> tuple[str, str]:
-        return self.baseline, self.canary
-
-    @property
-    def weights(self) -> list[float]:
-        return [read_step(step).weight for step in self.steps]
-
-    @property
-    def has_shadow(self) -> bool:
-        return self.weights[:1] == [0]
-
-    @property
-    def guarded_steps(self) -> list[RampStep]:
-        """A last step of 1 is the promotion itself."""
-        return [step for step in map(read_step, self.steps) if step.weight < 1]
 
 
 class Control(BaseModel):
@@ -147,12 +78,18 @@ class Rollout(BaseModel):
     """Since when nothing but a hold has kept this step from passing."""
     superseded: bool = False
     """It was ended to make way for a new attempt."""
+    forced: bool = False
+    """Its baseline is not what was being served."""
+    interruption: Literal["lasting", "over"] | None = None
+    """It is stopped only for the service's own trouble, and the guard will lift that stop."""
+    outages: list[tuple[float, float]] = []
+    """From when to when the service may have been down, so that no flag could be read."""
 
     @classmethod
     def begin(
         cls, identity: str, spec: RolloutSpec, plan: Plan, now: float, attempt: int = 1
     ) -> Self:
-        weight = spec.weights[0] if spec.steps else spec.weight
+        weight = spec.ramp[0].weight if spec.steps else spec.weight
         rollout = cls(
             id=identity,
             attempt=attempt,
@@ -180,19 +117,35 @@ class Rollout(BaseModel):
 
     @property
     def last_changed(self) -> float:
-        return self.trail[-1].time.timestamp()
+        entries = (e for e in reversed(self.trail) if e.action not in ("forget", "note"))
+        return next(entries, self.trail[0]).time.timestamp()
+
+    @property
+    def cause(self) -> Transition | None:
+        """The entry that led to the present verdict, unless that is `wait`."""
+        causing = (e for e in reversed(self.trail) if _VERDICT_AFTER.get(e.action) == self.verdict)
+        return next(causing, None) if self.verdict != "wait" else None
 
     @property
     def halt_reason(self) -> str | None:
-        """Why the verdict is anything but `wait`."""
-        causing = (entry for entry in reversed(self.trail) if entry.action == self.verdict)
-        return next((entry.reason for entry in causing), None)
+        return cause.reason if (cause := self.cause) else None
+
+    @property
+    def rolled_back(self) -> bool:
+        return any(entry.action == "rollback" for entry in self.trail)
+
+    @property
+    def splits(self) -> bool:
+        """The flag follows its weight. Nothing acts on an observed verdict, not even the flag."""
+        return not self.final or (
+            self.spec.observe_only and self.trail[-1].action not in _AFTER_THE_END
+        )
 
     @property
     def abandoned(self) -> bool:
         """Something else has taken its place, which acting on this revert would undo."""
         moved_on = self.control is not None and self.control.over
-        return self.verdict == "revert" and (moved_on or self.superseded)
+        return self.verdict == "revert" and (moved_on or self.superseded) and not self.rolled_back
 
     @property
     def needs_new_attempt(self) -> bool:
@@ -226,6 +179,33 @@ class Rollout(BaseModel):
         return self.spec.has_shadow and not self.step
 
     @property
+    def audiences(self) -> list[str]:
+        """Those that have the canary. Once given it, an audience keeps it."""
+        reached = self.spec.ramp[: self.step + 1]
+        return [step.audience for step in reached if step.audience]
+
+    @property
+    def split_since(self) -> float:
+        """When the first step with a share began. Infinite until then."""
+        return [*self.epochs, *[math.inf] * len(self.spec.steps)][self.spec.unsplit_steps]
+
+    def in_audience_step(self, times: Floats) -> Flags:
+        began = [*self.epochs, math.inf][self.spec.has_shadow]
+        return (times >= began) & (times < self.split_since)
+
+    def near_outage(self, began: Floats) -> Flags:
+        """Of units that began at these times: their first window may have met one."""
+        start, end = np.reshape(self.outages, (-1, 2)).T[..., None]
+        settings = self.plan.settings
+        near = (began >= start - settings.unit_window) & (began <= end + settings.interval)
+        return np.asarray(near.any(axis=0))
+
+    def note_outage(self, now: float) -> None:
+        """Nobody has looked at it since it was last saved."""
+        if self.looked is not None:
+            self.outages = [*self.outages, (self.looked, now)][-_MAX_TRAIL:]
+
+    @property
     def mirroring(self) -> float:
         """The share of requests that the application should now also put to the canary, unseen."""
         if self.final:
@@ -247,12 +227,12 @@ class Rollout(BaseModel):
         return deadline.timestamp() if deadline else None
 
     @property
-    def next_weight(self) -> float | None:
-        """The weight of the next step. None on the last, where a pass promotes."""
+    def next_step(self) -> RampStep | None:
+        """None on the last, where a pass promotes."""
         ahead = self.spec.guarded_steps[self.step + 1 :]
         # Nothing acts on an observed pass, so no user would ever see the canary.
         unseen = self.in_shadow and self.spec.observe_only
-        return ahead[0].weight if ahead and not unseen else None
+        return ahead[0] if ahead and not unseen else None
 
     @property
     def declared_weight(self) -> float | None:
@@ -260,11 +240,11 @@ class Rollout(BaseModel):
         return next((weight for _, weight in reversed(self.weights) if weight is not None), None)
 
     def weights_at(self, times: Floats) -> Floats:
-        """NaN where none is declared, or while the router may be catching up."""
+        """NaN where none is declared, and while the router may be catching up or cut off."""
         since, weight = np.array(self.weights, dtype=float).T
         current = np.maximum(np.searchsorted(since, times, side="right") - 1, 0)
         caught_up = times >= since[current] + self.plan.settings.lateness * (current > 0)
-        return np.where(caught_up, weight[current], np.nan)
+        return np.where(caught_up & ~self.near_outage(times), weight[current], np.nan)
 
     @property
     def corrections(self) -> int:
@@ -274,14 +254,13 @@ class Rollout(BaseModel):
     @property
     def stages(self) -> list[Stage]:
         """The present step, and those still to come."""
-        steps = self.spec.guarded_steps[self.step :][: None if self.next_weight else 1]
+        steps = self.spec.guarded_steps[self.step :][: None if self.next_step else 1]
         if not steps:
             steps = [RampStep(self.declared_weight or 0.0, None)]
             # A controller does not say where it goes next, so it is cleared for half.
             early = self.control and not self.control.asked_to_promote and steps[0].weight < HALF
             steps += [RampStep(HALF, None)] * bool(early and self.waits_for_controller)
-        least, shadowed = self.plan.settings.min_duration, self.spec.has_shadow
-        return stages_of(steps, least, shadowed, self.proven)
+        return stages_of(steps, self.plan.settings, self.spec.has_shadow, self.proven)
 
     def record(
         self,
@@ -292,8 +271,10 @@ class Rollout(BaseModel):
         canary_units: int = 0,
         checks: Sequence[Check] = (),
     ) -> Transition:
-        self._must_be_running()
-        self.verdict = _VERDICT_AFTER.get(action, self.verdict)
+        if action not in _AFTER_THE_END:
+            self._must_be_running()
+        if action in _VERDICT_AFTER:
+            self.verdict, self.interruption = _VERDICT_AFTER[action], None
         self.passing &= self.verdict == "wait"
         transition = Transition(
             action=action,
@@ -314,7 +295,7 @@ class Rollout(BaseModel):
         self._must_be_running()
         if action == "resume" and self.verdict != "stop":
             raise ConflictError(f"rollout '{self.spec.name}' is not stopped")
-        if action == "stop" and self.verdict == "stop":
+        if action == "stop" and self.verdict == "stop" and not self.interruption:
             raise ConflictError(f"rollout '{self.spec.name}' is already stopped")
         if action == "resume" and self.is_halted_for(Kind.RUBRIC):
             raise ConflictError(
@@ -347,5 +328,7 @@ class Rollout(BaseModel):
         if self.final:
             raise ConflictError(
                 f"rollout '{self.spec.name}' ended in {self.verdict}, which is final; "
-                "start it again for a new attempt"
+                + f"`antimode rollout rollback {self.spec.name}` undoes a promotion, or "
+                * (self.verdict == "promote" and not self.spec.observe_only)
+                + "start it again for a new attempt"
             )

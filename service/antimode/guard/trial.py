@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from antimode.guard.assessment import Assessment
+from antimode.guard.audience import AudienceEvidence
 from antimode.guard.control import abandon_if_left, confirmed
 from antimode.guard.decision import Action, Decision, Transition
 from antimode.guard.health.absence import Absence
@@ -67,7 +68,8 @@ class Trial:
         state.changed = sorted({*state.changed, *arrivals.changed})
         state.has_units |= bool(arrivals.rows.has_unit.any())
         state.lists_tools |= arrivals.lists_tools
-        state.routing.add(arrivals.rows, arrivals.traits)
+        if not self.rollout.in_audience_step(arrivals.rows.time).any():
+            state.routing.add(arrivals.rows, arrivals.traits)
         state.traits.name(arrivals.traits)
         self._unsorted.append(arrivals)
         if sum(len(waiting.rows) for waiting in self._unsorted) > _MOST_UNSORTED:
@@ -88,12 +90,14 @@ class Trial:
             suspect = [self.pending.admit(self._numbered(arrivals))]
             if arrivals.suspect:
                 suspect.append(self._numbered(arrivals, arrivals.suspect).rows)
-            for rows in filter(len, suspect):
+            for rows in suspect:
                 self._suspect(rows)
 
     def _suspect(self, rows: Rows) -> None:
         """These are no evidence, but may still contradict a promotion."""
-        state = self.state
+        state, rows = self.state, rows.take(~self.rollout.in_audience_step(rows.time))
+        if not len(rows):
+            return
         sums = sums_of(self.rollout.plan, state.evidence, rows)
         state.suspect = sums if state.suspect is None else sums + grown(state.suspect, len(sums))
 
@@ -156,15 +160,19 @@ class Trial:
         verdict = confirmed(rollout, verdict, grounds, view.now)
         if verdict != "revert" and (abandoned := abandon_if_left(rollout, grounds, view.now)):
             return abandoned
-        if rollout.verdict == "stop" and verdict != "revert":
+        if rollout.interruption == "over" and not view.stale and verdict in ("wait", "promote"):
+            return self._act("resume", assessment)
+        # A new cause is announced if the stop is only for the service's trouble, and then stays.
+        is_news = verdict == "revert" or (verdict == "stop" and rollout.interruption)
+        if rollout.verdict == "stop" and not is_news:
             verdict = "wait"
         passed, goes_on = verdict == "promote", rollout.waits_for_controller or not self._promotes
-        if passed and (goes_on or rollout.next_weight):
+        if passed and (goes_on or rollout.next_step):
             rollout.proven |= assessment.stage.is_proof
         rollout.passing = passed and goes_on
         if verdict == "wait" or rollout.passing:
             return None
-        return self._act("step" if passed and rollout.next_weight else verdict, assessment)
+        return self._act("step" if passed and rollout.next_step else verdict, assessment)
 
     def _test_afresh(self, assessment: Assessment) -> None:
         """What cannot be bet on as it comes: running totals, and searches."""
@@ -208,6 +216,7 @@ class Trial:
             slices, started = len(state.slices.names), rollout.step_started
             state.evidence.step = Step.begun(rollout.plan, slices, started, rollout.step)
             state.checkpoints.begin_step(state.totals)
+            state.audience = AudienceEvidence()
 
     def _take_in(self, rows: Rows, first_lane: bool) -> Iterator[None]:
         """Like is compared with like: each kind of visitor's first windows, then later events."""
@@ -215,9 +224,12 @@ class Trial:
         if self.rollout.spec.has_shadow and self.rollout.step:
             state.progress.leave("other_step", rows.by_arm(rows.pair > 0) * first_lane)
             rows = rows.take(rows.pair == 0)
-        later = self.pending.is_later(rows)
         state.absence.watch_scores(plan, rows)
         self._watch_gates(rows)
+        if (apart := self.rollout.in_audience_step(rows.time)).any():
+            self._take_in_audience(rows.take(apart), first_lane)
+            rows = rows.take(~apart)
+        later = self.pending.is_later(rows)
         if not first_lane:
             rows.values[:, ERRORS] = SKIPPED
         kinds = np.where(later, REPEATED + 1, rows.visitor)
@@ -242,6 +254,16 @@ class Trial:
                 start = stop
                 yield
 
+    def _take_in_audience(self, rows: Rows, first_lane: bool) -> None:
+        state, step = self.state, self.state.evidence.step
+        if first_lane:
+            state.progress.leave("audience", rows.by_arm())
+            state.units += len(np.unique(rows.unit[~self.pending.is_later(rows)]))
+        if len(rows := rows.take(rows.time >= step.started)):
+            step.note_times(rows)
+            step.units += first_lane * len(rows.units(rows.canary)[CANARY])
+            state.audience.add(self.rollout.plan, rows, first_lane)
+
     def _watch_pairs(self, rows: Rows, later: bool) -> None:
         """A `mirror` may be drawn by the request or by the unit, so later pairs need it whole."""
         state, mirror = self.state, self.rollout.spec.mirror or 1.0
@@ -263,7 +285,8 @@ class Trial:
         weight = rollout.weights_at(units.began)
         due = np.where(units.paired, np.c_[[1, rollout.spec.mirror or 1]], [1 - weight, weight])
         state.absence.watch_arms(units.began, units.answered, due.T)
-        state.missing.watch_stickiness(units.crossed[~units.paired & canary & (units.requests > 1)])
+        went_on = ~units.paired & canary & (units.requests > 1) & ~rollout.near_outage(units.began)
+        state.missing.watch_stickiness(units.crossed[went_on])
         live = (np.logical_or.accumulate(canary) | heard)[portion.unit]
         if visitor == NEW and (first := run_starts(portion.unit) & (rows.pair == 0) & live).any():
             slices, weight = len(state.slices.names), weight[portion.unit[first]]
@@ -340,11 +363,16 @@ class Trial:
         elif action == "stop":
             why = wording.stoppage(decision, grounds, "the guard", rollout.accepted)
             reason = f"Stop {spec.canary}: {why} Hold its weight until someone resumes or reverts."
-        elif action == "step":
+        elif action == "resume":
+            reason = f"Resume {spec.canary}: the guard has caught up, and nothing was lost."
+        elif action == "step" and (step := rollout.next_step):
             why = wording.success(decision, assessment.stage)
-            reason = f"Raise {spec.canary} to {100 * (rollout.next_weight or 0):.3g}%: {why}"
+            raised = f"Raise {spec.canary} to {100 * step.weight:.3g}%"
+            reason = (
+                f"{f'Give {spec.canary} to {step.audience}' if step.audience else raised}: {why}"
+            )
             # Nothing acts on an observed pass, so the traffic stays as it is.
-            rollout.begin_step(rollout.weight if spec.observe_only else rollout.next_weight, now)
+            rollout.begin_step(rollout.weight if spec.observe_only else step.weight, now)
             self._follow_step()
         else:
             why = wording.success(decision, assessment.stage) + wording.saving(decision)

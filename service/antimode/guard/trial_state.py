@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
+from antimode.guard.audience import AudienceEvidence
 from antimode.guard.cause import Concern
 from antimode.guard.decision import Case
 from antimode.guard.forecast import Pace
@@ -50,6 +51,7 @@ class TrialState(msgspec.Struct):
     absence: Absence = msgspec.field(default_factory=Absence)
     routing: Routing = msgspec.field(default_factory=Routing)
     traits: TraitSample = msgspec.field(default_factory=TraitSample)
+    audience: AudienceEvidence = msgspec.field(default_factory=AudienceEvidence)
     hidden: list[Concern] = []
     """The hidden slices that the latest search has confirmed."""
     pace: Pace | None = None

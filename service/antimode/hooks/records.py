@@ -127,6 +127,7 @@ class Entry(BaseModel):
     def save(self, change: Change, now: float) -> None:
         """Write it where it now belongs, provided that nobody has changed it since it was read."""
         closed = self.finished and self.busy_until <= now
+        change.urgent |= not self.urgency
         self._leave_table(change)
         change.put(CLOSED if closed else OPEN, self.id, self.model_dump_json().encode())
         if closed and self.state != "failed":

@@ -40,12 +40,15 @@ class Guard:
         self._store, self._rollouts, self._on_transition = store, rollouts, on_transition
         self._lease = Lease(store, "guard")
         self._held: dict[str, _Held] = {}
+        self._tokens: dict[str, bytes] = {}
+        """Of each rollout's last look here. Any other token shows a restart or a failover."""
 
     def run_once(self) -> None:
         running = self._rollouts.running_ids()
         if not running or not self._lease.hold():
             running = []
         self._held = {key: held for key, held in self._held.items() if key in running}
+        self._tokens = {key: token for key, token in self._tokens.items() if key in running}
         breached: set[str] = set()
         looks = {key: self._look(key, breached) for key in running if self._is_due(key)}
         failure = None
@@ -99,6 +102,8 @@ class Guard:
         (token,) = self._store.get(LOOKS, [rollout_id])
         if held is None or held.token != token:
             held = self._load(rollout, token, keys)
+            if token != self._tokens.get(rollout_id):
+                rollout.note_outage(view.now)
         held.trial.rollout, held.looked = rollout, self._store.now()
         self._admit(held, keys)
         for _ in held.trial.gather(view):
@@ -124,7 +129,7 @@ class Guard:
         change.writes |= {(BREACHES, key): None for key in marks}
         self._rollouts.save(change, stored, rollout, decision)
         if self._store.commit(change):
-            self._held[rollout_id] = held
+            self._held[rollout_id], self._tokens[rollout_id] = held, held.token
             if transition:
                 self._on_transition()
 

@@ -8,7 +8,6 @@ from functools import partial
 from itertools import compress
 
 import numpy as np
-from xxhash import xxh32_intdigest
 
 from antimode.backends.store import Change, Store
 from antimode.backends.table import Held
@@ -258,9 +257,13 @@ class LateScoreJoin:
 
     def _tell_guard(self, change: Change, batch: Batch, rows: Floats, sequence: int) -> None:
         for rollout in self._running():
+            # A controller's rollout has the events of any flag.
+            origins = rows[:, late_scores.ORIGIN] % (2**32 if rollout.control else np.inf)
             baseline, canary = (
-                rows[:, late_scores.VARIANT_HASH] == xxh32_intdigest(name.encode())
-                for name in (rollout.spec.baseline, rollout.spec.canary)
+                np.isin(
+                    origins, [late_scores.origin_hash(arm, by) for by in (None, rollout.spec.name)]
+                )
+                for arm in rollout.spec.arms
             )
             ours = (baseline | canary) & (batch.time >= rollout.started)
             if ours.any():

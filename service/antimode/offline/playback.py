@@ -10,6 +10,7 @@ from antimode.guard.cause import Kind
 from antimode.guard.decision import HISTORY_GROWTH, Decision, Snapshot, remember
 from antimode.guard.intake.arms import Arms, Exclusion
 from antimode.guard.intake.arrivals import select_arrivals
+from antimode.guard.intake.eligibility import in_audiences
 from antimode.guard.rollout import Rollout
 from antimode.guard.trial import DAY_BEFORE, Trial
 from antimode.guard.trial_state import View
@@ -125,6 +126,12 @@ def _as_served(batch: Batch, rollout: Rollout) -> Batch:
     in_shadow = (step == 1) & rollout.spec.has_shadow
     mirrored = in_shadow & (_draw(batch.unit, 2) < (rollout.spec.mirror or 1))
     on_canary = _draw(batch.unit, 1) < weights[step]
+    running = batch.time < (rollout.last_changed if rollout.final else np.inf)
+    for number, ramp_step in enumerate(rollout.spec.ramp, 1):
+        if ramp_step.audience:
+            on_canary |= running & (step >= number) & in_audiences(batch, [ramp_step.audience])
+    excepted = running & in_audiences(batch, rollout.spec.excepted)
+    on_canary, mirrored, in_shadow = (rows & ~excepted for rows in (on_canary, mirrored, in_shadow))
     baseline, canary = map(batch.of_variant, (rollout.spec.baseline, rollout.spec.canary))
     served = replace(
         batch, pair=np.where(in_shadow, batch.pair, np.uint64(0)), shadow=canary & mirrored

@@ -17,7 +17,8 @@ from antimode.errors import InputError
 from antimode.garbage import collecting_seldom
 from antimode.guard.decision import Decision, Transition, VariantNotes
 from antimode.guard.intake.arms import Arms
-from antimode.guard.rollout import Rollout, RolloutSpec
+from antimode.guard.rollout import Rollout
+from antimode.guard.spec import RolloutSpec
 from antimode.guard.trial import Trial
 from antimode.monitor.alert import Alert
 from antimode.offline.alerts import ReplayWatch
@@ -57,6 +58,7 @@ def replay(
     declared = {"weight": weight, "mirror": mirror, "deadline": deadline, "steps": steps or []}
     spec = spec_of(baseline, canary, **declared) if baseline or canary or steps else None
     source = Source(events, config)
+    source.scorer.audiences = spec.named_audiences if spec else ()
     sampler, rows = Sampler(config), count()
     scored = source.scored(lambda event: sampler.features(event, event.time or next(rows)))
     with closing(Spool(scored)) as spool:

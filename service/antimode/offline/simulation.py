@@ -7,7 +7,8 @@ from antimode.backends.store import Change
 from antimode.config import Config
 from antimode.engine.fold import Fold
 from antimode.guard.assessment import Assessment
-from antimode.guard.rollout import Rollout, RolloutSpec
+from antimode.guard.rollout import Rollout
+from antimode.guard.spec import RolloutSpec
 from antimode.guard.trial import Trial
 from antimode.offline.playback import Playback
 from antimode.rubric.batch import Batch

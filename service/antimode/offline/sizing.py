@@ -19,7 +19,8 @@ from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.inference.totals import SCOPES
 from antimode.guard.plan import Plan, Rule
 from antimode.guard.ramp import Stage, read_step
-from antimode.guard.rollout import Rollout, RolloutSpec
+from antimode.guard.rollout import Rollout
+from antimode.guard.spec import RolloutSpec
 from antimode.offline.files import Events
 from antimode.offline.replay import spec_of
 from antimode.offline.resampling import ARMS, Harm, Sample
@@ -36,6 +37,7 @@ _QUICKEST, _LONGEST_WAIT = 0.2, 5000
 """Heavy traffic is played at this many units a second, and a least duration for this many units."""
 _TRIES, _WIDENING, _IN_TIME = 8, 1.1, 0.75
 """For `within`: the sets of tolerances tried, their spacing, and the runs that must be in time."""
+_LASTING = "its least duration"
 _OFF = "null   # no useful tolerance can be shown, so this switches the check off"
 Tolerances = dict[str, float | str | None]
 
@@ -142,7 +144,7 @@ def _note_wait(look: Assessment, waited_for: dict[int, str]) -> None:
     if state.evidence.step.units < plan.settings.min_units:
         waited_for[look.rollout.step] = "guard.min_units"
     elif not look.is_long_enough:
-        waited_for[look.rollout.step] = "its least duration"
+        waited_for[look.rollout.step] = _LASTING
     else:
         checks = [
             (plan.rules[i].metric, state.slices.names[row]) for row, i in np.argwhere(look.blocking)
@@ -175,7 +177,10 @@ def plan(
     if per_day is not None and not 0 < per_day < math.inf:
         raise InputError("per-day must be a number of units over 0")
     limit = seconds_of(str(within), "within") if within is not None else None
-    spec = spec_of(*ARMS, steps=steps or ([] if canary else [weight]))
+    written = spec_of(*ARMS, steps=steps or ([] if canary else [weight]))
+    # An audience adds nothing to the proof, so its step only has to last.
+    shares = [step for step in written.steps if not read_step(step).audience]
+    spec = written.model_copy(update={"steps": shares})
     sample = Sample.of(events, config, baseline, canary)
     rate = per_day / _DAY if per_day else sample.units_a_second
     if not rate and (steps or limit):
@@ -185,7 +190,7 @@ def plan(
     harm = None if drop is None else _harm(sample, config.plan, names.index(metric), drop)
     equal, dropped = planner.runs(RUNS), planner.runs(RUNS, harm) if harm else []
     share = spec.guarded_steps[-1].weight or 1 if spec.steps else 1
-    ramp = ",".join(map(_label, spec.steps))
+    ramp = ",".join(map(_label, written.steps))
     sizing = Sizing(
         traffic=f"steps {ramp}" if steps else "paired" if canary else f"a {weight:.0%} split",
         metric=metric,
@@ -196,11 +201,13 @@ def plan(
         to_revert=_need(dropped, "revert") if harm else None,
         to_promote=_need(equal, "promote", least=config.guard.min_duration * (rate or 0) * share),
     )
+    audiences = 0.0
     if rate:
         _add_days(sizing, planner, equal)
+        audiences = _add_audiences(sizing, replace(planner, spec=written))
     lines = _summary(sizing, dropped, equal)
     if limit:
-        sizing.tolerances = _tolerances_within(planner, equal, limit)
+        sizing.tolerances = _tolerances_within(planner, equal, limit - audiences)
         lines += _advice(sizing.tolerances, planner, limit)
     sizing.summary = "\n".join(lines)
     return sizing
@@ -240,12 +247,23 @@ def _add_days(sizing: Sizing, planner: _Planner, runs: list[_Run]) -> None:
     for number, (lasting, _) in enumerate(planner.least_seconds()):
         seconds = _quantile([run.seconds[number] for run in runs], 0.5)
         waits = Counter(run.waited_for[number] for run in runs if number in run.waited_for)
-        slowest = (
-            waits.most_common(1)[0][0] if waits and seconds > lasting else "its least duration"
-        )
+        slowest = waits.most_common(1)[0][0] if waits and seconds > lasting else _LASTING
         step = (planner.spec.steps or ["paired"])[number]
         sizing.steps.append(StepTime(step=step, days=finite(seconds / _DAY), slowest=slowest))
     sizing.slowest = max(sizing.steps, key=lambda step: step.days or math.inf).slowest
+
+
+def _add_audiences(sizing: Sizing, planner: _Planner) -> float:
+    """Gives the seconds that their steps take, if each audience has the traffic for it."""
+    total = 0.0
+    for number, (step, (seconds, _)) in enumerate(
+        zip(planner.spec.steps, planner.least_seconds(), strict=False)
+    ):
+        if read_step(step).audience:
+            sizing.steps.insert(number, StepTime(step=step, days=seconds / _DAY, slowest=_LASTING))
+            total += seconds
+    sizing.days, sizing.days_p90 = (d and d + total / _DAY for d in (sizing.days, sizing.days_p90))
+    return total
 
 
 def _tolerances_within(planner: _Planner, runs: list[_Run], limit: float) -> Tolerances | None:

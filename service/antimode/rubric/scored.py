@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-from antimode.events.event import digest
+from antimode.events.event import Assignment, digest
 
 LATENCY, COST, ESCALATION, ERRORS = range(-4, 0)
 """Where the operational outcomes stand in `values`, after the criteria."""
@@ -39,6 +39,9 @@ class Scored(msgspec.Struct, array_like=True, gc=False):
     shadow: bool = False
     lists_tools: bool = False
     """It says which tools were called, if only that none were."""
+    assigned_by: Assignment | None = None
+    audiences: tuple[str, ...] = ()
+    """Those that it is in, of the audiences that running rollouts name."""
 
     @property
     def shown_pair(self) -> str | None:

@@ -9,6 +9,7 @@ from antimode.errors import NotFoundError
 from antimode.guard.control import Call, Deploy
 from antimode.guard.decision import Decision
 from antimode.guard.rollout import Rollout
+from antimode.runtime.starts import Starts
 from antimode.state import feed
 from antimode.state.rollouts import Rollouts
 from antimode.state.tables import UNEXPOSED
@@ -18,8 +19,8 @@ Result = TypeVar("Result")
 
 
 class Deploys:
-    def __init__(self, store: Store, rollouts: Rollouts) -> None:
-        self._store, self._rollouts = store, rollouts
+    def __init__(self, store: Store, rollouts: Rollouts, starts: Starts) -> None:
+        self._store, self._rollouts, self._starts = store, rollouts, starts
 
     def call(self, deploy: Deploy, rule: Callable[[Call], Result]) -> Result | None:
         """None if this deploy has no attempt yet."""
@@ -47,7 +48,7 @@ class Deploys:
         announced = UNEXPOSED.get(self._store, [deploy.spec.name])
         (change := Change()).delete(UNEXPOSED.name, deploy.spec.name)
         self._store.commit(change)
-        self._rollouts.start(deploy.spec, control=deploy.control())
+        self._starts.start(deploy.spec, control=deploy.control())
         return bool(announced)
 
     def _make_way(self, deploy: Deploy) -> None:

@@ -35,6 +35,8 @@ from antimode.runtime.deploys import Deploys
 from antimode.runtime.duties import Duties
 from antimode.runtime.flags import Flags
 from antimode.runtime.folders import open_folder
+from antimode.runtime.rollbacks import Rollbacks
+from antimode.runtime.starts import Starts
 from antimode.state import questions
 from antimode.state.counts.windows import Windows
 from antimode.state.migrations import migrate
@@ -73,7 +75,12 @@ class Service:
         self.rollouts = Rollouts(store, config, self.outbox, self._rollout_changed, public_url)
         self.alerts = Alerts(store, config, self.rollouts, self.outbox, self.wake_hooks, public_url)
         self.examples = Examples(store, config, self.rollouts, self.alerts.get)
-        self.deploys, self.flags = Deploys(store, self.rollouts), Flags(self.rollouts)
+        self.starts = Starts(store, config, self.rollouts, self.outbox)
+        self.deploys, self.flags = (
+            Deploys(store, self.rollouts, self.starts),
+            Flags(store, self.rollouts),
+        )
+        self.rollbacks = Rollbacks(store, config, self.rollouts)
         self._reporting, self.reports_counts = Lease(store, "reporting"), False
         guard = Guard(store, self.rollouts, self.wake_hooks)
         guard_loop = Loop("the guard", guard.run_once, min(config.guard.interval / 2, 0.2))
@@ -256,6 +263,7 @@ class Service:
         self._dispatcher.wake()
 
     def _rollout_changed(self) -> None:
+        self.flags.outdate()
         self.wake_hooks()
         self._watching.wake()
 

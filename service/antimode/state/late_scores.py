@@ -7,6 +7,7 @@ events that still lack a score and the late scores in an inbox, and one replica 
 import math
 import uuid
 from collections.abc import Sequence
+from functools import lru_cache
 
 import msgspec
 import numpy as np
@@ -27,7 +28,7 @@ from antimode.stats.arrays import Floats, Hashes
 
 _INBOX_LIFETIME = 7 * 86400
 # One row an event: these, then its slice ids, which criteria it lacks, and their late scores.
-TIME, VARIANT, VARIANT_HASH, UNIT_HIGH, UNIT_LOW, HAS_UNIT, SLICES = range(7)
+TIME, VARIANT, ORIGIN, UNIT_HIGH, UNIT_LOW, HAS_UNIT, SLICES = range(7)
 
 
 def layout_of(config: Config) -> str:
@@ -65,17 +66,24 @@ def post_events(change: Change, config: Config, labelled: Labelled, since: float
         lacks = np.column_stack([lacks, (batch.values[:, ESCALATION] == 0) & ~batch.shadow])
     rows = np.flatnonzero(lacks.sum(axis=1) * (batch.identity > 0))
     if len(rows):
-        hashes = np.array([xxh32_intdigest(name.encode()) for name in batch.variant_names])
-        unit = np.divmod(batch.unit[rows], np.uint64(2**32))
-        who = labelled.variant[rows], hashes[batch.variant[rows]], *unit, batch.has_unit[rows]
-        columns = np.column_stack([batch.time[rows], *who, labelled.slices[rows], lacks[rows]])
         records = [batch.records[row] for row in batch.source[rows].tolist()]
+        hashes = [origin_hash(r.variant, r.assigned_by and r.assigned_by.name) for r in records]
+        unit = np.divmod(batch.unit[rows], np.uint64(2**32))
+        who = labelled.variant[rows], hashes, *unit, batch.has_unit[rows]
+        columns = np.column_stack([batch.time[rows], *who, labelled.slices[rows], lacks[rows]])
         keys = alias_keys([r.id for r in records], [r.unit for r in records])
         keys[batch.shadow[rows]] = 0
         events = UnscoredEvents(
             layout_of(config), batch.identity[rows], columns, keys, column_names(config)
         )
         _post(change, LateEntry(events), since)
+
+
+@lru_cache(maxsize=1024)
+def origin_hash(variant: str, rollout: str | None) -> int:
+    """The variant's hash in the low 32 bits, and above them that of the rollout which chose it."""
+    chosen_by = xxh32_intdigest(rollout.encode()) % 2**20 + 1 if rollout else 0
+    return chosen_by << 32 | xxh32_intdigest(variant.encode())
 
 
 def late_columns(plan: Plan) -> list[int]:

@@ -1,10 +1,12 @@
 """What is told of a rollout: to the API, the page and the hooks."""
 
 from datetime import datetime
+from typing import Any, Self
 
 from pydantic import BaseModel
 
 from antimode.guard.decision import Decision, Transition, Verdict
+from antimode.guard.release import Release
 from antimode.guard.rollout import Rollout
 from antimode.hooks.message import Message
 from antimode.schema import moment
@@ -29,10 +31,43 @@ class RolloutSummary(BaseModel):
     """The share of requests to put to the canary as well, unseen."""
     observe_only: bool
     auto_revert: bool = True
+    excepted: list[str] = []
+    interrupted: bool = False
+    """It is stopped only for the service's own trouble, and will go on by itself."""
+    rolled_back: bool = False
+
+
+class Live(BaseModel):
+    """What a name's users get between rollouts."""
+
+    variant: str
+    config: dict[str, Any]
+    rollback_to: str | None
+    promoted_in: int | None
+    """The attempt whose promotion a rollback would undo."""
+
+    @classmethod
+    def of(cls, release: Release) -> Self | None:
+        live, promotion = release.live, release.promotion
+        if live is None:
+            return None
+        return cls(
+            variant=live.variant,
+            config=live.config,
+            rollback_to=promotion.replaced.variant if promotion else None,
+            promoted_in=promotion.attempt if promotion else None,
+        )
+
+
+class Forgotten(BaseModel):
+    name: str
+    live: None = None
 
 
 class RolloutList(BaseModel):
     rollouts: list[RolloutSummary]
+    live: dict[str, Live] = {}
+    """By name, also where no attempt is kept any more."""
 
 
 class RolloutStatus(Decision, RolloutSummary):
@@ -42,6 +77,9 @@ class RolloutStatus(Decision, RolloutSummary):
     abandoned: bool
     """Its controller has moved on, and there is nothing left to act on."""
     offline: Decision | None = None
+    live: Live | None = None
+    needs_new_attempt: bool = False
+    """It is stopped, and no further evidence could promote it."""
 
 
 def subject_of(rollout: Rollout) -> str:
@@ -67,6 +105,9 @@ def summary_of(rollout: Rollout, decision: Decision | None) -> RolloutSummary:
         mirroring=rollout.mirroring,
         observe_only=rollout.spec.observe_only,
         auto_revert=rollout.spec.auto_revert,
+        excepted=rollout.spec.excepted,
+        interrupted=rollout.interruption is not None,
+        rolled_back=rollout.rolled_back,
     )
 
 
@@ -74,13 +115,14 @@ def message_of(
     rollout: Rollout, decision: Decision, application: str, public_url: str | None
 ) -> Message | None:
     spec, latest = rollout.spec, rollout.trail[-1]
-    event = latest.action
-    if rollout.abandoned:
+    # A hook that undoes a deploy must hear of a rollback too.
+    event = "revert" if latest.action == "rollback" else latest.action
+    if event == "revert" and rollout.abandoned:
         event = "resume" if rollout.trail[-2].verdict == "stop" else "start"
-    if event == "start" or event == "weight":
+    if event == "start" or event == "weight" or event == "forget" or event == "note":
         return None
     summary = summary_of(rollout, decision).model_copy(update={"reason": latest.reason})
-    action = "abandoned" if rollout.abandoned else event
+    action = "abandoned" if rollout.abandoned else latest.action
     page = f"rollouts/{spec.name}?attempt={rollout.attempt}"
     checks = [check.model_dump(mode="json") for check in decision.checks[:_CHECKS_IN_A_MESSAGE]]
     return Message(
@@ -105,6 +147,7 @@ def message_of(
             "not_covered": decision.not_covered,
             "blamed": decision.blamed,
             "by": latest.by,
+            "action": action,
         },
         observe_only=spec.observe_only,
     )

@@ -15,7 +15,9 @@ from antimode.backends.table import Record, Table
 from antimode.events.otlp.evaluations import Marks
 from antimode.guard.decision import Decision, Snapshot, VariantNotes
 from antimode.guard.intake.arrivals import Arrivals, OtherRubric
+from antimode.guard.release import Release
 from antimode.guard.rollout import Rollout
+from antimode.guard.spec import Payloads
 from antimode.guard.trial_state import TrialState
 from antimode.monitor.alert import Alert
 from antimode.monitor.alerting import WatchState
@@ -36,6 +38,7 @@ class Attachments(BaseModel):
     """Whatever should be on record about each variant: model, prompt, decoding, corpus."""
     offline: Decision | None = None
     """The result of `compare` on the same rubric."""
+    config: Payloads = Payloads()
 
 
 class StoredEvidence(msgspec.Struct):
@@ -191,6 +194,12 @@ EVIDENCE, FEED = Table("evidence", StoredEvidence), Table("feed", FeedEntry)
 # These hold an attempt's id as text, a token, or only their keys.
 NAMES, RUNNING, LOOKS, BREACHES = "names@3", "running@3", "looks", "breaches"
 LAST_START = "service", "starts"
+RELEASES = Table("releases", Release, "json")
+"""By name. A record is never deleted, so a replica can tell that the store has lost one."""
+RELEASES_STAMP = Record(Table("service", str, "json"), "releases")
+"""It changes with any of them."""
+FLAG_USES = Record(Table("service", dict[str, dict[str, float]], "json"), "flag uses")
+"""By name and by the default that an application gave for it: when that was last heard."""
 UNEXPOSED = Table("unexposed", bool, "json")
 """By a rollout's name: its controller has announced a deploy that has no traffic yet."""
 

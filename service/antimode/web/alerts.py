@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from fastapi import APIRouter, Query
 from pydantic import AwareDatetime, BaseModel, model_validator
 
-from antimode.guard.rollout import Variant
+from antimode.guard.spec import Variant
 from antimode.jobs.alerts import AlertList, ReferenceList
 from antimode.monitor.alert import Alert
 from antimode.monitor.discovery.findings import Discovery

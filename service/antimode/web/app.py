@@ -101,7 +101,7 @@ def _unrouted(request: Request, error: HTTPException) -> Response:
 
 
 def _refusal(request: Request, error: AntimodeError) -> Response:
-    status = _STATUSES.get(type(error), 400)
+    status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 400)
     return refusal(request, status, str(error), _RETRY_AFTER if status == 503 else None)
 
 

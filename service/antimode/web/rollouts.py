@@ -1,23 +1,30 @@
 """Starting, reading and overriding rollouts, and the hook deliveries that follow from them."""
 
+import time
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
-from pydantic import AfterValidator, Field, StringConstraints
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, ValidationError
 
+from antimode.errors import InputError
 from antimode.guard.audit import Audit
 from antimode.guard.config import Share
 from antimode.guard.decision import Decision, VariantNotes
+from antimode.guard.ramp import Audience
 from antimode.guard.report.markdown import report
-from antimode.guard.rollout import Override, RolloutSpec
+from antimode.guard.rollout import Override
+from antimode.guard.spec import Payloads, RolloutSpec, Variant
 from antimode.hooks.outbox import Delivery, DeliveryList
-from antimode.schema import Section
-from antimode.state.rollout_status import RolloutList, RolloutStatus
+from antimode.runtime.admission import RevertUnderWayError
+from antimode.schema import Section, explain, listed
+from antimode.state.rollout_status import Forgotten, RolloutList, RolloutStatus
 from antimode.state.tables import Attachments
 from antimode.web.dependencies import TheService
 
 router = APIRouter(prefix="/v1")
+_WAITS_FOR_A_HOOK = 12
 Actor = Annotated[
     str,
     StringConstraints(strip_whitespace=True, min_length=1, max_length=100),
@@ -27,8 +34,20 @@ Actor = Annotated[
 
 
 class StartRequest(RolloutSpec):
+    baseline: Variant = ""
+    """Unless given, it is what the name's users get now."""
+    excepted: Annotated[list[Audience], BeforeValidator(listed)] = Field(
+        [], alias="except", max_length=100
+    )
+    config: Payloads = Payloads()
+    force: bool = False
     variants: VariantNotes = {}
     offline: Decision | None = None
+
+
+class ActorRequest(Section):
+    reason: Annotated[str, StringConstraints(strip_whitespace=True, max_length=1000)] = ""
+    by: Actor = "user"
 
 
 class OverrideRequest(Section):
@@ -43,14 +62,25 @@ class WeightRequest(Section):
 
 @router.post("/rollouts", status_code=201)
 def start_rollout(service: TheService, request: StartRequest) -> RolloutStatus:
-    spec = RolloutSpec(**request.model_dump(include=set(RolloutSpec.model_fields)))
-    attachments = Attachments(variants=request.variants, offline=request.offline)
-    return service.rollouts.start(spec, attachments)
+    baseline = request.baseline or service.rollouts.releases.served(request.name)
+    given = request.model_dump(include=set(RolloutSpec.model_fields)) | {"baseline": baseline}
+    try:
+        spec = RolloutSpec(**given)
+    except ValidationError as error:
+        raise InputError(explain(error.errors())) from None
+    notes = {variant or baseline: notes for variant, notes in request.variants.items()}
+    attached = Attachments(variants=notes, offline=request.offline, config=request.config)
+    # A script that reverts and starts again must not fail because it was quicker than a hook.
+    for _ in range(_WAITS_FOR_A_HOOK):
+        with suppress(RevertUnderWayError):
+            return service.starts.start(spec, attached, force=request.force)
+        time.sleep(0.25)
+    return service.starts.start(spec, attached, force=request.force)
 
 
 @router.get("/rollouts")
 def list_rollouts(service: TheService) -> RolloutList:
-    return RolloutList(rollouts=service.rollouts.summaries())
+    return RolloutList(rollouts=service.rollouts.summaries(), live=service.rollouts.live())
 
 
 @router.get("/rollouts/{name}")
@@ -80,7 +110,21 @@ def declare_weight(service: TheService, name: str, request: WeightRequest) -> Ro
 @router.post("/rollouts/{name}/restart", status_code=201)
 def restart_rollout(service: TheService, name: str) -> RolloutStatus:
     """A new attempt in place of a stopped one, from the weight that it has."""
-    return service.rollouts.restart(name)
+    return service.starts.restart(name)
+
+
+@router.post("/rollouts/{name}/rollback")
+def roll_back(service: TheService, name: str, request: OverrideRequest) -> RolloutStatus:
+    """Make the variant before the last promotion live again. Gives that promotion's attempt."""
+    return service.rollouts.get(name, service.rollbacks.roll_back(name, request.reason, request.by))
+
+
+@router.post("/rollouts/{name}/forget")
+def forget(service: TheService, name: str, request: ActorRequest | None = None) -> Forgotten:
+    """Hand the choice of a variant back to the application."""
+    request = request or ActorRequest()
+    service.rollbacks.forget(name, request.reason, request.by)
+    return Forgotten(name=name)
 
 
 @router.post("/rollouts/{name}/{action}")

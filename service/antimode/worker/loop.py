@@ -39,6 +39,7 @@ class Worker:
         self._scoring = self._pool or Scoring(config)
         self._relay = Relay(config, log)
         self._shards: dict[int, Shard] = {}
+        self._audiences: list[str] = []
 
     def run_once(self, patient: bool = True) -> bool:
         """Whether to run again at once. Unless `patient`, it does not wait for any."""
@@ -48,11 +49,12 @@ class Worker:
         fetches = self._log.poll(self._committed, timeout)
         self._shards = {fetch.shard: self._shards[fetch.shard] for fetch in fetches}
         parcels = {fetch.source: self._relay.parcels(fetch) for fetch in fetches}
+        # Read after the records, so that a rollout started before them is among these.
+        rollouts = self._rollouts.running()
+        self._audiences = sorted({name for r in rollouts for name in r.spec.named_audiences})
         intakes = self._take_in(fetches, parcels)
         # Before any offset commits, or a crash would lose them.
         self._relay.send(parcels.values())
-        # Read after the records, so that a rollout started before them is among these.
-        rollouts = self._rollouts.running()
         # Asked after the shards were loaded, so that what they count comes with word of the loss.
         evictions = self._store.evictions()
         for number, intake in intakes.items():
@@ -122,7 +124,7 @@ class Worker:
         return cursor._replace(through=through)
 
     def _score(self, fetch: Fetch, intake: Intake, parcels: Parcels, seconds: float) -> Cursor:
-        portions = self._scoring.score(fetch, seconds)
+        portions = self._scoring.score(fetch, seconds, self._audiences)
         offsets, events = [], []
         for portion in portions:
             intake.add(portion)

@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from multiprocessing import Pipe
@@ -43,19 +43,21 @@ class Pool:
         while len(self._children) < self._size:
             self._children.append(_Child(self._config))
 
-    def score(self, fetch: Fetch, seconds: float) -> list[Portion]:
+    def score(self, fetch: Fetch, seconds: float, audiences: Collection[str] = ()) -> list[Portion]:
         """Of the first records, in their order."""
         if not fetch.records:
             return []
         if self._size:
             try:
-                return self._shared_out(fetch, seconds)
+                return self._shared_out(fetch, seconds, audiences)
             except InputError as error:
                 logger.warning("scoring in one process until the next reload: %s", error)
                 self._size = 0
-        return self._here.score(fetch, seconds)
+        return self._here.score(fetch, seconds, audiences)
 
-    def _shared_out(self, fetch: Fetch, seconds: float) -> list[Portion]:
+    def _shared_out(
+        self, fetch: Fetch, seconds: float, audiences: Collection[str]
+    ) -> list[Portion]:
         self.keep_ready()
         likely = max(int(self._per_second * min(_ROUND_SECONDS, seconds / 2)), 1)
         size = min(-(-len(fetch.records) // self._size), likely)
@@ -63,7 +65,7 @@ class Pool:
         shares = [fetch.records[start : start + size] for start in starts]
         with self._or_start_afresh():
             for child, share in zip(self._children, shares, strict=False):
-                child.connection.send((replace(fetch, records=share), seconds))
+                child.connection.send((replace(fetch, records=share), seconds, audiences))
             replies = [child.reply() for child in self._children[: len(shares)]]
         self._per_second = min(portion.done / max(took, 1e-6) for portion, took in replies)
         return _without_gaps([portion for portion, _ in replies], size)
@@ -158,9 +160,9 @@ def _serve(
             if config.plan.fingerprint != rubric:
                 raise InputError("a file that the rubric names has changed")
             while True:
-                fetch, seconds = connection.recv()
+                work = connection.recv()
                 began = time.monotonic()
-                connection.send((scoring.score(fetch, seconds)[0], time.monotonic() - began))
+                connection.send((scoring.score(*work)[0], time.monotonic() - began))
         except AntimodeError as error:
             connection.send(error)
             while True:

@@ -1,7 +1,7 @@
 """From a log's records to all that is kept of them. It needs neither the log nor the store."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from antimode.backends.log import Fetch, Record
@@ -43,8 +43,9 @@ class Scoring:
         self._sampler = Sampler(config)
         self._collector = Collector(config, config.examples) if config.examples else None
 
-    def score(self, fetch: Fetch, seconds: float) -> list[Portion]:
+    def score(self, fetch: Fetch, seconds: float, audiences: Collection[str] = ()) -> list[Portion]:
         """Of the first records: as many as there is time for, and at least one."""
+        self._scorer.audiences = audiences
         portion, deadline = Portion(), time.monotonic() + seconds
         while portion.done < len(fetch.records):
             if (left := deadline - time.monotonic()) <= 0 and portion.done:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from antimode.backends.log import Cursor, Cursors, Fetch, Record
+from antimode.backends.sqlite.reserve import is_nearly_full
 from antimode.backends.store import Clock
 from antimode.errors import InputError, UnavailableError
 
@@ -77,7 +78,9 @@ class SqliteLog:
     def takes_records(self) -> bool:
         """After a failure it is soon tried again, since only an append shows that it works."""
         failing = self.trouble and time.monotonic() - self._failed_at < _RETRY_SECONDS
-        return not failing and self._path.exists() and self._held_bytes() < self._full_at
+        if failing or not self._path.exists() or is_nearly_full(self._path):
+            return False
+        return self._held_bytes() < self._full_at
 
     def _held_bytes(self) -> int:
         """Where others write too, only the file knows. It shrinks with every deletion."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from antimode.backends.sqlite.reserve import Reserve
 from antimode.backends.store import Change, Clock
 from antimode.errors import UnavailableError
 
@@ -33,7 +34,7 @@ class SqliteStore:
     def __init__(self, path: Path, clock: Clock = time.time) -> None:
         self._path, self.now = path, clock
         self._lock = threading.Lock()
-        self._next_sweep = 0.0
+        self._next_sweep, self._reserve = 0.0, Reserve(path.with_name("reserve"))
         with self._exclusive():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch(mode=0o600)
@@ -56,6 +57,14 @@ class SqliteStore:
             return dict(self._select("key, value", table))
 
     def commit(self, change: Change) -> bool:
+        while True:
+            try:
+                return self._commit(change)
+            except UnavailableError:
+                if not (change.urgent and self._reserve.release()):
+                    raise
+
+    def _commit(self, change: Change) -> bool:
         with self._transaction("IMMEDIATE"):
             self._path.stat()  # SQLite would go on writing to a file that has been deleted.
             self._drop_expired()
@@ -103,6 +112,7 @@ class SqliteStore:
     def _sweep(self) -> None:
         """Erase what has expired even if nobody writes, and its copies in the write-ahead log."""
         self._next_sweep = time.monotonic() + _SWEEP_SECONDS
+        self._reserve.fill()
         # A full disk must not fail a read; the next commit reports it.
         with suppress(sqlite3.OperationalError):
             with self._db:

@@ -29,6 +29,8 @@ _LAPSE_SECONDS = 600, 3600
 _UNKNOWN_SHARE = 0.03
 """Of the units, for an arm that has no declared weight and has never been heard."""
 _LEAST_SILENCE = 5.0
+_DEPLOY_SECONDS = 86400
+"""How long a rollout waits for its canary's first event, since it may start before the deploy."""
 _OUTSIDE_SHARE = 0.1
 NOT_MIRRORED = "The client makes shadow calls only where `run` is given `mirror=True`"
 
@@ -75,13 +77,18 @@ class Absence(msgspec.Struct):
             gap = self.scores.setdefault(plan.scales[column].name, Gap())
             gap.watch(rows.time[due], scored, np.full(len(scored), np.nan))
 
-    def concerns(self, rollout: Rollout, frontier: float) -> Iterator[Concern]:
-        """All before `frontier` has settled."""
+    def concerns(self, rollout: Rollout, frontier: float, ended: bool) -> Iterator[Concern]:
+        """All before `frontier` has settled. Once the events have `ended`, no deploy will come."""
         plan, names = rollout.plan, rollout.spec.arms
-        began = rollout.step_started if rollout.spec.has_shadow else rollout.started
+        began = rollout.step_started if rollout.spec.unsplit_steps else rollout.started
         patience = plan.settings.silence or max(5 * plan.settings.lateness, _LEAST_SILENCE)
         for arm in (CANARY, BASELINE):
-            if (gap := self.arms[arm]).overdue >= _OVERDUE:
+            gap = self.arms[arm]
+            # Only a controller knows that the canary has been deployed.
+            is_awaited = arm == CANARY and not (
+                gap.came or rollout.control or rollout.step or ended
+            )
+            if gap.overdue >= _OVERDUE and not (is_awaited and frontier - began < _DEPLOY_SECONDS):
                 yield Concern(
                     Cause(Kind.SILENT, arm=arm, occasion=gap.came),
                     f"{names[arm]} is silent: {names[1 - arm]} has served {gap.since:,} units "

@@ -9,7 +9,7 @@ import numpy as np
 from antimode.events.slices import ALL
 from antimode.guard.cause import Cause, Concern, Kind
 from antimode.guard.decision import Check, Gate
-from antimode.guard.intake.arms import BASELINE, CANARY, Arms, Exclusion
+from antimode.guard.intake.arms import BASELINE, CANARY, NO_REQUEST, Arms, Exclusion
 from antimode.rubric.score import Scale
 from antimode.rubric.scored import ERRORS
 from antimode.stats.arrays import Floats
@@ -51,7 +51,7 @@ def gate_events(arms: Arms, scales: Sequence[Scale], late: bool = False) -> dict
     if not gates:
         return {}
     batch, found = arms.batch, {}
-    seen = (arms.cause != Exclusion.RESEND) & (arms.cause != Exclusion.BEFORE_START)
+    seen = ~np.isin(arms.cause, (*NO_REQUEST, Exclusion.BEFORE_START))
     dated = seen & (arms.cause != Exclusion.MISDATED)
     units = np.array([len(arm) * (not late) for arm in arms.units(seen)], float)
     for column, scale in gates.items():

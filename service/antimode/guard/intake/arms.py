@@ -27,10 +27,18 @@ class Exclusion(IntEnum):
     SAMPLED_OUT = 4
     OTHER_RUBRIC = 5
     OTHER_STEP = 6
-    REFUSED = 7
-    MISDATED = 8
+    OTHER_ROLLOUT = 7
+    FALLBACK = 8
+    AUDIENCE = 9
+    """Its arm was not drawn: it is in an audience that always gets one of them."""
+    REFUSED = 10
+    MISDATED = 11
     """Dated before the start, though it arrived long after."""
-    ID_REUSED = 9
+    ID_REUSED = 12
+
+
+NO_REQUEST = Exclusion.RESEND, Exclusion.OTHER_ROLLOUT
+"""Such an event tells of no further request to this rollout's arms, not even to its gates."""
 
 
 class Arms(NamedTuple):
@@ -49,6 +57,10 @@ class Arms(NamedTuple):
     def take(self, rows: Flags | Ints | slice) -> "Arms":
         columns = self.canary[rows], self.began[rows], self.visitor[rows], self.cause[rows]
         return Arms(self.batch.take(rows), *columns)
+
+    def without(self, chosen: Flags, cause: Exclusion) -> "Arms":
+        """With those set aside, unless they are already."""
+        return self._replace(cause=np.where(chosen & (self.cause == 0), cause, self.cause))
 
     def by_arm(self, chosen: Flags) -> Floats:
         return np.bincount(self.canary[chosen], minlength=2).astype(float)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from antimode.guard.intake.arms import NEW, REPEATED, RETURNING, Arms, Exclusion
+from antimode.guard.intake.arms import NEW, NO_REQUEST, REPEATED, RETURNING, Arms, Exclusion
 from antimode.guard.rollout import Rollout
 from antimode.stats.arrays import Flags, Floats, Ints
 
@@ -18,13 +18,15 @@ def by_epoch(arms: Arms, previous: Floats, rollout: Rollout) -> tuple[Arms, Ints
     batch, settings, epochs = arms.batch, rollout.plan.settings, np.array(rollout.epochs)
     arrived = batch.time + batch.duration + batch.delay
     misdated = (arrived >= rollout.started) & (batch.delay > max(settings.lateness, _LONG_AFTER))
-    early = (batch.time < rollout.started) & (arms.cause != Exclusion.RESEND)
+    early = (batch.time < rollout.started) & ~np.isin(arms.cause, NO_REQUEST)
     cause = np.where(
         early, np.where(misdated, Exclusion.MISDATED, Exclusion.BEFORE_START), arms.cause
     )
     epoch = np.maximum(np.searchsorted(epochs, batch.time, side="right") - 1, 0)
     known = batch.has_unit & (arms.began < epochs[epoch])
-    visitor = np.where(known, np.where(epoch > rollout.spec.has_shadow, REPEATED, RETURNING), NEW)
+    visitor = np.where(
+        known, np.where(epoch > rollout.spec.unsplit_steps, REPEATED, RETURNING), NEW
+    )
     opens = (batch.time - previous > settings.unit_window) | (
         batch.time >= epochs[epoch] + LONGEST_VISIT * settings.unit_window
     )

@@ -31,6 +31,7 @@ _LOOKS_TO_FILL_A_BLOCK = 6
 _SHARE_OF_AGE, _LONGEST_FILL = 1 / 32, 1800
 """An older rollout waits longer for a block to fill: this share of its age, up to these seconds."""
 _IN_QUESTION = "refused", "misdated", "id_reused", "unmatched", "not_followed"
+_NO_REQUEST = "resend", "other_rollout", "before_start", "misdated"
 
 
 class Progress(msgspec.Struct):
@@ -62,7 +63,7 @@ class Progress(msgspec.Struct):
     @property
     def requests(self) -> Floats:
         """By arm: those that were made since the start."""
-        others = [self.set_aside.get(cause, 0) for cause in ("resend", "before_start", "misdated")]
+        others = [self.set_aside.get(cause, 0) for cause in _NO_REQUEST]
         total: Floats = self.received - sum(others)
         return total
 

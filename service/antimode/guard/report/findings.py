@@ -39,7 +39,11 @@ def findings(assessment: Assessment) -> Decision:
             checks[-1].blocking = assessment.waits_for(test)
             if rollout.proven and test.required and not test.is_beyond(plan):
                 checks[-1].state = "pass"
+    if assessment.stage.audience:
+        checks, uncovered = assessment.gross_checks, dict(_unseen(assessment))
     decision = findings_of(plan, names, counts, checks, state.gates, uncovered)
+    if assessment.stage.audience:
+        decision.canary_units = state.evidence.step.units
     decision.cautions += _shifts(assessment)
     decision.monthly_cost = monthly_cost(assessment, decision)
     decision.baseline, decision.canary = rollout.spec.baseline, rollout.spec.canary
@@ -51,7 +55,7 @@ def findings(assessment: Assessment) -> Decision:
         late_baseline=int(progress.late[BASELINE]),
         late_canary=int(progress.late[CANARY]),
     )
-    decision.canary_events = _accounts(assessment)
+    decision.canary_events, decision.fallbacks = _accounts(assessment), aside.get("fallback", 0)
     decision.manifest = Manifest(
         rubric=plan.fingerprint,
         data_hash=f"{state.digest:016x}",
@@ -87,12 +91,16 @@ def _shifts(assessment: Assessment) -> Iterator[str]:
 def _unseen(assessment: Assessment) -> Iterator[tuple[str, str]]:
     """Traffic that is in no check, and why."""
     rollout, state = assessment.rollout, assessment.state
+    for audience in rollout.spec.excepted:
+        yield audience, "it stays on the baseline until the promotion"
     pairs = state.missing.shares.get(Cause(Kind.UNANSWERED))
     if pairs and (units := math.ceil(pairs.totals[0, HITS])) and rollout.spec.mirror in (None, 1):
         yield "unanswered pairs", f"the canary has no answer to about {units:,} units' worth"
     if not state.paired_units and rollout.weights[-1][1] is None:
         yield "dropped requests", "without `pair` or a `weight` they cannot be seen"
-    if rollout.in_shadow and not rollout.next_weight:
+    for audience in rollout.audiences:
+        yield audience, "it is judged only on gates and gross harm"
+    if rollout.in_shadow and not rollout.next_step:
         yield "escalation", "no user has seen the canary's answers"
 
 
@@ -104,7 +112,7 @@ def decision_of(assessment: Assessment) -> Decision:
         decision.holds = [hold.sentence for hold in assessment.grounds.holds(rollout.accepted)]
         decision.progress = StepProgress(
             units=step.units,
-            min_units=settings.min_units,
+            min_units=assessment.stage.least_units,
             seconds=step.span if step.units else 0,
             min_seconds=assessment.stage.least,
         )

@@ -32,6 +32,11 @@ class Outlook(NamedTuple):
 def outlook_of(assessment: Assessment) -> Outlook:
     rollout, state, plan = assessment.rollout, assessment.state, assessment.rollout.plan
     step, counts, stages = state.evidence.step, state.evidence.counts, rollout.stages
+    # An audience's traffic is not known, so its step is taken to last its least duration.
+    audiences = [stage.least for stage in stages if stage.audience]
+    units, span = (0, 0.0) if stages[0].audience else (step.units, step.span)
+    before = max(sum(audiences) - (step.span - span), 0)
+    stages = [stage for stage in stages if not stage.audience]
     settled = min(state.progress.frontiers[0], assessment.view.now)
     # Latency and cost are no evidence during the warm-up, so its traffic says nothing of them.
     is_warm = settled > rollout.started + 2 * plan.settings.warmup
@@ -50,7 +55,7 @@ def outlook_of(assessment: Assessment) -> Outlook:
     paired = assessment.is_paired and not rollout.spec.has_shadow
     shares = [mirror if stage.is_shadow or paired else stage.weight for stage in stages]
     wait = assessment.pending.wait() + max(plan.waits) + plan.settings.unit_window * state.has_units
-    done = [(step.units, step.span), *[(0, 0.0)] * (len(stages) - 1)]
+    done = [(units, span), *[(0, 0.0)] * (len(stages) - 1)]
     least = [
         max(
             (plan.settings.min_units - units) / share, (stage.least - span) * pace.units_a_second, 0
@@ -59,10 +64,13 @@ def outlook_of(assessment: Assessment) -> Outlook:
     ]
     names, checks = _prospects(assessment, pace, own)
     found = forecast(plan, checks, stages, least, mirror, paired)
-    seconds = sum(found.units) / pace.units_a_second + wait * (len(stages) - bool(step.units))
+    waits = len(stages) + len(audiences) - bool(step.units)
+    seconds = before + sum(found.units) / pace.units_a_second + wait * waits
     left = assessment.units_left
     reachable = found.units[0] * shares[0] <= left
-    needed = dict(zip(names, found.each * shares[0], strict=True))
+    needed = (
+        {} if assessment.stage.audience else dict(zip(names, found.each * shares[0], strict=True))
+    )
     return Outlook(seconds if reachable else math.inf, needed, left)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from antimode.guard.assessment import Assessment
 from antimode.guard.decision import Decision
 from antimode.guard.health.absence import NOT_MIRRORED
+from antimode.guard.intake.arms import CANARY
 from antimode.guard.report import wording
 from antimode.guard.report.outlook import Outlook
 from antimode.schema import format_duration
@@ -17,25 +18,31 @@ def obstacles(decision: Decision, assessment: Assessment, outlook: Outlook) -> I
     rollout, state, view = assessment.rollout, assessment.state, assessment.view
     settings, step, progress = rollout.plan.settings, state.evidence.step, state.progress
     left_out, units, paired = decision.left_out, decision.canary_units, state.paired_units > 0
+    least_units = assessment.stage.least_units
     if view.stale:
         lag = format_duration(view.now - view.clock) if math.isfinite(view.clock) else "still"
         yield f"The guard is {lag} behind the log, and never promotes on a stale view."
-    if not all(heard := progress.received - progress.set_aside.get("before_start", 0)):
+    others = sum(progress.set_aside.get(cause, 0) for cause in ("before_start", "other_rollout"))
+    if not all(heard := progress.received - others):
         arms = zip((decision.baseline, decision.canary), heard, strict=True)
         unseen = " or ".join(str(name) for name, received in arms if not received)
         seen = wording.listed(view.variants, _VARIANTS_NAMED) or "none"
         yield f"No traffic from {unseen} since the start. Variants seen: {seen}."
+        if not heard[CANARY]:
+            yield f"It is waiting for the first event of {decision.canary}."
         if rollout.in_shadow and unseen == decision.canary:
             yield f"{NOT_MIRRORED}."
+        elif audience := assessment.stage.audience:
+            yield f"Only requests that are sent with {audience} get it in this step."
     elif not units and paired:
         yield "No pair has an answer from both arms: on split traffic leave `pair` out."
-    elif step.units < settings.min_units:
-        yield f"{step.units:,} of at least {settings.min_units:,} canary units are in."
+    elif step.units < least_units:
+        yield f"{step.units:,} of at least {least_units:,} canary units are in."
     if step.units and step.span < (least := assessment.stage.least):
         asker = "`guard.min_duration`" if least == settings.min_duration else "this step"
         span, asked = map(format_duration, (step.span, least))
         yield f"The evidence spans {span} of the {asked} that {asker} asks."
-    if len(assessment.pending) and step.units < settings.min_units:
+    if len(assessment.pending) and step.units < least_units:
         window = settings.unit_window * assessment.state.has_units
         wait = format_duration(assessment.pending.wait() + window)
         yield f"{len(assessment.pending):,} events are settling, which takes {wait}."
@@ -47,10 +54,18 @@ def obstacles(decision: Decision, assessment: Assessment, outlook: Outlook) -> I
             f"{left_out.before_start:,} events, or their visits, began before the rollout did: "
             "if that is a surprise, check the clock and zone of their `time`."
         )
+    if decision.fallbacks:
+        yield (
+            f"{decision.fallbacks:,} requests were fallbacks, which are no evidence: their process "
+            "could not read the flag, or lacks one of the two variants."
+        )
     if view.mostly_resends:
         yield "Most events repeat an earlier `id`, and count once."
     if units and (sentence := _too_few_units(decision, outlook) or wording.open_checks(decision)):
         yield sentence
+    elif assessment.stage.audience:
+        if assessment.is_long_enough and not assessment.gross_checks:
+            yield "The baseline has no traffic to compare the audience with."
     elif (
         assessment.is_long_enough and assessment.follows_units and not state.checkpoints.could_pass
     ):

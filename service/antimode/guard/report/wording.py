@@ -151,7 +151,9 @@ def accounts(events: Accounts) -> str:
 def success(decision: Decision, stage: Stage | None = None) -> str:
     """What was shown, and what was not. A comparison has no `stage`."""
     shown, slack = "every required check is shown within tolerance", 1.0
-    if stage and not stage.needs:
+    if stage and stage.audience:
+        shown = f"{stage.audience} has met no broken gate and no gross harm"
+    elif stage and not stage.needs:
         shown += " by an earlier step, and nothing has contradicted that"
     elif stage and (slack := stage.needs[0].slack) > 1:
         shown = f"harm of {slack:.3g} times the tolerance is ruled out"

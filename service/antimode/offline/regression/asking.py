@@ -40,7 +40,12 @@ def load_function(name: str, folders: Iterable[Path]) -> Function:
 
 
 def ask_all(
-    function: Function, requests: Iterable[Fields], concurrency: int, timeout: float, done: Done
+    function: Function,
+    requests: Iterable[Fields],
+    concurrency: int,
+    timeout: float,
+    done: Done,
+    payload: Fields,
 ) -> None:
     """`done` gets each event as it ends. A call that raises or times out is an error event."""
     waiting = iter(requests)
@@ -48,7 +53,7 @@ def ask_all(
 
     async def work() -> None:
         for request in waiting:
-            done(*await _ask(function, request, timeout))
+            done(*await _ask(function, request, timeout, deepcopy(payload)))
 
     async def together() -> None:
         async with anyio.create_task_group() as group:
@@ -62,12 +67,12 @@ def ask_all(
 
 
 async def _ask(
-    function: Function, request: Fields, timeout: float
+    function: Function, request: Fields, timeout: float, payload: Fields
 ) -> tuple[Fields, BaseException | None]:
     given = deepcopy(request)
     known: Fields = {name: given[name] for name in ("context", "attributes") if name in given}
     calls = ModelCalls(shadow=True)
-    call = Call(given["variant"], given["input"], True, given.get("unit"), known, calls)
+    call = Call(given["variant"], given["input"], True, given.get("unit"), known, payload, calls)
     current.set(calls)
     in_thread = partial(
         to_thread.run_sync, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf)
@@ -86,8 +91,8 @@ async def _ask(
         failure = error
     outcome: Fields = {"time": began, "latency_ms": (time.perf_counter() - clock) * 1000}
     outcome |= answer.with_calls(calls)
-    if unread := answer.unread or calls.unread:
-        _warn_unread(unread)
+    for trouble in answer.troubles(calls):
+        _warn_once(*trouble)
     if failure is not None:
         outcome["error"] = type(failure).__name__
     own = {name: request[name] for name in _IDENTITY if name in request}
@@ -95,8 +100,8 @@ async def _ask(
 
 
 @cache
-def _warn_unread(kind: str) -> None:
-    _logger.warning("A %s cannot be read, so its answer is unscored: return its text", kind)
+def _warn_once(message: str, kind: str) -> None:
+    _logger.warning(message, kind)
 
 
 def _drain(answer: Answer) -> None:

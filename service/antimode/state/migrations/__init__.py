@@ -12,6 +12,7 @@ from antimode.errors import InputError, UnavailableError
 from antimode.hooks.records import OPEN
 from antimode.state import tables
 from antimode.state.migrations import format_1, format_2
+from antimode.state.releases import Releases
 
 FORMAT_VERSION = 3
 _FENCED = (
@@ -72,10 +73,12 @@ def _rewrite(store: Store, change: Change, version: int) -> None:
         Table(table.name, dict[str, Any])
         for table in (tables.EVIDENCE, tables.FEED, tables.WATCH.table)
     )
+    rollouts = []
     for key, attempt in attempts.read(store).items():
         format_2.upgrade_attempt(attempt)
         attempts.put(change, key, attempt)
         rollout = tables.ATTEMPTS.decode(attempts.encode(attempt))
+        rollouts.append(rollout)
         for stored in evidence.get(store, [key]).values():
             if version == 1:
                 format_1.upgrade_trial(stored["trial"], rollout.plan)
@@ -88,6 +91,8 @@ def _rewrite(store: Store, change: Change, version: int) -> None:
                     format_1.upgrade_arrivals(entry["arrivals"], rollout.plan)
                 format_2.upgrade_arrivals(entry["arrivals"])
                 feed.part(key).put(change, place, entry)
+    for name, release in format_2.releases_of(rollouts).items():
+        Releases(store).put(change, name, release)
     for key, watch in service.get(store, [tables.WATCH.key] * (version == 1)).items():
         format_1.upgrade_watch(watch, tables.ALERTS.read(store).values())
         service.put(change, key, watch)

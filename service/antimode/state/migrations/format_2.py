@@ -19,7 +19,9 @@ from antimode.guard.inference.evidence import Tally, returns_of, winnings_of
 from antimode.guard.inference.periods import Periods
 from antimode.guard.inference.totals import BEGAN, SCOPES
 from antimode.guard.intake.matching import WAITING
+from antimode.guard.release import Release
 from antimode.guard.rollout import Rollout
+from antimode.guard.spec import Payloads
 from antimode.state.migrations.format_1 import Raw, array_of
 from antimode.stats import betting
 from antimode.stats.arrays import Floats, ratio
@@ -46,6 +48,18 @@ def upgrade_attempt(attempt: Raw) -> None:
     # Format 2 gave the whole proof at every pass.
     by_the_guard = (last["action"], last["by"]) == ("promote", "guard")
     attempt["proven"] = by_the_guard or attempt.get("passing", False)
+
+
+def releases_of(attempts: list[Rollout]) -> dict[str, Release]:
+    """What its verdicts made live. Format 2 served only the latest attempt's."""
+    releases: dict[str, Release] = {}
+    for rollout in sorted(attempts, key=lambda rollout: (rollout.started, rollout.attempt)):
+        started = rollout.model_copy(
+            update={"trail": [rollout.trail[0].model_copy(update={"action": "start"})]}
+        )
+        release = releases.get(rollout.spec.name, Release()).following(started, Payloads())
+        releases[rollout.spec.name] = release.following(rollout, Payloads())
+    return releases
 
 
 def _causes(text: str, corrections: int) -> list[Cause]:

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from pydantic import BeforeValidator, Field
 
 from antimode.guard.control import NO_EVIDENCE, Answer, Call, Deploy, deploy_spec
-from antimode.guard.rollout import Name, Variant
+from antimode.guard.spec import Name, Variant
 from antimode.schema import Section
 from antimode.web.dependencies import TheService
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, SecretStr, ValidationError
 
 from antimode.errors import InputError
 from antimode.guard.control import NO_EVIDENCE, Answer, Call, Deploy, deploy_spec
-from antimode.guard.rollout import Name, Variant
+from antimode.guard.spec import Name, Variant
 from antimode.schema import Section, explain
 from antimode.web.access import matches
 from antimode.web.dependencies import TheService

@@ -1,56 +1,64 @@
 """The OpenFeature Remote Evaluation Protocol: a rollout is a flag whose value is a unit's arm."""
 
+import json
+from typing import Any
+
 import msgspec
 from fastapi import APIRouter
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 
-from antimode.guard.assignment import arm_of, is_mirrored, served_weight
+from antimode.guard.flag import audiences_of
 from antimode.web.dependencies import RawBody, TheService
 
 router = APIRouter(prefix="/ofrep/v1")
 
 
-class _Context(msgspec.Struct, rename="camel"):
-    targeting_key: str | int | None = None
-
-
 class _Evaluation(msgspec.Struct):
-    context: _Context = msgspec.field(default_factory=_Context)
+    context: dict[str, Any] = {}
 
 
 @router.post("/evaluate/flags/{key}")
 async def evaluate(service: TheService, key: str, body: RawBody) -> JSONResponse:
-    """The variant that should answer the unit named by `context.targetingKey`."""
+    """The variant that should answer the unit named by `context.targetingKey`.
+
+    The context's other keys are the request's attributes, by which audiences are told.
+    """
 
     def error(status: int, code: str, details: str) -> JSONResponse:
         return JSONResponse({"key": key, "errorCode": code, "errorDetails": details}, status)
 
     try:
-        unit = msgspec.json.decode(body, type=_Evaluation).context.targeting_key
+        context = msgspec.json.decode(body, type=_Evaluation).context
+        unit = msgspec.convert(context.get("targetingKey"), str | int | None)
     except msgspec.ValidationError as problem:
         return error(400, "INVALID_CONTEXT", str(problem))
     except (ValueError, msgspec.DecodeError, RecursionError):
         return error(400, "PARSE_ERROR", "the body is not JSON")
     if unit in (None, ""):
         return error(400, "TARGETING_KEY_MISSING", "send the event's `unit` as targetingKey")
-    if service.flags.due:
-        await run_in_threadpool(service.flags.refresh)
-    if not (rollout := service.flags.get(key)):
-        return error(404, "FLAG_NOT_FOUND", "no rollout of that name was started by hand")
-    arm, weight = arm_of(rollout, str(unit)), served_weight(rollout)
+    if service.flags.is_due(used := {key[:200]: ""}):
+        await run_in_threadpool(service.flags.refresh, used)
+    served, attributes = service.flags.served, {"unit": unit, **context}
+    if not (flag := served.flags.get(key)):
+        return error(404, "FLAG_NOT_FOUND", "that name has no running rollout and no live variant")
+    arm, mirror = flag.arm_of(str(unit), attributes), flag.mirror * flag.mirrors(attributes)
+    weight = 0.0 if flag.unguarded else flag.weight
+    metadata = {
+        "attempt": served.attempts.get(key, 0),
+        "weight": weight,
+        "mirror": mirror,
+        "shadow": bool(mirror) and flag.is_drawn_to_mirror(str(unit)),
+        "canary": flag.canary,
+        "fallback": flag.unguarded,
+        # OpenFeature's metadata holds no objects.
+        "config": json.dumps(flag.config.get(arm, {})),
+    }
+    if metadata["shadow"]:
+        metadata["canary_config"] = json.dumps(flag.config.get(flag.canary, {}))
+    reason = "SPLIT" if 0 < weight < 1 else "STATIC"
+    if audiences_of(attributes, [*flag.audiences, *flag.excepted]):
+        reason = "TARGETING_MATCH"
     return JSONResponse(
-        {
-            "key": key,
-            "value": arm,
-            "variant": arm,
-            "reason": "SPLIT" if 0 < weight < 1 else "STATIC",
-            "metadata": {
-                "attempt": rollout.attempt,
-                "weight": weight,
-                "mirror": rollout.mirroring,
-                "shadow": is_mirrored(rollout, str(unit)),
-                "canary": rollout.spec.canary,
-            },
-        }
+        {"key": key, "value": arm, "variant": arm, "reason": reason, "metadata": metadata}
     )

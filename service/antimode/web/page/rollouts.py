@@ -6,7 +6,8 @@ from fastapi import APIRouter, Query, Request, Response
 
 from antimode.errors import ConflictError
 from antimode.guard.decision import Decision
-from antimode.guard.rollout import Override, Rollout, RolloutSpec
+from antimode.guard.rollout import Override, Rollout
+from antimode.guard.spec import RolloutSpec
 from antimode.rubric.batch import OVERFLOW, SHADOW
 from antimode.schema import moment
 from antimode.state import rollout_status
@@ -50,7 +51,7 @@ def rollout(
 
 @views.post("/rollouts", status_code=201)
 def start(service: TheService, spec: RolloutSpec) -> dict[str, str]:
-    started = service.rollouts.start(spec)
+    started = service.starts.start(spec)
     return {"view": f"rollouts/{started.name}?attempt={started.attempt}"}
 
 

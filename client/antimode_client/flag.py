@@ -1,0 +1,73 @@
+"""Which variant a request gets. The service links to this file, so the two cannot disagree."""
+
+import hashlib
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+SPLIT_SECONDS = 300.0
+"""How long a split is served with no word from the guard, which may have reverted it."""
+
+
+@dataclass(frozen=True)
+class Flag:
+    id: str
+    """The attempt's. It is hashed with the unit, so the same users do not try every canary."""
+    baseline: str
+    canary: str
+    weight: float = 0.0
+    mirror: float = 0.0
+    audiences: list[str] = field(default_factory=list)
+    """Those that get the canary whatever the weight, each as `attribute=value`."""
+    excepted: list[str] = field(default_factory=list)
+    """Those that get the baseline whatever the weight, and are never mirrored."""
+    config: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Each arm's payload, by variant."""
+    running: bool = True
+    """Otherwise every unit gets the live variant, which the weight of 0 or 1 names."""
+    unguarded: bool = False
+    """The guard has not looked for too long, so every unit gets the baseline."""
+    reverted: list[str] = field(default_factory=list)
+    """The ids of the latest attempts of this name that were reverted or rolled back."""
+
+    def arm_of(self, unit: str, attributes: Mapping[str, object]) -> str:
+        """A unit has a fixed place in an attempt, so the canary keeps it as the weight rises."""
+        if self.unguarded or audiences_of(attributes, self.excepted):
+            return self.baseline
+        invited = audiences_of(attributes, self.audiences)
+        return (
+            self.canary if invited or _is_drawn(f"{self.id}/{unit}", self.weight) else self.baseline
+        )
+
+    def mirrors(self, attributes: Mapping[str, object]) -> bool:
+        """Whether such a request takes part in a shadow step, drawn or not."""
+        return bool(self.mirror) and not (self.unguarded or audiences_of(attributes, self.excepted))
+
+    def is_drawn_to_mirror(self, unit: str) -> bool:
+        """Whole units, so that the canary has each conversation from its start."""
+        return _is_drawn(f"{self.id}/mirror/{unit}", self.mirror)
+
+
+def audiences_of(attributes: Mapping[str, object], audiences: Iterable[str]) -> list[str]:
+    """Those of the `audiences` that a request with these attributes is in."""
+    found = []
+    for audience in audiences:
+        name, _, value = audience.partition("=")
+        if (given := attributes.get(name)) is not None and _spelt(given) == _spelt(value):
+            found.append(audience)
+    return found
+
+
+def _spelt(value: object) -> str:
+    """One spelling for a value, whether it was typed, or sent from Python or as JSON."""
+    value = getattr(value, "value", value)  # An enum's member.
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return unicodedata.normalize("NFC", str(value).strip().casefold())
+
+
+def _is_drawn(key: str, share: float) -> bool:
+    """The guard samples and groups units by another hash, or its groups would follow the arms."""
+    digest = hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=6).digest()
+    return int.from_bytes(digest) < share * 2**48

@@ -1,0 +1,88 @@
+"""The flags on disk, for a process that starts while the service is down.
+
+They choose what users get, so they are kept only in a folder that no other user can write.
+"""
+
+import hashlib
+import json
+import os
+import tempfile
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from antimode_client.connection import warn
+
+
+class Copy(NamedTuple):
+    content: dict[str, Any]
+    time: float
+    """When the service last confirmed it."""
+
+
+class SavedCopy:
+    def __init__(self, url: str, folder: str | os.PathLike[str] | None) -> None:
+        self._name = f"flags-{hashlib.sha256(url.rstrip('/').encode()).hexdigest()[:16]}.json"
+        given = folder or os.environ.get("ANTIMODE_STATE_DIR")
+        places = [Path(given)] if given else _usual_folders()
+        self._folder = next(filter(_is_private, places), None)
+        if self._folder is None:
+            warn("The flags are not saved: give as `state_dir` a folder that only you can write")
+
+    def read(self) -> Copy | None:
+        if self._folder:
+            with suppress(OSError, ValueError), (self._folder / self._name).open("rb") as file:
+                status = os.fstat(file.fileno())
+                if _is_ours_alone(status) and isinstance(content := json.load(file), dict):
+                    return Copy(content, status.st_mtime)
+        return None
+
+    def write(self, content: dict[str, Any]) -> None:
+        """Whole or not at all, since other processes read and write it too."""
+        if not (self._folder and _is_private(self._folder)):
+            return
+        saved = self._folder / self._name
+        unfinished = saved.with_suffix(f".{uuid.uuid4().hex}")
+        try:
+            unfinished.touch(mode=0o600)
+            unfinished.write_text(json.dumps(content), "utf-8")
+            unfinished.replace(saved)
+        except OSError as error:
+            warn("Antimode's flags cannot be saved for the next process: %r", error)
+            # The old copy may name a variant that has since been taken back.
+            for path in (unfinished, saved):
+                with suppress(OSError):
+                    path.unlink()
+
+    def touch(self) -> None:
+        if self._folder:
+            with suppress(OSError):
+                os.utime(self._folder / self._name)
+
+
+def _usual_folders() -> list[Path]:
+    """A container's user often has no home that it can write."""
+    folders = []
+    with suppress(RuntimeError):
+        state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
+        folders.append(Path(state, "antimode-client"))
+    with suppress(OSError):
+        folders.append(Path(tempfile.gettempdir(), f"antimode-client-{_user()}"))
+    return folders
+
+
+def _is_private(folder: Path) -> bool:
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return _is_ours_alone(folder.stat()) and os.access(folder, os.W_OK)
+    return False
+
+
+def _is_ours_alone(status: os.stat_result) -> bool:
+    """Windows has no such modes, and keeps a user's home private by other means."""
+    return os.name != "posix" or (status.st_uid == _user() and not status.st_mode & 0o022)
+
+
+def _user() -> int:
+    return os.geteuid() if os.name == "posix" else 0

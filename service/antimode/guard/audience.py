@@ -1,0 +1,94 @@
+"""A step in which one audience has the canary, and everyone else the baseline.
+
+Staff do not ask what customers ask, so a difference shows nothing unless it is gross. This is a
+rule, outside alpha, and none of it counts toward a later step.
+"""
+
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from antimode.events.slices import ALL
+from antimode.guard.decision import Check, State
+from antimode.guard.intake.arms import BASELINE, CANARY
+from antimode.guard.intake.arrivals import Rows
+from antimode.guard.plan import GROSS, Plan, Rule
+from antimode.rubric.score import SKIPPED
+from antimode.rubric.scored import ERRORS
+from antimode.stats.arrays import Floats, summed
+from antimode.stats.bounds import share_lower_bound, share_upper_bound
+
+_GROSS_SHARE, _GROSS_ERRORS = 1 / 3, 0.1
+"""Of a score's range or of the requests. Who asks has less to do with errors than with the rest."""
+_ALPHA = 0.001
+"""Of each arm's bound at each look."""
+UNITS, HARM, VALUE = range(3)
+
+
+class AudienceEvidence(msgspec.Struct):
+    sums: dict[str, Floats] = {}
+    """By metric and arm: the observations, and the sums of their harms and values.
+
+    An observation is the mean of those events of a unit that settle together."""
+
+    def add(self, plan: Plan, rows: Rows, first_lane: bool) -> None:
+        failed = rows.values[:, ERRORS] == 1
+        for metric, rule in _rules(plan):
+            sums, values = (
+                self.sums.setdefault(metric, np.zeros((2, 3))),
+                rows.values[:, rule.column],
+            )
+            if rule.column == ERRORS and not first_lane:
+                continue
+            if rule.kind == "missing":
+                values = np.where((values == SKIPPED) | failed, SKIPPED, np.isnan(values))
+            for arm in (BASELINE, CANARY):
+                ours = np.isfinite(values) & (rows.canary == arm)
+                distinct, unit = np.unique(rows.unit[ours], return_inverse=True)
+                events = summed(unit, None, len(distinct))
+                sums[arm, [UNITS, VALUE]] += len(distinct), (values[ours] / events[unit]).sum()
+                sums[arm, HARM] += (_harms(plan, rule, values[ours], sums) / events[unit]).sum()
+
+    def checks(self, plan: Plan) -> Iterator[Check]:
+        for metric, rule in _rules(plan):
+            sums = self.sums.get(metric, np.zeros((2, 3)))
+            if not sums[:, UNITS].all():
+                continue
+            (ours, harm, _), (theirs, usual, _) = sums[[CANARY, BASELINE]].tolist()
+            margin = _GROSS_ERRORS if rule.column == ERRORS else _GROSS_SHARE
+            margin = max(margin, rule.tolerance * (not rule.relative))
+            least = share_lower_bound(harm, ours, _ALPHA) - share_upper_bound(usual, theirs, _ALPHA)
+            state: State = "pass" if harm / ours - usual / theirs <= margin else "open"
+            baseline, canary = (sums[:, VALUE] / sums[:, UNITS]).tolist()
+            yield Check(
+                metric=metric,
+                slice=ALL,
+                state="fail" if least > margin else state,
+                baseline=baseline,
+                canary=canary,
+                difference=canary - baseline,
+                interval=None,
+                n_baseline=round(theirs),
+                n_canary=round(ours),
+                tolerance=(GROSS - 1) * baseline if rule.relative else margin * rule.worst_case,
+                lower_is_better=rule.worst_case > 0,
+                blocking=state == "open" and not plan.is_optional(rule),
+            )
+
+
+def _rules(plan: Plan) -> Iterator[tuple[str, Rule]]:
+    """One for each mean, which for latency stands in for its percentiles."""
+    for rule in plan.rules:
+        if rule.metric == "latency_p95":
+            yield "latency", rule
+        elif rule.kind not in ("low", "latency"):
+            yield rule.metric, rule
+
+
+def _harms(plan: Plan, rule: Rule, values: Floats, sums: Floats) -> Floats:
+    """From 0 to 1."""
+    if rule.relative:
+        usual = sums[BASELINE, VALUE] / sums[BASELINE, UNITS] if sums[BASELINE, UNITS] else np.inf
+        return (values > GROSS * usual).astype(float)
+    return plan.scales[rule.column].badness(values) if rule.kind == "mean" else values

@@ -1,0 +1,71 @@
+"""What a start is refused for: it would move users by surprise, or have a hook undo a deploy."""
+
+from collections.abc import Sequence
+
+from antimode.errors import ConflictError
+from antimode.guard.release import Release
+from antimode.guard.report.wording import listed
+from antimode.guard.rollout import Rollout
+from antimode.guard.spec import Payloads, RolloutSpec
+from antimode.hooks.config import Hooks
+from antimode.hooks.outbox import Delivery
+
+FORCE = "`--force` starts it anyway"
+
+
+class RevertUnderWayError(ConflictError):
+    """The last attempt's revert is on its way to a hook, and nothing has failed yet."""
+
+
+def other_baseline(
+    spec: RolloutSpec,
+    payloads: Payloads,
+    release: Release,
+    defaults: list[str] | None,
+    seen: Sequence[str],
+) -> str | None:
+    """How the baseline differs from what users get now, if it is known to.
+
+    `defaults` are what applications serve without the flag. `seen` are recent events' variants.
+    """
+    if live := release.live:
+        if live.variant != spec.baseline:
+            return (
+                f"{live.variant} is live, and everyone would leave it for {spec.baseline} at once"
+            )
+        if live.config and payloads.baseline != live.config:
+            return (
+                f"{live.variant} is live with another payload, which everyone would leave at once"
+            )
+    elif defaults and spec.baseline not in defaults:
+        return f"the application serves {' and '.join(defaults)}, not {spec.baseline}"
+    elif defaults == [] and seen and spec.baseline not in seen:
+        return f"recent events have the variants {listed(seen, 10)}, and none has {spec.baseline}"
+    return None
+
+
+def refuse_shared_undo(spec: RolloutSpec, others: Sequence[Rollout], hooks: Hooks) -> None:
+    """`others` are the running rollouts of other names."""
+    for hook in hooks:
+        if hook.type == "command" and "revert" in hook.events and not hook.rollouts:
+            heard = [
+                s for s in (spec, *(r.spec for r in others)) if hook.observed or not s.observe_only
+            ]
+            if spec in heard[:1] and heard[1:]:
+                raise ConflictError(
+                    f"rollout '{heard[1].name}' is running, and the command hook {hook.identity} "
+                    "would run on a revert of either. Give that hook `rollouts: [NAME]`, or "
+                    "`rollouts: ['*']` if it is meant for all"
+                )
+
+
+def refuse_undelivered_revert(deliveries: Sequence[Delivery], hooks: Hooks) -> None:
+    """`deliveries` are the last attempt's. Its revert could still come, and undo the new deploy."""
+    acting = {hook.identity for hook in hooks if hook.type in ("webhook", "command")}
+    for delivery in deliveries:
+        if delivery.event == "revert" and delivery.hook in acting and not delivery.delivered_at:
+            refusal = ConflictError if delivery.last_error else RevertUnderWayError
+            raise refusal(
+                f"the last attempt's revert has not reached the hook {delivery.hook}, and could "
+                f"still undo this one. See `antimode hooks list`; {FORCE}"
+            )
