@@ -23,21 +23,32 @@ from tests.servers.antimode import Antimode
 
 CONFIG = {"rubric": {"answered": {"type": "regex", "pattern": r"\S"}}}
 CHAT = [{"role": "user", "content": "Where is my order? " * 10}] * 6
+SECONDS_A_PIECE = 2e-5
+"""Far quicker than any model, so that a reader who cannot keep up would show."""
 ROLLOUTS = {"split": {"weight": 0.5}, "shadow": {"steps": ["shadow", 0.5]}}
 
 
-def model(streamed):
-    """A tool call and then an answer, of 50 pieces if it is streamed. No network adds noise."""
+def paced(pieces):
+    """As a model sends them, each at its own time, however long the one before took to read."""
+    began = time.perf_counter()
+    for number, piece in enumerate(pieces):
+        while time.perf_counter() < began + number * SECONDS_A_PIECE:
+            pass
+        yield piece
+
+
+def model(streamed, pieces=50, pace=iter):
+    """A tool call and then an answer. No network adds noise."""
     replies = [chat(turn, "m", streamed) for turn in (0, 1)]
     if streamed:
-        replies[1][:-2] = replies[1][:1] * 50
+        replies[1][:-2] = replies[1][:1] * pieces
         bodies = [[f"data: {json.dumps(c)}\n\n".encode() for c in reply] for reply in replies]
     else:
         bodies = [[json.dumps(reply).encode()] for reply in replies]
     headers = {"content-type": "text/event-stream" if streamed else "application/json"}
 
     def reply(request):
-        return httpx.Response(200, headers=headers, content=iter(bodies[int(request.content)]))
+        return httpx.Response(200, headers=headers, content=pace(bodies[int(request.content)]))
 
     http = httpx.Client(transport=httpx.MockTransport(reply))
 
@@ -72,7 +83,7 @@ def time_to_learn(service, client):
 
     def wait_for(variant):
         began = time.perf_counter()
-        while client.run("reverted", lambda call: "ok", default="v0").variant != variant:
+        while client.run("reverted", lambda call: "ok", default="old").variant != variant:
             time.sleep(0.01)
         return time.perf_counter() - began
 
@@ -93,17 +104,18 @@ def main(requests):
             arms = {"name": name, "baseline": f"{name}-1", "canary": f"{name}-2"}
             service.post("/v1/rollouts", arms | options)
         loops = {"two model calls": model(False), "two streams": model(True)}
+        loops["a long stream"] = model(True, 1000, paced)
 
         def directly(*work):
             spent = overheads(lambda answer, _: answer(Call("v1", CHAT)), requests, *work)
             return np.percentile(spent, [50, 99])
 
         floors = {name: directly(loop) for name, loop in loops.items()}
-        client = Client(service.url)
+        client = Client(service.url, state_dir=Path(folder, "flags"))
 
         def through(name, *work):
             def ask(answer, unit):
-                client.run(name, answer, input=CHAT, unit=unit, default="v1", mirror=True)
+                client.run(name, answer, input=CHAT, unit=unit, default=f"{name}-1", mirror=True)
 
             return overheads(ask, requests, *work)
 
@@ -112,7 +124,7 @@ def main(requests):
         measured |= {name: through("split", loop) for name, loop in loops.items()}
         client.flush(60)
         print(client.stats)
-        assert client.stats.sent + client.stats.shadows_skipped == 5 * requests
+        assert client.stats.sent + client.stats.shadows_skipped == 6 * requests
         delay = time_to_learn(service, client)
         service.kill()
         measured["service down"] = through("split")

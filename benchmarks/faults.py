@@ -1,7 +1,8 @@
 """Random faults under load, on real Kafka and Redis.
 
-It fails unless every count is exact, every verdict is sent once, and every blind spell is
-announced. Each round starts on the last release, and its first fault is the rolling upgrade.
+It fails unless every count is exact, every verdict is sent once, every blind spell is announced,
+and no user changes variant in a fault. Each round starts on the last release, and its first fault
+is the rolling upgrade.
 
 python -m benchmarks.faults [--faults 200] [--rounds 2] [--rate 100] [--seed 0]
 """
@@ -20,6 +21,7 @@ from tempfile import TemporaryDirectory
 from tests.distributed import faults
 from tests.distributed.faults import Load, assert_exact, come_through, eventually, hook_ids
 from tests.distributed.traffic import Traffic
+from tests.distributed.users import Users
 from tests.servers.deployment import Deployment
 from tests.servers.kafka import Kafka
 from tests.servers.receiver import HookReceiver
@@ -51,6 +53,7 @@ class Round:
             faults.restart_redis: 14,
             faults.kill_worker: 11,
             faults.rebalance: 9,
+            faults.restart_everything: 2,
             self.stall_scoring: 1,
             self.lose_redis: 1,
             self.lose_broker: 0.5,
@@ -90,7 +93,9 @@ class Round:
 
     def _blind(self, cause, fault, deployment, victim, meanwhile):
         """The fault lasts until the hook has been told, and then the end must be told too."""
-        eventually(lambda: not self.service_alerts(victim, "firing"))
+        eventually(
+            lambda: cause not in [a["metric"] for a in self.service_alerts(victim, "firing")]
+        )
         sent = partial(alerts_sent, self.receiver, since=len(self.receiver.requests), metric=cause)
 
         def until_announced():
@@ -144,16 +149,23 @@ class Round:
         kinds = [*self.weights]
         chosen = kinds + draw.choices(kinds, [*self.weights.values()], k=count - 1 - len(kinds))
         draw.shuffle(chosen)
-        with Load(deployment, self.traffic, rate) as load:
+        with (
+            Load(deployment, self.traffic, rate) as load,
+            Users(service, service.folder / "flags") as users,
+        ):
             eventually(lambda: len(alerts_sent(receiver, "firing", metric="helpful")) == 5)
             for number, fault in enumerate([self.upgrade, *chosen]):
                 began, victim = time.monotonic(), draw.choice(deployment.replicas)
                 self.names.append(f"fault-{number}")
-                come_through(fault, deployment, victim, load, receiver, self.names[-1])
+                faults.wait_until_whole(deployment)
+                self.totals[users.release()] += 1
+                name, also = self.names[-1], users.start_a_process
+                come_through(fault, deployment, victim, load, receiver, name, also)
                 for variant in DRIFTING[number : number + 1]:
                     self.accept(variant)
                 self.totals[fault.__name__] += 1
                 print(f"{number}: {fault.__name__}, {time.monotonic() - began:.0f} s", flush=True)
+        self.totals["users' requests"] += users.requests
         self.check(service, load)
 
     def check(self, service, load):
@@ -163,11 +175,11 @@ class Round:
         eventually(lambda: service.get("/v1/rollouts/pairs")["canary_units"] >= load.pairs)
         pairs = service.get("/v1/rollouts/pairs")
         assert pairs["canary_units"] == load.pairs, pairs["reason"]
-        assert all("cannot see" in step["reason"] for step in pairs["transitions"][1:]), pairs
+        assert all(map(faults.is_interruption, pairs["transitions"][1:])), pairs
         assert not any(pairs["left_out"].values()), pairs["left_out"]
-        assert not self.service_alerts(service, "firing")
+        eventually(lambda: not self.service_alerts(service, "firing"), 2 * faults.PATIENCE)
         own = self.service_alerts(service, "resolved")
-        assert own or pairs["verdict"] == "wait"
+        eventually(lambda: service.get("/v1/rollouts/pairs")["verdict"] == "wait")
         for alert in service.get("/v1/alerts", state="resolved")["alerts"]:
             for event in ("firing", "resolved"):
                 assert len(alerts_sent(receiver, event, alert=alert["id"])) == 1, (event, alert)

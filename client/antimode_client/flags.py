@@ -4,18 +4,16 @@ import json
 import math
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from antimode_client.connection import Connection, warn
 from antimode_client.flag import Flag
-from antimode_client.saved import SavedCopy
+from antimode_client.saved import SavedCopy, flags_in
 
 _TIMEOUT = 2.0
 _FRESH_SECONDS = 2.0
 _MOST_NAMES, _MOST_REVERTED = 50, 1000
-_FIELDS = [field.name for field in fields(Flag)]
 
 
 class Choice(NamedTuple):
@@ -41,11 +39,7 @@ class Flags:
         self._answered: set[tuple[str, str]] = set()
         self._unknown: set[tuple[str, str]] = set()
         if copy := saved.read():
-            try:
-                self._known, self._reverted = _parsed(copy.content), [*copy.content["reverted"]]
-                self._heard = copy.time
-            except (AttributeError, KeyError, TypeError):
-                warn("The saved copy of Antimode's flags is damaged, and is not used")
+            self._known, self._reverted, self._heard = copy
 
     @property
     def _age(self) -> float:
@@ -114,9 +108,9 @@ class Flags:
             warn("Antimode's flags cannot be read, so the last known ones are served: %r", error)
 
     def _take(self, listing: dict[str, Any]) -> None:
-        flags, saved = _parsed(listing), self._saved.read()
+        flags, saved = flags_in(listing), self._saved.read()
         # Another process may have seen a revert that the service has since lost.
-        seen = [*(saved.content.get("reverted", ()) if saved else ()), *self._reverted]
+        seen = [*(saved.reverted if saved else ()), *self._reverted]
         seen += [attempt for flag in flags.values() for attempt in flag.reverted]
         reverted = [*dict.fromkeys(seen)][-_MOST_REVERTED:]
         for name, flag in flags.items():
@@ -125,13 +119,4 @@ class Flags:
                     flag.id, flag.baseline, flag.canary, config=flag.config, running=False
                 )
         self._known, self._reverted, self._version = flags, reverted, listing.get("version", "")
-        known = {name: asdict(flag) for name, flag in flags.items()}
-        self._saved.write({"flags": known, "reverted": reverted})
-
-
-def _parsed(listing: dict[str, Any]) -> dict[str, Flag]:
-    """A later release of the service may give more fields."""
-    return {
-        name: Flag(**{key: given[key] for key in _FIELDS if key in given})
-        for name, given in listing["flags"].items()
-    }
+        self._saved.write(flags, reverted)

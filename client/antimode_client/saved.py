@@ -9,14 +9,26 @@ import os
 import tempfile
 import uuid
 from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from antimode_client.connection import warn
+from antimode_client.flag import Flag
+
+
+def flags_in(listing: dict[str, Any]) -> dict[str, Flag]:
+    """From the service or from disk. A later release may give more fields."""
+    known = [field.name for field in fields(Flag)]
+    return {
+        name: Flag(**{key: given[key] for key in known if key in given})
+        for name, given in listing["flags"].items()
+    }
 
 
 class Copy(NamedTuple):
-    content: dict[str, Any]
+    flags: dict[str, Flag]
+    reverted: list[str]
     time: float
     """When the service last confirmed it."""
 
@@ -31,17 +43,24 @@ class SavedCopy:
             warn("The flags are not saved: give as `state_dir` a folder that only you can write")
 
     def read(self) -> Copy | None:
-        if self._folder:
-            with suppress(OSError, ValueError), (self._folder / self._name).open("rb") as file:
-                status = os.fstat(file.fileno())
-                if _is_ours_alone(status) and isinstance(content := json.load(file), dict):
-                    return Copy(content, status.st_mtime)
+        """A damaged copy is as good as none."""
+        if not self._folder:
+            return None
+        damage = OSError, ValueError, TypeError, KeyError, AttributeError
+        with suppress(*damage), (self._folder / self._name).open("rb") as file:
+            if _is_ours_alone(status := os.fstat(file.fileno())):
+                saved = json.load(file)
+                return Copy(flags_in(saved), [*map(str, saved["reverted"])], status.st_mtime)
         return None
 
-    def write(self, content: dict[str, Any]) -> None:
+    def write(self, flags: dict[str, Flag], reverted: list[str]) -> None:
         """Whole or not at all, since other processes read and write it too."""
         if not (self._folder and _is_private(self._folder)):
             return
+        content = {
+            "flags": {name: vars(flag) for name, flag in flags.items()},
+            "reverted": reverted,
+        }
         saved = self._folder / self._name
         unfinished = saved.with_suffix(f".{uuid.uuid4().hex}")
         try:

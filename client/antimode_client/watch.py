@@ -36,7 +36,7 @@ class _Body:
         self._held += chunk
         if self._by_line and b"\n" in chunk:
             *lines, self._held = self._held.split(b"\n")
-            for line in lines:
+            for line in filter(None, lines):
                 self._read(line.removeprefix(b"data:"))
         elif len(self._held) > _MOST_BYTES:
             self._held = None

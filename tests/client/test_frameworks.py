@@ -119,6 +119,7 @@ def test_the_typescript_page_reports_each_arms_tool_calls(provider_url, tmp_path
     with Antimode(tmp_path / "a", config=config, env={"ANTIMODE_TOKEN": "secret"}) as antimode:
         arms = {"name": "new-prompt", "baseline": "v1", "canary": "v2", "weight": 0.5}
         antimode.post("/v1/rollouts", arms)
+        antimode.post("/v1/rollouts", arms | {"name": "another"})
         env = exports | {"ANTIMODE_URL": antimode.url, "ANTIMODE_INGEST_TOKEN": "secret"}
         env |= {"OPENAI_BASE_URL": provider_url, "OPENAI_API_KEY": "none"}
         served = subprocess.check_output([tsx, "users.ts"], cwd=tmp_path, env=os.environ | env)
@@ -126,3 +127,7 @@ def test_the_typescript_page_reports_each_arms_tool_calls(provider_url, tmp_path
             assert (count := served.decode().split().count(variant))
             assert mean_of(antimode, variant, "good", count) == 1
             assert mean_of(antimode, variant, "no_delete", count) == 0
+        aside = wait_until(
+            lambda: antimode.get("/v1/rollouts/another")["canary_events"]["set_aside"]
+        )
+        assert [*aside] == ["other_rollout"]

@@ -75,6 +75,15 @@ def rebalance(deployment, victim, meanwhile):
     victim.start()
 
 
+def restart_everything(deployment, victim, meanwhile):
+    for replica in deployment.replicas:
+        replica.kill()
+    meanwhile()
+    time.sleep(15)
+    for replica in deployment.replicas:
+        replica.start()
+
+
 def restart_broker(deployment, victim, meanwhile):
     deployment.kafka.kill()
     eventually(lambda: not any(replica.ready() for replica in deployment.replicas))
@@ -187,19 +196,23 @@ def wait_until_whole(deployment):
     eventually(lambda: all(replica.ready() for replica in deployment.replicas))
 
 
-def come_through(fault, deployment, victim, load, receiver, name):
+def come_through(fault, deployment, victim, load, receiver, name, also=lambda: None):
     """A gate breaks during the fault. Every replica must tell of one revert, under one hook id."""
     wait_until_whole(deployment)
     victim.post("/v1/rollouts", ARMS | {"name": name})
-    fault(deployment, victim, lambda: load.add(**BREACH))
+    fault(deployment, victim, lambda: (load.add(**BREACH), also()))
     wait_until_whole(deployment)
     eventually(lambda: hook_ids(receiver, name))
     for replica in deployment.replicas:
         path = f"/v1/rollouts/{name}"
         trail = eventually(partial(_transitions, replica, path))
-        # A fault that lasts may also stop it first.
-        actions = [step["action"] for step in trail if "cannot see" not in step["reason"]]
+        # A fault that lasts may also stop it for a while.
+        actions = [step["action"] for step in trail if not is_interruption(step)]
         assert actions == ["start", "revert"], trail
+
+
+def is_interruption(step):
+    return "cannot see" in step["reason"] or (step["action"], step["by"]) == ("resume", "guard")
 
 
 def _transitions(replica, path):

@@ -67,7 +67,8 @@ class Antimode(Server):
         return response.json()
 
     def cli(self, *arguments):
-        return run_cli(*arguments, cwd=self.folder, env=self._env | {"ANTIMODE_URL": self.url})
+        env = {name: str(value) for name, value in self._env.items()}
+        return run_cli(*arguments, cwd=self.folder, env=env | {"ANTIMODE_URL": self.url})
 
     def wait_for_count(self, events):
         """The status, once this many events have been counted or dropped as resends."""

@@ -283,3 +283,13 @@ def test_running_rollouts_reach_their_verdicts_with_no_stop_for_what_was_accepte
         steps = ["step"] if name == "shadow" and not harmed else []
         reason = upgraded.get(f"/v1/rollouts/{name}")["reason"]
         assert upgraded.actions_since(name) == [*steps, verdict], reason
+
+
+@since_format_2
+def test_promotions_become_live_variants(upgraded):
+    live = {name: found["variant"] for name, found in upgraded.get("/v1/rollouts")["live"].items()}
+    assert (live["promoted"], live["reverted"]) == ("promoted-b", "reverted-a")
+    assert not live.keys() & {*format_2.RUNNING}
+    upgraded.post("/v1/rollouts/promoted/rollback", {"reason": "bad"})
+    flag = upgraded.post("/ofrep/v1/evaluate/flags/promoted", {"context": {"targetingKey": 1}})
+    assert flag["value"] == "promoted-a"

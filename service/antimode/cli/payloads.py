@@ -1,5 +1,6 @@
 """An arm's payload, from a file."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,15 @@ _MAX_FILE_BYTES = 16 * MAX_PAYLOAD_BYTES
 
 
 def read_payload(path: Path) -> dict[str, Any]:
-    """JSON is read as the YAML that it is."""
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_FILE_BYTES + 1)
         if len(data) > _MAX_FILE_BYTES:
             raise InputError(f"it is larger than the limit of {MAX_PAYLOAD_BYTES >> 10} KiB")
-        payload = as_payload(parse_yaml(data))
+        payload = as_payload((json.loads if path.suffix.lower() == ".json" else parse_yaml)(data))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    except (InputError, ValueError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: {error}") from None
     # Every application would be sent its hooks' addresses.
     if "rubric" in payload and payload.keys() <= Config.model_fields.keys():

@@ -204,7 +204,8 @@ class Assessment:
         yield from ungated(plan, counts, state.gates)
         yield from unseen_tools(plan, counts.reported[0, CANARY], state.lists_tools)
         yield from out_of_range(plan, state.ranged)
-        settled = min(state.progress.frontiers[0], view.clock)
+        window = plan.settings.unit_window * state.has_units
+        settled = min(state.progress.frontiers[0] - window, view.clock)
         yield from state.absence.concerns(rollout, settled, view.ended)
         yield from absent_fields(plan, arms, counts, state.progress.with_unit)
         yield from state.missing.concerns(plan, arms, counts, state.slices, rollout.corrections)

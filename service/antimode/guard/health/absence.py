@@ -78,7 +78,7 @@ class Absence(msgspec.Struct):
             gap.watch(rows.time[due], scored, np.full(len(scored), np.nan))
 
     def concerns(self, rollout: Rollout, frontier: float, ended: bool) -> Iterator[Concern]:
-        """All before `frontier` has settled. Once the events have `ended`, no deploy will come."""
+        """Units that began before `frontier` have settled. After the end, no deploy comes."""
         plan, names = rollout.plan, rollout.spec.arms
         began = rollout.step_started if rollout.spec.unsplit_steps else rollout.started
         patience = plan.settings.silence or max(5 * plan.settings.lateness, _LEAST_SILENCE)

@@ -1,5 +1,6 @@
 """A decision as a Markdown report, for a pull request or a release review."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 
@@ -103,6 +104,8 @@ def _manifest(decision: Decision) -> str:
         ]
         for variant, notes in manifest.variants.items():
             rows += [(f"{variant}: {key}", value) for key, value in notes.items()]
+        for arm, payload in manifest.config.items():
+            rows.append((f"Payload of the {arm}", json.dumps(payload, ensure_ascii=False)))
     if decision.canary_events:
         rows.append(("Events", accounts(decision.canary_events)))
     if decision.sample < 1:

@@ -50,8 +50,8 @@ async def evaluate(service: TheService, key: str, body: RawBody) -> JSONResponse
         "mirror": mirror,
         "shadow": bool(mirror) and flag.is_drawn_to_mirror(str(unit)),
         "canary": flag.canary,
-        "fallback": flag.unguarded,
-        # OpenFeature's metadata holds no objects.
+        # As text, since OpenFeature's metadata holds no objects.
+        "rollout": json.dumps({"name": key, "attempt": flag.id, "fallback": flag.unguarded}),
         "config": json.dumps(flag.config.get(arm, {})),
     }
     if metadata["shadow"]:

@@ -59,7 +59,7 @@ def _verdicts(shown: list[tuple[Rollout, Decision]]) -> list[Metric]:
             "weight_ratio": rollout.weights[-1][1] if spec.observe_only else rollout.weight,
             "step": rollout.step,
             "canary_units": decision.canary_units,
-            "blind": bool(running and blinding - set(rollout.accepted)),
+            "blind": bool(running and (rollout.interruption or blinding - set(rollout.accepted))),
             "last_look_timestamp_seconds": (rollout.looked or rollout.started) if running else None,
         }
         for name, value in values.items():
