@@ -198,15 +198,15 @@ class BaseClient:
         return here
 
     def _is_opening(self) -> bool:
-        """In a forked child, whose copy of the rollouts may be as old as its parent."""
-        is_forked = len(self._by_process) > 1 or os.getpid() not in self._by_process
-        return is_forked and not (self._here.flags_tried.is_set() or self._flags.is_fresh)
+        """This process has yet to ask for the flags, and any copy that it has may be old."""
+        return not (self._here.flags_tried.is_set() or self._flags.is_fresh)
 
     def _on_open(self) -> None:
         pass
 
     def _wait_for_flags(self) -> None:
         self._here.flags_tried.wait(_FIRST_READ_SECONDS)
+        self._here.flags_tried.set()
 
     def _close(self, timeout: float = 5.0) -> None:
         _open_clients.discard(self)

@@ -182,13 +182,19 @@ def test_a_new_attempt_waits_for_the_last_ones_revert(hook_receiver, monkeypatch
         ("a: " + "[" * 40 + "]" * 40, "nested"),
         ("a: &a [*a]", "nested"),
         ("".join(f"k{n}: &k{n} [{f'*k{n - 1},' * 9 * bool(n)}1]\n" for n in range(12)), "64 KiB"),
-        ("rubric: {good: {type: provided}}", "Antimode's own configuration"),
     ],
 )
 def test_a_bad_payload_is_refused_with_its_file(tmp_path, text, problem):
     (tmp_path / "arm.yaml").write_text(text)
     with pytest.raises(InputError, match=f"arm.yaml: .*{problem}"):
         read_payload(tmp_path / "arm.yaml")
+
+
+def test_antimodes_own_configuration_is_never_a_payload(tmp_path):
+    (tmp_path / "own.yaml").write_text("rubric: {good: {type: provided}}")
+    (tmp_path / "grader.yaml").write_text("rubric: {tone: Be polite}")
+    assert read_payload(tmp_path / "own.yaml") is None
+    assert read_payload(tmp_path / "grader.yaml") == {"rubric": {"tone": "Be polite"}}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from rich.progress import MofNCompleteColumn, Progress
 
-from antimode.cli.common import DEFAULT_CONFIG, ConfigPath, errors, printable
+from antimode.cli.common import DEFAULT_CONFIG, errors, printable
 from antimode.cli.payloads import read_payload
 from antimode.config import load_config
 from antimode.errors import InputError
@@ -23,8 +23,8 @@ def run(
     cases: Annotated[str, typer.Argument(help="A file of events, each with an `input`.")],
     function: Annotated[str, typer.Option(help="What answers a call, as module:function.")],
     variant: Annotated[str, typer.Option(help="The variant to ask.")],
-    variant_config: Annotated[
-        Path | None, typer.Option(help="Its payload, as for `rollout start --config`.")
+    payload_path: Annotated[
+        Path | None, typer.Option("--config", help="Its payload, as for `rollout start`.")
     ] = None,
     concurrency: Annotated[
         int, typer.Option(min=1, max=1000, help="How many calls run at once.")
@@ -39,7 +39,9 @@ def run(
     resume: Annotated[
         bool, typer.Option("--resume", help="Keep the answers in --output, and ask the rest.")
     ] = False,
-    config: ConfigPath = DEFAULT_CONFIG,
+    config: Annotated[
+        Path, typer.Option("-c", envvar="ANTIMODE_CONFIG", help="The configuration file.")
+    ] = DEFAULT_CONFIG,
     format: Annotated[str | None, typer.Option(help="jsonl, csv, xlsx or parquet.")] = None,
 ) -> None:
     """Ask a variant each case, and print its answers as events for `compare`."""
@@ -48,7 +50,9 @@ def run(
     from antimode.offline.regression.answers import Fields, to_json
 
     seconds = seconds_of(timeout, "--timeout")
-    payload = read_payload(variant_config) if variant_config else {}
+    payload = read_payload(payload_path) if payload_path else {}
+    if payload_path and payload is None:
+        config = payload_path
     if resume and not output:
         raise InputError("--resume needs the file to go on with: give --output")
     loaded = load_config(config) if config != DEFAULT_CONFIG or config.exists() else None
@@ -86,6 +90,6 @@ def run(
             if not errors.is_terminal and count % max(total // 10, 100) == 0:
                 errors.print(f"{count:,} of {total:,}")
 
-        asking.ask_all(answer, requests, concurrency, seconds, done, payload)
+        asking.ask_all(answer, requests, concurrency, seconds, done, payload or {})
     kept = f", and kept {total - len(requests):,} earlier answers" * (len(requests) < total)
     errors.print(f"Made {len(requests):,} calls, of which {failures.total():,} failed{kept}.")

@@ -77,8 +77,7 @@ def summed(index: Ints, weights: Floats | Flags | None, *shape: int) -> Floats:
 
 
 def hash_rows(values: Floats, seeds: Hashes) -> Hashes:
-    for column in values.T:
-        bits = np.nan_to_num(column, nan=-1.5).view(np.uint64)
+    for bits in np.nan_to_num(values.T, nan=-1.5).view(np.uint64):
         seeds = (seeds ^ bits ^ (seeds >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
     return seeds
 

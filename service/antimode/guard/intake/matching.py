@@ -140,17 +140,32 @@ def matched_sets(
     """
     units = run_starts(slices, unit)
     means = run_means(values, units)
-    series, row = np.nonzero(~np.isnan(means.T))
-    held_slice, held_series, held_arm, _ = at = np.nonzero(leftovers[..., 1])
-    held, (slice_count, series_count, _, places, _) = leftovers[at], leftovers.shape
-    group = np.append(
-        held_series * slice_count + held_slice, series * slice_count + slices[units][row]
-    )
-    order = np.argsort(group, kind="stable")
-    group = group[order]
-    arm = np.append(held_arm, canary[units][row]).astype(np.int64)[order]
-    value = np.append(held[:, 0], means[row, series])[order]
-    weight = np.append(held[:, 1], np.ones(len(row)))[order]
+    slices, canary, known = slices[units], canary[units], ~np.isnan(means)
+    # Most series have a value for the same units, and so can share one deal.
+    alike: dict[bytes, list[int]] = {}
+    for series, layout in enumerate(np.ascontiguousarray(known.T)):
+        alike.setdefault(layout.tobytes() + leftovers[:, series, ..., 1].tobytes(), []).append(
+            series
+        )
+    found = [Sets(*np.zeros((2, 0), np.int64), *np.zeros((2, 0, 2)))]
+    for shared in alike.values():
+        if (rows := known[:, shared[0]]).any():
+            waiting = leftovers[:, shared]
+            sets = _deal(means[:, shared][rows], slices[rows], canary[rows], waiting)
+            leftovers[:, shared] = waiting
+            found.append(sets._replace(series=np.array(shared)[sets.series]))
+    return Sets(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _deal(means: Floats, slices: Ints, canary: Flags, leftovers: Floats) -> Sets:
+    """Of units that have a value in every one of these series."""
+    slice_count, series_count, _, places, _ = leftovers.shape
+    held_slice, held_arm, held_place = np.nonzero(leftovers[:, 0, ..., 1])
+    held = leftovers[held_slice, :, held_arm, held_place]
+    order = np.argsort(group := np.append(held_slice, slices), kind="stable")
+    group, arm = group[order], np.append(held_arm, canary).astype(np.int64)[order]
+    value = np.concatenate([held[..., 0], means])[order]
+    weight = np.append(held[:, 0, 1], np.ones(len(means)))[order]
 
     block = _blocks(group)
     block_first = np.flatnonzero(run_starts(block))
@@ -168,14 +183,15 @@ def matched_sets(
         matched * 2 + arm[dealt], value[dealt], weight[dealt], int(sets.sum()), 2
     )
 
-    waiting_series, waiting_slice = np.divmod(group[waits], slice_count)
-    queue = (waiting_slice * series_count + waiting_series) * 2 + arm[waits]
-    place = queue * places + (rank - first_waiting)[waits] % places
-    mean, count = _weighted_means(place, value[waits], weight[waits], *leftovers.shape[:4])
-    leftovers[..., 0], leftovers[..., 1] = mean, np.minimum(count, BLOCK)
-
-    set_series, set_slice = np.divmod(np.repeat(block_group, sets), slice_count)
-    return Sets(set_slice, set_series, set_values, set_units)
+    place = (group * 2 + arm)[waits] * places + (rank - first_waiting)[waits] % places
+    mean, count = _weighted_means(place, value[waits], weight[waits], slice_count, 2, places)
+    leftovers[..., 0], leftovers[..., 1] = mean.swapaxes(0, 1), np.minimum(count, BLOCK)[:, None]
+    return Sets(
+        np.tile(np.repeat(block_group, sets), series_count),
+        np.repeat(np.arange(series_count), len(set_units)),
+        set_values.reshape(-1, 2),
+        np.tile(set_units, (series_count, 1)),
+    )
 
 
 def _blocks(group: Ints) -> Ints:
@@ -192,5 +208,7 @@ def _blocks(group: Ints) -> Ints:
 def _weighted_means(
     index: Ints, value: Floats, weight: Floats, *shape: int
 ) -> tuple[Floats, Floats]:
+    """By series, which are the columns of `value`; and the total weights."""
     total = summed(index, weight, *shape)
-    return ratio(summed(index, value * weight, *shape), total), total
+    sums = [summed(index, column, *shape) for column in value.T * weight]
+    return ratio(np.array(sums), total), total
