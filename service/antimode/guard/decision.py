@@ -145,6 +145,8 @@ class StepProgress(BaseModel):
     min_units: int
     seconds: float
     min_seconds: float
+    passed: bool = False
+    """The evidence passes this step, so that only a stop or a controller keeps it here."""
 
 
 class MonthlyCost(BaseModel):

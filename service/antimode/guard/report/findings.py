@@ -110,11 +110,13 @@ def decision_of(assessment: Assessment) -> Decision:
     decision.verdict = rollout.verdict
     if not rollout.final:
         decision.holds = [hold.sentence for hold in assessment.grounds.holds(rollout.accepted)]
+        resumed = {*rollout.accepted, *rollout.causes}
         decision.progress = StepProgress(
             units=step.units,
             min_units=assessment.stage.least_units,
             seconds=step.span if step.units else 0,
             min_seconds=assessment.stage.least,
+            passed=assessment.grounds.verdict(resumed) == "promote",
         )
     if rollout.halt_reason:
         decision.reason = rollout.halt_reason
