@@ -13,7 +13,11 @@ from antimode.hooks.outbox import Delivery
 FORCE = "`--force` starts it anyway"
 
 
-class RevertUnderWayError(ConflictError):
+class ForceableError(ConflictError):
+    """A refusal that `force` overrules."""
+
+
+class RevertUnderWayError(ForceableError):
     """The last attempt's revert is on its way to a hook, and nothing has failed yet."""
 
 
@@ -64,7 +68,7 @@ def refuse_undelivered_revert(deliveries: Sequence[Delivery], hooks: Hooks) -> N
     acting = {hook.identity for hook in hooks if hook.type in ("webhook", "command")}
     for delivery in deliveries:
         if delivery.event == "revert" and delivery.hook in acting and not delivery.delivered_at:
-            refusal = ConflictError if delivery.last_error else RevertUnderWayError
+            refusal = ForceableError if delivery.last_error else RevertUnderWayError
             raise refusal(
                 f"the last attempt's revert has not reached the hook {delivery.hook}, and could "
                 f"still undo this one. See `antimode hooks list`; {FORCE}"

@@ -121,7 +121,7 @@ class Starts:
         if defaults is None and (release.by_controller or not may_be_flag):
             return False
         if (why := admission.other_baseline(spec, payloads, release, defaults, seen)) and not force:
-            raise ConflictError(f"baseline: {why}. {admission.FORCE}")
+            raise admission.ForceableError(f"baseline: {why}. {admission.FORCE}")
         return why is not None
 
     def _supersede(self, change: Change, rollout_id: str, asked: bool) -> None:

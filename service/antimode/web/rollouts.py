@@ -60,15 +60,19 @@ class WeightRequest(Section):
     by: Actor = "user"
 
 
-@router.post("/rollouts", status_code=201)
-def start_rollout(service: TheService, request: StartRequest) -> RolloutStatus:
+def spec_of(service: TheService, request: StartRequest) -> RolloutSpec:
     baseline = request.baseline or service.rollouts.releases.served(request.name)
     given = request.model_dump(include=set(RolloutSpec.model_fields)) | {"baseline": baseline}
     try:
-        spec = RolloutSpec(**given)
+        return RolloutSpec(**given)
     except ValidationError as error:
         raise InputError(explain(error.errors())) from None
-    notes = {variant or baseline: notes for variant, notes in request.variants.items()}
+
+
+@router.post("/rollouts", status_code=201)
+def start_rollout(service: TheService, request: StartRequest) -> RolloutStatus:
+    spec = spec_of(service, request)
+    notes = {variant or spec.baseline: notes for variant, notes in request.variants.items()}
     attached = Attachments(variants=notes, offline=request.offline, config=request.config)
     # A script that reverts and starts again must not fail because it was quicker than a hook.
     for _ in range(_WAITS_FOR_A_HOOK):
