@@ -28,7 +28,9 @@ class Status(BaseModel):
     counted: int
     resends: int
     unscored: int
-    """Counted events with at least one criterion that could not be scored."""
+    """Counted events with at least one criterion that could not be scored on arrival."""
+    scored_later: list[str] = []
+    """The criteria that wait for a judge or an evaluator, which `unscored` leaves out."""
     late_scores: int
     late_scores_filed: int
     """The rest wait for their events, repeat an earlier score, or name no event that lacks one."""
@@ -68,6 +70,7 @@ def status_of(service: Service) -> Status:
         counted=counts["counted"],
         resends=counts["resends"],
         unscored=counts["unscored"],
+        scored_later=[scale.name for scale in service.config.criteria.scales if scale.wait],
         late_scores=late.received,
         late_scores_filed=late.filed,
         late_scores_unmatched=late.unmatched,
