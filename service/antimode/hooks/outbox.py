@@ -90,8 +90,16 @@ class Outbox:
     def deliveries(self, subject: str | None = None) -> list[Delivery]:
         """Newest first."""
         entries = [entry for entry in self._entries() if subject in (None, entry.subject)]
-        entries.sort(key=lambda entry: (entry.created_at, entry.version), reverse=True)
-        return [entry.public() for entry in entries]
+        entries.sort(key=lambda entry: (entry.created_at, entry.version))
+        deliveries = [entry.public() for entry in entries]
+        # A hook gets a subject's messages in order, so one that fails keeps the later ones back.
+        failing: dict[tuple[str, str], str] = {}
+        for delivery in deliveries:
+            if delivery.state == "pending":
+                delivery.held_up_by = failing.get((delivery.hook, delivery.subject))
+            if delivery.is_failing:
+                failing.setdefault((delivery.hook, delivery.subject), delivery.id)
+        return deliveries[::-1]
 
     def retry(self, delivery_id: str) -> Delivery:
         """Make a failed or waiting delivery due now."""

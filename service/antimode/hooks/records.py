@@ -21,6 +21,7 @@ RETENTION_SECONDS = 7 * 24 * 3600
 _OVERDUE_SECONDS = 120
 
 State = Literal["pending", "sending", "firing", "delivered", "failed", "superseded"]
+Condition = Literal["sending", "delivered", "failing", "held up", "overdue", "failed", "superseded"]
 
 _SUPERSEDED_BY: dict[Event, tuple[Event, ...]] = {
     "stop": ("stop", "resume", "step", "promote", "revert"),
@@ -48,16 +49,24 @@ class Delivery(BaseModel):
     last_attempt_at: datetime | None
     next_attempt_at: datetime | None
     delivered_at: datetime | None
+    held_up_by: str | None = None
+    """The id of an earlier delivery that keeps failing, and must reach the hook first."""
 
-    def condition(self, now: datetime) -> str:
+    @property
+    def is_failing(self) -> bool:
+        return self.state in ("pending", "sending") and bool(self.last_error)
+
+    def condition(self, now: datetime) -> Condition:
         """For a person: did the hook hear, is the message on its way, or is it in trouble."""
         if self.state in ("delivered", "failed", "superseded"):
             return self.state
-        if self.last_error and self.state != "firing":
+        if self.is_failing:
             return "failing"
         # Alertmanager is told again and again for as long as something fires.
         if self.delivered_at:
             return "delivered"
+        if self.held_up_by:
+            return "held up"
         waited = (now - self.created_at).total_seconds()
         return "overdue" if not self.attempts and waited > _OVERDUE_SECONDS else "sending"
 
