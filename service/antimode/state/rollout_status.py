@@ -5,10 +5,10 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from antimode.guard.decision import Decision, Transition, Verdict
+from antimode.guard.decision import Action, Decision, Transition, Verdict
 from antimode.guard.release import Release
 from antimode.guard.rollout import Rollout
-from antimode.hooks.message import Message
+from antimode.hooks.message import Event, Message
 from antimode.schema import moment
 
 _CHECKS_IN_A_MESSAGE = 50
@@ -35,6 +35,15 @@ class RolloutSummary(BaseModel):
     interrupted: bool = False
     """It is stopped only for the service's own trouble, and will go on by itself."""
     rolled_back: bool = False
+
+    @property
+    def label(self) -> str:
+        """Its verdict for a person, who must not take an observed one for one that was acted on."""
+        if self.observe_only and self.verdict != "wait":
+            return f"would {self.verdict}"
+        if self.rolled_back:
+            return "rolled back"
+        return "paused" if self.interrupted else self.verdict or "wait"
 
 
 class Live(BaseModel):
@@ -111,15 +120,22 @@ def summary_of(rollout: Rollout, decision: Decision | None) -> RolloutSummary:
     )
 
 
+def event_of(action: Action) -> Event | None:
+    """What hooks hear of such an entry in a trail, if anything."""
+    if action == "start" or action == "weight" or action == "forget" or action == "note":
+        return None
+    # A hook that undoes a deploy must hear of a rollback too.
+    return "revert" if action == "rollback" else action
+
+
 def message_of(
     rollout: Rollout, decision: Decision, application: str, public_url: str | None
 ) -> Message | None:
     spec, latest = rollout.spec, rollout.trail[-1]
-    # A hook that undoes a deploy must hear of a rollback too.
-    event = "revert" if latest.action == "rollback" else latest.action
+    event = event_of(latest.action)
     if event == "revert" and rollout.abandoned:
-        event = "resume" if rollout.trail[-2].verdict == "stop" else "start"
-    if event == "start" or event == "weight" or event == "forget" or event == "note":
+        event = "resume" if rollout.trail[-2].verdict == "stop" else None
+    if event is None:
         return None
     summary = summary_of(rollout, decision).model_copy(update={"reason": latest.reason})
     action = "abandoned" if rollout.abandoned else latest.action

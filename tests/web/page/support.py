@@ -61,6 +61,12 @@ class Site:
         return self.service.rollouts.get("r1", attempt)
 
 
+def play(stage, events, seconds=400):
+    stage.send(event | {"time": stage.now} for event in events)
+    stage.wait(1)
+    stage.wait(seconds)
+
+
 def expect_drawn(charts):
     expect(charts.first).to_be_attached()
     for chart in charts.all():

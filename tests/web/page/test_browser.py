@@ -35,7 +35,7 @@ def test_a_rollout_is_followed_from_wait_to_revert(serve, page, hook_receiver, m
     expect(page.locator("#checks tbody tr").first).to_contain_text("fail")
     expect(page.locator("#slices tbody tr").first).to_contain_text("language=de")
     expect(page.locator("#cases tbody tr").first).to_contain_text("language=de")
-    expect(page.locator("#view button")).to_have_count(0)
+    expect(page.locator("#view button")).to_have_text(["Forget"])
     expect_drawn(page.locator("#histograms .chart"))
     expect_drawn(page.locator("#narrowing .chart"))
     assert page.evaluate("window.neverReloaded")

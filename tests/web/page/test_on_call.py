@@ -9,15 +9,9 @@ from playwright.sync_api import expect
 from antimode.runtime.reports import profile_of
 from tests.servers.prometheus import Alertmanager
 from tests.servers.server import wait_until
-from tests.web.page.support import CONFIG, TOKEN, confirm, pairs
+from tests.web.page.support import CONFIG, TOKEN, confirm, pairs, play
 
 PHONE = {"width": 360, "height": 740}
-
-
-def play(stage, events, seconds=400):
-    stage.send(event | {"time": stage.now} for event in events)
-    stage.wait(1)
-    stage.wait(seconds)
 
 
 def test_figures_are_what_was_sent(on_stage, page):
@@ -51,7 +45,7 @@ def test_a_rollout_is_started_and_shows_its_steps_and_time_left(on_stage, page):
     page.expected = ["400"]
     page.get_by_role("button", name="Start").click()
     expect(page.locator("#not-started")).to_have_text("Not done: canary: this is needed.")
-    page.get_by_label("Canary").fill("new ")
+    page.get_by_label("Canary", exact=True).fill("new ")
     page.get_by_role("button", name="Start").click()
     expect(page.locator(".steps strong")).to_have_text(["shadow", "5%", "100%"])
     assert stage.rollout.canary == "new"
@@ -150,6 +144,51 @@ def test_slack_and_alertmanager_are_shown_as_they_stand(
     hook_receiver.status = 200
     healed = after("stop", lambda latest: all(d.delivered_at for d in latest))
     expect(healed).to_contain_text("Delivered to 2 hooks")
+
+
+def test_a_promotion_behind_a_failing_message_is_not_delivered(
+    serve, page, hook_receiver, monkeypatch
+):
+    monkeypatch.setenv("HOOK_SECRET", "whsec_c2VjcmV0LWZvci10ZXN0cy1vbmx5LTEyMzQ=")
+    hook_receiver.status = 500
+    hook = {"type": "webhook", "url": hook_receiver.url, "secret_env": "HOOK_SECRET"}
+    site = serve({"hooks": [hook | {"events": ["stop", "resume", "promote"]}]})
+    site.start()
+    page.goto(f"{site.url}/rollouts/r1")
+    for action in ("Stop", "Resume", "Promote"):
+        confirm(page, action, "trying it")
+        expect(page.locator("#trail tbody tr").first).to_contain_text(f"{action} by")
+    wait_until(lambda: site.service.outbox.deliveries()[1].last_error)
+    page.reload()
+    assert "Not delivered to 1 hook" in page.locator(".answers").inner_text()
+    states = page.locator("#deliveries .badge")
+    expect(states).to_contain_text(["held up", "failing", "superseded"])
+    page.goto(site.url)
+    warning = page.locator("main .notice").inner_text()
+    assert re.search(r"has not taken 2 messages: resume, promote \(.*500", warning)
+
+    hook_receiver.status = 200
+    expect(page.locator("main .notice")).to_have_count(0)
+    page.goto(f"{site.url}/rollouts/r1")
+    expect(page.locator(".answers")).to_contain_text("Delivered to 1 hook")
+
+
+@pytest.mark.parametrize(
+    ("rubric", "totals"),
+    [
+        ({}, "Received 21 Counted 21 Rejected 0"),
+        (CONFIG["rubric"], "Received 21 Counted 21 Unscored on arrival 21 Rejected 0"),
+    ],
+)
+def test_the_overview_calls_nothing_scored_that_the_judge_has_not(
+    serve, page, judge, rubric, totals
+):
+    prices = {"judge": {"input": 0, "output": 1}}
+    site = serve({"rubric": rubric | {"good": judge.criterion()}, "prices": prices})
+    site.send([{"id": number, "variant": "old"} for number in range(21)])
+    page.goto(site.url)
+    expect(page.locator("#judge")).to_contain_text("unscored 21")
+    assert totals in " ".join(page.locator("#flow").inner_text().split())
 
 
 def test_signing_out_in_a_second_tab_leads_to_the_form(serve, page):

@@ -11,6 +11,7 @@ from antimode.guard.decision import Check, Decision, Gate, Overlay, SliceCount, 
 from antimode.guard.plan import subject_of
 from antimode.guard.report.checks import excess_harm
 from antimode.web.page.charts import intervals_of
+from antimode.web.page.payloads import Comparison, compare
 
 _URGENT_IN_VIEW, _OVERLAYS_IN_VIEW, _HISTORIES = 10, 4, 3
 _GAUGE_REACH = 3.2
@@ -48,18 +49,12 @@ class DecisionView:
     decision: Decision
     trail: Sequence[Transition] = ()
     offline: Decision | None = None
+    override: Transition | None = None
+    """The entry that led to the present verdict, where that was not the evidence."""
 
-    @cached_property
-    def cause(self) -> Transition | None:
-        """The entry that led to the present verdict."""
-        return next((t for t in reversed(self.trail) if t.action == self.decision.verdict), None)
-
-    @cached_property
-    def by_hand(self) -> bool:
-        """A person's word is no evidence, whatever name they gave."""
-        cause = self.cause
-        said = cause and cause.reason.startswith(f"{cause.action.capitalize()} by {cause.by}: ")
-        return bool(cause and (said or cause.by != "guard"))
+    def payloads(self) -> Comparison | None:
+        given = self.decision.manifest.config if self.decision.manifest else {}
+        return compare(given.get("baseline", {}), given.get("canary", {})) if given else None
 
     @cached_property
     def gate(self) -> Gate | None:

@@ -7,24 +7,34 @@ from fastapi import APIRouter, Query, Request, Response
 from antimode.errors import ConflictError
 from antimode.guard.decision import Decision
 from antimode.guard.rollout import Override, Rollout
-from antimode.guard.spec import RolloutSpec
 from antimode.rubric.batch import OVERFLOW, SHADOW
 from antimode.schema import moment
-from antimode.state import rollout_status
+from antimode.state.rollout_status import subject_of
 from antimode.state.tables import ATTEMPTS, LABELS
 from antimode.web.dependencies import TheService
+from antimode.web.page import start
+from antimode.web.page.advice import advice_for, offers_for
 from antimode.web.page.decision import DecisionView
+from antimode.web.page.deliveries import told
 from antimode.web.page.responses import PageRoute, page
+from antimode.web.page.standing import Standing
 from antimode.web.rollouts import OverrideRequest
 
 views = APIRouter(route_class=PageRoute)
+views.include_router(start.views)
 
 
 @views.get("/rollouts")
 def all_rollouts(request: Request, service: TheService) -> Response:
     seen = LABELS.read(service.store).variants(service.store.now() - 86400).values()
-    variants = sorted(name for name in seen if not name.endswith((SHADOW, OVERFLOW)))
-    return page(request, "rollouts", rollouts=service.rollouts.summaries(), variants=variants)
+    return page(
+        request,
+        "rollouts",
+        rollouts=service.rollouts.summaries(),
+        live=service.rollouts.live(),
+        variants=sorted(name for name in seen if not name.endswith((SHADOW, OVERFLOW))),
+        usual_steps=start.USUAL_STEPS,
+    )
 
 
 @views.get("/rollouts/{name}")
@@ -35,24 +45,49 @@ def rollout(
     attempt: int | None = None,
     every_check: Annotated[bool, Query(alias="all")] = False,
 ) -> Response:
-    status = service.rollouts.get(name, attempt)
-    subject = rollout_status.subject_of(ATTEMPTS.decode(service.rollouts.stored(status.id)))
+    rollouts, now = service.rollouts, moment(service.store.now())
+    shown = latest = rollouts.latest(name)
+    if attempt not in (None, latest.attempt):
+        shown = ATTEMPTS.decode(rollouts.stored(rollouts.get(name, attempt).id))
+    status, is_read = rollouts.status(shown), rollouts.releases.defaults_of(name) is not None
+    standing = Standing(shown, status, latest.attempt, status.live, is_read)
+    deliveries = service.outbox.deliveries(subject_of(shown))
+    heard = told(deliveries, now, standing.announced)
     return page(
         request,
         "rollout",
         rollout=status,
-        view=DecisionView(status, status.transitions, status.offline),
-        latest=service.rollouts.latest(name).attempt,
-        deliveries=service.outbox.deliveries(subject),
-        now=moment(service.store.now()),
+        standing=standing,
+        view=DecisionView(status, status.transitions, status.offline, standing.override),
+        advice=advice_for(standing, heard),
+        offers=list(offers_for(standing)),
+        heard=heard,
+        deliveries=deliveries,
+        now=now,
         every_check=every_check,
     )
 
 
-@views.post("/rollouts", status_code=201)
-def start(service: TheService, spec: RolloutSpec) -> dict[str, str]:
-    started = service.starts.start(spec)
-    return {"view": f"rollouts/{started.name}?attempt={started.attempt}"}
+# Each action comes with what the person was looking at, and is refused if that has changed.
+
+
+@views.post("/rollouts/{name}/rollback", status_code=204)
+def roll_back(service: TheService, name: str, request: OverrideRequest, attempt: int) -> None:
+    service.rollbacks.roll_back(name, request.reason, request.by, attempt)
+
+
+@views.post("/rollouts/{name}/forget", status_code=204)
+def forget(service: TheService, name: str, request: OverrideRequest, variant: str) -> None:
+    live = service.rollouts.releases.get(name).live
+    if live is None or live.variant != variant:
+        raise ConflictError(f"{variant} is no longer live")
+    service.rollbacks.forget(name, request.reason, request.by)
+
+
+@views.post("/rollouts/{name}/restart", status_code=201)
+def restart(service: TheService, name: str, attempt: int) -> dict[str, str]:
+    _must_be(attempt, service.rollouts.latest(name))
+    return {"view": f"../{name}?attempt={service.starts.restart(name).attempt}"}
 
 
 @views.post("/rollouts/{name}/{action}", status_code=204)
@@ -63,19 +98,28 @@ def override(
     request: OverrideRequest,
     attempt: int,
     stops: int = 0,
+    passed: bool = False,
 ) -> None:
-    """`attempt` and its number of `stops` are what the person was looking at."""
-
     def edit(rollout: Rollout, decision: Decision) -> None:
-        if rollout.attempt != attempt:
-            raise ConflictError(f"attempt {attempt} has ended, and attempt {rollout.attempt} began")
+        _must_be(attempt, rollout)
         unseen = sum(entry.action == "stop" for entry in rollout.trail) != stops
         if unseen and action in ("promote", "resume"):
             raise ConflictError(
                 f"the rollout has been stopped since you chose to {action}; see why"
+            )
+        would_pass = rollout.verdict == "stop" and decision.progress and decision.progress.passed
+        if action == "resume" and would_pass and not passed:
+            raise ConflictError(
+                "the evidence has passed this step since you chose to resume; cancel, and press "
+                "Resume again to see what would follow"
             )
         rollout.override(
             action, request.reason, request.by, service.store.now(), decision.canary_units
         )
 
     service.rollouts.change(name, edit)
+
+
+def _must_be(attempt: int, latest: Rollout) -> None:
+    if latest.attempt != attempt:
+        raise ConflictError(f"attempt {attempt} has ended, and attempt {latest.attempt} began")

@@ -53,6 +53,16 @@ function holdingStill(change) {
   if (anchor?.isConnected) scrollBy(0, box(anchor).top - top);
 }
 
+const withAncestors = (element) => (view.contains(element) ? [element, ...withAncestors(element.parentElement)] : []);
+
+// If the focused element has gone, the focus moves to the nearest control, not to the page's top.
+function refocus([focused, ...around]) {
+  if (!focused || focused === document.activeElement) return;
+  const near = around.filter((element) => element.isConnected && element !== view);
+  const controls = near.map((element) => element.querySelector("button") ?? element.querySelector("a"));
+  (focused.isConnected ? focused : (controls.find(Boolean) ?? view)).focus({ preventScroll: true });
+}
+
 let latestRequest = 0;
 let shownAt = new Date();
 
@@ -68,7 +78,9 @@ async function update() {
   if (!html) return;
   const page = new DOMParser().parseFromString(html, "text/html");
   if (page.title !== document.title) byId("announcement").textContent = document.title = page.title;
+  const focused = withAncestors(document.activeElement);
   holdingStill(() => patchChildren(view, page.getElementById("view")));
+  refocus(focused);
   shownAt = new Date();
 }
 
@@ -92,22 +104,30 @@ view.addEventListener("change", ({ target }) => {
 const dialog = byId("confirm");
 const form = dialog.querySelector("form");
 let address;
+let opener = [];
 
 view.addEventListener("click", ({ target }) => {
-  const { post, question, consequence } = target.dataset;
-  if (!post) return;
+  const button = target.closest("[data-post]");
+  if (!button) return;
+  const { post, question, consequence } = button.dataset;
   if (question !== byId("question").textContent) form.elements.reason.value = "";
   address = post;
+  opener = withAncestors(button);
+  form.elements.reason.required = !("unexplained" in button.dataset);
+  for (const label of form.querySelectorAll("label")) label.hidden = !form.elements.reason.required;
   byId("question").textContent = question;
   byId("consequence").textContent = consequence;
-  byId("proceed").textContent = target.textContent;
+  byId("proceed").textContent = button.textContent;
   byId("refusal").textContent = "";
   dialog.showModal();
 });
 
 byId("cancel").addEventListener("click", () => dialog.close());
+dialog.addEventListener("close", () => refocus(opener));
 
-// The service's answer, or a `refusal` to show.
+const plain = (sentence) => sentence.replaceAll("`", "");
+
+// The service's answer, or a `refusal` to show. An answer that names a view leads there.
 async function send(address, body) {
   try {
     const reply = await fetch(address, {
@@ -118,7 +138,8 @@ async function send(address, body) {
     });
     if (reply.status === 401) return { refusal: "Not done: sign in again in another tab, then repeat this." };
     const answer = reply.status === 204 ? {} : await reply.json();
-    return reply.ok ? answer : { refusal: `Not done: ${answer.detail.replaceAll("`", "")}.` };
+    if (answer.view) location.assign(new URL(answer.view, reply.url));
+    return reply.ok ? answer : { ...answer, refusal: `Not done: ${plain(answer.detail)}.` };
   } catch {
     return { refusal: "The service gave no clear answer, so this may or may not have been done." };
   }
@@ -127,7 +148,7 @@ async function send(address, body) {
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
   const { reason, by } = form.elements;
-  if (!(reason.value = reason.value.trim())) {
+  if (reason.required && !(reason.value = reason.value.trim())) {
     byId("refusal").textContent = "Give a reason. It goes on record.";
     return reason.focus();
   }
@@ -135,20 +156,45 @@ form.addEventListener("submit", async (event) => {
   const { refusal = "" } = await send(address, { reason: reason.value, by: by.value.trim() || undefined });
   byId("proceed").disabled = false;
   byId("refusal").textContent = refusal;
-  if (!refusal) {
+  if (refusal) {
+    byId("proceed").focus();
+  } else {
     reason.value = "";
     dialog.close();
   }
   update();
 });
 
-byId("start")?.addEventListener("submit", async (event) => {
+const start = byId("start");
+const TYPING_PAUSE = 400;
+let typing;
+
+function typed() {
+  const fields = [...start.elements].filter((field) => field.name);
+  return Object.fromEntries(fields.map((field) => [field.name, field.type === "checkbox" ? field.checked : field.value]));
+}
+
+async function preview() {
+  const asked = typing;
+  const { lines = [] } = await send(`${start.dataset.root}rollouts/preview`, typed());
+  if (asked !== typing) return;
+  const paragraph = ([text, warns]) =>
+    Object.assign(document.createElement("p"), { textContent: plain(text), className: warns ? "notice" : "" });
+  byId("preview").replaceChildren(...lines.map(paragraph));
+}
+
+start?.addEventListener("input", () => {
+  // Only the start that was refused may be forced, and not one that has been changed since.
+  byId("force").hidden = true;
+  byId("not-started").textContent = "";
+  clearTimeout(typing);
+  typing = setTimeout(preview, TYPING_PAUSE);
+});
+
+start?.addEventListener("submit", async (event) => {
   event.preventDefault();
-  const { elements, dataset } = event.target;
-  const given = (input) => (input.type === "checkbox" ? input.checked : input.value.trim() || undefined);
-  const spec = Object.fromEntries([...elements].filter((e) => e.name).map((e) => [e.name, given(e)]));
-  spec.steps = spec.steps?.replace(/\s+%/g, "%").split(/[\s,]+/).filter(Boolean);
-  const { refusal = "", view } = await send(`${dataset.root}rollouts`, spec);
+  const [asked, force] = [typing, event.submitter === byId("force")];
+  const { refusal = "", forceable } = await send(`${start.dataset.root}rollouts`, { ...typed(), force });
   byId("not-started").textContent = refusal;
-  if (view) location.assign(dataset.root + view);
+  byId("force").hidden = !forceable || asked !== typing;
 });
