@@ -24,6 +24,7 @@ from antimode_client.model_calls import ModelCalls, current
 from antimode_client.saved import SavedCopy
 
 _FIRST_READ_SECONDS = 2.0
+_NO_FLAG = Flag("", "", "")
 _SCALARS = (str, int, float, type(None))
 
 
@@ -140,11 +141,7 @@ class BaseClient:
         choice = self._flags.choose(rollout, unit or event_id, attributes, default, variants)
         variant, flag = choice.variant, choice.flag
         request = {name: _snapshot(value) for name, value in (fields | {"input": input}).items()}
-        origin = {
-            "name": rollout,
-            "attempt": flag.id if flag else "",
-            "fallback": choice.is_fallback,
-        }
+        origin = (flag or _NO_FLAG).origin(rollout, attributes, choice.is_fallback)
         identity = {"id": event_id, "time": time.time(), "variant": variant, "unit": unit}
         outer = current.get()
         calls = ModelCalls(bool(outer and outer.shadow), outer)

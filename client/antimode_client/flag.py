@@ -2,12 +2,16 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
+from uuid import UUID
 
 SPLIT_SECONDS = 300.0
 """How long a split is served with no word from the guard, which may have reverted it."""
+_LONGEST = 200
+"""Of a value that an audience can name. A request's text is not worth comparing."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,12 @@ class Flag:
             self.canary if invited or _is_drawn(f"{self.id}/{unit}", self.weight) else self.baseline
         )
 
+    def origin(self, name: str, attributes: Mapping[str, object], fallback: bool) -> dict[str, Any]:
+        """An event's `rollout`. It names the audiences, since the event may lack the attributes."""
+        audiences = audiences_of(attributes, [*self.audiences, *self.excepted])
+        origin = {"name": name, "attempt": self.id, "fallback": fallback}
+        return origin | ({"audiences": audiences} if audiences else {})
+
     def mirrors(self, attributes: Mapping[str, object]) -> bool:
         """Whether such a request takes part in a shadow step, drawn or not."""
         return bool(self.mirror) and not (self.unguarded or audiences_of(attributes, self.excepted))
@@ -49,19 +59,23 @@ class Flag:
         return _is_drawn(f"{self.id}/mirror/{unit}", self.mirror)
 
 
-def audiences_of(attributes: Mapping[str, object], audiences: Iterable[str]) -> list[str]:
-    """Those of the `audiences` that a request with these attributes is in."""
-    found = []
-    for audience in audiences:
-        name, _, value = audience.partition("=")
-        if (given := attributes.get(name)) is not None and _spelt(given) == _spelt(value):
-            found.append(audience)
-    return found
+def audiences_of(attributes: Mapping[str, object], audiences: Collection[str]) -> list[str]:
+    """Those of the `audiences` that a request with these attributes is in, as one of a list too."""
+    if not audiences:
+        return []
+    held = {
+        (_spelt(name), _spelt(value))
+        for name, given in attributes.items()
+        for value in (given if isinstance(given, list | tuple | set | frozenset) else [given])
+        if isinstance(value, str | int | float | Enum | UUID) and len(str(value)) <= _LONGEST
+    }
+    return [a for a in audiences if tuple(map(_spelt, a.split("=", 1))) in held]
 
 
 def _spelt(value: object) -> str:
     """One spelling for a value, whether it was typed, or sent from Python or as JSON."""
-    value = getattr(value, "value", value)  # An enum's member.
+    if isinstance(value, Enum):
+        value = value.value
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return unicodedata.normalize("NFC", str(value).strip().casefold())

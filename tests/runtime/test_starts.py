@@ -7,7 +7,7 @@ from fastapi.testclient import TestClient
 
 from antimode import Config, InputError
 from antimode.backends.store import Change
-from antimode.cli.payloads import read_payload
+from antimode.runtime.payloads import read_payload
 from antimode.state import rollouts
 from antimode.state.tables import RELEASES, RELEASES_STAMP
 from antimode.web import rollouts as routes
@@ -104,6 +104,35 @@ def test_a_baseline_that_is_not_served_needs_force_and_does_not_outlast_a_revert
     assert team.begin("v3").json()["manifest"]["config"] == {"baseline": {"prompt": "a"}}
 
 
+def test_a_rollback_of_a_forced_start_goes_back_to_what_was_served(team):
+    team.api.get("/v1/flags", params={"defaults": '{"bot": "v1"}'}).raise_for_status()
+    team.ship("v2", baseline="v0", force=True)
+    assert (team.do("rollback").status_code, team.serves()) == (200, {"v1"})
+
+
+def test_an_exception_that_would_protect_nobody_is_refused_or_named(team):
+    team.send([{"variant": "v1", "good": 1, "tier": "gold"}] * 9)
+    team.wait(1)
+    for typed, status in (("teir=gold", 409), ("tier=gold,gov", 422), ("Tier=glod", 201)):
+        assert team.begin("v2", baseline="v1", **{"except": typed}).status_code == status
+    for tier, is_named in (("gold", True), ("glod", False)):
+        team.send([{"variant": "v1", "good": 1, "tier": tier}])
+        team.wait(11)
+        assert ("no event has had Tier=glod" in team.api.get("/v1/rollouts/bot").text) == is_named
+
+
+def test_the_flags_word_for_an_audience_is_enough_and_a_restart_keeps_it(team):
+    team.begin("v2", baseline="v1", steps=["roles=staff", "1%"])
+    team.service.rollouts.change("bot", lambda rollout, _: rollout.begin_step(0.01, team.now))
+    team.do("stop")
+    assert team.api.post("/v1/rollouts/bot/restart").json()["steps"] == [0.01]
+    context = {"targetingKey": "ann", "Roles": ["admin", "staff"]}
+    flag = team.api.post("/ofrep/v1/evaluate/flags/bot", json={"context": context}).json()
+    team.send([{"variant": flag["value"], "good": 1, "rollout": flag["metadata"]["rollout"]}])
+    team.wait(11)
+    assert team.api.get("/v1/rollouts/bot").json()["canary_events"]["set_aside"] == {"audience": 1}
+
+
 def test_a_flags_first_baseline_must_be_among_the_variants_seen(team):
     assert team.serves() == {None}
     team.send([{"variant": "v1", "good": 1}])
@@ -175,7 +204,7 @@ def test_a_new_attempt_waits_for_the_last_ones_revert(hook_receiver, monkeypatch
     [
         ("- a list", "expected keys and values"),
         ("", "expected keys and values"),
-        ("since: 2026-01-02", "quote it"),
+        ("since: 2026-01-02", "'since' holds"),
         ("temperature: .nan", "quote it"),
         ("a: 1\na: 2", "line 2"),
         (json.dumps({"prompt": "x" * 70_000}), "64 KiB"),
@@ -188,6 +217,12 @@ def test_a_bad_payload_is_refused_with_its_file(tmp_path, text, problem):
     (tmp_path / "arm.yaml").write_text(text)
     with pytest.raises(InputError, match=f"arm.yaml: .*{problem}"):
         read_payload(tmp_path / "arm.yaml")
+
+
+def test_a_key_that_is_given_twice_is_refused_in_json_too(tmp_path):
+    (tmp_path / "arm.json").write_text('{"prompt": "a", "prompt": "b"}')
+    with pytest.raises(InputError, match="'prompt' is given twice"):
+        read_payload(tmp_path / "arm.json")
 
 
 def test_antimodes_own_configuration_is_never_a_payload(tmp_path):

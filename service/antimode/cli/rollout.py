@@ -1,5 +1,6 @@
 """Commands that drive rollouts on a running service."""
 
+import json
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -27,10 +28,10 @@ from antimode.cli.common import (
 )
 from antimode.cli.display import say, show_audit, show_table
 from antimode.cli.files import present
-from antimode.cli.payloads import read_payload
 from antimode.errors import InputError, UnavailableError
 from antimode.guard.audit import Audit
 from antimode.guard.decision import EXIT_CODES, Decision
+from antimode.runtime.payloads import read_payload
 from antimode.schema import seconds_of
 from antimode.state.rollout_status import Forgotten, RolloutList, RolloutStatus
 
@@ -129,7 +130,10 @@ def start(
         "variants": variant_notes(record, baseline or "", canary),
         "offline": offline and _offline_result(offline),
     }
-    _tell(call(url, "/v1/rollouts", RolloutStatus, body), as_json)
+    _tell(started := call(url, "/v1/rollouts", RolloutStatus, body), as_json)
+    # As it was read, since YAML cuts a line at a # and takes 1.10 for a number.
+    for arm, payload in started.manifest.config.items() if started.manifest and not as_json else ():
+        say(f"The {arm}'s payload: {json.dumps(payload, ensure_ascii=False)}")
 
 
 @app.command()
@@ -178,7 +182,7 @@ def list_rollouts(
             r.name,
             live.pop(r.name, ""),
             str(r.attempt),
-            "rolled back" if r.rolled_back else f"{r.verdict}{' (observe only)' * r.observe_only}",
+            f"{r.label}{' (observe only)' * r.observe_only}",
             *map(str, (r.baseline, r.canary)),
             f"{r.canary_units:,}",
             f"{r.started:%Y-%m-%d %H:%M}",

@@ -10,9 +10,9 @@ import typer
 from rich.progress import MofNCompleteColumn, Progress
 
 from antimode.cli.common import DEFAULT_CONFIG, errors, printable
-from antimode.cli.payloads import read_payload
 from antimode.config import load_config
 from antimode.errors import InputError
+from antimode.runtime.payloads import read_payload
 from antimode.schema import seconds_of
 
 app = typer.Typer()

@@ -64,7 +64,9 @@ class Scorer:
         )
 
     def _audiences_of(self, event: Event) -> tuple[str, ...]:
-        return tuple(audiences_of({"unit": event.unit, **event.attributes}, self.audiences))
+        found = audiences_of({"unit": event.unit, **event.attributes}, self.audiences)
+        told = event.assigned_by.audiences if event.assigned_by else ()
+        return tuple(a for a in self.audiences if a in found or a in told)
 
 
 def routing_key(event: Event | Scored) -> str | None:

@@ -43,6 +43,8 @@ class Assignment(msgspec.Struct, frozen=True, gc=False):
     """Its id in the flag. Blank if there was no flag, and None if the sender does not say."""
     fallback: bool = False
     """The flag did not decide: it could not be read, or the application lacks one of its arms."""
+    audiences: tuple[str, ...] = ()
+    """Those of the flag's that the request is in."""
 
 
 class Event(msgspec.Struct, kw_only=True, gc=False):

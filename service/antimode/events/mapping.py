@@ -151,10 +151,12 @@ def _read_assignment(value: Any) -> Assignment | None:
             given = values.structure(value)
     if not isinstance(given, dict) or not isinstance(name := given.get("name"), str):
         return None
-    attempt = given.get("attempt")
-    fallback = bool(values.read_flag(given.get("fallback") or False))
+    attempt, audiences = given.get("attempt"), given.get("audiences")
     return Assignment(
-        printable(name), printable(attempt) if isinstance(attempt, str) else None, fallback
+        printable(name),
+        printable(attempt) if isinstance(attempt, str) else None,
+        values.read_flag(given.get("fallback") or False),
+        tuple(printable(str(a)) for a in audiences) if isinstance(audiences, list) else (),
     )
 
 

@@ -43,6 +43,8 @@ def _read_audience(written: str) -> str:
     is_plain = attribute and value and written.isprintable() and len(written) <= 200
     if not is_plain or attribute[-1] in "!<>" or value[0] == "=":
         raise ValueError("expected an audience as ATTRIBUTE=VALUE, such as plan=staff")
+    if "," in written:
+        raise ValueError("an audience is one ATTRIBUTE=VALUE, with no comma: give each by itself")
     return f"{attribute}={value}"
 
 

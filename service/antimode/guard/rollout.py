@@ -80,6 +80,8 @@ class Rollout(BaseModel):
     """It was ended to make way for a new attempt."""
     forced: bool = False
     """Its baseline is not what was being served."""
+    inherited: list[str] = []
+    """The audiences that had the canary in the attempt that this one restarts."""
     interruption: Literal["lasting", "over"] | None = None
     """It is stopped only for the service's own trouble, and the guard will lift that stop."""
     outages: list[tuple[float, float]] = []
@@ -182,7 +184,11 @@ class Rollout(BaseModel):
     def audiences(self) -> list[str]:
         """Those that have the canary. Once given it, an audience keeps it."""
         reached = self.spec.ramp[: self.step + 1]
-        return [step.audience for step in reached if step.audience]
+        return [*dict.fromkeys([*self.inherited, *(s.audience for s in reached if s.audience)])]
+
+    @property
+    def named_audiences(self) -> list[str]:
+        return [*self.inherited, *self.spec.invited, *self.spec.excepted]
 
     @property
     def split_since(self) -> float:
@@ -305,6 +311,11 @@ class Rollout(BaseModel):
         if action == "resume":
             self.accepted, self.held_since = sorted({*self.accepted, *self.causes}), None
         sentence = f"{action.capitalize()} by {by}: {reason}"
+        if self.spec.observe_only and self.weight and action in ("revert", "promote"):
+            sentence += (
+                f" (It only observes, so no user moves. `antimode rollout forget {self.spec.name}` "
+                "ends the flag's split.)"
+            )
         return self.record(action, sentence, now, by, canary_units)
 
     def declare_weight(self, weight: float | None, now: float) -> None:
@@ -330,5 +341,7 @@ class Rollout(BaseModel):
                 f"rollout '{self.spec.name}' ended in {self.verdict}, which is final; "
                 + f"`antimode rollout rollback {self.spec.name}` undoes a promotion, or "
                 * (self.verdict == "promote" and not self.spec.observe_only)
+                + f"`antimode rollout forget {self.spec.name}` ends its split, or "
+                * (self.splits and not self.control)
                 + "start it again for a new attempt"
             )

@@ -40,12 +40,13 @@ def as_payload(given: Any) -> dict[str, Any]:
         level = [item for p in level for item in (p.values() if isinstance(p, dict) else p)]
     if level:
         raise ValueError(f"it is nested more than {_MAX_PAYLOAD_DEPTH} deep")
-    try:
-        text = json.dumps(given, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-        size = len(text.encode())
-    except (TypeError, ValueError):
-        raise ValueError("it holds a value that JSON cannot, such as a date: quote it") from None
-    if size > MAX_PAYLOAD_BYTES:
+    for key, value in given.items():
+        try:
+            json.dumps({key: value}, ensure_ascii=False, allow_nan=False).encode()
+        except (TypeError, ValueError):
+            raise ValueError(f"'{key}' holds what JSON cannot, such as a date: quote it") from None
+    text = json.dumps(given, ensure_ascii=False, separators=(",", ":"))
+    if len(text.encode()) > MAX_PAYLOAD_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_PAYLOAD_BYTES >> 10} KiB")
     payload: dict[str, Any] = json.loads(text)
     return payload
@@ -130,7 +131,3 @@ class RolloutSpec(Section):
     def invited(self) -> list[str]:
         """The audiences that the steps name."""
         return [step.audience for step in self.ramp if step.audience]
-
-    @property
-    def named_audiences(self) -> list[str]:
-        return [*self.invited, *self.excepted]

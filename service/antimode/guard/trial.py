@@ -22,6 +22,7 @@ from antimode.guard.intake.traits import traits_of
 from antimode.guard.observer import Observer
 from antimode.guard.report import wording
 from antimode.guard.report.findings import decision_of, findings
+from antimode.guard.report.waiting import unmatched_audiences
 from antimode.guard.rollout import Rollout
 from antimode.guard.trial_state import TrialState, View
 from antimode.rubric.batch import Batch
@@ -66,6 +67,7 @@ class Trial:
         state.changed = sorted({*state.changed, *arrivals.changed})
         state.has_units |= bool(arrivals.rows.has_unit.any())
         state.lists_tools |= arrivals.lists_tools
+        state.audiences_seen.update(arrivals.audiences)
         if not self.rollout.in_audience_step(arrivals.rows.time).any():
             state.routing.add(arrivals.rows, arrivals.traits)
         state.traits.name(arrivals.traits)
@@ -217,6 +219,7 @@ class Trial:
             reason = f"Revert {spec.canary}: {why} Send all traffic back to {spec.baseline}."
         elif action == "stop":
             why = wording.stoppage(decision, grounds, "the guard", rollout.accepted)
+            why += "".join(f" Note that {c}." for c in unmatched_audiences(assessment))
             reason = f"Stop {spec.canary}: {why} Hold its weight until someone resumes or reverts."
         elif action == "resume":
             reason = f"Resume {spec.canary}: the guard has caught up, and nothing was lost."

@@ -52,6 +52,7 @@ class TrialState(msgspec.Struct):
     routing: Routing = msgspec.field(default_factory=Routing)
     traits: TraitSample = msgspec.field(default_factory=TraitSample)
     audience: AudienceEvidence = msgspec.field(default_factory=AudienceEvidence)
+    audiences_seen: set[str] = set()
     hidden: list[Concern] = []
     """The hidden slices that the latest search has confirmed."""
     pace: Pace | None = None

@@ -58,7 +58,7 @@ def replay(
     declared = {"weight": weight, "mirror": mirror, "deadline": deadline, "steps": steps or []}
     spec = spec_of(baseline, canary, **declared) if baseline or canary or steps else None
     source = Source(events, config)
-    source.scorer.audiences = spec.named_audiences if spec else ()
+    source.scorer.audiences = spec.invited if spec else ()
     sampler, rows = Sampler(config), count()
     scored = source.scored(lambda event: sampler.features(event, event.time or next(rows)))
     with closing(Spool(scored)) as spool:

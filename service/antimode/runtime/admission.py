@@ -1,6 +1,7 @@
 """What a start is refused for: it would move users by surprise, or have a hook undo a deploy."""
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Collection, Sequence
 
 from antimode.errors import ConflictError
 from antimode.guard.release import Release
@@ -46,6 +47,18 @@ def other_baseline(
     elif defaults == [] and seen and spec.baseline not in seen:
         return f"recent events have the variants {listed(seen, 10)}, and none has {spec.baseline}"
     return None
+
+
+def refuse_misspelt(audiences: Sequence[str], attributes: Collection[str]) -> None:
+    """`attributes` are those of recent events. One that is unlike them all may be yet to come."""
+    known = {name.casefold() for name in (*attributes, "unit")}
+    for audience in audiences:
+        name = audience.partition("=")[0].casefold()
+        if name not in known and (near := difflib.get_close_matches(name, known, 1, 0.75)):
+            raise ForceableError(
+                f"{audience}: no recent event has the attribute '{name}', and some have "
+                f"'{near[0]}'. {FORCE}"
+            )
 
 
 def refuse_shared_undo(spec: RolloutSpec, others: Sequence[Rollout], hooks: Hooks) -> None:

@@ -25,7 +25,11 @@ class Rollbacks:
             if not (live and promotion):
                 raise ConflictError(
                     f"'{name}' has no promotion to roll back"
-                    + (f": {live.variant} is live" if live else "")
+                    + (
+                        f": {live.variant} is live, and a rollback goes back only once"
+                        if live
+                        else ""
+                    )
                     + ". To end a running attempt, revert it" * bool(latest and not latest.final)
                 )
             if attempt not in (None, promotion.attempt):

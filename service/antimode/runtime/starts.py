@@ -2,10 +2,14 @@
 
 import uuid
 
+from msgspec.structs import replace
+
 from antimode.backends.store import Change, Store, transact
 from antimode.config import Config
 from antimode.errors import ConflictError, InputError
+from antimode.events.features import DERIVED
 from antimode.guard.decision import Decision
+from antimode.guard.release import Version
 from antimode.guard.report.wording import expected
 from antimode.guard.rollout import Control, Rollout
 from antimode.guard.spec import Payloads, RolloutSpec
@@ -16,6 +20,7 @@ from antimode.state.history import begin_trial
 from antimode.state.releases import ANY_NAME
 from antimode.state.rollout_status import RolloutStatus, subject_of
 from antimode.state.rollouts import MAX_RUNNING, Rollouts
+from antimode.state.sample import read_sample
 from antimode.state.tables import EVIDENCE, LABELS, Attachments, StoredEvidence
 
 
@@ -55,10 +60,16 @@ class Starts:
             rollout.control = control
             seen = sorted(LABELS.read(self._store).variants(now - 3600).values())
             if in_place_of:
-                rollout.forced = running[0].forced
+                rollout.forced, rollout.inherited = running[0].forced, running[0].audiences
             else:
                 self._check_hooks(rollout, attempts, force)
                 rollout.forced = not control and self._is_forced(spec, payloads, seen, force)
+                if rollout.forced and not release.live:
+                    self._keep_served(change, spec.name, seen)
+                if rollout.named_audiences and not force:
+                    sample = read_sample(self._store, self._config, now - 3600, now + 1)
+                    attributes = {name for event in sample for name in event.features}
+                    admission.refuse_misspelt(rollout.named_audiences, attributes - DERIVED.keys())
             decision = self._begin_evidence(change, rollout, seen)
             decision.add_to_manifest(attached.variants)
             # After the slow part: each look rewrites the old attempt, and would undo this change.
@@ -123,6 +134,12 @@ class Starts:
         if (why := admission.other_baseline(spec, payloads, release, defaults, seen)) and not force:
             raise admission.ForceableError(f"baseline: {why}. {admission.FORCE}")
         return why is not None
+
+    def _keep_served(self, change: Change, name: str, seen: list[str]) -> None:
+        """What users had before a forced start is live, so that a rollback can go back to it."""
+        if len(served := self._releases.defaults_of(name) or seen) == 1:
+            release = self._releases.held(change, name)
+            self._releases.put(change, name, replace(release, live=Version(served[0])))
 
     def _supersede(self, change: Change, rollout_id: str, asked: bool) -> None:
         with self._rollouts.editing(change, rollout_id) as (rollout, decision):

@@ -51,7 +51,7 @@ class Worker:
         parcels = {fetch.source: self._relay.parcels(fetch) for fetch in fetches}
         # Read after the records, so that a rollout started before them is among these.
         rollouts = self._rollouts.running()
-        self._audiences = sorted({name for r in rollouts for name in r.spec.named_audiences})
+        self._audiences = sorted({name for r in rollouts for name in r.named_audiences})
         intakes = self._take_in(fetches, parcels)
         # Before any offset commits, or a crash would lose them.
         self._relay.send(parcels.values())

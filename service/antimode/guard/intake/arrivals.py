@@ -87,6 +87,8 @@ class Arrivals(msgspec.Struct):
     """The rows are not new events, but scores for the earlier rows of the same identity."""
     lists_tools: bool = False
     """Some event of the canary's says which tools were called."""
+    audiences: list[str] = []
+    """Those that some event is in, whether or not it is among the rows."""
 
 
 class OtherRubric(msgspec.Struct):
@@ -109,6 +111,10 @@ def select_arrivals(
     """
     scored_as = scored_as or plan
     gates, changed = gate_events(arms, scored_as.scales, late), plan.lacking_in(scored_as, absent)
+    records = arms.batch.records
+    audiences = {
+        a for row in arms.batch.source.tolist() * bool(records) for a in records[row].audiences
+    }
     if changed:
         arms = arms._replace(cause=np.where(arms.cause, arms.cause, Exclusion.OTHER_RUBRIC))
     ranged = _count_outside(arms.batch.take(arms.cause == Exclusion.NONE), plan, scored_as)
@@ -148,6 +154,7 @@ def select_arrivals(
         any(scale.reads_tool_calls for scale in plan.scales)
         and bool(batch.records)
         and any(batch.records[row].lists_tools for row in batch.source[kept.canary]),
+        sorted(audiences),
     )
 
 

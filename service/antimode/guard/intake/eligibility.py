@@ -50,8 +50,9 @@ def _of_its_flag(arms: Arms, rollout: Rollout) -> Arms:
         # Whatever else is wrong with another rollout's event is not this one's concern.
         theirs = (found == Exclusion.OTHER_ROLLOUT) | (arms.cause == Exclusion.NONE)
         arms = arms._replace(cause=np.where(theirs, found, arms.cause))
-    if spec.named_audiences:
-        invited = in_audiences(batch, spec.invited) & (batch.time >= rollout.split_since)
+    if rollout.named_audiences:
+        invited = in_audiences(batch, [*rollout.inherited, *spec.invited])
+        invited &= batch.time >= rollout.split_since
         arms = arms.without(invited | in_audiences(batch, spec.excepted), Exclusion.AUDIENCE)
     return arms
 

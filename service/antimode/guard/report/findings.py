@@ -14,7 +14,7 @@ from antimode.guard.report import wording
 from antimode.guard.report.cases import telling_cases
 from antimode.guard.report.checks import checks_of, findings_of
 from antimode.guard.report.outlook import monthly_cost, outlook_of, shifted_lengths
-from antimode.guard.report.waiting import obstacles
+from antimode.guard.report.waiting import obstacles, unmatched_audiences
 from antimode.guard.verdict import OPEN, PASS
 from antimode.schema import moment
 from antimode.stats.imbalance import HITS
@@ -44,7 +44,7 @@ def findings(assessment: Assessment) -> Decision:
     decision = findings_of(plan, names, counts, checks, state.gates, uncovered)
     if assessment.stage.audience:
         decision.canary_units = state.evidence.step.units
-    decision.cautions += _shifts(assessment)
+    decision.cautions += [*_shifts(assessment), *unmatched_audiences(assessment)]
     decision.monthly_cost = monthly_cost(assessment, decision)
     decision.baseline, decision.canary = rollout.spec.baseline, rollout.spec.canary
     decision.cases, decision.sample = telling_cases(decision, state.cases), progress.least_sample

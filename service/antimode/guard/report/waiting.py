@@ -59,6 +59,8 @@ def obstacles(decision: Decision, assessment: Assessment, outlook: Outlook) -> I
             f"{decision.fallbacks:,} requests were fallbacks, which are no evidence: their process "
             "could not read the flag, or lacks one of the two variants."
         )
+    for caution in unmatched_audiences(assessment):
+        yield f"So far {caution}."
     if view.mostly_resends:
         yield "Most events repeat an earlier `id`, and count once."
     if units and (sentence := _too_few_units(decision, outlook) or wording.open_checks(decision)):
@@ -78,6 +80,17 @@ def obstacles(decision: Decision, assessment: Assessment, outlook: Outlook) -> I
         yield f"Promotion is held{unsure}: {concern.sentence}."
     if decision.eta:
         yield wording.expected(decision.eta.timestamp() - view.now)
+
+
+def unmatched_audiences(assessment: Assessment) -> Iterator[str]:
+    """An exception that is misspelt protects nobody, and one that events lack skews the split."""
+    state = assessment.state
+    unmatched = [a for a in assessment.rollout.spec.excepted if a not in state.audiences_seen]
+    if unmatched and state.progress.requests.any():
+        yield (
+            f"no event has had {wording.listed(unmatched)}, so nobody is known to have been kept "
+            "on the baseline. Check its spelling, and that events have the attribute"
+        )
 
 
 def _too_few_units(decision: Decision, outlook: Outlook) -> str:

@@ -51,7 +51,7 @@ async def evaluate(service: TheService, key: str, body: RawBody) -> JSONResponse
         "shadow": bool(mirror) and flag.is_drawn_to_mirror(str(unit)),
         "canary": flag.canary,
         # As text, since OpenFeature's metadata holds no objects.
-        "rollout": json.dumps({"name": key, "attempt": flag.id, "fallback": flag.unguarded}),
+        "rollout": json.dumps(flag.origin(key, attributes, flag.unguarded)),
         "config": json.dumps(flag.config.get(arm, {})),
     }
     if metadata["shadow"]:

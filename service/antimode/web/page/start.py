@@ -8,13 +8,13 @@ from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from antimode.config import parse_yaml
 from antimode.errors import InputError
 from antimode.guard.health.absence import NOT_MIRRORED
 from antimode.guard.report.wording import expected, listed
 from antimode.guard.rollout import Rollout
 from antimode.guard.trial_state import View
 from antimode.runtime.admission import FORCE, ForceableError
+from antimode.runtime.payloads import parse_payload
 from antimode.runtime.service import Service
 from antimode.schema import explain, format_duration
 from antimode.state.history import begin_trial
@@ -25,6 +25,7 @@ from antimode.web.page.words import percent
 from antimode.web.rollouts import StartRequest, spec_of, start_rollout
 
 USUAL_STEPS = "shadow, 50%, 95%:1d, 100%"
+_JSON = re.compile(r'\{\s*"')
 _BARE_NUMBER = re.compile(r"\d+\.?\d*|\.\d+")
 _SPACE_BETWEEN_STEPS = re.compile(r"(?:(?<=%)|(?<=shadow))\s+(?=\d)")
 
@@ -96,7 +97,7 @@ def _as_duration(field: str, text: str) -> str:
 
 def _payload(arm: str, text: str) -> Any:
     try:
-        return parse_yaml(text.encode(errors="replace"))
+        return parse_payload(text.encode(errors="replace"), is_json=bool(_JSON.match(text)))
     except InputError as error:
         raise InputError(f"the {arm}'s payload: {error}") from None
 

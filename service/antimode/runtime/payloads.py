@@ -1,6 +1,7 @@
-"""An arm's payload, from a file."""
+"""An arm's payload, as a person has written it."""
 
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,27 @@ def read_payload(path: Path) -> dict[str, Any] | None:
             data = file.read(_MAX_FILE_BYTES + 1)
         if len(data) > _MAX_FILE_BYTES:
             raise InputError(f"it is larger than the limit of {MAX_PAYLOAD_BYTES >> 10} KiB")
-        given = (json.loads if path.suffix.lower() == ".json" else parse_yaml)(data)
+        given = parse_payload(data, is_json=path.suffix.lower() == ".json")
         return None if _is_configuration(given) else as_payload(given)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def parse_payload(data: bytes, is_json: bool) -> Any:
+    """YAML would read most JSON, but not an emoji that is written as an escape."""
+    try:
+        return json.loads(data, object_pairs_hook=_each_once) if is_json else parse_yaml(data)
+    except (ValueError, RecursionError) as error:
+        raise InputError(str(error)) from None
+
+
+def _each_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, times in Counter(key for key, _ in pairs).items():
+        if times > 1:
+            raise ValueError(f"the key '{key}' is given twice")
+    return dict(pairs)
 
 
 def _is_configuration(given: Any) -> bool:
