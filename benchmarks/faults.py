@@ -177,7 +177,8 @@ class Round:
         assert pairs["canary_units"] == load.pairs, pairs["reason"]
         assert all(map(faults.is_interruption, pairs["transitions"][1:])), pairs
         assert not any(pairs["left_out"].values()), pairs["left_out"]
-        eventually(lambda: not self.service_alerts(service, "firing"), 2 * faults.PATIENCE)
+        # The news of a downtime fires for five minutes.
+        assert {a["metric"] for a in self.service_alerts(service, "firing")} <= {"downtime"}
         own = self.service_alerts(service, "resolved")
         eventually(lambda: service.get("/v1/rollouts/pairs")["verdict"] == "wait")
         for alert in service.get("/v1/alerts", state="resolved")["alerts"]:
