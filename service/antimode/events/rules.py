@@ -6,7 +6,7 @@ import re
 from typing import Literal, NamedTuple, cast
 
 from antimode.events.event import Event, attribute_text
-from antimode.events.features import SETS, as_number, feature
+from antimode.events.features import SETS, Feature, as_number, feature
 
 Operator = Literal["=", "!=", "<", "<=", ">", ">=", "has", "is"]
 
@@ -29,8 +29,10 @@ class Condition(NamedTuple):
         return f"{_quoted(self.feature)}{operator}{_quoted(self.value)}"
 
     def holds(self, event: Event) -> bool:
+        return self.is_met_by(feature(event, self.feature))
+
+    def is_met_by(self, found: Feature | None) -> bool:
         """An absent feature meets `is absent` and nothing else."""
-        found = feature(event, self.feature)
         if found is None or self.operator == "is":
             return found is None and self.operator == "is"
         if isinstance(found, tuple) or self.operator == "has":
