@@ -97,6 +97,8 @@ def plain_alerts(stream, sources, windows):
         stream.run(sources, 1)
         window, reference = stream.read(stream.now - CONFIG.window, stream.now), stream.trailing()
         for series in sorted(window.keys() & reference.keys()):
+            if series.metric != sources[series[:2]].metric.name:
+                continue
             flags = plain_flags(window[series], reference[series], rng)
             for name, flag in zip(PLAIN, flags, strict=True):
                 if flag and (name, series) not in raised:

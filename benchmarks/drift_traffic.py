@@ -13,7 +13,7 @@ import numpy as np
 from scipy import stats
 
 from antimode.monitor.alert import Alert
-from antimode.monitor.alerting import Alerting
+from antimode.monitor.alerting import Alerting, Verdicts
 from antimode.monitor.distribution import OPERATIONAL, Distribution, Metric, Series
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.history import DAY, HOUR, WEEK, History
@@ -132,9 +132,12 @@ class Counts:
                 [side[at] for at in kept] for side in (self.times, self.totals)
             )
 
-    def read(self, start, end):
+    def places(self, start, end):
         first = max(bisect_right(self.times, start) - 1, 0)
-        last = min(bisect_left(self.times, end), len(self.times) - 1)
+        return first, min(bisect_left(self.times, end), len(self.times) - 1)
+
+    def read(self, start, end):
+        first, last = self.places(start, end)
         sums = self.totals[last].copy()
         sums[: len(self.totals[first])] -= self.totals[first]
         counts, values = sums[:, :-_MOMENTS], grid_values(self.metric)
@@ -161,25 +164,40 @@ class Counts:
 class Stream:
     """The detector and its references, over sources that may change from step to step."""
 
-    def __init__(self, seed, config=CONFIG):
+    retention = RETENTION
+
+    def __init__(self, seed, config=CONFIG, limits=()):
         self.rng, self.config = np.random.default_rng(seed), config
-        self.alerting = Alerting(config)
-        self.history = History(self.read, config, RETENTION)
+        self.alerting = Alerting(config, limits=limits)
+        self.history = History(self, config)
         self.now = 0.0
         self.changes: list[Alert] = []
-        self._counts: dict[str, Counts] = {}
+        self._counts = {ERRORS.name: Counts(ERRORS)}
+        self._requests = {}
 
     @property
     def started(self):
         return [a for a in self.changes if a.state == "firing" and not a.worsened]
 
-    def read(self, start, end, metric=None):
-        return {
-            series: seen
-            for name, counts in self._counts.items()
-            if metric in (None, name)
-            for series, seen in counts.read(start, end).items()
-        }
+    def read(self, start, end, metric=None, lines=None):
+        found = {}
+        for name, counts in self._counts.items():
+            for series, seen in counts.read(start, end).items() if metric in (None, name) else ():
+                own = series._replace(variant=(lines or {}).get(series.variant, series.variant))
+                found[own] = found[own] + seen if own in found else seen
+        return found
+
+    def requests(self, start, end):
+        """To save time, a step is drawn in a few parts. A minute gets its share of its part."""
+        if (start, end) not in self._requests or end >= self.now:
+            counts = self._counts[ERRORS.name]
+            first, last = (counts.times[at] for at in counts.places(start, end))
+            self._requests[start, end] = {
+                series.variant: seen.n * min((end - start) / (last - first), 1)
+                for series, seen in counts.read(start, end).items()
+                if series.slice == "all"
+            }
+        return self._requests[start, end]
 
     def trailing(self):
         end = self.now - self.config.window
@@ -194,34 +212,36 @@ class Stream:
             for member in dict.fromkeys([name, "all"]):
                 series = Series(variant, member, metric.name)
                 drawn[metric.name][series] = drawn[metric.name].get(series, 0) + rows
+                if metric != ERRORS:
+                    # The monitor counts requests by their errors, which every event reports.
+                    series, fine = series._replace(metric=ERRORS.name), np.zeros((len(rows), 6))
+                    fine[:, 0], fine[:, -1] = rows[:, :-_MOMENTS].sum(axis=1), rows[:, -1]
+                    drawn[ERRORS.name][series] = drawn[ERRORS.name].get(series, 0) + fine
         ends = (self.now + lengths.cumsum()).tolist()
         for name, rows in drawn.items():
             self._counts[name].add(ends, rows)
         self.now = ends[-1]
 
-    def look(self, retired=()):
-        self.history.advance(self.now)
+    def look(self, verdicts):
         if self.now % self.config.step:
-            self.changes += self.alerting.glance(self.now, self.history)
-            return
-        window = self.history.between(self.now - self.config.window, self.now)
-        events = {(v, name): d.n for (v, _), slices in window.items() for name, d in slices.items()}
-        traffic = self.alerting.state.traffic
-        self.changes += traffic.look(events, self.now, retired, False, self.config)
-        self.changes += self.alerting.look(self.now, self.history)
+            self.changes += self.alerting.glance(self.now, self.history, verdicts)
+        else:
+            self.changes += self.alerting.look(self.now, self.history, verdicts, blind=False)
+        if self.now % DAY == 0:
+            self._requests = {}
 
-    def run(self, sources: Sources, windows, retired=()):
+    def run(self, sources: Sources, windows, **verdicts):
         """Look every step, at every span. The glances between looks are left out, to save time."""
         for _ in range(round(windows * STEPS)):
             self.advance(sources, _PARTS_OF_A_STEP * self.config.tick)
-            self.look(retired)
+            self.look(Verdicts(**verdicts))
         return self
 
     def run_minutes(self, sources: Sources, minutes):
         """With every glance, as in the service."""
         for _ in range(minutes):
             self.advance(sources, np.array([self.config.tick]))
-            self.look()
+            self.look(Verdicts())
         return self
 
     def fill(self, sources: Sources, windows=24):

@@ -21,6 +21,7 @@ from antimode.isolation.function import source_files
 from antimode.monitor.distribution import Metric, metrics_of
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.examples.config import ExamplesConfig, LinksConfig
+from antimode.monitor.limits.config import AlertsConfig, Limit
 from antimode.rubric.judge.settings import JudgingConfig
 from antimode.rubric.rubric import Rubric, RubricConfig
 from antimode.schema import PLAIN_NAME, PositiveDuration, Section, explain
@@ -69,6 +70,8 @@ class Config(Section):
     """How rollouts are judged."""
     drift: DriftConfig = DriftConfig()
     """How large a change must be to raise an alert."""
+    alerts: AlertsConfig = AlertsConfig()
+    """Fixed limits, which raise an alert however things were before."""
     examples: ExamplesConfig | None = None
     """Keeps a sample of requests with their text. Without it, no text is kept."""
     links: LinksConfig = LinksConfig()
@@ -122,6 +125,10 @@ class Config(Section):
         return metrics_of(self.criteria.scales)
 
     @cached_property
+    def alert_limits(self) -> list[Limit]:
+        return [*self.alerts.checked(self.metrics, self.slicer.dimensions)]
+
+    @cached_property
     def plan(self) -> Plan:
         """The checks that a decision begun now would make."""
         rubric, dimensions, cap = self.criteria, self.slicer.dimensions, self.limits.slice_values
@@ -150,7 +157,7 @@ class Config(Section):
         except ValidationError as error:
             raise InputError(explain(error.errors())) from None
         config._base_dir = base_dir
-        _ = config.plan
+        _ = config.plan, config.alert_limits
         return config
 
 

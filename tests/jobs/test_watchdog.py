@@ -391,3 +391,19 @@ def test_with_no_rollout_running_a_default_webhook_is_left_alone(hook_receiver):
     replicas.store.trouble = "the disk is full"
     replicas.wait(44, step=4)
     assert replicas.told() == ["revert"]
+
+
+def test_every_rollout_hears_of_a_dead_scorer(hook_receiver):
+    replicas = Replicas(hook_receiver, criterion={"type": "provided", "gate": True})
+    replicas.api.post("/v1/rollouts", json={"name": "second", "baseline": "a", "canary": "b"})
+    for number in range(30):
+        answer = {"good": 1} if number < 5 else {}
+        events = [answer | {"variant": arm} for arm in ("old", "new", "a", "b")] * 5
+        replicas.api.post("/v1/events", json=events)
+        replicas.wait(8, step=4)
+    told = [request.json["data"] for request in hook_receiver.requests]
+    summaries = [alert["summary"] for alert in told if alert.get("metric") == "unscored"]
+    assert sorted(summary.split(" in ")[1].split(".")[0] for summary in summaries) == [
+        "r",
+        "second",
+    ]

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -6,6 +7,7 @@ from scipy import stats
 
 from antimode.errors import ConflictError
 from antimode.monitor.alerting import Alerting, AlertState
+from antimode.monitor.drift.detector import with_unscored_shares
 from antimode.monitor.drift.history import History
 from benchmarks.drift_traffic import (
     COLLAPSED,
@@ -15,7 +17,6 @@ from benchmarks.drift_traffic import (
     FIVE_POINT,
     HEALTHY,
     LATENCY,
-    RETENTION,
     SCORE,
     Source,
     Stream,
@@ -153,7 +154,9 @@ def test_an_accepted_level_becomes_the_reference():
 def test_only_a_pinned_reference_catches_a_creep_that_is_slight_over_a_week(pinned):
     stream = watched(one(mix(0.2), events=1e6))
     if pinned:
-        stream.alerting.state.references.pin("v", stream.trailing(), "launch week")
+        stream.alerting.state.references.pin(
+            "v", stream.read(0, stream.now, "faithful"), "launch week"
+        )
     for day in range(20):
         stream.fill(one(mix(0.2 + day / 500), events=1e6), 22).run(
             one(mix(0.2 + day / 500), events=1e6), 2
@@ -164,16 +167,14 @@ def test_only_a_pinned_reference_catches_a_creep_that_is_slight_over_a_week(pinn
 @pytest.mark.parametrize("inherits", [False, True])
 def test_a_promoted_variant_is_judged_against_its_baseline(inherits):
     stream = watched(one(H, "v1"))
-    if inherits:
-        stream.alerting.inherit("v2", "v1", stream.history, stream.now)
-    stream.run(one(H, "v1") | one(mix(0.1), "v2"), 4)
+    stream.run(one(H, "v1") | one(mix(0.1), "v2"), 4, promoted=[("v2", "v1")] * inherits)
     assert [(a.variant, a.kind) for a in stream.changes] == [("v2", "bimodal_drift")] * inherits
 
 
 @pytest.mark.parametrize(("retired", "expected"), [((), ["v2"]), (("v2",), [])])
 def test_a_retired_variant_may_fall_silent(retired, expected):
     stream = watched(one(H, "v1") | one(H, "v2", events=200))
-    stream.run(one(H, "v1"), 4, retired=retired)
+    stream.run(one(H, "v1"), 4, halted=retired)
     assert [alert.variant for alert in stream.changes] == expected
 
 
@@ -200,20 +201,20 @@ def test_an_accepted_silence_is_usual_from_then_on():
 
 def test_a_rising_unscored_share_is_a_shift():
     stream = watched(one(H))
-    since = stream.now
+    since, whole = stream.now, stream.read
 
-    def read(start, end, metric):
-        missing = 200 * (end > since)
-        return {s: replace(d, missing=missing) for s, d in stream.read(start, end, metric).items()}
+    def read(start, end, metric, lines):
+        seen = {s: replace(d, missing=200 * (end > since)) for s, d in whole(start, end).items()}
+        return with_unscored_shares(seen)
 
-    stream.history = History(read, CONFIG, RETENTION)
+    stream.read, stream.history = read, History(stream, CONFIG)
     [alert] = stream.run(one(H), 1).changes
     assert (alert.kind, alert.metric) == ("shift", "faithful.missing")
 
 
 def test_a_changed_criterion_is_not_compared_with_the_old_one():
     stream = watched(one(H)).run(one(mix(0.3)), 2)
-    stream.history = History(stream.read, CONFIG, RETENTION)
+    stream.history = History(stream, CONFIG)
     _, alert = stream.run(one(mix(0.3), metric=replace(SCORE, fingerprint="new")), 1).changes
     assert alert.resolution == "The criterion was changed."
 
@@ -275,7 +276,8 @@ def test_a_firing_alert_shows_the_present_and_a_resolved_one_its_worst():
     for share in (0.15, 1, 0.3):
         [alert] = stream.run(one(mix(share)), 2).alerting.state.firing
         assert alert.now.bad_share == pytest.approx(share, abs=0.06)
-        assert f"{alert.now.bad_share:.0%}" in alert.summary
+        told = float(re.search(r"([\d.]+)% of", alert.summary)[1])
+        assert told == pytest.approx(100 * alert.now.bad_share, abs=0.5)
     _, worsened, resolved = stream.run(one(H), 3).changes
     assert worsened.worsened
     assert resolved.now.bad_share > 0.94

@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 
-from antimode.monitor.alert import Alert
-from antimode.monitor.discovery.sample import Sampled, illustrate
+from antimode.monitor.alert import Alert, Level
+from antimode.monitor.discovery.illustration import Illustrator
+from antimode.monitor.discovery.sample import Sampled
 from antimode.schema import moment
 from benchmarks.drift_traffic import SCORE
+
+NO_BARS = {"edges": [], "counts": []}
 
 
 def illustrated(seed, changed, earlier=1000, blamed="all"):
@@ -19,7 +22,7 @@ def illustrated(seed, changed, earlier=1000, blamed="all"):
         fails |= time >= 0 and rng.random() < changed(topic, language)
         features, name = {"topic": topic, "language": language}, f"{topic}/{language}/{time}"
         slices = [f"language={language}"]
-        sample.append(Sampled(name, time, "v", 0, slices, [float(not fails)], features))
+        sample.append(Sampled(name, time, "v", 0, slices, [float(not fails), 0], features))
     alert = Alert(
         id="a",
         kind="bimodal_drift",
@@ -31,9 +34,11 @@ def illustrated(seed, changed, earlier=1000, blamed="all"):
         since=moment(0),
         summary="",
         threshold=0.5,
-        usual_share=0.136,
+        reference=Level(n=9000, mean=0.864, bad_share=0.136, histogram=NO_BARS),
     )
-    illustrate(alert, sample, [SCORE], [])
+    Illustrator([SCORE], [], lambda name, own: name in ("all", *own)).illustrate(
+        alert, sample, 0, []
+    )
     return alert
 
 

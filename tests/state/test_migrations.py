@@ -16,10 +16,10 @@ from antimode.errors import UnavailableError
 from antimode.guard.rollout import Rollout
 from antimode.guard.spec import RolloutSpec
 from antimode.monitor.alert import Alert
-from antimode.monitor.alerting import WatchState
+from antimode.monitor.alerting import AlertState
 from antimode.runtime.service import Service
 from antimode.schema import moment
-from antimode.state.migrations import is_outdated, migrate
+from antimode.state.migrations import alerts, is_outdated, migrate
 from antimode.state.migrations.format_1 import upgrade_watch
 from antimode.state.tables import ATTEMPTS, FORMAT
 from tests.servers.server import wait_until
@@ -81,9 +81,10 @@ def test_an_option_of_a_later_release_survives_in_a_stored_attempt():
 
 def test_a_level_that_was_accepted_stays_accepted():
     old = {"alerts": {"reserves": {}, "incidents": [], "references": {}}, "last_look": 9}
+    old["alerts"]["traffic"] = {"flows": {}, "alerts": []}
     alert = Alert(
         id="a", kind="shift", variant="v", slice="all", metric="cost", time=moment(5), summary=""
     )
-    upgrade_watch(old, [alert.resolved(7, "Accepted by ann: a dearer model")])
-    marks = WatchState.model_validate(old).alerts.references.marks_of(("v", "cost"))
+    upgrade_watch(old, [alert.resolved(7, "").model_copy(update={"accepted": True})])
+    marks = AlertState(**alerts.upgrade_watch(old)).references.marks_of(("v", "cost"))
     assert (marks.cleared, marks.accepted.since) == (7, 5)

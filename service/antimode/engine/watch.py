@@ -1,35 +1,44 @@
 """Looks for alerts at the rolling counts. The service and replay both go through here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from antimode.backends.store import Store
 from antimode.config import Config
-from antimode.events.slices import ALL
+from antimode.engine.recorded import RecordedCounts
 from antimode.guard.rollout import Rollout
-from antimode.monitor.alert import Alert
-from antimode.monitor.alerting import Alerting, WatchState
-from antimode.monitor.discovery.sample import Sampled, illustrate
-from antimode.monitor.drift.detector import Distributions
+from antimode.monitor.alert import Alert, Deploy
+from antimode.monitor.alerting import Alerting, AlertState, Verdicts
+from antimode.monitor.discovery.illustration import Illustrator
+from antimode.monitor.discovery.sample import Sampled
+from antimode.monitor.distribution import UNSCORED_SHARE
 from antimode.monitor.drift.history import DAY, History
 from antimode.monitor.drift.scan import is_calm
-from antimode.rubric.batch import SHADOW
 from antimode.state.counts.windows import Windows
 from antimode.state.sample import read_sample, retention
 from antimode.state.tables import LATE_TALLY
+
+Sample = Callable[[float, float], Sequence[Sampled]]
+"""Gives the sampled events between two times."""
 
 
 class Watch:
     """It remembers what it has read. Make a new one when events of the past may have arrived."""
 
-    def __init__(self, store: Store, config: Config, waits: Mapping[str, float]) -> None:
+    def __init__(
+        self, store: Store, config: Config, waits: Mapping[str, float], sample: Sample | None = None
+    ) -> None:
         """`waits` says, by criterion, how long its scores may take to follow their events."""
         self._store, self._config, self._waits = store, config, waits
-        self._windows, self._clock = Windows(store, config), 0.0
-        self._history = History(self._read, config.drift, self._windows.retention)
+        self._windows, self._sample = (
+            Windows(store, config),
+            sample or partial(read_sample, store, config),
+        )
+        self._read_with({})
 
     def look(
         self,
-        state: WatchState,
+        state: AlertState,
         now: float,
         clock: float,
         rollouts: Sequence[Rollout],
@@ -41,124 +50,110 @@ class Watch:
 
         `rollouts` come oldest first. `blind` says that silence may be the monitor's own fault.
         """
-        drift, alerting = self._config.drift, self._begin(state, now, clock)
-        self._history.expect(self._delays(state.window_events))
-        # Every event has a value for errors, and it never comes late.
-        events = {
-            (variant, name): seen.n
-            for (variant, metric), slices in self._history.between(now - drift.window, now).items()
-            if metric == "errors"
-            for name, seen in slices.items()
-        }
-        state.window_events = sum(n for (_, name), n in events.items() if name == ALL)
-        retired, promoted = _outcomes(rollouts, now, drift.window + drift.reference)
-        for rollout in promoted:
-            if rollout.id not in state.promotions:
-                alerting.inherit(rollout.spec.canary, rollout.spec.baseline, self._history, now)
-        state.promotions = [rollout.id for rollout in promoted]
-        before = {self._stage(alert, state.alerts.last_look) for alert in state.alerts.firing}
-        changes = state.alerts.traffic.look(events, now, retired, blind, drift, self._has_events)
-        changes += alerting.look(now, self._history, self._guarded(rollouts, now), last)
-        due = [a for a in state.alerts.firing if last or self._stage(a, now) not in before]
-        self._illustrate(due, now)
-        return _after_promotions(changes, rollouts, now)
+        if (delays := self._usual_delays(state.window_events, clock)) != self._delays:
+            self._read_with(delays)
+        before = {self._stage(alert, state.last_look) for alert in state.firing}
+        verdicts, alerting = self._verdicts(rollouts, now), self._alerting(state, now, clock)
+        changes = alerting.look(now, self._history, verdicts, blind, last)
+        due = [alert for alert in state.firing if last or self._stage(alert, now) not in before]
+        return self._completed(state, changes, due, rollouts, now)
 
     def glance(
-        self, state: WatchState, now: float, clock: float, rollouts: Sequence[Rollout]
+        self, state: AlertState, now: float, clock: float, rollouts: Sequence[Rollout]
     ) -> list[Alert]:
-        """Between looks, and much cheaper: only a collapse or a broken gate shows."""
-        alerting = self._begin(state, now, clock)
-        changes = alerting.glance(now, self._history, self._guarded(rollouts, now))
-        self._illustrate(changes, now)
-        return _after_promotions(changes, rollouts, now)
+        """Between looks, and much cheaper: only a collapse or a broken rule shows."""
+        alerting = self._alerting(state, now, clock)
+        changes = alerting.glance(now, self._history, self._verdicts(rollouts, now))
+        return self._completed(state, changes, changes, rollouts, now)
 
     def is_calm(self, now: float, until: float) -> bool:
         """For a replay, which has counted what is to come: whether no glance can find anything."""
-        drift, self._clock = self._config.drift, now
-        coming, usual = (
-            self._history.between(now, until),
-            self._history.between(now - drift.window, now),
+        drift, self._counts.clock = self._config.drift, now
+        coming = self._history.between(now, until)
+        return is_calm(coming, self._history.between(now - drift.window, now), drift)
+
+    def _alerting(self, state: AlertState, now: float, clock: float) -> Alerting:
+        self._counts.advance(clock, settled=now - self._config.drift.step)
+        return Alerting(self._config.drift, state, self._config.alert_limits)
+
+    def _read_with(self, delays: dict[str, float]) -> None:
+        """An answer counts as unscored once its criterion's wait, or else its delay, is over."""
+        unscored = {
+            name + UNSCORED_SHARE: w or delays.get(name, 0) for name, w in self._waits.items()
+        }
+        self._delays, self._counts = (
+            delays,
+            RecordedCounts(self._windows, {**self._waits, **unscored}),
         )
-        return is_calm(coming, usual, drift)
+        self._history = History(self._counts, self._config.drift)
 
-    def _begin(self, state: WatchState, now: float, clock: float) -> Alerting:
-        self._clock = clock
-        self._history.advance(now)
-        return Alerting(self._config.drift, state.alerts)
-
-    def _delays(self, window_events: int) -> dict[str, float]:
+    def _usual_delays(self, window_events: int, clock: float) -> dict[str, float]:
         return {
             name: delay
             for name, seen in LATE_TALLY.read(self._store).delays.items()
             if self._waits.get(name) == 0
-            and (delay := seen.usual(window_events, self._clock, self._config.drift))
-        }
-
-    def _has_events(self, variant: str, start: float, end: float) -> bool:
-        return ALL in self._history.of((variant, "errors"), start, end)
-
-    def _read(self, start: float, end: float, metric: str | None) -> Distributions:
-        """A late criterion is read that much earlier, or its newest events would look unscored."""
-        waits = {self._waits.get(metric, 0.0)} if metric else {0.0, *self._waits.values()}
-        return {
-            series: seen
-            for wait in sorted(waits)
-            for series, seen in self._windows.read(
-                start - wait, end - wait, self._clock, metric=metric
-            ).items()
-            if self._waits.get(series.metric, 0.0) == wait and not series.variant.endswith(SHADOW)
+            and (delay := seen.usual(window_events, clock, self._config.drift))
         }
 
     def _stage(self, alert: Alert, now: float) -> tuple[object, ...]:
         """Examples and discovery are taken again as events gather, for a window after each send."""
-        drift, sent = self._config.drift, alert.worsened_at or alert.time
-        age = now - sent.timestamp()
-        return alert.id, alert.slice, sent, age > 0, age >= drift.step, age >= drift.window
+        drift, age = self._config.drift, now - alert.sent
+        return alert.id, alert.slice, alert.sent, age > 0, age >= drift.step, age >= drift.window
 
-    def _illustrate(self, alerts: Sequence[Alert], now: float) -> None:
-        config, samples = self._config, dict[float, Sequence[Sampled]]()
+    def _completed(
+        self,
+        state: AlertState,
+        changes: list[Alert],
+        due: Sequence[Alert],
+        rollouts: Sequence[Rollout],
+        now: float,
+    ) -> list[Alert]:
+        """Give those that are `due` their examples, and name a promotion of the last day."""
+        self._illustrate(state, due, now)
+        for rollout in _promotions(rollouts, now, DAY) if changes else ():
+            spec, time = rollout.spec, rollout.trail[-1].time
+            for alert in changes:
+                if alert.state == "firing" and spec.canary == alert.variants[-1]:
+                    alert.rollout, alert.previous_variant = spec.name, spec.baseline
+                    alert.deploy = Deploy(time=time, variant=spec.canary, previous=spec.baseline)
+        # An alert may have been reported again since it changed, and this is how it now stands.
+        latest = {alert.id: alert for alert in state.firing}
+        return [latest.get(a.id, a) if a.state == "firing" else a for a in changes]
+
+    def _illustrate(self, state: AlertState, alerts: Sequence[Alert], now: float) -> None:
+        config, lines, samples = self._config, state.lines, dict[float, Sequence[Sampled]]()
         known = {metric.name for metric in config.metrics}
         for alert in alerts:
-            if (metric := (alert.metric or "").removesuffix(".missing")) not in known:
+            if (metric := (alert.metric or "").removesuffix(UNSCORED_SHARE)) not in known:
                 continue
             if (wait := self._waits.get(metric, 0.0)) not in samples:
-                end = now - wait
-                samples[wait] = read_sample(self._store, config, end - retention(config), end)
-            illustrate(alert, samples[wait], config.metrics, config.slices, config.encoder, wait)
+                samples[wait] = self._sample(now - wait - retention(config), now - wait)
+            line = lines.of(alert.variant)
+            others = [a for a in state.firing if (lines.of(a.variant), a.metric) == (line, metric)]
+            sample = [event for event in samples[wait] if lines.of(event.variant) == line]
+            is_in = self._windows.membership()
+            illustrator = Illustrator(config.metrics, config.slices, is_in, config.encoder)
+            illustrator.illustrate(alert, sample, wait, others)
 
-    def _guarded(self, rollouts: Sequence[Rollout], now: float) -> set[str]:
-        """Canaries whose broken gates are a rollout's business, until their traffic has drained."""
-        drained = now - 2 * self._config.drift.window
-        return {
-            rollout.spec.canary
-            for rollout in rollouts
-            if rollout.started <= now
-            and (
-                not rollout.final
-                or rollout.last_changed > (now if rollout.verdict == "promote" else drained)
-            )
-        }
-
-
-def _after_promotions(changes: list[Alert], rollouts: Sequence[Rollout], now: float) -> list[Alert]:
-    """Name the rollout in each alert that is sent on a variant promoted within the last day."""
-    promoted = {r.spec.canary: r.spec for r in _outcomes(rollouts, now, DAY)[1]} if changes else {}
-    for alert in changes:
-        if alert.state == "firing" and (spec := promoted.get(alert.variant)):
-            alert.rollout, alert.previous_variant = spec.name, spec.baseline
-    return changes
+    def _verdicts(self, rollouts: Sequence[Rollout], now: float) -> Verdicts:
+        drift, guarded, halted = self._config.drift, set[str](), set[str]()
+        span = drift.window + drift.reference
+        for rollout in (rollout for rollout in rollouts if rollout.started <= now):
+            spec, age = rollout.spec, now - rollout.last_changed
+            halted -= {spec.baseline, spec.canary}
+            if rollout.verdict in ("stop", "revert") and 0 <= age <= span:
+                halted.add(spec.canary)
+            # A reverted canary's broken gates are the rollout's business until it has drained.
+            if not rollout.final or age < (0 if rollout.verdict == "promote" else 2 * drift.window):
+                guarded.add(spec.canary)
+        promoted = [(r.spec.canary, r.spec.baseline) for r in _promotions(rollouts, now, span)]
+        return Verdicts(guarded, halted, promoted)
 
 
-def _outcomes(
-    rollouts: Sequence[Rollout], now: float, span: float
-) -> tuple[set[str], list[Rollout]]:
-    """Variants whose traffic a recent verdict has taken away, and recent promotions."""
-    retired: set[str] = set()
-    promoted = []
-    for rollout in rollouts:
-        retired -= {rollout.spec.baseline, rollout.spec.canary}
-        if rollout.verdict != "wait" and 0 <= now - rollout.last_changed <= span:
-            won = rollout.verdict == "promote"
-            retired.add(rollout.spec.baseline if won else rollout.spec.canary)
-            promoted += [rollout] * won
-    return retired, promoted
+def _promotions(rollouts: Sequence[Rollout], now: float, span: float) -> list[Rollout]:
+    """Those of the last `span` that still stand."""
+    return [
+        rollout
+        for rollout in rollouts
+        if rollout.trail[-1].action == "promote" and 0 <= now - rollout.last_changed <= span
+    ]

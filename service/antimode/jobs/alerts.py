@@ -10,17 +10,16 @@ from antimode.backends.store import Change, Store
 from antimode.config import Config
 from antimode.engine.watch import Watch
 from antimode.errors import ConflictError, InputError, NotFoundError
-from antimode.events.slices import ALL
 from antimode.hooks.message import Message
 from antimode.hooks.outbox import Outbox
 from antimode.jobs.lease import Lease
-from antimode.monitor.alert import Alert
-from antimode.monitor.alerting import Alerting, WatchState
+from antimode.monitor.alert import Alert, Deploy
+from antimode.monitor.alerting import Alerting, AlertState
 from antimode.monitor.discovery.findings import Discovery
 from antimode.monitor.discovery.sample import check_ignored, chosen_metric, discover_in
 from antimode.monitor.drift.detector import Distributions
 from antimode.monitor.drift.reference import Run
-from antimode.schema import moment
+from antimode.schema import format_duration, moment
 from antimode.state.counts.windows import Windows
 from antimode.state.positions import total_counts
 from antimode.state.rollouts import Rollouts
@@ -97,13 +96,13 @@ class Alerts:
         # Nothing could arrive while the service was down, and a backlog may hold anything.
         blind = watermark.stale or now - drift.window < self.started
 
-        def look(state: WatchState) -> tuple[list[Alert], WatchState]:
-            if now < state.alerts.last_look + (0 if burst else drift.step):
+        def look(state: AlertState) -> tuple[list[Alert], AlertState]:
+            if now < state.last_look + (0 if burst else drift.step):
                 return [], state
             return self._watch.look(state, now, wall, self._rollouts.attempts(), blind=blind), state
 
         state = self._update(look)
-        self._next_look = state.alerts.last_look + drift.step
+        self._next_look = state.last_look + drift.step
         self._next_count = counted + max(state.window_events // 2, MIN_EVENTS)
 
     def _glance(self, clock: float) -> None:
@@ -131,53 +130,65 @@ class Alerts:
         if self.get(alert_id).state != "firing":
             raise ConflictError(f"alert {alert_id} has already resolved")
 
-        def accept(state: WatchState) -> tuple[list[Alert], None]:
-            alerting = Alerting(self._config.drift, state.alerts)
+        def accept(state: AlertState) -> tuple[list[Alert], None]:
+            alerting = Alerting(self._config.drift, state)
             return [alerting.accept(alert_id, self._store.now(), by, reason)], None
 
         self._update(accept)
         return self.get(alert_id)
 
     def references(self) -> list[Reference]:
+        state = WATCH.read(self._store)
         return [
             Reference(
-                variant=variant,
+                variant=state.lines.head(line),
                 metric=metric,
                 source=hold.source,
                 pinned=hold.until is None,
-                n=round(sum(hold.slices[ALL].counts)),
+                n=hold.n,
             )
-            for variant, holds in sorted(WATCH.read(self._store).alerts.references.holds.items())
+            for line, holds in sorted(state.references.holds.items())
             for metric, hold in holds.items()
         ]
 
+    def deploys(self) -> list[Deploy]:
+        """Oldest first."""
+        return WATCH.read(self._store).lines.deploys
+
     def pin_period(self, variant: str, of: str, start: datetime, end: datetime) -> None:
-        """Judge `variant` against what the variant `of` did in that period."""
+        """Judge `variant` against what `of` did in that period, or else its own line."""
         now = self._store.now()
         first, last = self._windows.span(start.timestamp(), min(end.timestamp(), now), now)
-        period = self._windows.read(first, last, now)
+        if first >= last:
+            kept = format_duration(self._windows.retention)
+            raise InputError(f"no counts of that period are kept; they reach back {kept}")
+        members = WATCH.read(self._store).lines.members if of == variant else {}
+        period, line = self._windows.read(first, last, now, groups=members), members.get(of, of)
         source = f"{of} from {moment(first):%Y-%m-%d %H:%M} to {moment(last):%Y-%m-%d %H:%M} UTC"
-        self._pin(variant, {s: seen for s, seen in period.items() if s.variant == of}, source)
+        self._pin(variant, {s: seen for s, seen in period.items() if s.variant == line}, source)
 
     def pin_run(self, variant: str, run: Run) -> None:
         self._pin(variant, run.distributions(self._config.metrics), f"the offline run {run.name}")
 
     def _pin(self, variant: str, reference: Distributions, source: str) -> None:
-        def pin(state: WatchState) -> tuple[list[Alert], None]:
-            references = state.alerts.references
-            if not references.pin(variant, reference, source):
+        def pin(state: AlertState) -> tuple[list[Alert], None]:
+            references = state.references
+            if not references.pin(state.lines.of(variant), reference, source):
                 raise InputError(f"too few events to pin: {source} has fewer than {MIN_EVENTS}")
-            if len(references.pinned_variants()) > MAX_PINNED_VARIANTS:
+            if len(references.pinned_lines()) > MAX_PINNED_VARIANTS:
                 raise ConflictError(f"{MAX_PINNED_VARIANTS} variants are pinned; unpin one first")
             return [], None
 
         self._update(pin)
 
     def unpin(self, variant: str) -> None:
-        def unpin(state: WatchState) -> tuple[list[Alert], None]:
-            if variant not in state.alerts.references.pinned_variants():
+        def unpin(state: AlertState) -> tuple[list[Alert], None]:
+            # An upgrade may have left a pin under the variant's own name.
+            lines = {variant, state.lines.of(variant)} & {*state.references.pinned_lines()}
+            if not lines:
                 raise NotFoundError(f"variant '{variant}' has no pinned reference")
-            state.alerts.references.unpin(variant, {i.subject for i in state.alerts.incidents})
+            for line in lines:
+                state.references.unpin(line, {incident.subject for incident in state.incidents})
             return [], None
 
         self._update(unpin)
@@ -199,12 +210,12 @@ class Alerts:
             sample, config.metrics, metric, config.slices, ignored=ignored, encoder=config.encoder
         )
 
-    def _update(self, edit: Callable[[WatchState], tuple[list[Alert], Result]]) -> Result:
+    def _update(self, edit: Callable[[AlertState], tuple[list[Alert], Result]]) -> Result:
         """Commit the edited state with the alerts that it changed, and their messages."""
 
-        def attempt(state: WatchState, change: Change) -> tuple[list[Alert], Result]:
+        def attempt(state: AlertState, change: Change) -> tuple[list[Alert], Result]:
             changes, result = edit(state)
-            for alert in (*changes, *state.alerts.firing):
+            for alert in (*changes, *state.firing):
                 ALERTS.put(change, alert.id, alert)
                 write_topics(change, self._config, alert)
             for alert in changes:

@@ -1,7 +1,8 @@
 """Kept examples in the service: finding them, erasing them, and keeping them within bounds."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Annotated, Self
 
 import numpy as np
@@ -9,18 +10,27 @@ from pydantic import AwareDatetime, Field, model_validator
 
 from antimode.backends.store import Change, Store, transact
 from antimode.config import Config
-from antimode.errors import InputError
-from antimode.events.slices import ALL
+from antimode.errors import InputError, NotFoundError
+from antimode.events.features import words_of
+from antimode.events.rules import is_rule, parse_rule
+from antimode.events.slices import ALL, TOPIC
 from antimode.jobs.lease import Lease
 from antimode.monitor.alert import Alert
+from antimode.monitor.discovery.findings import FoundSlice
 from antimode.monitor.discovery.sample import column_of
-from antimode.monitor.examples.example import Example, fails, fails_any
+from antimode.monitor.distribution import UNSCORED_SHARE
+from antimode.monitor.examples.example import Example, fails_any
 from antimode.monitor.examples.retention import Entry, tag
+from antimode.rubric.score import SKIPPED, UNSCORED
 from antimode.schema import PositiveDuration, Section
+from antimode.state.counts.windows import EVERY_VARIANT, Windows
 from antimode.state.examples import ExampleIndex
 from antimode.state.rollout_status import RolloutStatus
 from antimode.state.rollouts import Rollouts
 from antimode.state.tables import ALERTS, EXAMPLES, HELD_EXAMPLES, REMARKS
+from antimode.state.topics import read_topics
+from antimode.topics.ngrams import excerpt
+from antimode.topics.topic import Topic, members
 
 NOT_KEPT = "no text is kept; add `examples: {keep: 7d}` to the configuration"
 PRUNE_SECONDS = 2.0
@@ -43,7 +53,8 @@ class Selection(Section):
     start: AwareDatetime | None = None
     end: AwareDatetime | None = None
     low: float | None = None
-    high: Annotated[float | None, Field(description="The range stops short of it.")] = None
+    high: float | None = None
+    below: Annotated[float | None, Field(description="As `high`, but left out itself.")] = None
 
     @model_validator(mode="after")
     def _has_one_subject(self) -> Self:
@@ -51,11 +62,13 @@ class Selection(Section):
             raise ValueError("give only one of alert, rollout and id")
         if self.is_range and self.metric is None:
             raise ValueError("low and high need a metric")
+        if self.start and self.end and self.start > self.end:
+            raise ValueError("start must come before end")
         return self
 
     @property
     def is_range(self) -> bool:
-        return self.low is not None or self.high is not None
+        return any(end is not None for end in (self.low, self.high, self.below))
 
 
 class Examples:
@@ -63,7 +76,7 @@ class Examples:
         self, store: Store, config: Config, rollouts: Rollouts, alert: Callable[[str], Alert]
     ) -> None:
         self._store, self._config, self._rollouts, self._alert = store, config, rollouts, alert
-        self._lease = Lease(store, "examples")
+        self._lease, self._windows = Lease(store, "examples"), Windows(store, config)
         self._next_pruning = 0.0
         self._ended: dict[str, set[str]] = {}
 
@@ -80,7 +93,7 @@ class Examples:
         start = max(start, wanted.start.timestamp()) if wanted.start else start
         end = wanted.end.timestamp() if wanted.end else math.inf
         entries = [e for e in index.entries if start <= e.time <= end]
-        if wanted.variant is not None:
+        if wanted.variant not in (None, EVERY_VARIANT):
             variant = tag(wanted.variant)
             entries = [entry for entry in entries if entry.variant == variant]
         if wanted.id is not None:
@@ -92,7 +105,8 @@ class Examples:
             found = self._of_rollout(index, entries, rollout, wanted.metric)
         else:
             found = filter(self._test(index, entries, wanted), index.read(entries))
-        return (example for example in found if wanted.slice in (ALL, *example.slices))
+        is_in = self._windows.membership()
+        return (example for example in found if is_in(wanted.slice, example.slices))
 
     def _test(
         self, index: ExampleIndex, entries: list[Entry], wanted: Selection
@@ -109,7 +123,8 @@ class Examples:
             return (
                 value is not None
                 and (low is None or low <= value)
-                and (high is None or value < high)
+                and (high is None or value <= high)
+                and (wanted.below is None or value < wanted.below)
             )
 
         return within
@@ -121,32 +136,45 @@ class Examples:
     def _of_alert(
         self, index: ExampleIndex, entries: list[Entry], alert: Alert
     ) -> Iterator[Example]:
-        if alert.metric is None:
+        """Bad events of the traffic that the alert names, since its change began."""
+        name = (alert.metric or "").removesuffix(UNSCORED_SHARE)
+        metric = next((metric for metric in self._config.metrics if metric.name == name), None)
+        if metric is None:
             return
-        drift, metrics = (
-            self._config.drift,
-            {metric.name: metric for metric in self._config.metrics},
-        )
-        scale = next((s for s in self._config.criteria.scales if s.name == alert.metric), None)
-        metric, limit = metrics.get(alert.metric), alert.threshold
-
-        def is_bad(example: Example) -> bool:
-            if metric is None:
-                return example.scores.get(str(alert.metric).removesuffix(".missing"), 0) is None
-            value = example.scores.get(metric.name)
-            if value is None or limit is None:
-                return bool(scale and fails(scale, value))
-            return value > limit if metric.lower_is_better else value < limit
-
-        start = alert.since.timestamp() if alert.since else alert.time.timestamp() - drift.window
-        start -= scale.wait if scale else 0
+        start = alert.began - sum(s.wait for s in self._config.criteria.scales if s.name == name)
         end = alert.resolved_at.timestamp() if alert.resolved_at else math.inf
-        variant, named = tag(alert.variant), {*map(tag, ids_of(alert))}
-        entries = [entry for entry in entries if entry.variant == variant]
+        variants, named = {*map(tag, alert.variants)}, {*map(tag, ids_of(alert))}
+        entries = [entry for entry in entries if entry.variant in variants]
         yield from index.read(entry for entry in entries if entry.id in named)
-        others = (e for e in entries if e.id not in named and start <= e.time <= end)
-        place = alert.slice if alert.cause == "slice_worse" else ALL
-        yield from (e for e in index.read(others) if is_bad(e) and place in (ALL, *e.slices))
+        is_in, cause_of = self._windows.membership(), self.causes(alert)
+        has_causes = alert.discovery and alert.discovery.causes
+        for example in index.read(
+            e for e in entries if e.id not in named and start <= e.time <= end
+        ):
+            score, failed = example.scores.get(name, SKIPPED), bool(example.scores.get("errors"))
+            is_bad = alert.counts_as_bad(UNSCORED if score is None else score, metric, failed)
+            if is_bad and is_in(alert.bad_slice or ALL, example.slices):
+                yield from [example] if not has_causes or cause_of(example) else []
+
+    def causes(self, alert: Alert) -> Callable[[Example], FoundSlice | None]:
+        """Tells which of the rules and topics behind an alert an example belongs to."""
+        topics: Mapping[str, Topic] = {}
+        with suppress(NotFoundError):
+            topics = read_topics(self._store, alert).topics
+
+        def holds(cause: FoundSlice, example: Example) -> bool:
+            if example.id in cause.examples or cause.rule == alert.bad_slice:
+                return example.id in cause.examples or cause.rule in example.slices
+            if topic := topics.get(cause.rule.removeprefix(TOPIC)):
+                return bool(
+                    members([topic], [excerpt(example.input or "")], self._config.encoder)[0, 0]
+                )
+            features = {"input": words_of(example.input or "")} | example.features
+            rule = parse_rule(cause.rule) if is_rule(cause.rule) else ()
+            return bool(rule) and all(c.is_met_by(features.get(c.feature)) for c in rule)
+
+        causes = alert.discovery.causes if alert.discovery else []
+        return lambda example: next((cause for cause in causes if holds(cause, example)), None)
 
     def _of_rollout(
         self, index: ExampleIndex, entries: list[Entry], rollout: RolloutStatus, metric: str | None
@@ -195,9 +223,8 @@ def _is_among(entry: Entry, names: dict[str, int]) -> bool:
 
 
 def ids_of(alert: Alert) -> list[str]:
-    found = alert.discovery
-    groups = [*(s.examples for s in found.slices), found.unexplained_examples] if found else []
-    return [*alert.examples, *(name for group in groups for name in group)]
+    causes = alert.discovery.causes if alert.discovery else []
+    return [*alert.examples, *(name for cause in causes for name in cause.examples)]
 
 
 def span_of(rollout: RolloutStatus) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from antimode.backends.memory import MemoryStore
 from antimode.backends.store import Change, Store, transact
@@ -12,9 +13,11 @@ from antimode.hooks.dispatcher import Dispatcher
 from antimode.hooks.message import Message
 from antimode.hooks.outbox import Outbox
 from antimode.monitor.alert import Alert
+from antimode.monitor.lifecycle import Cleared, Condition, Lifecycle, Report
 from antimode.schema import moment
 from antimode.state.tables import ALERTS, HEALTH, Health
 
+_CAUSE, _ENDING = "store", "The store works again."
 Announcer = Callable[[Alert, Sequence[str]], Message]
 """Makes the message for an alert, given the rollouts that run on unguarded."""
 
@@ -38,22 +41,25 @@ class StoreOutage:
         self._store, self._message, self._memory = store, message, MemoryStore(store.now)
         self._outbox, self.dispatcher = Outbox(self._memory, hooks), Dispatcher(self._memory, hooks)
         self.id = uuid.uuid4().hex[:12]
-        self.alert: Alert | None = None
+        self._alerts = Lifecycle()
+
+    @property
+    def alert(self) -> Alert | None:
         """While it fires."""
+        return next(iter(self._alerts.firing), None)
 
     def begin(self, cause: UnavailableError, running: Sequence[str]) -> None:
-        if self.alert is None:
-            summary = (
-                f"The store does not work, so nothing is counted and no rollout can be stopped or "
-                f"reverted: {str(cause).rstrip('.')}. Events wait in the log."
-            )
-            self.alert = service_alert(self.id, "store", summary, self._store.now())
-            self._send(self.alert, running)
+        summary = (
+            f"The store does not work, so nothing is counted and no rollout can be stopped or "
+            f"reverted: {str(cause).rstrip('.')}. Events wait in the log."
+        )
+        alert = service_alert(self.id, _CAUSE, summary, self._store.now())
+        self._report(Condition(_CAUSE, alert), running)
 
     def end(self) -> None:
         if self.alert is None:
             return
-        over = self.alert.resolved(self._store.now(), "The store works again.")
+        over = self.alert.resolved(self._store.now(), _ENDING)
 
         def record(health: Health, change: Change) -> None:
             ALERTS.put(change, over.id, over)
@@ -62,10 +68,10 @@ class StoreOutage:
             self.id = health.outage
 
         HEALTH.update(self._store, record)
-        self._send(over)
-        self.alert = None
+        self._report(Cleared(_CAUSE, _ENDING))
 
-    def _send(self, alert: Alert, unguarded: Sequence[str] = ()) -> None:
-        message = self._message(alert, unguarded)
-        transact(self._memory, lambda change: self._outbox.enqueue(change, message))
-        self.dispatcher.wake()
+    def _report(self, report: Report, unguarded: Sequence[str] = ()) -> None:
+        for alert in self._alerts.reconcile([report], self._store.now()):
+            message = self._message(alert, unguarded)
+            transact(self._memory, partial(self._outbox.enqueue, message=message))
+            self.dispatcher.wake()

@@ -1,6 +1,6 @@
 """A criterion that has stopped scoring in both arms alike, which no comparison of them can show."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from antimode.guard.rollout import Rollout
 from antimode.monitor.distribution import unscored_answers
@@ -15,21 +15,27 @@ _OVERDUE_SCORES = 20
 
 
 def unscored_criteria(
-    rollout: Rollout, rubric: Rubric, windows: Windows, now: float
+    rollout: Rollout, rubric: Rubric, windows: Windows, known: Collection[str], now: float
 ) -> Iterator[str]:
-    """Of gates, and of those whose scorer or judge can break."""
+    """Of gates, and of those whose scorer or judge can break.
+
+    One that is `known` to have stopped stays so until it scores again, so that its alert lasts.
+    """
     fallible = {rubric.scales[column].name for column in (*rubric.functions, *rubric.judges)}
     arms = rollout.spec.canary, rollout.spec.baseline
     for column in rollout.plan.checked:
         scale = rollout.plan.scales[column]
         matters = scale.name in fallible or (scale.gate_at is not None and not scale.is_feedback)
         if matters and all(
-            _has_dried_up(scale, arm, rollout.started, windows, now) for arm in arms
+            _has_dried_up(scale, arm, rollout.started, windows, scale.name in known, now)
+            for arm in arms
         ):
             yield scale.name
 
 
-def _has_dried_up(scale: Scale, arm: str, started: float, windows: Windows, now: float) -> bool:
+def _has_dried_up(
+    scale: Scale, arm: str, started: float, windows: Windows, is_known: bool, now: float
+) -> bool:
     # The last bucket is read whole, and none of its scores may still be awaited.
     end, run = now - (scale.wait + _BUCKET if scale.wait else 0), 0.0
 
@@ -43,8 +49,8 @@ def _has_dried_up(scale: Scale, arm: str, started: float, windows: Windows, now:
         if scored:
             break
         run = unscored
-    if run < _OVERDUE_SCORES:
-        return False
+    if is_known or run < _OVERDUE_SCORES:
+        return is_known and run > 0
     scored, unscored = counts(end - _DAY)
     usual = scored / (scored + max(unscored - run, 0)) if scored else 1
     return run * usual >= _OVERDUE_SCORES

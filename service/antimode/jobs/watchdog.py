@@ -23,11 +23,12 @@ from antimode.jobs.store_outage import Announcer, StoreOutage, service_alert
 from antimode.jobs.unguarded import Blindness, follow_trouble
 from antimode.jobs.unscored import unscored_criteria
 from antimode.monitor.alert import Alert
+from antimode.monitor.lifecycle import Cleared, Condition, Report
 from antimode.schema import format_duration, moment
 from antimode.state.counts.windows import Windows
 from antimode.state.positions import STORE_EMPTY
 from antimode.state.rollouts import Rollouts
-from antimode.state.tables import ALERTS, HEALTH, INGESTED, Health, Trouble
+from antimode.state.tables import ALERTS, HEALTH, INGESTED, Health
 from antimode.state.watermark import read_losses, read_positions, read_watermark
 
 _LONGEST_STEP = 6.0
@@ -52,6 +53,12 @@ class Finding(NamedTuple):
     """In place of one about the service itself."""
     at_risk: Sequence[str] | None = None
     """The names of the rollouts whose hooks must hear of it. Unless set, those that go on."""
+    instance: str = ""
+    """Tells apart troubles of one cause, each of which has an alert of its own."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.cause}/{self.instance}" if self.instance else self.cause
 
 
 class Watchdog:
@@ -97,13 +104,11 @@ class Watchdog:
         """After a rest, none of which was trouble."""
         self._checked = self._store.now()
 
-    def accept(self, alert_id: str, resolution: str) -> None:
+    def accept(self, alert_id: str, reason: str, by: str) -> None:
         """It is not raised again until its trouble has cleared."""
 
         def accept(health: Health, change: Change) -> None:
-            for trouble in health.troubles.values():
-                if trouble.alert.id == alert_id:
-                    self._resolve(change, trouble, resolution)
+            self._announce(change, health.alerts.accept(alert_id, by, reason, self._store.now()))
 
         HEALTH.update(self._store, accept)
         self._on_change()
@@ -169,18 +174,22 @@ class Watchdog:
             yield Finding("replicas", f"{what} {advice}", [r.id for r in self._running])
         if self._lasting("hooks", bool(hook)) >= _DEPLOY_SECONDS:
             what = f"A replica lacks the hook {hook}, which so hears none of its verdicts."
-            yield Finding("replicas", f"{what} {advice}")
+            yield Finding("replicas", f"{what} {advice}", instance="hooks")
 
     def _in_counts(self, now: float) -> Iterator[Finding]:
         if abs(now - self._counts_read) < self._limit / 3:
             return
-        self._counts_read, firing = now, HEALTH.read(self._store).troubles
+        self._counts_read, firing = now, HEALTH.read(self._store).until
         for rollout in self._running:
-            for name in unscored_criteria(rollout, self._rubric, self._windows, now):
+            known = [
+                s.name for s in rollout.plan.scales if f"unscored/{rollout.id}/{s.name}" in firing
+            ]
+            for name in unscored_criteria(rollout, self._rubric, self._windows, known, now):
                 what = f"{name} has scored none of the latest answers in {rollout.spec.name}."
                 advice = "Check its scorer, judge or evaluator. Until then nothing is promoted."
                 at_risk = [] if rollout.spec.observe_only else [rollout.spec.name]
-                yield Finding("unscored", f"{what} {advice}", lasts=self._limit, at_risk=at_risk)
+                summary, instance = f"{what} {advice}", f"{rollout.id}/{name}"
+                yield Finding("unscored", summary, (), self._limit, None, at_risk, instance)
         for rollout, alert in ignored_reverts(
             self._rollouts.attempts(), self._windows, firing, now
         ):
@@ -214,9 +223,9 @@ class Watchdog:
 
     def _loss(self, change: Change, health: Health, reason: str, now: float) -> Finding:
         # Every shard notices the same loss, within moments. A later one is news of its own.
-        earlier = health.troubles.get("loss")
-        if earlier and earlier.alert.time.timestamp() < now - self._limit:
-            self._resolve(change, health.troubles.pop("loss"), "A new loss has followed it.")
+        earlier = health.alerts.open.get("loss")
+        if earlier and earlier.time.timestamp() < now - self._limit:
+            self._report(change, health, Cleared("loss", "A new loss has followed it."))
         what = f"Events or state were lost: {reason}."
         advice = "Rollouts that were running are stopped, and need a new attempt."
         # A loss stops every rollout that is known, and a stop has its own message.
@@ -226,22 +235,23 @@ class Watchdog:
         return Finding("loss", f"{what} {advice}", lasts=_NEWS_SECONDS, at_risk=[ANY_ROLLOUT])
 
     def _record(self, change: Change, health: Health, findings: list[Finding], now: float) -> None:
-        for cause, summary, stopped, lasts, given, at_risk in findings:
-            if cause not in health.troubles:
-                alert = given or service_alert(uuid.uuid4().hex[:12], cause, summary, now)
-                health.troubles[cause] = Trouble(alert, now)
-                self._announce(
-                    change, alert, self._going_on(stopped) if at_risk is None else at_risk
-                )
-            trouble = health.troubles[cause]
-            trouble.until = max(trouble.until, now + lasts)
-        for cause in [cause for cause, trouble in health.troubles.items() if trouble.until < now]:
-            self._resolve(change, health.troubles.pop(cause), "It is no longer seen.")
+        for finding in findings:
+            key, at_risk = finding.key, finding.at_risk
+            health.until[key] = max(health.until.get(key, now), now + finding.lasts)
+            alert = finding.alert or service_alert(
+                uuid.uuid4().hex[:12], finding.cause, finding.summary, now
+            )
+            hearers = self._going_on(finding.unguarded) if at_risk is None else at_risk
+            self._report(change, health, Condition(key, alert), hearers)
+        for key in [key for key, until in health.until.items() if until < now]:
+            del health.until[key]
+            self._report(change, health, Cleared(key, "It is no longer seen."))
 
-    def _resolve(self, change: Change, trouble: Trouble, resolution: str) -> None:
-        if trouble.alert.state == "firing":
-            trouble.alert = trouble.alert.resolved(self._store.now(), resolution)
-            self._announce(change, trouble.alert)
+    def _report(
+        self, change: Change, health: Health, report: Report, unguarded: Sequence[str] = ()
+    ) -> None:
+        for alert in health.alerts.reconcile([report], self._store.now()):
+            self._announce(change, alert, unguarded)
 
     def _announce(self, change: Change, alert: Alert, unguarded: Sequence[str] = ()) -> None:
         ALERTS.put(change, alert.id, alert)
@@ -258,7 +268,7 @@ class Watchdog:
     def _blindness(self, rollout: Rollout, findings: list[Finding]) -> Blindness | None:
         for finding in findings:
             if rollout.id in finding.unguarded:
-                trouble = HEALTH.read(self._store).troubles.get(finding.cause)
-                since = trouble.alert.time if trouble else moment(self._checked)
+                alert = HEALTH.read(self._store).alerts.open.get(finding.key)
+                since = alert.time if alert else moment(self._checked)
                 return Blindness(finding.summary, since, finding.cause == "refusals")
         return None

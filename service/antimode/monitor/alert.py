@@ -1,27 +1,29 @@
 """An alert, as people and hooks see it."""
 
 import hashlib
-from collections.abc import Mapping
+import math
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel
 
 from antimode.events.slices import ALL
-from antimode.monitor import summary
 from antimode.monitor.discovery.findings import Discovery
-from antimode.monitor.distribution import Distribution, Series
-from antimode.monitor.drift.cause import Cause, Explanation
-from antimode.monitor.drift.detector import Comparison, DriftKind, Finding, cut_value, tally
-from antimode.schema import format_duration, moment
+from antimode.monitor.distribution import Distribution, Metric, Series
+from antimode.monitor.drift.cause import Cause
+from antimode.monitor.drift.detector import DriftKind
+from antimode.rubric.batch import OVERFLOW
+from antimode.schema import moment
+from antimode.stats.arrays import Floats
 from antimode.stats.histogram import Histogram, bars
 
-ACCEPTED = "Accepted"
+MAX_ALSO_IN = 10
 _TITLES = {
     "bimodal_drift": "Bimodal drift in",
     "shift": "Shift in",
     "no_data": "No",
     "gate": "Broken gate",
+    "limit": "Past the limit on",
 }
 
 
@@ -34,14 +36,31 @@ class Level(BaseModel):
     """The share beyond the alert's `threshold`."""
     histogram: Histogram
 
+    @classmethod
+    def of(cls, seen: Distribution, bad_share: float, spanning: Floats | None = None) -> Self:
+        histogram = bars(seen.metric.grid, seen.counts, spanning=spanning)
+        return cls(n=seen.n, mean=seen.mean, bad_share=bad_share, histogram=histogram)
+
+
+class Deploy(BaseModel):
+    """One variant took over traffic from another."""
+
+    time: datetime
+    variant: str
+    previous: str
+
 
 class Alert(BaseModel):
     id: str
-    kind: DriftKind | Literal["no_data", "gate", "service", "still_serving"]
+    kind: DriftKind | Literal["no_data", "gate", "limit", "service", "still_serving"]
     state: Literal["firing", "resolved"] = "firing"
     variant: str
+    later_variants: list[str] = []
+    """Those that have taken over the traffic since, while it went on. The latest is last."""
     slice: str
     """The declared slice that best explains it, or `all`."""
+    bad_slice: str | None = None
+    """The declared slice of the bad events. Where traffic left `slice`, it is another."""
     metric: str | None = None
     time: datetime
     """When it was raised."""
@@ -53,12 +72,12 @@ class Alert(BaseModel):
     """Other slices in which the same change shows."""
     measured_in: str | None = None
     """The slice of `reference` and `now`: `all` where traffic moved, else `slice`."""
+    limit: str | None = None
+    """The entry of `alerts.limits` that is broken."""
     threshold: float | None = None
     """An event counts as bad when its value is on the worse side of this."""
     reference: Level | None = None
     reference_source: str | None = None
-    usual_share: float = 0.0
-    """The reference's share beyond `threshold`, over all of the variant's traffic."""
     now: Level | None = None
     examples: list[str] = []
     """Ids of recent bad events."""
@@ -68,17 +87,23 @@ class Alert(BaseModel):
     worsened_at: datetime | None = None
     first_slice: str | None = None
     """The slice that it was first sent with, where later events located it better."""
+    deploy: Deploy | None = None
+    """The deploy with which the change began, or the promotion of `rollout`."""
     rollout: str | None = None
     """The rollout that promoted the variant within the day before."""
     previous_variant: str | None = None
-    """The variant that this rollout replaced."""
+    """The variant that this deploy or rollout replaced."""
     resolved_at: datetime | None = None
     resolution: str | None = None
+    accepted: bool = False
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def accepted(self) -> bool:
-        return (self.resolution or "").startswith(ACCEPTED)
+    @classmethod
+    def about(cls, series: Series, kind: str, since: float, now: float, /, **fields: Any) -> Self:
+        """Its id follows from what it is about, so a replay gives the ids that the service did."""
+        parts = kind, *series, fields.get("limit"), float(now)
+        identity = hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+        known = {"id": identity, "kind": kind, "time": moment(now), "since": moment(since)}
+        return cls.model_validate(series._asdict() | known | fields)
 
     @property
     def status(self) -> str:
@@ -87,24 +112,51 @@ class Alert(BaseModel):
         return "accepted" if self.accepted else self.state
 
     @property
+    def began(self) -> float:
+        return (self.since or self.time).timestamp()
+
+    @property
+    def sent(self) -> float:
+        """When people were last told that it fires."""
+        return (self.worsened_at or self.time).timestamp()
+
+    @property
+    def variants(self) -> list[str]:
+        return [self.variant, *self.later_variants]
+
+    @property
+    def whom(self) -> str:
+        """The traffic that changed, as closely as the slices and discovery can tell it."""
+        rules = [cause.rule for cause in self.discovery.causes] if self.discovery else []
+        place = self.bad_slice if self.bad_slice and self.bad_slice != ALL else self.slice
+        # A rule includes the slice that it narrows, but a topic cannot.
+        is_whole = (
+            self.bad_slice == ALL or OVERFLOW in place or all(place in rule for rule in rules)
+        )
+        return (f"{place}, " * (not is_whole) + " or ".join(rules)) if rules else place
+
+    @property
     def title(self) -> str:
         if self.kind == "service":
             return f"Antimode cannot see: {self.metric}"
         if self.kind == "still_serving":
             return f"Reverted {self.variant} still gets traffic"
-        return f"{_TITLES[self.kind]} {self.metric or 'data'}: {self.variant}, {self.slice}"
+        subject = self.limit or self.metric or "data"
+        return f"{_TITLES[self.kind]} {subject}: {self.variant}, {self.whom}"
 
     @property
     def explanation(self) -> str:
-        """The summary, the rule behind it where discovery adds to that, and a recent promotion."""
-        found, sentences = self.discovery, [self.summary]
+        """The summary, the rule behind it where discovery adds to that, and recent deploys."""
+        found, deploy, sentences = self.discovery, self.deploy, [self.summary]
         if found and found.found and found.slices[0].rule != self.slice:
             sentences.append(f"Discovery: {found.summary}")
+        change = f"{deploy.variant if deploy else self.variant} in place of {self.previous_variant}"
         if self.rollout:
-            sentences.append(
-                f"The rollout {self.rollout} had just promoted {self.variant} "
-                f"in place of {self.previous_variant}."
-            )
+            sentences.append(f"The rollout {self.rollout} had just promoted {change}.")
+        elif deploy:
+            sentences.append(f"It came with the deploy of {change}, at {deploy.time:%H:%M} UTC.")
+        if self.later_variants:
+            sentences.append(f"The traffic has since gone to {self.later_variants[-1]}.")
         return " ".join(sentences)
 
     @property
@@ -112,7 +164,7 @@ class Alert(BaseModel):
         """What to look at first."""
         if self.kind == "service":
             return ""
-        if self.rollout:
+        if self.previous_variant:
             return f"Consider going back to {self.previous_variant}."
         if self.kind == "still_serving":
             return (
@@ -126,86 +178,14 @@ class Alert(BaseModel):
             return f"Look first at these requests in your logs: {', '.join(self.examples[:3])}."
         return "Look first at what was deployed or changed around then."
 
-    def worsen(self, now: float) -> "Alert":
-        return self.model_copy(update={"worsened": True, "worsened_at": moment(now)})
-
-    def blaming(self, why: Explanation) -> "Alert":
-        place = {"slice": why.slice, "measured_in": why.slice, "first_slice": self.slice}
-        also_in = [name for name in self.also_in if name != why.slice]
-        return self.model_copy(update={**place, "cause": why.cause, "also_in": also_in})
-
-    def with_figures_of(self, other: "Alert") -> "Alert":
-        figures = {"summary": other.summary, "reference": other.reference, "now": other.now}
-        return self.model_copy(update=figures)
+    def counts_as_bad(self, value: float, metric: Metric, failed: bool) -> bool:
+        """Of one event's value. For an unscored share, `metric` is the criterion."""
+        if metric.name != self.metric:
+            return math.isnan(value) and not failed
+        if self.threshold is None or not math.isfinite(value):
+            return False
+        return value > self.threshold if metric.lower_is_better else value < self.threshold
 
     def resolved(self, now: float, resolution: str) -> "Alert":
         ending = {"state": "resolved", "resolved_at": moment(now), "resolution": resolution}
         return self.model_copy(update=ending)
-
-
-def drift_alert(
-    series: Series,
-    comparison: Comparison,
-    finding: Finding,
-    why: Explanation,
-    since: float,
-    now: float,
-) -> Alert:
-    return Alert(
-        id=_identity(*series, now),
-        kind=finding.kind,
-        variant=series.variant,
-        slice=why.slice,
-        metric=series.metric,
-        time=moment(now),
-        since=moment(since),
-        summary=f"{summary.of_drift(series, comparison, finding, since)} {why.sentence}",
-        cause=why.cause,
-        measured_in=series.slice,
-        threshold=cut_value(comparison.now.metric, finding.cut),
-        reference=_level(comparison.reference, comparison, finding.cut),
-        now=_level(comparison.now, comparison, finding.cut),
-    )
-
-
-def gate_alert(
-    subject: tuple[str, str], slices: Mapping[str, Distribution], since: float, now: float
-) -> Alert:
-    series, seen = Series(subject[0], ALL, subject[1]), slices[ALL]
-    share, histogram = seen.violations / seen.n, bars(seen.metric.grid, seen.counts)
-    return Alert(
-        id=_identity("gate", *series, now),
-        kind="gate",
-        variant=series.variant,
-        slice=ALL,
-        metric=series.metric,
-        time=moment(now),
-        since=moment(since),
-        summary=summary.of_gate(series, seen, since),
-        measured_in=ALL,
-        threshold=seen.metric.gate_at,
-        now=Level(n=seen.n, mean=seen.mean, bad_share=share, histogram=histogram),
-    )
-
-
-def silence_alert(variant: str, slices: list[str], usual: float, span: float, now: float) -> Alert:
-    return Alert(
-        id=_identity(variant, slices[0], now),
-        kind="no_data",
-        variant=variant,
-        slice=slices[0],
-        also_in=slices[1:],
-        time=moment(now),
-        since=moment(now - span),
-        summary=f"No events for {format_duration(span)}, where a window had about {usual:,.0f}.",
-    )
-
-
-def _level(seen: Distribution, comparison: Comparison, cut: int) -> Level:
-    both = comparison.now.counts + comparison.reference.counts
-    histogram = bars(seen.metric.grid, seen.counts, spanning=both)
-    return Level(n=seen.n, mean=seen.mean, bad_share=tally(seen, cut).share, histogram=histogram)
-
-
-def _identity(*parts: str | float) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]

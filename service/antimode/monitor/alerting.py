@@ -1,48 +1,60 @@
-"""The life of alerts: each fires once for one cause, again if much worse, and resolves once."""
+"""One look: follow the deploys, run every detector, and reconcile what they report."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from pydantic import BaseModel
 
-from antimode.errors import ConflictError
 from antimode.events.slices import ALL
-from antimode.monitor.alert import ACCEPTED, Alert
+from antimode.monitor.alert import Alert
+from antimode.monitor.breach import Breach
 from antimode.monitor.drift.cause import family
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.detector import Comparison, z_threshold
-from antimode.monitor.drift.dormant import DormantReferences
 from antimode.monitor.drift.history import DAY, History, Subjects, pooled
-from antimode.monitor.drift.reference import Acceptance, References, Slices, Subject
+from antimode.monitor.drift.providers import TRAILING
+from antimode.monitor.drift.reference import SILENCE, Acceptance, References, Subject
 from antimode.monitor.drift.scan import Scan
 from antimode.monitor.drift.silence import Traffic
-from antimode.monitor.gates import Gates
+from antimode.monitor.gates import GateBreach, new_gate_breaches
 from antimode.monitor.incident import Incident
+from antimode.monitor.lifecycle import Cleared, Lifecycle, Report
+from antimode.monitor.limits.check import LimitBreach, new_limit_breaches
+from antimode.monitor.limits.config import Limit
+from antimode.monitor.lines import Lines
 from antimode.monitor.triage import Triage
 from antimode.stats.shape import MIN_EVENTS
 
 
 class AlertState(BaseModel):
-    incidents: list[Incident] = []
+    alerts: Lifecycle = Lifecycle()
+    lines: Lines = Lines()
     references: References = References()
-    dormant: DormantReferences = DormantReferences()
+    incidents: list[Incident] = []
+    gates: list[GateBreach] = []
+    limits: list[LimitBreach] = []
     traffic: Traffic = Traffic()
-    gates: Gates = Gates()
     series: int = 0
     """How many the last window held."""
+    window_events: int = 0
     last_look: float = 0.0
 
     @property
     def firing(self) -> list[Alert]:
-        drifts = (incident.alert for incident in self.incidents)
-        return [*drifts, *self.gates.firing, *self.traffic.alerts]
+        return self.alerts.firing
 
 
-class WatchState(BaseModel):
-    alerts: AlertState = AlertState()
-    window_events: int = 0
-    promotions: list[str] = []
-    """Recent rollouts whose canary has inherited its reference."""
+@dataclass(frozen=True)
+class Verdicts:
+    """What rollouts say of variants."""
+
+    guarded: Collection[str] = ()
+    """Canaries, which their rollouts answer for."""
+    halted: Collection[str] = ()
+    """Canaries whose traffic is expected to stop."""
+    promoted: Sequence[tuple[str, str]] = ()
+    """Each a canary, and the baseline that it has replaced."""
 
 
 @dataclass
@@ -51,102 +63,157 @@ class Alerting:
 
     config: DriftConfig
     state: AlertState = field(default_factory=AlertState)
+    limits: Sequence[Limit] = ()
+    _merged: set[str] = field(default_factory=set, init=False)
 
     def look(
-        self, now: float, history: History, guarded: Collection[str] = (), last: bool = False
+        self, now: float, history: History, verdicts: Verdicts, blind: bool, last: bool = False
     ) -> list[Alert]:
-        """Judge every span that ends `now`. Call it every step, after `state.traffic.look`.
+        """Judge every span that ends `now`. Call it every step.
 
-        `guarded` names the canaries of rollouts. `last` says that no look will follow.
+        `blind` says that silence may be the monitor's own fault, and `last` that no look follows.
         """
-        state, config = self.state, self.config
+        state, config, scan = self.state, self.config, self._begin(now, history, verdicts)
         window = history.between(now - config.window, now)
         state.series = sum(map(len, window.values()))
-        self._keep_references(now, history, window)
-        changes = state.gates.follow(history, now, config)
-        for alert in changes:
-            if alert.state == "resolved" and alert.metric:
-                state.references.mark((alert.variant, alert.metric)).cleared = now
+        events = _events_in(window)
+        state.window_events = sum(n for (_, name), n in events.items() if name == ALL)
+        silences = state.traffic.look(scan, events, state.lines, verdicts.halted, blind)
+        changes = self._reconcile(silences, now)
+        self._keep_references(scan, window)
+        # Nothing that came since the last look may be missed, however long ago that was.
         start = min(now - config.window, max(state.last_look or now, now - config.reference))
-        changes += state.gates.start(history, start, now, guarded, config.tick)
-        state.last_look = now
-        triage = self._triage(now, history, last)
-        for incident in list(state.incidents):
-            if ending := triage.follow(incident, state.traffic):
-                changes.append(self._resolve(incident, now, ending))
-                if now - incident.alert.time.timestamp() > DAY:
-                    state.references.mark(incident.subject).long_incident = (incident.since, now)
-        return changes + triage.changes(quick=False)
+        state.last_look, triage = now, self._triage(scan, not last)
+        ongoing = [report for breach in state.gates for report in breach.follow(scan)]
+        for breach in state.limits:
+            is_served = state.traffic.has(breach.line, breach.series.slice)
+            ongoing += breach.follow(scan, self.limits, is_served)
+        ongoing += filter(None, (triage.follow(i, state.traffic) for i in state.incidents))
+        changes += self._reconcile(ongoing, now)
+        return changes + self._detect(scan, start, verdicts, quick=False, patient=not last)
 
-    def glance(self, now: float, history: History, guarded: Collection[str] = ()) -> list[Alert]:
+    def glance(self, now: float, history: History, verdicts: Verdicts) -> list[Alert]:
         """Judge the shortest spans alone. Call it every tick between looks."""
-        config = self.config
-        start = now - min(5 * config.tick, config.window)
-        changes = self.state.gates.start(history, start, now, guarded, config.tick)
-        return changes + self._triage(now, history, last=False).changes(quick=True)
+        start = now - min(5 * self.config.tick, self.config.window)
+        return self._detect(self._begin(now, history, verdicts), start, verdicts, True, True)
 
     def accept(self, alert_id: str, now: float, by: str, reason: str) -> Alert:
         """Make the level behind one firing alert the reference, or its silence a usual lull."""
-        state, resolution = self.state, f"{ACCEPTED} by {by}: {reason}"
-        alert = next((alert for alert in state.firing if alert.id == alert_id), None)
-        if alert is None:
-            raise ConflictError(f"alert {alert_id} has already resolved")
-        incident = next((i for i in state.incidents if i.alert.id == alert_id), None)
-        if incident:
-            alert = self._accept(incident, now, resolution)
-        else:
-            (state.gates if alert.kind == "gate" else state.traffic).accept(alert)
-        return alert.resolved(now, resolution)
-
-    def inherit(self, variant: str, baseline: str, history: History, now: float) -> None:
-        until = now + self.config.window + self.config.reference
-        end = now - self.config.window
-        trailing = history.between(end - self.config.reference, end)
-        dormant = self.state.dormant.take(baseline)
-        self.state.references.inherit(variant, baseline, trailing, dormant, until)
-        self.state.traffic.newcomers.pop(variant, None)
-
-    def _triage(self, now: float, history: History, last: bool) -> Triage:
         state = self.state
-        scan = Scan(self.config, history, state.references, {}, z_threshold(state.series), now)
-        return Triage(scan, state.incidents, state.gates, patient=not last)
+        alert = state.alerts.accept(alert_id, by, reason, now)
+        state.traffic.accept(alert_id)
+        for incident in [incident for incident in state.incidents if incident.key == alert_id]:
+            self._reconcile([Cleared(alert_id, reason)], now)
+            self._accept_level(incident)
+        return alert
 
-    def _keep_references(self, now: float, history: History, window: Subjects) -> None:
+    def _begin(self, now: float, history: History, verdicts: Verdicts) -> Scan:
+        state, config, lines = self.state, self.config, self.state.lines
+        history.advance(now)
+        self._merged.clear()
+        for canary, baseline in verdicts.promoted:
+            if (line := lines.of(canary)) != (older := lines.of(baseline)):
+                lines.join(line, older)
+                self._merge(line, older)
+        guarded, expected = {*verdicts.guarded, *verdicts.halted}, state.traffic.rates(now, config)
+        for line, older in lines.follow(
+            history, now, config, guarded, expected, state.references.holds
+        ):
+            self._merge(line, older)
+        history.group(lines.members)
+        deployed = {lines.of(deploy.variant): deploy.time.timestamp() for deploy in lines.deploys}
+        new = {*lines.newcomers} - state.traffic.known_since(now - config.window)
+        return Scan(
+            config, history, state.references, {}, now, z_threshold(state.series), deployed, new
+        )
+
+    def _merge(self, line: str, older: str) -> None:
+        state = self.state
+        state.references.merge(line, older, {incident.subject for incident in state.incidents})
+        state.traffic.merge(line, older)
+        self._merged.add(older)
+        followed: list[Incident | Breach] = [*state.incidents, *state.gates, *state.limits]
+        for known in followed:
+            known.line = older if known.line == line else known.line
+
+    def _detect(
+        self, scan: Scan, start: float, verdicts: Verdicts, quick: bool, patient: bool
+    ) -> list[Alert]:
+        state = self.state
+        gates = new_gate_breaches(scan, start, state.gates, verdicts.guarded)
+        changes = self._reconcile(chain(self._duplicates(), gates), scan.now)
+        canaries = {*verdicts.guarded} - {*state.lines.members.values()}
+        limits = new_limit_breaches(scan, self.limits, state.limits, canaries, quick)
+        drifts = self._triage(scan, patient).reports(quick)
+        return changes + self._reconcile(chain(limits, drifts), scan.now)
+
+    def _duplicates(self) -> Iterator[Cleared]:
+        """Two lines that have become one may each have had an alert for the same thing."""
+        for followed in (self.state.incidents, self.state.gates, self.state.limits):
+            first: dict[tuple[Subject, str], str] = {}
+            for known in followed:
+                key = first.setdefault((known.subject, known.series.slice), known.key)
+                if key != known.key and known.line in self._merged:
+                    yield Cleared(known.key, f"It is the same as alert {key}.")
+
+    def _triage(self, scan: Scan, patient: bool) -> Triage:
+        firing = {alert.id for alert in self.state.firing}
+        gates = [breach.subject for breach in self.state.gates if breach.key in firing]
+        return Triage(scan, self.state.incidents, gates, patient)
+
+    def _reconcile(self, reports: Iterable[Report], now: float) -> list[Alert]:
+        state, reports = self.state, list(reports)
+        for key in (report.key for report in reports if isinstance(report, Cleared)):
+            self._close(key, now)
+        changes = state.alerts.reconcile(reports, now)
+        for alert in (*state.firing, *changes):
+            state.lines.describe(alert, self.config)
+        for alert in changes:
+            if alert.reference_source in (TRAILING, SILENCE):
+                since = alert.time.timestamp() - self.config.window - self.config.reference
+                for deploy in state.lines.deploys_of(alert.variant, since)[-1:]:
+                    alert.reference_source = f"inherited from {deploy.previous}"
+        return changes
+
+    def _close(self, key: str, now: float) -> None:
         state, config = self.state, self.config
-        references, dormant = state.references, state.dormant
-        firing = {incident.subject for incident in state.incidents}
+        for breach in (*state.gates, *state.limits):
+            if breach.key == key:
+                state.references.mark(breach.subject).cleared = now
+        state.gates = [breach for breach in state.gates if breach.key != key]
+        state.limits = [breach for breach in state.limits if breach.key != key]
+        for incident in [incident for incident in state.incidents if incident.key == key]:
+            state.incidents.remove(incident)
+            subject, marks = incident.subject, state.references.mark(incident.subject)
+            marks.cleared, alert = now, state.alerts.open[key]
+            if now - alert.time.timestamp() > DAY and not alert.accepted:
+                marks.long_incident = (incident.since, now)
+            if (hold := state.references.get(subject)) and hold.until is not None:
+                # The trailing reference holds the incident for one more span.
+                hold.until = now + config.window + config.reference
+            for other in (other for other in state.incidents if other.subject == subject):
+                other.level_due = now
+                other.level_since = max(other.level_since, now - config.window)
+
+    def _keep_references(self, scan: Scan, window: Subjects) -> None:
+        state, config, history, now = self.state, self.config, scan.history, scan.now
+        references = state.references
         if state.last_look and now - state.last_look > config.reference / 2:
             # The trailing span of the last look is the last good one.
             then = history.between(state.last_look - config.reference, state.last_look)
-            dormant.set_aside(references, {}, then, firing, now, config)
-        past = history.trailing(now - config.window)
-        self._hand_over(history, past, now)
-        expected = {s: seen for s, seen in past.items() if s[0] in state.traffic.flows}
-        dormant.discard(past.keys() - expected.keys())
-        dormant.set_aside(references, window, expected, firing, now, config)
-        references.advance(now, window, firing)
+            references.keep_dormant({}, then, now, config)
+        trailing = history.trailing(now - config.window)
+        expected = {s: seen for s, seen in trailing.items() if s[0] in state.traffic.flows}
+        references.keep_dormant(window, expected, now, config)
+        references.advance(now, window, {incident.subject for incident in state.incidents})
         for subject, slices in window.items():
             hold = references.get(subject)
             if hold and hold.adopt_at is not None and now >= hold.adopt_at and slices[ALL].n:
-                self._adopt(subject, hold.adopt_at - config.window, slices, history, now)
-        dormant.restore(references, window, past, now, config)
+                self._adopt(scan, subject, hold.adopt_at - config.window, slices[ALL].n)
 
-    def _hand_over(self, history: History, trailing: Subjects, now: float) -> None:
-        """A variant with no history inherits from the one whose traffic it took over."""
-        newcomers = self.state.traffic.newcomers
-        for variant, newcomer in list(newcomers.items()):
-            if newcomer.since == now and any(
-                owner == variant and slices[ALL].n >= MIN_EVENTS
-                for (owner, _), slices in trailing.items()
-            ):
-                del newcomers[variant]
-            elif newcomer.predecessor:
-                self.inherit(variant, newcomer.predecessor, history, now)
-
-    def _accept(self, incident: Incident, now: float, resolution: str) -> Alert:
-        subject, blamed = incident.subject, incident.alert.slice
-        alert = self._resolve(incident, now, resolution)
-        self.state.dormant.discard({subject})
+    def _accept_level(self, incident: Incident) -> None:
+        subject, blamed = incident.subject, incident.why.slice
+        self.state.references.dormant.get(incident.line, {}).pop(subject[1], None)
         if hold := self.state.references.get(subject):
             others = {i.series.slice for i in self.state.incidents if i.subject == subject}
             if incident.why.cause == "slice_worse":
@@ -154,21 +221,19 @@ class Alerting:
             # Of two acceptances in one window, each takes its own slices off the list.
             pending = set(hold.unaccepted) if hold.adopt_at is not None else others
             hold.unaccepted = sorted((others & pending) - {blamed, incident.series.slice})
-            sent = (alert.worsened_at or alert.time).timestamp()
-            hold.adopt_at = max(sent + self.config.window, hold.adopt_at or 0.0)
-        return alert
+            hold.adopt_at = max(incident.sent + self.config.window, hold.adopt_at or 0.0)
 
-    def _adopt(
-        self, subject: Subject, since: float, window: Slices, history: History, now: float
-    ) -> None:
-        config, references = self.config, self.state.references
+    def _adopt(self, scan: Scan, subject: Subject, since: float, window_events: int) -> None:
+        config, references, history, now = self.config, scan.references, scan.history, scan.now
         # A window of thin traffic is too little to judge by.
         start = now - config.window
-        if window[ALL].n < 10 * MIN_EVENTS:
+        if window_events < 10 * MIN_EVENTS:
             start = max(min(since, start), now - config.reference)
-        level = history.of(subject, start, now)
-        days = self._triage(now, history, False).scan.cycles(subject, start, now, since).days()
-        usual = pooled([history.of_line(references.line(subject), *span) for span in days])
+        level, days = (
+            history.of(subject, start, now),
+            scan.cycles(subject, start, now, since).days(),
+        )
+        usual = pooled([history.of(subject, *span) for span in days])
         until = now + config.reference + max([config.window, *config.long_spans])
         sizes = {
             name: max(Comparison(level[name], usual[name], config).mean_size, 0.0)
@@ -177,17 +242,12 @@ class Alerting:
         }
         references.mark(subject).accepted = Acceptance(since=since, sizes=sizes)
 
-    def _resolve(self, incident: Incident, now: float, resolution: str) -> Alert:
-        state, subject = self.state, incident.subject
-        state.incidents.remove(incident)
-        state.references.mark(subject).cleared = now
-        hold = state.references.get(subject)
-        if hold and hold.until is not None:
-            # The trailing reference holds the incident for one more span.
-            hold.until = now + self.config.window + self.config.reference
-        for other in state.incidents:
-            if other.subject == subject:
-                other.level_due = now
-                other.level_since = max(other.changed, now - self.config.window)
-        alert = incident.alert.with_figures_of(incident.worst or incident.alert)
-        return alert.resolved(now, resolution)
+
+def _events_in(window: Subjects) -> dict[tuple[str, str], int]:
+    """By line and slice. Every event has a value for errors, and it never comes late."""
+    return {
+        (line, name): seen.n
+        for (line, metric), slices in window.items()
+        if metric == "errors"
+        for name, seen in slices.items()
+    }

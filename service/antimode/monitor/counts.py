@@ -5,7 +5,7 @@ below, which hold the sums behind the pieces' values, the mean and its standard 
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -167,6 +167,14 @@ def ids_in(series: Hashes) -> Ints:
     """Three rows: the variant, slice and metric of each."""
     ids: Ints = (series.astype(np.int64) >> ID_BITS * np.array([[2], [1], [0]])) % 2**ID_BITS
     return ids
+
+
+def regrouped(counts: Sparse, variants: Mapping[int, int]) -> Sparse:
+    """With the counts of these variant ids added up under the ids given for them."""
+    shift = np.uint64(2 * ID_BITS + _CELL_BITS)
+    own, place = np.unique(counts.keys >> shift, return_inverse=True)
+    new = np.array([variants.get(number, number) for number in own.tolist()], np.uint64)
+    return Sparse.of(counts.keys ^ ((own ^ new) << shift)[place], counts.values)
 
 
 def distributions(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Literal, NamedTuple
 
 from antimode.rubric.score import Scale
@@ -27,6 +28,16 @@ OPERATIONAL = (
     Metric("escalation", "rate", LinearGrid(steps=1)),
     Metric("errors", "rate", LinearGrid(steps=1)),
 )
+
+
+UNSCORED_SHARE = ".missing"
+"""Ends the name of a criterion's unscored share. No criterion's own name has a dot."""
+
+
+@cache
+def unscored_share(criterion: Metric) -> Metric:
+    name = criterion.name + UNSCORED_SHARE
+    return Metric(name, "rate", LinearGrid(steps=1), True, criterion.fingerprint)
 
 
 def metrics_of(scales: list[Scale]) -> list[Metric]:

@@ -1,23 +1,28 @@
-"""A firing drift alert, and what it takes to know when it is over or much worse."""
+"""A change for the worse, and what it takes to know when it is over or much worse."""
 
 from pydantic import BaseModel
 
-from antimode.monitor.alert import Alert, drift_alert
+from antimode.monitor import summary
+from antimode.monitor.alert import Alert, Level
 from antimode.monitor.distribution import Series
 from antimode.monitor.drift.cause import Explanation
-from antimode.monitor.drift.detector import Comparison, Finding
+from antimode.monitor.drift.detector import Comparison, Finding, cut_value, tally
 from antimode.monitor.drift.reference import Snapshot, Subject
-from antimode.stats.shape import MIN_EVENTS
 
 _CALM_Z = 2.0
 _RECOVERED = 5.0  # a log likelihood ratio
 
 
 class Incident(BaseModel):
-    alert: Alert
+    key: str = ""
+    line: str
     series: Series
+    """Where it is measured. The variant is the one with which it began."""
     finding: Finding
     why: Explanation
+    since: float
+    sent: float
+    """When it was last reported as new or much worse."""
     growth: float
     """Of the share beyond the finding's cut."""
     last_measured: float
@@ -26,48 +31,43 @@ class Incident(BaseModel):
     """It shows only over a whole day, and so is followed over one."""
     level: dict[str, Snapshot] | None = None
     """Every slice, as people were last told of it."""
-    level_since: float | None = None
+    level_since: float
     level_due: float | None = None
     """When to measure the level again, since it was first taken from few events."""
-    worst: Alert | None = None
-    """The alert with its worst figures so far, which it keeps once it has resolved."""
 
     @property
     def subject(self) -> Subject:
-        return (self.series.variant, self.series.metric)
+        return (self.line, self.series.metric)
 
-    @property
-    def since(self) -> float:
-        return (self.alert.since or self.alert.time).timestamp()
+    def described(self, comparison: Comparison, now: float) -> Alert:
+        series, (kind, cut, _), why = self.series, self.finding, self.why
+        both = comparison.now.counts + comparison.reference.counts
+        before, after = (
+            Level.of(seen, tally(seen, cut).share, both)
+            for seen in (comparison.reference, comparison.now)
+        )
+        return Alert.about(
+            series._replace(slice=why.slice),
+            kind,
+            self.since,
+            now,
+            summary=f"{summary.of_drift(series, comparison, cut, self.since)} {why.sentence}",
+            cause=why.cause,
+            measured_in=series.slice,
+            threshold=cut_value(comparison.now.metric, cut),
+            reference=before,
+            now=after,
+        )
 
-    @property
-    def changed(self) -> float:
-        """When its present level began."""
-        return self.since if self.level_since is None else self.level_since
+    def persists(self, comparison: Comparison, threshold: float) -> bool:
+        kind, cut, _ = self.finding
+        return comparison.z(cut) >= threshold and comparison.size(kind, cut) >= 1
 
-    @property
-    def worst_share(self) -> float:
-        shown = (self.worst or self.alert).now
-        return shown.bad_share if shown else 0.0
-
-    def show(self, comparison: Comparison, now: float) -> None:
-        self.worst = self.worst or self.alert.model_copy()
-        current = drift_alert(self.series, comparison, self.finding, self.why, self.since, now)
-        self.alert = self.alert.with_figures_of(current)
-        if current.now and current.now.bad_share >= self.worst_share:
-            self.worst = current
-
-    def has_recovered(
-        self, comparison: Comparison, threshold: float, weight: float, now: float
-    ) -> bool:
+    def has_recovered(self, comparison: Comparison, threshold: float, weight: float) -> bool:
         """`weight` is the share of the comparison's events that the last look did not see."""
         kind, cut, _ = self.finding
-        z, size = comparison.z(cut), comparison.size(kind, cut)
-        persists = z >= threshold and size >= 1
-        self.last_measured = now
-        if persists or comparison.now.n >= MIN_EVENTS:
-            self.show(comparison, now)
         # A running sum, so that neither thin traffic nor one lucky window ends an alert.
-        evidence = comparison.recovery(cut, self.growth) * weight
-        self.recovery = 0.0 if persists else max(self.recovery + evidence, 0.0)
-        return (z < _CALM_Z or size < 0.5) and self.recovery >= _RECOVERED
+        total = max(self.recovery + comparison.recovery(cut, self.growth) * weight, 0.0)
+        self.recovery = 0.0 if self.persists(comparison, threshold) else total
+        is_calm = comparison.z(cut) < _CALM_Z or comparison.size(kind, cut) < 0.5
+        return is_calm and self.recovery >= _RECOVERED

@@ -10,6 +10,8 @@ from antimode.rubric.batch import OVERFLOW, overflow_slice
 
 ID_BITS = 17
 MAX_VARIANTS = 100
+"""That serve at a time. One that has had no event for an hour gives up its place."""
+_IDLE_SECONDS, _MAX_KEPT_VARIANTS = 3600, 1000
 _REFRESH_SECONDS = 600
 _VARIANTS, _METRICS, _SLICES = "variants", "metrics", "slices:"
 
@@ -21,7 +23,16 @@ class Labels(msgspec.Struct):
     last_id: int = 0
 
     def variant_ids(self, names: Sequence[str], now: float) -> list[int]:
-        return self._ids(_VARIANTS, names, now, MAX_VARIANTS, OVERFLOW)
+        known = self.kinds.setdefault(_VARIANTS, {})
+        idle: list[str] = []
+        if not known.keys() >= {*names}:
+            idle = [
+                n for n, (_, seen) in known.items() if seen < now - _IDLE_SECONDS and n not in names
+            ]
+            idle.sort(key=lambda name: known[name][1], reverse=True)
+        while len(idle) > _MAX_KEPT_VARIANTS - MAX_VARIANTS:
+            del known[idle.pop()]
+        return self._ids(_VARIANTS, names, now, MAX_VARIANTS + len(idle), OVERFLOW)
 
     def slice_ids(self, dimension: str, names: Sequence[str], now: float, cap: int) -> list[int]:
         return self._ids(_SLICES + dimension, names, now, cap, overflow_slice(dimension))

@@ -19,6 +19,7 @@ from antimode.schema import format_duration
 from antimode.stats.arrays import Floats, Hashes, finite, run_starts, summed
 from antimode.stats.bounds import clustered_error
 from antimode.stats.detail import pieces_of, tidy
+from antimode.stats.figures import figure
 from antimode.stats.grids import quantiles
 from antimode.stats.histogram import Histogram, bars_of, edges_for
 from antimode.stats.shape import Shape, describe_shape
@@ -56,9 +57,10 @@ class ProfileRow(BaseModel):
     @property
     def populations(self) -> str:
         """What to say first of a bimodal row, after its name."""
-        parts = ", ".join(f"{mode.share:.0%} near {mode.center:.2g}" for mode in self.modes)
+        parts = ", ".join(f"{mode.share:.0%} near {figure(mode.center, 2)}" for mode in self.modes)
         count, none = ("two", "neither") if len(self.modes) == 2 else ("several", "none of them")
-        return f"is {count} populations: {parts}. The mean, {self.mean:.2g}, describes {none}."
+        mean = figure(self.mean or 0, 2)
+        return f"is {count} populations: {parts}. The mean, {mean}, describes {none}."
 
 
 class Profile(BaseModel):

@@ -1,25 +1,26 @@
 """An alert's sentences, for a reader who was asleep: what went bad, since when, and for whom."""
 
 from antimode.events.slices import ALL
-from antimode.monitor.distribution import Distribution, Series
-from antimode.monitor.drift.detector import Comparison, Finding, cut_value, p95, tally
+from antimode.monitor.distribution import UNSCORED_SHARE, Distribution, Series
+from antimode.monitor.drift.detector import Comparison, cut_value, quantile, tally
+from antimode.monitor.limits.config import Limit
 from antimode.schema import moment
+from antimode.stats.figures import figure
 
 _RATES = {"errors": "end in an error", "escalation": "are escalated"}
 
 
-def of_drift(series: Series, comparison: Comparison, finding: Finding, since: float) -> str:
+def of_drift(series: Series, comparison: Comparison, cut: int, since: float) -> str:
     before, now = comparison.reference, comparison.now
-    metric, name, cut = now.metric, series.metric, finding.cut
+    metric, name = now.metric, series.metric
     was, share = (_percent(tally(seen, cut).share) for seen in (before, now))
     whose = _whose(series, "answers" if metric.kind == "score" else "requests")
     usual = f"{'up from' if comparison.growth(cut) > 0 else 'against a usual'} {was}"
     mean, usual_mean = (_figure(name, seen.mean or 0.0) for seen in (now, before))
     if metric.kind == "rate":
-        unscored = f"have no score for {name.removesuffix('.missing')}"
-        change = f"{share} of {whose} {_RATES.get(name, unscored)}, {usual}"
+        change = f"{share} of {whose} {_happens(name)}, {usual}"
     elif metric.kind == "amount":
-        tail, usual_tail = (_figure(name, p95(seen)) for seen in (now, before))
+        tail, usual_tail = (_figure(name, quantile(seen, 0.95)) for seen in (now, before))
         change = (
             f"{whose} {'cost' if name == 'cost' else 'take'} {mean} on average, against a usual "
             f"{usual_mean}. One in twenty is over {tail}, against {usual_tail}"
@@ -29,7 +30,7 @@ def of_drift(series: Series, comparison: Comparison, finding: Finding, since: fl
     else:
         change = (
             f"{share} of {whose} score {'above' if metric.lower_is_better else 'below'} "
-            f"{cut_value(metric, cut):.2g} on {name}, {usual}. "
+            f"{figure(cut_value(metric, cut), 2)} on {name}, {usual}. "
             f"The mean went from {usual_mean} to {mean}"
         )
     return f"{_since(since)}, {change}."
@@ -42,6 +43,27 @@ def of_gate(series: Series, seen: Distribution, since: float) -> str:
     )
 
 
+def of_limit(
+    series: Series, seen: Distribution, limit: Limit, since: float, others: list[str]
+) -> str:
+    name, mean = series.metric, seen.mean or 0.0
+    whose = _whose(series, "answers" if seen.metric.kind == "score" else "requests")
+    if seen.metric.kind == "rate":
+        fact, bound = f"{_percent(mean)} of {whose} {_happens(name)}", _percent(limit.value)
+    else:
+        value = mean if limit.quantile is None else quantile(seen, limit.quantile)
+        what = f"mean {name}" if limit.quantile is None else limit.name
+        fact = f"the {what} of {whose} is {_figure(name, value)}"
+        bound = _figure(name, limit.value)
+    more = f" and {len(others) - 3} more" * (len(others) > 3)
+    too = f" It is also passed in {', '.join(others[:3])}{more}." * bool(others)
+    return f"{_since(since)}, {fact}, over the latest {seen.n:,} events. The limit is {bound}.{too}"
+
+
+def _happens(rate: str) -> str:
+    return _RATES.get(rate, f"have no score for {rate.removesuffix(UNSCORED_SHARE)}")
+
+
 def _since(time: float) -> str:
     return f"Since about {moment(time):%H:%M UTC on %d %b}"
 
@@ -51,9 +73,9 @@ def _whose(series: Series, noun: str) -> str:
 
 
 def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.095 or not share else f"{share * 100:.2g}%"
+    percent = 100 * share
+    return f"{figure(percent) if percent > 99 else f'{percent:.2g}'}%"
 
 
 def _figure(metric: str, value: float) -> str:
-    number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-    return {"latency_ms": "{} ms", "cost": "${}"}.get(metric, "{}").format(number)
+    return {"latency_ms": "{} ms", "cost": "${}"}.get(metric, "{}").format(figure(value))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 
 from antimode.backends.store import Store
 from antimode.config import Config
@@ -9,7 +10,8 @@ from antimode.engine.watch import Watch
 from antimode.events.slices import ALL
 from antimode.guard.rollout import Rollout
 from antimode.monitor.alert import Alert
-from antimode.monitor.alerting import WatchState
+from antimode.monitor.alerting import AlertState
+from antimode.offline.quotes import read_quoted
 from antimode.rubric.batch import Batch
 
 _FEWEST_NEW_EVENTS = 10
@@ -20,8 +22,9 @@ class ReplayWatch:
     """Looks and glances at a recorded stream wherever there can be something new to see."""
 
     def __init__(self, store: Store, config: Config, start: float) -> None:
-        self._drift, self._state = config.drift, WatchState()
-        self._watch = Watch(store, config, waits={})
+        self._drift, self._state = config.drift, AlertState()
+        self._has_limits = bool(config.alert_limits)
+        self._watch = Watch(store, config, {}, partial(read_quoted, store, config))
         self._alerts: dict[tuple[str, datetime | None], Alert] = {}
         self._next = self._after(start)
         self._arrived = self._looked_at = self._glanced_at = 0
@@ -55,7 +58,7 @@ class ReplayWatch:
         return list(self._alerts.values())
 
     def _awaits_silence(self) -> bool:
-        flows = (by_slice[ALL] for by_slice in self._state.alerts.traffic.flows.values())
+        flows = (by_slice[ALL] for by_slice in self._state.traffic.flows.values())
         return any(flow.mean >= _FEWEST_NEW_EVENTS and not flow.alerted for flow in flows)
 
     def _after(self, time: float) -> float:
@@ -72,15 +75,17 @@ class ReplayWatch:
             start = now - now % drift.step
             self._checked_to = min(start + drift.step, counted_to - counted_to % drift.bucket)
             # An alert's first figures may be still to correct.
-            recent = any(i.level_due and i.level_due <= now for i in self._state.alerts.incidents)
-            self._calm = not recent and self._watch.is_calm(start, self._checked_to)
+            recent = any(i.level_due and i.level_due <= now for i in self._state.incidents)
+            # A limit may be past in a step that is just like the window before it.
+            may_rest = not (recent or self._has_limits)
+            self._calm = may_rest and self._watch.is_calm(start, self._checked_to)
         if not self._calm:
             self._note(self._watch.glance(self._state, now, now, rollouts))
 
     def _note(self, changes: list[Alert]) -> None:
         """An alert that got much worse is listed again, at that time. Its end closes each entry."""
         self._glanced_at = self._arrived
-        for alert in (*changes, *self._state.alerts.firing):
+        for alert in (*changes, *self._state.firing):
             entry = alert.model_copy(update={"time": alert.worsened_at or alert.time})
             self._alerts[alert.id, alert.worsened_at] = entry
             if alert.resolved_at and alert.resolution:

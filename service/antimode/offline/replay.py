@@ -1,10 +1,10 @@
 """The service's engine on a file, with event time for its clock."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import chain, count, product
+from itertools import chain, count, groupby, product
 
 from pydantic import ValidationError
 
@@ -12,7 +12,6 @@ from antimode.backends.memory import MemoryStore
 from antimode.backends.store import Change
 from antimode.config import Config
 from antimode.engine.fold import Fold
-from antimode.engine.sampler import Sampler
 from antimode.errors import InputError
 from antimode.garbage import collecting_seldom
 from antimode.guard.decision import Decision, Transition, VariantNotes
@@ -24,9 +23,13 @@ from antimode.monitor.alert import Alert
 from antimode.offline.alerts import ReplayWatch
 from antimode.offline.files import Events, Source
 from antimode.offline.playback import Playback
+from antimode.offline.quotes import quoting_sampler
 from antimode.offline.spool import Spool, batches
 from antimode.rubric.batch import Batch, columns_of
+from antimode.rubric.scored import Scored
 from antimode.schema import explain
+
+_FEW_VARIANTS = 20
 
 
 class Replay(Decision):
@@ -59,8 +62,8 @@ def replay(
     spec = spec_of(baseline, canary, **declared) if baseline or canary or steps else None
     source = Source(events, config)
     source.scorer.audiences = spec.invited if spec else ()
-    sampler, rows = Sampler(config), count()
-    scored = source.scored(lambda event: sampler.features(event, event.time or next(rows)))
+    sampler, rows = quoting_sampler(config), count()
+    scored = source.scored(lambda event: sampler(event, event.time or next(rows)))
     with closing(Spool(scored)) as spool:
         now = min(spool.first_seen.values())
         store = MemoryStore(lambda: now)
@@ -68,7 +71,7 @@ def replay(
         replayed = _ReplayedRollout(spec, config, spool) if spec else None
         rollouts = [replayed.playback.trial.rollout] if replayed else []
         counted = resends = 0
-        reads = (columns_of(records, str(n)) for n, records in enumerate(batches(spool)))
+        reads = (columns_of(records, str(n)) for n, records in enumerate(_in_time(batches(spool))))
         served = chain.from_iterable(map(replayed.playback.serve, reads)) if replayed else reads
         for number, read in enumerate(filter(len, served)):
             change = Change()
@@ -89,6 +92,18 @@ def replay(
     return Replay(
         **dict(decision), transitions=transitions, alerts=alerts, events=counted, resends=resends
     )
+
+
+def _in_time(whole: Iterable[list[Scored]]) -> Iterator[list[Scored]]:
+    """The clock stands still within a batch, so one with many deploys is cut for them to retire."""
+    for records in whole:
+        if len({record.variant for record in records}) <= _FEW_VARIANTS:
+            yield records
+        else:
+            yield from (
+                list(part)
+                for _, part in groupby(records, lambda r: ((r.time or 0) + r.duration) // 3600)
+            )
 
 
 def spec_of(baseline: str | None, canary: str | None, **declared: object) -> RolloutSpec:

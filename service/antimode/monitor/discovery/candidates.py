@@ -10,7 +10,7 @@ from antimode.events.rules import Condition, Rule
 from antimode.monitor.discovery.columns import Column, SetColumn
 from antimode.monitor.discovery.search import Search, packed
 from antimode.stats.arrays import Flags, Floats, Hashes
-from antimode.topics.topic import Encoder, Topic
+from antimode.topics.topic import Encoder, Topic, members
 
 _OF_THE_ANSWER = re.compile(
     r"^tools$|(^|[._ -])(output|answer|response|reply|completion|finish|stop[._ -]reason|refus)",
@@ -33,14 +33,39 @@ def candidates(
     low: Flags,
     units: Hashes,
     searched: Flags,
+    earlier: Flags,
+    encoder: Encoder,
+) -> list[tuple[Rule | Topic, Flags]]:
+    """Each with its rows. `earlier` rows are from before a change that is to be explained."""
+    recent = searched & ~earlier
+    conditions = [c for column in columns.values() for c in column.conditions(recent, low)]
+    bits = [packed(columns[c.feature].rows(c)[searched]) for c in conditions]
+    # Conditions on a whole unit are the ones that clustering flatters most.
+    effect = design_effect(low[recent] - low[recent].mean(), units[recent])
+    search = Search(conditions, bits, low[searched], earlier[searched], effect)
+    own = [
+        "" if old else text for text, old in compress(zip(texts, earlier, strict=True), searched)
+    ]
+    found = _suggested(search, conditions, own, low[searched], units[searched], encoder)
+    topics = [candidate for candidate in found if isinstance(candidate, Topic)]
+    in_topics = iter(members(topics, texts, encoder) if topics else ())
+    return [
+        (candidate, next(in_topics))
+        if isinstance(candidate, Topic)
+        else (candidate, np.logical_and.reduce([columns[c.feature].rows(c) for c in candidate]))
+        for candidate in found
+    ]
+
+
+def _suggested(
+    search: Search,
+    conditions: Sequence[Condition],
+    texts: Sequence[str],
+    low: Flags,
+    units: Hashes,
     encoder: Encoder,
 ) -> list[Rule | Topic]:
     """Rules on the request, then topics where the text tells more, then rules on the answer."""
-    conditions = [c for column in columns.values() for c in column.conditions(searched, low)]
-    bits = [packed(columns[c.feature].rows(c)[searched]) for c in conditions]
-    texts, low, units = list(compress(texts, searched)), low[searched], units[searched]
-    # Conditions on a whole unit are the ones that clustering flatters most.
-    search = Search(conditions, bits, low, design_effect(low - low.mean(), units))
     causes = [not is_symptom(condition) for condition in conditions]
     found: list[Rule | Topic] = []
     if any(texts):

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from scipy.special import ndtr
 
 from antimode.events.features import Feature
-from antimode.events.rules import rule_text
+from antimode.events.rules import Rule, rule_text
 from antimode.events.slices import TOPIC
 from antimode.monitor.discovery.candidates import candidates, design_effect, is_symptom
 from antimode.monitor.discovery.columns import MIN_ROWS, columns_of
@@ -19,7 +19,7 @@ from antimode.monitor.distribution import Metric
 from antimode.stats.arrays import Flags, Floats, Hashes
 from antimode.stats.proportions import excess_z
 from antimode.stats.shape import MIN_EVENTS, find_valleys
-from antimode.topics.topic import Encoder, Topic, members
+from antimode.topics.topic import Encoder, Topic
 
 ALPHA = 0.01
 MAX_EXAMPLES = 10
@@ -68,6 +68,23 @@ class Discovery(BaseModel):
     """The slices as a section of the configuration file, with those already declared."""
 
     @property
+    def causes(self) -> list[FoundSlice]:
+        return [found for found in self.slices if not found.symptom]
+
+    def conclude(self, declared: Sequence[str], what: str = "the bad events") -> None:
+        """Write the summary and the configuration from the slices, if there are any."""
+        if not self.slices:
+            return
+        first, more = self.slices[0], len(self.slices) - 1
+        subject = f"{first.rule}, a symptom," if first.symptom else first.rule
+        self.summary = f"{subject} holds {first.explains:.0%} of {what}" + (
+            f"; with {more} more, {self.unexplained:.0%} stays unexplained." if more else "."
+        )
+        entries = dict.fromkeys([*declared, *(found.rule for found in self.slices)])
+        lines = [f"  - {json.dumps(entry, ensure_ascii=False)}" for entry in entries]
+        self.configuration = "\n".join(["slices:", *lines])
+
+    @property
     def has_topics(self) -> bool:
         return any(found.rule.startswith(TOPIC) for found in self.slices)
 
@@ -85,47 +102,49 @@ def find_slices(
     texts: Sequence[str],
     encoder: Encoder,
     onset: Onset | None = None,
+    only: tuple[str, Flags] | None = None,
 ) -> Discovery:
     """`values` are finite, `units` well-mixed hashes, and `rows` each event's features.
 
     A text is empty where the request's is not known. With an `onset`, only a slice that changed
-    is named.
+    is named. `only` is the name and the rows of a slice to test in place of a search.
     """
+    name = "the low mode"
+    if threshold is None:
+        threshold, name = _low(metric, values) if len(values) else (0.0, name)
+    low = values > threshold if metric.lower_is_better else values < threshold
+    onset = onset and onset.checked(low)
     recent = ~onset.earlier if onset else np.ones(len(values), dtype=bool)
     result = Discovery(metric=metric.name, n=int(recent.sum()), summary="Too few events to search.")
-    searched = recent & (units >> np.uint64(17) & np.uint64(1) == 0)
+    searched = units >> np.uint64(17) & np.uint64(1) == 0
     held_out = recent & ~searched
-    if min(searched.sum(), held_out.sum()) < MIN_EVENTS:
+    if min((searched & recent).sum(), held_out.sum()) < MIN_EVENTS:
         return result
-    threshold, name = (threshold, "the low mode") if threshold is not None else _low(metric, values)
-    low = values > threshold if metric.lower_is_better else values < threshold
     result.held_out, result.threshold = int(held_out.sum()), threshold
     result.low_share = float(low[recent].mean())
     if min(low[recent].sum(), (~low[recent]).sum()) < MIN_ROWS:
         result.summary = f"There is nothing to explain: {metric.name} has no low mode."
         return result
 
-    columns = columns_of(rows, ignored)
     if "input" in {name.casefold() for name in ignored}:
         texts = [""] * len(texts)
-    frozen = candidates(columns, texts, low, units, searched, encoder)
-    topics = [candidate for candidate in frozen if isinstance(candidate, Topic)]
-    in_topics: list[Flags] = list(members(topics, texts, encoder)) if topics else []
+    frozen: Sequence[tuple[Rule | Topic | str, Flags]] = [only] if only else []
+    if not only:
+        columns = columns_of(rows, ignored)
+        frozen = candidates(columns, texts, low, units, searched, ~recent, encoder)
     tested = ~held_out
     effect = design_effect(low[held_out] - low[held_out].mean(), units[held_out])
     explained = np.zeros(len(low), dtype=bool)
-    for candidate in frozen:
-        if isinstance(candidate, Topic):
-            inside = in_topics.pop(0)
-        else:
-            inside = np.logical_and.reduce([columns[c.feature].rows(c) for c in candidate])
+    for candidate, inside in frozen:
         p_value = min(_p_value(inside[~tested], low[~tested], units[~tested]) * len(frozen), 1.0)
         tested |= inside
         if p_value > ALPHA or (onset and not onset.admits(inside, low, held_out, effect)):
             continue
+        if onset and metric.kind == "amount" and not onset.spares_the_rest(inside, values):
+            continue
         own, rest = inside & held_out, ~inside & held_out
         found = FoundSlice(
-            rule="",
+            rule=candidate if isinstance(candidate, str) else "",
             n=int(own.sum()),
             mean=float(values[own].mean()),
             rest_mean=float(values[rest].mean()),
@@ -143,7 +162,7 @@ def find_slices(
             taken = [earlier.rule.removeprefix(TOPIC) for earlier in result.slices]
             found.rule = TOPIC + name_of(found.phrases, taken)
             found.topic = candidate.model_copy(update={"phrases": found.phrases})
-        else:
+        elif not isinstance(candidate, str):
             found.rule, found.symptom = rule_text(candidate), any(map(is_symptom, candidate))
         result.slices.append(found)
         explained |= inside
@@ -155,14 +174,7 @@ def find_slices(
         )
         return result
     result.found, result.unexplained = True, float((low & ~explained).sum() / low.sum())
-    first, more = result.slices[0], len(result.slices) - 1
-    subject = f"{first.rule}, a symptom," if first.symptom else first.rule
-    result.summary = f"{subject} holds {first.explains:.0%} of {name}" + (
-        f"; with {more} more, {result.unexplained:.0%} stays unexplained." if more else "."
-    )
-    entries = dict.fromkeys([*declared, *(found.rule for found in result.slices)])
-    lines = [f"  - {json.dumps(entry, ensure_ascii=False)}" for entry in entries]
-    result.configuration = "\n".join(["slices:", *lines])
+    result.conclude(declared, name)
     return result
 
 

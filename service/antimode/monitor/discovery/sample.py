@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import lru_cache
-from itertools import compress
 from typing import Self
 
 import msgspec
@@ -14,14 +13,13 @@ from xxhash import xxh3_64_intdigest
 
 from antimode.errors import InputError
 from antimode.events.features import DERIVED, Feature
-from antimode.events.slices import ALL
-from antimode.monitor.alert import Alert
 from antimode.monitor.discovery.columns import WITHHELD
-from antimode.monitor.discovery.findings import MAX_EXAMPLES, Discovery, find_slices
+from antimode.monitor.discovery.findings import Discovery, find_slices
 from antimode.monitor.discovery.onset import Onset
 from antimode.monitor.distribution import Metric
 from antimode.rubric.scored import Scored
 from antimode.schema import suggest
+from antimode.stats.arrays import Flags
 from antimode.topics.topic import NGRAMS, Encoder
 
 _MAX_FEATURES = 64
@@ -163,6 +161,7 @@ def discover_in(
     ignored: Collection[str] = (),
     encoder: Encoder = NGRAMS,
     onset: Onset | None = None,
+    only: tuple[str, Flags] | None = None,
 ) -> Discovery:
     """An attribute named like a criterion is an outcome, and so is never a feature."""
     criteria = [metric.name for metric in metrics if metric.kind == "score"]
@@ -181,55 +180,5 @@ def discover_in(
         texts=[event.text if isinstance(event, Quoted) else "" for event in sample],
         encoder=encoder,
         onset=onset,
+        only=only,
     )
-
-
-def illustrate(
-    alert: Alert,
-    sample: Sequence[Sampled],
-    metrics: Sequence[Metric],
-    declared: Sequence[str],
-    encoder: Encoder = NGRAMS,
-    wait: float = 0.0,
-) -> None:
-    """Give an alert its example events and, for a criterion or a low mode, the rule behind it.
-
-    Events from before the change show what was always weak. A late criterion's change began `wait`
-    before it was seen to.
-    """
-    if alert.metric is None or alert.threshold is None:
-        return
-    unscored = all(metric.name != alert.metric for metric in metrics)
-    column = column_of(alert.metric.removesuffix(".missing") if unscored else alert.metric, metrics)
-    sample = [
-        event
-        for event in sample
-        if event.variant == alert.variant and (unscored or math.isfinite(event.values[column]))
-    ]
-    values = np.array([event.values[column] for event in sample])
-    since = alert.since.timestamp() - wait if alert.since else -math.inf
-    earlier = np.array([event.time < since for event in sample], dtype=bool)
-    # Where traffic moved away from a slice, the bad events are elsewhere.
-    blamed = alert.slice if alert.cause == "slice_worse" else ALL
-    in_slice = np.array([blamed in (ALL, *event.slices) for event in sample], dtype=bool)
-    beyond = (
-        values > alert.threshold if metrics[column].lower_is_better else values < alert.threshold
-    )
-    bad = (np.isnan(values) if unscored else beyond) & ~earlier & in_slice
-    if alert.kind == "bimodal_drift" or (metrics[column].kind == "score" and not unscored):
-        onset = Onset(earlier, alert.usual_share, in_slice)
-        # Within one alert, the hour only tells when the drift began.
-        found = discover_in(
-            sample, metrics, alert.metric, declared, alert.threshold, ["hour"], encoder, onset
-        )
-        if found.found or _low_events(found) >= _low_events(alert.discovery):
-            alert.discovery = found
-    if alert.discovery and alert.discovery.found:
-        alert.examples = alert.discovery.slices[0].examples or alert.examples
-        return
-    latest_first = sorted(compress(sample, bad), key=lambda event: -event.time)
-    alert.examples = [e.id for e in latest_first if e.id][:MAX_EXAMPLES] or alert.examples
-
-
-def _low_events(search: Discovery | None) -> float:
-    return search.n * (search.low_share or 0.0) if search else 0.0

@@ -10,6 +10,7 @@ from antimode.events.rules import Condition, Rule
 from antimode.monitor.discovery.columns import MIN_ROWS
 from antimode.stats.arrays import Flags, Floats, Hashes, Ints
 from antimode.stats.proportions import excess_z, share
+from antimode.stats.shape import MIN_EVENTS
 
 MAX_RULES = 8
 MAX_CONDITIONS = 3
@@ -32,10 +33,13 @@ class Search:
         conditions: Sequence[Condition],
         bits: Sequence[Hashes],
         low: Flags,
+        earlier: Flags,
         design_effect: float,
     ) -> None:
         self._all, self._all_bits, self._design_effect = conditions, bits, design_effect
-        self._low, self._left = packed(low), packed(np.ones(len(low), dtype=bool))
+        self._kinds = [packed(rows) for rows in (low & ~earlier, ~earlier, low & earlier)]
+        self._left = packed(np.ones(len(low), dtype=bool))
+        self._recent, self._earlier = (~earlier).sum(), earlier.sum()
         self._size, self._given = len(low), 0
         # A condition must gain more than the best of this many would by chance.
         self._price = math.log(len(conditions) + 1) + 1.5
@@ -80,14 +84,26 @@ class Search:
     def _rows(self, chosen: tuple[int, ...]) -> Hashes:
         return np.asarray(np.bitwise_and.reduce(self._bits[list(chosen)]) & self._left)
 
-    def _gain(self, bad: Ints, total: Ints) -> Floats:
+    def _contrast(self, bad: Ints, total: Ints) -> Floats:
         """The log likelihood ratio of these rows against the rest."""
-        counts = (bad, total, _count(self._left & self._low) - bad, _count(self._left) - total)
-        z = excess_z(*(count / self._design_effect for count in counts))
-        return np.where(total >= MIN_ROWS, z**2 / 2, 0.0)
+        all_bad, all_total, _ = self._tallies(self._left, self._left)
+        counts = bad, total, all_bad - bad, all_total - total
+        return excess_z(*(count / self._design_effect for count in counts)) ** 2 / 2
 
-    def _tallies(self, bits: Hashes, within: Hashes) -> tuple[Ints, Ints]:
-        return _count(bits & (within & self._low)), _count(bits & within)
+    def _gain(self, bad: Ints, total: Ints, bad_before: Ints) -> Floats:
+        """The same, but small for rows that were as bad before."""
+        gain = self._contrast(bad, total)
+        if self._earlier >= MIN_EVENTS:
+            # As shares of all events, so that traffic which is new counts as a change too.
+            counts = bad, self._recent, bad_before, self._earlier
+            change = excess_z(*(count / self._design_effect for count in counts)) ** 2 / 2
+            # The harmonic mean is large only where both are.
+            gain = 2 * share(gain * change, gain + change)
+        return np.where(total >= MIN_ROWS, gain, 0.0)
+
+    def _tallies(self, bits: Hashes, within: Hashes) -> list[Ints]:
+        """Recent low events, all recent events, and earlier low events."""
+        return [_count(bits & (within & kind)) for kind in self._kinds]
 
     def _best(self, first: Ints) -> tuple[float, tuple[int, ...]]:
         gains = self._gain(*self._tallies(self._bits[first], self._left))
@@ -96,7 +112,12 @@ class Search:
         for length in range(2, MAX_CONDITIONS + 1):
             longer: dict[tuple[int, ...], float] = {}
             for rule, gain in beam.items():
-                gains = self._gain(*self._tallies(self._bits, self._rows(rule)))
+                tallies, own = (
+                    self._tallies(b, self._rows(rule)) for b in (self._bits, self._left)
+                )
+                # Leaving out what was always weak makes a change clearer, but not a better rule.
+                is_sharper = self._contrast(*tallies[:2]) > self._contrast(*own[:2])
+                gains = self._gain(*tallies) * is_sharper
                 for index in np.argsort(-gains, kind="stable")[:_BEAM].tolist():
                     if gains[index] > gain + self._price:
                         longer[*rule, index] = float(gains[index])
@@ -118,8 +139,9 @@ class Search:
 
     def _joint(self, values: list[int]) -> tuple[float, list[int]]:
         """The score of an attribute's worst values taken together, and those values."""
-        bad, total = self._tallies(self._bits[values], self._left)
-        order = np.argsort(-share(bad, total), kind="stable")
-        gains = self._gain(np.cumsum(bad[order]), np.cumsum(total[order]))
+        bad, total, before = tallies = self._tallies(self._bits[values], self._left)
+        usual = share(before * self._recent, self._earlier)
+        order = np.argsort(-share(bad - usual, total), kind="stable")
+        gains = self._gain(*(np.cumsum(counts[order]) for counts in tallies))
         worst = [values[index] for index in order[: gains.argmax() + 1]]
         return float(gains.max()) - self._price - len(values) * math.log(2), worst

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from scipy.special import ndtri, ndtri_exp
@@ -13,7 +13,7 @@ from antimode.monitor.drift.detector import Tally, tally
 
 Cause = Literal["slice_worse", "traffic_moved", "unlocated"]
 _NOTHING = Tally(0.0, 0.0)
-_CLEAR_Z = 3.0
+CLEAR_Z = 3.0
 _ALPHA = 0.005  # of blaming any one slice for what befell them all
 _MAX_NAMED = 5
 
@@ -28,12 +28,9 @@ NOWHERE = Explanation(ALL, "unlocated", "No declared slice is clearly worse hit.
 
 
 def explain(
-    window: Mapping[str, Distribution],
-    reference: Mapping[str, Distribution],
-    cut: int,
-    besides: Collection[str] = (),
+    window: Mapping[str, Distribution], reference: Mapping[str, Distribution], cut: int
 ) -> Explanation:
-    """From one variant's metric, by slice. Another value of an attribute beats those `besides`."""
+    """From one line's metric, by slice."""
     now, before = (
         {n: tally(seen, cut) for n, seen in side.items()} for side in (window, reference)
     )
@@ -42,17 +39,15 @@ def explain(
         name: z
         for name in slices
         if name in before
-        and now[name].z_over(before[name]) >= _CLEAR_Z
+        and now[name].z_over(before[name]) >= CLEAR_Z
         and (z := _apart_z(name, now, before)) >= -ndtri(_ALPHA / len(slices))
     }
-    moved = now[ALL].z_over(before[ALL]) >= _CLEAR_Z and _traffic_moved(slices, now, before)
+    moved = now[ALL].z_over(before[ALL]) >= CLEAR_Z and _traffic_moved(slices, now, before)
     # A move of one attribute makes the values of another look worse, but never its own.
     if moved:
         apart = {name: z for name, z in apart.items() if family(name) == family(moved.slice)}
     if apart:
         best = max(apart, key=apart.__getitem__)
-        others = [name for name in apart if family(name) == family(best) and name not in besides]
-        best = max(others, key=apart.__getitem__, default=best)
         return Explanation(best, "slice_worse", "That slice itself got worse.")
     if moved:
         return moved
@@ -72,7 +67,7 @@ def _apart_together(
         if name in before:
             families[family(name)].append(name)
     for values in families.values():
-        hit = sorted(name for name in values if now[name].z_over(before[name]) >= _CLEAR_Z)
+        hit = sorted(name for name in values if now[name].z_over(before[name]) >= CLEAR_Z)
         if 1 < len(hit) < len(values):
             # The data chose this group, so every other one of its size counts as tried.
             log_alpha = math.log(_ALPHA / len(slices)) - math.log(math.comb(len(values), len(hit)))
@@ -97,7 +92,7 @@ def has_suspect(
         now, before = tally(window[name], cut), tally(reference[name], cut)
         rest, rest_before = whole.without(now), whole_before.without(before)
         growth, rest_growth = now.share - before.share, rest.share - rest_before.share
-        if rest.total and growth > 3 * rest_growth and now.z_over(before) >= _CLEAR_Z + 1:
+        if rest.total and growth > 3 * rest_growth and now.z_over(before) >= CLEAR_Z + 1:
             return True
     return False
 
@@ -120,7 +115,7 @@ def _apart_z(name: str, now: Mapping[str, Tally], before: Mapping[str, Tally]) -
     # The rest is a mixture, and noisy. Its largest part is a cleaner witness to a common cause.
     siblings = [n for n in now if n != name and n in before and family(n) == family(name)]
     if largest := max(siblings, key=lambda n: now[n].total, default=None):
-        shown = now[largest].z_over(before[largest]) >= _CLEAR_Z
+        shown = now[largest].z_over(before[largest]) >= CLEAR_Z
         growths += [now[largest].share - before[largest].share] * shown
     if growths[0] <= 2 * max(growths[1:]):
         return 0.0
@@ -168,7 +163,7 @@ def _traffic_moved(
         move = f"Traffic moved toward {top}, which was always worse"
     elif was:
         move = f"Traffic moved away from {top}, which was always better"
-    elif rate(top) > whole_before.share and now[top].z_over(whole.without(now[top])) >= _CLEAR_Z:
+    elif rate(top) > whole_before.share and now[top].z_over(whole.without(now[top])) >= CLEAR_Z:
         move = f"Traffic moved toward {top}, which is new and worse than the rest"
     else:
         return None

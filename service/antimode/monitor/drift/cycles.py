@@ -10,7 +10,7 @@ import numpy as np
 
 from antimode.events.slices import ALL
 from antimode.monitor.distribution import Distribution
-from antimode.monitor.drift.cause import family
+from antimode.monitor.drift.cause import CLEAR_Z, family
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.detector import Comparison, tally
 from antimode.monitor.drift.history import DAY, HOUR, WEEK, History, pooled
@@ -20,7 +20,6 @@ from antimode.stats.proportions import share
 
 DAYS = 3
 _RAISED_Z = 2.0
-_CLEAR_Z = 3.0
 _LEAST_Z = 2.5
 _Hours = tuple[float, float]
 
@@ -34,11 +33,11 @@ class _Precedent(NamedTuple):
 
 @dataclass(frozen=True)
 class Cycles:
-    """For one variant's metric over one span."""
+    """For one line's metric over one span."""
 
     history: History
     config: DriftConfig
-    line: Sequence[Subject]
+    subject: Subject
     start: float
     end: float
     marks: Marks
@@ -47,7 +46,7 @@ class Cycles:
 
     @property
     def learnt(self) -> bool:
-        return self.history.began(self.line) <= self.end - 2 * DAY
+        return self.history.began(self.subject) <= self.end - 2 * DAY
 
     def explain(
         self, name: str, cut: int, current: Slices, reference: Slices, threshold: float
@@ -79,7 +78,7 @@ class Cycles:
         usual = 0.0
         for hour in within:
             spike = Comparison(hour.slices[name], around, self.config)
-            if len(hour.spans) > 1 and spike.z(cut) >= _CLEAR_Z and spike.largest_size(cut) >= 0.25:
+            if len(hour.spans) > 1 and spike.z(cut) >= CLEAR_Z and spike.largest_size(cut) >= 0.25:
                 usual += spike.growth(cut) * spike.now.n / len(hour.spans)
         excess = Comparison(current[name], around, self.config).growth(cut) * current[name].n
         return usual > 0 and excess <= 2 * usual
@@ -108,8 +107,8 @@ class Cycles:
 
         The weights are Mantel and Haenszel's.
         """
-        own = self._by_hour(self.line[:1], name, cut, [(self.start, self.end)])
-        then = self._by_hour(self.line, name, cut, past)
+        own = self._by_hour(name, cut, [(self.start, self.end)])
+        then = self._by_hour(name, cut, past)
         weights = share(own[1] * then[1], own[1] + then[1])
         gains = weights * (share(*own) - share(*then))
         others = np.arange(24) != gains.argmax()
@@ -118,14 +117,12 @@ class Cycles:
             float(share(gains[others].sum(), weights[others].sum())),
         )
 
-    def _by_hour(
-        self, line: Sequence[Subject], name: str, cut: int, spans: Sequence[_Hours]
-    ) -> Floats:
+    def _by_hour(self, name: str, cut: int, spans: Sequence[_Hours]) -> Floats:
         """A row of bad events and one of all, with a column for each hour of the day."""
         counts = np.zeros((2, 24))
         for start, end in spans:
             for hour in range(round(start / HOUR), round(end / HOUR)):
-                seen = self.history.of_line(line, hour * HOUR, (hour + 1) * HOUR).get(name)
+                seen = self.history.of(self.subject, hour * HOUR, (hour + 1) * HOUR).get(name)
                 counts[:, hour % 24] += tally(seen, cut)[:2]
         return counts
 
@@ -138,7 +135,7 @@ class Cycles:
             return reference
         own, flat = tally(usual[name], cut), tally(reference[name], cut)
         return (
-            reference | usual if max(own.z_over(flat), flat.z_over(own)) >= _CLEAR_Z else reference
+            reference | usual if max(own.z_over(flat), flat.z_over(own)) >= CLEAR_Z else reference
         )
 
     def days(self) -> list[_Hours]:
@@ -158,7 +155,7 @@ class Cycles:
     def _days(self, hours: _Hours) -> list[_Hours]:
         nearest = max(math.ceil((hours[1] - min(self.before, self.start)) / DAY), 1)
         spans = [(hours[0] - d * DAY, hours[1] - d * DAY) for d in range(nearest, 8)]
-        began, (fired, ended) = self.history.began(self.line), self.marks.long_incident
+        began, (fired, ended) = self.history.began(self.subject), self.marks.long_incident
         return [(a, b) for a, b in spans if a >= began and (b <= fired or a >= ended)][:DAYS]
 
     def _precedents(self, name: str, cut: int, reference: Slices) -> Iterator[_Precedent]:
@@ -167,8 +164,8 @@ class Cycles:
                 if name in (days := self._same_hours(hours, name, cut, reference)).slices:
                     yield days
         for start, end in self._hours():
-            if start - WEEK >= self.history.began(self.line):
-                usual = self.history.of_line(self.line, start - WEEK, end - WEEK)
+            if start - WEEK >= self.history.began(self.subject):
+                usual = self.history.of(self.subject, start - WEEK, end - WEEK)
                 if name in usual and self._may_recur(usual[name], name, cut, reference):
                     yield _Precedent(
                         usual, self._allowance(name, start - WEEK), [(start - WEEK, end - WEEK)]
@@ -178,7 +175,7 @@ class Cycles:
         spans = self._days(hours)
         spans = [span for span in spans if not self._allowance(name, span[0])] or spans
         allowance = self._allowance(name, spans[0][0]) if spans else 0.0
-        seen = {span: self.history.of_line(self.line, *span) for span in spans}
+        seen = {span: self.history.of(self.subject, *span) for span in spans}
         spans = [span for span in spans if name in seen[span]]
         spans.sort(key=lambda span: tally(seen[span][name], cut).share)
         days = [seen[span] for span in spans]
@@ -186,7 +183,7 @@ class Cycles:
             # One bad day among good ones was an incident.
             worst, others = tally(days[-1][name], cut), tally(pooled(days[:-1])[name], cut)
             flat = tally(reference[name], cut).share
-            if worst.z_over(others) >= _CLEAR_Z and others.share - flat < (worst.share - flat) / 3:
+            if worst.z_over(others) >= CLEAR_Z and others.share - flat < (worst.share - flat) / 3:
                 days.pop()
         return _Precedent(pooled(days), allowance, spans[: len(days)])
 
@@ -202,11 +199,11 @@ class Cycles:
         if raised.size("shift", cut) >= 1:
             return False
         end = self.end // HOUR * HOUR
-        then, now = (self.history.of_line(self.line, at - DAY, at) for at in (end - WEEK, end))
+        then, now = (self.history.of(self.subject, at - DAY, at) for at in (end - WEEK, end))
         if name not in then or name not in now:
             return True
         mended = Comparison(then[name], now[name], self.config)
-        return mended.z(cut) < _CLEAR_Z + 1 or mended.growth(cut) < raised.growth(cut) / 2
+        return mended.z(cut) < CLEAR_Z + 1 or mended.growth(cut) < raised.growth(cut) / 2
 
 
 def at_mix(past: Slices, current: Slices, name: str, cut: int) -> Distribution:

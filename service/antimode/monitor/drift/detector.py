@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from antimode.monitor.distribution import Distribution, Metric, Series
+from antimode.monitor.distribution import Distribution, Metric, Series, unscored_share
 from antimode.monitor.drift.config import DriftConfig
 from antimode.stats.arrays import Floats, Ints
 from antimode.stats.grids import LinearGrid, quantiles
@@ -110,7 +110,7 @@ class Comparison:
             return growth
         if self.now.metric.kind != "amount":
             return self.mean_size
-        tails = self._factor(p95(self.now), p95(self.reference))
+        tails = self._factor(quantile(self.now, 0.95), quantile(self.reference, 0.95))
         # A percentile of a few fixed prices jumps on a tiny change of mix, so a share must move.
         return max(self.mean_size, min(tails, growth))
 
@@ -188,9 +188,9 @@ def _valleys(seen: Distribution | None, evidence: float = 1.0) -> list[int]:
     ]
 
 
-def p95(distribution: Distribution) -> float:
+def quantile(distribution: Distribution, below: float) -> float:
     values = distribution.metric.grid.values()
-    return float(quantiles(values, distribution.counts, np.array([0.95]))[0])
+    return float(quantiles(values, distribution.counts, np.array([below]))[0])
 
 
 def z_threshold(series_count: int) -> float:
@@ -244,34 +244,24 @@ def _cuts(metric: Metric, reference_totals: Floats) -> Ints:
     return np.tile(cuts, (len(reference_totals), 1))
 
 
-def follows_errors(
-    unscored: Comparison, errors: Distribution | None, usual_errors: Distribution | None
-) -> bool:
-    """Whether failed requests, which have nothing to score, account for a rising unscored share."""
-    if errors is None or usual_errors is None:
-        return False
-    growth = unscored.growth(1)
-    rest = growth - Comparison(errors, usual_errors, unscored.config).growth(1)
-    return rest < min(max(unscored.config.min_share, growth / 4), growth / 2)
-
-
 def with_unscored_shares(distributions: Distributions) -> dict[Series, Distribution]:
-    """The same, and for each criterion a rate named `<criterion>.missing`."""
+    """The same, and for each criterion the share of its answers that have no score.
+
+    A failed request has nothing to score, and is left to the rate of errors.
+    """
     extended = dict(distributions)
-    rates: dict[str, Metric] = {}
     # Scoring tends to fail for a whole unit, even where the scores themselves do not cluster.
     effects: dict[tuple[str, str], float] = defaultdict(lambda: 1.0)
     for series, seen in distributions.items():
         if seen.design_effect > 1:
             effects[series[:2]] = max(effects[series[:2]], seen.design_effect)
     for series, seen in distributions.items():
-        if seen.metric.kind != "score" or not (total := (scored := seen.n) + seen.missing):
-            continue
-        name = f"{series.metric}.missing"
-        if name not in rates:
-            rates[name] = Metric(name, "rate", LinearGrid(steps=1), True, seen.metric.fingerprint)
-        counts = np.array([scored, seen.missing], dtype=float)
-        extended[Series(series.variant, series.slice, name)] = Distribution(
-            rates[name], counts, 0, seen.missing / total, None, effects[series[:2]]
-        )
+        if seen.metric.kind == "score":
+            failed = tally(distributions.get(series._replace(metric="errors")), 1).bad
+            rate, unscored = unscored_share(seen.metric), max(seen.missing - failed, 0)
+            if total := seen.n + unscored:
+                counts, effect = np.array([seen.n, unscored], float), effects[series[:2]]
+                extended[series._replace(metric=rate.name)] = Distribution(
+                    rate, counts, 0, unscored / total, None, effect
+                )
     return extended

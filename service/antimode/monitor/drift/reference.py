@@ -1,4 +1,4 @@
-"""References that stand still: pinned, inherited, accepted, or frozen while an alert fires."""
+"""References that stand still: pinned, accepted, frozen by an alert, or kept through a silence."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -10,17 +10,18 @@ from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt
 from antimode.errors import InputError
 from antimode.events.slices import ALL
 from antimode.monitor.distribution import Distribution, Metric, Series
+from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.detector import Distributions, with_unscored_shares
 from antimode.stats.shape import MIN_EVENTS
 
 Slices = dict[str, Distribution]
 Subject = tuple[str, str]
-"""A variant and a metric."""
+"""A line and a metric."""
 
 Count = Annotated[float, Field(ge=0, le=1e15)]
-TRAILING = "trailing"
+SILENCE = "before the silence"
 _MEMORY = 9 * 86400  # longer than any look reaches back
-_MAX_ANCESTORS = 20
+_DORMANT_SECONDS, _MAX_DORMANT_LINES = 90 * 86400, 100
 
 
 def by_subject(distributions: Distributions) -> dict[Subject, Slices]:
@@ -106,7 +107,7 @@ class Run(BaseModel):
 
 
 class Hold(BaseModel):
-    """What one variant's metric is judged against, in place of the trailing reference."""
+    """What one line's metric is judged against, in place of the trailing reference."""
 
     fingerprint: str
     source: str
@@ -126,6 +127,20 @@ class Hold(BaseModel):
     def restore(self, metric: Metric) -> Slices:
         return {name: kept.restore(metric) for name, kept in self.slices.items()}
 
+    @property
+    def n(self) -> int:
+        return round(sum(self.slices[ALL].counts))
+
+    def outweighs(self, trailing: Slices) -> bool:
+        """Whether the trailing span has lost over half of the events that this one has."""
+        return _events(trailing) < self.n / 2
+
+
+class Dormant(Hold):
+    """The last good reference of traffic that has fallen silent, for when it returns."""
+
+    since: float
+
 
 class Acceptance(BaseModel):
     since: float
@@ -134,7 +149,7 @@ class Acceptance(BaseModel):
 
 
 class Marks(BaseModel):
-    """What a look far back must know of one variant's metric."""
+    """What a look far back must know of one line's metric."""
 
     cleared: float = 0.0
     """When its last alert ended. A span that reaches further back would raise it again."""
@@ -146,17 +161,11 @@ class Marks(BaseModel):
 _UNMARKED = Marks()
 
 
-class Ancestry(BaseModel):
-    variants: list[str]
-    until: float
-
-
 class References(BaseModel):
     holds: dict[str, dict[str, Hold]] = {}
-    """By variant and metric."""
+    """By line and metric, as are the others."""
+    dormant: dict[str, dict[str, Dormant]] = {}
     marks: dict[str, dict[str, Marks]] = {}
-    ancestors: dict[str, Ancestry] = {}
-    """The variants that each one replaced, whose days and weeks are its history too."""
 
     def get(self, subject: Subject) -> Hold | None:
         return self.holds.get(subject[0], {}).get(subject[1])
@@ -175,28 +184,52 @@ class References(BaseModel):
         """The marks to change."""
         return self.marks.setdefault(subject[0], {}).setdefault(subject[1], Marks())
 
-    def line(self, subject: Subject) -> list[Subject]:
-        """It, and the same metric of its ancestors."""
-        ancestry = self.ancestors.get(subject[0])
-        return [subject, *((v, subject[1]) for v in (ancestry.variants if ancestry else ()))]
+    def dormant_for(self, subject: Subject) -> Dormant | None:
+        return self.dormant.get(subject[0], {}).get(subject[1])
+
+    def keep_dormant(
+        self,
+        window: Mapping[Subject, Slices],
+        trailing: Mapping[Subject, Slices],
+        now: float,
+        config: DriftConfig,
+    ) -> None:
+        """Keep the reference of whatever has gone quiet, before the trailing span empties."""
+        for subject in trailing.keys() | window.keys():
+            kept, slices = self.dormant_for(subject), trailing.get(subject, {})
+            # At this rate, a whole trailing span would hold too few events to judge by.
+            if _events(window.get(subject, {})) * config.reference / config.window >= MIN_EVENTS:
+                if kept:
+                    grace = (config.window + config.reference) * kept.outweighs(slices)
+                    kept.until = min(kept.until or 0.0, now + grace)
+            elif kept:
+                kept.until = kept.since + _DORMANT_SECONDS
+            elif _events(slices) >= MIN_EVENTS and not self.is_pinned(subject):
+                hold = self.get(subject) or Hold.of(slices, SILENCE, None)
+                fields = dict(hold) | {"source": SILENCE, "until": now + _DORMANT_SECONDS}
+                self.dormant.setdefault(subject[0], {})[subject[1]] = Dormant(**fields, since=now)
+        self.dormant = {
+            line: live
+            for line, own in list(self.dormant.items())[-_MAX_DORMANT_LINES:]
+            if (live := {metric: kept for metric, kept in own.items() if now < (kept.until or 0)})
+        }
 
     def advance(
         self, now: float, window: Mapping[Subject, Slices], firing: Collection[Subject]
     ) -> None:
         """Let go of what is out of date."""
-        for variant, holds in list(self.holds.items()):
+        for line, holds in list(self.holds.items()):
             for metric, hold in list(holds.items()):
-                overall = window.get((variant, metric), {}).get(ALL)
+                overall = window.get((line, metric), {}).get(ALL)
                 changed = overall and overall.metric.fingerprint != hold.fingerprint
                 lapsed = hold.until is not None and now >= hold.until
-                if changed or (lapsed and (variant, metric) not in firing):
+                if changed or (lapsed and (line, metric) not in firing):
                     del holds[metric]
             if not holds:
-                del self.holds[variant]
-        self.ancestors = {v: line for v, line in self.ancestors.items() if now < line.until}
+                del self.holds[line]
         self.marks = {
-            variant: marks
-            for variant, marks in self.marks.items()
+            line: marks
+            for line, marks in self.marks.items()
             if any(now < mark.cleared + _MEMORY for mark in marks.values())
         }
 
@@ -226,51 +259,37 @@ class References(BaseModel):
             kept.slices |= hold.slices
         self.put(subject, kept)
 
-    def pin(self, variant: str, reference: Distributions, source: str) -> list[str]:
-        """Judge `variant` against one variant's distributions until unpinned. Names the metrics."""
+    def pin(self, line: str, reference: Distributions, source: str) -> list[str]:
+        """Judge the line against one variant's distributions until unpinned. Names the metrics."""
         pinned = []
         for (_, metric), slices in by_subject(with_unscored_shares(reference)).items():
-            if ALL in slices and slices[ALL].n >= MIN_EVENTS:
-                self.put((variant, metric), Hold.of(slices, source, None))
+            if _events(slices) >= MIN_EVENTS:
+                self.put((line, metric), Hold.of(slices, source, None))
                 pinned.append(metric)
         return pinned
 
-    def pinned_variants(self) -> list[str]:
+    def pinned_lines(self) -> list[str]:
         return [
-            v for v, holds in self.holds.items() if any(h.until is None for h in holds.values())
+            line for line, own in self.holds.items() if any(h.until is None for h in own.values())
         ]
 
-    def unpin(self, variant: str, firing: Collection[Subject]) -> None:
+    def unpin(self, line: str, firing: Collection[Subject]) -> None:
         """A firing alert keeps the reference that it started with."""
-        for metric, hold in list(self.holds[variant].items()):
+        for metric, hold in list(self.holds[line].items()):
             if hold.until is None:
                 hold.until = 0.0
-                if (variant, metric) not in firing:
-                    del self.holds[variant][metric]
+                if (line, metric) not in firing:
+                    del self.holds[line][metric]
 
-    def inherit(
-        self,
-        variant: str,
-        baseline: str,
-        trailing: Mapping[Subject, Slices],
-        dormant: Mapping[str, Hold],
-        until: float,
-    ) -> None:
-        """Judge `variant` as `baseline` was judged, until it has a history of its own."""
-        source = f"inherited from {baseline}"
-        line = [name for name, _ in self.line((baseline, "")) if name != variant]
-        self.ancestors[variant] = Ancestry(variants=line[:_MAX_ANCESTORS], until=until + _MEMORY)
-        for metric, marks in self.marks.get(baseline, {}).items():
-            self.marks.setdefault(variant, {}).setdefault(metric, marks.model_copy())
-        legacy = {
-            metric: Hold.of(slices, source, until)
-            for (owner, metric), slices in trailing.items()
-            if owner == baseline and ALL in slices and slices[ALL].n >= MIN_EVENTS
-        }
-        for metric, hold in {**dormant, **self.holds.get(baseline, {})}.items():
-            lapsing = {} if hold.until is None else {"source": source, "until": until}
-            legacy[metric] = hold.model_copy(update=lapsing)
-        for metric, hold in legacy.items():
-            own = self.get((variant, metric))
-            if own is None or own.until is not None:
-                self.put((variant, metric), hold)
+    def merge(self, line: str, older: str, firing: Collection[Subject]) -> None:
+        """The older line's references stand, unless the newer has a pin or needs its own."""
+        self.dormant.pop(line, None)
+        for metric, hold in self.holds.pop(line, {}).items():
+            if hold.until is None or ((line, metric) in firing and not self.get((older, metric))):
+                self.put((older, metric), hold)
+        if marks := self.marks.pop(line, {}):
+            self.marks[older] = marks | self.marks.get(older, {})
+
+
+def _events(slices: Slices) -> int:
+    return slices[ALL].n if ALL in slices else 0

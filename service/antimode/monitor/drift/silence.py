@@ -1,21 +1,24 @@
 """Whether an empty window is an outage, a usual lull, or traffic that went elsewhere."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from itertools import groupby
 
 from pydantic import BaseModel
 
 from antimode.events.slices import ALL
-from antimode.monitor.alert import Alert, silence_alert
+from antimode.monitor.alert import Alert
+from antimode.monitor.distribution import Series
 from antimode.monitor.drift.cause import family
 from antimode.monitor.drift.config import DriftConfig
-from antimode.monitor.drift.succession import Newcomer
+from antimode.monitor.drift.providers import Past
+from antimode.monitor.lifecycle import Cleared, Condition, Report
+from antimode.monitor.lines import Lines
+from antimode.schema import format_duration
 
 _SILENCE_ALPHA = 1e-7
 _FEW_LOOKS = 32
-_ESTABLISHED = 4  # windows, before a variant has traffic that another could take over
 _MEMORY_SECONDS = 8 * 86400  # a week's rhythm, and a day to spare
 _RECENT = 1.75  # windows before an empty one, in which bursts are looked for
 
@@ -25,7 +28,7 @@ def _hour(window_end: float) -> int:
 
 
 class Flow(BaseModel):
-    """The events a window of one variant and slice usually has."""
+    """The events a window of one line and slice usually has."""
 
     first_seen: float
     looks: int = 0
@@ -35,7 +38,7 @@ class Flow(BaseModel):
     """A window's events at each hour of the last day, by the hour's number."""
     empty_since: float | None = None
     passed: float = 0.0
-    """The variant's other events during this silence."""
+    """The line's other events during this silence."""
     longest_lull: float = 0.0
     lull_ended: float = 0.0
     resumed: float = 0.0
@@ -72,7 +75,7 @@ class Flow(BaseModel):
             self.hourly = {h: n for h, n in self.hourly.items() if h >= hour - 24}
 
     def miss(self, others: int, now: float, config: DriftConfig) -> None:
-        """An empty window, in which the variant had that many other events."""
+        """An empty window, in which the line had that many other events."""
         if self.empty_since is None:
             self.empty_since, self.passed = now, others
         else:
@@ -100,7 +103,7 @@ class Flow(BaseModel):
     ) -> bool:
         """Too long for chance, with window counts taken as negative binomial.
 
-        A slice is missed only as far as its `whole` variant went on without it.
+        A slice is missed only as far as its `whole` line went on without it.
         """
         silence = self.silence(now, config)
         if not silence or (self.empty_since or 0.0) - self.first_seen < history:
@@ -122,109 +125,92 @@ class Flow(BaseModel):
 
 class Traffic(BaseModel):
     flows: dict[str, dict[str, Flow]] = {}
-    """By variant and slice. Traffic that has ended for good has no entry."""
-    newcomers: dict[str, Newcomer] = {}
-    """Variants first seen within the last `reference`."""
-    alerts: list[Alert] = []
+    """By line and slice. Traffic that has ended for good has no entry."""
+    outages: dict[str, tuple[str, str]] = {}
+    """By the key of each one's alert: its line and slice."""
+
+    def has(self, line: str, name: str) -> bool:
+        return name in self.flows.get(line, {})
+
+    def known_since(self, time: float) -> set[str]:
+        return {line for line, own in self.flows.items() if own[ALL].first_seen <= time}
+
+    def rates(self, now: float, config: DriftConfig) -> dict[str, float]:
+        """The events a second that each line should have at this time of day."""
+        return {
+            line: min(flow.mean, flow.hourly.get(_hour(now) - 24, math.inf)) / config.window
+            for line, flows in self.flows.items()
+            if (flow := flows.get(ALL))
+        }
 
     def look(
         self,
+        past: Past,
         counts: Mapping[tuple[str, str], int],
-        now: float,
-        retired: Collection[str],
+        lines: Lines,
+        halted: Collection[str],
         blind: bool,
-        config: DriftConfig,
-        has_events: Callable[[str, float, float], bool] | None = None,
-    ) -> list[Alert]:
-        """The `no_data` alerts that start or end, from the window's events by variant and slice.
+    ) -> Iterator[Report]:
+        """From the window's events by line and slice.
 
-        `retired` names the variants whose traffic is expected to stop. `blind` says that an empty
-        window may be the monitor's own fault, and so means nothing. `has_events` says whether a
-        variant had any between two times.
+        The traffic of a `halted` variant is expected to stop. `blind` says that an empty window
+        may be the monitor's own fault, and so means nothing.
         """
-        for (variant, name), count in counts.items():
+        config, now = past.config, past.now
+        for (line, name), count in counts.items():
             if count:
-                if variant not in self.flows:
-                    self._welcome(variant, now, config)
-                flows = self.flows.setdefault(variant, {})
-                if name not in flows:
-                    flows[name] = Flow(first_seen=now)
+                flows = self.flows.setdefault(line, {})
+                flows[name] = flows.get(name) or Flow(first_seen=now)
                 flows[name].observe(count, now, config)
-        empty = {
-            variant: [name for name in flows if not (blind or counts.get((variant, name)))]
-            for variant, flows in self.flows.items()
-        }
-        for variant, silent in empty.items():
+        for line, flows in list(self.flows.items()):
+            silent = [name for name in flows if not (blind or counts.get((line, name)))]
+            moved = set()
             for name in silent:
-                flow = self.flows[variant][name]
+                flow = flows[name]
                 is_young = now - flow.first_seen < config.reference
-                if has_events and name == ALL and is_young and flow.empty_since is None:
-                    flow.time_pauses(partial(has_events, variant), now, config)
-                flow.miss(counts.get((variant, ALL), 0), now, config)
-        self._follow_newcomers(counts, now, retired, config)
-        started = []
-        for variant, silent in empty.items():
-            flows = self.flows[variant]
-            for name in silent:
-                forgotten = flows[name].silence(now, config) > max(
-                    _MEMORY_SECONDS, config.reference
-                )
-                if forgotten or variant in retired or self._replaced(variant, name, counts, config):
+                if name == ALL and is_young and flow.empty_since is None:
+                    flow.time_pauses(partial(_has_events, past, line), now, config)
+                flow.miss(counts.get((line, ALL), 0), now, config)
+                forgotten = flow.silence(now, config) > max(_MEMORY_SECONDS, config.reference)
+                is_retired = line in halted and line not in lines.members.values()
+                if self._replaced(line, name, counts, config):
+                    # Its heir may yet be shown to belong to the same line.
+                    moved.add(name)
+                    forgotten |= name != ALL or flow.silence(now, config) > 3 * config.window
+                if forgotten or is_retired:
                     del flows[name]
             if ALL not in flows:
-                del self.flows[variant]
-            elif silent and (alert := self._start(variant, now, config)):
-                started.append(alert)
-        ended = [ending for alert in list(self.alerts) if (ending := self._end(alert, now))]
-        self.alerts += started
-        return [*ended, *started]
+                del self.flows[line]
+            elif silent and ALL not in moved:
+                yield from self._start(line, lines.head(line), now, config)
+        for key, (line, name) in list(self.outages.items()):
+            if not (known := self.flows.get(line, {}).get(name)) or not known.alerted:
+                del self.outages[key]
+                yield Cleared(key, "Events arrive again." if known else "Its traffic has ended.")
 
-    def accept(self, alert: Alert) -> None:
-        self.alerts.remove(alert)
-        for flow in self.flows.get(alert.variant, {}).values():
+    def accept(self, key: str) -> None:
+        for flow in (
+            self.flows.get(self.outages[key][0], {}).values() if key in self.outages else ()
+        ):
             flow.accepted = flow.alerted
 
-    def _welcome(self, variant: str, now: float, config: DriftConfig) -> None:
-        usual = {
-            other: flows[ALL].mean
-            for other, flows in self.flows.items()
-            if ALL in flows and now > flows[ALL].first_seen + _ESTABLISHED * config.window
-        }
-        self.newcomers[variant] = Newcomer.among(usual, now)
-
-    def _follow_newcomers(
-        self,
-        counts: Mapping[tuple[str, str], int],
-        now: float,
-        retired: Collection[str],
-        config: DriftConfig,
-    ) -> None:
-        wholes = {v: flows[ALL] for v, flows in self.flows.items() if ALL in flows}
-        totals = {v: counts.get((v, ALL), 0) for v in wholes if v not in retired}
-        gone = {
-            v for v, flow in wholes.items() if flow.silence(now, config) > 2 * flow.longest_lull
-        }
-        for variant, newcomer in list(self.newcomers.items()):
-            newcomer.observe(totals.get(variant, 0), totals, gone)
-            if not newcomer.older or now - newcomer.since > config.reference:
-                del self.newcomers[variant]
+    def merge(self, line: str, older: str) -> None:
+        if flows := self.flows.pop(line, None):
+            self.flows.setdefault(older, flows)
 
     def _replaced(
-        self, variant: str, name: str, counts: Mapping[tuple[str, str], int], config: DriftConfig
+        self, line: str, name: str, counts: Mapping[tuple[str, str], int], config: DriftConfig
     ) -> bool:
-        """Whether another variant, or another value of the attribute, took over the traffic."""
-        own = self.flows[variant][name]
+        """Whether another line, or another value of the attribute, took over the traffic."""
+        own, siblings = self.flows[line][name], self.flows[line].items()
+        peers = {(line, other): flow for other, flow in siblings if family(other) == family(name)}
         if name == ALL:
-            peers = {(other, ALL): flows.get(ALL) for other, flows in self.flows.items()}
-        else:
             peers = {
-                (variant, other): flow
-                for other, flow in self.flows[variant].items()
-                if family(other) == family(name)
+                (other, ALL): flows[ALL] for other, flows in self.flows.items() if ALL in flows
             }
         usual = gained = 0.0
         for key, peer in peers.items():
-            if peer is None or peer is own:
+            if peer is own:
                 continue
             if peer.first_seen > own.first_seen + config.window:
                 if counts.get(key, 0) >= own.mean / 4:
@@ -234,8 +220,8 @@ class Traffic(BaseModel):
         # A small share is lost in the others' own rise and fall.
         return not own.alerted and gained >= max(own.mean, usual) / 2
 
-    def _start(self, variant: str, now: float, config: DriftConfig) -> Alert | None:
-        flows = self.flows[variant]
+    def _start(self, line: str, variant: str, now: float, config: DriftConfig) -> Iterator[Report]:
+        flows = self.flows[line]
         if flows[ALL].empty_since is not None:
             due = [ALL] if flows[ALL].is_overdue(now, 2 * config.window, config) else []
         else:
@@ -248,7 +234,7 @@ class Traffic(BaseModel):
             ]
         due = sorted((n for n in due if not flows[n].alerted), key=lambda n: -flows[n].mean)
         if not due:
-            return None
+            return
         first = flows[due[0]]
         for flow in flows.values():
             # Whatever fell silent with it is the same outage.
@@ -258,11 +244,16 @@ class Traffic(BaseModel):
                 flow.alerted = True
         for name in due:
             flows[name].alerted = True
-        return silence_alert(variant, due, first.mean, first.silence(now, config), now)
+        span, series = first.silence(now, config), Series(variant, due[0], "")
+        summary = (
+            f"No events for {format_duration(span)}, where a window had about {first.mean:,.0f}."
+        )
+        alert = Alert.about(
+            series, "no_data", now - span, now, metric=None, summary=summary, also_in=due[1:]
+        )
+        self.outages[alert.id] = line, due[0]
+        yield Condition(alert.id, alert)
 
-    def _end(self, alert: Alert, now: float) -> Alert | None:
-        flow = self.flows.get(alert.variant, {}).get(alert.slice)
-        if flow is not None and flow.alerted:
-            return None
-        self.alerts.remove(alert)
-        return alert.resolved(now, "Events arrive again." if flow else "Its traffic has ended.")
+
+def _has_events(past: Past, line: str, start: float, end: float) -> bool:
+    return ALL in past.history.of((line, "errors"), start, end)

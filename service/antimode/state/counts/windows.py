@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
@@ -14,11 +14,19 @@ from antimode.backends.store import Change, Store
 from antimode.config import Config
 from antimode.events.slices import ALL
 from antimode.monitor.counters import increments
-from antimode.monitor.counts import Labelled, Wanted, count, distributions, key_ranges, series_in
-from antimode.monitor.distribution import Distribution, Series
+from antimode.monitor.counts import (
+    Labelled,
+    Wanted,
+    count,
+    distributions,
+    key_ranges,
+    regrouped,
+    series_in,
+)
+from antimode.monitor.distribution import Distribution, Metric, Series
 from antimode.monitor.labels import Labels
 from antimode.monitor.profile import profile_order
-from antimode.rubric.batch import Batch, overflow_slice
+from antimode.rubric.batch import SHADOW, Batch, overflow_slice
 from antimode.state.counts.blocks import BlockTable
 from antimode.state.counts.counters import CounterRuns
 from antimode.state.counts.runs import Runs
@@ -26,6 +34,8 @@ from antimode.state.tables import COUNTS, LABELS
 from antimode.stats.arrays import Floats
 from antimode.stats.sparse import Ranges, Sparse
 
+EVERY_VARIANT = "(all)"
+"""Stands for all variants together, where a reader asks for one."""
 _HOUR = 3600
 _OPEN_BUCKETS = 16
 _BUCKETS_OVER_TIME = 400
@@ -124,11 +134,15 @@ class Windows:
         variant: str | None = None,
         slice: str | None = None,
         metric: str | None = None,
+        groups: Mapping[str, str] | None = None,
     ) -> dict[Series, Distribution]:
-        """The distributions of requests that started within the `span`."""
+        """The distributions of requests that started within the `span`.
+
+        A variant in `groups` is counted under the name given there, with any others of that name.
+        """
         labels, metrics = LABELS.read(self._store), self._config.metrics
-        ranges = key_ranges(labels, metrics, [(variant, slice, metric)])
-        found = distributions(self._sum(start, end, now, ranges), labels, metrics)
+        ranges, together = _selected(labels, metrics, variant, slice, metric)
+        found = _grouped(self._sum(start, end, now, ranges), labels, metrics, groups or together)
         return {series: seen for series, seen in found.items() if slice in (None, series.slice)}
 
     def of_variant(
@@ -177,6 +191,18 @@ class Windows:
             overflow_slice(rest) if slice not in known and overflow_slice(rest) in known else None
         )
 
+    def membership(self) -> Callable[[str, Collection[str | None]], bool]:
+        """A test of whether an event with the given slices is counted in a slice."""
+        known = {*LABELS.read(self._store).slices().values()}
+
+        def is_in(slice: str, own: Collection[str | None]) -> bool:
+            if slice == ALL or slice in own:
+                return True
+            placeless = (name for name in own if name and name not in known)
+            return any(overflow_slice(name.partition("=")[0]) == slice for name in placeless)
+
+        return is_in
+
     def over_time(
         self, series: Series, start: float, now: float, most: int, end: float = math.inf
     ) -> list[Period]:
@@ -186,7 +212,7 @@ class Windows:
         width = self._width_at(start, now)
         while (end - start) / width > _BUCKETS_OVER_TIME and width < _HOUR:
             width *= 60
-        ranges = key_ranges(labels, metrics, [series])
+        ranges, together = _selected(labels, metrics, *series)
         buckets = range(start // width, -(-end // width))
         parts = {
             bucket: [*filter(len, COUNTS.part(width, bucket).within(self._store, ranges))]
@@ -197,7 +223,7 @@ class Windows:
         periods = []
         for at in range(first - first % step, buckets.stop, step):
             total = Sparse.merged([p for b in range(at, at + step) for p in parts.get(b, [])])
-            seen = distributions(total, labels, metrics).get(series)
+            seen = _grouped(total, labels, metrics, together).get(series)
             periods.append(Period(at * width, (at + step) * width, seen))
         return periods
 
@@ -220,3 +246,31 @@ class Windows:
             fitting = [w for w, _ in self._tiers if start % w == 0 and start + w <= end]
             yield COUNTS.part(fitting[0], start // fitting[0])
             start += fitting[0]
+
+
+def _selected(
+    labels: Labels,
+    metrics: Sequence[Metric],
+    variant: str | None,
+    slice: str | None,
+    metric: str | None,
+) -> tuple[Ranges, dict[str, str]]:
+    """Where the counts are, and the variants that are to be added up."""
+    if variant != EVERY_VARIANT:
+        return key_ranges(labels, metrics, [(variant, slice, metric)]), {}
+    served = [name for name in labels.variants().values() if not name.endswith(SHADOW)]
+    ranges = key_ranges(labels, metrics, [(name, slice, metric) for name in served])
+    return ranges, dict.fromkeys(served, EVERY_VARIANT)
+
+
+def _grouped(
+    counts: Sparse, labels: Labels, metrics: Sequence[Metric], groups: Mapping[str, str]
+) -> dict[Series, Distribution]:
+    """The counts are added before they are unpacked, so a long line costs what one variant does."""
+    if not (groups and len(counts)):
+        return distributions(counts, labels, metrics)
+    # A group's name may be that of a variant which is forgotten, so a member's id stands for it.
+    first: dict[str, int] = {}
+    ids = {n: first.setdefault(groups.get(v, v), n) for n, v in labels.variants().items()}
+    found = distributions(regrouped(counts, ids), labels, metrics)
+    return {s._replace(variant=groups.get(s.variant, s.variant)): d for s, d in found.items()}

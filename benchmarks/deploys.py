@@ -1,0 +1,149 @@
+"""Alerts through an application's deploys, on seeded counts.
+
+python -m benchmarks.deploys [falls] [creep] [quiet] [limits]
+"""
+
+import math
+import sys
+
+import numpy as np
+
+from antimode.config import Config
+from antimode.monitor.drift.history import DAY, HOUR
+from antimode.schema import format_duration
+from benchmarks.drift import table
+from benchmarks.drift_traffic import ERRORS, SCORE, Source, Stream, failures, passes, swing
+
+EVENTS, USUAL, BROKEN = 600, 0.03, 0.4
+BESIDE = {("batch", "all"): Source(passes(0.7), 300)}
+"""A weaker variant that serves other traffic all along."""
+
+
+def serving(variant, fails=USUAL, events=EVENTS):
+    return {(variant, "all"): Source(passes(1 - fails), events)}
+
+
+def play(stream, sources, minutes):
+    """By the minute around a change, and by the step in between, to save time."""
+    while minutes > 0:
+        by_step = minutes >= 30 and stream.now % stream.config.step == 0
+        stream.run(sources, 0.25) if by_step else stream.run_minutes(sources, 1)
+        minutes -= 15 if by_step else 1
+    return stream
+
+
+def deploy(stream, old, new, minutes, fails=USUAL, overlap=0, beside=None, events=EVENTS):
+    """The traffic moves over evenly within `overlap` minutes."""
+    for minute in range(overlap):
+        share = (minute + 0.5) / overlap
+        both = serving(old, events=events * (1 - share)) | serving(new, fails, events * share)
+        stream.run_minutes(both | (beside or {}), 1)
+    sources = serving(new, fails, events) | (beside or {})
+    stream.run_minutes(sources, min(10, minutes - overlap))
+    return play(stream, sources, minutes - overlap - 10)
+
+
+def caught(stream, since, variant, previous):
+    """Whether there is one alert within 15 minutes, naming the variant and its deploy; its wait."""
+    alerts = stream.changes
+    wait = alerts[0].time.timestamp() - since if alerts else math.inf
+    named = [(alert.variant, alert.previous_variant) for alert in alerts] == [(variant, previous)]
+    return named and 0 < wait <= 900, wait
+
+
+def fall(lives, seed, last=None, **how):
+    """Variants serve for so many minutes each, and then a bad one is deployed."""
+    stream, names = Stream(seed), [f"v{n + 1}" for n in range(len(lives) + 1)]
+    names[-1] = last or names[-1]
+    play(stream, serving("v1") | how.get("beside", {}), lives[0] + seed % 60)
+    for old, new, minutes in zip(names, names[1:], lives[1:], strict=False):
+        deploy(stream, old, new, minutes, **how)
+    since = stream.now
+    deploy(stream, *names[-2:], 10, BROKEN, **how)
+    stream.run_minutes(serving(names[-1], BROKEN) | how.get("beside", {}), 20)
+    return caught(stream, since, names[-1], names[-2] if names[-1] != names[-2] else None)
+
+
+def half_of_the_traffic(seed):
+    stream = play(Stream(seed), serving("v1"), 600 + seed % 60)
+    since = stream.now
+    stream.run_minutes(serving("v1", events=300) | serving("v2", BROKEN, 300), 45)
+    return caught(stream, since, "v2", "v1")
+
+
+FALLS = {
+    "One name": lambda seed: fall([720], seed, last="v1"),
+    "A deploy every 6 hours": lambda seed: fall([360] * 3, seed),
+    "Every 3 hours": lambda seed: fall([180] * 5, seed),
+    "20 a day": lambda seed: fall([72] * 12, seed),
+    "v1 for 10 hours, a good v2 for 2, then a bad v3": lambda seed: fall([600, 120], seed),
+    "20 a day, each rolled out over 10 minutes": lambda seed: fall([72] * 12, seed, overlap=10),
+    "20 a day, beside a weaker variant": lambda seed: fall([72] * 12, seed, beside=BESIDE),
+    "Back to an earlier variant, which is now bad": lambda seed: fall([600, 120], seed, last="v1"),
+    "A bad variant takes half of the traffic": half_of_the_traffic,
+}
+
+
+def creep(seed, deploys):
+    """Seconds until an alert, when each 72 minutes fail a little more: a point a day in all."""
+    stream = Stream(seed)
+    while not stream.changes and stream.now < 7 * DAY:
+        number = int(stream.now // (72 * 60))
+        play(stream, serving(f"v{number * deploys}", USUAL + 0.01 * number / 20), 72)
+    return stream.changes[0].time.timestamp() if stream.changes else math.inf
+
+
+def harmless(seed, days, events=EVENTS, beside=None):
+    """The messages that 20 deploys a day cause, under traffic that swings by half each day."""
+    stream = Stream(seed)
+    for number in range(20 * days):
+        rate = events * (1 + 0.5 * swing(stream.now))
+        old, new, overlap = f"v{max(number - 1, 0)}", f"v{number}", 5 * (number % 2)
+        deploy(stream, old, new, 72, overlap=overlap, beside=beside, events=rate)
+    return stream.changes
+
+
+def limited(seed, errors, events, hours):
+    """The alerts on a limit of 2% errors, from the first request on."""
+    config = {"rubric": {SCORE.name: {"type": "provided"}}}
+    limits = Config.parse(config | {"alerts": {"limits": {"errors": {"max": "2%"}}}}).alert_limits
+    stream, sources = Stream(seed, limits=limits), {}
+    sources["v", "all"] = Source(failures(errors), events, ERRORS)
+    stream.run_minutes(sources, 30).run(sources, hours - 0.5)
+    return [alert for alert in stream.changes if alert.kind == "limit"]
+
+
+def _wait(waits, share=0.5):
+    return format_duration(np.quantile(waits, share, method="higher"))
+
+
+def main(parts):
+    if "falls" in parts:
+        rows = []
+        for name, case in FALLS.items():
+            right, waits = zip(*map(case, range(100)), strict=True)
+            rows.append((name, f"{np.mean(right):.0%}", _wait(waits), _wait(waits, 0.95)))
+        table(("", "Right", "Median wait", "95th percentile"), *rows)
+    if "creep" in parts:
+        waits = {n: [creep(seed, n) for seed in range(24)] for n in (False, True)}
+        rows = [(("One name", "20 a day")[n], _wait(w), _wait(w, 0.95)) for n, w in waits.items()]
+        table(("", "Median wait", "95th percentile"), *rows)
+    if "quiet" in parts:
+        kinds = [(600, None), (600, BESIDE), (20, None), (20_000, None)]
+        rows = [
+            (events, bool(beside), sum(len(harmless(s, 30, events, beside)) for s in range(2)))
+            for events, beside in kinds
+        ]
+        table(("Events an hour", "Beside another", "Messages in two months"), *rows)
+    if "limits" in parts:
+        rows = []
+        for errors, events, hours in ((0.02, 600, 168), (0.04, 600, 24), (0.1, 600, 2), (1, 1, 24)):
+            runs = [limited(seed, errors, events, hours) for seed in range(40)]
+            waits = [alerts[0].time.timestamp() for alerts in runs if alerts]
+            told = sum(map(len, runs)), _wait(waits) if waits else ""
+            rows.append((f"{errors:.0%}", events, format_duration(hours * HOUR), len(waits), *told))
+        table(("Errors", "An hour", "For", "Runs that alert", "Messages", "Median wait"), *rows)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["falls", "creep", "quiet", "limits"])

@@ -1,0 +1,125 @@
+"""Whether one variant took over another's traffic, judged from their request rates alone."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from heapq import nlargest
+from itertools import pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import pdtr
+
+from antimode.monitor.drift.config import DriftConfig
+from antimode.monitor.drift.history import HOUR, Counts
+from antimode.stats.arrays import Floats
+
+_ALPHA = 1e-3
+"""The chance of taking a lull in the older traffic for a loss."""
+_MOST_CHANGE = 4
+"""The factor by which traffic may grow or shrink as all of it is handed over."""
+_ALL_OF_IT, _UNHARMED = 0.75, 0.8
+"""Shares of the older traffic: what a whole handover takes, and what a bystander leaves."""
+_LONGEST_LULL = 4 * HOUR
+"""A variant that is absent for longer from the start of the timeline counts as new."""
+MOST_COMPARED = 10
+"""Of newer lines and of older ones, so that a flood of variants cannot hold up a look."""
+_FEWEST_NEW, _FEWEST_FOR_A_RATE = 5, 10
+
+
+class Handover(NamedTuple):
+    mismatch: float
+    """The log of the factor between what one lost and what the other gained."""
+    is_sure: bool
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Requests over the last day, in periods that shorten toward the present."""
+
+    edges: Floats
+    requests: dict[str, Floats]
+    """By variant, and then by period."""
+    config: DriftConfig
+
+    @classmethod
+    def read(cls, counts: Counts, now: float, config: DriftConfig) -> Self:
+        edges = [now]
+        for width, number in ((config.tick, 15), (HOUR / 4, 8), (HOUR, 24)):
+            first = math.ceil(edges[-1] / width) - 1
+            edges += [(first - n) * width for n in range(number) if width >= config.tick]
+        periods = [counts.requests(*span) for span in pairwise(edges[::-1])]
+        variants = sorted({variant for period in periods for variant in period})
+        requests = {v: np.array([period.get(v, 0.0) for period in periods]) for v in variants}
+        return cls(np.array(edges[::-1]), requests, config)
+
+    def elders(self, new: Floats, rows: Mapping[str, Floats]) -> list[str]:
+        """Those whose traffic `new` could have taken over, the busiest before it came first."""
+        period = int(np.argmax(new > 0))
+        since = self.edges.searchsorted(self.edges[period] - self.config.window, "right") - 1
+        before = {name: row[max(since, 0) : period].sum() for name, row in rows.items()}
+        last = sum(row[period - 1] for row in rows.values())
+
+        def is_elder(row: Floats) -> bool:
+            # Among several that began together, one may seem newer only for a lull at its start.
+            born = self.edges[np.argmax(row > 0)]
+            lead = self.config.window if row[period - 1] < _ALL_OF_IT * last else self.config.tick
+            lead = lead if born > self.edges[0] else _LONGEST_LULL
+            return bool(self.edges[period] >= born + lead)
+
+        busiest = nlargest(MOST_COMPARED, rows, key=before.__getitem__)
+        return [name for name in busiest if is_elder(rows[name])]
+
+    def handover(self, old: Floats, new: Floats, expected: float, least: float) -> Handover | None:
+        """Whether `old` lost at least that share of its rate, and `new` gained about as much.
+
+        `expected` is the older one's rate a second, in case it was silent when the newer came.
+        """
+        widths, first = np.diff(self.edges), int(np.argmax(new > 0))
+        usual, dispersion = self._rate_before(old, first, expected)
+        if not usual:
+            return None
+        widths, old, new = widths[first:], old[first:], new[first:]
+        # What the newcomer had while the older one went on as before, it did not take from it.
+        beside = (widths >= min(self.config.step, HOUR / 4)) & (old >= _UNHARMED * usual * widths)
+        own = (new / widths)[beside].max(initial=0)
+        # Each span that ends now is tried, as the handover may be minutes or hours old.
+        seconds, left, taken = (values[::-1].cumsum() for values in (widths, old, new))
+        lost, gained = (usual - left / seconds).clip(1e-12), (taken / seconds - own).clip(1e-12)
+        share, mismatch = lost / usual, np.abs(np.log(gained / lost))
+        sure = pdtr(left / dispersion, usual * seconds / dispersion) < _ALPHA
+        # Requests that are still under way make the last minutes look like a partial loss.
+        partly = (share >= least) & sure & (seconds >= min(5 * self.config.tick, self.config.step))
+        fits = ((share >= _ALL_OF_IT) | partly) & (taken >= _FEWEST_NEW)
+        fits &= (gained >= own / 2) & (pdtr(taken, own * seconds) > 1 - _ALPHA)
+        # Where the older one is gone altogether, a deploy may also have brought new traffic.
+        fits &= mismatch <= share * math.log(_MOST_CHANGE) * (1 + (gained > lost) * (left == 0))
+        return Handover(mismatch[fits].min(), bool(sure[fits].any())) if fits.any() else None
+
+    def _rate_before(self, old: Floats, period: int, expected: float) -> tuple[float, float]:
+        """Requests a second just before that period, and how much more than Poisson they vary."""
+        # Its first period is only partly filled, and is left out where there is another.
+        born = min(int(np.argmax(old > 0)) + 1, max(period - 1, 0))
+        for windows in (1, 4):
+            reach = self.edges[period] - windows * self.config.window
+            start = max(int(self.edges.searchsorted(reach, "right")) - 1, born)
+            counts, widths = old[start:period], np.diff(self.edges)[start:period]
+            if counts.sum() >= _FEWEST_FOR_A_RATE:
+                break
+        if not counts.any():
+            return expected, 1.0
+        rate = float(counts.sum() / widths.sum())
+        spread, periods = ((counts - rate * widths) ** 2 / (rate * widths)).sum(), len(counts)
+        # Of a few periods, only what is clearly beyond chance counts.
+        return rate, max(float(spread) / periods - 2 * math.sqrt(2 / periods), 1.0)
+
+    def turn(self, old: Floats, new: Floats) -> tuple[int, float]:
+        """The period and the time at which `new` last came to have a quarter of their requests."""
+        led = np.flatnonzero((old > 3 * new) | ((old > 0) & (new == 0)))
+        after = int(led[-1]) + 1 if len(led) else 0
+        after -= bool(after and new[after - 1] and not old[after:].any())
+        period = after + int(np.argmax(new[after:] > 0)) if new[after:].any() else len(new) - 1
+        start, end = self.edges[period : period + 2]
+        # Where the older one ended within the period, its share of the period says when.
+        ended = not old[period + 1 :].any() and old[period] / (old[period] + new[period] + 1e-9)
+        return period, float(start + (end - start) * ended)

@@ -1,0 +1,131 @@
+"""What a span is compared with. Of a list of providers, the first to offer a reference wins."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from antimode.events.slices import ALL
+from antimode.monitor.drift.config import DriftConfig
+from antimode.monitor.drift.cycles import DAYS, Cycles
+from antimode.monitor.drift.history import DAY, HOUR, WEEK, History, pooled
+from antimode.monitor.drift.reference import References, Slices, Snapshot, Subject
+from antimode.stats.shape import MIN_EVENTS
+
+TRAILING, SAME_HOURS, ANCHOR = "trailing", "the same hours of earlier days", "an earlier day"
+
+
+class Span(NamedTuple):
+    subject: Subject
+    start: float
+    end: float
+    current: Slices
+
+
+class Reference(NamedTuple):
+    slices: Slices
+    source: str
+    day: tuple[float, float] | None = None
+    """The span of an anchor."""
+
+
+@dataclass(frozen=True)
+class Past:
+    """All that a look knows of what came before `now`."""
+
+    config: DriftConfig
+    history: History
+    references: References
+    levels: Mapping[Subject, tuple[Mapping[str, Snapshot], float]]
+    """Where an alert fires, only a further fall is news: its level, and when that began."""
+    now: float
+
+    def reference(self, span: Span, providers: "Providers") -> Reference:
+        offers = (provider(self, span) for provider in providers)
+        return next(filter(None, offers), Reference({}, ""))
+
+    def cycles(
+        self, subject: Subject, start: float, end: float, before: float = math.inf
+    ) -> Cycles:
+        marks = self.references.marks_of(subject)
+        return Cycles(self.history, self.config, subject, start, end, marks, before)
+
+    def news_since(self, subject: Subject) -> float:
+        """Whatever came before this, people have been told of."""
+        level = self.levels.get(subject)
+        return level[1] if level else self.references.marks_of(subject).cleared
+
+    def trailing(self, span: Span) -> Slices:
+        before = min(span.start, self.now - self.config.window)
+        return self.history.trailing(before).get(span.subject, {})
+
+
+def _level(past: Past, span: Span) -> Reference | None:
+    if (level := past.levels.get(span.subject)) is None:
+        return None
+    slices = {name: kept.restore(span.current[ALL].metric) for name, kept in level[0].items()}
+    return Reference(slices, past.reference(span, USUAL).source)
+
+
+def _pinned(past: Past, span: Span) -> Reference | None:
+    """A slice that the pinned period lacks still has a trailing reference."""
+    if past.references.is_pinned(span.subject) and (held := _held(past, span)):
+        return held._replace(slices=past.trailing(span) | held.slices)
+    return None
+
+
+def _held(past: Past, span: Span) -> Reference | None:
+    if (hold := past.references.get(span.subject)) is None:
+        return None
+    slices = hold.restore(span.current[ALL].metric)
+    return Reference(past.history.narrowed(span.subject, slices), hold.source)
+
+
+def _before_the_silence(past: Past, span: Span) -> Reference | None:
+    metric, hold = span.current[ALL].metric, past.references.dormant_for(span.subject)
+    if hold and hold.fingerprint == metric.fingerprint and hold.outweighs(past.trailing(span)):
+        return Reference(hold.restore(metric), hold.source)
+    return None
+
+
+def _trailing(past: Past, span: Span) -> Reference | None:
+    slices = past.trailing(span)
+    is_ample = ALL in slices and slices[ALL].n >= max(2 * span.current[ALL].n, MIN_EVENTS)
+    return Reference(slices, TRAILING) if is_ample else None
+
+
+def _all_so_far(past: Past, span: Span) -> Reference:
+    """With so little history, every step of it counts."""
+    config = past.config
+    end = span.start - span.start % config.step
+    start = (end - config.reference) // config.period * config.period
+    return Reference(past.history.between(start, end).get(span.subject, {}), TRAILING)
+
+
+def _same_hours(past: Past, span: Span) -> Reference | None:
+    """A fall in the best hours of the day may still beat the day's average."""
+    subject, accepted = span.subject, past.references.marks_of(span.subject).accepted
+    is_new_level = accepted and span.start < accepted.since + (DAYS + 1) * DAY
+    if past.references.get(subject) or is_new_level:
+        return None
+    days = [past.history.between(*day) for day in past.cycles(*span[:3]).days()]
+    return Reference(pooled([day.get(subject, {}) for day in days]), SAME_HOURS)
+
+
+def _anchor(past: Past, span: Span) -> Reference | None:
+    """The same day a week ago, or the first day there is. A whole day holds a whole cycle."""
+    accepted = past.references.marks_of(span.subject).accepted
+    floor = math.ceil(accepted.since / HOUR) * HOUR if accepted else -math.inf
+    first = max(span.start - WEEK, past.history.began(span.subject), floor)
+    if first + DAY > span.start:
+        return None
+    slices = past.history.between(first, first + DAY).get(span.subject, {})
+    is_ample = ALL in slices and 4 * slices[ALL].n >= span.current[ALL].n
+    return Reference(slices, ANCHOR, (first, first + DAY)) if is_ample else None
+
+
+Providers = tuple[Callable[[Past, Span], Reference | None], ...]
+USUAL: Providers = (_pinned, _held, _before_the_silence, _trailing, _all_so_far)
+FOR_A_FALL: Providers = (_level, *USUAL)
+FOR_THE_BEST_HOURS: Providers = (_same_hours,)
+FOR_A_CREEP: Providers = (_level, _pinned, _anchor)

@@ -1,0 +1,1 @@
+"""Fixed limits: what was promised, whatever the past was like."""

@@ -1,0 +1,186 @@
+"""Whether a metric is shown to be past its limit. It needs no history."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+
+from antimode.events.slices import ALL
+from antimode.monitor import summary
+from antimode.monitor.alert import MAX_ALSO_IN, Alert, Level
+from antimode.monitor.breach import Breach
+from antimode.monitor.distribution import UNSCORED_SHARE, Distribution, Series
+from antimode.monitor.drift.cause import family
+from antimode.monitor.drift.detector import Tally, tally
+from antimode.monitor.drift.providers import Span
+from antimode.monitor.drift.reference import Subject
+from antimode.monitor.drift.scan import Scan
+from antimode.monitor.lifecycle import Cleared, Condition, Report
+from antimode.monitor.limits.config import Limit
+from antimode.stats.arrays import Floats
+from antimode.stats.means import mean_z
+
+_FEWEST = 10
+"""Independent events, however bad they are, so that three requests at night page nobody."""
+_WITHIN_Z = 2.5
+"""An alert ends on less evidence than it begins with, or it would outlast its cause by hours."""
+
+
+class LimitBreach(Breach):
+    limit: str
+    """Its name, and the slice that it is written for."""
+    covers: list[str]
+    """The slices that were past the limit together."""
+
+    @property
+    def subject(self) -> Subject:
+        return (self.line, self.limit)
+
+    def described(self, limit: Limit, seen: Distribution, now: float) -> Alert:
+        bad, others = _bad(limit, seen), [n for n in self.covers if n != self.series.slice]
+        return Alert.about(
+            self.series,
+            "limit",
+            self.since,
+            now,
+            limit=limit.name,
+            summary=summary.of_limit(self.series, seen, limit, self.since, others),
+            cause=None if self.series.slice == ALL else "slice_worse",
+            also_in=others[:MAX_ALSO_IN],
+            measured_in=self.series.slice,
+            threshold=0.5 if seen.metric.kind == "rate" else limit.value,
+            now=Level.of(seen, bad.share),
+        )
+
+    def follow(self, scan: Scan, limits: Sequence[Limit], is_served: bool) -> Iterator[Report]:
+        """The shortest span that shows the metric to be on one side of the limit decides."""
+        config, now, name = scan.config, scan.now, self.series.slice
+        limit = next((limit for limit in limits if limit.key == self.limit), None)
+        if limit is None or not is_served:
+            yield Cleared(self.key, "Its traffic has ended." if limit else "The limit was removed.")
+            return
+        for length in (config.window, *config.long_spans, config.reference):
+            start = max(now - length, self.since)
+            slices = scan.history.of((self.line, limit.metric.name), start, now)
+            if not (seen := slices.get(name)) or not seen.n:
+                continue
+            if _z(limit, seen) >= _WITHIN_Z:
+                is_window = length == config.window
+                worse = is_window and self.gets_much_worse(_bad(limit, seen), now, length)
+                self.covers = [n for n in self.covers if not _is_within(limit, slices.get(n))]
+                if now >= self.sent + config.step or worse:
+                    yield Condition(self.key, self.described(limit, seen, now), worse)
+                return
+            if _is_within(limit, seen) or (now - start >= config.reference and not _z(limit, seen)):
+                yield Cleared(self.key, "Back within the limit.")
+                return
+
+
+def new_limit_breaches(
+    scan: Scan,
+    limits: Sequence[Limit],
+    known: list[LimitBreach],
+    guarded: Collection[str],
+    quick: bool,
+) -> Iterator[Condition]:
+    """Adds them to `known`. A `guarded` line is a canary, which its rollout answers for."""
+    config, now = scan.config, scan.now
+    spans = [(now - length, now) for length in config.short_spans[1 : 2 if quick else None]]
+    spans += [(now - config.window, now)] * (not quick)
+    if not quick and scan.history.turned("limits", config.period):
+        end = now - now % config.period
+        spans += [(end - length, end) for length in (*config.long_spans, config.reference)]
+    for start, end in spans if limits else ():
+        for subject, current in scan.history.between(start, end).items():
+            # The scores of the last minutes may be on their way.
+            is_early = end - start < config.window and subject[1].endswith(UNSCORED_SHARE)
+            own = [limit for limit in limits if limit.metric.name == subject[1]]
+            for limit in own if subject[0] not in guarded and not is_early else ():
+                others = {other.slice for other in own if other.name == limit.name}
+                names = [n for n in current if n == limit.slice or not (limit.slice or n in others)]
+                span = Span(subject, start, end, current)
+                if slices := _past(scan, limit, span, names, known):
+                    yield _start(scan, limit, span, slices, known)
+
+
+def _past(
+    scan: Scan, limit: Limit, span: Span, names: list[str], known: list[LimitBreach]
+) -> list[str]:
+    """The slices that are newly past the limit, worst first, or else all traffic alone."""
+    subject, current = (span.subject[0], limit.key), span.current
+    told = [name for b in known if b.answers_for(subject, scan.new_lines) for name in b.covers]
+    if ALL in told or span.start < scan.references.marks_of(subject).cleared:
+        return []
+    past = {name: z for name in names if (z := _z(limit, current[name])) >= scan.threshold}
+    if past and span.end - span.start > scan.config.window:
+        window = scan.history.of(span.subject, scan.now - scan.config.window, scan.now)
+        # What is over, or has no traffic any more, needs nobody.
+        past = {n: z for n, z in past.items() if window and not _is_within(limit, window.get(n))}
+    ranked = sorted(past.keys() - {ALL}, key=lambda name: (-past[name], name))
+    blamed = [
+        name for name in dict.fromkeys(told + ranked) if family(name) == family((told + ranked)[0])
+    ]
+    if ALL in past:
+        counts = current[ALL].counts - sum(current[n].counts for n in blamed if n in current)
+        rest = current[ALL].with_counts(counts.clip(0))
+        # A failure of all traffic shows first in its largest slices, while the rest has few events.
+        if not blamed or not rest.n or _z(limit, rest, fewest=1) > (_WITHIN_Z if told else 0):
+            return [ALL]
+    # A slice of another attribute overlaps those that are blamed, so it must stand out by itself.
+    whole = _bad(limit, current[ALL])
+    apart = [n for n in ranked if _bad(limit, current[n]).z_over(whole) >= scan.threshold]
+    return [n for n in ranked if n not in told and (n in blamed or n in apart)]
+
+
+def _start(
+    scan: Scan, limit: Limit, span: Span, slices: list[str], known: list[LimitBreach]
+) -> Condition:
+    name, variants = slices[0], scan.history.by_variant(*span[:3])
+    bad = {v: _bad(limit, seen[name]).bad for v, seen in variants.items() if name in seen}
+    series = Series(max(bad, key=bad.__getitem__), name, limit.metric.name)
+    breach = LimitBreach(
+        line=span.subject[0],
+        series=series,
+        since=span.start,
+        sent=scan.now,
+        limit=limit.key,
+        covers=slices,
+    )
+    alert = breach.described(limit, span.current[name], scan.now)
+    breach.key = alert.id
+    known.append(breach)
+    return Condition(breach.key, alert)
+
+
+def _bad(limit: Limit, seen: Distribution) -> Tally:
+    """The events whose own value is past the limit. Those in the limit's own cell are not."""
+    metric = seen.metric
+    (cell,) = metric.grid.cells(np.array([0.0 if metric.kind == "rate" else limit.value]))
+    return tally(seen, metric.grid.size - 1 - cell if metric.lower_is_better else cell)
+
+
+def _harms(limit: Limit, seen: Distribution) -> tuple[Floats, Floats, float, tuple[float, float]]:
+    """As values of which more is worse: those, their counts, the limit, and their range."""
+    if limit.quantile is not None:
+        bad, total, _ = _bad(limit, seen)
+        return np.arange(2.0), np.array([total - bad, bad]), 1 - limit.quantile, (0, 1)
+    values, sign = seen.metric.grid.values(), 1 if seen.metric.lower_is_better else -1
+    low, high = sorted(sign * values[[0, -1]])
+    if seen.metric.kind == "amount":
+        high = max(values[seen.counts > 0].max(), 2 * limit.value)
+    # The mean is exact and the cells are not, and many events would make their rounding count.
+    values = values + (seen.mean or 0.0) - seen.counts @ values / seen.n
+    return sign * values, seen.counts, sign * limit.value, (low, high)
+
+
+def _z(limit: Limit, seen: Distribution, fewest: int = _FEWEST) -> float:
+    if not seen.n or seen.n < fewest * seen.design_effect:
+        return 0.0
+    values, counts, bound, (least, _) = _harms(limit, seen)
+    return mean_z(values, counts / seen.design_effect, bound + 1e-9 * abs(bound), least)
+
+
+def _is_within(limit: Limit, seen: Distribution | None) -> bool:
+    if seen is None or not seen.n:
+        return False
+    values, counts, bound, (_, most) = _harms(limit, seen)
+    return mean_z(-values, counts / seen.design_effect, -bound, -most) >= _WITHIN_Z

@@ -1,0 +1,46 @@
+"""With `examples` on, the service's discovery reads the requests' text. So does a replay's."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from antimode.backends.store import Store
+from antimode.config import Config
+from antimode.engine.sampler import Sampler
+from antimode.events.event import Event
+from antimode.isolation.function import UserFunction
+from antimode.monitor.discovery.sample import Quoted, Sampled
+from antimode.state.sample import read_sample
+from antimode.topics.ngrams import excerpt
+
+_TEXT = "\0input"
+"""The text travels among a sampled event's features, under a name that no feature can have."""
+_MAX_CHARS, _MAX_QUOTED = 20_000, 10_000
+
+
+def quoting_sampler(config: Config) -> Callable[[Event, float], bytes]:
+    """Gives what may be kept of an event that arrived at some time, or nothing."""
+    sampler = Sampler(config)
+
+    def features(event: Event, arrived: float) -> bytes:
+        kept = sampler.features(event, arrived)
+        if not (kept and config.examples and event.input and len(event.input) <= _MAX_CHARS):
+            return kept
+        text = event.input.encode(errors="replace").decode()
+        return msgspec.msgpack.encode(msgspec.msgpack.decode(kept) | {_TEXT: text})
+
+    return features
+
+
+def read_quoted(store: Store, config: Config, start: float, end: float) -> list[Sampled]:
+    """The text is redacted as it is read, since a topic's name is made from it."""
+    sample = read_sample(store, config, start, end)
+    if not config.examples:
+        return sample
+    quoted = [Quoted(**msgspec.structs.asdict(event)) for event in sample[-_MAX_QUOTED:]]
+    texts = [str(event.features.pop(_TEXT, "")) for event in quoted]
+    path = config.examples.redact
+    redacted = UserFunction(path, config.base_dir).map(texts) if path else texts
+    for event, text in zip(quoted, redacted, strict=True):
+        event.text = excerpt(text) if isinstance(text, str) else ""
+    return [*quoted]

@@ -1,0 +1,93 @@
+"""Alerts through deploys, on counts."""
+
+import pytest
+
+from antimode.monitor.drift.history import DAY
+from benchmarks import deploys
+from benchmarks.deploys import BESIDE, BROKEN, deploy, play, serving
+from benchmarks.drift_days import GATE
+from benchmarks.drift_traffic import Source, Stream, passes
+
+
+@pytest.mark.parametrize("name", [name for name in deploys.FALLS if "half" not in name])
+def test_a_bad_deploy_is_named_within_a_quarter_of_an_hour(name):
+    assert [deploys.FALLS[name](seed)[0] for seed in range(5)] == [True] * 5
+
+
+def test_a_bad_variant_with_half_of_the_traffic_is_named():
+    stream = play(Stream(0), serving("v1"), 600)
+    [alert] = play(stream, serving("v1", events=300) | serving("v2", BROKEN, 300), 45).changes
+    assert (alert.variant, alert.previous_variant) == ("v2", "v1")
+
+
+def test_deploys_hide_no_creep():
+    assert deploys.creep(0, deploys=True) <= deploys.creep(0, deploys=False) < 7 * DAY
+
+
+@pytest.mark.parametrize(("events", "beside"), [(600, BESIDE), (20, None)])
+def test_harmless_deploys_are_quiet(events, beside):
+    assert not deploys.harmless(0, 2, events, beside)
+
+
+def test_an_alert_lasts_through_deploys_that_do_not_mend_it():
+    stream = deploy(play(Stream(0), serving("v1"), 300), "v1", "v2", 72, BROKEN)
+    [alert] = deploy(stream, "v2", "v3", 120, BROKEN).alerting.state.firing
+    assert (alert.variant, alert.later_variants, len(stream.changes)) == ("v2", ["v3"], 1)
+    _, ended = deploy(stream, "v3", "v1", 120).changes
+    assert (ended.id, ended.resolution) == (alert.id, "Back at the reference level.")
+    assert ended.later_variants == ["v3", "v1"]
+
+
+@pytest.mark.parametrize("events", [600, 30])
+def test_a_gate_that_every_deploy_breaks_is_one_alert(events):
+    stream = Stream(0)
+    for number in range(6):
+        stream.run_minutes({(f"v{number}", "all"): Source(passes(0.6), events, GATE)}, 72)
+    assert [(alert.kind, alert.variant) for alert in stream.changes] == [("gate", "v0")]
+
+
+def test_alerts_on_two_lines_become_one_when_the_lines_do():
+    both = {(variant, "all"): Source(passes(0.9), 600, GATE) for variant in ("v1", "v2")}
+    stream = Stream(0).run(both, 1).run(both, 1, promoted=[("v2", "v1")])
+    first, _, ended = stream.changes
+    assert ended.resolution == f"It is the same as alert {first.id}."
+
+
+def test_a_fall_long_after_a_deploy_is_not_put_down_to_it():
+    stream = deploy(play(Stream(0), serving("v1"), 300), "v1", "v2", 180)
+    [alert] = stream.run_minutes(serving("v2", BROKEN), 15).changes
+    assert (alert.variant, alert.deploy, alert.previous_variant) == ("v2", None, None)
+
+
+@pytest.mark.parametrize("events", [600, 100])
+def test_two_lines_that_are_deployed_together_raise_nothing(events):
+    stream = Stream(0)
+    for number in range(8):
+        both = serving(f"a{number}") | serving(f"b{number}", 0.3, events)
+        play(stream.run_minutes(both, 20), both, 160)
+    assert not stream.changes
+
+
+def test_a_variant_that_serves_beside_another_for_a_day_is_watched_by_itself():
+    halves = serving("v1", events=300) | serving("v2", events=300)
+    stream = play(play(Stream(0), serving("v1"), 300), halves, 120)
+    assert stream.alerting.state.lines.of("v2") == "v1"
+    [alert] = stream.run(halves, 30).run(serving("v1", events=300), 3).changes
+    assert (alert.kind, alert.variant) == ("no_data", "v2")
+
+
+def test_a_pin_and_an_outage_follow_the_line():
+    stream = play(Stream(0), serving("v1"), 300)
+    stream.alerting.state.references.pin("v1", stream.read(0, stream.now, "faithful"), "launch")
+    play(deploy(deploy(stream, "v1", "v2", 72), "v2", "v3", 30, BROKEN), {}, 120)
+    told = [(alert.kind, alert.variant, alert.reference_source) for alert in stream.changes]
+    assert told == [("bimodal_drift", "v3", "launch"), ("no_data", "v3", None)]
+
+
+def test_variants_are_forgotten_with_their_counts():
+    stream = Stream(0)
+    for number in range(4 * 12):
+        stream.run(serving(f"v{number}"), 6)
+    lines = stream.alerting.state.lines
+    assert 4 * 8 <= len(lines.members) <= 4 * 8 + 2
+    assert (lines.head("v0"), len(stream.alerting.state.traffic.flows)) == ("v47", 1)
