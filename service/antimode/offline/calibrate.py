@@ -101,7 +101,9 @@ def _alone(config: Config, metric: str, labels: str) -> Config:
     if isinstance(settings, JudgeSettings):
         settings = settings.model_copy(update={"sample": 1.0})
     fields = config.fields | {f"attributes.{_LABEL}": labels}
-    return config.varied(fields=fields, rubric={metric: settings}, guard=None, drift=None)
+    return config.varied(
+        fields=fields, rubric={metric: settings}, guard=None, drift=None, alerts=None
+    )
 
 
 def _read(events: Events, source: Source, reader: LabelReader) -> Iterator[_Read]:

@@ -65,6 +65,8 @@ class Service:
         self.config, self.log, self.store, self.inbox = config, log, store, inbox
         self.public_url, self.duties = public_url, duties
         self.config_error: str | None = None
+        self.refused_files: list[str] = []
+        """Why this replica refused files that are no application's."""
         self.resting, self._roused, self._stirring = False, -math.inf, threading.Lock()
         self._dispatcher = Dispatcher(store, config.hooks)
         migrate(store)
@@ -281,7 +283,7 @@ class Service:
         alert = self.alerts.get(alert_id)
         if alert.kind not in ("service", "still_serving") or alert.state != "firing":
             return self.alerts.accept(alert_id, reason, by)
-        self._watchdog.accept(alert_id, f"Accepted by {by}: {reason}")
+        self._watchdog.accept(alert_id, reason, by)
         return self.alerts.get(alert_id)
 
     @property

@@ -20,11 +20,12 @@ from antimode.guard.rollout import Rollout
 from antimode.guard.spec import Payloads
 from antimode.guard.trial_state import TrialState
 from antimode.monitor.alert import Alert
-from antimode.monitor.alerting import WatchState
+from antimode.monitor.alerting import AlertState
 from antimode.monitor.discovery.sample import Sampled
 from antimode.monitor.drift.delays import Delays
 from antimode.monitor.examples.example import Example, Remark
 from antimode.monitor.labels import Labels
+from antimode.monitor.lifecycle import Lifecycle
 from antimode.rubric.late import LateScore
 from antimode.state.counts.blocks import BlockTable, Run
 from antimode.state.positions import Position
@@ -144,15 +145,10 @@ class Spending(msgspec.Struct):
     """The cap that was reached. It then refuses all requests, or short answers would get ahead."""
 
 
-class Trouble(msgspec.Struct):
-    alert: Alert
-    until: float
-    """It is over then, unless a replica sees it again."""
-
-
 class Health(msgspec.Struct):
-    troubles: dict[str, Trouble] = {}
-    """By cause."""
+    alerts: Lifecycle = msgspec.field(default_factory=Lifecycle)
+    until: dict[str, float] = {}
+    """By the key of each trouble: it is over then, unless a replica sees it again."""
     beat: float = 0.0
     outage: str = ""
     """The id of the next alert that the store is away."""
@@ -185,7 +181,7 @@ SAMPLE_SCORES = Table("sample/scores", list[LateScore])
 EXAMPLES, REMARKS = Table("examples", Example), Table("examples/remarks", Remark)
 HELD_EXAMPLES = Record(Table("service", list[str]), "held examples")
 """The tags of the ids and pairs that an alert or a verdict has pointed to."""
-WATCH = Record(Table("service", WatchState), "alerts")
+WATCH = Record(Table("service", AlertState), "alerts")
 ALERTS = Table("alerts@3", Alert, "json")
 
 ATTEMPTS = Table("attempts@3", Rollout, "json")

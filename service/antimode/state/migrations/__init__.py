@@ -10,8 +10,9 @@ from antimode.backends.store import Change, Store, transact
 from antimode.backends.table import Held, Table
 from antimode.errors import InputError, UnavailableError
 from antimode.hooks.records import OPEN
+from antimode.monitor.alert import Alert
 from antimode.state import tables
-from antimode.state.migrations import format_1, format_2
+from antimode.state.migrations import alerts, format_1, format_2
 from antimode.state.releases import Releases
 
 FORMAT_VERSION = 3
@@ -93,6 +94,8 @@ def _rewrite(store: Store, change: Change, version: int) -> None:
                 feed.part(key).put(change, place, entry)
     for name, release in format_2.releases_of(rollouts).items():
         Releases(store).put(change, name, release)
-    for key, watch in service.get(store, [tables.WATCH.key] * (version == 1)).items():
-        format_1.upgrade_watch(watch, tables.ALERTS.read(store).values())
-        service.put(change, key, watch)
+    known = [Alert(**alert) for alert in alerts.upgrade_stored(store, change)]
+    for key, watch in service.get(store, [tables.WATCH.key]).items():
+        if version == 1:
+            format_1.upgrade_watch(watch, known)
+        service.put(change, key, alerts.upgrade_watch(watch))

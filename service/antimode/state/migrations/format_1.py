@@ -118,8 +118,6 @@ def _upgrade_counts(stored: Raw, whole: Raw, plan: Plan) -> Raw:
 def upgrade_watch(watch: dict[str, Any], alerts: Iterable[Alert]) -> None:
     state = watch["alerts"]
     state["dormant"], state["last_look"] = state.pop("reserves"), watch.pop("last_look")
-    for incident in state["incidents"]:
-        incident["alert"]["usual_share"] = incident["alert"]["reference"]["bad_share"]
     # A look now reaches back a week, and must not raise again what has ended or been accepted.
     marks = state["references"]["marks"] = dict[str, Any]()
     for alert in sorted(alerts, key=lambda alert: alert.resolved_at or alert.time):
