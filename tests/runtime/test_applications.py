@@ -202,6 +202,15 @@ def test_a_changed_file_is_applied_and_a_bad_one_refused_with_its_place(two):
     wait_until(lambda: not two.status("bot")["config_error"])
 
 
+def test_a_broken_new_file_is_no_applications_trouble(two):
+    two.write("third", {"private": {"type": "provded"}})
+    [problem] = wait_until(lambda: two.api.get("/v1/apps").json().get("refused"))
+    assert "third.yaml: rubric.private" in problem
+    assert two.api.get("/").text.count("rubric.private") == 1
+    assert not any("private" in two.api.get(f"/apps/bot/{view}").text for view in ("", "v1/status"))
+    assert 'antimode_config_ok{application="bot"} 0' in two.api.get("/metrics").text
+
+
 def test_an_application_is_not_removed_while_it_guards_a_rollout(two):
     two.api.post("/apps/bot/v1/rollouts", json=ROLLOUT)
     (two.files / "bot.yaml").unlink()

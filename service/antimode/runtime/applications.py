@@ -125,7 +125,10 @@ class Applications(Mapping[str, Service]):
         for name, service in self.items():
             if service.public_url != self._url(name, len(self)):
                 self._attempt(owners[name], lambda path: self._replace(self._configs[path]))
-            self[name].config_error = self._refused.get(owners[name]) or next(iter(others), None)
+            # A file of no application is the service's trouble, and may hold another team's text.
+            stray = next(iter(others), None) if len(self) == 1 else None
+            self[name].config_error = self._refused.get(owners[name]) or stray
+            self[name].refused_files = others
 
     def _follow_moves(self, files: Sequence[Path]) -> None:
         """A file that was renamed is still the same application."""

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from urllib.parse import quote
 
 from fastapi import Request
+from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from antimode.errors import InputError, NotFoundError
@@ -47,6 +50,12 @@ class Address:
         """For a route that covers all, unless one is named."""
         return self.services if self.named is None else {self.named: self.service}
 
+    @property
+    def refused_files(self) -> list[str]:
+        """Why files that are no application's were refused. One application's token sees none."""
+        own = (service.refused_files for service in self.services.values() if not self.only)
+        return next(own, [])
+
     def count_refused(self, path: str, status: int) -> None:
         """Where the owner is unknown, each application that might have been meant shows it."""
         if service := self.found:
@@ -62,6 +71,15 @@ class Address:
 def address_of(request: Request) -> Address:
     address: Address = request.scope[_KEY]
     return address
+
+
+async def _redirecting(scope: Scope, send: Send, message: Message) -> None:
+    """The router drops a trailing slash, and knows of no prefix. A relative address keeps any."""
+    if message.get("status") == 307:
+        path, query = scope["path"].rstrip("/"), scope["query_string"].decode("latin-1")
+        up, last = "../" * (len(scope["path"]) - len(path)), quote(path.rpartition("/")[2])
+        MutableHeaders(scope=message)["location"] = up + last + f"?{query}" * bool(query)
+    await send(message)
 
 
 class Addressing:
@@ -82,6 +100,8 @@ class Addressing:
             path = f"/{rest}"
         address = Address(self._services(), named)
         scope = {**scope, "path": path, _KEY: address}
+        if path.endswith("/") and path.strip("/"):
+            send = partial(_redirecting, scope, send)
         if scope["method"] != "POST" or not path.startswith(("/v1/", "/rollouts/")):
             return await self._app(scope, receive, send)
 

@@ -65,7 +65,10 @@ def check_config(service: TheService, given: ConfigCheck) -> Effects:
 
 @router.get("/apps")
 def list_applications(request: Request) -> dict[str, list[str]]:
-    return {"applications": sorted(address_of(request).services)}
+    """With `refused`, while a file that is no application's cannot be applied."""
+    address = address_of(request)
+    refused = {"refused": address.refused_files} if address.refused_files else {}
+    return {"applications": sorted(address.services)} | refused
 
 
 @router.get("/status")

@@ -189,7 +189,7 @@ def test_a_gate_alert_shows_its_share_and_an_accepted_one_says_so():
     result = antimode.replay(events, config)
     [alert] = result.alerts
     assert "break the hard gate safe" in text_of(decision_html(result, config, alerts=[alert]))
-    accepted = alert.resolved(1.8e9, "Accepted by ann: known")
+    accepted = alert.resolved(1.8e9, "known").model_copy(update={"accepted": True})
     text = text_of(decision_html(result, config, alerts=[accepted]))
     assert "What to do Accepted" in text
     assert "It is over" not in text
@@ -255,4 +255,6 @@ def test_the_overview_shows_a_judge_that_is_out_of_budget(on_stage, monkeypatch)
 def test_a_figure_that_is_nearly_whole_is_not_shown_as_whole():
     shown = [number(value) for value in (0.9996, 1, 0.1 * 3 / 0.3, 0.0017, 12.0, 0)]
     assert shown == ["0.9996", "1", "1", "0.0017", "12", "0"]
+    shown = [number(value) for value in (99.978, 999.7, 100, 1234.4, 4.9996)]
+    assert shown == ["99.98", "999.7", "100", "1,234", "4.9996"]
     assert [percent(share) for share in (0.9996, 1, 0.0004)] == [">99.9%", "100%", "<0.1%"]

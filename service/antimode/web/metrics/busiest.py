@@ -20,11 +20,14 @@ class Busiest:
     def __init__(self, service: Service) -> None:
         now, sizes = service.store.now(), read_sizes(service.store)
         labels = LABELS.read(service.store)
-        self._variants, self._slices = labels.variants(), labels.slices()
+        # A variant that has been idle for an hour while another served has been retired.
+        latest = max(map(labels.last_seen().__getitem__, labels.variants()), default=now)
+        self._variants, self._slices = labels.variants(latest - _HOUR), labels.slices()
         self._metrics = labels.metrics(service.config.metrics)
         last_seen = {0: now} | labels.last_seen()
         ids = ids_in(sizes.keys)
         known = np.isin(ids, [*last_seen]).all(axis=0) & np.isin(ids[2], [*self._metrics])
+        known &= np.isin(ids[0], [*self._variants])
         self.count = int(known.sum())
 
         # Whole hours, which are one table each.

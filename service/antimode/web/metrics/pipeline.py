@@ -37,7 +37,7 @@ def replica_metrics(service: Service) -> Iterator[Metric]:
     for name, healthy in service.loop_health().items():
         loops.add_metric([name.removeprefix("the ")], healthy)
     config = gauge("config_ok", "0 while this replica refuses its configuration files.")
-    config.add_metric([], service.config_error is None)
+    config.add_metric([], not (service.config_error or service.refused_files))
     yield from (info, loops, config)
 
 

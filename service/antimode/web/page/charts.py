@@ -17,13 +17,16 @@ from antimode.monitor.distribution import Distribution
 from antimode.monitor.profile import ProfileRow, histogram_of
 from antimode.schema import moment
 from antimode.state.counts.windows import Period
+from antimode.stats.figures import figure
 from antimode.stats.histogram import Histogram
+from antimode.web.page.distributions import Switch
 from antimode.web.page.words import is_rate, measure, number, percent
 
 _MODES_LABELLED = 3
 _ROUND_DIGITS = [(1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)]
 _ROUND_SECONDS = [1, 5, 15, 60, 300, 900, 1800, *[3600 * h for h in (1, 2, 3, 6, 12, 24, 48, 168)]]
 _WIDE, _NARROW = 0.9, 0.44
+_NAME_WIDTH = 22
 _T = TypeVar("_T")
 
 
@@ -34,7 +37,7 @@ class Bar(NamedTuple):
     kind: str
     title: str
     holds: dict[str, float]
-    """Its `low` and `high`. The bars at the ends also hold what lies beyond them."""
+    """Its `low` and `below`. The bars at the ends also hold what lies beyond them."""
 
 
 class Label(NamedTuple):
@@ -69,6 +72,8 @@ class Chart:
     upright: Label | None = None
     """A dashed line from bottom to top, as `level` is from side to side."""
     level: Label | None = None
+    changes: list[Label] = field(default_factory=list)
+    """The moments at which traffic went to another variant."""
 
 
 class _Scale(NamedTuple):
@@ -141,7 +146,7 @@ class _Bins:
                 f"{name}: {'' if exact else 'about '}{count:,} ({percent(share)})",
                 {
                     k: v
-                    for k, v in zip(("low", "high"), ranges[place], strict=True)
+                    for k, v in zip(("low", "below"), ranges[place], strict=True)
                     if v is not None
                 },
             )
@@ -164,7 +169,7 @@ def histogram(row: ProfileRow, small: bool = False) -> Chart:
     for mode in sorted(modes, key=lambda mode: -mode.share)[:_MODES_LABELLED]:
         at = bins.at(mode.center)
         height = max((bar.height for bar in chart.bars if abs(bar.x - at) < 20), default=0)
-        text = f"{percent(mode.share)} near {number(float(f'{mode.center:.2g}'))}"
+        text = f"{percent(mode.share)} near {figure(mode.center, 2)}"
         chart.notes.append(Point(at, height, text))
     return chart
 
@@ -243,6 +248,17 @@ def _shares_over_time(periods: Sequence[Period], shares: list[float | None]) -> 
     heights = _Scale(0, max(0.01, *(share or 0 for share in shares)))
     chart = _over_time(periods, shares, heights.at, "errors")
     chart.y_ticks = heights.ticks(percent)
+    return chart
+
+
+def with_changes(chart: Chart, periods: Sequence[Period], changes: Sequence[Switch]) -> Chart:
+    """A name is left out where it would run into the one before."""
+    times, named = _Scale(periods[0].start, periods[-1].end), -math.inf
+    for change in changes:
+        if 0 <= (at := times.at(change.time.timestamp())) <= 100:
+            has_room = at - named >= _NAME_WIDTH
+            chart.changes.append(Label(at, change.variant[:12] * has_room))
+            named = at if has_room else named
     return chart
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import groupby
+from typing import NamedTuple
 
 from pydantic import AwareDatetime, BaseModel, Field, field_serializer
 
@@ -15,8 +16,8 @@ from antimode.monitor.alert import Alert
 from antimode.monitor.distribution import OPERATIONAL, Distribution, Metric, Series
 from antimode.monitor.profile import ProfileRow, notes_on, profile_row
 from antimode.runtime.service import Service
-from antimode.schema import moment, seconds_of, suggest
-from antimode.state.counts.windows import Period
+from antimode.schema import format_duration, moment, seconds_of, suggest
+from antimode.state.counts.windows import EVERY_VARIANT, Period
 from antimode.web.page.words import stamp
 
 SLICES_A_PAGE = 12
@@ -76,6 +77,14 @@ class Panel:
         return [row for row in rows if row and row.n]
 
 
+class Switch(NamedTuple):
+    """A deploy, a promotion or a rollback."""
+
+    time: datetime
+    variant: str
+    sentence: str
+
+
 @dataclass
 class LiveView:
     choice: Choice
@@ -89,6 +98,7 @@ class LiveView:
     """Where the counts really begin."""
     notes: list[str]
     counted_under: str | None
+    switches: list[Switch]
 
 
 def live_view(service: Service, asked: Choice) -> LiveView:
@@ -123,19 +133,41 @@ def live_view(service: Service, asked: Choice) -> LiveView:
 
     series = Series(variant, asked.slice, name)
     first, last = service.windows.span(start, end, now)
-    covered = max(min(last, now) - first, 0)
+    notes = notes_on(end - start, min(last, now) - first, None, None)
+    if first >= last:
+        kept = format_duration(service.windows.retention)
+        first, notes = round(start), [f"Counts are kept for {kept}, so none of that time are left."]
     return LiveView(
         asked.model_copy(update={"metric": name, "variant": variant, "page": page}),
-        sorted(variants),
+        sorted(variants) + [EVERY_VARIANT] * (len(variants) > 1),
         sorted(ranked),
         pages,
         Panel(variant, name, asked.slice, shown, rows),
         seen.get(series),
         service.windows.over_time(series, start, now, _PERIODS, end),
         moment(first),
-        notes_on(end - start, covered, None, None),
+        notes,
         service.windows.counted_under(asked.slice),
+        [switch for switch in _switches(service) if first <= switch.time.timestamp() <= last],
     )
+
+
+def _switches(service: Service) -> list[Switch]:
+    """Oldest first. Traffic that moves because of a rollout is shown as that rollout's doing."""
+    told = []
+    for rollout in service.rollouts.attempts():
+        spec = rollout.spec
+        verbs = {"promote": ("promoted", spec.canary), "rollback": ("went back to", spec.baseline)}
+        for entry in (entry for entry in rollout.trail if entry.action in verbs):
+            verb, variant = verbs[entry.action]
+            told.append(Switch(entry.time, variant, f"The rollout {spec.name} {verb} {variant}"))
+    window = timedelta(seconds=service.config.drift.window)
+    seen = [
+        Switch(deploy.time, deploy.variant, f"{deploy.variant} took over from {deploy.previous}")
+        for deploy in service.alerts.deploys()
+        if not any(s.variant == deploy.variant and abs(s.time - deploy.time) < window for s in told)
+    ]
+    return sorted(told + seen)
 
 
 def file_panels(profile_rows: Sequence[ProfileRow], config: Config) -> dict[str, list[Panel]]:
@@ -158,5 +190,6 @@ def around(alert: Alert) -> dict[str, str]:
     began, end = alert.since or alert.time, alert.resolved_at
     start = began - max((end or alert.time) - began, _LEAST_BEFORE)
     metric = alert.metric.partition(".")[0] if alert.metric else "errors"
-    choice = Choice(metric=metric, variant=alert.variant, slice=alert.slice, start=start, end=end)
-    return choice.model_dump(exclude_defaults=True)
+    variant = EVERY_VARIANT if alert.previous_variant or alert.later_variants else alert.variant
+    choice = Choice(metric=metric, variant=variant, slice=alert.slice, start=start, end=end)
+    return choice.model_dump(exclude_none=True, exclude={"page"})

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 
+from pydantic import Field
+
 from antimode.jobs.examples import Selection, span_of
 from antimode.monitor.discovery.findings import Discovery, FoundSlice
 from antimode.monitor.discovery.sample import discover_in
@@ -12,7 +14,14 @@ from antimode.runtime.service import Service
 from antimode.state.examples import ExampleIndex, quoted_sample
 from antimode.state.rollout_status import RolloutStatus
 
-MAX_SHOWN = 50
+PAGE_SIZE = 50
+
+
+class Asked(Selection):
+    page: int = Field(default=1, ge=1, le=10_000)
+
+    def address(self, page: int) -> dict[str, object]:
+        return self.model_dump(mode="json", exclude_defaults=True) | {"page": page}
 
 
 @dataclass
@@ -21,39 +30,53 @@ class Group:
     requests: list[list[Example]]
     """Each one's answers, with the one that was asked for last."""
     found: FoundSlice | None = None
+    is_excerpt: bool = False
+    """Its requests, and more like them, are in the list that follows."""
 
 
 @dataclass
 class ExamplesView:
     metric: str | None
+    first: int
+    last: int
+    """The numbers of the requests on this page, among all that were asked for."""
+    has_more: bool
     groups: list[Group] = field(default_factory=list)
 
 
-def examples_view(service: Service, wanted: Selection) -> ExamplesView:
-    index, view = service.examples.index(), ExamplesView(wanted.metric)
-    listed = list(islice(service.examples.find(index, wanted), MAX_SHOWN))
-    discovery, variant = None, None
+def examples_view(service: Service, wanted: Asked) -> ExamplesView:
+    index, skipped = service.examples.index(), (wanted.page - 1) * PAGE_SIZE
+    listed = list(islice(service.examples.find(index, wanted), skipped, skipped + PAGE_SIZE + 1))
+    listed, more = listed[:PAGE_SIZE], listed[PAGE_SIZE:]
+    view = ExamplesView(wanted.metric, skipped + 1, skipped + len(listed), bool(more))
+
+    def group(
+        title: str, examples: Iterable[Example], found: FoundSlice | None = None, some: bool = False
+    ) -> None:
+        if requests := _with_mates(index, list(examples)):
+            view.groups.append(Group(title, requests, found, some))
+
     if wanted.alert:
         alert = service.alerts.get(wanted.alert)
-        view.metric, discovery, variant = alert.metric, alert.discovery, alert.variant
+        view.metric, causes = alert.metric, [*map(service.examples.causes(alert), listed)]
+        for found in (*(alert.discovery.causes if alert.discovery else ()), None):
+            own = (example for example, its in zip(listed, causes, strict=True) if its is found)
+            group(found.rule if found else "The latest", own, found)
     elif wanted.rollout:
         rollout = service.rollouts.get(wanted.rollout, wanted.attempt)
-        view.metric, variant = wanted.metric or _harmed(rollout, service), rollout.canary
-        discovery = _discover(service, index, rollout, view.metric) if view.metric else None
+        view.metric = wanted.metric or _harmed(rollout, service)
+        discovery = view.metric and not skipped and _discover(service, index, rollout, view.metric)
 
-    def group(title: str, examples: Iterable[Example], found: FoundSlice | None = None) -> None:
-        if requests := _with_mates(index, list(examples)):
-            view.groups.append(Group(title, requests, found))
+        def named(ids: list[str]) -> Iterable[Example]:
+            return (e for e in index.read(index.named(ids)) if e.variant == rollout.canary)
 
-    def named(ids: list[str]) -> Iterable[Example]:
-        return (example for example in index.read(index.named(ids)) if example.variant == variant)
-
-    for found in discovery.slices if discovery else ():
-        group(found.rule, named(found.examples), found)
-    if discovery and view.groups:
-        group("In no topic or rule", named(discovery.unexplained_examples))
-    if wanted.rollout or not view.groups:
-        group("The worst, then the latest" if wanted.rollout else "The latest", listed)
+        for found in discovery.slices if discovery else ():
+            group(found.rule, named(found.examples), found, some=True)
+        if discovery and view.groups:
+            group("In no topic or rule", named(discovery.unexplained_examples), some=True)
+        group("The worst, then the latest", listed)
+    else:
+        group("The latest", listed)
     return view
 
 

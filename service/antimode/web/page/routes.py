@@ -10,7 +10,6 @@ from antimode.config import Config
 from antimode.errors import NotFoundError
 from antimode.events.slices import ALL
 from antimode.jobs import alerts
-from antimode.jobs.examples import Selection
 from antimode.runtime.reports import profile_of, status_of
 from antimode.schema import moment, seconds_of
 from antimode.web.addressing import address_of
@@ -20,7 +19,7 @@ from antimode.web.page.applications import cards_of
 from antimode.web.page.assets import MEDIA_TYPES, asset
 from antimode.web.page.deliveries import hook_troubles
 from antimode.web.page.distributions import Choice, live_view, windows_for
-from antimode.web.page.examples import examples_view
+from antimode.web.page.examples import Asked, examples_view
 from antimode.web.page.responses import PageRoute, page
 
 router = APIRouter(include_in_schema=False)
@@ -31,7 +30,9 @@ views = APIRouter(route_class=PageRoute)
 def overview(request: Request) -> Response:
     address = address_of(request)
     if address.named is None and not address.found:
-        return page(request, "applications", cards=cards_of(address.services))
+        return page(
+            request, "applications", cards=cards_of(address.services), refused=address.refused_files
+        )
     service, base = address.service, request.app.state.settings.public_url or str(request.base_url)
     window, now = windows_for(service.config)[0], moment(service.store.now())
     criteria = [metric.name for metric in service.config.metrics if metric.kind == "score"]
@@ -85,9 +86,7 @@ def alert(request: Request, service: TheService, alert_id: str) -> Response:
 
 
 @views.get("/examples")
-def examples(
-    request: Request, service: TheService, wanted: Annotated[Selection, Query()]
-) -> Response:
+def examples(request: Request, service: TheService, wanted: Annotated[Asked, Query()]) -> Response:
     rubric = service.config.criteria
     return page(
         request,

@@ -2,9 +2,8 @@
 
 from datetime import UTC, datetime
 
-import numpy as np
-
 from antimode.guard.plan import PER_UNIT
+from antimode.stats.figures import figure
 
 _CHECKS = {
     "latency_p50": "median latency",
@@ -18,13 +17,7 @@ _UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
 
 
 def number(value: float | None) -> str:
-    if value is None:
-        return "none"
-    if abs(value) >= 100:
-        return f"{value:,.0f}"
-    # A mean of 0.9996 must not read as a perfect 1.
-    texts = (np.format_float_positional(value, n, fractional=False, trim="-") for n in range(3, 7))
-    return next((text for text in texts if "." in text or abs(value) >= 10), f"{value:.0f}")
+    return "none" if value is None else figure(value)
 
 
 def percent(share: float | None) -> str:
