@@ -23,6 +23,7 @@ from antimode.config import Config
 from antimode.events.prices import Price
 from antimode.hooks.config import AnyHook
 from antimode.hooks.receiver import Receiver
+from antimode.monitor.limits.config import AlertsConfig, LimitConfig
 from antimode.rubric.criterion import Settings
 from antimode.rubric.rubric import TYPES
 from antimode.schema import Section, format_duration, parse_duration
@@ -40,6 +41,7 @@ GUIDES = {
     "otlp": "../how-to/opentelemetry.md",
     "guard": "checks.md",
     "drift": "../how-to/alerts.md",
+    "alerts": "../how-to/alerts.md#alert-on-what-you-promised",
     "examples": "../how-to/examples.md",
     "discovery": "../how-to/discovery.md",
     "judging": "../how-to/judges.md",
@@ -159,6 +161,8 @@ def section(name: str) -> Iterator[str]:
             same = [n for n in Receiver.model_fields if n not in inspect.get_annotations(model)]
             yield f"### `type: {model.model_fields['type'].default}`"
             yield settings(model, ["type", *same])
+    elif name == "alerts":
+        yield from (settings(AlertsConfig), "Each limit takes these:", settings(LimitConfig))
     elif name == "prices":
         yield settings(Price)
     else:
