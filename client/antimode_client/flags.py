@@ -48,7 +48,7 @@ class Flags:
 
     @property
     def is_fresh(self) -> bool:
-        return self._age <= _FRESH_SECONDS
+        return self._age <= min(_FRESH_SECONDS, self._stale_after)
 
     @property
     def has_news(self) -> bool:

@@ -91,3 +91,58 @@ def test_retired_variants_give_up_their_places(monkeypatch):
         sample for family in registry_of(stage.service).collect() for sample in family.samples
     ]
     assert {sample.labels.get("variant") for sample in samples} <= {None, "v6", "v7"}
+
+
+SLICED = CONFIG.varied(slices=["tenant"])
+
+
+def tenants(variant_of, fails=lambda variant: 0.03, hours=29):
+    """A request every 15 seconds, from five tenants. `variant_of` gets the hour and the tenant."""
+    draw, events = random.Random(0), []
+    for second in range(0, 3600 * hours, 15):
+        variant = variant_of(second / 3600, tenant := draw.choice("abcde"), draw.random())
+        event = {"id": second, "time": START + second, "variant": variant, "tenant": tenant}
+        events.append(event | {"good": int(draw.random() >= fails(variant))})
+    return antimode.replay(events, SLICED).alerts
+
+
+@pytest.mark.parametrize("bad", [False, True])
+def test_a_deploy_to_one_tenant_alerts_only_if_it_is_broken(bad):
+    alerts = tenants(
+        lambda hour, tenant, _: "v2" if hour > 26 and tenant == "a" else "v1",
+        lambda variant: 0.9 if bad and variant == "v2" else 0.03,
+    )
+    assert [(alert.variant, alert.metric) for alert in alerts] == [("v2", "good")] * bad
+
+
+def test_a_small_canary_that_only_fails_alerts_without_a_rollout():
+    events = traffic("v1", START, 420)
+    for event in events[3000::7]:
+        event |= {"variant": "v2", "error": True, "good": None}
+    [alert] = antimode.replay(events, CONFIG).alerts
+    assert (alert.variant, alert.metric) == ("v2", "errors")
+
+
+def test_two_services_that_deploy_together_keep_their_own_histories():
+    [alert] = tenants(
+        lambda hour, tenant, _: f"{'search' if tenant in 'ab' else 'chat'}-{1 + (hour > 6)}",
+        lambda variant: 0.4 if variant == "search-2" else 0.03,
+        hours=8,
+    )
+    assert (alert.variant, alert.previous_variant) == ("search-2", "search-1")
+    assert "search-2's answers" in alert.summary
+
+
+def test_figures_that_include_other_variants_say_so():
+    [alert] = tenants(
+        lambda hour, _, draw: "v2" if hour > 6 and draw < 0.55 else "v1",
+        lambda variant: 0.25 if variant == "v2" else 0.01,
+        hours=9,
+    )
+    assert "v2's and other variants' answers" in alert.summary
+
+
+def test_going_back_is_not_advised_once_it_has_not_helped():
+    events = traffic("v1", START, 300) + traffic("v2", START + 18_000, 60, 0.4)
+    [alert] = antimode.replay(events + traffic("v1", START + 21_600, 60, 0.4), CONFIG).alerts
+    assert (alert.previous_variant, alert.suggests_going_back) == ("v1", False)

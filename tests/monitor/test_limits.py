@@ -142,3 +142,18 @@ def test_a_limit_that_cannot_be_meant_is_refused_with_its_place(limits, words):
     with pytest.raises(InputError) as refusal:
         configured(limits)
     assert words in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", ["language=*", "language=de,fr", "language=de & tenant=acme"])
+def test_a_slice_that_could_never_match_is_refused(name):
+    given = {"rubric": {"good": {"type": "provided"}}, "slices": ["language", "tenant"]}
+    with pytest.raises(InputError, match="name one value"):
+        Config.parse(given | {"alerts": {"limits": {"good": {"min": 0.8, "slice": name}}}})
+
+
+def test_a_limits_slice_may_be_in_another_case():
+    given = {"rubric": {"good": {"type": "provided"}}, "slices": ["language"]}
+    limits = {"limits": {"good": {"min": 0.8, "slice": "language=DE"}}}
+    events = [{"time": 1.7e9 + 10 * n, "language": "de", "good": n % 2} for n in range(700)]
+    [alert] = antimode.replay(events, Config.parse(given | {"alerts": limits})).alerts
+    assert (alert.kind, alert.slice) == ("limit", "language=de")

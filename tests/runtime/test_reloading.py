@@ -8,9 +8,9 @@ from typer.testing import CliRunner
 from antimode import Config
 from antimode.cli import app
 from antimode.errors import ConflictError
+from antimode.runtime import starts
 from antimode.runtime.reports import status_of
 from antimode.runtime.service import Service
-from antimode.state import rollouts
 from antimode.state.sample import read_sample
 from antimode.web.server import Server
 from antimode.web.settings import ServerSettings
@@ -159,7 +159,7 @@ def test_a_slow_restart_outlasts_the_guards_looks_but_not_a_revert(monkeypatch, 
     stage = Stage(config(LATE))
     stage.start(weight=0.5)
     stage.service.rollouts.override("r", "stop", "wait", "me")
-    begin_trial, tries = rollouts.begin_trial, []
+    begin_trial, tries = starts.begin_trial, []
 
     def slowly(*arguments):
         tries.append(stage.wait(10))
@@ -167,7 +167,7 @@ def test_a_slow_restart_outlasts_the_guards_looks_but_not_a_revert(monkeypatch, 
             stage.service.rollouts.override("r", "revert", "bad", "me")
         return begin_trial(*arguments)
 
-    monkeypatch.setattr(rollouts, "begin_trial", slowly)
+    monkeypatch.setattr(starts, "begin_trial", slowly)
     if reverted:
         with pytest.raises(ConflictError, match="just ended"):
             stage.service.starts.restart("r")

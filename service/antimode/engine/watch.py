@@ -14,6 +14,7 @@ from antimode.monitor.discovery.sample import Sampled
 from antimode.monitor.distribution import UNSCORED_SHARE
 from antimode.monitor.drift.history import DAY, History
 from antimode.monitor.drift.scan import is_calm
+from antimode.schema import moment
 from antimode.state.counts.windows import Windows
 from antimode.state.sample import read_sample, retention
 from antimode.state.tables import LATE_TALLY
@@ -111,7 +112,7 @@ class Watch:
         """Give those that are `due` their examples, and name a promotion of the last day."""
         self._illustrate(state, due, now)
         for rollout in _promotions(rollouts, now, DAY) if changes else ():
-            spec, time = rollout.spec, rollout.trail[-1].time
+            spec, time = rollout.spec, moment(rollout.last_changed)
             for alert in changes:
                 if alert.state == "firing" and spec.canary == alert.variants[-1]:
                     alert.rollout, alert.previous_variant = spec.name, spec.baseline
@@ -155,5 +156,5 @@ def _promotions(rollouts: Sequence[Rollout], now: float, span: float) -> list[Ro
     return [
         rollout
         for rollout in rollouts
-        if rollout.trail[-1].action == "promote" and 0 <= now - rollout.last_changed <= span
+        if rollout.verdict == "promote" and 0 <= now - rollout.last_changed <= span
     ]

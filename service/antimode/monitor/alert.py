@@ -160,12 +160,19 @@ class Alert(BaseModel):
         return " ".join(sentences)
 
     @property
+    def suggests_going_back(self) -> bool:
+        """Not once the traffic has gone back, nor where it is the users who have changed."""
+        is_back = self.variants[-1] == self.previous_variant
+        return bool(self.previous_variant) and not is_back and self.cause != "traffic_moved"
+
+    @property
     def advice(self) -> str:
         """What to look at first."""
         if self.kind == "service":
             return ""
-        if self.previous_variant:
-            return f"Consider going back to {self.previous_variant}."
+        if self.suggests_going_back:
+            command = f" `antimode rollout rollback {self.rollout}` does that." * bool(self.rollout)
+            return f"Consider going back to {self.previous_variant}.{command}"
         if self.kind == "still_serving":
             return (
                 "Move its traffic by hand. Then look at the hook, flag or controller that did not."

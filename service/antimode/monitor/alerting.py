@@ -123,9 +123,11 @@ class Alerting:
         history.group(lines.members)
         deployed = {lines.of(deploy.variant): deploy.time.timestamp() for deploy in lines.deploys}
         new = {*lines.newcomers} - state.traffic.known_since(now - config.window)
-        return Scan(
-            config, history, state.references, {}, now, z_threshold(state.series), deployed, new
-        )
+        # For its first step, a newcomer may yet be shown to belong to an older line.
+        apart = {*lines.newcomers} & state.traffic.known_since(now - config.step)
+        elders = dict.fromkeys(apart - guarded, tuple(map(lines.of, lines.settled)))
+        threshold = z_threshold(state.series)
+        return Scan(config, history, state.references, {}, now, elders, threshold, deployed, new)
 
     def _merge(self, line: str, older: str) -> None:
         state = self.state

@@ -29,6 +29,8 @@ class Incident(BaseModel):
     recovery: float = 0.0
     creep: bool = False
     """It shows only over a whole day, and so is followed over one."""
+    shared: bool = False
+    """That variant had only a part of the line's traffic."""
     level: dict[str, Snapshot] | None = None
     """Every slice, as people were last told of it."""
     level_since: float
@@ -46,12 +48,13 @@ class Incident(BaseModel):
             Level.of(seen, tally(seen, cut).share, both)
             for seen in (comparison.reference, comparison.now)
         )
+        change = summary.of_drift(series, comparison, cut, self.since, self.shared)
         return Alert.about(
             series._replace(slice=why.slice),
             kind,
             self.since,
             now,
-            summary=f"{summary.of_drift(series, comparison, cut, self.since)} {why.sentence}",
+            summary=f"{change} {why.sentence}",
             cause=why.cause,
             measured_in=series.slice,
             threshold=cut_value(comparison.now.metric, cut),

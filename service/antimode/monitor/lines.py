@@ -5,6 +5,7 @@ neither resets a reference nor ends an alert. A line has the name of its first v
 """
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from heapq import nlargest
 from itertools import takewhile
@@ -13,9 +14,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from antimode.monitor.alert import Alert, Deploy
+from antimode.monitor.drift.cause import family
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.handover import MOST_COMPARED, Timeline
-from antimode.monitor.drift.history import HOUR, History
+from antimode.monitor.drift.history import HOUR, History, Subjects
 from antimode.schema import moment
 from antimode.stats.arrays import Flags, Floats
 from antimode.stats.shape import MIN_EVENTS
@@ -29,6 +31,24 @@ _AS_LIKELY = math.log(1.5)
 _FEWEST = 8
 """Requests in a row that show a line to have gone to another variant."""
 _MAX_DEPLOYS, _MAX_LATER = 1000, 50
+_IN_COMMON = 0.05
+"""Two lines serve other users if under this share of one's requests is in the other's slices."""
+
+
+def _likest(served: Subjects, line: str, elders: list[str]) -> list[str]:
+    """Rates cannot tell apart two services that deploy together, but their slices may."""
+    own = served.get((line, "errors"), {})
+
+    def attributes_apart(elder: str) -> int:
+        theirs, requests, shared = served.get((elder, "errors"), {}), Counter[str](), Counter[str]()
+        for name, seen in own.items():
+            requests[family(name)] += seen.n
+            shared[family(name)] += seen.n * (name in theirs)
+        known = {family(name) for name in theirs}
+        return sum(shared[key] < _IN_COMMON * n for key, n in requests.items() if key in known)
+
+    fewest = min(map(attributes_apart, elders))
+    return [elder for elder in elders if attributes_apart(elder) == fewest]
 
 
 class Lines(BaseModel):
@@ -76,7 +96,7 @@ class Lines(BaseModel):
         if not history.turned("lines", config.period) and recent <= {*self.settled}:
             return
         timeline = Timeline.read(history.counts, now, config)
-        while handovers := [*self._handovers(timeline, guarded, expected)]:
+        while handovers := [*self._handovers(history, timeline, guarded, expected)]:
             for line, older, deploy in handovers:
                 if (line := self.of(line)) != (older := self.of(older)):
                     self.join(line, older)
@@ -117,16 +137,24 @@ class Lines(BaseModel):
         return rows
 
     def _handovers(
-        self, timeline: Timeline, guarded: Collection[str], expected: Mapping[str, float]
+        self,
+        history: History,
+        timeline: Timeline,
+        guarded: Collection[str],
+        expected: Mapping[str, float],
     ) -> Iterator[tuple[str, str, Deploy]]:
         """A newcomer that may have taken over any of several lines joins them all."""
-        rows = self._rows(timeline, expected)
+        rows, now = self._rows(timeline, expected), timeline.edges[-1]
         newer = [line for line, row in rows.items() if row.any() and not row[0]]
         for line in nlargest(MOST_COMPARED, newer, key=lambda line: tuple(rows[line][::-1])):
             new, least = rows[line], 1.0 if line in guarded else _LEAST_TAKEN
+            elders = timeline.elders(new, rows)
+            if len(elders) > 1:
+                served = history.between(now - 4 * timeline.config.window, now, "errors")
+                elders = _likest(served, line, elders)
             found = {
                 older: handover
-                for older in timeline.elders(new, rows)
+                for older in elders
                 if (handover := timeline.handover(rows[older], new, expected.get(older, 0), least))
             }
             best = min((handover.mismatch for handover in found.values()), default=0)

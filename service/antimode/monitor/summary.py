@@ -10,11 +10,12 @@ from antimode.stats.figures import figure
 _RATES = {"errors": "end in an error", "escalation": "are escalated"}
 
 
-def of_drift(series: Series, comparison: Comparison, cut: int, since: float) -> str:
+def of_drift(series: Series, comparison: Comparison, cut: int, since: float, shared: bool) -> str:
+    """If `shared`, the figures include other variants' events."""
     before, now = comparison.reference, comparison.now
     metric, name = now.metric, series.metric
     was, share = (_percent(tally(seen, cut).share) for seen in (before, now))
-    whose = _whose(series, "answers" if metric.kind == "score" else "requests")
+    whose = _whose(series, "answers" if metric.kind == "score" else "requests", shared)
     usual = f"{'up from' if comparison.growth(cut) > 0 else 'against a usual'} {was}"
     mean, usual_mean = (_figure(name, seen.mean or 0.0) for seen in (now, before))
     if metric.kind == "rate":
@@ -68,8 +69,9 @@ def _since(time: float) -> str:
     return f"Since about {moment(time):%H:%M UTC on %d %b}"
 
 
-def _whose(series: Series, noun: str) -> str:
-    return f"{series.variant}'s {noun}" + f" in {series.slice}" * (series.slice != ALL)
+def _whose(series: Series, noun: str, shared: bool = False) -> str:
+    owner = f"{series.variant}'s" + " and other variants'" * shared
+    return f"{owner} {noun}" + f" in {series.slice}" * (series.slice != ALL)
 
 
 def _percent(share: float) -> str:

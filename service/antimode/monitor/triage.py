@@ -156,9 +156,11 @@ class Triage:
         scan, (signal, since, current, usual, where, finding, why) = self.scan, change
         subject, reference, creep = signal.span.subject, signal.reference, is_creep(scan, signal)
         comparison = Comparison(current[where], usual[where], scan.config)
+        variant, shared = change.variant(scan)
         incident = Incident(
             line=subject[0],
-            series=Series(change.variant(scan), where, subject[1]),
+            series=Series(variant, where, subject[1]),
+            shared=shared,
             finding=finding,
             why=why,
             since=reference.day[1] if reference.day else since,

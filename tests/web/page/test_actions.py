@@ -7,6 +7,7 @@ from antimode.config import Config
 from antimode.guard.spec import RolloutSpec
 from antimode.jobs.unguarded import Blindness, follow_trouble
 from antimode.schema import moment
+from tests.jobs.test_alert_deploys import serve
 from tests.web.page.support import CONFIG, MARKUP, confirm, pairs, play
 
 LOOSE = {"helpful": 0.3, "helpful.low": None, "helpful.missing": None}
@@ -51,6 +52,18 @@ def test_a_resume_says_that_it_will_move_on_at_once(on_stage, page, steps, follo
     expect(page.locator("h1")).to_contain_text("wait")
     stage.wait(1)
     assert stage.rollout.transitions[-1].action == action
+
+
+def test_an_alert_that_suggests_a_rollback_has_its_button(on_stage, page):
+    stage = on_stage({"rubric": {"good": {"type": "provided"}}, "slices": [], "guard": {}})
+    serve(stage, "old", 180)
+    promote(stage)
+    [alert] = serve(stage, "new", 30, fails=0.6)
+    page.goto(f"{stage.url}/alerts/{alert.id}")
+    expect(what_to_do(page)).to_contain_text("Consider a rollback")
+    confirm(page, "Roll back to old", "It fails")
+    expect(page.get_by_role("button", name="Roll back to old")).to_have_count(0)
+    assert (stage.rollout.rolled_back, stage.rollout.live.variant) == (True, "old")
 
 
 def test_a_rubric_change_offers_a_restart_and_the_old_attempt_asks_for_nothing(on_stage, page):

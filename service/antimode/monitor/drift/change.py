@@ -23,8 +23,8 @@ class Change(NamedTuple):
     finding: Finding
     why: Explanation
 
-    def variant(self, scan: Scan) -> str:
-        """The one of the line with the most bad events beyond the usual share.
+    def variant(self, scan: Scan) -> tuple[str, bool]:
+        """The one of the line with the largest excess, and whether others had over a third.
 
         A creep is no one variant's doing, so it goes by the latest events.
         """
@@ -35,7 +35,11 @@ class Change(NamedTuple):
             variant: tally(slices.get(self.where), cut)
             for variant, slices in scan.history.by_variant(span.subject, start, scan.now).items()
         }
-        return max(seen, key=lambda v: seen[v].bad - usual * seen[v].total, default=span.subject[0])
+        worst = max(
+            seen, key=lambda v: seen[v].bad - usual * seen[v].total, default=span.subject[0]
+        )
+        others = sum(counted.total for variant, counted in seen.items() if variant != worst)
+        return worst, bool(seen) and 2 * others > seen[worst].total
 
 
 def is_creep(scan: Scan, signal: Signal) -> bool:

@@ -1,18 +1,21 @@
 """What a span is compared with. Of a list of providers, the first to offer a reference wins."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from antimode.events.slices import ALL
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.cycles import DAYS, Cycles
+from antimode.monitor.drift.detector import Comparison
 from antimode.monitor.drift.history import DAY, HOUR, WEEK, History, pooled
 from antimode.monitor.drift.reference import References, Slices, Snapshot, Subject
 from antimode.stats.shape import MIN_EVENTS
 
 TRAILING, SAME_HOURS, ANCHOR = "trailing", "the same hours of earlier days", "an earlier day"
+_FEWEST_TAKEN = 10
+"""Events of a slice that all went to a newcomer, before that is more than chance."""
 
 
 class Span(NamedTuple):
@@ -39,6 +42,8 @@ class Past:
     levels: Mapping[Subject, tuple[Mapping[str, Snapshot], float]]
     """Where an alert fires, only a further fall is news: its level, and when that began."""
     now: float
+    elders: Mapping[str, Collection[str]]
+    """For each line that has come to serve beside older ones: those."""
 
     def reference(self, span: Span, providers: "Providers") -> Reference:
         offers = (provider(self, span) for provider in providers)
@@ -94,6 +99,25 @@ def _trailing(past: Past, span: Span) -> Reference | None:
     return Reference(slices, TRAILING) if is_ample else None
 
 
+def _elders(past: Past, span: Span) -> Reference | None:
+    """A newcomer has no past, and may do other work, with other scores.
+
+    So only a gross fall counts: in errors, or in a slice that an older line has given up to it.
+    """
+    (line, metric), now, falls = span.subject, span.current[ALL], []
+    for elder in past.elders.get(line, ()) if now.metric.kind != "amount" else ():
+        before = past.trailing(span._replace(subject=(elder, metric)))
+        kept = past.history.of((elder, metric), past.now - past.config.step, past.now)
+        has_given_up = bool(kept) and any(
+            name in before and name not in kept and seen.n == now.n >= _FEWEST_TAKEN
+            for name, seen in span.current.items()
+        )
+        if ALL in before and (has_given_up or metric == "errors"):
+            falls.append((Comparison(now, before[ALL], past.config.gross).mean_size, before))
+    fall, slices = min(falls, key=lambda found: found[0], default=(0.0, {}))
+    return Reference(slices, "the variants beside it") if fall >= 1 else None
+
+
 def _all_so_far(past: Past, span: Span) -> Reference:
     """With so little history, every step of it counts."""
     config = past.config
@@ -125,7 +149,7 @@ def _anchor(past: Past, span: Span) -> Reference | None:
 
 
 Providers = tuple[Callable[[Past, Span], Reference | None], ...]
-USUAL: Providers = (_pinned, _held, _before_the_silence, _trailing, _all_so_far)
+USUAL: Providers = (_pinned, _held, _before_the_silence, _trailing, _elders, _all_so_far)
 FOR_A_FALL: Providers = (_level, *USUAL)
 FOR_THE_BEST_HOURS: Providers = (_same_hours,)
 FOR_A_CREEP: Providers = (_level, _pinned, _anchor)

@@ -204,10 +204,11 @@ class Traffic(BaseModel):
         """Whether another line, or another value of the attribute, took over the traffic."""
         own, siblings = self.flows[line][name], self.flows[line].items()
         peers = {(line, other): flow for other, flow in siblings if family(other) == family(name)}
-        if name == ALL:
-            peers = {
-                (other, ALL): flows[ALL] for other, flows in self.flows.items() if ALL in flows
-            }
+        # One tenant may also be given a variant of its own.
+        elsewhere = {
+            (other, name): flows[name] for other, flows in self.flows.items() if name in flows
+        }
+        peers = elsewhere if name == ALL else peers | elsewhere
         usual = gained = 0.0
         for key, peer in peers.items():
             if peer is own:

@@ -95,8 +95,9 @@ def new_limit_breaches(
             is_early = end - start < config.window and subject[1].endswith(UNSCORED_SHARE)
             own = [limit for limit in limits if limit.metric.name == subject[1]]
             for limit in own if subject[0] not in guarded and not is_early else ():
-                others = {other.slice for other in own if other.name == limit.name}
-                names = [n for n in current if n == limit.slice or not (limit.slice or n in others)]
+                kin = [other for other in own if other.name == limit.name]
+                unclaimed = (n for n in current if not any(other.names(n) for other in kin))
+                names = [*(filter(limit.names, current) if limit.slice else unclaimed)]
                 span = Span(subject, start, end, current)
                 if slices := _past(scan, limit, span, names, known):
                     yield _start(scan, limit, span, slices, known)

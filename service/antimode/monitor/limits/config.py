@@ -34,6 +34,9 @@ class Limit(NamedTuple):
     """None for a limit on the mean."""
     slice: str | None
 
+    def names(self, slice_name: str) -> bool:
+        return slice_name.casefold() == (self.slice or "").casefold()
+
     @property
     def key(self) -> str:
         return f"{self.name} in {self.slice or 'any slice'}"
@@ -64,6 +67,8 @@ class AlertsConfig(Section):
 def _check_slice(name: str, dimensions: Sequence[str], place: str) -> None:
     attribute, _, value = name.partition("=")
     whole = [d for d in dimensions if is_rule(d) or ":" in d]
+    if name not in whole and re.search(r"[*,&]", value):
+        raise InputError(f"{place}: name one value. Without `slice`, a limit is for each of them")
     if name not in (ALL, *whole) and not (value and attribute in dimensions):
         choices = [ALL, *(d if d in whole else f"{d}=VALUE" for d in dimensions)]
         raise InputError(f"{place}: `slices` does not declare '{name}'; {suggest(name, choices)}")

@@ -28,7 +28,8 @@ class Card:
     @property
     def severity(self) -> tuple[int, ...]:
         """What waits for a person comes before what the guard has dealt with."""
-        stopped, reverted, running = map(self.count, _ORDER[:3])
+        acted_on = [str(rollout.verdict) for rollout in self.rollouts if not rollout.observe_only]
+        stopped, reverted, running = map(acted_on.count, _ORDER[:3])
         return stopped, len(self.alerts), len(self.troubles), reverted, running
 
 

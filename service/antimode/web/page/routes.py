@@ -12,6 +12,7 @@ from antimode.events.slices import ALL
 from antimode.jobs import alerts
 from antimode.runtime.reports import profile_of, status_of
 from antimode.schema import moment, seconds_of
+from antimode.state.rollout_status import Live
 from antimode.web.addressing import address_of
 from antimode.web.dependencies import TheService
 from antimode.web.page import rollouts, sign_in
@@ -82,7 +83,10 @@ def alert(request: Request, service: TheService, alert_id: str) -> Response:
     found = service.alerts.get(alert_id)
     deliveries = service.outbox.deliveries(alerts.subject_of(found))
     now = moment(service.store.now())
-    return page(request, "alert", alert=found, deliveries=deliveries, now=now)
+    live = Live.of(service.rollouts.releases.get(found.rollout)) if found.rollout else None
+    # A later promotion may have put another variant in the place of the one that is blamed.
+    blamed = live if live and live.variant == found.variants[-1] else None
+    return page(request, "alert", alert=found, deliveries=deliveries, now=now, live=blamed)
 
 
 @views.get("/examples")
