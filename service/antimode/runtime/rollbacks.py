@@ -23,15 +23,12 @@ class Rollbacks:
             release, now = self._rollouts.releases.held(change, name), self._store.now()
             live, promotion, latest = release.live, release.promotion, self._latest(change, name)
             if not (live and promotion):
-                raise ConflictError(
-                    f"'{name}' has no promotion to roll back"
-                    + (
-                        f": {live.variant} is live, and a rollback goes back only once"
-                        if live
-                        else ""
-                    )
-                    + ". To end a running attempt, revert it" * bool(latest and not latest.final)
-                )
+                why = f"'{name}' has no promotion to roll back"
+                if live:
+                    why += f": {live.variant} is live, and a rollback goes back only once"
+                if latest and not latest.final:
+                    why += ". To end a running attempt, revert it"
+                raise ConflictError(why)
             if attempt not in (None, promotion.attempt):
                 raise ConflictError(
                     f"attempt {promotion.attempt} has since promoted {live.variant}"
