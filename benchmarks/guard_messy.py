@@ -12,7 +12,7 @@ from antimode.guard.release import Release, split_of
 from antimode.guard.spec import Payloads, RolloutSpec
 from antimode.offline.simulation import simulate
 from benchmarks.guard_traffic import ARMS, both_arms, chats, paired, split, users, who
-from tests.engine.support import START, Stage
+from tests.stage import START, Stage
 
 GOOD = {"good": {"type": "provided"}}
 GATED = GOOD | {"safe": {"type": "provided", "gate": True}}

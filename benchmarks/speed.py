@@ -25,14 +25,14 @@ import antimode
 from antimode.backends.log import Cursor
 from antimode.backends.redis import RedisStore
 from antimode.config import Config
-from antimode.engine.scoring import Scorer
 from antimode.guard.spec import RolloutSpec
 from antimode.hooks.outbox import Outbox
-from antimode.jobs.guard import Guard
+from antimode.ingest.scoring import Scorer
 from antimode.offline.files import FileEvents
-from antimode.runtime.starts import Starts
+from antimode.rollouts.guard_loop import Guard
+from antimode.rollouts.starts import Starts
+from antimode.rollouts.store import Rollouts
 from antimode.state.positions import total_counts
-from antimode.state.rollouts import Rollouts
 from antimode.state.watermark import read_positions
 from antimode.worker.shard import Intake, Shard
 from tests.distributed.traffic import ARMS, BREACH, CONFIG, Traffic
@@ -278,7 +278,9 @@ def measure_look(bench, new_events=10_000):
     store, scorer, traffic = RedisStore(bench.redis.url, "look"), Scorer(config), Traffic()
     rollouts = Rollouts(store, config, Outbox(store, ()), lambda: None)
     identity = (
-        Starts(store, config, rollouts, Outbox(store, ())).start(RolloutSpec(name="v2", **ARMS)).id
+        Starts(store, config, rollouts, Outbox(store, ()), lambda *_: [])
+        .start(RolloutSpec(name="v2", **ARMS))
+        .id
     )
     shard, guard, looks = Shard(store, config, 0, 1), Guard(store, rollouts, lambda: None), []
     values = np.random.default_rng(0).integers(26, size=(20, new_events, 3)).tolist()

@@ -19,7 +19,7 @@ from fastapi.testclient import TestClient
 
 from antimode.backends.store import Change
 from antimode.config import Config
-from antimode.engine.scoring import Scorer
+from antimode.ingest.scoring import Scorer
 from antimode.rubric.batch import columns_of
 from antimode.runtime.service import Service
 from antimode.state.counts.windows import WindowWriter

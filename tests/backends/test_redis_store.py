@@ -14,11 +14,11 @@ from antimode.errors import InputError, UnavailableError
 from antimode.guard.spec import RolloutSpec
 from antimode.runtime.distributed import connect
 from antimode.runtime.service import Service
-from tests.engine.support import UnkeyedLog
 from tests.runtime.traffic import ARMS, CONFIG
 from tests.servers.proxy import Proxy
 from tests.servers.redis import Redis
 from tests.servers.server import HOST, PASSWORD, free_port, wait_until
+from tests.stage import UnkeyedLog
 
 CREATE = Change(expected={("t", "a"): None}, writes={("t", "a"): b"1", ("u", "b"): b"2"})
 

@@ -10,7 +10,7 @@ from antimode.guard.rollout import Control, Rollout
 from antimode.guard.spec import RolloutSpec
 from antimode.guard.verdict import Grounds
 from antimode.web.controllers.argo import Measurement, measure
-from tests.engine.support import Stage
+from tests.stage import Stage
 
 CONFIG = Config.parse({"rubric": {"good": {"type": "provided"}}})
 DEPLOY = {"namespace": "shop", "name": "app", "revision": "2", "baseline": "old", "canary": "new"}

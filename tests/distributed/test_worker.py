@@ -12,12 +12,12 @@ from antimode.backends.kafka.partitioner import shards_of
 from antimode.config import Config
 from antimode.errors import UnavailableError
 from antimode.guard.spec import RolloutSpec
-from antimode.jobs.guard import Guard
-from antimode.jobs.traces import Assembler
+from antimode.rollouts.guard_loop import Guard
 from antimode.runtime.distributed import connect, open_inbox
 from antimode.runtime.reports import profile_of, status_of
 from antimode.runtime.service import Service
 from antimode.state.watermark import log_watermark, read_positions
+from antimode.traces.assembler import Assembler
 from antimode.worker import relay
 from antimode.worker.loop import Worker
 from tests.distributed.traffic import ARMS, CONFIG, Traffic

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from antimode import FileEvents, InputError, compare, score
 from antimode.cli import app
-from antimode.engine.scoring import Scorer
+from antimode.ingest.scoring import Scorer
 from antimode.offline.harness import arms_of
 from antimode.rubric.scored import COST
 

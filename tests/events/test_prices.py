@@ -8,7 +8,7 @@ from genai_prices import Usage, calc_price
 from genai_prices.data_snapshot import get_snapshot
 
 from antimode import Config, InputError
-from antimode.engine.scoring import Scorer
+from antimode.ingest.scoring import Scorer
 from antimode.rubric.scored import COST
 
 USAGE = {"input_tokens": 1000, "output_tokens": 100}

@@ -15,10 +15,10 @@ from openai.types.chat import ChatCompletion
 from pydantic import BaseModel
 
 from antimode import InputError, load_config
-from antimode.engine.scoring import Scorer
 from antimode.events.event import Event, ToolCall
 from antimode.events.mapping import EventParser
 from antimode.events.values import read_error
+from antimode.ingest.scoring import Scorer
 from antimode_client.answers import Answer, to_json
 from antimode_client.model_calls import ModelCalls
 from antimode_client.replies import is_reply

@@ -9,8 +9,8 @@ from antimode.guard.ramp import Need
 from antimode.guard.report.markdown import report
 from antimode.guard.rollout import Rollout
 from antimode.guard.spec import RolloutSpec
-from tests.engine.support import Stage
 from tests.guard.support import check, config, pairs, replay, split
+from tests.stage import Stage
 
 HOUR = 3600
 

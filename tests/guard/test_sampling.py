@@ -2,7 +2,6 @@
 
 import pytest
 
-from antimode.engine.scoring import Scorer
 from antimode.guard.intake import pending
 from antimode.guard.intake.arms import Arms
 from antimode.guard.intake.arrivals import select_arrivals
@@ -10,6 +9,7 @@ from antimode.guard.rollout import Rollout
 from antimode.guard.spec import RolloutSpec
 from antimode.guard.trial import Trial
 from antimode.guard.trial_state import View
+from antimode.ingest.scoring import Scorer
 from antimode.rubric.batch import columns_of
 from tests.guard.support import config
 

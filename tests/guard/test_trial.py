@@ -5,7 +5,6 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 
-from antimode.engine.scoring import Scorer
 from antimode.errors import ConflictError
 from antimode.guard.intake import pending
 from antimode.guard.intake.arms import Arms
@@ -14,6 +13,7 @@ from antimode.guard.rollout import Rollout
 from antimode.guard.spec import RolloutSpec
 from antimode.guard.trial import Trial
 from antimode.guard.trial_state import TrialState, View
+from antimode.ingest.scoring import Scorer
 from antimode.packing import pack, unpack
 from antimode.rubric.batch import columns_of
 from tests.guard.support import check, config, pairs, split

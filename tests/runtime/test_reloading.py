@@ -8,14 +8,14 @@ from typer.testing import CliRunner
 from antimode import Config
 from antimode.cli import app
 from antimode.errors import ConflictError
-from antimode.runtime import starts
+from antimode.examples.sample import read_sample
+from antimode.rollouts import starts
 from antimode.runtime.reports import status_of
 from antimode.runtime.service import Service
-from antimode.state.sample import read_sample
 from antimode.web.server import Server
 from antimode.web.settings import ServerSettings
-from tests.engine.support import START, Stage
 from tests.servers.server import wait_until
+from tests.stage import START, Stage
 
 LATE = {"good": {"type": "provided", "wait": "10m"}}
 CHANGED = {"good": {"type": "provided", "wait": "10m", "range": [0, 5]}}

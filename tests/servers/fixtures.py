@@ -4,6 +4,8 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from tests.servers.antimode import Antimode
+from tests.servers.deployment import fresh_name, replica_env
 from tests.servers.judge import JudgeEndpoint
 from tests.servers.kafka import Kafka
 from tests.servers.receiver import HookReceiver
@@ -48,3 +50,17 @@ def judge():
 def hook_receiver():
     with HookReceiver() as receiver:
         yield receiver
+
+
+@pytest.fixture(params=["embedded", "distributed"])
+def serve(request, start_server):
+    """`serve(config)` gives a running service that ends with the test, on each kind of backend."""
+    named, backend = {}, {}
+    if request.param == "distributed":
+        servers = map(request.getfixturevalue, ("kafka_server", "redis_server"))
+        named, backend = {"name": fresh_name()}, replica_env(*servers)
+
+    def start(config, env=None):
+        return start_server(Antimode, config=config | named, env=backend | (env or {}))
+
+    return start

@@ -3,11 +3,11 @@
 from antimode.backends.memory import MemoryStore
 from antimode.backends.store import transact
 from antimode.backends.table import Table
+from antimode.migrations.alerts import upgrade_stored, upgrade_watch
 from antimode.monitor.alerting import Alerting, AlertState
 from antimode.monitor.drift.history import DAY, HOUR
 from antimode.monitor.drift.reference import Hold
 from antimode.schema import moment
-from antimode.state.migrations.alerts import upgrade_stored, upgrade_watch
 from antimode.state.tables import ALERTS, HEALTH
 from benchmarks.deploys import BROKEN, serving
 from benchmarks.drift_days import GATE

@@ -15,12 +15,12 @@ from antimode.backends.store import Change
 from antimode.errors import UnavailableError
 from antimode.guard.rollout import Rollout
 from antimode.guard.spec import RolloutSpec
+from antimode.migrations import alerts, is_outdated, migrate
+from antimode.migrations.format_1 import upgrade_watch
 from antimode.monitor.alert import Alert
 from antimode.monitor.alerting import AlertState
 from antimode.runtime.service import Service
 from antimode.schema import moment
-from antimode.state.migrations import alerts, is_outdated, migrate
-from antimode.state.migrations.format_1 import upgrade_watch
 from antimode.state.tables import ATTEMPTS, FORMAT
 from tests.servers.server import wait_until
 from tests.state.scenario import CAPTURED

@@ -10,7 +10,7 @@ from antimode.config import Config
 from antimode.state.counts.counters import read_sizes
 from antimode.web.metrics import histograms, registry_of
 from antimode.web.metrics.families import exposition
-from tests.engine.support import Stage
+from tests.stage import Stage
 
 RUBRIC = {"good": {"type": "provided"}, "thumbs": {"type": "feedback"}}
 CONFIG = Config.parse({"rubric": RUBRIC, "slices": ["tenant"]})

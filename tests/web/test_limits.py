@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from antimode import Config
-from antimode.engine import ingest
 from antimode.events import decode
 from antimode.events.otlp import wire
+from antimode.ingest import ingest
 from antimode.runtime.service import Service
 from antimode.web import bodies, connections
 from antimode.web.server import Server

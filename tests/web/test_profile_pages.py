@@ -7,7 +7,7 @@ from antimode.config import Config
 from antimode.runtime.reports import profile_of
 from antimode.web.app import create_app
 from antimode.web.settings import ServerSettings
-from tests.engine.support import Stage
+from tests.stage import Stage
 
 
 @pytest.fixture

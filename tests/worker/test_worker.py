@@ -1,7 +1,7 @@
 import json
 
 from antimode.config import Config
-from antimode.engine.scoring import Scorer
+from antimode.ingest.scoring import Scorer
 from antimode.runtime.reports import status_of
 from antimode.runtime.service import Service
 from tests.servers.server import wait_until

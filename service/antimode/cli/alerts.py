@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import typer
 
+from antimode.alerts.job import AlertList, ReferenceList
 from antimode.cli.client import DEFAULT_URL, Application, By, ServiceUrl, call, login
 from antimode.cli.common import (
     DEFAULT_CONFIG,
@@ -23,7 +24,6 @@ from antimode.cli.discover import show_discovery
 from antimode.cli.display import draw, say, show_table
 from antimode.errors import InputError
 from antimode.events.times import read_time
-from antimode.jobs.alerts import AlertList, ReferenceList
 from antimode.monitor.alert import Alert
 from antimode.offline.reference import offline_run
 from antimode.schema import moment, parse_duration

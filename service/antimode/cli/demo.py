@@ -29,9 +29,9 @@ from antimode.events.slices import ALL
 from antimode.guard.report.wording import amount
 from antimode.monitor.alert import Alert
 from antimode.monitor.examples.example import ExampleList
+from antimode.rollouts.status import RolloutStatus
 from antimode.runtime.reports import Status
 from antimode.runtime.service import Service
-from antimode.state.rollout_status import RolloutStatus
 from antimode.web.server import Server
 from antimode.web.settings import ServerSettings
 

@@ -31,9 +31,9 @@ from antimode.cli.files import present
 from antimode.errors import InputError, UnavailableError
 from antimode.guard.audit import Audit
 from antimode.guard.decision import EXIT_CODES, Decision
-from antimode.runtime.payloads import read_payload
+from antimode.rollouts.payloads import read_payload
+from antimode.rollouts.status import Forgotten, RolloutList, RolloutStatus
 from antimode.schema import seconds_of
-from antimode.state.rollout_status import Forgotten, RolloutList, RolloutStatus
 
 app = typer.Typer(help="Start, watch and override rollouts.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="The rollout's name.")]

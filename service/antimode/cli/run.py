@@ -12,7 +12,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from antimode.cli.common import DEFAULT_CONFIG, errors, printable
 from antimode.config import load_config
 from antimode.errors import InputError
-from antimode.runtime.payloads import read_payload
+from antimode.rollouts.payloads import read_payload
 from antimode.schema import seconds_of
 
 app = typer.Typer()

@@ -9,8 +9,8 @@ import httpx
 from antimode.demo.traffic import Traffic, Version
 from antimode.errors import UnavailableError
 from antimode.monitor.alert import Alert
+from antimode.rollouts.status import RolloutStatus
 from antimode.runtime.reports import Status
-from antimode.state.rollout_status import RolloutStatus
 
 Found = TypeVar("Found")
 _QUESTIONS_A_POST, _SECONDS_A_POST = 25, 0.2

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 
+from antimode.alerts.watch import Watch
 from antimode.backends.store import Store
 from antimode.config import Config
-from antimode.engine.watch import Watch
 from antimode.events.slices import ALL
 from antimode.guard.rollout import Rollout
 from antimode.monitor.alert import Alert

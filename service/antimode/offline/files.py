@@ -16,7 +16,6 @@ from pydantic import BaseModel
 from xxhash import xxh3_128_intdigest
 
 from antimode.config import Config, load_config
-from antimode.engine.scoring import Scorer
 from antimode.errors import InputError
 from antimode.events.event import DEFAULT_VARIANT, Event
 from antimode.events.files.read import TOOLS, read_records
@@ -24,6 +23,7 @@ from antimode.events.files.runs import Runs, read_runs
 from antimode.garbage import collecting_seldom
 from antimode.guard import comparison
 from antimode.guard.decision import Decision, VariantNotes
+from antimode.ingest.scoring import Scorer
 from antimode.monitor.counts import Labelled
 from antimode.monitor.labels import Labels
 from antimode.monitor.profile import Profile, exact_rows, in_order

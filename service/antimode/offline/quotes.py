@@ -6,11 +6,11 @@ import msgspec
 
 from antimode.backends.store import Store
 from antimode.config import Config
-from antimode.engine.sampler import Sampler
 from antimode.events.event import Event
+from antimode.examples.sample import read_sample
+from antimode.examples.sampler import Sampler
 from antimode.isolation.function import UserFunction
 from antimode.monitor.discovery.sample import Quoted, Sampled
-from antimode.state.sample import read_sample
 from antimode.topics.ngrams import excerpt
 
 _TEXT = "\0input"

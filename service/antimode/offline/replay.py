@@ -11,7 +11,6 @@ from pydantic import ValidationError
 from antimode.backends.memory import MemoryStore
 from antimode.backends.store import Change
 from antimode.config import Config
-from antimode.engine.fold import Fold
 from antimode.errors import InputError
 from antimode.garbage import collecting_seldom
 from antimode.guard.decision import Decision, Transition, VariantNotes
@@ -28,6 +27,7 @@ from antimode.offline.spool import Spool, batches
 from antimode.rubric.batch import Batch, columns_of
 from antimode.rubric.scored import Scored
 from antimode.schema import explain
+from antimode.worker.fold import Fold
 
 _FEW_VARIANTS = 20
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable
 from antimode.backends.memory import MemoryStore
 from antimode.backends.store import Change
 from antimode.config import Config
-from antimode.engine.fold import Fold
 from antimode.guard.assessment import Assessment
 from antimode.guard.rollout import Rollout
 from antimode.guard.spec import RolloutSpec
 from antimode.guard.trial import Trial
 from antimode.offline.playback import Playback
 from antimode.rubric.batch import Batch
+from antimode.worker.fold import Fold
 
 
 def simulate(

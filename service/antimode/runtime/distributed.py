@@ -8,7 +8,7 @@ from antimode.backends.kafka.log import KafkaLog
 from antimode.backends.redis import RedisStore
 from antimode.backends.store import Store
 from antimode.backends.table import Record
-from antimode.state.migrations import migrate
+from antimode.migrations import migrate
 from antimode.state.tables import TOPIC_STARTS
 from antimode.state.watermark import read_positions
 

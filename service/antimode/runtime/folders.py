@@ -17,8 +17,8 @@ from antimode.backends.sqlite.store import SqliteStore
 from antimode.backends.store import Clock
 from antimode.config import Config
 from antimode.errors import InputError
+from antimode.migrations import is_outdated
 from antimode.runtime.duties import ROLES, Role
-from antimode.state.migrations import is_outdated
 from antimode.state.tables import LABELS
 
 logger = logging.getLogger(__name__)

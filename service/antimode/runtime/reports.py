@@ -2,16 +2,16 @@
 
 from pydantic import BaseModel
 
-from antimode.engine.ingest import Refusal, refusals_in, rejections_in
-from antimode.jobs.judge import JudgeStatus
+from antimode.ingest.ingest import Refusal, refusals_in, rejections_in
+from antimode.judging.job import JudgeStatus
 from antimode.monitor.profile import Profile, cursor_of, notes_on, profile_row, series_at
 from antimode.runtime.service import Service
 from antimode.schema import moment
 from antimode.state.positions import DeadLetter, Loss, offsets, total_counts
 from antimode.state.tables import LABELS, LATE_TALLY, UnmatchedScore
-from antimode.state.traces import OtlpStatus, otlp_status
 from antimode.state.watermark import read_losses, read_watermark
 from antimode.stats.arrays import finite
+from antimode.traces.store import OtlpStatus, otlp_status
 
 
 class Status(BaseModel):

@@ -10,41 +10,42 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
+from antimode.alerts.job import Alerts
 from antimode.backends.inbox import Inbox
 from antimode.backends.log import Log
 from antimode.backends.sqlite.log import SqliteLog
 from antimode.backends.store import Clock, Store
 from antimode.config import Config
-from antimode.engine.ingest import Ingest
 from antimode.errors import UnavailableError
+from antimode.examples.job import PRUNE_SECONDS, Examples
+from antimode.examples.sample import read_sample
 from antimode.hooks.dispatcher import Dispatcher
 from antimode.hooks.outbox import Outbox
 from antimode.hooks.records import OPEN
-from antimode.jobs.alerts import Alerts
-from antimode.jobs.examples import PRUNE_SECONDS, Examples
-from antimode.jobs.guard import Guard
-from antimode.jobs.judge import JudgeStatus, LiveJudge
-from antimode.jobs.late_scores import LateScoreJoin
-from antimode.jobs.lease import Lease, Leased, release_leases
-from antimode.jobs.setups import Setup
-from antimode.jobs.traces import Assembler
-from antimode.jobs.watchdog import Watchdog
+from antimode.ingest.ingest import Ingest
+from antimode.judging import questions
+from antimode.judging.job import JudgeStatus, LiveJudge
+from antimode.late_scores.join import LateScoreJoin
 from antimode.loop import Loop, stop_all
+from antimode.migrations import migrate
 from antimode.monitor.alert import Alert
-from antimode.runtime.deploys import Deploys
+from antimode.rollouts.deploys import Deploys
+from antimode.rollouts.flags import Flags
+from antimode.rollouts.guard_loop import Guard
+from antimode.rollouts.rollbacks import Rollbacks
+from antimode.rollouts.starts import Starts
+from antimode.rollouts.store import Rollouts
 from antimode.runtime.duties import Duties
-from antimode.runtime.flags import Flags
 from antimode.runtime.folders import open_folder
-from antimode.runtime.rollbacks import Rollbacks
-from antimode.runtime.starts import Starts
-from antimode.state import questions
 from antimode.state.counts.windows import Windows
-from antimode.state.migrations import migrate
-from antimode.state.rollouts import Rollouts
+from antimode.state.lease import Lease, Leased, release_leases
 from antimode.state.rubrics import note_rubric
 from antimode.state.tables import LATE_INBOX, RUNNING
-from antimode.state.traces import otlp_status
 from antimode.state.watermark import Watermark
+from antimode.traces.assembler import Assembler
+from antimode.traces.store import otlp_status
+from antimode.watchdog.job import Watchdog
+from antimode.watchdog.setups import Setup
 from antimode.worker.loop import Worker
 
 _HUNG_SECONDS = 300
@@ -77,7 +78,9 @@ class Service:
         self.rollouts = Rollouts(store, config, self.outbox, self._rollout_changed, public_url)
         self.alerts = Alerts(store, config, self.rollouts, self.outbox, self.wake_hooks, public_url)
         self.examples = Examples(store, config, self.rollouts, self.alerts.get)
-        self.starts = Starts(store, config, self.rollouts, self.outbox)
+        self.starts = Starts(
+            store, config, self.rollouts, self.outbox, partial(read_sample, store, config)
+        )
         self.deploys, self.flags = (
             Deploys(store, self.rollouts, self.starts),
             Flags(store, self.rollouts),

@@ -1,1 +1,1 @@
-"""What lies in the store: typed records, their format version and its migrations."""
+"""What all features store: the tables, counts, shards' positions, the watermark and leases."""

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from antimode.backends.store import Store
 from antimode.schema import moment
-from antimode.state import late_scores
 from antimode.state.positions import Loss, Position
-from antimode.state.tables import POSITIONS, TRACES
+from antimode.state.tables import LATE_INBOX, POSITIONS, TRACES
 
 STALE_SECONDS = 5.0
 """Further behind the log than this, the backlog could hold a broken gate."""
@@ -27,7 +26,7 @@ class Watermark(NamedTuple):
 
 def read_watermark(store: Store) -> Watermark:
     positions = read_positions(store)
-    counted = read = min(log_watermark(positions), late_scores.filed_through(store))
+    counted = read = min(log_watermark(positions), _late_scores_watermark(store))
     if (traces := TRACES.read(store)).in_use:
         unread = [arrived for logged, arrived in traces.handovers if logged >= read]
         read = min(read, traces.read_through)
@@ -56,6 +55,15 @@ def log_watermark(positions: list[Position]) -> float:
 def relay_watermark(positions: list[Position]) -> float:
     """Nothing that reached the log before this time is still to be relayed."""
     return min(p.scored_through for p in positions) if _are_all(positions) else -math.inf
+
+
+def arrival_of(late_inbox_key: str) -> float:
+    return float(late_inbox_key.partition("/")[0])
+
+
+def _late_scores_watermark(store: Store) -> float:
+    """Late scores that reached the log before this time have been passed on to the guard."""
+    return min(map(arrival_of, store.keys(LATE_INBOX.name)), default=math.inf)
 
 
 def _are_all(positions: list[Position]) -> bool:

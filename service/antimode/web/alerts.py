@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 from fastapi import APIRouter, Query
 from pydantic import AwareDatetime, BaseModel, model_validator
 
+from antimode.alerts.job import AlertList, ReferenceList
 from antimode.guard.spec import Variant
-from antimode.jobs.alerts import AlertList, ReferenceList
 from antimode.monitor.alert import Alert
 from antimode.monitor.discovery.findings import Discovery
 from antimode.monitor.discovery.saving import WithTopics

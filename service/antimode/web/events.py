@@ -5,10 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel
 
-from antimode.engine.ingest import Receipt
 from antimode.errors import InputError
 from antimode.events.decode import split_body
 from antimode.guard.plan import Plan
+from antimode.ingest.ingest import Receipt
 from antimode.monitor.profile import Profile
 from antimode.runtime.changes import Effects, effects_of
 from antimode.runtime.reports import Status, profile_of, status_of

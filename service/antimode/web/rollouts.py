@@ -17,9 +17,9 @@ from antimode.guard.report.markdown import report
 from antimode.guard.rollout import Override
 from antimode.guard.spec import Payloads, RolloutSpec, Variant
 from antimode.hooks.outbox import Delivery, DeliveryList
-from antimode.runtime.admission import RevertUnderWayError
+from antimode.rollouts.admission import RevertUnderWayError
+from antimode.rollouts.status import Forgotten, RolloutList, RolloutStatus
 from antimode.schema import Section, explain, listed
-from antimode.state.rollout_status import Forgotten, RolloutList, RolloutStatus
 from antimode.state.tables import Attachments
 from antimode.web.dependencies import TheService
 

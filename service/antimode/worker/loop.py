@@ -7,11 +7,11 @@ from antimode.backends.kafka.partitioner import shards_of
 from antimode.backends.log import Cursor, Fetch, Log
 from antimode.backends.store import Store
 from antimode.config import Config
-from antimode.engine.scoring import routing_key
 from antimode.errors import InputError
-from antimode.state.migrations import migrate
+from antimode.ingest.scoring import routing_key
+from antimode.migrations import migrate
+from antimode.rollouts.store import Rollouts
 from antimode.state.positions import STORE_EMPTY
-from antimode.state.rollouts import Rollouts
 from antimode.state.watermark import read_positions
 from antimode.worker.pool import Pool
 from antimode.worker.relay import Parcels, Relay

@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 
 from antimode.backends.log import Fetch, Record
 from antimode.config import Config
-from antimode.engine.collector import Collector
-from antimode.engine.refusals import Refusals
-from antimode.engine.sampler import Sampler
-from antimode.engine.scoring import Scorer
 from antimode.errors import InputError
 from antimode.events.decode import decode_record
 from antimode.events.event import Event
+from antimode.examples.collector import Collector
+from antimode.examples.sampler import Sampler
+from antimode.ingest.refusals import Refusals
+from antimode.ingest.scoring import Scorer
+from antimode.judging.questions import questions_of, stand_in_id
 from antimode.rubric.late import LateScore, is_late_score, read_late_score
 from antimode.rubric.score import Score
 from antimode.rubric.scored import Scored
 from antimode.schema import moment
 from antimode.state.positions import DeadLetter
-from antimode.state.questions import questions_of, stand_in_id
 from antimode.worker.shard import Read
 
 SCORING_SECONDS = 1.0

@@ -12,22 +12,23 @@ from antimode.backends.log import Cursor
 from antimode.backends.store import Change, Store
 from antimode.backends.table import Held, Record
 from antimode.config import Config
-from antimode.engine.fold import Fold
+from antimode.examples.sample import write_scores
+from antimode.examples.store import Kept, write_examples
 from antimode.guard.health.gates import GateEvents, gate_events
 from antimode.guard.intake.arms import Arms
 from antimode.guard.intake.arrivals import select_arrivals
 from antimode.guard.rollout import Rollout
+from antimode.judging import questions as judging_queue
+from antimode.late_scores import inbox as late_scores
+from antimode.rollouts import feed
 from antimode.rubric.batch import Batch, columns_of
 from antimode.rubric.late import LateScore
 from antimode.rubric.score import SKIPPED, Scale, Score
 from antimode.rubric.scored import OPERATIONAL_COLUMNS, Scored
 from antimode.schema import moment
-from antimode.state import feed, late_scores
-from antimode.state import questions as judging_queue
-from antimode.state.examples import Kept, write_examples
 from antimode.state.positions import DeadLetter, Loss, Mark, Position
-from antimode.state.sample import write_scores
 from antimode.state.tables import POSITIONS, Question
+from antimode.worker.fold import Fold
 
 _DEAD_LETTERS_KEPT = 100
 

@@ -9,7 +9,7 @@ from antimode.events.otlp.config import OtlpConfig
 from antimode.events.otlp.evaluations import Marks
 from antimode.events.otlp.piece import Piece
 from antimode.state.tables import Sent, TraceState
-from antimode.state.traces import Memory
+from antimode.traces.store import Memory
 from tests.events.otlp.spans import chat
 
 

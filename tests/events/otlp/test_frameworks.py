@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from antimode import Config, FileEvents
-from antimode.engine.scoring import Scorer
 from antimode.events.otlp import wire
 from antimode.events.otlp.requests import requests_of
+from antimode.ingest.scoring import Scorer
 from antimode.rubric.scored import COST
 from tests.events.otlp.frameworks.model import ANSWER, TOOL
 

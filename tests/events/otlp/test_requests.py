@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from antimode import Config, FileEvents, InputError, score
-from antimode.engine.scoring import Scorer
 from antimode.events.otlp import wire
 from antimode.events.otlp.requests import requests_of
+from antimode.ingest.scoring import Scorer
 from antimode.rubric.scored import COST
 from tests.events.otlp.spans import (
     agent,

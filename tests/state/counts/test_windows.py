@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import antimode
 from antimode.backends.memory import MemoryStore
 from antimode.backends.store import Change
-from antimode.engine.scoring import Scorer
+from antimode.ingest.scoring import Scorer
 from antimode.monitor.profile import profile_row
 from antimode.rubric.batch import columns_of
 from antimode.state.counts.runs import Recent

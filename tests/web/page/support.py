@@ -10,8 +10,8 @@ from antimode.runtime.reports import status_of
 from antimode.runtime.service import Service
 from antimode.web.server import Server
 from antimode.web.settings import ServerSettings
-from tests.engine.support import Stage
 from tests.servers.server import wait_until
+from tests.stage import Stage
 
 CONFIG = {
     "name": "shop",

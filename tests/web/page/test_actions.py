@@ -5,9 +5,9 @@ from playwright.sync_api import expect
 
 from antimode.config import Config
 from antimode.guard.spec import RolloutSpec
-from antimode.jobs.unguarded import Blindness, follow_trouble
 from antimode.schema import moment
-from tests.jobs.test_alert_deploys import serve
+from antimode.watchdog.unguarded import Blindness, follow_trouble
+from tests.alerts.test_alert_deploys import serve
 from tests.web.page.support import CONFIG, MARKUP, confirm, pairs, play
 
 LOOSE = {"helpful": 0.3, "helpful.low": None, "helpful.missing": None}

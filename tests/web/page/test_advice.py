@@ -7,7 +7,7 @@ from antimode.guard.cause import Cause, Kind
 from antimode.guard.decision import Accounts, Decision, StepProgress
 from antimode.guard.rollout import Control, Rollout
 from antimode.guard.spec import RolloutSpec
-from antimode.state.rollout_status import Live, summary_of
+from antimode.rollouts.status import Live, summary_of
 from antimode.web.page.advice import advice_for, offers_for
 from antimode.web.page.deliveries import Told
 from antimode.web.page.standing import Standing

@@ -13,7 +13,7 @@ from antimode import Config
 from antimode.guard.spec import RolloutSpec
 from antimode.web.app import create_app
 from antimode.web.settings import ServerSettings
-from tests.engine.support import Stage
+from tests.stage import Stage
 from tests.web.page.test_views import text_of
 
 CONFIG = {

@@ -11,7 +11,7 @@ from markupsafe import Markup
 import antimode
 from antimode.config import Config
 from antimode.guard.decision import Check, Decision, SliceCount
-from antimode.jobs.judge import JudgeStatus
+from antimode.judging.job import JudgeStatus
 from antimode.monitor.alert import Alert
 from antimode.monitor.distribution import Series
 from antimode.monitor.profile import profile_row

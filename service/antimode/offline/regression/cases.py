@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from antimode.config import Config
-from antimode.engine.scoring import Scorer
 from antimode.errors import InputError
 from antimode.events.event import Event, digest
 from antimode.events.files.read import read_records
 from antimode.events.mapping import EventParser
 from antimode.events.paths import find_key, first_step, follow
+from antimode.ingest.scoring import Scorer
 from antimode.offline.regression.answers import Fields, to_json
 
 

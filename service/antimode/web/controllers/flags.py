@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from antimode.errors import InputError
 from antimode.events.event import MAX_LABEL_CHARS
 from antimode.guard.flag import Flag
-from antimode.state.releases import ANY_NAME
+from antimode.rollouts.releases import ANY_NAME
 from antimode.web.dependencies import TheService
 
 router = APIRouter(prefix="/v1")

@@ -8,10 +8,10 @@ from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, Metric
 
-from antimode.engine.ingest import refusals_in
 from antimode.errors import UnavailableError
 from antimode.hooks.records import State
-from antimode.jobs.judge import JudgeStatus
+from antimode.ingest.ingest import refusals_in
+from antimode.judging.job import JudgeStatus
 from antimode.runtime.service import Service
 from antimode.state.positions import offsets, total_counts
 from antimode.state.watermark import read_losses, read_positions, read_watermark

@@ -10,7 +10,7 @@ from antimode.events.slices import ALL
 from antimode.guard.cause import BLINDING
 from antimode.guard.decision import Decision, State, Verdict
 from antimode.guard.rollout import Rollout
-from antimode.state.rollouts import MAX_RUNNING, Rollouts
+from antimode.rollouts.store import MAX_RUNNING, Rollouts
 from antimode.web.metrics.families import gauge
 
 MAX_SLICE_CHECKS = 40

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from antimode.errors import UnavailableError
 from antimode.monitor.alert import Alert
+from antimode.rollouts.status import RolloutSummary
 from antimode.runtime.service import Service
 from antimode.schema import moment
-from antimode.state.rollout_status import RolloutSummary
 from antimode.web.page.deliveries import hook_troubles
 
 _RECENT_SECONDS = 86400

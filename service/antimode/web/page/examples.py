@@ -6,13 +6,13 @@ from itertools import islice
 
 from pydantic import Field
 
-from antimode.jobs.examples import Selection, span_of
+from antimode.examples.job import Selection, span_of
+from antimode.examples.store import ExampleIndex, quoted_sample
 from antimode.monitor.discovery.findings import Discovery, FoundSlice
 from antimode.monitor.discovery.sample import discover_in
 from antimode.monitor.examples.example import Example
+from antimode.rollouts.status import RolloutStatus
 from antimode.runtime.service import Service
-from antimode.state.examples import ExampleIndex, quoted_sample
-from antimode.state.rollout_status import RolloutStatus
 
 PAGE_SIZE = 50
 

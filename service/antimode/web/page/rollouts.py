@@ -7,9 +7,9 @@ from fastapi import APIRouter, Query, Request, Response
 from antimode.errors import ConflictError
 from antimode.guard.decision import Decision
 from antimode.guard.rollout import Override, Rollout
+from antimode.rollouts.status import subject_of
 from antimode.rubric.batch import OVERFLOW, SHADOW
 from antimode.schema import moment
-from antimode.state.rollout_status import subject_of
 from antimode.state.tables import ATTEMPTS, LABELS
 from antimode.web.dependencies import TheService
 from antimode.web.page import start

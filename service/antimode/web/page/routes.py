@@ -6,13 +6,13 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
+from antimode.alerts import job as alerts
 from antimode.config import Config
 from antimode.errors import NotFoundError
 from antimode.events.slices import ALL
-from antimode.jobs import alerts
+from antimode.rollouts.status import Live
 from antimode.runtime.reports import profile_of, status_of
 from antimode.schema import moment, seconds_of
-from antimode.state.rollout_status import Live
 from antimode.web.addressing import address_of
 from antimode.web.dependencies import TheService
 from antimode.web.page import rollouts, sign_in

@@ -8,8 +8,8 @@ from antimode.guard.decision import Decision, Transition
 from antimode.guard.ramp import RampStep
 from antimode.guard.rollout import Rollout
 from antimode.hooks.message import Event
+from antimode.rollouts.status import Live, event_of
 from antimode.schema import format_duration
-from antimode.state.rollout_status import Live, event_of
 from antimode.web.page.words import percent
 
 _HERE = {"wait": "now", "stop": "stopped here", "revert": "reverted here"}

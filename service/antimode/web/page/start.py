@@ -13,11 +13,10 @@ from antimode.guard.health.absence import NOT_MIRRORED
 from antimode.guard.report.wording import expected, listed
 from antimode.guard.rollout import Rollout
 from antimode.guard.trial_state import View
-from antimode.runtime.admission import FORCE, ForceableError
-from antimode.runtime.payloads import parse_payload
+from antimode.rollouts.admission import FORCE, ForceableError
+from antimode.rollouts.payloads import parse_payload
 from antimode.runtime.service import Service
 from antimode.schema import explain, format_duration
-from antimode.state.history import begin_trial
 from antimode.web.dependencies import TheService
 from antimode.web.page.responses import PageRoute
 from antimode.web.page.standing import name_of
@@ -144,7 +143,7 @@ def _outlook(service: Service, request: StartRequest) -> Iterator[Line]:
     if (request.config.baseline or (live and live.config)) and not request.config.canary:
         yield Line(f"{spec.baseline} has a payload, and {spec.canary} would get none.", warns=True)
 
-    trial = begin_trial(service.store, service.config, rollout)
+    trial = service.starts.trial_of(rollout)
     for name, gate in trial.state.gates.items():
         if warning := gate.warning(name, spec.baseline):
             yield Line(warning.strip(), warns=True)

@@ -1,0 +1,1 @@
+"""Alerts in the service and in replay: looking at the stored counts, and announcing changes."""

@@ -1,0 +1,1 @@
+"""Samples of live traffic: one without text for discovery, and kept examples with text."""

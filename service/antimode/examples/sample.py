@@ -1,0 +1,113 @@
+"""A bounded sample of recent live events, with no text, and the scores that come for them later."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from antimode.backends.store import Change, Store
+from antimode.backends.table import Table
+from antimode.config import Config
+from antimode.examples.store import ExampleIndex, quoted_sample
+from antimode.monitor.discovery.sample import Sampled
+from antimode.rubric.batch import Batch
+from antimode.rubric.late import LateScore
+from antimode.rubric.score import SKIPPED
+from antimode.rubric.scored import OPERATIONAL_COLUMNS
+from antimode.state.rubrics import criteria_of, other_rubrics
+from antimode.state.tables import SAMPLE, SAMPLE_SCORES
+
+MAX_READ = 50_000
+_ENOUGH_EXAMPLES = 2000
+
+
+def retention(config: Config) -> float:
+    wait = max(scale.wait for scale in config.criteria.scales)
+    return max(2 * config.drift.window, 3600) + wait
+
+
+def bucket_width(config: Config) -> float:
+    return max(config.drift.step, 300)
+
+
+def _table(config: Config, bucket: float) -> Table[list[Sampled]]:
+    # Values are stored by position, so each rubric has tables of its own.
+    return SAMPLE.part(config.criteria.fingerprint, int(bucket))
+
+
+def write_sample(change: Change, config: Config, key: str, batch: Batch, clock: float) -> None:
+    width = bucket_width(config)
+    buckets: dict[float, list[Sampled]] = defaultdict(list)
+    for row in batch.source.tolist():
+        if batch.records[row].features:
+            sampled = Sampled.carried_by(batch.records[row])
+            buckets[sampled.time // width].append(sampled)
+    for bucket, sample in buckets.items():
+        _table(config, bucket).put(change, key, sample)
+        lifetime = (bucket + 1) * width + retention(config) - clock
+        change.expire(_table(config, bucket).name, max(lifetime, 0))
+
+
+def write_scores(
+    change: Change, config: Config, key: str, scores: Sequence[LateScore], clock: float
+) -> None:
+    """Under the time at which they came, since that of their events is not known here."""
+    if scores:
+        table = SAMPLE_SCORES.part(int(clock // bucket_width(config)))
+        table.put(change, f"{clock:.3f}/{key}", list(scores))
+        change.expire(table.name, retention(config))
+
+
+def read_sample(store: Store, config: Config, start: float, end: float) -> list[Sampled]:
+    """Events that started in the span, oldest first: kept examples if there are enough of them."""
+    quoted = []
+    if config.examples:
+        quoted = quoted_sample(ExampleIndex(store, config, store.now()), config, start, end)
+    if len(quoted) >= _ENOUGH_EXAMPLES:
+        return quoted
+    sample = _without_text(store, config, start, end)
+    if len(quoted) > len(sample) / 2:
+        return quoted
+    if sample and any(scale.takes_late_scores for scale in config.criteria.scales):
+        _add_late_scores(store, config, sample)
+    return sample
+
+
+def _add_late_scores(store: Store, config: Config, sample: list[Sampled]) -> None:
+    width, now = bucket_width(config), store.now()
+    columns = {scale.name: column for column, scale in enumerate(config.criteria.scales)}
+    votes = {scale.name for scale in config.criteria.scales if scale.is_feedback}
+    named: dict[str | None, list[Sampled]] = defaultdict(list)
+    for event in sample:
+        named[event.id].append(event)
+    for bucket in range(int((now - retention(config)) // width), int(now // width) + 1):
+        for _, scores in sorted(SAMPLE_SCORES.part(bucket).read(store).items()):
+            for late in scores:
+                for event in named.get(late.id, ()) if late.id else ():
+                    for name in late.scores.keys() & columns.keys():
+                        known = event.values[columns[name]]
+                        lacks = math.isnan(known) or (name in votes and known != SKIPPED)
+                        if lacks and late.variant in (None, event.variant):
+                            event.values[columns[name]] = late.scores[name]
+
+
+def _without_text(store: Store, config: Config, start: float, end: float) -> list[Sampled]:
+    """The latest 50,000 at most."""
+    width, start = bucket_width(config), max(start, end - retention(config))
+    sample: list[Sampled] = []
+    ours, others = criteria_of(config), other_rubrics(store, config)
+    for bucket in range(math.floor(end / width), math.floor(start / width) - 1, -1):
+        for stored in _table(config, bucket).read(store).values():
+            sample += [event for event in stored if start <= event.time < end]
+        for fingerprint, theirs in others.items():
+            columns = [theirs.index(name) if name in theirs else None for name in ours]
+            for stored in SAMPLE.part(fingerprint, bucket).read(store).values():
+                sample += [_rearranged(e, columns) for e in stored if start <= e.time < end]
+        if len(sample) >= MAX_READ:
+            break
+    return sorted(sample, key=lambda event: event.time)[-MAX_READ:]
+
+
+def _rearranged(event: Sampled, columns: Sequence[int | None]) -> Sampled:
+    scores = [SKIPPED if column is None else event.values[column] for column in columns]
+    event.values = scores + event.values[-OPERATIONAL_COLUMNS:]
+    return event

@@ -1,1 +1,0 @@
-"""Work that one replica at a time does, under a lease."""

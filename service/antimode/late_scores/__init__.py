@@ -1,0 +1,1 @@
+"""Scores that come after their events, and how the two meet."""

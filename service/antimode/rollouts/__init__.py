@@ -1,0 +1,1 @@
+"""Rollouts in the service: starting them, storing them, guarding them, and serving their flags."""

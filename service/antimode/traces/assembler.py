@@ -1,0 +1,243 @@
+"""From the inbox of spans to events on the log. One replica at a time does this.
+
+A piece stays in the inbox until its event is on the log, so a crash at worst sends an event twice,
+and its id makes that count once.
+"""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from antimode.backends.inbox import Inbox
+from antimode.backends.log import Cursor, Fetch
+from antimode.backends.store import Change, Store
+from antimode.backends.table import Held
+from antimode.config import Config
+from antimode.errors import InputError, TooLargeError
+from antimode.events.decode import MAX_EVENT_BYTES
+from antimode.events.event import DEFAULT_VARIANT
+from antimode.events.otlp.assembly import Assembly, Origin, Trace
+from antimode.events.otlp.endpoints import Endpoints
+from antimode.events.otlp.evaluations import Evaluation
+from antimode.events.otlp.piece import EVALUATION, NO_IDS, TRUNCATED, Piece, decode_piece
+from antimode.events.otlp.requests import Record, Request, is_whole, requests_of
+from antimode.ingest.ingest import Ingest
+from antimode.ingest.scoring import Scorer
+from antimode.rubric.late import read_late_score
+from antimode.state.tables import TRACES, Sent
+from antimode.state.watermark import log_watermark, read_positions
+from antimode.traces.store import Memory
+
+logger = logging.getLogger(__name__)
+
+_TRACES_AT_ONCE = 2000
+_MAX_LEAD_SECONDS = 60
+"""In a backlog a source pauses this far ahead of the slowest, or its halves of traces pile up."""
+_MAX_UNDER_A_KEY = 16
+
+
+class Assembler:
+    def __init__(
+        self, config: Config, inbox: Inbox, store: Store, ingest: Ingest, patience: float
+    ) -> None:
+        """A step waits up to `patience` seconds for spans."""
+        self._patience = patience
+        self._config, self._inbox, self._store, self._ingest = config, inbox, store, ingest
+        self._parse, self._memory = Scorer(config).parse, Memory(store, config)
+        self._assembly, self._endpoints = Assembly(config.otlp), Endpoints()
+        self._held = Held(store, TRACES)
+        self._state = self._held.value
+        self._cursors = dict(self._state.floors)
+        self._progress: dict[str, float] = {}
+        self._counts: Counter[str] = Counter()
+        self._is_full = self.is_behind = False
+
+    def step(self) -> bool:
+        """False if another replica has moved on from the state that this one holds."""
+        state, assembly, change = self._state, self._assembly, Change()
+        evaluations = [] if self._is_full else self._read()
+        now = min(self._progress.values(), default=-math.inf)
+        traces = assembly.due(now, _TRACES_AT_ONCE)
+        self._is_full = len(traces) == _TRACES_AT_ONCE
+        self._pass_on(change, traces, evaluations, now)
+        self._counts["evaluations_unused"] += assembly.drop_unmatched(now)
+
+        state.floors = {source: self._floor(source) for source in self._cursors}
+        if not state.in_use:
+            return True
+        if state.handovers:
+            clock = log_watermark(read_positions(self._store))
+            state.handovers = [entry for entry in state.handovers if entry[0] >= clock]
+        state.read_through, state.held_since = now, assembly.held_since()
+        state.status |= {k: int(state.status.get(k, 0)) + n for k, n in self._counts.items()}
+        state.status["waiting"] = len(assembly)
+        self._counts.clear()
+        self._held.save(change)
+        if not self._store.commit(change):
+            return False
+        done = [origin.offset for origin in assembly.used if self._inbox.is_own(origin.source)]
+        self._inbox.erase(done, state.floors)
+        assembly.used.clear()
+        return True
+
+    def _floor(self, source: str) -> Cursor:
+        cursor, needed = self._cursors[source], self._assembly.oldest_needed(source)
+        if needed is None or needed.offset >= cursor.offset:
+            return cursor
+        return Cursor(needed.offset, min(needed.arrived - 1, cursor.through), cursor.life)
+
+    def _read(self) -> list[Evaluation]:
+        """Takes in the next records, and gives the evaluations among them."""
+        lead = min(self._progress.values(), default=0) + _MAX_LEAD_SECONDS
+        paused = {source for source, time in self._progress.items() if time > lead}
+        fetches = self._inbox.read(self._cursors, paused, self._patience)
+        self.is_behind = self._patience > 0 or any(fetch.records for fetch in fetches)
+        # A source that is gone must not hold the clock.
+        self._progress = {
+            source: self._progress.get(source, -math.inf)
+            for source in [*paused, *(fetch.source for fetch in fetches)]
+        }
+        evaluations = []
+        for fetch in fetches:
+            reached = min((record.time for record in fetch.records), default=-math.inf)
+            self._progress[fetch.source] = max(
+                self._progress[fetch.source], fetch.end.through, reached
+            )
+            self._cursors[fetch.source] = fetch.end
+            self._state.in_use |= bool(fetch.records or fetch.loss)
+            if fetch.loss:
+                logger.warning("spans were lost: %s", fetch.loss)
+                self._state.loss = self._store.now(), fetch.loss
+            for piece, origin in self._pieces(fetch):
+                if piece.event == EVALUATION:
+                    evaluations.append(Evaluation.of(piece))
+                    self._assembly.add_evaluation(evaluations[-1], origin)
+                else:
+                    self._assembly.add(piece, origin)
+        return evaluations
+
+    def _pieces(self, fetch: Fetch) -> Iterator[tuple[Piece, Origin]]:
+        is_own = self._inbox.is_own(fetch.source)
+        for offset, arrived, value in fetch.records:
+            try:
+                pieces = [decode_piece(value)] if is_own else _exported(value)
+            except InputError as error:
+                self._reject(f"{fetch.source}, offset {offset}: {error}")
+                continue
+            for piece in pieces:
+                if piece is None:
+                    self._reject(f"{fetch.source}, offset {offset}: {NO_IDS}")
+                else:
+                    yield piece, Origin(fetch.source, offset, arrived, len(value) // len(pieces))
+
+    def _pass_on(
+        self, change: Change, traces: list[Trace], evaluations: list[Evaluation], now: float
+    ) -> None:
+        found = [request for trace in traces for request in self._requests(trace)]
+        keys = [key for request in found for key in self._keys(request)]
+        evaluations = list(dict.fromkeys(evaluations + self._assembly.evaluations_under(keys)))
+        known = self._memory.get(self._state, keys + [k for e in evaluations for k in e.keys])
+        unfinished = {trace.pieces[0].trace for trace in traces if not is_whole(trace.pieces)}
+        earlier = {key: [*sent] for key, sent in known.items()}
+        records: dict[int, Record] = {}
+        for request in found:
+            if sent := self._admit(request, earlier[request.marks.trace]):
+                self._counts["unfinished"] += request.marks.trace in unfinished
+                records[id(sent)] = request.record
+                for key in self._keys(request):
+                    known[key].append(sent)
+
+        late: list[bytes] = []
+        for evaluation in evaluations:
+            for key in evaluation.keys:
+                if (index := evaluation.about([sent.marks for sent in known[key]])) is not None:
+                    sent = known[key][index]
+                    late += self._score(evaluation, sent, records.get(id(sent)))
+                    self._assembly.drop_evaluation(evaluation)
+                    break
+        self._append([*map(_encoded, records.values()), *late])
+        if records:
+            self._state.hand_over(self._store.now(), min(trace.last for trace in traces))
+        self._memory.keep(change, self._state, {k: known[k][-_MAX_UNDER_A_KEY:] for k in keys}, now)
+
+    def _requests(self, trace: Trace) -> list[Request]:
+        if not trace.has_genai:
+            self._counts["logs_without_span"] += any(
+                piece.event.startswith("gen_ai.") for piece in trace.pieces
+            ) and not is_whole(trace.pieces)
+        try:
+            requests = requests_of(trace.pieces, self._endpoints)
+        except Exception as error:
+            # One odd trace must not stop a stream, and what went wrong may quote its text.
+            self._reject(f"trace {trace.pieces[0].trace}: unreadable ({type(error).__name__})")
+            return []
+        self._counts["without_model"] += not requests
+        if any(piece.truncated for piece in trace.pieces):
+            self._state.status["last_truncation"] = TRUNCATED
+        return requests
+
+    def _keys(self, request: Request) -> list[str]:
+        """Only an evaluation names a response, and only a `provided` criterion takes one."""
+        return request.marks.keys if self._config.criteria.provided else [request.marks.trace]
+
+    def _admit(self, request: Request, earlier: list[Sent]) -> Sent | None:
+        try:
+            event = self._parse(request.record)
+        except InputError as error:
+            self._reject(f"trace {request.marks.trace}: {error}")
+            return None
+        # Spans that come again without the rest of their trace may have lost their variant.
+        spans = set(request.marks.spans)
+        for sent in earlier:
+            if (sent.id, sent.variant) == (event.id, event.variant) or spans & {*sent.marks.spans}:
+                self._counts["repeats"] += 1
+                return None
+        self._counts.update(requests=1, without_variant=int(event.variant == DEFAULT_VARIANT))
+        self._counts["truncated"] += request.truncated
+        return Sent(event.id, event.variant, request.marks)
+
+    def _score(self, evaluation: Evaluation, sent: Sent, record: Record | None) -> list[bytes]:
+        """Into its request's record while that is here, or else as a late score."""
+        self._counts["evaluations"] += 1
+        try:
+            scores = self._parse({"scores": {evaluation.name: evaluation.score}}).scores
+            given = {"id": sent.id, "variant": sent.variant, "scores": scores}
+            score = read_late_score(given, self._config.plan.scales)
+        except InputError:
+            self._counts["evaluations_unused"] += 1
+            return []
+        if record is None:
+            return [score.record()]
+        evaluation.add_to(record)
+        return []
+
+    def _append(self, records: Iterable[bytes]) -> None:
+        try:
+            reasons = [refused.reason for refused in self._ingest.accept(records).rejected]
+        except TooLargeError as error:
+            reasons = [str(error)]
+        for reason in reasons:
+            self._reject(reason)
+
+    def _reject(self, reason: str) -> None:
+        self._counts["rejected"] += 1
+        self._state.status["last_rejection"] = reason
+
+
+def _exported(value: bytes) -> list[Piece | None]:
+    from antimode.events.otlp import wire
+
+    return list(wire.pieces_of(wire.from_either(value)))
+
+
+def _encoded(record: dict[str, Any]) -> bytes:
+    """A request with too much text still counts, without it."""
+    for bulky in ("input", "context", "output", "tool_calls"):
+        if len(encoded := msgspec.json.encode(record)) <= MAX_EVENT_BYTES:
+            return encoded
+        record = record | {bulky: None}
+    return msgspec.json.encode(record)
