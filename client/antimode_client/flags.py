@@ -55,9 +55,6 @@ class Flags:
         """The service is there, and has yet to hear of a name or a `default` that is in use."""
         return self.is_fresh and self._defaults != self._told
 
-    def get(self, name: str) -> Flag | None:
-        return self._known.get(name)
-
     def choose(
         self,
         name: str,

@@ -28,6 +28,8 @@ class ModelCalls:
         self.shadow, self._outer = shadow, outer
         self._seen: list[Reply] = []
         self._recorded: list[Reply] = []
+        self._charges: list[Reply] = []
+        self._recorded_charges: list[Reply] = []
         self.unread: str | None = None
         """Something that may have been a reply, and could not be read."""
 
@@ -46,6 +48,12 @@ class ModelCalls:
         (self._recorded if recorded else self._seen).append(reply)
         if self._outer:
             self._outer.see(reply, recorded)
+
+    def charge(self, reply: Reply, recorded: bool = False) -> None:
+        """A call that adds to the cost, and shows nothing of the answer or its tools."""
+        (self._recorded_charges if recorded else self._charges).append(reply)
+        if self._outer:
+            self._outer.charge(reply, recorded)
 
     def miss(self, what: object) -> None:
         self.unread = type(what).__name__
@@ -66,8 +74,12 @@ class ModelCalls:
             if reply.is_empty:
                 self.miss(given)
 
+        is_reply = add(given)
+        if not is_reply and (metered := Reply.metered(given)):
+            self.charge(metered, recorded=True)
+            return given
         self.see(reply, recorded=True)
-        if add(given):
+        if is_reply:
             return given
         # An SDK's models are iterable too, over their fields.
         is_whole = isinstance(given, str | Mapping) or hasattr(given, "model_dump")
@@ -81,26 +93,44 @@ class ModelCalls:
 
     def fields(self, answer: Fields, returned: Reply | None, own: Fields) -> Fields:
         """The `answer`'s fields, completed. `own` are those that its function spelt out."""
-        replies, unmatched = [*self._seen], [*self._seen]
-        for reply in [*self._recorded]:
-            if twin := next(filter(reply.is_same_as, unmatched), None):
-                unmatched.remove(twin)
-            elif not reply.is_empty:
-                replies.append(reply)
-        if not replies and not self.unread:
-            # A last reply without calls does not show that no earlier one had any.
-            lacks = not answer.get("tool_calls") and "tool_calls" not in own
-            return {k: v for k, v in answer.items() if k != "tool_calls"} if lacks else answer
+        replies = _once(self._seen, self._recorded, Reply.is_same_as)
+        saw_calls = bool(replies or self.unread)
         if returned and not any(map(returned.is_same_as, replies)):
             replies.append(returned)
-        found = {k: v for k, v in answer.items() if k not in _SPENDING}
-        if replies and replies[-1].model:
-            found["model"] = replies[-1].model
-        if not (self.unread or "input_tokens" in own or "model_calls" in own):
-            found |= _spent(replies)
+        charges = _once(self._charges, self._recorded_charges, _cost_the_same)
+        found = dict(answer)
+        if saw_calls or (replies and charges):
+            found = {k: v for k, v in answer.items() if k not in _SPENDING}
+            if replies and replies[-1].model:
+                found["model"] = replies[-1].model
+            if not (self.unread or "input_tokens" in own or "model_calls" in own):
+                found |= _spent(replies + charges)
+            found |= own
+        if not saw_calls:
+            # A last reply without calls does not show that no earlier one had any.
+            if not found.get("tool_calls") and "tool_calls" not in own:
+                found.pop("tool_calls", None)
+            return found
         calls = _united(items(own.get("tool_calls")), replies)
         # A call with no name leaves a rule on tools unscored, unless another call breaks it.
-        return found | own | {"tool_calls": calls + [{"name": ""}] * bool(self.unread)}
+        return found | {"tool_calls": calls + [{"name": ""}] * bool(self.unread)}
+
+
+def _once(
+    seen: list[Reply], recorded: list[Reply], is_same: Callable[[Reply, Reply], bool]
+) -> list[Reply]:
+    """A call that was both seen and recorded counts once."""
+    replies, unmatched = [*seen], [*seen]
+    for reply in [*recorded]:
+        if twin := next((other for other in unmatched if is_same(reply, other)), None):
+            unmatched.remove(twin)
+        elif not reply.is_empty:
+            replies.append(reply)
+    return replies
+
+
+def _cost_the_same(one: Reply, other: Reply) -> bool:
+    return (one.model, one.usage.tokens) == (other.model, other.usage.tokens)
 
 
 def _united(own: list[Any], replies: list[Reply]) -> list[Any]:

@@ -47,6 +47,21 @@ class Reply:
         self._by_id: dict[Any, Fields] = {}
         self._finished_calls = 0
 
+    @classmethod
+    def metered(cls, value: Any) -> "Reply | None":
+        """A reply that is no answer but names a model and what it used, as embeddings do."""
+        if not isinstance(model := get(value, "model"), str):
+            return None
+        reply = cls()
+        reply.model, usage = model, reply.usage
+        usage.add(get(value, "usage") or {"prompt_eval_count": get(value, "prompt_eval_count")})
+        if not usage:
+            return None
+        if "total" in usage and not usage.keys() & {"input", "prompt", "output"}:
+            usage["input"] = usage["total"]
+        usage.setdefault("output", 0)
+        return reply
+
     def add(self, piece: Any) -> bool:
         """False if the piece has no shape that is known here."""
         piece = unwrapped(piece)

@@ -1,6 +1,6 @@
 """Sees models' replies in the HTTP clients on which their SDKs are built.
 
-It reads only while a function is answering, and only replies: never a request or a header of one.
+It reads only while a function is answering. Of a request it reads the method, host and path.
 `antimode run` links to this file, so it imports only the standard library and its neighbours.
 """
 
@@ -19,14 +19,17 @@ _LIBRARIES = ("httpx", "httpx2")
 _MARK = "_antimode_body"
 _MOST_BYTES = 32 << 20
 """Of a whole reply, or of one line of a stream."""
+_MOST_ENDPOINTS = 1000
+_endpoints: set[tuple[str, str]] = set()
+"""The hosts and paths at which a model has replied."""
 _installing = threading.Lock()
 
 
 class _Body:
     """JSON that comes whole, or a line at a time. No fault in reading it reaches the caller."""
 
-    def __init__(self, calls: ModelCalls, by_line: bool, bill: float | None) -> None:
-        self._calls, self._by_line, self._bill = calls, by_line, bill
+    def __init__(self, calls: ModelCalls, url: Any, by_line: bool, bill: float | None) -> None:
+        self._calls, self._url, self._by_line, self._bill = calls, url, by_line, bill
         self._held: bytearray | None = bytearray()
         self._reply: Reply | None = None
 
@@ -55,14 +58,21 @@ class _Body:
             value = json.loads(text.decode(errors="replace"))
             for piece in value if isinstance(value, list) else (value,):
                 if not self._reply and is_reply(piece):
-                    self._reply = Reply()
-                    self._reply.usage.add({"cost": self._bill})
+                    self._reply = self._billed(Reply())
                     self._calls.see(self._reply)
                 if self._reply:
                     self._reply.add(piece)
+                elif not self._by_line and (metered := Reply.metered(piece)):
+                    self._calls.charge(self._billed(metered))
         except Exception as error:
             if self._reply:
                 self._calls.miss(error)
+
+    def _billed(self, reply: Reply) -> Reply:
+        if len(_endpoints) < _MOST_ENDPOINTS:
+            _endpoints.add((self._url.host, self._url.path))
+        reply.usage.add({"cost": self._bill})
+        return reply
 
 
 def _bill(headers: Any) -> float | None:
@@ -80,7 +90,7 @@ def _follow(request: Any, response: Any, streamed: bool) -> Any:
     kind = response.headers.get("content-type", "json").lower()
     by_line = "event-stream" in kind or "ndjson" in kind
     if by_line or "json" in kind or "text/plain" in kind:
-        body = _Body(calls, by_line, None if by_line else _bill(response.headers))
+        body = _Body(calls, request.url, by_line, None if by_line else _bill(response.headers))
         if streamed and not response.is_stream_consumed:
             setattr(response, _MARK, body)
         else:
@@ -91,14 +101,30 @@ def _follow(request: Any, response: Any, streamed: bool) -> Any:
 
 def _watch(library: Any) -> None:
     send, send_async = library.Client.send, library.AsyncClient.send
+    never_sent = library.ConnectError, library.ConnectTimeout, library.PoolTimeout
+
+    def lose(request: Any, error: BaseException) -> None:
+        """A provider may bill a call whose reply never came, so the cost is then unknown."""
+        calls, endpoint = current.get(), (request.url.host, request.url.path)
+        if calls and endpoint in _endpoints and not isinstance(error, never_sent):
+            calls.charge(Reply())
 
     @wraps(send)
     def watched(self: Any, request: Any, **options: Any) -> Any:
-        return _follow(request, send(self, request, **options), options.get("stream", False))
+        try:
+            response = send(self, request, **options)
+        except BaseException as error:
+            lose(request, error)
+            raise
+        return _follow(request, response, options.get("stream", False))
 
     @wraps(send_async)
     async def watched_async(self: Any, request: Any, **options: Any) -> Any:
-        response = await send_async(self, request, **options)
+        try:
+            response = await send_async(self, request, **options)
+        except BaseException as error:
+            lose(request, error)
+            raise
         return _follow(request, response, options.get("stream", False))
 
     def teed(read: Any) -> Any:

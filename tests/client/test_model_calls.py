@@ -170,6 +170,67 @@ def test_a_gateways_bill_and_our_price_add_up_over_a_loop(service, tmp_path):
     assert judged(json.dumps(event), tmp_path)[1] == pytest.approx(0.5 + 330 / 1e6)
 
 
+def embed(reply):
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, json=reply))
+    return httpx.Client(transport=transport).post("http://embedder").json()
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"object": "list", "data": [], "usage": {"prompt_tokens": 7, "total_tokens": 7}},
+        {"results": [{"relevance_score": 1}], "usage": {"total_tokens": 7}},
+        {"embeddings": [[0.5]], "prompt_eval_count": 7},
+    ],
+    ids=["openai", "reranker", "ollama"],
+)
+def test_embeddings_are_in_the_cost_once(service, create, tmp_path, reply):
+    def answer(call):
+        call.record(embed(reply | {"model": "m"}))
+        embed(reply | {"model": "m"})
+        embed({"ids": [["a"]], "embeddings": None, "usage": {"read_units": 5}})
+        return call.record(create(1))
+
+    assert judged(json.dumps(event_of(service, answer)), tmp_path) == (
+        1,
+        pytest.approx((7 + 7 + 130 + 10 * 20) / 1e6),
+    )
+
+
+def test_an_embedding_shows_neither_the_tools_nor_the_cost_of_an_unseen_call(service, create):
+    embedding, unseen = {"model": "e", "usage": {"prompt_tokens": 7}}, create(1)
+    text = event_of(service, lambda call: embed(embedding) and "Hi")
+    assert not {"tool_calls", "input_tokens", "model_calls", "model"} & text.keys()
+    reply = event_of(service, lambda call: embed(embedding) and unseen)
+    assert (reply["input_tokens"], reply["model"], "tool_calls" in reply) == (137, "m", False)
+
+
+@pytest.mark.parametrize(
+    ("path", "error", "cost"),
+    [
+        ("chat", httpx.ReadTimeout, None),
+        ("chat", httpx.ConnectError, pytest.approx(330 / 1e6)),
+        ("a-tool", httpx.ReadTimeout, pytest.approx(330 / 1e6)),
+    ],
+)
+def test_a_model_call_that_got_no_reply_leaves_the_cost_unknown(
+    service, tmp_path, path, error, cost
+):
+    def reply(request):
+        if request.content:
+            raise error("")
+        return httpx.Response(200, json=chat(1, "m", False))
+
+    def answer(call):
+        with httpx.Client(transport=httpx.MockTransport(reply), base_url="http://slow") as http:
+            answered = http.post("chat").json()
+            with pytest.raises(error):
+                http.post(path, content="again")
+        return answered
+
+    assert judged(json.dumps(event_of(service, answer)), tmp_path) == (1, cost)
+
+
 @pytest.mark.parametrize(("header", "bill"), [("0.25", 0.25), ("0.0", None), ("None", None)])
 def test_a_proxys_bill_is_read_from_its_header(service, header, bill):
     headers = {"x-litellm-response-cost": header}

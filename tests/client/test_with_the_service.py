@@ -112,7 +112,7 @@ def test_a_bad_canary_is_reverted_unseen_and_feedback_finds_the_answer_that_was_
         results = [client.run("bad", answer, default="v0", mirror=True) for _ in range(200)]
         client.feedback(results[0].id, thumbs=1)
         wait_until(lambda: live.api.get("/v1/rollouts/bad").json()["verdict"] == "revert")
-        wait_until(lambda: not client._flags.get("bad").mirror)
+        wait_until(lambda: not client._flags._known["bad"].mirror)
     assert {result.output for result in results} == {"good"}
     assert (client.stats.sent, client.stats.rejected) == (401, 0)
     wait_until(lambda: live.row("bad-1", "thumbs")["n"] == 1)
