@@ -60,7 +60,7 @@ def serve(request, start_server):
         servers = map(request.getfixturevalue, ("kafka_server", "redis_server"))
         named, backend = {"name": fresh_name()}, replica_env(*servers)
 
-    def start(config, env=None):
-        return start_server(Antimode, config=config | named, env=backend | (env or {}))
+    def start(config, env=None, **options):
+        return start_server(Antimode, config=config | named, env=backend | (env or {}), **options)
 
     return start

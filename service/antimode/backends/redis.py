@@ -146,6 +146,9 @@ class RedisStore:
 def _steps(change: Change) -> Iterator[tuple[str, str, str, bytes | int]]:
     for (table, key), value in change.expected.items():
         yield ("absent" if value is None else "equal"), table, key, value or b""
+    if change.urgent:
+        # A Redis at its `maxmemory` lets a script go on once its first write was a deletion.
+        yield "delete", "service", "nothing", b""
     # Puts go first: a hash that is empty for a moment loses its lifetime.
     for (table, key), value in change.writes.items():
         if value is not None:
