@@ -8,18 +8,19 @@ Other processes are measured through /proc, so it needs Linux.
 
 import argparse
 import json
+import multiprocessing
 import os
 import re
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import count, cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import redis
-from kafka import KafkaConsumer
+from kafka import KafkaConsumer, KafkaProducer
 
 import antimode
 from antimode.backends.log import Cursor
@@ -206,21 +207,30 @@ def measure_gate(bench):
 
 @contextmanager
 def loaded(made, rate, keyed):
-    def load():
-        for number, (unit, line) in enumerate(lines):
-            made.producer.send(made.topic, line, key=unit if keyed else None)
-            if number % 100 == 0 and done.wait(began + number / rate - time.time()):
-                print(f"offered {number / (time.time() - began):,.0f} events a second")
-                return
-
-    next(lines := stream())
-    began, done, loader = time.time(), threading.Event(), threading.Thread(target=load)
-    loader.start()
+    """From another process, or the load would delay this one's sending and hearing of a gate."""
+    context = multiprocessing.get_context("spawn")
+    began, done = context.Event(), context.Event()
+    arguments = made.kafka.address, made.topic, rate, keyed, began, done
+    (loader := context.Process(target=offer, args=arguments)).start()
     try:
+        assert began.wait(60)
         yield
     finally:
         done.set()
         loader.join()
+
+
+def offer(address, topic, rate, keyed, began, done):
+    options = {"batch_size": 256 << 10, "linger_ms": 20, "metrics_enabled": False}
+    next(lines := stream())
+    with closing(KafkaProducer(bootstrap_servers=address, **options)) as producer:
+        began.set()
+        start = time.time()
+        for number, (unit, line) in enumerate(lines):
+            producer.send(topic, line, key=unit if keyed else None)
+            if number % 100 == 0 and done.wait(start + number / rate - time.time()):
+                print(f"offered {number / (time.time() - start):,.0f} events a second")
+                return
 
 
 def gate_delays(made, receiver, key):

@@ -15,6 +15,11 @@ def release_large_blocks() -> None:
         mallopt(_TRIM_THRESHOLD, 8 << 20)
 
 
+def keep_what_is_loaded() -> None:
+    """A full collection stops every thread, and would spend most of its time on the imports."""
+    gc.freeze()
+
+
 @contextmanager
 def collecting_seldom() -> Iterator[None]:
     """Keeps the cycle collector from scanning a batch again and again while it is built."""

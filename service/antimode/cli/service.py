@@ -21,7 +21,7 @@ from antimode.cli.common import DEFAULT_CONFIG, ConfigPath, ConfigPaths, UnusedC
 from antimode.cli.display import say
 from antimode.config import Config
 from antimode.errors import InputError
-from antimode.garbage import collecting_seldom, release_large_blocks
+from antimode.garbage import collecting_seldom, keep_what_is_loaded, release_large_blocks
 from antimode.offline.promptfoo_import import import_promptfoo
 from antimode.runtime.duties import ROLES, Duties, roles_in
 from antimode.schema import explain
@@ -144,6 +144,7 @@ def serve(
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     opener = open_shared if settings.kafka else Folders(settings.data_dir, duties.roles).open
     paths = config or [DEFAULT_CONFIG]
+    keep_what_is_loaded()
     applications = Applications(paths, opener, duties, server.public_url, may_rest)
     signal.signal(signal.SIGHUP, lambda *_: applications.ask_to_reload())
     sys.setswitchinterval(_SWITCH_SECONDS)

@@ -1,6 +1,7 @@
 """The guard loop: feed each running rollout's trial, look, and commit what follows."""
 
 import math
+import time
 import uuid
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
@@ -36,7 +37,15 @@ class _Held:
 
 
 class Guard:
-    def __init__(self, store: Store, rollouts: Rollouts, on_transition: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        rollouts: Rollouts,
+        on_transition: Callable[[], None],
+        give_way: Callable[[float], None] = lambda _: None,
+    ) -> None:
+        """`give_way` may hold up a routine look. It is told the seconds that the look has taken."""
+        self._give_way = give_way
         self._store, self._rollouts, self._on_transition = store, rollouts, on_transition
         self._lease = Lease(store, "guard")
         self._held: dict[str, _Held] = {}
@@ -51,7 +60,7 @@ class Guard:
         self._tokens = {key: token for key, token in self._tokens.items() if key in running}
         breached: set[str] = set()
         looks = {key: self._look(key, breached) for key in running if self._is_due(key)}
-        failure = None
+        failure, began = None, time.monotonic()
         while running:
             # Asked at every pause, so that a broken gate never waits for a routine look to end.
             for key in self._breached() - breached:
@@ -62,6 +71,9 @@ class Guard:
             key = min(looks, key=lambda key: key not in breached)
             try:
                 next(looks[key])
+                self._lease.hold()
+                if key not in breached:
+                    self._give_way(time.monotonic() - began)
             except StopIteration:
                 del looks[key]
             except Exception as error:

@@ -87,9 +87,11 @@ class Service:
         )
         self.rollbacks = Rollbacks(store, config, self.rollouts)
         self._reporting, self.reports_counts = Lease(store, "reporting"), False
-        guard = Guard(store, self.rollouts, self.wake_hooks)
+        worker = Worker(
+            config, log, store, self.rollouts, lambda: guard_loop.wake(), duties.workers
+        )
+        guard = Guard(store, self.rollouts, self.wake_hooks, worker.give_way)
         guard_loop = Loop("the guard", guard.run_once, min(config.guard.interval / 2, 0.2))
-        worker = Worker(config, log, store, self.rollouts, guard_loop.wake, duties.workers)
         self._worker, self._patient = worker, True
         join = partial(LateScoreJoin, store, config, self.rollouts.running)
         self._judge = None

@@ -1,6 +1,7 @@
 """The worker loop: read, score, relay what belongs elsewhere, fold, commit, acknowledge."""
 
 import logging
+import threading
 from collections.abc import Callable, Mapping, Sequence
 
 from antimode.backends.kafka.partitioner import shards_of
@@ -21,6 +22,8 @@ from antimode.worker.shard import Intake, Shard
 logger = logging.getLogger(__name__)
 
 _RELAYED_AT_ONCE = 32_768
+_LONGEST_GIVING_WAY = 0.25
+"""Seconds. The guard must soon ask again whether another replica has found a broken gate."""
 
 
 class Worker:
@@ -40,6 +43,8 @@ class Worker:
         self._relay = Relay(config, log)
         self._shards: dict[int, Shard] = {}
         self._audiences: list[str] = []
+        self._between_rounds = threading.Event()
+        self._between_rounds.set()
 
     def run_once(self, patient: bool = True) -> bool:
         """Whether to run again at once. Unless `patient`, it does not wait for any."""
@@ -47,6 +52,14 @@ class Worker:
         if self._pool and patient:
             self._pool.keep_ready()
         fetches = self._log.poll(self._committed, timeout)
+        self._between_rounds.clear()
+        try:
+            self._work_on(fetches)
+        finally:
+            self._between_rounds.set()
+        return patient or any(fetch.records for fetch in fetches)
+
+    def _work_on(self, fetches: Sequence[Fetch]) -> None:
         self._shards = {fetch.shard: self._shards[fetch.shard] for fetch in fetches}
         parcels = {fetch.source: self._relay.parcels(fetch) for fetch in fetches}
         # Read after the records, so that a rollout started before them is among these.
@@ -70,7 +83,15 @@ class Worker:
         self._on_commit()
         if any(fetch.relayed for fetch in fetches):
             self._relay.note(read_positions(self._store), self._store.now())
-        return patient or any(fetch.records for fetch in fetches)
+
+    def give_way(self, seconds_taken: float) -> None:
+        """Hold up another thread's routine work until this round ends, unless that work is late.
+
+        Threads share one interpreter, so a round beside other work takes twice as long, and it may
+        hold a broken gate.
+        """
+        if seconds_taken < min(self._config.guard.interval, self._config.limits.max_lag) / 2:
+            self._between_rounds.wait(_LONGEST_GIVING_WAY)
 
     def interrupt(self) -> None:
         """End any wait for users' code."""

@@ -19,10 +19,12 @@ from antimode.backends.log import Cursor, Fetch, Record
 _BATCH_RECORDS, _BATCH_BYTES = 16_384, 24 << 20
 _FETCH_BYTES, _PARTITION_BYTES = 6 << 20, 1 << 20
 """The client holds several copies of a response, and in a backlog no partition should fill one."""
-_BITE = 256
+_RECORDS_AT_ONCE = 256
 """Records are decompressed as they are taken, so they are taken a few at a time."""
 _GATHER_SECONDS = 0.15
 """A commit has a fixed cost, which light traffic should not pay for every record."""
+_REPLY_SECONDS = 0.05
+"""The longest that a round waits for the records that came while the last one was worked on."""
 _MAX_MARKS = 1024
 _YEAR_2001 = 1e9
 
@@ -40,6 +42,11 @@ class _Source:
     through: float = -math.inf
     marks: list[tuple[int, float]] = field(default_factory=list)
     """An end offset, and a time at which the partition still ended there."""
+
+    @property
+    def is_behind(self) -> bool:
+        """The partition is known to hold records that have not been read."""
+        return bool(self.marks) and self.marks[-1][0] > self.end
 
     def drop_before(self, offset: int) -> None:
         if offset > self.start:
@@ -91,6 +98,7 @@ class Reader:
         self._consumer: Any = None
         self._sources: dict[TopicPartition, _Source] = {}
         self._topic_ids: Mapping[str, str] = {}
+        self._last_read = -math.inf
 
     def read(
         self, cursors: Mapping[TopicPartition, Cursor], survey: Survey, timeout: float
@@ -153,25 +161,49 @@ class Reader:
 
     def _fill(self, timeout: float) -> None:
         began, sources = time.monotonic(), self._sources.values()
-        waiting = any(source.records for source in sources)
-        while (held := sum([len(source.records) for source in sources])) < _BATCH_RECORDS:
-            patience = 0 if waiting else min(timeout, _GATHER_SECONDS) if held else timeout
-            left = began + patience - time.monotonic()
-            if sum([source.size for source in sources]) >= _BATCH_BYTES:
+        has_leftovers = any(source.records for source in sources)
+        # The client fetched these before the caller's last round, so newer records are waiting.
+        self._take_reply(0)
+        while not has_leftovers and not self._is_full():
+            left = self._deadline(began, timeout) - time.monotonic()
+            self._take_reply(max(left, min(timeout, _REPLY_SECONDS)))
+            if time.monotonic() >= self._deadline(began, timeout):
                 break
-            taken = last = self._take(max(left, 0))
-            # A short reply may have stopped at a bad batch, which only the very next poll reports.
-            while 0 < last < _BITE:
-                last = self._take(0)
-            if taken < _BITE and left <= 0:
-                break
+        self._last_read = time.monotonic()
         for partition, source in self._sources.items():
             # Past the last record there may be transaction markers, and aborted records.
             source.end = max(source.end, self._consumer.position(partition, 0) or 0)
 
+    def _deadline(self, began: float, timeout: float) -> float:
+        """When to stop waiting for more records.
+
+        The caller's own round counts as time spent gathering. A wait on top of it would make the
+        next round longer too, and a broken gate waits for up to three rounds.
+        """
+        sources = self._sources.values()
+        if not any(source.records for source in sources):
+            return began + timeout
+        since = began if any(source.is_behind for source in sources) else self._last_read
+        return min(began + timeout, since + _GATHER_SECONDS)
+
+    def _is_full(self) -> bool:
+        sources = self._sources.values()
+        return (
+            sum([len(source.records) for source in sources]) >= _BATCH_RECORDS
+            or sum([source.size for source in sources]) >= _BATCH_BYTES
+        )
+
+    def _take_reply(self, seconds: float) -> None:
+        """Wait up to so long for the broker's reply, and take as much of it as fits the batch."""
+        while taken := self._take(seconds):
+            seconds = 0
+            # A short take may have stopped at a bad batch, which only the very next poll reports.
+            if taken == _RECORDS_AT_ONCE and self._is_full():
+                return
+
     def _take(self, seconds: float) -> int:
         try:
-            fetched = self._consumer.poll(seconds * 1000, _BITE)
+            fetched = self._consumer.poll(seconds * 1000, _RECORDS_AT_ONCE)
         except OffsetOutOfRangeError as error:
             for partition, offset in error.args[0].items():
                 self._skip(partition, offset, offset)
