@@ -3,7 +3,7 @@
 import pytest
 
 from antimode.config import Config
-from antimode.guard.cause import Cause, Concern, Kind
+from antimode.guard.cause import Cause, Kind, Objection
 from antimode.guard.control import confirmed
 from antimode.guard.health.gates import Breach, GateRecord
 from antimode.guard.rollout import Control, Rollout
@@ -48,7 +48,7 @@ def test_a_broken_gate_that_may_not_revert_stops_though_the_canary_has_gone_sile
     spec = RolloutSpec(name="r", baseline="old", canary="new", auto_revert=False)
     rollout = Rollout.begin("r", spec, CONFIG.plan, 0)
     rollout.control = Control(controller="Argo Rollouts", revision="2")
-    silent = Concern(Cause(Kind.SILENT), "")
+    silent = Objection(Cause(Kind.SILENT), "")
     for gates, verdict in (
         ({}, "wait"),
         ({"safe": GateRecord(breach=Breach("safe", "", ""))}, "stop"),

@@ -34,9 +34,11 @@ def promtool(*arguments, input=None):
 
 
 def test_every_rule_has_a_unit_test_that_passes_and_a_runbook():
-    unit_tests = ROOT / "deploy/prometheus/rules.test.yml"
-    promtool("test", "rules", unit_tests)
-    cases = [case for test in documents(unit_tests)[0]["tests"] for case in test["alert_rule_test"]]
+    totals_tests = ROOT / "deploy/prometheus/rules.test.yml"
+    promtool("test", "rules", totals_tests)
+    cases = [
+        case for test in documents(totals_tests)[0]["tests"] for case in test["alert_rule_test"]
+    ]
     assert {case["alertname"] for case in cases if case.get("exp_alerts")} == ALERTS.keys()
     runbooks = (ROOT / "docs/operate/runbooks.md").read_text()
     for name, rule in ALERTS.items():

@@ -6,15 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from antimode.guard.cause import Cause, Concern, Kind
+from antimode.guard.cause import Cause, Kind, Objection
 from antimode.guard.decision import Check, Verdict
 from antimode.guard.health.absence import absent_fields, out_of_range, ungated, unseen_tools
 from antimode.guard.inference.checkpoints import SHARE_OF_ALPHA
 from antimode.guard.inference.contradictions import Contradictions
 from antimode.guard.inference.coverage import Coverage, coverage, has_been_checked
-from antimode.guard.inference.sequential import Reading
+from antimode.guard.inference.sequential import SequentialTests
 from antimode.guard.inference.totals import BEGAN, SCOPES
-from antimode.guard.inference.unit_tests import Followed, UnitTest
+from antimode.guard.inference.totals_tests import TotalsTest, TotalsTests
 from antimode.guard.intake.arms import CANARY
 from antimode.guard.intake.pending import Pending
 from antimode.guard.plan import by_slice
@@ -54,7 +54,7 @@ class Assessment:
         return 2 * self.state.paired_units > self.state.units
 
     @cached_property
-    def _idle(self) -> Flags:
+    def _left_to_totals(self) -> Flags:
         """Where there are units, escalation is a unit's, and a first window may not show it."""
         rules = self.rollout.plan.rules
         return np.array([r.column == ESCALATION and self.state.has_units for r in rules], bool)
@@ -66,29 +66,33 @@ class Assessment:
         optional = state.missing.set_by_variant(plan, state.slices)
         optional |= np.isin(state.slices.names, waived)
         found = coverage(plan, state.evidence.counts, optional)
-        return found._replace(required=found.required & ~self._idle)
+        return found._replace(required=found.required & ~self._left_to_totals)
 
     @cached_property
-    def reading(self) -> Reading:
-        doubt = self.state.missing.doubt(self.rollout.corrections)
-        return self._read(self.covered.margins(self.rollout.plan), doubt)
+    def sequential(self) -> SequentialTests:
+        missing_share = self.state.missing.missing_share(self.rollout.corrections)
+        return self._read(self.covered.margins(self.rollout.plan), missing_share)
 
-    def _read(self, margins: Floats, doubt: float) -> Reading:
+    def _read(self, margins: Floats, missing_share: float) -> SequentialTests:
         plan, state = self.rollout.plan, self.state
         alphas = plan.alphas(np.array(state.slices.shares))
         # A shadow step and the steps after it are two experiments.
         share = (1 - SHARE_OF_ALPHA * self.follows_units) / (1 + self.rollout.spec.has_shadow)
-        return Reading(plan, state.evidence, alphas * share, margins, self._idle, doubt)
+        return SequentialTests(
+            plan, state.evidence, alphas * share, margins, self._left_to_totals, missing_share
+        )
 
     @cached_property
-    def followed(self) -> Followed:
+    def totals_tests(self) -> TotalsTests:
         rollout, settled = self.rollout, self.state.progress.frontiers[0]
         after_shadow = rollout.spec.has_shadow and not rollout.in_shadow
-        return Followed(rollout.plan, self.state.totals, settled, rollout.epochs[-1], after_shadow)
+        return TotalsTests(
+            rollout.plan, self.state.totals, settled, rollout.epochs[-1], after_shadow
+        )
 
     @cached_property
-    def _misrouted(self) -> list[Concern]:
-        return list(self.state.routing.concerns())
+    def _misrouted(self) -> list[Objection]:
+        return list(self.state.routing.objections())
 
     @property
     def _is_trusted(self) -> bool:
@@ -97,15 +101,17 @@ class Assessment:
 
     @cached_property
     def states(self) -> Ints:
-        return np.minimum(self.reading.states(), FAIL if self._is_trusted else WORSE)
+        return np.minimum(self.sequential.states(), FAIL if self._is_trusted else WORSE)
 
     @property
     def must_revert(self) -> bool:
-        """Quicker than `verdict`, for asking between portions."""
+        """It is quicker than `verdict`, so a long look can ask it after each portion."""
         if not self.rollout.spec.auto_revert:
             return False
-        reading = self._read(by_slice(self.rollout.plan.margins, len(self.state.slices.names)), 0)
-        failed = reading.failed.any() and (reading.states(passes=False) == FAIL).any()
+        sequential = self._read(
+            by_slice(self.rollout.plan.margins, len(self.state.slices.names)), 0
+        )
+        failed = sequential.failed.any() and (sequential.states(passes=False) == FAIL).any()
         broken = any(gate.failure for gate in self.state.gates.values())
         return broken or bool(failed and self._is_trusted)
 
@@ -119,7 +125,7 @@ class Assessment:
     def units_left(self) -> float:
         """The canary's further units in this step. Where the same users return, new ones dry up."""
         totals, step = self.state.totals, self.state.evidence.step
-        ours = totals.canary & self.followed.since_last_rise()
+        ours = totals.canary & self.totals_tests.since_last_rise()
         began, window = totals.facts[ours, BEGAN], self.rollout.plan.settings.unit_window
         late = int((began > step.last - step.span / 2).sum())
         decay, returning = late / max(len(began) - late, 1), totals.events[ours, 1].sum()
@@ -134,17 +140,17 @@ class Assessment:
         plan, blocking = self.rollout.plan, np.zeros_like(self.covered.required)
         asked = self.covered.required & self.stage.asked(plan, plan.rules)
         for need in self.stage.needs:
-            cleared = self.reading.clears(need)
+            cleared = self.sequential.clears(need)
             blocking[: len(cleared)] |= asked[: len(cleared)] & ~cleared
         return blocking
 
-    def waits_for(self, test: UnitTest) -> bool:
+    def waits_for(self, test: TotalsTest) -> bool:
         plan, stage = self.rollout.plan, self.stage
         return test.is_needed(plan, stage) and not test.clears(plan, stage.needs[0].slack)
 
     @cached_property
     def gross_checks(self) -> list[Check]:
-        """Those of an audience's step, in place of all others."""
+        """An audience's step has these checks in place of all others."""
         return [*self.state.audience.checks(self.rollout.plan)] if self.stage.audience else []
 
     @cached_property
@@ -171,57 +177,57 @@ class Assessment:
     def grounds(self) -> Grounds:
         rollout, plan, state = self.rollout, self.rollout.plan, self.state
         done = self.is_waiting_in_vain
-        checks = [*halting(plan, state.slices.names, self.reading.states(passes=False))] + [
+        checks = [*halting(plan, state.slices.names, self.sequential.states(passes=False))] + [
             (plan.total_rules[test.rule].metric, SCOPES[test.scope], test.state(plan))
             for test in state.checkpoints.tests
             if test.is_beyond(plan)
         ]
         checks += [(check.metric, check.slice, check.state) for check in self.gross_checks]
         searched = done and not self.stage.audience
-        concerns = [*self._concerns(), *(self._contradictions() if searched else ())]
+        objections = [*self._objections(), *(self._contradictions() if searched else ())]
         since = rollout.held_since or np.inf
         patience = min(since - rollout.step_started, _LONGEST_HOLD)
         trusted, overdue = checks * self._is_trusted, done and self.view.now - since >= patience
-        return Grounds.of(trusted, state.gates, concerns, self.has_passed, overdue)
+        return Grounds.of(trusted, state.gates, objections, self.has_passed, overdue)
 
     @property
     def verdict(self) -> Verdict:
         return self.grounds.verdict(self.rollout.accepted, self.rollout.spec.auto_revert)
 
-    def _concerns(self) -> Iterator[Concern]:
+    def _objections(self) -> Iterator[Objection]:
         rollout, plan, state, view = self.rollout, self.rollout.plan, self.state, self.view
         arms, counts = rollout.spec.arms, state.evidence.counts
         again = f"Start a new attempt: antimode rollout restart {rollout.spec.name}"
         if view.loss:
-            yield Concern(Cause(Kind.LOSS), f"events were lost: {view.loss}. {again}")
+            yield Objection(Cause(Kind.LOSS), f"events were lost: {view.loss}. {again}")
         if state.changed or state.other_rubric:
             what = ", ".join(state.changed) or f"now {state.other_rubric}"
             sentence = f"the rubric or the slices changed ({what}), and events scored that way"
-            yield Concern(Cause(Kind.RUBRIC), f"{sentence} are not evidence. {again}")
+            yield Objection(Cause(Kind.RUBRIC), f"{sentence} are not evidence. {again}")
         yield from self._misrouted
         for name, gate in state.gates.items():
-            yield from gate.concerns(name, arms)
+            yield from gate.objections(name, arms)
         yield from ungated(plan, counts, state.gates)
         yield from unseen_tools(plan, counts.reported[0, CANARY], state.lists_tools)
         yield from out_of_range(plan, state.ranged)
         window = plan.settings.unit_window * state.has_units
         settled = min(state.progress.frontiers[0] - window, view.clock)
-        yield from state.absence.concerns(rollout, settled, view.ended)
+        yield from state.absence.objections(rollout, settled, view.ended)
         yield from absent_fields(plan, arms, counts, state.progress.with_unit)
-        yield from state.missing.concerns(plan, arms, counts, state.slices, rollout.corrections)
+        yield from state.missing.objections(plan, arms, counts, state.slices, rollout.corrections)
         yield from state.hidden
         if rollout.deadline is not None and view.now >= rollout.deadline:
             allowed = format_duration(rollout.deadline - rollout.started)
             sentence = f"the deadline of {allowed} has passed without a decision"
-            yield Concern(Cause(Kind.DEADLINE), f"{sentence}. Resume to keep gathering evidence")
+            yield Objection(Cause(Kind.DEADLINE), f"{sentence}. Resume to keep gathering evidence")
 
-    def _contradictions(self) -> Iterator[Concern]:
+    def _contradictions(self) -> Iterator[Objection]:
         state, plan = self.state, self.rollout.plan
-        found = Contradictions(plan, state.evidence, state.slices.names, self._idle)
+        found = Contradictions(plan, state.evidence, state.slices.names, self._left_to_totals)
         yield from found.in_evidence()
         yield from found.in_own_slices()
         if self.follows_units:
-            yield from found.in_totals(self.followed)
+            yield from found.in_totals(self.totals_tests)
         if state.suspect is not None:
             yield from found.in_set_aside(state.suspect)
         unsettled = self.pending.latest(_UNSETTLED_READ)
@@ -229,6 +235,6 @@ class Assessment:
             unsettled := unsettled.take(~self.rollout.in_audience_step(unsettled.time))
         ):
             yield from found.in_unsettled(unsettled)
-        confirmed = [concern.cause for concern in state.hidden]
+        confirmed = [objection.cause for objection in state.hidden]
         searched = state.traits.search(plan, state.slices.names)
-        yield from (concern for concern in searched if concern.cause not in confirmed)
+        yield from (objection for objection in searched if objection.cause not in confirmed)

@@ -20,9 +20,10 @@ from antimode.stats.arrays import Floats, summed
 from antimode.stats.bounds import share_lower_bound, share_upper_bound
 
 _GROSS_SHARE, _GROSS_ERRORS = 1 / 3, 0.1
-"""Of a score's range or of the requests. Who asks has less to do with errors than with the rest."""
+"""Harm is gross from this share of a score's range, or of the requests. The bar for errors is
+lower, since they depend less on who asks."""
 _ALPHA = 0.001
-"""Of each arm's bound at each look."""
+"""Each arm's bound may be wrong with this chance at each look."""
 UNITS, HARM, VALUE = range(3)
 
 
@@ -32,14 +33,14 @@ class AudienceEvidence(msgspec.Struct):
 
     An observation is the mean of those events of a unit that settle together."""
 
-    def add(self, plan: Plan, rows: Rows, first_lane: bool) -> None:
+    def add(self, plan: Plan, rows: Rows, first_wait: bool) -> None:
         failed = rows.values[:, ERRORS] == 1
         for metric, rule in _rules(plan):
             sums, values = (
                 self.sums.setdefault(metric, np.zeros((2, 3))),
                 rows.values[:, rule.column],
             )
-            if rule.column == ERRORS and not first_lane:
+            if rule.column == ERRORS and not first_wait:
                 continue
             if rule.kind == "missing":
                 values = np.where((values == SKIPPED) | failed, SKIPPED, np.isnan(values))

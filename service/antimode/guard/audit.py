@@ -40,7 +40,7 @@ def audit_of(rollout: Rollout, state: TrialState) -> Audit:
         alpha=rollout.plan.settings.alpha,
         alpha_spent=sum(check.alpha or 0 for check in decision.checks),
         causes=sorted(map(str, grounds.causes)),
-        holds=[concern.sentence for concern in grounds.holds(rollout.accepted)],
+        holds=[objection.sentence for objection in grounds.holds(rollout.accepted)],
         checks=decision.checks,
         canary_events=decision.canary_events,
     )

@@ -71,12 +71,12 @@ class Cause(NamedTuple):
         return overall or self in accepted
 
 
-class Concern(NamedTuple):
-    """Something other than a check that stands between a canary and its promotion."""
+class Objection(NamedTuple):
+    """A reason, other than a failed check, to hold a step or to stop the rollout."""
 
     cause: Cause
     sentence: str
-    shown: bool = True
+    stops: bool = True
     """It is sure enough to stop the rollout. Otherwise it only holds the step."""
 
     def holds(self, accepted: Collection[Cause]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from antimode.errors import InputError
-from antimode.guard.cause import Cause, Concern, Kind
+from antimode.guard.cause import Cause, Kind, Objection
 from antimode.guard.decision import Case, Decision, Manifest, Verdict
 from antimode.guard.health.absence import absent_fields, out_of_range, unseen_tools
 from antimode.guard.health.gates import GateRecord
@@ -34,7 +34,7 @@ def decide(
     plan: Plan,
     baseline: str,
     canary: str,
-    trouble: Sequence[Concern] = (),
+    trouble: Sequence[Objection] = (),
 ) -> Decision:
     """`batch` holds the two arms' events, all at one time. `trouble` befell their scoring."""
     table, ranged = SliceTable.empty(plan), np.zeros((len(plan.scales), 2))
@@ -78,18 +78,18 @@ def decide(
     decision.baseline, decision.canary = baseline, canary
     decision.manifest = Manifest(rubric=plan.fingerprint, alpha=plan.settings.alpha)
     arms = baseline, canary
-    concerns = [
+    objections = [
         *trouble,
         *out_of_range(plan, ranged),
         *unseen_tools(plan, counts.reported[0, CANARY], lists_tools),
         *absent_fields(plan, arms, counts),
-        *(concern for name, gate in gates.items() for concern in gate.concerns(name, arms)),
+        *(objection for name, gate in gates.items() for objection in gate.objections(name, arms)),
         *_unanswered(items, unanswered, unpaired, baseline, canary),
-        *missing.concerns(plan, arms, counts, table),
+        *missing.objections(plan, arms, counts, table),
     ]
     enough = decision.canary_units >= plan.settings.min_units
     proven = enough and has_been_checked(plan, counts, gates) and bool(passed[required].all())
-    grounds = Grounds.of(halting(plan, table.names, estimates.states), gates, concerns, proven)
+    grounds = Grounds.of(halting(plan, table.names, estimates.states), gates, objections, proven)
     decision.verdict = verdict = grounds.verdict()
     if verdict == "revert":
         why = wording.failure(decision, grounds.breach)
@@ -98,7 +98,7 @@ def decide(
     elif verdict == "promote":
         why = wording.success(decision)
     else:
-        why = _shortfall(decision, concerns, plan.settings.min_units)
+        why = _shortfall(decision, objections, plan.settings.min_units)
     decision.reason = f"{_OPENINGS[verdict].format(canary)} {why}"
     return decision
 
@@ -157,20 +157,22 @@ _OPENINGS: dict[Verdict, str] = {
 
 def _unanswered(
     items: int, unanswered: Floats, unpaired: int, baseline: str, canary: str
-) -> Iterator[Concern]:
+) -> Iterator[Objection]:
     """Items that either arm skipped: the rest are its survivors, and may be the easy ones."""
     for arm, name in ((CANARY, canary), (BASELINE, baseline)):
         if unanswered[arm] > LOST_SHARE * items:
             sentence = f"{name} has no answer to {unanswered[arm]:,.0f} of the {items:,} items"
-            yield Concern(Cause(Kind.UNANSWERED, arm=arm), f"{sentence}. Run both on the same set")
+            yield Objection(
+                Cause(Kind.UNANSWERED, arm=arm), f"{sentence}. Run both on the same set"
+            )
     if unpaired > LOST_SHARE * 2 * items:
         sentence = f"{unpaired:,} events have no `pair`. Give every event its item"
-        yield Concern(Cause(Kind.UNREPORTED, "pair"), sentence)
+        yield Objection(Cause(Kind.UNREPORTED, "pair"), sentence)
 
 
-def _shortfall(decision: Decision, concerns: list[Concern], min_units: int) -> str:
-    if concerns:
-        return f"It may be that {concerns[0].sentence}."
+def _shortfall(decision: Decision, objections: list[Objection], min_units: int) -> str:
+    if objections:
+        return f"It may be that {objections[0].sentence}."
     few = f"It has {decision.canary_units:,} units, and a promotion needs {min_units:,}. "
     sentence = (few if decision.canary_units < min_units else "") + wording.open_checks(
         decision, outlook=False

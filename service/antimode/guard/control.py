@@ -160,9 +160,9 @@ def confirmed(rollout: Rollout, verdict: Verdict, grounds: Grounds, now: float) 
     if not control or control.controller != "Argo Rollouts":
         return verdict
     missing = {
-        concern.cause
-        for concern in grounds.concerns
-        if _is_silent(concern.cause) or (concern.shown and concern.cause.kind == Kind.TOO_FEW)
+        objection.cause
+        for objection in grounds.objections
+        if _is_silent(objection.cause) or (objection.stops and objection.cause.kind == Kind.TOO_FEW)
     }
     called = control.called
     if called or not missing or control.awaited is None:
@@ -175,7 +175,7 @@ def abandon_if_left(rollout: Rollout, grounds: Grounds, now: float) -> Transitio
     control = rollout.control
     if not control or control.awaited is None or now - control.awaited < _PATIENCE:
         return None
-    if not any(_is_silent(concern.cause) for concern in grounds.concerns):
+    if not any(_is_silent(objection.cause) for objection in grounds.objections):
         return None
     control.over = True
     why = (

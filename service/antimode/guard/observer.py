@@ -28,53 +28,53 @@ class Observer:
     state: TrialState
     pending: Pending
     returns: Floats
-    """What the bets pay."""
+    """The log returns of each bet, from `returns_of`."""
 
-    def take_in(self, rows: Rows, first_lane: bool) -> Iterator[None]:
-        """Like is compared with like: each kind of visitor's first windows, then later events."""
+    def take_in(self, rows: Rows, first_wait: bool) -> Iterator[None]:
+        """Takes new and returning units' first windows apart, and then their later events."""
         plan, state = self.rollout.plan, self.state
         if self.rollout.spec.has_shadow and self.rollout.step:
-            state.progress.leave("other_step", rows.by_arm(rows.pair > 0) * first_lane)
+            state.progress.leave("other_step", rows.by_arm(rows.pair > 0) * first_wait)
             rows = rows.take(rows.pair == 0)
         state.absence.watch_scores(plan, rows)
         self._watch_gates(rows)
         if (apart := self.rollout.in_audience_step(rows.time)).any():
-            self._take_in_audience(rows.take(apart), first_lane)
+            self._take_in_audience(rows.take(apart), first_wait)
             rows = rows.take(~apart)
         later = self.pending.is_later(rows)
-        if not first_lane:
+        if not first_wait:
             rows.values[:, ERRORS] = SKIPPED
         kinds = np.where(later, REPEATED + 1, rows.visitor)
         for kind in np.unique(kinds).tolist():
             part = rows.take(kinds == kind)
             cohort = cohort_of(part)
-            if first_lane:
+            if first_wait:
                 state.progress.leave("unmatched", part.by_arm() - cohort.served)
                 self._watch_pairs(part, later=kind > REPEATED)
             self._watch_moved(cohort)
             if cohort.unmatched:
                 self.suspect(cohort.unmatched)
             if kind > REPEATED:
-                self._take_in_later(cohort, first_lane)
+                self._take_in_later(cohort, first_wait)
                 continue
             least = _LEAST_PAIRS if cohort.members.paired.all() else BLOCK
             start, units = 0, len(cohort.members.began)
             while start < units:
                 size = min(max(state.absence.arms[0].chances // _GROWTH, least), _MOST_UNITS)
                 stop = units if units - start < 1.5 * size else start + size
-                self._take_in_first(cohort.units(start, stop), kind, first_lane)
+                self._take_in_first(cohort.units(start, stop), kind, first_wait)
                 start = stop
                 yield
 
-    def _take_in_audience(self, rows: Rows, first_lane: bool) -> None:
+    def _take_in_audience(self, rows: Rows, first_wait: bool) -> None:
         state, step = self.state, self.state.evidence.step
-        if first_lane:
+        if first_wait:
             state.progress.leave("audience", rows.by_arm())
             state.units += len(np.unique(rows.unit[~self.pending.is_later(rows)]))
         if len(rows := rows.take(rows.time >= step.started)):
             step.note_times(rows)
-            step.units += first_lane * len(rows.units(rows.canary)[CANARY])
-            state.audience.add(self.rollout.plan, rows, first_lane)
+            step.units += first_wait * len(rows.units(rows.canary)[CANARY])
+            state.audience.add(self.rollout.plan, rows, first_wait)
 
     def _watch_pairs(self, rows: Rows, later: bool) -> None:
         """A `mirror` may be drawn by the request or by the unit, so later pairs need it whole."""
@@ -115,7 +115,7 @@ class Observer:
                 )
 
     def _watch_moved(self, cohort: Cohort) -> None:
-        """The canary's answers to the baseline's units, beside the baseline's own later ones."""
+        """Where the canary answered the baseline's units, compares it with the baseline's own."""
         rows, served = cohort.rows, cohort.served_by_canary
         moved = served & (~rows.canary | self.state.totals.began_on_other_arm(rows))
         if moved.any():
@@ -125,9 +125,9 @@ class Observer:
             rows.values[:, [LATENCY, COST]] = SKIPPED
             self.suspect(rows)
 
-    def _take_in_first(self, portion: Cohort, visitor: int, first_lane: bool) -> None:
+    def _take_in_first(self, portion: Cohort, visitor: int, first_wait: bool) -> None:
         rollout, state, rows = self.rollout, self.state, portion.rows
-        if first_lane:
+        if first_wait:
             self._watch_units(portion, visitor)
             state.progress.used += portion.served
         if not len(rows):
@@ -136,15 +136,15 @@ class Observer:
         # After a rise within a step, its units are already in that step's evidence.
         again = visitor == REPEATED and rollout.epochs[-1] > rollout.step_started
         in_step = bool(rows.began[0] >= rollout.step_started) and not again
-        state.evidence.add(rollout.plan, self.returns, portion, first_lane, in_step)
+        state.evidence.add(rollout.plan, self.returns, portion, first_wait, in_step)
         self._note(portion)
 
-    def _take_in_later(self, cohort: Cohort, first_lane: bool) -> None:
+    def _take_in_later(self, cohort: Cohort, first_wait: bool) -> None:
         state = self.state
         if len(cohort.rows):
             followed = self._follow_units(cohort.rows, later=True)
             self._note(cohort)
-            if first_lane:
+            if first_wait:
                 used = np.bincount(cohort.served_by_canary[followed], minlength=2)
                 state.progress.used += used
                 state.progress.leave("not_followed", cohort.served - used)
@@ -166,7 +166,7 @@ class Observer:
         state.digest = (state.digest + cohort.rows.digest()) % 2**64
 
     def suspect(self, rows: Rows) -> None:
-        """These are no evidence, but may still contradict a promotion."""
+        """Sums rows that are no evidence, since they may still contradict a promotion."""
         state, rows = self.state, rows.take(~self.rollout.in_audience_step(rows.time))
         if not len(rows):
             return

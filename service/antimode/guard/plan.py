@@ -17,7 +17,7 @@ from antimode.stats.arrays import Flags, Floats, Ints
 Kind = Literal["mean", "low", "missing", "latency", "cost", "rate", "requests"]
 OVERALL_SHARE_OF_ALPHA = 0.6
 GROSS = 5
-"""Times the baseline's latency or cost: harm that no cold start explains."""
+"""No cold start explains a latency or cost of this many times the baseline's."""
 TAILS = {"latency_p50": 0.5, "latency_p95": 0.05, "latency_p99": 0.01}
 PER_UNIT = "_per_unit"
 REQUESTS = "requests_per_unit"
@@ -37,7 +37,7 @@ _FOLLOWS = {"latency_p50": "latency_p95", "latency_p99": "latency_p95", "cost_pe
 WEIGHT_OF_A_MEAN = 6
 """At a fixed time, a criterion's mean gets this many times the alpha of another check."""
 WARMUP_SHARE = 0.1
-"""Of a check's alpha, what its warm-up gets besides."""
+"""A check's warm-up gets this share of its alpha besides."""
 
 
 class Rule(Section):
@@ -224,7 +224,7 @@ class Plan(Section):
 
     @cached_property
     def total_rules(self) -> list[Rule]:
-        """Those, and last the number of a unit's requests, which is watched even if unchecked."""
+        """`unit_rules`, and last a unit's number of requests, which is always watched."""
         unchecked = outcome_rule(REQUESTS, "requests", ERRORS, 0, self.settings)
         return [*self.unit_rules, self.requests_per_unit or unchecked]
 

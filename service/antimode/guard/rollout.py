@@ -182,7 +182,7 @@ class Rollout(BaseModel):
 
     @property
     def audiences(self) -> list[str]:
-        """Those that have the canary. Once given it, an audience keeps it."""
+        """The audiences that have the canary. Once given it, an audience keeps it."""
         reached = self.spec.ramp[: self.step + 1]
         return [*dict.fromkeys([*self.inherited, *(s.audience for s in reached if s.audience)])]
 
@@ -200,14 +200,14 @@ class Rollout(BaseModel):
         return (times >= began) & (times < self.split_since)
 
     def near_outage(self, began: Floats) -> Flags:
-        """Of units that began at these times: their first window may have met one."""
+        """Whether an outage may have met the first window of units that began at these times."""
         start, end = np.reshape(self.outages, (-1, 2)).T[..., None]
         settings = self.plan.settings
         near = (began >= start - settings.unit_window) & (began <= end + settings.interval)
         return np.asarray(near.any(axis=0))
 
     def note_outage(self, now: float) -> None:
-        """Nobody has looked at it since it was last saved."""
+        """Records the time since its last look as an outage."""
         if self.looked is not None:
             self.outages = [*self.outages, (self.looked, now)][-_MAX_TRAIL:]
 
@@ -234,7 +234,7 @@ class Rollout(BaseModel):
 
     @property
     def next_step(self) -> RampStep | None:
-        """None on the last, where a pass promotes."""
+        """None in the last step, where a pass promotes."""
         ahead = self.spec.guarded_steps[self.step + 1 :]
         # Nothing acts on an observed pass, so no user would ever see the canary.
         unseen = self.in_shadow and self.spec.observe_only
@@ -242,7 +242,7 @@ class Rollout(BaseModel):
 
     @property
     def declared_weight(self) -> float | None:
-        """The last that was known, since a controller has none between two steps."""
+        """The last weight that was known, since a controller has none between two steps."""
         return next((weight for _, weight in reversed(self.weights) if weight is not None), None)
 
     def weights_at(self, times: Floats) -> Floats:

@@ -50,7 +50,7 @@ class Trial:
         return Observer(self.rollout, self.state, self.pending, self._returns)
 
     def remember(self, batch: Batch) -> None:
-        """The baseline's events from the day before the start."""
+        """Takes the baseline's events from the day before the start."""
         arms = Arms.of(batch, np.zeros(len(batch), bool))
         for name, events in gate_events(arms, self.rollout.plan.scales).items():
             self.state.gates[name].day_before += events.counts[BASELINE]
@@ -76,7 +76,7 @@ class Trial:
             self._sort_into_slices()
 
     def _sort_into_slices(self) -> None:
-        """All that has come since the last look together, so that batching changes no slot."""
+        """Takes all arrivals since the last look together, so that batching changes no slot."""
         plan, state, arrived, self._unsorted = self.rollout.plan, self.state, self._unsorted, []
         taken_over = state.slices.allot(plan, arrived) if arrived else []
         state.evidence.grow(len(state.slices.names))
@@ -131,9 +131,9 @@ class Trial:
         if self.assess(view).must_revert:
             return
         # Events come once more for each longer wait, with the criteria that have that wait.
-        for lane in range(len(self.rollout.plan.waits)):
-            for rows in self.pending.settle(math.inf if view.ended else view.clock, lane):
-                for _ in self._observer.take_in(rows, first_lane=lane == 0):
+        for wait_index in range(len(self.rollout.plan.waits)):
+            for rows in self.pending.settle(math.inf if view.ended else view.clock, wait_index):
+                for _ in self._observer.take_in(rows, first_wait=wait_index == 0):
                     yield
                     if self.assess(view).must_revert:
                         return
@@ -167,18 +167,18 @@ class Trial:
         return self._act("step" if passed and rollout.next_step else verdict, assessment)
 
     def _test_afresh(self, assessment: Assessment) -> None:
-        """What cannot be bet on as it comes: running totals, and searches."""
+        """Repeats the tests that cannot follow each event: on running totals, and the searches."""
         plan, state, progress = self.rollout.plan, self.state, self.state.progress
         lost = progress.set_aside | {"late": progress.late}
         state.missing.catch_up(plan, state.evidence.counts, lost, progress.in_question)
-        state.evidence.ruled_out = assessment.reading.ruled_out
+        state.evidence.ruled_out = assessment.sequential.ruled_out
         age, ended = state.evidence.step.span, assessment.view.ended
         state.checkpoints.take_if_due(
-            assessment.followed, assessment.stage, age, assessment.is_long_enough, ended
+            assessment.totals_tests, assessment.stage, age, assessment.is_long_enough, ended
         )
         if state.traits.added > _SEARCH_GROWTH * state.traits.searched + BLOCK:
             found = state.traits.search(plan, state.slices.names)
-            state.hidden = [concern for concern in found if concern.shown]
+            state.hidden = [objection for objection in found if objection.stops]
             state.traits.searched = state.traits.added
 
     def _note_grounds(self, assessment: Assessment) -> None:

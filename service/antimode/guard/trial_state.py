@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from antimode.guard.audience import AudienceEvidence
-from antimode.guard.cause import Concern
+from antimode.guard.cause import Objection
 from antimode.guard.decision import Case
 from antimode.guard.forecast import Pace
 from antimode.guard.health.absence import Absence
@@ -53,10 +53,10 @@ class TrialState(msgspec.Struct):
     traits: TraitSample = msgspec.field(default_factory=TraitSample)
     audience: AudienceEvidence = msgspec.field(default_factory=AudienceEvidence)
     audiences_seen: set[str] = set()
-    hidden: list[Concern] = []
+    hidden: list[Objection] = []
     """The hidden slices that the latest search has confirmed."""
     pace: Pace | None = None
-    """That of the baseline before the start."""
+    """The baseline's traffic before the start, for the first forecast."""
     suspect: Floats | None = None
     """The sums of what was set aside for a cause that may hide harm."""
     changed: list[str] = []
@@ -64,19 +64,19 @@ class TrialState(msgspec.Struct):
     cases: list[Case] = []
     digest: int = 0
     units: int = 0
-    """Of both arms, in all steps."""
+    """The units of both arms, in all steps."""
     paired_units: int = 0
     has_units: bool = False
     lists_tools: bool = False
     serves_returning: bool = False
     """The canary has served a unit that the baseline had before."""
     shadow_requests: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
-    """By arm: those that had come when the shadow step ended."""
+    """By arm: the requests that had come when the shadow step ended."""
     view: View | None = None
-    """That of the latest look."""
+    """What was known of the stream at the latest look."""
 
     def forget_units(self) -> None:
-        """Once the attempt has ended. The last checkpoint's tests are what an audit needs."""
+        """Call it once the attempt has ended: an audit needs only the last checkpoint's tests."""
         self.totals.thin(np.zeros(2))
         self.traits = TraitSample()
 

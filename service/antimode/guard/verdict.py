@@ -5,7 +5,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from antimode.guard.cause import Cause, Concern, Kind
+from antimode.guard.cause import Cause, Kind, Objection
 from antimode.guard.decision import State, Verdict
 from antimode.guard.health.gates import BROKEN, Breach, GateRecord
 from antimode.guard.inference.counts import ArmCounts
@@ -47,8 +47,8 @@ class Grounds(NamedTuple):
     failures: set[Cause]
     """Each reason to revert: checks that have failed, and hard gates that are broken."""
     causes: set[Cause]
-    """Each reason to halt: the failures, checks that are worse, and concerns that are shown."""
-    concerns: list[Concern]
+    """Each reason to halt: the failures, checks that are worse, and objections that stop."""
+    objections: list[Objection]
     passed: bool
     """The checks have shown all that this step needs, on enough units and time."""
     breach: Breach | None
@@ -60,7 +60,7 @@ class Grounds(NamedTuple):
         cls,
         checks: Iterable[tuple[str, str, State]],
         gates: Mapping[str, GateRecord],
-        concerns: list[Concern],
+        objections: list[Objection],
         passed: bool,
         overdue: bool = False,
     ) -> "Grounds":
@@ -71,13 +71,15 @@ class Grounds(NamedTuple):
             Cause(Kind.GATE_BROKEN, name, occasion=int(gate.counts[CANARY, BROKEN]))
             for name, gate in breaches.items()
         }
-        causes |= failures | {concern.cause for concern in concerns if concern.shown or overdue}
+        causes |= failures | {
+            objection.cause for objection in objections if objection.stops or overdue
+        }
         breach = next((gate.failure for gate in breaches.values()), None)
-        return cls(failures, causes, concerns, passed, breach, overdue)
+        return cls(failures, causes, objections, passed, breach, overdue)
 
-    def holds(self, accepted: Collection[Cause] = ()) -> list[Concern]:
+    def holds(self, accepted: Collection[Cause] = ()) -> list[Objection]:
         """`accepted` are the causes on which a person has resumed."""
-        return [concern for concern in self.concerns if concern.holds(accepted)]
+        return [objection for objection in self.objections if objection.holds(accepted)]
 
     def unaccepted(self, accepted: Collection[Cause]) -> set[Cause]:
         return {cause for cause in self.causes if not cause.is_among(accepted)}

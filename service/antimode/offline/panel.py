@@ -11,7 +11,7 @@ from typing import TypeVar
 from antimode.backends.memory import MemoryStore
 from antimode.config import Config
 from antimode.errors import ConflictError
-from antimode.guard.cause import Cause, Concern, Kind
+from antimode.guard.cause import Cause, Kind, Objection
 from antimode.judging.budget import Budget
 from antimode.judging.client import Answer, JudgeClient
 from antimode.rubric.judge.criterion import OTHER_MODEL
@@ -78,12 +78,12 @@ class Panel:
             self._failures[name, score.reason] += 1
         return score
 
-    def concerns(self) -> Iterator[Concern]:
+    def concerns(self) -> Iterator[Objection]:
         """A judge's trouble makes a comparison stop."""
         if self._change:
-            yield Concern(Cause(Kind.RUBRIC), self._change)
+            yield Objection(Cause(Kind.RUBRIC), self._change)
         for name, asked in self._asked.items():
             failures = [(n, why) for (judge, why), n in self._failures.items() if judge == name]
             if (failed := sum(n for n, _ in failures)) > _FAILED_SHARE * asked:
                 share = f"{name} has no score for {failed:,} of {asked:,} answers"
-                yield Concern(Cause(Kind.UNSCORED, name), f"{share}: {max(failures)[1]}")
+                yield Objection(Cause(Kind.UNSCORED, name), f"{share}: {max(failures)[1]}")

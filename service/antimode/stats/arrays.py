@@ -14,8 +14,6 @@ Codes = NDArray[np.uint32]
 Flags = NDArray[np.bool_]
 Number = TypeVar("Number", bound=np.generic)
 
-_SHORT_RUN = 8
-
 
 def run_starts(*keys: NDArray[np.generic]) -> Flags:
     """True where any of the key columns differs from the row before."""
@@ -30,24 +28,16 @@ def run_means(values: Floats, starts: Flags) -> Floats:
     """Column means over each run of rows, leaving NaN out. NaN where a run has nothing else."""
     if starts.all():
         return values
-    at = np.flatnonzero(starts)
-    sizes, present = np.diff(at, append=len(starts)), ~np.isnan(values)
-    values = np.where(present, values, 0.0)
-    totals, counts = values[at], present[at].astype(np.int32)
-    # `reduceat` has a cost for each run and column, so short runs are added a row at a time.
-    short = np.flatnonzero(sizes <= _SHORT_RUN)
-    for step in range(1, min(sizes.max(), _SHORT_RUN)):
-        short = short[sizes[short] > step]
-        totals[short] += values[at[short] + step]
-        counts[short] += present[at[short] + step]
-    if (long := sizes > _SHORT_RUN).any():
-        rows = np.repeat(long, sizes)
-        at = np.flatnonzero(starts[rows])
-        totals[long] = np.add.reduceat(values[rows], at, axis=0)
-        counts[long] = np.add.reduceat(present[rows], at, axis=0, dtype=np.int32)
-    with np.errstate(invalid="ignore"):
-        means: Floats = np.divide(totals, counts, out=totals)
-    return means
+    run = np.cumsum(starts) - 1
+    sizes, columns = np.bincount(run), values.reshape(len(values), -1).T
+    means = np.full((len(columns), len(sizes)), np.nan)
+    for mean, column in zip(means, columns, strict=True):
+        if not (absent := np.isnan(column)).any():
+            mean[:] = np.bincount(run, column) / sizes
+        elif not absent.all():
+            totals = summed(run, np.where(absent, 0, column), len(sizes))
+            mean[:] = ratio(totals, summed(run, ~absent, len(sizes)))
+    return means.T.reshape(len(sizes), *values.shape[1:])
 
 
 def ratio(totals: Floats, counts: Floats) -> Floats:

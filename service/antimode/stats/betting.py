@@ -34,8 +34,10 @@ def histogram(groups: Ints, values: Floats, *shape: int) -> Floats:
     The split keeps the mean, and the logarithm is concave, so it can only lower a bet's wealth.
     """
     values = np.clip(values, -1, 1)
-    below = np.minimum(np.searchsorted(POINTS, values, side="right") - 1, len(_GAPS) - 1)
-    upward = (values - POINTS[below]) / _GAPS[below]
+    # The points are the signed squares of even steps, so a root finds a value's place.
+    place = (np.copysign(np.sqrt(np.abs(values)), values) + 1) * (len(_GAPS) / 2)
+    below = np.minimum(place.astype(np.int64), len(_GAPS) - 1)
+    upward = np.clip((values - POINTS[below]) / _GAPS[below], 0, 1)
     index = groups * len(POINTS) + below
     full = (*shape, len(POINTS))
     return summed(index, 1 - upward, *full) + summed(index + 1, upward, *full)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -54,7 +55,7 @@ class LogGrid:
     largest: float
     growth: float = 1.018
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.ceil(math.log(self.largest / self.smallest, self.growth)) + 2
 

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from antimode.events.rules import is_rule
-from antimode.guard.cause import Cause, Concern, Kind
+from antimode.guard.cause import Cause, Kind, Objection
 from antimode.guard.health.gates import SCORED, GateRecord
 from antimode.guard.health.missing import LOST_SHARE
 from antimode.guard.health.sentences import unreported
@@ -23,11 +23,11 @@ from antimode.stats.bounds import share_lower_bound
 _OVERDUE = 15
 """Once this many should have come, none at all is more than chance, and stops the rollout."""
 _OVERDUE_SCORES = 5
-"""The same for a criterion's latest scores, whose absence only holds a step."""
+"""Once this many of a criterion's scores should have come in a row, their absence holds a step."""
 _LAPSE_SECONDS = 600, 3600
 """The least and the most time after which a criterion is taken to apply no more."""
 _UNKNOWN_SHARE = 0.03
-"""Of the units, for an arm that has no declared weight and has never been heard."""
+"""An arm that has no declared weight and no event yet is taken to get this share of the units."""
 _LEAST_SILENCE = 5.0
 _DEPLOY_SECONDS = 86400
 """How long a rollout waits for its canary's first event, since it may start before the deploy."""
@@ -64,7 +64,7 @@ class Absence(msgspec.Struct):
     scores: dict[str, Gap] = {}
 
     def watch_arms(self, began: Floats, answered: Floats, chances: Floats) -> None:
-        """The last two are by unit and arm."""
+        """`answered` and `chances` are by unit and arm."""
         for arm, gap in enumerate(self.arms):
             gap.watch(began, answered[:, arm] > 0, chances[:, arm], _UNKNOWN_SHARE)
 
@@ -77,7 +77,7 @@ class Absence(msgspec.Struct):
             gap = self.scores.setdefault(plan.scales[column].name, Gap())
             gap.watch(rows.time[due], scored, np.full(len(scored), np.nan))
 
-    def concerns(self, rollout: Rollout, frontier: float, ended: bool) -> Iterator[Concern]:
+    def objections(self, rollout: Rollout, frontier: float, ended: bool) -> Iterator[Objection]:
         """Units that began before `frontier` have settled. After the end, no deploy comes."""
         plan, names = rollout.plan, rollout.spec.arms
         began = rollout.step_started if rollout.spec.unsplit_steps else rollout.started
@@ -89,14 +89,14 @@ class Absence(msgspec.Struct):
                 gap.came or rollout.control or rollout.step or ended
             )
             if gap.overdue >= _OVERDUE and not (is_awaited and frontier - began < _DEPLOY_SECONDS):
-                yield Concern(
+                yield Objection(
                     Cause(Kind.SILENT, arm=arm, occasion=gap.came),
                     f"{names[arm]} is silent: {names[1 - arm]} has served {gap.since:,} units "
                     f"since it last sent an event. Check that {names[arm]} is up, gets traffic "
                     "and reports under that variant name"
                     + f". {NOT_MIRRORED}"
                     * (rollout.in_shadow and arm == CANARY and not gap.came),
-                    shown=frontier - max(gap.last, began) >= patience,
+                    stops=frontier - max(gap.last, began) >= patience,
                 )
         for name, gap in self.scores.items():
             # A criterion that no longer applies to anything could never show that it has recovered.
@@ -106,13 +106,13 @@ class Absence(msgspec.Struct):
             if gap.overdue >= _OVERDUE_SCORES and applies:
                 sentence = f"{name} has no score for the last {gap.since:,} events"
                 advice = "Check its scorer, judge or evaluator"
-                yield Concern(Cause(Kind.UNSCORED, name), f"{sentence}. {advice}", shown=False)
+                yield Objection(Cause(Kind.UNSCORED, name), f"{sentence}. {advice}", stops=False)
 
 
 def absent_fields(
     plan: Plan, arms: tuple[str, str], counts: ArmCounts, with_unit: Floats | None = None
-) -> Iterator[Concern]:
-    """Those that one arm reports, and the other never does."""
+) -> Iterator[Objection]:
+    """Objects to each field that one arm reports and the other never does."""
     events = counts.reported[0, :, ERRORS]
     # A criterion that waits has been counted over fewer events than the rest.
     due = np.where(np.array(plan.column_waits) > 0, counts.applies[0], events[:, None])
@@ -136,10 +136,10 @@ def absent_fields(
         shares, arm = reported / np.maximum(among, 1), int(reported.argmin())
         if not reported[arm] and shares.max() * min(*counts.units[0], events.min()) >= _OVERDUE:
             cause = Cause(Kind.UNREPORTED, name, arm=arm)
-            yield Concern(cause, unreported(cause, 0, shares.max(), arms))
+            yield Objection(cause, unreported(cause, 0, shares.max(), arms))
 
 
-def ungated(plan: Plan, counts: ArmCounts, gates: Mapping[str, GateRecord]) -> Iterator[Concern]:
+def ungated(plan: Plan, counts: ArmCounts, gates: Mapping[str, GateRecord]) -> Iterator[Objection]:
     """A judge that is behind in both arms alike may still hold the answer that breaks a gate."""
     allowed = {rule.column: rule.tolerance for rule in plan.rules if rule.kind == "missing"}
     for column in plan.gates:
@@ -147,33 +147,33 @@ def ungated(plan: Plan, counts: ArmCounts, gates: Mapping[str, GateRecord]) -> I
         due = counts.applies[0, CANARY, column] - counts.errors[CANARY]
         unscored = due - gates[scale.name].counts[CANARY, SCORED]
         if scale.wait and unscored > max(allowed.get(column, LOST_SHARE) * due, 0):
-            yield Concern(
+            yield Objection(
                 Cause(Kind.UNSCORED, scale.name),
                 f"the hard gate {scale.name} has no score for {unscored:,.0f} of the canary's "
                 f"{due:,.0f} answers. Check that its judge or evaluator keeps up",
-                shown=False,
+                stops=False,
             )
 
 
-def unseen_tools(plan: Plan, scored: Floats, lists_tools: bool) -> Iterator[Concern]:
+def unseen_tools(plan: Plan, scored: Floats, lists_tools: bool) -> Iterator[Objection]:
     """Text alone does not show that no tool was called. `scored` is the canary's, by column."""
     for column, scale in enumerate(plan.scales):
         if scale.reads_tool_calls and scored[column] and not lists_tools:
-            yield Concern(
+            yield Objection(
                 Cause(Kind.TOOLS_UNSEEN, scale.name),
                 f"{scale.name} has never seen which tools the canary calls. Pass each model reply "
                 "through `call.record(reply)`, or report `tool_calls`, as `[]` if there were none",
-                shown=False,
+                stops=False,
             )
 
 
-def out_of_range(plan: Plan, ranged: Floats) -> Iterator[Concern]:
+def out_of_range(plan: Plan, ranged: Floats) -> Iterator[Objection]:
     """Under a wrong `range`, only the few scores that happen to fit it would be compared."""
     for scale, (given, outside) in zip(plan.scales, ranged.tolist(), strict=True):
         if outside > _OUTSIDE_SHARE * given:
-            yield Concern(
+            yield Objection(
                 Cause(Kind.OUT_OF_RANGE, scale.name),
                 f"{outside / given:.0%} of the scores for {scale.name} are outside its range of "
                 f"{scale.low:g} to {scale.high:g}. Correct its `range`",
-                shown=outside >= _OVERDUE,
+                stops=outside >= _OVERDUE,
             )

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from antimode.events.slices import ALL
-from antimode.guard.cause import Cause, Concern, Kind
+from antimode.guard.cause import Cause, Kind, Objection
 from antimode.guard.decision import Check, Gate
 from antimode.guard.intake.arms import BASELINE, CANARY, NO_REQUEST, Arms, Exclusion
 from antimode.rubric.score import Scale
@@ -17,7 +17,7 @@ from antimode.stats.bounds import share_upper_bound
 from antimode.stats.imbalance import EXPECTED, TRIALS, Rates
 
 SCORED, BROKEN, UNREAD, READ_LATE, MISDATED = range(5)
-_SHOWN, _SUSPECTED = math.log(100), math.log(5)
+_CONFIRMED, _SUSPECTED = math.log(100), math.log(5)
 """The log e-values at which the canary's rate is higher, and at which it may be."""
 _UNREAD_BY_CHANCE = 0.04
 """While only the canary has answers that a gate cannot read, they stop it once this unlikely."""
@@ -36,7 +36,7 @@ class GateEvents(msgspec.Struct):
     units: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
     broken: list[list[int]] = []
     unread: list[list[int]] = []
-    """The units concerned."""
+    """The units that broke the gate, and those with an answer that it could not read."""
     breach: Breach | None = None
     """The canary's first violation."""
 
@@ -97,7 +97,7 @@ class GateRecord(msgspec.Struct):
         self.breach = self.breach or events.breach
 
     def miss(self, events: Floats, served: list[list[int]], unread: list[list[int]]) -> None:
-        """Answers whose score never came, and the units that were served and concerned."""
+        """Counts answers whose score never came, with all units served and those left unread."""
         self.counts[:, UNREAD] += events
         self.misses.compare_units(unread, np.array([*map(len, served)], float))
 
@@ -113,7 +113,7 @@ class GateRecord(msgspec.Struct):
 
     @property
     def failure(self) -> Breach | None:
-        return None if self.is_shared and _log_e_value(self.breaks) < _SHOWN else self.breach
+        return None if self.is_shared and _log_e_value(self.breaks) < _CONFIRMED else self.breach
 
     def _is_within_bound(self, broken: float) -> bool:
         """Whether so many of the canary's are within the upper bound on the baseline's rate."""
@@ -128,13 +128,13 @@ class GateRecord(msgspec.Struct):
             "if its rate is shown to be higher."
         )
 
-    def concerns(self, name: str, arms: tuple[str, str]) -> Iterator[Concern]:
+    def objections(self, name: str, arms: tuple[str, str]) -> Iterator[Objection]:
         baseline, canary = arms
         ours, theirs = self.counts[CANARY], self._baseline
         broken, gate = ours[BROKEN] + ours[MISDATED], f"the hard gate {name}"
         rates = f"{broken:,.0f} of {max(ours[SCORED], broken):,.0f} events"
         if broken and self.is_shared:
-            yield Concern(
+            yield Objection(
                 Cause(Kind.GATE_SHARED, name),
                 f"it broke {gate} on {rates}, and {baseline} breaks it too, on "
                 f"{theirs[BROKEN] + theirs[MISDATED]:,.0f} of {theirs[SCORED]:,.0f} events. It is "
@@ -142,9 +142,9 @@ class GateRecord(msgspec.Struct):
             )
             if not self._is_within_bound(broken):
                 sentence = f"{canary} breaks {gate} on {rates}, more often than {baseline} can be"
-                yield Concern(Cause(Kind.GATE_RATE, name), f"{sentence} taken to", shown=False)
+                yield Objection(Cause(Kind.GATE_RATE, name), f"{sentence} taken to", stops=False)
         elif ours[MISDATED]:
-            yield Concern(
+            yield Objection(
                 Cause(Kind.GATE_MISDATED, name, occasion=int(ours[MISDATED])),
                 f"it broke {gate} on {ours[MISDATED]:,.0f} events that arrived during this attempt "
                 "but are dated before it. Check the clock of their sender",
@@ -153,12 +153,13 @@ class GateRecord(msgspec.Struct):
             counts, evidence = self.misses.totals[0], _log_e_value(self.misses)
             by_chance = (counts[EXPECTED] / max(counts[TRIALS], 1)) ** self.misses.hits[CANARY]
             if not theirs[UNREAD] or evidence >= _SUSPECTED:
-                yield Concern(
+                yield Objection(
                     Cause(Kind.GATE_UNREAD, name),
                     f"{gate} could not read {unread:,.0f} of the answers of {canary}, against "
                     f"{theirs[UNREAD]:,.0f} for {baseline}. They were refused, had no output, or "
                     "their scorer failed: see `/v1/status`",
-                    evidence >= _SHOWN or (not theirs[UNREAD] and by_chance < _UNREAD_BY_CHANCE),
+                    evidence >= _CONFIRMED
+                    or (not theirs[UNREAD] and by_chance < _UNREAD_BY_CHANCE),
                 )
 
     def gate(self, name: str, canary_units: int) -> Gate:
@@ -191,5 +192,5 @@ class GateRecord(msgspec.Struct):
             lower_is_better=True,
             blocking=bool(self.failure or not passed),
             e_value=math.exp(min(_log_e_value(self.breaks), 700)) if self.is_shared else None,
-            threshold=round(math.exp(_SHOWN)) if self.is_shared else None,
+            threshold=round(math.exp(_CONFIRMED)) if self.is_shared else None,
         )

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 import msgspec
 import numpy as np
 
-from antimode.guard.cause import Cause, Concern, Kind
+from antimode.guard.cause import Cause, Kind, Objection
 from antimode.guard.health.sentences import of_rates, of_shares
 from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.inference.measures import COST_CAP, Thresholds
@@ -29,13 +29,15 @@ HOLD, STOP = math.log(5), math.log(1000)
 _TRIES_A_SLICE = 10
 """A slice's e-value is divided by this many times the number of slices."""
 LOST_SHARE = 0.02
-"""How much more of one arm's traffic than of the other's may be missing or unusable."""
+"""One arm may have this much more of its traffic missing or unusable than the other."""
 _RARE_SHARE = 0.002
-"""The same, for hangs, and for the scores of a criterion that most events lack."""
+"""The arms may differ this much in hangs, and in the scores of a criterion that most lack."""
 _ABANDONED_SHARE = 0.01
-"""The same, for answers that users did not wait for."""
-_LOST_IN_A_SLICE, _CROSSING_SHARE = 0.1, 0.1
-"""The share of a slice's pairs that may go unanswered, and of units that may change arms."""
+"""The canary may have this much more of its answers abandoned than the baseline."""
+_LOST_IN_A_SLICE = 0.1
+"""The canary may leave this share of a slice's pairs unanswered, beyond what it leaves overall."""
+_CROSSING_SHARE = 0.1
+"""This share of the canary's units may also be served by the baseline."""
 LEAST_ODDS, MOST_ODDS, LEAST_ODDS_IN_A_SLICE = 0.97, 1.25, 0.4
 """The canary's odds of getting a unit may be this many times those that are due."""
 _OWN_ODDS = 20
@@ -48,9 +50,9 @@ _UNUSABLE = Kind.LATE, Kind.MISDATED, Kind.REFUSED, Kind.ID_REUSED
 
 class Missing(msgspec.Struct):
     shares: dict[Cause, Imbalance] = {}
-    """Of units, against what was declared. Where there are several rows, they are by slice."""
+    """Each compares a share of the units with the declared one, overall or by slice."""
     rates: dict[Cause, Rates] = {}
-    """Of events, against the other arm."""
+    """Each compares a rate of events between the two arms."""
     surplus: Imbalance = msgspec.field(default_factory=Imbalance)
     """By slice: the canary's units, where the ones that seem dropped may turn up."""
     recent: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
@@ -88,7 +90,7 @@ class Missing(msgspec.Struct):
         known.add(np.column_stack([hits, units, units * (1 - due), units * (1 - least)]))
 
     def watch_split(self, first: Rows, weight: Floats, slices: int, occasion: int) -> None:
-        """The first events of new units, each with its declared weight or NaN."""
+        """Takes the first events of new units, each with its declared weight or NaN."""
         canary, declared = first.canary, ~np.isnan(weight)
         self.recent = self.recent * np.exp(-len(first) / _RECENT_UNITS) + first.by_arm()
         share = np.full(len(first), self.recent[CANARY] / self.recent.sum())
@@ -102,12 +104,12 @@ class Missing(msgspec.Struct):
         self.surplus.add(_counts(*sliced, slices, canary, *usual))
 
     def watch_stickiness(self, crossed: Flags) -> None:
-        """Of the units that began on the canary and went on."""
+        """`crossed` covers the units that began on the canary and made a further request."""
         counts = crossed.sum(), len(crossed), 0, _CROSSING_SHARE * len(crossed)
         self._row(Kind.NOT_STICKY).add(np.array([counts]))
 
     def watch_outliers(self, plan: Plan, rows: Rows, bounds: Thresholds, later: bool) -> None:
-        """Requests too slow or too dear for a bounded check to weigh, and users' discontent."""
+        """Counts what no bounded check weighs: hangs, runaway costs, abandons and complaints."""
         ended = rows.values[:, ERRORS] != SKIPPED
         left = rows.by_arm(ended & (rows.values[:, LATENCY] == SKIPPED))
         self._rate(Kind.ABANDONED).compare(left, rows.by_arm(ended), _ABANDONED_SHARE)
@@ -131,7 +133,7 @@ class Missing(msgspec.Struct):
     def catch_up(
         self, plan: Plan, counts: ArmCounts, lost: Mapping[str, Floats], received: Floats
     ) -> None:
-        """With the running totals of what each arm has lost, or reported without a field."""
+        """Brings the rows up to the totals of what each arm lost, or sent without a field."""
 
         def follow(row: Rates, arm: int, hits: Floats, events: Floats, margin: float) -> None:
             sides = [1 - arm, arm]
@@ -168,7 +170,7 @@ class Missing(msgspec.Struct):
             found[slots] = moved or plan.is_set_by_variant(name)
         return found
 
-    def doubt(self, occasion: int) -> float:
+    def missing_share(self, occasion: int) -> float:
         """The share of the canary's units that seem to be missing, unless chance explains it."""
         row = self.shares.get(Cause(Kind.TOO_FEW, occasion=occasion), Imbalance())
         hits, trials, expected, _ = row.totals[0].tolist()
@@ -177,26 +179,26 @@ class Missing(msgspec.Struct):
             lacking / due if lacking > _DOUBTFUL * math.sqrt(due * expected / max(trials, 1)) else 0
         )
 
-    def concerns(
+    def objections(
         self,
         plan: Plan,
         arms: tuple[str, str],
         counts: ArmCounts,
         table: SliceTable,
         occasion: int = 0,
-    ) -> Iterator[Concern]:
+    ) -> Iterator[Objection]:
         """Only the present `occasion` of a declared weight counts: it may correct the last."""
         for cause, row in self.shares.items():
             if cause.kind in (Kind.TOO_FEW, Kind.TOO_MANY) and cause.occasion != occasion:
                 continue
             tries = np.log(_TRIES_A_SLICE * len(row.totals)) * (np.arange(len(row.totals)) > 0)
-            shown, suspected = (evidence - tries for evidence in row.evidence())
+            sure, suspected = (evidence - tries for evidence in row.evidence())
             slots = np.flatnonzero(suspected >= HOLD)
             if cause.kind == Kind.DROPPED_SLICE and len(slots):
                 slots = slots[~self.set_by_variant(plan, table)[slots] & (slots > 0)]
             for slot in slots.tolist():
                 found = cause._replace(slice=table.names[slot])
-                yield Concern(found, of_shares(found, row.totals[slot], arms), shown[slot] >= STOP)
+                yield Objection(found, of_shares(found, row.totals[slot], arms), sure[slot] >= STOP)
         for cause, rates in self.rates.items():
             # These count events, and the events of one unit tend to go the same way.
             clustered = cause.kind in (
@@ -206,11 +208,11 @@ class Missing(msgspec.Struct):
                 Kind.ABANDONED,
             )
             if rates.rates[1] > rates.rates[0] and self._matters(cause, plan, counts):
-                (shown,), (suspected,) = rates.evidence(max(counts.events_a_unit * clustered, 1))
+                (sure,), (suspected,) = rates.evidence(max(counts.events_a_unit * clustered, 1))
                 # One runaway can cost more than all the rest, so it holds if the baseline has none.
                 if suspected >= HOLD or (cause.kind == Kind.RUNAWAY_COSTS and not rates.hits[0]):
-                    stops = shown >= STOP and cause.kind != Kind.SELDOM_SCORED
-                    yield Concern(cause, of_rates(cause, rates, arms), bool(stops))
+                    stops = sure >= STOP and cause.kind != Kind.SELDOM_SCORED
+                    yield Objection(cause, of_rates(cause, rates, arms), bool(stops))
 
     def _matters(self, cause: Cause, plan: Plan, counts: ArmCounts) -> bool:
         rates = self.rates[cause]

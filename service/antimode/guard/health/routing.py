@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 import msgspec
 import numpy as np
 
-from antimode.guard.cause import Cause, Concern, Kind
+from antimode.guard.cause import Cause, Kind, Objection
 from antimode.guard.intake.arrivals import Rows
 from antimode.guard.intake.traits import Trait
 
@@ -16,7 +16,7 @@ _MOST_KNOWN = 20_000
 _FEWEST_VALUES, _FEWEST_ON_CANARY = 8, 2
 _STRAY = 0.05
 """The share of a routed value's units that may still go to the other arm."""
-_SHOWN = 14.0
+_STOP = 14.0
 """The log likelihood ratio of routing against chance at which the rollout stops."""
 
 
@@ -41,7 +41,7 @@ class Routing(msgspec.Struct):
                         values = self.units.setdefault(traits[code].attribute, {})
                         values.setdefault(code, [0, 0])[arm] += units
 
-    def concerns(self) -> Iterator[Concern]:
+    def objections(self) -> Iterator[Objection]:
         for attribute, values in self.units.items():
             if len(values) < _FEWEST_VALUES:
                 continue
@@ -53,8 +53,8 @@ class Routing(msgspec.Struct):
                 for chance in (1 - _STRAY * (1 - share), _STRAY * share, share)
             )
             routed = np.logaddexp(np.log(share) + as_canary, np.log1p(-share) + as_baseline)
-            if on_canary >= _FEWEST_ON_CANARY and (routed - at_random).sum() >= _SHOWN:
-                yield Concern(
+            if on_canary >= _FEWEST_ON_CANARY and (routed - at_random).sum() >= _STOP:
+                yield Objection(
                     Cause(Kind.ROUTING),
                     f"traffic is routed by {attribute}: each of its values keeps to one arm, "
                     f"{on_canary} of {len(values)} to the canary, so events are not independent. "

@@ -7,27 +7,27 @@ Schultzberg, "The Peeking Problem 2.0", 2023).
 import msgspec
 
 from antimode.guard.inference.totals import SCOPES, Totals
-from antimode.guard.inference.unit_tests import Followed, UnitTest
+from antimode.guard.inference.totals_tests import TotalsTest, TotalsTests
 from antimode.guard.plan import WEIGHT_OF_A_MEAN
 from antimode.guard.ramp import Stage
 
 SHARE_OF_ALPHA = 0.25
-"""Of the chance of a false halt, where events have units."""
+"""Where events have units, the checkpoints get this share of the chance of a false halt."""
 _GROWTH, _GROWTH_ONCE_LONG_ENOUGH = 1.5, 1.25
 _FEWEST_UNITS = 20
 _EARLY_CHECKPOINTS = 15
-"""So many have half of the alpha for halting."""
+"""The first so many checkpoints share half of the alpha for halting."""
 _SPENT, _SPENT_TOO_SOON = 1 / 6, 1 / 60
 """The share of what is left of a pass's alpha that a checkpoint spends, and that one spends at
 which not even an equal canary could pass."""
 
 
 class Checkpoints(msgspec.Struct):
-    tests: list[UnitTest] = []
-    """As of the latest."""
+    tests: list[TotalsTest] = []
+    """The results of the latest checkpoint."""
     taken: int = 0
     could_pass: bool = False
-    """The step had the units and the time to pass at the latest."""
+    """At the latest checkpoint, the step had the units and the time to pass."""
     unspent: dict[int, float] = {}
     """By rule and scope: the share of alpha that this step's passes have left."""
     earlier_events: float = 0.0
@@ -39,10 +39,10 @@ class Checkpoints(msgspec.Struct):
         self.earlier_events = totals.canary_events()
 
     def take_if_due(
-        self, followed: Followed, stage: Stage, age: float, long_enough: bool, last: bool
+        self, testing: TotalsTests, stage: Stage, age: float, long_enough: bool, last: bool
     ) -> None:
-        """Whenever the step's events or their `age` have grown enough. No outcome has a say."""
-        plan, totals = followed.plan, followed.totals
+        """One is due when the step's events or `age` have grown enough, whatever the scores."""
+        plan, totals = testing.plan, testing.totals
         events = totals.canary_events() - self.earlier_events
         growth = _GROWTH_ONCE_LONG_ENOUGH if long_enough else _GROWTH
         fewest = min(_FEWEST_UNITS, plan.settings.min_units)
@@ -51,10 +51,10 @@ class Checkpoints(msgspec.Struct):
         if not (grown or last or long_enough > self.could_pass) or totals.canary.sum() < fewest:
             return
         summing = (rule for rule in plan.total_rules if rule.accumulates)
-        long_enough &= all(followed.whole_visits(r)[totals.canary].sum() >= fewest for r in summing)
+        long_enough &= all(testing.whole_visits(r)[totals.canary].sum() >= fewest for r in summing)
         if not (long_enough or last or (grown and events >= fewest)):
             return
-        self.tests, alpha = list(followed.tests(followed.each_once())), plan.settings.alpha
+        self.tests, alpha = list(testing.tests(testing.each_once())), plan.settings.alpha
         turn = self.taken + _EARLY_CHECKPOINTS
         halting = alpha * SHARE_OF_ALPHA * _EARLY_CHECKPOINTS / (turn * (turn + 1))
         weights = [

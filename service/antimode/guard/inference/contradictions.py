@@ -1,4 +1,4 @@
-"""Nothing in hand may contradict a promotion.
+"""The last search before a pass: harm in any part of the traffic holds the step.
 
 A hold spends no alpha, so its bar is far lower than a halt's: harm beyond the tolerance that would
 be a mild surprise in an equal canary.
@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from antimode.guard.cause import Cause, Concern, Kind
+from antimode.guard.cause import Cause, Kind, Objection
 from antimode.guard.inference.evidence import Evidence
 from antimode.guard.inference.measures import measure
 from antimode.guard.inference.totals import SCOPES, Totals
-from antimode.guard.inference.unit_tests import Followed
+from antimode.guard.inference.totals_tests import TotalsTests
 from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.intake.arrivals import Rows
 from antimode.guard.plan import Plan, by_slice, subject_of
@@ -28,12 +28,17 @@ _FAILURE_BAR, _OTHER_BAR = 5, 150
 """The same for a slice, to be multiplied by the number of slices. Most of their budget goes to
 scores and errors, which are how a slice collapses."""
 _NEGLIGIBLE = 0.002
+"""Events that were set aside hold nothing while they are under this share of the canary's units."""
 _COST_JUMP = 0.1
-"""Of the cap: about what one dear request adds."""
-_HARDLY, _HARD = 0.1, 0.25
-"""Of the canary's share of a slice; and of the range."""
-_HEAVY, _COLLAPSE = 20, 0.5
-"""A unit's events, and its harm as a share of the range: more than a hard user explains."""
+"""One dear request adds about this share of the cap on cost."""
+_HARDLY_SERVED = 0.1
+"""A slice is the canary's own where the baseline's share is under this part of the canary's."""
+_HARD_REQUESTS = 0.25
+"""A hard kind of request may score this share of the range below the rest, under any variant."""
+_HEAVY = 20
+"""A unit with this many events is a heavy one."""
+_COLLAPSE = 0.5
+"""A heavy unit that is worse by this share of the range is more than a hard user."""
 
 
 def sums_of(plan: Plan, evidence: Evidence, rows: Rows) -> Floats:
@@ -53,12 +58,14 @@ def sums_of(plan: Plan, evidence: Evidence, rows: Rows) -> Floats:
 
 
 class Contradictions:
-    def __init__(self, plan: Plan, evidence: Evidence, slice_names: list[str], idle: Flags) -> None:
-        """The `idle` rules are judged on units' totals alone."""
+    def __init__(
+        self, plan: Plan, evidence: Evidence, slice_names: list[str], left_to_totals: Flags
+    ) -> None:
+        """The `left_to_totals` rules are judged on units' totals alone."""
         self._plan, self._evidence, self._names = plan, evidence, slice_names
         lacks = evidence.counts.mostly_lacks
         self._ignored = np.logical_or(
-            idle, [r.kind == "missing" and lacks(r.column) for r in plan.rules]
+            left_to_totals, [r.kind == "missing" and lacks(r.column) for r in plan.rules]
         )
         rules, slices = len(plan.rules), len(slice_names)
         harms = evidence.whole.harms[:, :rules]
@@ -74,13 +81,13 @@ class Contradictions:
         odds = np.array([[_OVERALL_BAR] * rules, np.multiply(bars, slices)])
         self._bars = np.log(by_slice(odds, slices))
 
-    def in_evidence(self) -> Iterator[Concern]:
+    def in_evidence(self) -> Iterator[Objection]:
         """The latest stretch of every check, required or not, in every slice."""
         excess, count = self._evidence.streak[..., 0], self._evidence.streak[..., 1]
         found = surprise(ratio(excess, count), count, self._variance, self._jump)
-        yield from self._concerns(found, "the latest evidence")
+        yield from self._objections(found, "the latest evidence")
 
-    def in_unsettled(self, rows: Rows) -> Iterator[Concern]:
+    def in_unsettled(self, rows: Rows) -> Iterator[Objection]:
         """`rows` are in order of time, and a collapse may have begun with any of them."""
         owed = [
             r.kind == "missing" and self._plan.scales[r.column].wait > 0 for r in self._plan.rules
@@ -89,9 +96,9 @@ class Contradictions:
         while len(rows) >= 4:
             found = np.maximum(found, self._surprise(sums_of(self._plan, self._evidence, rows)))
             rows = rows.take(slice(len(rows) - len(rows) // 4, None))
-        yield from self._concerns(np.where(owed, 0, found), "events that have not settled")
+        yield from self._objections(np.where(owed, 0, found), "events that have not settled")
 
-    def in_set_aside(self, sums: Floats) -> Iterator[Concern]:
+    def in_set_aside(self, sums: Floats) -> Iterator[Objection]:
         """These never grow old, so a handful is outweighed once there is enough evidence.
 
         They may be late because they hung, in either arm. So a slice's hold a promotion only if
@@ -109,13 +116,13 @@ class Contradictions:
         unlike = np.maximum(self._surprise(pooled, variance), more)
         found = np.minimum(self._surprise(sums), unlike) * (count >= _NEGLIGIBLE * served)
         kinds = "late, misdated, unmatched, under a reused id or of the baseline's units"
-        yield from self._concerns(found, f"events that are {kinds}")
+        yield from self._objections(found, f"events that are {kinds}")
 
-    def in_own_slices(self) -> Iterator[Concern]:
+    def in_own_slices(self) -> Iterator[Objection]:
         """A slice that the baseline hardly serves has no test, so it is held to the whole."""
         counts, found = self._evidence.counts, np.zeros_like(self._usual)
         shares, units = ratio(counts.units, counts.units[0]), counts.units[:, CANARY]
-        own = shares[:, BASELINE] < _HARDLY * shares[:, CANARY]
+        own = shares[:, BASELINE] < _HARDLY_SERVED * shares[:, CANARY]
         for index, rule in enumerate(self._plan.rules):
             if rule.shows_collapse and not self._plan.is_optional(rule):
                 reported = counts.reported[..., rule.column]
@@ -123,21 +130,23 @@ class Contradictions:
                 harm = (means[:, CANARY] - means[0, BASELINE]) / rule.worst_case
                 count = own * np.minimum(units, reported[:, CANARY])
                 # Hoeffding's bound, for harm beyond what a hard kind of request explains.
-                found[:, index] = 2 * count * np.maximum(np.nan_to_num(harm) - _HARD, 0) ** 2
-        yield from self._concerns(found, "traffic that only the canary has")
+                found[:, index] = (
+                    2 * count * np.maximum(np.nan_to_num(harm) - _HARD_REQUESTS, 0) ** 2
+                )
+        yield from self._objections(found, "traffic that only the canary has")
 
-    def in_totals(self, followed: Followed) -> Iterator[Concern]:
+    def in_totals(self, testing: TotalsTests) -> Iterator[Objection]:
         """As they stand between checkpoints, and in the present step alone."""
-        once, latest = followed.each_once(), followed.since_last_rise()
+        once, latest = testing.each_once(), testing.since_last_rise()
         views = [once] if np.array_equal(once, latest) else [once, latest]
-        tests = [test for chosen in views for test in followed.tests(chosen)]
+        tests = [test for chosen in views for test in testing.tests(chosen)]
         for test in tests:
             if test.is_beyond(self._plan) and test.p_worse * _OVERALL_BAR * len(tests) <= 1:
                 metric = self._plan.total_rules[test.rule].metric
-                yield _concern(metric, SCOPES[test.scope], "units' totals so far")
-        yield from self._in_heavy_units(followed.totals)
+                yield _objection(metric, SCOPES[test.scope], "units' totals so far")
+        yield from self._in_heavy_units(testing.totals)
 
-    def _in_heavy_units(self, totals: Totals) -> Iterator[Concern]:
+    def _in_heavy_units(self, totals: Totals) -> Iterator[Objection]:
         """The tests count a unit once, though one that collapsed may be much of the traffic."""
         arms = np.array([~totals.canary, totals.canary], float)
         for index, rule in enumerate(self._plan.unit_rules):
@@ -150,13 +159,13 @@ class Contradictions:
             shares = ratio(arms @ (harm * collapsed), arms @ events)
             if shares[CANARY] - shares[BASELINE] > rule.tolerance:
                 units = collapsed & totals.canary
-                yield Concern(
+                yield Objection(
                     Cause(Kind.HEAVY_UNITS, subject_of(rule.metric)),
                     f"{subject_of(rule.metric)} has collapsed for {units.sum():,} of the canary's "
                     f"units, with {events[units].sum() / events[totals.canary].sum():.0%} of its "
                     "events. If such a `unit` is a placeholder for many users, leave it out. If "
                     "its requests are at fault, promote by hand",
-                    shown=False,
+                    stops=False,
                 )
 
     def _surprise(self, sums: Floats, least_variance: Floats | float = 0) -> Floats:
@@ -173,11 +182,11 @@ class Contradictions:
         variance = np.maximum(variance, least_variance)
         return surprise(harm - by_slice(self._plan.margins, len(harm)), count, variance, self._jump)
 
-    def _concerns(self, found: Floats, where: str) -> Iterator[Concern]:
+    def _objections(self, found: Floats, where: str) -> Iterator[Objection]:
         over = np.where(self._ignored, -np.inf, found - self._bars)
         if (over >= 0).any():
             row, worst = np.unravel_index(np.argmax(over), over.shape)
-            yield _concern(self._plan.rules[worst].metric, self._names[row], where)
+            yield _objection(self._plan.rules[worst].metric, self._names[row], where)
 
 
 def _is_alongside(sums: Floats) -> Flags:
@@ -185,7 +194,7 @@ def _is_alongside(sums: Floats) -> Flags:
     return 4 * sums[..., BASELINE, 1] >= sums[..., CANARY, 1]
 
 
-def _concern(metric: str, slice_name: str, where: str) -> Concern:
+def _objection(metric: str, slice_name: str, where: str) -> Objection:
     title = metric if slice_name == SCOPES[0] else f"{metric} in {slice_name}"
     sentence = f"{title} looks beyond tolerance in {where}"
-    return Concern(cause_of(metric, slice_name), sentence, shown=False)
+    return Objection(cause_of(metric, slice_name), sentence, stops=False)

@@ -84,12 +84,15 @@ class ArmCounts(msgspec.Struct, dict=True):
         self.units += summed((member_of * 2 + canary)[first_of_arm], None, *self.units.shape)
 
     def add_values(self, plan: Plan, rows: Rows, row: Ints, member_of: Ints) -> None:
-        place, values = member_of * 2 + rows.canary[row], rows.values[row]
+        place, values = member_of * 2 + rows.canary[row], rows.values.take(row, axis=0)
         known = np.isfinite(values)
-        cell = place[:, None] * values.shape[1] + np.arange(values.shape[1])
-        self.applies += summed(cell[values != SKIPPED], None, *self.applies.shape)
-        self.reported += summed(cell[known], None, *self.reported.shape)
-        self.sums += summed(cell[known], values[known], *self.sums.shape)
+        cell = (place[:, None] * values.shape[1] + np.arange(values.shape[1])).ravel()
+        for totals, amounts in (
+            (self.applies, values != SKIPPED),
+            (self.reported, known),
+            (self.sums, np.where(known, values, 0)),
+        ):
+            totals += summed(cell, amounts.ravel(), *totals.shape)
         self.errors += rows.by_arm(rows.values[:, ERRORS] == 1)
         sliced = (rows.slices != NO_SLICE) & np.isfinite(rows.values[:, ERRORS, None])
         self.sliced += [sliced[rows.canary == arm].sum(axis=0) for arm in (0, 1)]

@@ -20,7 +20,7 @@ class Coverage(NamedTuple):
 
     required: Flags
     shares: Floats
-    """Of the events that the rule applies to."""
+    """The slice's share of the events that the rule applies to."""
 
     def margins(self, plan: Plan) -> Floats:
         margins = np.zeros_like(self.shares)

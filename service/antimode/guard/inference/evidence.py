@@ -10,7 +10,7 @@ from antimode.guard.inference.measures import measure
 from antimode.guard.inference.periods import Periods
 from antimode.guard.intake.arms import BASELINE, CANARY, NEW, REPEATED, RETURNING
 from antimode.guard.intake.arrivals import Rows
-from antimode.guard.intake.matching import WAITING, Cohort, Sets, matched_sets, paired_sets
+from antimode.guard.intake.matching import WAITING, Cohort, Observations, matched_sets, paired_sets
 from antimode.guard.plan import Plan, by_slice
 from antimode.rubric.batch import memberships
 from antimode.stats import betting
@@ -49,7 +49,7 @@ class Tally(msgspec.Struct):
         return cls(*[np.zeros((slices, series, last)) for last in (len(betting.POINTS), 2, 2)])
 
     @classmethod
-    def of(cls, sets: Sets, worst_cases: Floats) -> "Tally":
+    def of(cls, sets: Observations, worst_cases: Floats) -> "Tally":
         shape = worst_cases.shape
         group = sets.slice * shape[1] + sets.series
         harm = (sets.values[:, 1] - sets.values[:, 0]) / worst_cases[sets.slice, sets.series]
@@ -102,7 +102,7 @@ class Evidence(msgspec.Struct):
     whole: Tally
     """Each unit's first observation, over all live steps."""
     shadow: Tally
-    """What a shadow step has passed on to them."""
+    """The evidence of the shadow step, which counts toward later passes."""
     step: Step
     periods: Periods
     bets: betting.RestartingBets
@@ -113,7 +113,7 @@ class Evidence(msgspec.Struct):
     ruled_out: Floats
     """By slice and rule: the margin of its latest pass in a slice, or zero."""
     leftovers: list[Floats]
-    """For each kind of visitor, since like is matched with like."""
+    """The units that wait for a match, kept apart for each kind of visitor."""
 
     @classmethod
     def empty(cls, plan: Plan) -> "Evidence":
@@ -132,8 +132,10 @@ class Evidence(msgspec.Struct):
 
     def after_shadow(self, plan: Plan) -> "Evidence":
         """Bets on harm begin anew, so that a good shadow cannot shield a canary that fails live."""
-        live, shown = Evidence.empty(plan), [plan.shows_unseen(rule) for rule in plan.series]
-        live.shadow = Tally(*[part * np.c_[shown] for part in msgspec.structs.astuple(self.whole)])
+        live, visible = Evidence.empty(plan), [plan.shows_unseen(rule) for rule in plan.series]
+        live.shadow = Tally(
+            *[part * np.c_[visible] for part in msgspec.structs.astuple(self.whole)]
+        )
         live.periods, live.ruled_out = self.periods, self.ruled_out
         live.grow(len(self.streak))
         return live
@@ -169,33 +171,36 @@ class Evidence(msgspec.Struct):
             array[row] = 0
 
     def add(
-        self, plan: Plan, returns: Floats, cohort: Cohort, first_lane: bool, in_step: bool
+        self, plan: Plan, returns: Floats, cohort: Cohort, first_wait: bool, in_step: bool
     ) -> None:
         """Take in the first windows of the next units, which are all one kind of visitor."""
         rows, step, visitor = cohort.rows, self.step, int(cohort.rows.visitor[0])
         row, member_of = memberships(rows.slices)
         # Read before these rows are counted: a threshold must not know the values it bounds.
         thresholds = self.counts.thresholds()
-        if first_lane and visitor != REPEATED:
+        if first_wait and visitor != REPEATED:
             self.counts.add_units(rows, cohort.unit, row, member_of)
         self.counts.add_values(plan, rows, row, member_of)
         self.counts.add_runaways(rows, row, member_of, thresholds)
 
         canary, unit, paired = rows.canary[row], cohort.unit[row], rows.pair[row] > 0
         warming = step.is_warming(plan, rows.time[row])
-        values = measure(plan, rows.values[row], canary, member_of, thresholds, warming)
+        values = measure(
+            plan, rows.values.take(row, axis=0), canary, member_of, thresholds, warming
+        )
         worst_cases = thresholds.worst_cases(plan)
         new = Tally.empty(*worst_cases.shape)
         if paired.any():
             columns = member_of[paired], unit[paired], cohort.pair[row][paired], canary[paired]
             new += Tally.of(paired_sets(values[paired], *columns), worst_cases)
-        if (split := ~paired).any():
+        if not paired.all():
+            split = ~paired if paired.any() else slice(None)
             unpaired = values[split], member_of[split], unit[split], canary[split]
             new += Tally.of(matched_sets(*unpaired, self.leftovers[visitor]), worst_cases)
 
         if in_step:
             step.tally += new
-            step.units += first_lane * len(np.unique(cohort.unit[rows.canary]))
+            step.units += first_wait * len(np.unique(cohort.unit[rows.canary]))
             if (gross := new.harms[:, plan.warmup_series]).any():
                 won = betting.winnings(gross, betting.log_returns(np.zeros(1)))
                 step.warmup.settle(won, gross.sum(axis=-1))

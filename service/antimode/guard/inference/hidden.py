@@ -14,7 +14,7 @@ import numpy as np
 from antimode.events.event import attribute_text
 from antimode.events.features import LENGTHS
 from antimode.events.rules import Condition
-from antimode.guard.cause import Cause, Concern, Kind
+from antimode.guard.cause import Cause, Kind, Objection
 from antimode.guard.inference.totals import unit_keys
 from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.intake.arrivals import Rows, in_sample
@@ -76,7 +76,7 @@ class TraitSample(msgspec.Struct):
             self.keys, self.values = self.keys[kept], self.values[kept]
             self.codes = self.codes[kept]
 
-    def search(self, plan: Plan, declared: Collection[str]) -> Iterator[Concern]:
+    def search(self, plan: Plan, declared: Collection[str]) -> Iterator[Objection]:
         """For each criterion, its worst slice: one that holds the step, or is confirmed."""
         rules, (conditions, sums, overall) = _searched(plan), self._tallies(plan)
         if not (conditions and rules):
@@ -91,8 +91,10 @@ class TraitSample(msgspec.Struct):
         suspected = pooled >= math.log(_ODDS_TO_HOLD * max(tried, 1))
         for index in np.flatnonzero(suspected.any(axis=0)).tolist():
             best = int(halves[0][:, index].argmax())
-            shown = suspected[best, index] and halves[1][best, index] >= math.log(_ODDS_TO_CONFIRM)
-            best, rule = best if shown else int(pooled[:, index].argmax()), rules[index]
+            confirmed = suspected[best, index] and halves[1][best, index] >= math.log(
+                _ODDS_TO_CONFIRM
+            )
+            best, rule = best if confirmed else int(pooled[:, index].argmax()), rules[index]
             units, badness, _ = sums[best, :, :, index].sum(axis=0).T
             baseline, canary = _best_value(plan, rule) + rule.worst_case * badness / units
             share = units[CANARY] / overall[:, CANARY, index, 0].sum()
@@ -100,8 +102,10 @@ class TraitSample(msgspec.Struct):
                 f"{rule.metric} is {canary:.3g} against the baseline's {baseline:.3g} where "
                 f"{conditions[best]}, which is {share:.1%} of the traffic"
             )
-            sentence += ". A search found that slice, and other units confirm it" if shown else ""
-            yield Concern(Cause(Kind.HIDDEN_SLICE, rule.metric), sentence, bool(shown))
+            sentence += (
+                ". A search found that slice, and other units confirm it" if confirmed else ""
+            )
+            yield Objection(Cause(Kind.HIDDEN_SLICE, rule.metric), sentence, bool(confirmed))
 
     def _tallies(self, plan: Plan) -> tuple[list[Condition], Floats, Floats]:
         """By condition, half, arm and rule: units, and their sums of badness and of its square."""

@@ -13,9 +13,10 @@ from antimode.stats.grids import LogGrid
 LATENCY_GRID = LogGrid(0.1, 1e7)
 COST_GRID = LogGrid(1e-9, 1e6, growth=1.25)
 COST_CAP = 50
-"""Times the baseline's mean: far enough above it that rare runaway requests still count."""
+"""A cost counts up to this many times the baseline's mean, so rare runaway requests still weigh."""
 FEWEST_VALUES = 40
-"""The baseline's, before latency or cost can be bounded. Until then a slice borrows the whole's."""
+"""Latency and cost are bounded from this many of the baseline's values. A slice with fewer takes
+the bounds of all traffic."""
 _LEAST_CAP = 1e-12
 _TAILS = np.array([*TAILS.values()])
 
@@ -77,15 +78,14 @@ def measure(
     warming: Flags | bool = False,
 ) -> Floats:
     """One column a series. NaN where a series has nothing to say of a row."""
-    measured = np.empty((len(plan.series), len(values)))
+    measured, columns = np.full((len(plan.series), len(values)), np.nan), values.T.copy()
     for series, rule in enumerate(plan.series):
-        column = values[:, rule.column]
-        if rule.relative:
-            allowed = np.where(canary, column / (1 + rule.tolerance), column)
-            allowed = np.where(warming == (series >= plan.warmup_series.start), allowed, np.nan)
-            measured[series] = _bounded(rule, allowed, slices, thresholds)
-        else:
+        column = columns[rule.column]
+        if not rule.relative:
             measured[series] = absolute(plan, rule, column)
+        elif np.any(counts := warming == (series >= plan.warmup_series.start)):
+            allowed = np.where(canary, column / (1 + rule.tolerance), column)
+            measured[series] = _bounded(rule, np.where(counts, allowed, np.nan), slices, thresholds)
     return measured.T
 
 
@@ -100,7 +100,7 @@ def _bounded(rule: Rule, column: Floats, slices: Ints, thresholds: Thresholds) -
     known = np.isfinite(column)
     if rule.kind == "cost":
         return np.where(known, np.minimum(column, thresholds.cost_cap[slices]), np.nan)
-    at = slices, [*TAILS].index(rule.metric)
-    beyond = LATENCY_GRID.cells(np.where(known, column, 0)) - thresholds.slow_cell[at]
-    slow = np.where(beyond == 0, thresholds.tie[at], beyond > 0)
+    tail = [*TAILS].index(rule.metric)
+    beyond = LATENCY_GRID.cells(np.where(known, column, 0)) - thresholds.slow_cell[:, tail][slices]
+    slow = np.where(beyond == 0, thresholds.tie[:, tail][slices], beyond > 0)
     return np.where(known & ~np.isnan(beyond), slow, np.nan)

@@ -1,4 +1,4 @@
-"""Reading the evidence: each check's state and interval, valid at every look."""
+"""Each check's state and interval from the bets so far, valid at every look."""
 
 import math
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ def _best_stake(rule: Rule, margins: Floats) -> Floats:
 
 
 @dataclass
-class Reading:
+class SequentialTests:
     """The evidence as it stands. Arrays are by slice and rule."""
 
     plan: Plan
@@ -43,9 +43,9 @@ class Reading:
     """Each slice's chance of a false halt for one check."""
     margins: Floats
     """The harm that a pass rules out."""
-    idle: Flags
+    left_to_totals: Flags
     """By rule: it is judged on units' totals instead."""
-    doubt: float
+    missing_share: float
     """The share of the canary's units that may be missing."""
 
     def __post_init__(self) -> None:
@@ -62,12 +62,15 @@ class Reading:
         self._gross = gross >= self._halt_target
         self._log_e_values[:, : self._rules] = np.fmax(self._log_e_values[:, : self._rules], gross)
         won = np.hsplit(self._log_e_values >= self._halt_target, 2)
-        self.failed, self._shown_worse = won[0] & ~self.idle, won[1] & ~self.idle
+        self.failed, self._surely_worse = (
+            won[0] & ~self.left_to_totals,
+            won[1] & ~self.left_to_totals,
+        )
 
     def states(self, passes: bool = True) -> Ints:
-        """It is much quicker without the `passes`."""
+        """Without `passes` no check is marked as passed, which is much quicker."""
         passed = self.clears(Need(in_slices=True)) if passes else np.zeros_like(self.failed)
-        worse = self._shown_worse & self.beyond if self._shown_worse.any() else self._shown_worse
+        worse = self._surely_worse & self.beyond if self._surely_worse.any() else self._surely_worse
         return states_of(self.plan, self.evidence.counts, passed, worse, self.failed)
 
     def tally(self, need: Need) -> Tally:
@@ -79,7 +82,7 @@ class Reading:
             cleared = (self._pass_log_e_values >= self._pass_target) | (self.ruled_out > 0)
         else:
             cleared = self._safety(need) >= self._pass_target
-        cleared = (cleared | self._constant[: len(cleared)]) & ~self.idle
+        cleared = (cleared | self._constant[: len(cleared)]) & ~self.left_to_totals
         return cleared if need.in_slices else cleared[:1]
 
     @cached_property
@@ -129,7 +132,7 @@ class Reading:
             margins[0] = np.minimum(margins[0] + (need.slack - 1) * rooms, 1)
         stakes = self._stakes(margins)
         gain = -np.nan_to_num(ratio(harms[0] @ betting.POINTS, harms[0].sum(axis=-1)))
-        margins[0] -= np.clip(gain, 0, self.doubt) * ~self.plan.relative
+        margins[0] -= np.clip(gain, 0, self.missing_share) * ~self.plan.relative
         bets = betting.Bets(harms[..., ::-1], stakes)
         paid = betting.Bets(self._while_broken[:, ::-1], stakes[0]).winnings(-margins[0])
         forfeit = np.zeros((len(harms), *paid.shape))
@@ -155,13 +158,14 @@ class Reading:
             )
             for part in ("harms", "values", "units")
         )
-        late, unread = self._broke_late(states), self._gross | self.idle
+        late, unread = self._broke_late(states), self._gross | self.left_to_totals
         harms[late], values[late] = evidence.streak[late, 4:], evidence.streak[late, 2:4]
         harms[unread], values[unread] = 0, 0
         units[unread] = np.broadcast_to(evidence.counts.units[:, None], units.shape)[unread]
         count, kept = np.rint(harms.sum(axis=-1)), (self.ruled_out > 0) & (states < WORSE)
         safety = betting.Bets(harms[..., ::-1], self._stakes(self.margins))
-        # A report claims many gains at once, except in latency and cost, which are few.
+        # A report may name many gains, so each needs a halt's evidence. Latency and cost are
+        # few, so a pass's is enough.
         claimed = np.broadcast_to(self._halt_target, count.shape).copy()
         claimed[0, self.plan.relative] = self._pass_target
         return Estimates(

@@ -14,10 +14,10 @@ from antimode.rubric.scored import ERRORS
 from antimode.stats.arrays import Flags, Floats, Hashes, Ints, run_starts
 
 MAX_UNITS = 12_000
-"""Of each arm."""
+"""The most units of each arm whose totals are kept."""
 _LONG = 20
 SCOPES = "all", "later events", f"events after a unit's {_LONG}th"
-"""Apart as well, or the many short units would dilute harm to the few long ones."""
+"""Late events are also tested apart, or many short units would dilute harm to a few long ones."""
 BEGAN, VISITOR, PAIRED, LAST = range(4)
 _LARGEST = 1e30
 
@@ -82,11 +82,11 @@ class Totals(msgspec.Struct):
         starts = run_starts(keys)
         first = np.flatnonzero(starts)
         if len(new := first[self._find(keys[first]) < 0]):
-            at = np.searchsorted(self.keys, keys[new])
             facts = np.column_stack([rows.began, rows.visitor, rows.pair > 0, rows.time])[new]
-            self.keys = np.insert(self.keys, at, keys[new])
-            self.facts = np.insert(self.facts, at, facts, axis=0)
-            self.sums = np.insert(self.sums, at, 0, axis=0)
+            order = np.argsort(every := np.append(self.keys, keys[new]), kind="stable")
+            blank = np.zeros((len(new), *self.sums.shape[1:]), self.sums.dtype)
+            self.keys, self.facts = every[order], np.vstack([self.facts, facts]).take(order, axis=0)
+            self.sums = np.concatenate([self.sums, blank]).take(order, axis=0)
         columns = [
             np.where(
                 warming & rule.relative, np.nan, absolute(plan, rule, rows.values[:, rule.column])
@@ -104,7 +104,8 @@ class Totals(msgspec.Struct):
         amounts = np.dstack([np.where(known, np.minimum(values, _LARGEST), 0), known])
         for scope, chosen in enumerate((rank >= 0, later | (rows.visitor != NEW), rank >= _LONG)):
             if chosen.any():
-                self.sums[unit, scope] += np.add.reduceat(amounts * chosen[:, None, None], first)
+                counted = amounts if chosen.all() else amounts * chosen[:, None, None]
+                self.sums[unit, scope] += np.add.reduceat(counted, first)
         self._bound()
 
     def _find(self, keys: Hashes) -> Ints:

@@ -39,7 +39,10 @@ class Rows(msgspec.Struct):
         return len(self.time)
 
     def take(self, rows: Flags | Ints | slice) -> "Rows":
-        return Rows(*[column[rows] for column in msgspec.structs.astuple(self)])
+        if isinstance(rows, slice):
+            return Rows(*[column[rows] for column in msgspec.structs.astuple(self)])
+        at = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return Rows(*[column.take(at, axis=0) for column in msgspec.structs.astuple(self)])
 
     def by_arm(self, chosen: Flags | slice = slice(None)) -> Floats:
         return np.bincount(self.canary[chosen], minlength=2).astype(float)

@@ -9,7 +9,8 @@ from antimode.guard.intake.arrivals import Rows
 from antimode.stats.arrays import Flags, Floats, Ints, ratio, run_means, run_starts, summed
 
 BLOCK = 64
-"""Units dealt together. Few, so that a change of weight or of quality within one biases little."""
+"""Units are matched in blocks of this many. A change of weight or of quality within so short a
+block biases it little."""
 WAITING = 8
 """Places for one arm's units that wait for the next block. Few, since they may go stale."""
 
@@ -62,7 +63,7 @@ class Cohort:
         )
 
 
-class Sets(NamedTuple):
+class Observations(NamedTuple):
     """One observation each: the two arms' values in one series and slice."""
 
     slice: Ints
@@ -120,18 +121,22 @@ def join_pairs(values: Floats, slices: Ints, pair: Ints, canary: Flags) -> tuple
     return joined, first
 
 
-def paired_sets(values: Floats, slices: Ints, unit: Ints, pair: Ints, canary: Flags) -> Sets:
+def paired_sets(
+    values: Floats, slices: Ints, unit: Ints, pair: Ints, canary: Flags
+) -> Observations:
     """One observation a unit: the mean over its pairs."""
     joined, first = join_pairs(values, slices, pair, canary)
     units = run_starts(slices[first], unit[first])
     means = run_means(joined, units)
     row, series = np.nonzero(~np.isnan(means[:, 0]))
-    return Sets(slices[first][units][row], series, means[row, :, series], np.ones((len(row), 2)))
+    return Observations(
+        slices[first][units][row], series, means[row, :, series], np.ones((len(row), 2))
+    )
 
 
 def matched_sets(
     values: Floats, slices: Ints, unit: Ints, canary: Flags, leftovers: Floats
-) -> Sets:
+) -> Observations:
     """Within each short block, deal the larger arm's units round the smaller arm's.
 
     `leftovers` holds, by slice, series, arm and place, the mean and the number of units that
@@ -139,33 +144,33 @@ def matched_sets(
     many go stale, they sway few observations. It is updated in place.
     """
     units = run_starts(slices, unit)
-    means = run_means(values, units)
+    means = np.ascontiguousarray(run_means(values, units).T)
     slices, canary, known = slices[units], canary[units], ~np.isnan(means)
     # Most series have a value for the same units, and so can share one deal.
     alike: dict[bytes, list[int]] = {}
-    for series, layout in enumerate(np.ascontiguousarray(known.T)):
+    for series, layout in enumerate(known):
         alike.setdefault(layout.tobytes() + leftovers[:, series, ..., 1].tobytes(), []).append(
             series
         )
-    found = [Sets(*np.zeros((2, 0), np.int64), *np.zeros((2, 0, 2)))]
+    found = [Observations(*np.zeros((2, 0), np.int64), *np.zeros((2, 0, 2)))]
     for shared in alike.values():
-        if (rows := known[:, shared[0]]).any():
+        if (rows := known[shared[0]]).any():
             waiting = leftovers[:, shared]
-            sets = _deal(means[:, shared][rows], slices[rows], canary[rows], waiting)
+            sets = _deal(means[shared].compress(rows, axis=1), slices[rows], canary[rows], waiting)
             leftovers[:, shared] = waiting
             found.append(sets._replace(series=np.array(shared)[sets.series]))
-    return Sets(*map(np.concatenate, zip(*found, strict=True)))
+    return Observations(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def _deal(means: Floats, slices: Ints, canary: Flags, leftovers: Floats) -> Sets:
-    """Of units that have a value in every one of these series."""
+def _deal(means: Floats, slices: Ints, canary: Flags, leftovers: Floats) -> Observations:
+    """`means` is by series and unit, and has no NaN."""
     slice_count, series_count, _, places, _ = leftovers.shape
     held_slice, held_arm, held_place = np.nonzero(leftovers[:, 0, ..., 1])
     held = leftovers[held_slice, :, held_arm, held_place]
     order = np.argsort(group := np.append(held_slice, slices), kind="stable")
     group, arm = group[order], np.append(held_arm, canary).astype(np.int64)[order]
-    value = np.concatenate([held[..., 0], means])[order]
-    weight = np.append(held[:, 0, 1], np.ones(len(means)))[order]
+    value = np.hstack([held[..., 0].T, means])
+    weight = np.append(held[:, 0, 1], np.ones(len(slices)))[order]
 
     block = _blocks(group)
     block_first = np.flatnonzero(run_starts(block))
@@ -180,13 +185,19 @@ def _deal(means: Floats, slices: Ints, canary: Flags, leftovers: Floats) -> Sets
     dealt = (sets[block] > 0) & ~waits
     matched = ((np.cumsum(sets) - sets)[block] + rank % np.maximum(sets[block], 1))[dealt]
     set_values, set_units = _weighted_means(
-        matched * 2 + arm[dealt], value[dealt], weight[dealt], int(sets.sum()), 2
+        matched * 2 + arm[dealt],
+        value.take(order[dealt], axis=1),
+        weight[dealt],
+        int(sets.sum()),
+        2,
     )
 
     place = (group * 2 + arm)[waits] * places + (rank - first_waiting)[waits] % places
-    mean, count = _weighted_means(place, value[waits], weight[waits], slice_count, 2, places)
+    mean, count = _weighted_means(
+        place, value.take(order[waits], axis=1), weight[waits], slice_count, 2, places
+    )
     leftovers[..., 0], leftovers[..., 1] = mean.swapaxes(0, 1), np.minimum(count, BLOCK)[:, None]
-    return Sets(
+    return Observations(
         np.tile(np.repeat(block_group, sets), series_count),
         np.repeat(np.arange(series_count), len(set_units)),
         set_values.reshape(-1, 2),
@@ -208,7 +219,7 @@ def _blocks(group: Ints) -> Ints:
 def _weighted_means(
     index: Ints, value: Floats, weight: Floats, *shape: int
 ) -> tuple[Floats, Floats]:
-    """By series, which are the columns of `value`; and the total weights."""
+    """The means for each series, which are the rows of `value`, and the total weights."""
     total = summed(index, weight, *shape)
-    sums = [summed(index, column, *shape) for column in value.T * weight]
+    sums = [summed(index, column, *shape) for column in value * weight]
     return ratio(np.array(sums), total), total

@@ -31,7 +31,7 @@ _LOOKS_TO_FILL_A_BLOCK = 6
 _SHARE_OF_AGE, _LONGEST_FILL = 1 / 32, 1800
 """An older rollout waits longer for a block to fill: this share of its age, up to these seconds."""
 _IN_QUESTION = "refused", "misdated", "id_reused", "unmatched", "not_followed"
-_NO_REQUEST = "resend", "other_rollout", "before_start", "misdated"
+_NOT_SINCE_THE_START = "resend", "other_rollout", "before_start", "misdated"
 
 
 class Progress(msgspec.Struct):
@@ -62,8 +62,8 @@ class Progress(msgspec.Struct):
 
     @property
     def requests(self) -> Floats:
-        """By arm: those that were made since the start."""
-        others = [self.set_aside.get(cause, 0) for cause in _NO_REQUEST]
+        """By arm: the requests that were made since the start."""
+        others = [self.set_aside.get(cause, 0) for cause in _NOT_SINCE_THE_START]
         total: Floats = self.received - sum(others)
         return total
 
@@ -92,7 +92,7 @@ class Pending:
         return np.where(rows.has_unit, np.maximum(window_ends, rows.time), rows.began)
 
     def is_later(self, rows: Rows) -> Flags:
-        """After its unit's first window. Such a row settles by itself."""
+        """The rows that come after their unit's first window. Each settles by itself."""
         return rows.has_unit & (rows.time > rows.began + self._settings.unit_window)
 
     def wait(self) -> float:
@@ -149,7 +149,7 @@ class Pending:
             rows.slices[rows.slices == old] = new
 
     def _rows(self) -> Rows:
-        """All as one, in which a unit's rows agree on its beginning, and a pair's on its time."""
+        """Every waiting row. A unit's rows agree on its beginning, and a pair's on its time."""
         rows = _joined(self._parts)
         if rows is not self._grouped:
             paired = (rows.pair > 0) & rows.has_unit
@@ -181,36 +181,36 @@ class Pending:
             rows = rows.take(in_sample(rows.unit, self.progress.sample))
         (self._late_scores if arrivals.late_scores else self._parts).append(rows)
 
-    def settle(self, clock: float, lane: int) -> Iterator[Rows]:
+    def settle(self, clock: float, wait_index: int) -> Iterator[Rows]:
         """The whole units for which one of the plan's waits has ended by `clock`, a watermark.
 
         A backlog comes in several parts, oldest first. Values that wait for a different time are
         blanked out, but for `errors`.
         """
         frontiers = self.progress.frontiers
-        goal = max(frontiers[lane], clock - self.wait() - self._plan.waits[lane])
+        goal = max(frontiers[wait_index], clock - self.wait() - self._plan.waits[wait_index])
         if self._parts:
             rows = self._rows()
             due = self.due(rows)
-            ready = (due >= frontiers[lane]) & (due < goal)
+            ready = (due >= frontiers[wait_index]) & (due < goal)
             if self._block_is_short(rows, ready, goal):
                 return
             cuts = np.unique(np.sort(due[ready])[_ROWS_AT_ONCE::_ROWS_AT_ONCE]).tolist()
             for frontier in [*cuts, goal] if ready.any() else []:
-                settled, frontiers[lane] = frontiers[lane], frontier
+                settled, frontiers[wait_index] = frontiers[wait_index], frontier
                 part = rows.take((due >= settled) & (due < frontier))
-                if len(part := self._evidence_in(part, lane)):
+                if len(part := self._evidence_in(part, wait_index)):
                     yield part
-        frontiers[lane] = goal
+        frontiers[wait_index] = goal
 
-    def _evidence_in(self, rows: Rows, lane: int) -> Rows:
+    def _evidence_in(self, rows: Rows, wait_index: int) -> Rows:
         progress, early = self.progress, rows.began < self._started
         kept = in_sample(rows.unit, progress.earlier_sample) | (rows.began >= progress.widened)
-        if lane == 0:
+        if wait_index == 0:
             progress.leave("visit_under_way", rows.by_arm(early))
             progress.leave("sampled_out", rows.by_arm(~early & ~kept))
         rows = rows.take(kept & ~early)
-        ours = np.equal(self._plan.column_waits, self._plan.waits[lane])
+        ours = np.equal(self._plan.column_waits, self._plan.waits[wait_index])
         self._add_late_scores(rows, ours)
         ours[ERRORS] = True
         rows.values[:, ~ours] = SKIPPED

@@ -18,7 +18,7 @@ _FEWEST_UNITS = 3
 
 
 def blamed(plan: Plan, names: list[str], counts: ArmCounts, checks: Sequence[Check]) -> list[str]:
-    """Worst first. `checks` are too."""
+    """The slices, worst first. `checks` must be in that order too."""
     halting = [check for check in checks if check.halts]
     found: dict[str, float] = {}
     for rule in plan.rules:

@@ -46,8 +46,8 @@ def checks_of(
     """By slice and rule, each check that has data or that promotion waits for."""
     worst_cases = estimates.worst_cases
     plain, checks = [counts.plain(rule) for rule in plan.rules], {}
-    shown = blocking | ~np.isnan(estimates.harm) | (estimates.states > OPEN)
-    for row, index in np.argwhere(shown).tolist():
+    listed = blocking | ~np.isnan(estimates.harm) | (estimates.states > OPEN)
+    for row, index in np.argwhere(listed).tolist():
         rule, at = plan.rules[index], (row, index)
         (baseline, canary), harm = plain[index][row], estimates.harm[at]
         below, above = harm - estimates.low[at], estimates.high[at] - harm

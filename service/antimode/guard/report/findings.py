@@ -24,14 +24,14 @@ def findings(assessment: Assessment) -> Decision:
     """All of the evidence, and no verdict yet."""
     rollout, plan, state = assessment.rollout, assessment.rollout.plan, assessment.state
     counts, names, progress = state.evidence.counts, state.slices.names, state.progress
-    reading, states = assessment.reading, assessment.states
+    sequential, states = assessment.sequential, assessment.states
     required = assessment.covered.required.copy()
     required[:, [rollout.in_shadow and not plan.shows_unseen(rule) for rule in plan.rules]] = False
     if rollout.proven:
-        states[0, required[0] & (states[0] == OPEN) & ~reading.beyond[0]] = PASS
+        states[0, required[0] & (states[0] == OPEN) & ~sequential.beyond[0]] = PASS
     uncovered = dict(_unseen(assessment)) | gaps(plan, names, counts, required, states == PASS)
-    bets = checks_of(plan, names, counts, reading.estimates(states), assessment.blocking)
-    reading.annotate(bets, states)
+    bets = checks_of(plan, names, counts, sequential.estimates(states), assessment.blocking)
+    sequential.annotate(bets, states)
     checks = [*bets.values()]
     for test in state.checkpoints.tests:
         if (rule := plan.total_rules[test.rule]).metric != REQUESTS or rule.required:

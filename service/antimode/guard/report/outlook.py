@@ -14,7 +14,7 @@ from antimode.guard.plan import GATING_SHARE, REQUESTS
 from antimode.guard.ramp import HALF, Need
 
 _FEWEST_UNITS = 30
-"""Before the rollout's own traffic says more than the baseline's did."""
+"""From this many units, the forecast uses the rollout's own traffic and not the baseline's past."""
 _MONTH = 30 * 86400
 _SHIFT, _SHIFT_P_VALUE = 0.05, 0.005
 """How large and how sure a shift in requests per unit must be, to be named."""
@@ -22,9 +22,9 @@ _SHIFT, _SHIFT_P_VALUE = 0.05, 0.005
 
 class Outlook(NamedTuple):
     seconds: float = math.inf
-    """Until the promotion."""
+    """The time until the promotion."""
     canary_units: dict[tuple[str, str], float] = {}
-    """By metric and slice: the further ones that each check needs in this step."""
+    """By metric and slice: the further units that each check needs in this step."""
     units_left: float = math.inf
     """The further canary units that will ever come in this step."""
 
@@ -94,7 +94,7 @@ def _prospects(
     share = shares[row] * pace.coverage[index]
     estimates = []
     for need in (Need(), Need(live_only=True)):
-        harms = assessment.reading.tally(need).harms
+        harms = assessment.sequential.tally(need).harms
         bets = estimate_of(harms[row * own, index] * own, margin)
         totals = [(t.pass_margin - t.excess[0], t.sets, t.excess[1] ** 2 * t.sets) for t in tests]
         estimates.append(Estimate(*np.hstack([bets, np.reshape(totals, (-1, 3)).T])))

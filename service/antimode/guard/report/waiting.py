@@ -75,9 +75,9 @@ def obstacles(decision: Decision, assessment: Assessment, outlook: Outlook) -> I
     for name, gate in state.gates.items():
         if not gate.breach and (warning := gate.warning(name, rollout.spec.baseline)):
             yield warning.strip()
-    for concern in assessment.grounds.holds(rollout.accepted):
-        unsure = "" if concern.shown else " until this clears or is confirmed"
-        yield f"Promotion is held{unsure}: {concern.sentence}."
+    for objection in assessment.grounds.holds(rollout.accepted):
+        unsure = "" if objection.stops else " until this clears or is confirmed"
+        yield f"Promotion is held{unsure}: {objection.sentence}."
     if decision.eta:
         yield wording.expected(decision.eta.timestamp() - view.now)
 

@@ -125,18 +125,20 @@ def stoppage(
     new = grounds.unaccepted(accepted)
     if grounds.failures & new:
         return f"{failure(decision, grounds.breach)} This rollout never reverts by itself."
-    shown = [concern for concern in grounds.concerns if concern.shown and concern.cause in new]
-    if blind := [concern.sentence for concern in shown if concern.cause.kind in BLINDING]:
+    stops = [
+        objection for objection in grounds.objections if objection.stops and objection.cause in new
+    ]
+    if blind := [objection.sentence for objection in stops if objection.cause.kind in BLINDING]:
         return f"{who} cannot see, because {'. Also, '.join(blind[:2])}."
-    if shown:
-        still_open = open_checks(decision) * (shown[0].cause.kind == Kind.DEADLINE)
-        return f"{shown[0].sentence}. {still_open}".strip()
+    if stops:
+        still_open = open_checks(decision) * (stops[0].cause.kind == Kind.DEADLINE)
+        return f"{stops[0].sentence}. {still_open}".strip()
     checks = [c for c in decision.checks if c.state != "fail"]
     checks = [c for c in checks if not c.halts or cause_of(c.metric, c.slice) in new]
     if any(check.halts for check in checks):
         lead, context = _harm(decision.model_copy(update={"checks": checks}))
         return f"{lead}. It is surely worse, though perhaps by less than that.{context}"
-    held = ". Also, ".join(concern.sentence for concern in grounds.holds(accepted)[:2])
+    held = ". Also, ".join(objection.sentence for objection in grounds.holds(accepted)[:2])
     return f"a hold has not cleared: {held}. Look into it, and revert, or resume to accept it."
 
 
@@ -149,15 +151,15 @@ def accounts(events: Accounts) -> str:
 
 
 def success(decision: Decision, stage: Stage | None = None) -> str:
-    """What was shown, and what was not. A comparison has no `stage`."""
-    shown, slack = "every required check is shown within tolerance", 1.0
+    """What the evidence rules out, and what it does not cover. A comparison has no `stage`."""
+    claim, slack = "every required check is shown within tolerance", 1.0
     if stage and stage.audience:
-        shown = f"{stage.audience} has met no broken gate and no gross harm"
+        claim = f"{stage.audience} has met no broken gate and no gross harm"
     elif stage and not stage.needs:
-        shown += " by an earlier step, and nothing has contradicted that"
+        claim += " by an earlier step, and nothing has contradicted that"
     elif stage and (slack := stage.needs[0].slack) > 1:
-        shown = f"harm of {slack:.3g} times the tolerance is ruled out"
-    parts = [f"{shown} on {decision.canary_units:,} canary units."]
+        claim = f"harm of {slack:.3g} times the tolerance is ruled out"
+    parts = [f"{claim} on {decision.canary_units:,} canary units."]
     parts += [f"But {caution}." for caution in decision.cautions]
     wide = [c for c in decision.checks if abs(c.ruled_out or 0) > 1.01 * abs(c.tolerance or 0)]
     if wide := [c for c in wide if c.metric == subject_of(c.metric)] * (slack == 1):

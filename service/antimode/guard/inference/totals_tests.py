@@ -25,14 +25,14 @@ _UNSEEN_TIMES = 10
 """A bound on cost allows for units not yet seen that cost this many times the baseline's mean."""
 
 
-class UnitTest(msgspec.Struct):
+class TotalsTest(msgspec.Struct):
     """One rule in one scope. Harms are differences over `size`, from -1 to 1."""
 
     rule: int
     scope: int
     figures: list[float]
     units: list[int]
-    """Both by arm."""
+    """Like `figures`, one for each arm."""
     sets: int
     size: float
     harm: tuple[float, float]
@@ -123,8 +123,8 @@ class _Column(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Followed:
-    """The totals as they stand, once all before `settled` is in."""
+class TotalsTests:
+    """Makes the tests. Every event that began before `settled` is in the totals."""
 
     plan: Plan
     totals: Totals
@@ -147,8 +147,8 @@ class Followed:
         unseen = (totals.facts[:, PAIRED] > 0) & self.after_shadow & (not plan.shows_unseen(rule))
         return totals.has_ended(plan, self.settled - plan.column_waits[rule.column]) & ~unseen
 
-    def tests(self, chosen: Flags) -> Iterator[UnitTest]:
-        """For each scope and rule, over the chosen units."""
+    def tests(self, chosen: Flags) -> Iterator[TotalsTest]:
+        """One test for each scope and rule, over the chosen units."""
         events = self.totals.events[chosen]
         # Where nearly every unit is one request, its first window is all of it.
         repeats = bool(events[:, 0].sum() > (1 + GATING_SHARE) * len(events))
@@ -173,7 +173,7 @@ class Followed:
                     bounded, size = _bounded(rule, values, canary, arms)
                     yield _Column(index, arms, bounded / size, size)
 
-    def _test(self, column: _Column, scope: int, shares: Floats, *compared: Floats) -> UnitTest:
+    def _test(self, column: _Column, scope: int, shares: Floats, *compared: Floats) -> TotalsTest:
         """`shares` gives each scope's part of the canary's events."""
         plan, rule = self.plan, self.plan.total_rules[column.rule]
         margin = 0 if rule.relative else rule.slice_tolerance if scope else rule.tolerance
@@ -184,7 +184,7 @@ class Followed:
         else:
             required = rule.shows_collapse and shares[1] > GATING_SHARE
         (sets, harm, error), (_, excess, excess_error) = (part.tolist() for part in compared)
-        return UnitTest(
+        return TotalsTest(
             rule=column.rule,
             scope=scope,
             figures=[float(arm.mean()) for arm in column.arms],
