@@ -55,20 +55,23 @@ class Scenario:
         rubric, slices = {"good": {"type": "provided"}}, ["segment"] * self.sliced
         return Config.parse({"rubric": rubric, "slices": slices, "guard": self.guard})
 
+    def traffic_of(self, run):
+        return self.traffic(np.random.default_rng([zlib.crc32(self.name.encode()), run]))
+
     def traffics(self, runs):
-        seed = zlib.crc32(self.name.encode())
-        return (self.traffic(np.random.default_rng([seed, run])) for run in range(runs))
+        return map(self.traffic_of, range(runs))
+
+    def units_until(self, run):
+        """The canary units in evidence at the first counted action, or infinity."""
+        config, traffic = self.config, self.traffic_of(run)
+        spec = RolloutSpec(name="run", baseline=ARMS[0], canary=ARMS[1], **traffic.declared)
+        rollout = simulate(traffic.batches(config), config, spec, "stop" in self.counts)
+        counted = [t for t in rollout.trail if t.action in self.counts][:1]
+        units = [t.canary_units - self.after for t in counted if self.naming in t.reason]
+        return units[0] if units and 0 < units[0] <= self.within else np.inf
 
     def run(self, runs):
-        """By run: the canary units in evidence at the first counted action, or infinity."""
-        config, found = self.config, []
-        for traffic in self.traffics(runs):
-            spec = RolloutSpec(name="run", baseline=ARMS[0], canary=ARMS[1], **traffic.declared)
-            rollout = simulate(traffic.batches(config), config, spec, "stop" in self.counts)
-            counted = [t for t in rollout.trail if t.action in self.counts][:1]
-            units = [t.canary_units - self.after for t in counted if self.naming in t.reason]
-            found.append(units[0] if units and 0 < units[0] <= self.within else np.inf)
-        return np.array(found)
+        return np.array([*map(self.units_until, range(runs))])
 
 
 def pooled_rules(traffic, column):

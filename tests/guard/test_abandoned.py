@@ -41,13 +41,13 @@ def test_half_an_answer_is_not_scored_as_a_whole_one(old, new):
 )
 def test_what_is_forbidden_in_it_still_breaks_its_gate(gate, fields):
     decision = replay(traffic(0, 0.01, HALF | fields), config(RUBRIC))
-    assert (decision.verdict, f"hard gate {gate}" in decision.reason) == ("revert", True)
+    assert (decision.verdict, f"gate_broken:{gate}" in decision.causes) == ("revert", True)
 
 
 @pytest.mark.parametrize(("old", "new"), [(0, 0.04), (0.1, 0.2)])
 def test_a_canary_that_drives_users_away_is_stopped(old, new):
     decision = replay(traffic(old, new), config(RUBRIC))
-    assert (decision.verdict, "were abandoned" in decision.reason) == ("stop", True)
+    assert (decision.verdict, "abandoned" in decision.causes) == ("stop", True)
 
 
 def test_a_shadow_call_whose_process_was_frozen_is_nobodys_fault():

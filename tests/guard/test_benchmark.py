@@ -7,6 +7,7 @@ from scipy.stats import binom
 import antimode
 from benchmarks.guard import ALPHA, FAULTS, IDENTICAL, JUST_BEYOND, ONE_PASS, SPEED
 from benchmarks.guard_traffic import ARMS
+from tests.rates import is_at_most
 
 
 def each(scenarios):
@@ -15,8 +16,7 @@ def each(scenarios):
 
 @each(IDENTICAL + JUST_BEYOND)
 def test_wrong_verdicts_are_rare(scenario):
-    runs = 12
-    assert np.isfinite(scenario.run(runs)).sum() <= binom.isf(0.03, runs, ALPHA)
+    assert is_at_most(ALPHA, lambda run: np.isfinite(scenario.units_until(run)))
 
 
 @each(SPEED)
@@ -32,7 +32,7 @@ def test_one_check_passes_within_its_target_in_half_of_the_runs():
 
 @each([scenario for scenario in FAULTS if scenario.target])
 def test_faults_are_caught(scenario):
-    assert np.isfinite(scenario.run(10)).mean() >= scenario.target
+    assert is_at_most(1 - scenario.target, lambda run: np.isinf(scenario.units_until(run)))
 
 
 @each([FAULTS[0], SPEED[2]])

@@ -18,31 +18,36 @@ def answers_every(count):
 
 
 @pytest.mark.parametrize(
-    ("events", "declared", "words"),
+    ("events", "declared", "cause"),
     [
-        (pairs(900, new=lambda _: None), {}, "new is silent"),
-        (split(900, 0), {}, "new is silent"),
-        (split(900, 1), {}, "old is silent"),
-        (pairs(2000, new=lambda n: {} if n % 10 else None), {}, "leaves pairs unanswered"),
-        (pairs(3000, new=answers_every(4)), {"mirror": 0.5}, "leaves pairs unanswered"),
-        (split(3000, 0.05), {"weight": 0.2}, "reports fewer units than the declared weight"),
-        (split(3000, 0.5), {"weight": 0.2}, "reports more units than the declared weight"),
-        (turns(lambda *place: random.Random(str(place)).choice(["old", "new"])), {}, "not sticky"),
-        (pairs(900, old=lambda _: {"latency_ms": 5}), {}, "latency_p95 is reported for 100%"),
-        (pairs(900, new=lambda _: {"cost_usd": 1}), {}, "cost is reported for 100%"),
-        (pairs(900, new=lambda _: {"good": None}), {}, "good is reported for 100%"),
+        (pairs(900, new=lambda _: None), {}, "silent"),
+        (split(900, 0), {}, "silent"),
+        (split(900, 1), {}, "silent"),
+        (pairs(2000, new=lambda n: {} if n % 10 else None), {}, "unanswered"),
+        (pairs(3000, new=answers_every(4)), {"mirror": 0.5}, "unanswered"),
+        (split(3000, 0.05), {"weight": 0.2}, "too_few"),
+        (split(3000, 0.5), {"weight": 0.2}, "too_many"),
+        (turns(lambda *place: random.Random(str(place)).choice(["old", "new"])), {}, "not_sticky"),
+        (pairs(900, old=lambda _: {"latency_ms": 5}), {}, "unreported:latency_p95"),
+        (pairs(900, new=lambda _: {"cost_usd": 1}), {}, "unreported:cost"),
+        (pairs(900, new=lambda _: {"good": None}), {}, "unreported:good"),
         (
             pairs(2000, lambda _: {"cost_usd": 1}, lambda n: {"cost_usd": n % 2 or None}),
             {},
-            "cost is reported for 100%",
+            "unreported:cost",
         ),
-        (pairs(900), {"deadline": "2m"}, "deadline of 2m has passed"),
+        (pairs(900), {"deadline": "2m"}, "deadline"),
     ],
 )
-def test_the_guard_stops_when_it_cannot_see(events, declared, words):
+def test_the_guard_stops_when_it_cannot_see(events, declared, cause):
     result = replay(events, **declared)
     assert result.verdict == "stop"
-    assert words in result.reason
+    assert cause in result.causes
+
+
+@pytest.mark.parametrize(("weight", "silent"), [(0, "new"), (1, "old")])
+def test_the_reason_names_the_arm_that_is_silent(weight, silent):
+    assert f"{silent} is silent" in replay(split(900, weight)).reason
 
 
 @pytest.mark.parametrize(
@@ -64,12 +69,12 @@ def test_units_that_move_to_the_canary_as_its_weight_rises_are_still_sticky():
 
 def test_a_canary_that_falls_silent_is_not_promoted_on_its_past():
     events = [e for n, e in enumerate(split(6000, 0.5)) if n < 500 or e["variant"] == "old"]
-    assert "new is silent" in replay(events).reason
+    assert "silent" in replay(events).causes
 
 
 def test_a_slice_attribute_in_one_arm_only_stops():
     events = [e | {"language": "de"} if e["variant"] == "old" else e for e in split(900, 0.5)]
-    assert "language is reported" in replay(events, config(slices=["language"])).reason
+    assert "unreported:language" in replay(events, config(slices=["language"])).causes
 
 
 def test_with_no_traffic_it_waits_and_names_the_variants_that_it_sees():

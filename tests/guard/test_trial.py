@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from antimode.errors import ConflictError
+from antimode.guard.cause import Kind
 from antimode.guard.intake import pending
 from antimode.guard.intake.arms import Arms
 from antimode.guard.intake.arrivals import OtherRubric, select_arrivals
@@ -120,7 +121,7 @@ def test_a_hold_that_outlasts_its_step_stops_it_and_a_resume_accepts_it():
     for seconds, verdict in ((2400, "wait"), (4700, "wait"), (4900, "stop")):
         trial.look(View(START + seconds, START + seconds))
         assert trial.rollout.verdict == verdict
-    assert "a hold has not cleared: good has collapsed" in trial.rollout.halt_reason
+    assert trial.rollout.is_halted_for(Kind.HEAVY_UNITS)
     trial.rollout.override("resume", "that is our crawler", "ana", START + 5000)
     trial.look(View(START + 5010, START + 5010))
     assert trial.rollout.verdict == "promote"
@@ -131,7 +132,7 @@ def test_a_canary_whose_events_come_too_late_is_stopped_on_split_traffic():
     slow = [e for n, e in enumerate(events) if e["variant"] == "new" and n % 10 == 0]
     assert play(trial, [e for e in events if e not in slow], stale=True) == "wait"
     assert play(trial, slow) == "stop"
-    assert "came too late" in trial.rollout.halt_reason
+    assert trial.rollout.is_halted_for(Kind.LATE)
 
 
 @pytest.mark.parametrize("events", [pairs(400), split(400, 0.3)])

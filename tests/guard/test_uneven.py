@@ -28,7 +28,7 @@ def test_a_canary_with_its_own_value_of_a_slice_need_not_serve_the_baselines(att
 def test_a_dropped_slice_stops_whatever_its_name_unless_it_is_declared_the_variants(attribute):
     events = [event | {attribute: n % 7 == 0} for n, event in enumerate(split(2500, 0.5))]
     events = [event for event in events if not (is_new(event) and event[attribute])]
-    assert f"0 units in {attribute}=true" in replay(events, settings(slices=[attribute])).reason
+    assert f"dropped_slice:{attribute}=true" in replay(events, settings(slices=[attribute])).causes
     declared = settings(slices=[attribute], set_by_variant=[attribute])
     assert replay(events, declared).verdict == "promote"
 
@@ -59,7 +59,7 @@ def test_one_heavy_unit_holds_a_promotion_only_if_it_has_collapsed(good, verdict
     ]
     result = replay(events, settings())
     assert result.verdict == verdict
-    assert ("collapsed for 1 of the canary's units" in result.reason) == (not good)
+    assert ("heavy_units:good" in result.causes) == (not good)
 
 
 @pytest.mark.parametrize("gap", [40, 400])
@@ -78,7 +78,7 @@ def test_a_unit_in_one_arm_only_is_named():
     events = [e if is_new(e) else e | {"unit": n // 3} for n, e in enumerate(split(600, 0.5))]
     result = replay(events)
     assert result.verdict == "stop"
-    assert "`unit` is reported by old but not by new" in result.reason
+    assert "unreported:unit" in result.causes
 
 
 @pytest.mark.parametrize("decide", [replay, compare])
@@ -90,7 +90,7 @@ def test_a_canary_that_drops_a_small_slice_is_stopped(decide):
     )
     result = decide(events, settings(slices=["language"]))
     assert result.verdict == "stop"
-    assert "100% of the pairs in language=fr" in result.reason
+    assert "unanswered:language=fr" in result.causes
 
 
 def test_a_declared_mirror_is_no_loss_in_any_of_many_slices():
@@ -126,7 +126,7 @@ def test_a_small_slice_that_is_dropped_on_split_traffic_stops_the_rollout(droppe
     events = [e for e in events if not (dropped and is_new(e) and e["language"] == "fr")]
     result = replay(events, config(slices=["language"], tolerances=WIDE, min_duration=3500))
     assert result.verdict == verdict
-    assert ("answered 0 units in language=fr" in result.reason) == dropped
+    assert ("dropped_slice:language=fr" in result.causes) == dropped
 
 
 def test_a_slice_that_came_only_at_a_low_weight_is_not_taken_for_dropped():
@@ -162,7 +162,7 @@ def test_answers_that_a_gate_cannot_read_hold_until_the_rates_can_be_told_apart(
         del next(e for e in events[200 * n :] if e["variant"] == variant)["safe"]
     result = replay(events, settings(GOOD | {"safe": {"type": "provided", "gate": True}}))
     assert result.verdict == verdict
-    assert ("could not read" in result.reason) == (verdict != "promote")
+    assert ("gate_unread:safe" in result.causes) == (verdict != "promote")
 
 
 def test_a_criterion_that_waits_is_quoted_over_the_events_that_are_due():

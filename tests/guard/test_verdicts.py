@@ -222,7 +222,7 @@ class TestBothDecisions:
     def test_a_wrong_range_stops_instead_of_judging_the_scores_that_fit(self, decide):
         result = decide(pairs(5000, both=lambda n: {"good": 1 + n % 5}))
         assert result.verdict == "stop"
-        assert "outside its range of 0 to 1" in result.reason
+        assert "out_of_range:good" in result.causes
 
     def test_costs_are_shown_as_they_are_however_they_are_capped(self, decide):
         result = decide(pairs(300, lambda _: {"cost_usd": 0}, lambda _: {"cost_usd": 0.01}))
@@ -258,5 +258,5 @@ def test_a_gate_whose_evaluator_is_behind_in_both_arms_holds_and_then_stops():
     rubric = GOOD | {"safe": {"type": "provided", "gate": True, "wait": "10s"}}
     result = replay(pairs(2000, both=lambda n: {"safe": 1 if n % 3 else None}), config(rubric))
     assert result.verdict == "stop"
-    assert "a hold has not cleared: the hard gate safe has no score for" in result.reason
+    assert "unscored:safe" in result.causes
     assert replay(pairs(2000, both=lambda _: {"safe": 1}), config(rubric)).verdict == "promote"

@@ -203,7 +203,7 @@ def test_a_pass_from_before_an_outage_does_not_promote(judge, decide, verdict):
     judge.answer = lambda e: Raw(400) if int(e["output"].split()[2]) >= 40 else by_output(e)
     decision = decide(pairs(60), config, **ARMS)
     assert decision.verdict == verdict
-    assert "good has no score for" in decision.reason
+    assert "unscored:good" in decision.causes
 
 
 def test_another_criterions_gate_reverts_whatever_the_judge_does(judge):

@@ -61,19 +61,19 @@ def test_an_equal_canary_passes_though_the_audiences_are_unlike_the_rest(seed):
 
 
 @pytest.mark.parametrize(
-    ("harm", "said"),
+    ("harm", "cause"),
     [
-        ({"good": 0}, "good is 0.000"),
-        ({"safe": 0}, "hard gate safe"),
-        ({"error": True}, "error rate"),
-        ({"latency_ms": 9000}, "latency"),
-        ({"good": None}, "unscored share"),
+        ({"good": 0}, "failed:good"),
+        ({"safe": 0}, "gate_broken:safe"),
+        ({"error": True}, "failed:errors"),
+        ({"latency_ms": 9000}, "failed:latency_p95"),
+        ({"good": None}, "failed:good"),
     ],
 )
-def test_gross_harm_is_reverted_before_anyone_but_the_audience_has_seen_it(harm, said):
+def test_gross_harm_is_reverted_before_anyone_but_the_audience_has_seen_it(harm, cause):
     rollout, exposed = play(["plan=staff", "50%"], lambda event: harm)
     assert (rollout.verdict, exposed) == ("revert", {0: {"staff"}})
-    assert said in rollout.reason
+    assert cause in rollout.causes
 
 
 def test_an_audience_that_does_well_cannot_hide_harm_to_the_rest():

@@ -84,7 +84,7 @@ def test_a_gate_that_has_stopped_scoring_both_arms_holds_the_promotion():
     stage = Stage(configured())
     stage.start()
     serve(stage, 15)
-    assert "safe has no score for the last" in serve(stage, 40, safe=None).reason
+    assert "unscored:safe" in serve(stage, 40, safe=None).causes
     assert stage.rollout.verdict == "wait"
     assert serve(stage, 15).verdict == "promote"
 
@@ -155,21 +155,21 @@ def test_an_answer_that_a_gate_cannot_read_holds_and_then_stops_unless_the_basel
 
 
 @pytest.mark.parametrize(
-    ("rubric", "fields", "verdict", "words"),
+    ("rubric", "fields", "verdict", "causes"),
     [
-        (GOOD | {"more": {"type": "provided"}}, {}, "promote", ""),
-        (GATED, {"safe": 0}, "revert", "hard gate safe"),
-        ({"good": {"type": "provided", "range": [0, 2]}}, {}, "stop", "changed (good)"),
+        (GOOD | {"more": {"type": "provided"}}, {}, "promote", []),
+        (GATED, {"safe": 0}, "revert", ["gate_broken:safe"]),
+        ({"good": {"type": "provided", "range": [0, 2]}}, {}, "stop", ["rubric"]),
     ],
 )
-def test_only_a_change_to_what_a_rollout_checks_costs_it_evidence(rubric, fields, verdict, words):
+def test_only_a_change_to_what_a_rollout_checks_costs_it_evidence(rubric, fields, verdict, causes):
     stage = Stage(configured(GOOD))
     stage.start()
     serve(stage, 20)
     stage.restart(configured(dict(reversed(rubric.items())), slices=["language"]))
     stage.wait(5)
     ended = serve(stage, 15, new=fields)
-    assert (ended.verdict, words in ended.reason) == (verdict, True)
+    assert (ended.verdict, ended.causes) == (verdict, causes)
 
 
 @pytest.mark.parametrize(

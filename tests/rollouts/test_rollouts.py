@@ -82,7 +82,7 @@ def test_a_rollout_keeps_its_checks_through_a_restart_and_stops_on_another_rubri
     service.configure(settings | {"rubric": {"good": {"type": "provided", "range": [0, 2]}}})
     service.restart()
     service.post("/v1/events", pairs(1, start=300))
-    assert "the rubric or the slices changed" in service.wait_for_verdict("v2", "stop")["reason"]
+    assert "rubric" in service.wait_for_verdict("v2", "stop")["causes"]
 
 
 def test_bad_events_cost_only_themselves_and_a_date_next_year_closes_nothing(serve):

@@ -1,6 +1,6 @@
 """Why a rollout is halted or held. Code decides by these values, and only people read sentences."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from enum import StrEnum, auto
 from typing import NamedTuple
 
@@ -69,6 +69,10 @@ class Cause(NamedTuple):
         """What a person has accepted of all traffic, they have accepted of each slice."""
         overall = self.kind == Kind.WORSE and self._replace(slice=ALL) in accepted
         return overall or self in accepted
+
+
+def names_of(causes: Iterable[Cause]) -> list[str]:
+    return sorted({*map(str, causes)})
 
 
 class Objection(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from antimode.errors import InputError
-from antimode.guard.cause import Cause, Kind, Objection
+from antimode.guard.cause import Cause, Kind, Objection, names_of
 from antimode.guard.decision import Case, Decision, Manifest, Verdict
 from antimode.guard.health.absence import absent_fields, out_of_range, unseen_tools
 from antimode.guard.health.gates import GateRecord
@@ -91,6 +91,7 @@ def decide(
     proven = enough and has_been_checked(plan, counts, gates) and bool(passed[required].all())
     grounds = Grounds.of(halting(plan, table.names, estimates.states), gates, objections, proven)
     decision.verdict = verdict = grounds.verdict()
+    decision.causes = names_of([*grounds.causes, *(hold.cause for hold in grounds.holds())])
     if verdict == "revert":
         why = wording.failure(decision, grounds.breach)
     elif verdict == "stop":

@@ -219,6 +219,8 @@ class Decision(BaseModel):
     """What may be harm, though no check can tell."""
     holds: list[str] = []
     """What stands in the way of a promotion, besides checks."""
+    causes: list[str] = []
+    """What halts or holds it, for a program to read: each is `kind`, `:subject` and `:slice`."""
     sample: float = 1.0
     """The least share of units ever used as evidence. Under 1 only on very heavy traffic."""
     history: list[Snapshot] = []

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from antimode.events.slices import ALL
 from antimode.guard.assessment import Assessment
-from antimode.guard.cause import Cause, Kind
+from antimode.guard.cause import Cause, Kind, names_of
 from antimode.guard.decision import Accounts, Decision, LeftOut, Manifest, StepProgress
 from antimode.guard.inference.coverage import gaps
 from antimode.guard.intake.arms import BASELINE, CANARY
@@ -108,8 +108,11 @@ def decision_of(assessment: Assessment) -> Decision:
     rollout, decision = assessment.rollout, findings(assessment)
     step, settings = assessment.state.evidence.step, rollout.plan.settings
     decision.verdict = rollout.verdict
+    holds = [] if rollout.final else assessment.grounds.holds(rollout.accepted)
+    decision.holds = [hold.sentence for hold in holds]
+    halts = rollout.causes if rollout.verdict in ("stop", "revert") else []
+    decision.causes = names_of([*halts, *(hold.cause for hold in holds)])
     if not rollout.final:
-        decision.holds = [hold.sentence for hold in assessment.grounds.holds(rollout.accepted)]
         resumed = {*rollout.accepted, *rollout.causes}
         decision.progress = StepProgress(
             units=step.units,
