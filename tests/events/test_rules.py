@@ -38,7 +38,7 @@ def declared(*entries):
 )
 def test_a_rule_is_a_slice(rule, holds):
     slices = declared(rule)
-    assert Slicer(slices).labels(EVENT) == [slices[0] if holds else None]
+    assert Slicer(slices).labels([EVENT]) == [[slices[0] if holds else None]]
 
 
 def test_a_rule_is_named_in_one_spelling():

@@ -24,12 +24,12 @@ def test_a_value_has_one_spelling(text, spellings):
 def test_labels():
     slicer = Slicer(["language", "topic", "paid"])
     event = Event(attributes={"language": "de", "paid": False})
-    assert slicer.labels(event) == ["language=de", None, "paid=false"]
+    assert slicer.labels([event]) == [["language=de"], [None], ["paid=false"]]
 
 
 def test_long_values_are_shortened_and_stay_distinct():
     slicer = Slicer(["url"])
-    labels = {slicer.labels(Event(attributes={"url": "x" * 100 + end}))[0] for end in "ab"}
+    labels = {slicer.labels([Event(attributes={"url": "x" * 100 + end})])[0][0] for end in "ab"}
     assert [len(label) for label in labels] == [len("url=") + 64] * 2
 
 

@@ -15,4 +15,5 @@ def test_events_come_back_by_arrival_and_ties_as_they_were_given(times):
         for row, (start, duration) in enumerate(times)
     ]
     with patch.multiple(spool, _RUN=7, _BLOCK=3), closing(spool.Spool(records)) as spooled:
-        assert list(spooled) == sorted(records, key=lambda record: record.time + record.duration)
+        found = [record for batch in spooled.in_order() for record in batch]
+    assert found == sorted(records, key=lambda record: record.time + record.duration)

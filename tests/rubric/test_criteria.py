@@ -26,7 +26,7 @@ SCHEMA = {
 
 def score(settings, record, base_dir=None):
     rubric = Rubric({"it": settings}, base_dir)
-    (result,) = rubric.score(EventParser({}, rubric.provided).parse(record))
+    [[result]] = rubric.score([EventParser({}, rubric.provided).parse(record)])
     assert result.reason
     assert "secret" not in result.reason
     return UNSCORED if math.isnan(result.value) else result.value
@@ -124,7 +124,7 @@ def test_a_recursive_schema_cannot_hang(leaf, expected):
 def test_a_schema_whose_references_end_says_which_rule_is_broken():
     parts = {"a": {"items": {"$ref": "#/$defs/b"}}, "b": {"type": "integer"}}
     rubric = Rubric({"it": {"type": "json", "schema": {"$ref": "#/$defs/a", "$defs": parts}}})
-    assert rubric.score(Event(output='["x"]'))[0].reason.endswith("/type")
+    assert rubric.score([Event(output='["x"]')])[0][0].reason.endswith("/type")
 
 
 @pytest.mark.parametrize(
@@ -195,9 +195,9 @@ def test_python_scorers(source, expected, scorer):
 def test_a_python_scorer_is_not_called_without_an_answer_and_cannot_change_the_event(scorer):
     rubric = Rubric({"it": PYTHON}, scorer("def grade(e): e.attributes.clear(); return 1"))
     parser = EventParser({}, [])
-    assert math.isnan(rubric.score(parser.parse({"error": True}))[0].value)
+    assert math.isnan(rubric.score([parser.parse({"error": True})])[0][0].value)
     event = parser.parse({"output": "a", "language": "de"})
-    assert rubric.score(event)[0].value == 1
+    assert rubric.score([event])[0][0].value == 1
     assert event.attributes == {"language": "de"}
 
 
@@ -223,3 +223,10 @@ def test_a_python_scorer_counts_by_source(scorer):
 def test_unusable_python_scorers(source, cause, scorer):
     with pytest.raises(InputError, match=cause):
         Rubric({"it": PYTHON}, scorer(source))
+
+
+@pytest.mark.parametrize("repeats", [1, 20_000])
+def test_an_earlier_match_lends_no_group_to_the_last(repeats):
+    rubric = Rubric({"right": {"type": "match", "extract": r"maybe (\w+)|surely (\w+)"}})
+    event = Event(output="maybe no, " * repeats + "surely yes", reference="yes")
+    assert rubric.score([event])[0][0].value == 1

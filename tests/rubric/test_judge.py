@@ -84,7 +84,7 @@ def test_the_judge_is_shown_only_its_evidence():
 
 def test_absent_or_oversized_evidence_is_unscored_and_not_asked_about():
     for event, reason in (Event(output=""), "no input"), (Event(input="", output="x" * 11), "10"):
-        (score,) = rubric(max_chars=10).score(event)
+        [[score]] = rubric(max_chars=10).score([event])
         assert math.isnan(score.value)
         assert reason in score.reason
         assert rubric(max_chars=10).questions(event) == {}
@@ -127,7 +127,7 @@ def test_sampling_keeps_pairs_whole_and_is_independent_of_the_guards():
     sampled, pairs = rubric(sample=0.25), [f"p{number}" for number in range(4000)]
     baseline, canary = (
         [
-            sampled.score(Event(id=arm + p, pair=p, variant=arm, input="", output=arm))[0]
+            sampled.score([Event(id=arm + p, pair=p, variant=arm, input="", output=arm)])[0][0]
             for p in pairs
         ]
         for arm in "ab"

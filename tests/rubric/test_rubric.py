@@ -83,7 +83,7 @@ def test_gates(settings, gate_at):
 def test_when(attributes, value):
     rubric = Rubric({"helpful": CRITERIA["helpful"]})
     event = EventParser({}, rubric.provided, rubric.attributes).parse({"helpful": 7, **attributes})
-    assert rubric.score(event)[0].value == value
+    assert rubric.score([event])[0][0].value == value
 
 
 def test_the_fingerprint_is_the_same_in_another_process_and_key_order():
@@ -122,7 +122,9 @@ def test_the_fingerprint_follows_scores_and_gates(name, change, matters):
 
 def scored(file, settings):
     rubric, parser = Rubric({"right": {"type": "match", **settings}}), EventParser({}, [])
-    return [(row, rubric.score(parser.parse(row))[0].value) for _, row in read_records(str(file))]
+    return [
+        (row, rubric.score([parser.parse(row)])[0][0].value) for _, row in read_records(str(file))
+    ]
 
 
 def test_gsm8k_agrees_with_every_published_flag(datasets):

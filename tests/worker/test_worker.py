@@ -8,12 +8,12 @@ from tests.servers.server import wait_until
 
 
 def test_a_record_that_breaks_the_reader_is_a_dead_letter_without_its_text(tmp_path, monkeypatch):
-    score = Scorer.score
+    score = Scorer.score_all
 
-    def fragile(self, event, known):
-        return score(self, event, known) if event.output == "fine" else {}[event.output]
+    def fragile(self, events, known):
+        return score(self, [{"fine": event}[event.output] for event in events], known)
 
-    monkeypatch.setattr(Scorer, "score", fragile)
+    monkeypatch.setattr(Scorer, "score_all", fragile)
     config = Config.parse({"rubric": {"good": {"type": "provided"}}})
     with Service.embedded(config, tmp_path) as service:
         service.ingest.accept(json.dumps({"output": text}).encode() for text in ("private", "fine"))

@@ -117,8 +117,8 @@ def _said(turn: Turn) -> str:
 
 def read_input(value: Any) -> str | None:
     """One message gives its text, and several give a line each, as `role: text`."""
-    if type(value) is str and value.isascii():
-        return value or None
+    if type(value) is str:
+        return (value if value.isascii() else _text(value)) or None
     turns = _turns(value)
     if len(turns) > 1:
         return "\n".join(f"{turn.role}: {_said(turn)}" for turn in turns)
@@ -200,7 +200,7 @@ def is_count(value: Any) -> bool:
     """Many logs keep only the number of calls under `tool_calls`."""
     if isinstance(value, str):
         return numeral(value.strip(), ".") is not None
-    return type(value) is not list and isinstance(plain(value), int | float)
+    return isinstance(plain(value), int | float)
 
 
 def read_tool_calls(value: Any) -> list[ToolCall] | None:
@@ -213,7 +213,7 @@ def read_tool_calls(value: Any) -> list[ToolCall] | None:
         return None
     if isinstance(value, str):
         value = [] if value.strip().lower() in BLANKS else _NAME_SEPARATOR.split(value)
-    return [_call(item) for item in (value if isinstance(value, list) else [value]) if item]
+    return list(map(_call, filter(None, value if isinstance(value, list) else [value])))
 
 
 def _call(item: Any) -> ToolCall:

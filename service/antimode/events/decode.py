@@ -2,9 +2,10 @@
 
 import codecs
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 import msgspec
 import pydantic_core
@@ -51,6 +52,17 @@ def decode_record(data: bytes, limit: int = MAX_EVENT_BYTES) -> object:
     if cause.startswith("invalid unicode") or b"\0" in data[:4]:
         raise InputError("the text is not UTF-8")
     raise InputError(f"not valid JSON: {cause.replace(' line 1 column', ' column')}")
+
+
+def decode_objects(records: Sequence[bytes]) -> list[Any] | None:
+    """All of them at once, or None unless each is an object that needs no mending."""
+    if max(map(len, records), default=0) > MAX_EVENT_BYTES:
+        return None
+    try:
+        decoded = list(map(pydantic_core.from_json, records))
+    except ValueError:
+        return None
+    return decoded if set(map(type, decoded)) <= {dict} else None
 
 
 def split_body(body: bytes) -> list[bytes]:

@@ -12,7 +12,7 @@ from antimode.events.tokens import Usage, meaning_of
 from antimode.events.values import plain, read_amount, read_count, read_identifier, structure
 
 FIELDS = ("output", "end_time")
-USAGE_FIELD = "the usage beside field 'input_tokens'"
+_USAGE_FIELD = "the usage beside field 'input_tokens'"
 _NOT_STORED = ("{}", "redacted-by-litellm")
 """What LiteLLM logs under `response` in place of one. Anywhere else, `{}` may be an answer."""
 _EXTRA_COUNTS = ("read", "written", "thoughts", "tool_results", "reasoning", "prompt", "cost")
@@ -39,7 +39,7 @@ def derivations(
         derive = partial(_add_answer, *start, is_response, off)
         found.append(Derivation(derive, "output", described("output", start)))
     if (start := starts.get("input_tokens")) and (usage := _usage_beside(start, keys)):
-        found.append(Derivation(partial(_add_usage, usage, off), "cached_tokens", USAGE_FIELD))
+        found.append(Derivation(partial(_add_usage, usage, off), "cached_tokens", _USAGE_FIELD))
     if start := starts.get("end_time"):
         derive = partial(_add_latency, *start, "end_time" in mapped)
         found.append(Derivation(derive, "end_time", described("end_time", start)))
@@ -124,7 +124,15 @@ def _add_usage(
     read: Callable[[Record], Usage], off: set[str], event: Event, record: Record
 ) -> None:
     """Adds the tokens of the cache and of reasoning to the counts that were read as fields."""
-    if event.input_tokens is None or not (usage := read(record)).keys() & {"input", "prompt"}:
+    if event.input_tokens is None:
+        return
+    try:
+        usage = read(record)
+    except ValueError:
+        # Without the cache's share, the count would give a wrong cost.
+        event.input_tokens = None
+        raise
+    if not usage.keys() & {"input", "prompt"}:
         return
     usage["input"] = event.input_tokens
     if event.output_tokens is not None and event.output_tokens != usage.get("output"):

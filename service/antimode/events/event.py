@@ -47,7 +47,7 @@ class Assignment(msgspec.Struct, frozen=True, gc=False):
     """Those of the flag's that the request is in."""
 
 
-class Event(msgspec.Struct, kw_only=True, gc=False):
+class Event(msgspec.Struct, gc=False):
     """A validated event. `None` always means absent, never zero."""
 
     id: str | None = None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any
 
 from antimode.events.event import printable, shorten
@@ -42,8 +43,7 @@ def first_step(path: str, keys: Collection[Any]) -> Start | None:
     """The key at which `path` starts, and the rest of it. The longest literal key wins."""
     if path in keys:
         return path, ""
-    parts = _BRACKETS.sub(r".\1", path).split(".")
-    splits = [(".".join(parts[:n]), ".".join(parts[n:])) for n in range(len(parts), 0, -1)]
+    splits = _splits(path)
     for head, rest in splits:
         if head in keys:
             return head, rest
@@ -51,6 +51,12 @@ def first_step(path: str, keys: Collection[Any]) -> Start | None:
         if (key := find_key(head, keys)) is not None:
             return key, rest
     return None
+
+
+@lru_cache(maxsize=1024)
+def _splits(path: str) -> list[tuple[str, str]]:
+    parts = _BRACKETS.sub(r".\1", path).split(".")
+    return [(".".join(parts[:n]), ".".join(parts[n:])) for n in range(len(parts), 0, -1)]
 
 
 def follow(value: Any, path: str) -> Any:

@@ -1,7 +1,7 @@
 """The slices that an event belongs to."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Annotated
 
@@ -82,12 +82,12 @@ class Slicer:
         }
         self.spellings = [(c.feature, c.value) for rule in rules.values() for c in rule]
 
-    def labels(self, event: Event) -> list[str | None]:
-        """For each dimension the event's slice, such as `language=de`, or None if it has none."""
-        attributes = event.attributes
-        return [
-            (name if self._tests[name](event) else None)
-            if name in self._tests
-            else (_label(name, attributes[name]) if name in attributes else None)
-            for name in self.dimensions
-        ]
+    def labels(self, events: Sequence[Event]) -> list[list[str | None]]:
+        """A column for each dimension: the event's slice, such as `language=de`, or None."""
+        return [self._column(name, events) for name in self.dimensions]
+
+    def _column(self, name: str, events: Sequence[Event]) -> list[str | None]:
+        if test := self._tests.get(name):
+            return [name if test(event) else None for event in events]
+        found = [event.attributes.get(name) for event in events]
+        return [None if value is None else _label(name, value) for value in found]

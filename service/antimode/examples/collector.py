@@ -27,7 +27,7 @@ from antimode.schema import moment
 logger = logging.getLogger(__name__)
 
 _A_WINDOW = {"any": 5000, "failing": 2500, "remarks": 20_000}
-_LANES = 8
+_STRATA = 8
 _UNENCODABLE = ValueError, OverflowError, RecursionError
 _REDACTING_SECONDS = 3.0
 _OPEN_PAIRS, _OPEN_PAIR_CHARS = 2000, 20_000
@@ -55,10 +55,12 @@ class Collector:
     def add(self, event: Event, scored: Scored, name: str, arrived: float, judged: bool) -> None:
         """`name` is its id, or stands in for one. Those put to a judge are drawn apart."""
         time, pair = event.time or arrived, scored.shown_pair
-        lane = judged * _LANES + (0 if pair else xxh32_intdigest(event.variant.encode()) % _LANES)
-        drawn = self._draws("any", lane, pair or name, time)
+        stratum = judged * _STRATA + (
+            0 if pair else xxh32_intdigest(event.variant.encode()) % _STRATA
+        )
+        drawn = self._draws("any", stratum, pair or name, time)
         failing = fails_any(self._scales, self._scores(scored))
-        wanted = (failing and self._draws("failing", lane, pair or name, time)) or drawn
+        wanted = (failing and self._draws("failing", stratum, pair or name, time)) or drawn
         answer = event, scored, name, arrived
         if pair:
             mate = self._pairs.get(pair)
@@ -125,10 +127,10 @@ class Collector:
         self._warned |= reasons
         return {text: r for text, r in zip(texts, results, strict=False) if isinstance(r, str)}
 
-    def _draws(self, kind: str, lane: int, name: str, time: float) -> bool:
-        load, latest = self._loads.get((kind, lane), (0.0, time))
+    def _draws(self, kind: str, stratum: int, name: str, time: float) -> bool:
+        load, latest = self._loads.get((kind, stratum), (0.0, time))
         load = load * math.exp(min(latest - time, 0) / self._span) + 1
-        self._loads[kind, lane] = load, max(latest, time)
+        self._loads[kind, stratum] = load, max(latest, time)
         return load * xxh32_intdigest(name.encode()) < _A_WINDOW[kind] << 32
 
     def _scores(self, scored: Scored) -> dict[str, float | None]:

@@ -1,6 +1,6 @@
 """Which events are kept, without their text, for examples and discovery."""
 
-from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 from xxhash import xxh32_intdigest
@@ -13,7 +13,8 @@ from antimode.monitor.discovery.sample import Categories
 from antimode.rubric.late import LateScore
 
 _ALL_OF_THE_FIRST = 1000
-_LANES = 8
+_STRATA = 8
+"""Variants are counted in this many groups, by the hash of their names."""
 
 
 class Sampler:
@@ -26,27 +27,45 @@ class Sampler:
     def __init__(self, config: Config) -> None:
         self._width, self._retention = bucket_width(config), retention(config)
         self._categories = Categories(config.slicer.attributes)
-        self._seen: Counter[tuple[float, int]] = Counter()
+        self._seen: dict[tuple[float, int], int] = {}
+        """By bucket of time and stratum."""
 
-    def features(self, event: Event, arrived: float, judged: bool = False) -> bytes:
-        """What may be kept of the event, encoded. Empty unless it is sampled."""
-        time = event.time or arrived
-        lane = judged * _LANES + xxh32_intdigest(event.variant.encode()) % _LANES
-        if not self._draws(event.id, time, lane, arrived, _ALL_OF_THE_FIRST):
-            return b""
-        unit = event.unit or event.pair or event.id or str(self._seen.total())
-        return msgspec.msgpack.encode(self._categories.screen(features(event), unit))
+    def features(
+        self, events: Sequence[Event], arrivals: Sequence[float], judged: Iterable[int] = ()
+    ) -> Iterator[tuple[int, bytes]]:
+        """The row of each event that is sampled, and what may be kept of it, encoded.
+
+        `judged` has the rows of the events that are put to a judge.
+        """
+        variants = [event.variant for event in events]
+        stratum_of = {name: xxh32_intdigest(name.encode()) % _STRATA for name in set(variants)}
+        strata = [stratum_of[name] for name in variants]
+        for row in judged:
+            strata[row] += _STRATA
+        times = [event.time or arrived for event, arrived in zip(events, arrivals, strict=True)]
+        candidates = zip([event.id for event in events], times, strata, arrivals, strict=True)
+        for row in self._drawn(candidates, _ALL_OF_THE_FIRST):
+            event = events[row]
+            unit = event.unit or event.pair or event.id or str(sum(self._seen.values()))
+            yield row, msgspec.msgpack.encode(self._categories.screen(features(event), unit))
 
     def wants(self, score: LateScore, arrived: float) -> bool:
-        """By the hash that drew its event, with room for the events of every lane."""
-        return self._draws(score.subject, arrived, -1, arrived, _LANES * _ALL_OF_THE_FIRST)
+        """By the hash that drew its event, with room for the events of every stratum."""
+        candidate = score.subject, arrived, -1, arrived
+        return bool([*self._drawn([candidate], _STRATA * _ALL_OF_THE_FIRST)])
 
-    def _draws(self, name: str | None, time: float, lane: int, arrived: float, first: int) -> bool:
-        key, oldest = (time // self._width, lane), arrived - self._retention
-        if time < oldest:
-            return False
-        if key not in self._seen:
-            live = {key: n for key, n in self._seen.items() if key[0] >= oldest // self._width}
-            self._seen = Counter(live)
-        self._seen[key] = seen = self._seen[key] + 1
-        return seen * xxh32_intdigest((name or f"{key}{seen}").encode()) < first << 32
+    def _drawn(
+        self, candidates: Iterable[tuple[str | None, float, int, float]], first: int
+    ) -> Iterator[int]:
+        """The rows of those drawn. A candidate is a name, a time, a stratum and an arrival."""
+        counts, width, retention, bound = self._seen, self._width, self._retention, first << 32
+        for row, (name, time, stratum, arrived) in enumerate(candidates):
+            if time < arrived - retention:
+                continue
+            key = time // width, stratum
+            counts[key] = seen = counts.get(key, 0) + 1
+            if seen == 1:
+                for old in [old for old in counts if old[0] < (arrived - retention) // width]:
+                    del counts[old]
+            if seen * xxh32_intdigest((name or f"{key}{seen}").encode()) < bound:
+                yield row

@@ -140,7 +140,7 @@ def _count(plan: Plan, cohorts: list[Cohort], slices: int) -> ArmCounts:
 def _cases(plan: Plan, cohorts: list[Cohort], batch: Batch, slice_names: list[str]) -> list[Case]:
     def note_of(row: int) -> Note:
         record = batch.records[row]
-        return Note(record.id, record.pair, record.reasons)
+        return Note(record.id, record.pair, [*record.reasons])
 
     cases: list[Case] = []
     for cohort in cohorts:

@@ -13,14 +13,17 @@ from antimode.backends.store import Store
 from antimode.config import Config
 from antimode.errors import InputError, TooLargeError, UnavailableError
 from antimode.events.decode import decode_record
+from antimode.events.event import Event
+from antimode.events.files.chunks import chunked
+from antimode.events.mapping import Dropped
 from antimode.ingest.refusals import Refusals
 from antimode.ingest.scoring import Scorer, routing_key
-from antimode.rubric.late import is_late_score, read_late_score
+from antimode.rubric.late import LateScore, read_late_score
 from antimode.state.tables import INGESTED
 
 _REFUSED, _BECAUSE = "refused", "because "
 _MOST_CAUSES, _CAUSE_CHARS = 50, 200
-_Entry = tuple[str | None, bytes]
+_Read = Event | LateScore | InputError
 
 
 class Rejection(BaseModel):
@@ -73,48 +76,57 @@ class Ingest:
     ) -> None:
         """Requests under way in an `earlier` one are counted with this one's."""
         self._log, self._store = log, store
-        self._parse, self._refusals = Scorer(config).parse, Refusals(config)
+        self._scorer, self._refusals = Scorer(config), Refusals(config)
         self._scales, self._keeps_text = config.plan.scales, config.examples is not None
         self._unsaved: Counter[str] = earlier._unsaved if earlier else Counter()
         self._lock: threading.Lock = earlier._lock if earlier else threading.Lock()
 
     def accept(self, records: Iterable[bytes]) -> Receipt:
         """Returns once the good ones are durable. If it raises, send them all again."""
-        return self._append(records, self._event_entry, self._refusals.mark)
+        return self._append(records, self._scorer.read, self._refusals.mark)
 
     def accept_scores(self, records: Iterable[bytes]) -> Receipt:
-        return self._append(records, lambda record, _: self._score_entry(decode_record(record)))
+        return self._append(records, lambda some, _: [*map(self._late_score, some)])
 
-    def _event_entry(self, record: bytes, dropped: dict[str, str]) -> _Entry:
-        decoded = decode_record(record)
-        if is_late_score(decoded):
-            return self._score_entry(decoded)
-        return routing_key(self._parse(decoded, dropped)), record
+    def _late_score(self, record: bytes) -> LateScore | InputError:
+        try:
+            return read_late_score(decode_record(record), self._scales)
+        except InputError as error:
+            return error
 
-    def _score_entry(self, decoded: object) -> _Entry:
-        score = read_late_score(decoded, self._scales)
-        if score.comment and not (score.scores or self._keeps_text or score.escalated is not None):
-            raise InputError("comment: it is kept only with `examples` in the configuration")
+    def _entry(self, item: _Read, record: bytes) -> tuple[str | None, bytes] | InputError:
+        """What goes on the log, with its key."""
+        if isinstance(item, Event):
+            return routing_key(item), record
+        if isinstance(item, InputError):
+            return item
+        if item.comment and not (item.scores or self._keeps_text or item.escalated is not None):
+            return InputError("comment: it is kept only with `examples` in the configuration")
         # A sender's own words might quote the answer.
-        score.reasons = {}
-        return score.subject, (score if self._keeps_text else score.without_words()).record()
+        item.reasons = {}
+        return item.subject, (item if self._keeps_text else item.without_words()).record()
 
     def _append(
         self,
         records: Iterable[bytes],
-        entry: Callable[[bytes, dict[str, str]], _Entry],
+        read: Callable[[list[bytes], Dropped], list[_Read]],
         mark: Callable[[bytes], bytes | None] = lambda _: None,
     ) -> Receipt:
-        entries, marks, rejected, incomplete = [], [], [], []
+        entries: list[tuple[str | None, bytes]] = []
+        rejected: list[Rejection] = []
+        marks, incomplete = [], []
         excess: TooLargeError | None = None
-        for index, record in enumerate(records):
-            try:
-                entries.append(entry(record, dropped := dict[str, str]()))
-                incomplete += [Rejection(index=index, reason=why) for why in dropped.values()]
-            except InputError as error:
-                rejected.append(Rejection(index=index, reason=str(error)))
-                excess = error if isinstance(error, TooLargeError) else excess
-                marks += [(None, marked)] if (marked := mark(record)) else []
+        for some in chunked(records):
+            first, dropped = len(entries) + len(rejected), Dropped()
+            for row, entry in enumerate(map(self._entry, read(some, dropped), some)):
+                if isinstance(entry, InputError):
+                    rejected.append(Rejection(index=first + row, reason=str(entry)))
+                    excess = entry if isinstance(entry, TooLargeError) else excess
+                    marks += [(None, marked)] if (marked := mark(some[row])) else []
+                    continue
+                entries.append(entry)
+                if row in dropped:
+                    incomplete += [Rejection(index=first + row, reason=why) for why in dropped[row]]
         if entries or marks:
             self._log.append(entries + marks)
         causes = Counter(_cause(rejection.reason) for rejection in rejected)

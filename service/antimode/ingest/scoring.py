@@ -1,15 +1,23 @@
 """From a user's record to a scored event. Files and live traffic both go through here."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import repeat
+from typing import Any, TypeVar
 
 from antimode.config import Config
+from antimode.errors import InputError
+from antimode.events.decode import decode_objects, decode_record
 from antimode.events.event import Event
-from antimode.events.mapping import EventParser
+from antimode.events.mapping import Dropped, EventParser
 from antimode.events.prices import Prices
 from antimode.guard.flag import audiences_of
+from antimode.rubric.late import LateScore, late_scores_among, read_late_score
 from antimode.rubric.score import SKIPPED, Score
-from antimode.rubric.scored import COST, ERRORS, LATENCY, Scored
+from antimode.rubric.scored import Scored
+
+Result = TypeVar("Result")
 
 
 class Scorer:
@@ -18,55 +26,105 @@ class Scorer:
     def __init__(self, config: Config, quote: bool = False) -> None:
         self._rubric, self._slicer, self._quote = config.criteria, config.slicer, quote
         attributes = self._rubric.attributes | self._slicer.attributes
-        self.parse = EventParser(
+        parser = EventParser(
             config.fields, self._rubric.provided, attributes, self._slicer.spellings
-        ).parse
+        )
+        self.parse, self.parse_all = parser.parse, parser.parse_all
+        self._read_score = partial(read_late_score, scales=config.plan.scales)
         self._cost = Prices(config.prices).cost
-        self.judgements: dict[int, Score] = {}
-        """By column, for the event that is scored next. Live, they come as late scores instead."""
         self.audiences: Collection[str] = ()
         """Those that rollouts name. An event's attributes are gone once it is scored."""
 
-    def score(self, event: Event, known: dict[int, Score] | None = None) -> Scored:
-        scores = self._rubric.score(event, known or self.judgements)
-        latency, cost = event.latency_ms, event.cost_usd
-        values = [score.value for score in scores]
-        outside: tuple[int, ...] = ()
-        if math.isnan(sum(values)):
-            outside = tuple([column for column, score in enumerate(scores) if score.outside])
+    def read(
+        self, records: Sequence[bytes], dropped: Dropped
+    ) -> list[Event | LateScore | InputError]:
+        """Records as they are sent and logged. A field that cannot be read goes to `dropped`."""
+        decoded: list[Any] = decode_objects(records) or [_tried(decode_record, r) for r in records]
+        others = {row: item for row, item in enumerate(decoded) if isinstance(item, InputError)}
+        late = {row: _tried(self._read_score, decoded[row]) for row in late_scores_among(decoded)}
+        for row in (*others, *late):
+            decoded[row] = {}
+        items: list[Event | LateScore | InputError] = [*self.parse_all(decoded, dropped)]
+        for row, item in (*others.items(), *late.items()):
+            items[row] = item
+        return items
+
+    def score(self, event: Event) -> Scored:
+        return self.score_all([event])[0]
+
+    def score_all(
+        self, events: Sequence[Event], known: Sequence[Mapping[int, Score]] = ()
+    ) -> list[Scored]:
+        """`known` has, for each event and by column, what judges and users' functions said."""
+        columns = self._rubric.score(events, known)
+        values = [[score.value for score in column] for column in columns]
+        if self._quote:
+            reasons = [[score.detail or score.reason for score in column] for column in columns]
+        else:
+            reasons = [[score.reason for score in column] for column in columns]
+        rows = zip(
+            events,
+            _rows(self._slicer.labels(events)),
+            _rows(values + self._operational(events)),
+            _rows(reasons),
+            strict=False,
+        )
+        records = [
+            Scored(
+                event.id,
+                event.time,
+                event.variant,
+                event.pair,
+                event.unit,
+                slices,
+                own_values,
+                own_reasons,
+                (event.latency_ms or 0.0) / 1000,
+                pair_is_input=_pair_is_input(event) if event.pair else False,
+                shadow=event.shadow,
+                lists_tools=event.tool_calls is not None or "tool_calls" in event.attributes,
+                assigned_by=event.assigned_by,
+                audiences=self._audiences_of(event) if self.audiences else (),
+            )
+            for event, slices, own_values, own_reasons in rows
+        ]
+        for column, scores in enumerate(columns):
+            for row in [row for row, score in enumerate(scores) if score.outside]:
+                records[row].outside += (column,)
+        return records
+
+    def _operational(self, events: Sequence[Event]) -> list[list[float]]:
+        """The columns that follow the criteria's."""
         # A quick failure must not flatter the latency. The error rate answers for it.
-        values += (
-            math.nan if latency is None or event.error else latency,
-            self._cost(event) if cost is None else cost,
-            float(event.escalated),
-            float(event.error),
-        )
-        if event.abandoned and not event.error:
-            values[LATENCY] = values[COST] = SKIPPED
+        latency = [math.nan if e.latency_ms is None or e.error else e.latency_ms for e in events]
+        cost = [self._cost(e) if e.cost_usd is None else e.cost_usd for e in events]
+        escalation = [1.0 if event.escalated else 0.0 for event in events]
+        errors = [1.0 if event.error else 0.0 for event in events]
+        for row in [row for row, e in enumerate(events) if e.abandoned and not e.error]:
+            latency[row] = cost[row] = SKIPPED
             # No user can leave a shadow call: its process was frozen or ended.
-            values[ERRORS] = SKIPPED if event.shadow else 0.0
-        return Scored(
-            event.id,
-            event.time,
-            event.variant,
-            event.pair,
-            event.unit,
-            self._slicer.labels(event),
-            values,
-            [s.detail or s.reason for s in scores] if self._quote else [s.reason for s in scores],
-            (latency or 0.0) / 1000,
-            outside=outside,
-            shadow=event.shadow,
-            lists_tools=event.tool_calls is not None or "tool_calls" in event.attributes,
-            pair_is_input=bool(event.pair and event.input and event.pair == event.input.strip()),
-            assigned_by=event.assigned_by,
-            audiences=self._audiences_of(event) if self.audiences else (),
-        )
+            errors[row] = SKIPPED if events[row].shadow else 0.0
+        return [latency, cost, escalation, errors]
 
     def _audiences_of(self, event: Event) -> tuple[str, ...]:
         found = audiences_of({"unit": event.unit, **event.attributes}, self.audiences)
         told = event.assigned_by.audiences if event.assigned_by else ()
         return tuple(a for a in self.audiences if a in found or a in told)
+
+
+def _tried(read: Callable[[Any], Result], record: Any) -> Result | InputError:
+    try:
+        return read(record)
+    except InputError as error:
+        return error
+
+
+def _rows(columns: Sequence[Sequence[Any]]) -> Iterable[tuple[Any, ...]]:
+    return zip(*columns, strict=True) if columns else repeat(())
+
+
+def _pair_is_input(event: Event) -> bool:
+    return bool(event.input and event.pair == event.input.strip())
 
 
 def routing_key(event: Event | Scored) -> str | None:

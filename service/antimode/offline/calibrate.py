@@ -9,7 +9,7 @@ from typing import NamedTuple
 from antimode.config import Config
 from antimode.errors import InputError, TooLargeError
 from antimode.events.event import Event, Scalar
-from antimode.offline.files import Events, FileEvents, Source
+from antimode.offline.files import Events, Source
 from antimode.offline.panel import Panel
 from antimode.rubric import calibration
 from antimode.rubric.calibration import Calibration, Grading, LabelReader, Probe, Rated
@@ -52,7 +52,7 @@ def calibrate(
     reader = LabelReader(scale, (judge and judge.prompt.labels) or {}, passing)
     source = Source(events, alone)
     # All of it first, so that bad input is refused before anything is spent.
-    read = list(_read(events, source, reader))
+    read = list(_read(source, reader))
     if all(math.isnan(row.reference) for row in read):
         raise InputError(f"no event has a reference label at '{labels}'")
     if reader.unseen:
@@ -60,8 +60,9 @@ def calibrate(
 
     rated: list[Rated] = []
     shown = []
-    for row, event in zip(read, source.judged(row.event for row in read), strict=True):
-        record = source.scorer.score(event)
+    records = (record for _, some in source.score([[row.event for row in read]]) for record in some)
+    for row, record in zip(read, records, strict=True):
+        event = row.event
         if not math.isinf(value := record.values[0]):
             unit = event.unit or event.pair or f"\0{len(rated)}"
             who = row.place, event.id or event.pair, event.variant, unit
@@ -106,10 +107,10 @@ def _alone(config: Config, metric: str, labels: str) -> Config:
     )
 
 
-def _read(events: Events, source: Source, reader: LabelReader) -> Iterator[_Read]:
+def _read(source: Source, reader: LabelReader) -> Iterator[_Read]:
     seen: set[tuple[str, str | None]] = set()
-    for number, event in enumerate(source.read(), 1):
-        place = events.place if isinstance(events, FileEvents) else f"event {number}"
+    placed = ((place(at), e) for events, place in source.read() for at, e in enumerate(events))
+    for number, (place, event) in enumerate(placed, 1):
         if number > MAX_EVENTS:
             raise TooLargeError(f"calibration takes at most {MAX_EVENTS:,} events")
         if event.id is None or (event.variant, event.id) not in seen:

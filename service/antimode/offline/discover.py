@@ -44,7 +44,8 @@ def discover(
     path = config.examples and config.examples.redact
     redact = UserFunction(path, config.base_dir) if path else None
     seen = 0
-    for event in source.parsed():
+    chunks = source.score(chunk.records for chunk in source.read())
+    for event, record in (both for chunk in chunks for both in zip(*chunk, strict=True)):
         ids = variants.setdefault(event.variant, set())
         if (variant is not None and event.variant != str(variant)) or event.id in ids:
             continue
@@ -53,7 +54,7 @@ def discover(
         seen += 1
         place = len(sample) if seen <= MAX_EVENTS else rng.randrange(seen)
         if place < MAX_EVENTS:
-            kept = Quoted.of(source.scorer.score(event), features(event))
+            kept = Quoted.of(record, features(event))
             sample[place : place + 1] = [kept]
             if event.input is not None:
                 unread.append((kept, event.input))

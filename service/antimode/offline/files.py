@@ -2,11 +2,11 @@
 
 import math
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,10 @@ from xxhash import xxh3_128_intdigest
 from antimode.config import Config, load_config
 from antimode.errors import InputError
 from antimode.events.event import DEFAULT_VARIANT, Event
-from antimode.events.files.read import TOOLS, read_records
+from antimode.events.files.chunks import Chunk, chunked, chunks_of, numbered
+from antimode.events.files.read import TOOLS, read_chunks
 from antimode.events.files.runs import Runs, read_runs
+from antimode.events.spellings import TypedRecord
 from antimode.garbage import collecting_seldom
 from antimode.guard import comparison
 from antimode.guard.decision import Decision, VariantNotes
@@ -31,8 +33,7 @@ from antimode.offline.harness import config_for, names_of_file
 from antimode.offline.panel import Panel
 from antimode.offline.spool import BATCH, Shelf, batches
 from antimode.rubric.batch import Batch, columns_of, concatenated, first_sightings
-from antimode.rubric.late import is_late_score
-from antimode.rubric.score import Score
+from antimode.rubric.late import late_scores_among
 from antimode.rubric.scored import Scored
 from antimode.schema import suggest
 from antimode.stats.arrays import Flags, finite, hash_rows
@@ -50,7 +51,6 @@ class FileEvents:
         on_bytes: Callable[[str, int], None] = lambda path, read: None,
     ) -> None:
         self._paths, self._format, self._on_bytes = [os.fspath(p) for p in paths], format, on_bytes
-        self.place = ""
         self.names: tuple[str, ...] = ()
         """What the file that is being read may be called, where there are several."""
 
@@ -68,20 +68,40 @@ class FileEvents:
         return load_config(path or "antimode.yaml")
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for place, record in self.runs.records if self.runs else self._streamed():
-            self.place = place
-            yield record
+        return chain.from_iterable(chunk.records for chunk in self.chunks())
 
-    def _streamed(self) -> Iterator[tuple[str, dict[str, Any]]]:
+    def chunks(self) -> Iterator[Chunk]:
+        if self.runs:
+            yield from chunks_of(self.runs.records)
+            return
         for path in self._paths:
             self.names = names_of_file(path) if len(self._paths) > 1 else ()
-            yield from read_records(path, self._format, partial(self._on_bytes, path))
+            yield from read_chunks(path, self._format, partial(self._on_bytes, path))
+
+
+def _chunks(events: Events) -> Iterator[Chunk]:
+    if isinstance(events, FileEvents):
+        yield from events.chunks()
+        return
+    number = 1
+    for records in chunked(events if isinstance(events, list | tuple) else map(_as_now, events)):
+        yield Chunk(records, numbered("event", number))
+        number += len(records)
+
+
+def _as_now(value: Any, depth: int = 4) -> Any:
+    """A copy, since a generator may change what it has yielded before that is parsed."""
+    if depth and isinstance(value, dict) and type(value) is not TypedRecord:
+        return {key: _as_now(item, depth - 1) for key, item in value.items()}
+    if depth and type(value) is list:
+        return [_as_now(item, depth - 1) for item in value]
+    return value
 
 
 class Source:
     """Parsed and scored events, and a hash of them that does not depend on their order.
 
-    With `arms`, judges are asked about those variants alone, and `panel` has concerns to raise.
+    With `arms`, judges are asked about those variants alone, and `panel` notes their failures.
     """
 
     def __init__(self, events: Events, config: Config, arms: Collection[str] = ()) -> None:
@@ -90,64 +110,62 @@ class Source:
         self.scorer = Scorer(config, quote=True)
         self._digest = 0
 
-    def parsed(self) -> Iterator[Event]:
-        return self.judged(self.read())
-
-    def judged(self, events: Iterable[Event]) -> Iterator[Event]:
-        """Each event once `scorer` has what the judges and users' functions said of it."""
-        ask, arms = self._rubric.questions, self._arms
-        known: Iterable[tuple[Event, dict[int, Score]]] = ((event, {}) for event in events)
-        if self._rubric.judges:
-            asking = ((e, ask(e) if not arms or e.variant in arms else {}) for e in events)
-            known = self.panel.answered(asking)
-        if self._rubric.functions:
-            known = self._with_functions(known)
-        for event, judgements in known:
-            self.scorer.judgements = judgements
-            yield event
-
-    def _with_functions(
-        self, known: Iterable[tuple[Event, dict[int, Score]]]
-    ) -> Iterator[tuple[Event, dict[int, Score]]]:
-        for batch in batches(known, 256):
-            called = self._rubric.call_functions([event for event, _ in batch])
-            for (event, judged), more in zip(batch, called, strict=True):
-                yield event, judged | more
-
-    def read(self) -> Iterator[Event]:
-        events, parse, number = self._events, self.scorer.parse, 0
-        for number, record in enumerate(events, 1):
-            try:
-                if is_late_score(record):
-                    raise InputError("a late score belongs in its event's `scores` in a file")
-                event = parse(record)
-            except InputError as error:
-                place = events.place if isinstance(events, FileEvents) else f"event {number}"
-                raise InputError(f"{place}: {error}") from None
-            if self._arms and event.variant == DEFAULT_VARIANT:
-                self._name_after_file(event)
-            yield event
-        if not number:
+    def read(self) -> Iterator[Chunk]:
+        """Chunks of events. Those before a bad record are given before it raises."""
+        events: list[Any] = []
+        for records, place in _chunks(self._events):
+            events = self.scorer.parse_all(records)
+            for row in late_scores_among(records):
+                events[row] = InputError("a late score belongs in its event's `scores` in a file")
+            good: list[Any] = (
+                events if set(map(type, events)) == {Event} else [*takewhile(_is_event, events)]
+            )
+            self._name_after_file(good)
+            if good:
+                yield Chunk(good, place)
+            if len(good) < len(events):
+                raise InputError(f"{place(len(good))}: {events[len(good)]}")
+        if not events:
             raise InputError("there are no events in the input")
 
-    def _name_after_file(self, event: Event) -> None:
+    def _name_after_file(self, events: list[Event]) -> None:
         """A file that names no variant is one, and its ids name the items."""
         names = self._events.names if isinstance(self._events, FileEvents) else ()
         if DEFAULT_VARIANT not in self._arms and (arms := [n for n in names if n in self._arms]):
-            event.variant, event.pair = arms[-1], event.pair or event.id
+            for event in events:
+                if event.variant == DEFAULT_VARIANT:
+                    event.variant, event.pair = arms[-1], event.pair or event.id
 
-    def scored(self, features_of: Callable[[Event], bytes] | None = None) -> Iterator[Scored]:
-        score, encode = self.scorer.score, msgspec.json.Encoder(enc_hook=repr).encode
-        for event in self.parsed():
-            self._digest += xxh3_128_intdigest(encode(event))
-            record = score(event)
-            if features_of:
-                record.features = features_of(event)
-            yield record
+    def score(
+        self, chunks: Iterable[Sequence[Event]]
+    ) -> Iterator[tuple[Sequence[Event], list[Scored]]]:
+        """The events again, in chunks of any size, with their records."""
+        if not self._rubric.judges:
+            yield from ((events, self.scorer.score_all(events)) for events in chunks)
+            return
+        ask, arms = self._rubric.questions, self._arms
+        events = chain.from_iterable(chunks)
+        asking = ((e, ask(e) if not arms or e.variant in arms else {}) for e in events)
+        for answered in chunked(self.panel.answered(asking)):
+            judged, known = zip(*answered, strict=True)
+            yield judged, self.scorer.score_all(judged, known)
+
+    def with_records(self) -> Iterator[tuple[Sequence[Event], list[Scored]]]:
+        encode = msgspec.json.Encoder(enc_hook=repr).encode
+        for events, records in self.score(chunk.records for chunk in self.read()):
+            self._digest += sum(map(xxh3_128_intdigest, map(encode, events)))
+            yield events, records
+
+    def scored(self) -> Iterator[Scored]:
+        return chain.from_iterable(records for _, records in self.with_records())
 
     @property
     def data_hash(self) -> str:
         return f"{self._digest % 2**128:032x}"
+
+
+def _is_event(parsed: object) -> bool:
+    return isinstance(parsed, Event)
 
 
 class ScoredEvent(BaseModel):
@@ -175,6 +193,7 @@ def score(events: Events, config: Config) -> Iterator[ScoredEvent]:
         )
 
 
+@collecting_seldom()
 def profile(events: Events, config: Config) -> Profile:
     """Distributions by variant, slice and metric."""
     columns = [

@@ -1,6 +1,7 @@
 """With `examples` on, the service's discovery reads the requests' text. So does a replay's."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from itertools import count
 
 import msgspec
 
@@ -11,6 +12,7 @@ from antimode.examples.sample import read_sample
 from antimode.examples.sampler import Sampler
 from antimode.isolation.function import UserFunction
 from antimode.monitor.discovery.sample import Quoted, Sampled
+from antimode.rubric.scored import Scored
 from antimode.topics.ngrams import excerpt
 
 _TEXT = "\0input"
@@ -18,18 +20,20 @@ _TEXT = "\0input"
 _MAX_CHARS, _MAX_QUOTED = 20_000, 10_000
 
 
-def quoting_sampler(config: Config) -> Callable[[Event, float], bytes]:
-    """Gives what may be kept of an event that arrived at some time, or nothing."""
-    sampler = Sampler(config)
+class QuotingSampler:
+    def __init__(self, config: Config) -> None:
+        self._sampler, self._quotes = Sampler(config), config.examples is not None
+        self._untimed = count()
 
-    def features(event: Event, arrived: float) -> bytes:
-        kept = sampler.features(event, arrived)
-        if not (kept and config.examples and event.input and len(event.input) <= _MAX_CHARS):
-            return kept
-        text = event.input.encode(errors="replace").decode()
-        return msgspec.msgpack.encode(msgspec.msgpack.decode(kept) | {_TEXT: text})
-
-    return features
+    def add_features(self, events: Sequence[Event], records: Sequence[Scored]) -> None:
+        """Gives the record of each sampled event what may be kept of it."""
+        arrivals = [event.time or next(self._untimed) for event in events]
+        for row, kept in self._sampler.features(events, arrivals):
+            text = events[row].input
+            if self._quotes and text and len(text) <= _MAX_CHARS:
+                text = text.encode(errors="replace").decode()
+                kept = msgspec.msgpack.encode(msgspec.msgpack.decode(kept) | {_TEXT: text})
+            records[row].features = kept
 
 
 def read_quoted(store: Store, config: Config, start: float, end: float) -> list[Sampled]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import chain, count, groupby, product
+from itertools import chain, groupby, product
 
 from pydantic import ValidationError
 
@@ -22,8 +22,8 @@ from antimode.monitor.alert import Alert
 from antimode.offline.alerts import ReplayWatch
 from antimode.offline.files import Events, Source
 from antimode.offline.playback import Playback
-from antimode.offline.quotes import quoting_sampler
-from antimode.offline.spool import Spool, batches
+from antimode.offline.quotes import QuotingSampler
+from antimode.offline.spool import Spool
 from antimode.rubric.batch import Batch, columns_of
 from antimode.rubric.scored import Scored
 from antimode.schema import explain
@@ -62,16 +62,16 @@ def replay(
     spec = spec_of(baseline, canary, **declared) if baseline or canary or steps else None
     source = Source(events, config)
     source.scorer.audiences = spec.invited if spec else ()
-    sampler, rows = quoting_sampler(config), count()
-    scored = source.scored(lambda event: sampler(event, event.time or next(rows)))
-    with closing(Spool(scored)) as spool:
+    with closing(Spool(chain.from_iterable(_sampled(source, config)))) as spool:
         now = min(spool.first_seen.values())
         store = MemoryStore(lambda: now)
         fold, watch = Fold(store, config, store.now), ReplayWatch(store, config, now)
         replayed = _ReplayedRollout(spec, config, spool) if spec else None
         rollouts = [replayed.playback.trial.rollout] if replayed else []
         counted = resends = 0
-        reads = (columns_of(records, str(n)) for n, records in enumerate(_in_time(batches(spool))))
+        reads = (
+            columns_of(records, str(n)) for n, records in enumerate(_in_time(spool.in_order()))
+        )
         served = chain.from_iterable(map(replayed.playback.serve, reads)) if replayed else reads
         for number, read in enumerate(filter(len, served)):
             change = Change()
@@ -92,6 +92,13 @@ def replay(
     return Replay(
         **dict(decision), transitions=transitions, alerts=alerts, events=counted, resends=resends
     )
+
+
+def _sampled(source: Source, config: Config) -> Iterator[list[Scored]]:
+    sampler = QuotingSampler(config)
+    for events, records in source.with_records():
+        sampler.add_features(events, records)
+        yield records
 
 
 def _in_time(whole: Iterable[list[Scored]]) -> Iterator[list[Scored]]:

@@ -3,13 +3,11 @@
 They are merge-sorted through a temporary file, so neither the input's order nor its size matters.
 """
 
-import heapq
 import math
 import tempfile
 from array import array
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -33,10 +31,6 @@ def batches(items: Iterable[Item], size: int = BATCH) -> Iterator[list[Item]]:
         yield batch
 
 
-def _arrival(record: Scored) -> float:
-    return (record.time or 0.0) + record.duration
-
-
 def _true_span(times: Floats) -> tuple[float, float]:
     """Without the few rows at either end that lie further from the rest than the rest is long.
 
@@ -52,52 +46,68 @@ def _true_span(times: Floats) -> tuple[float, float]:
 
 class Spool:
     def __init__(self, records: Iterable[Scored]) -> None:
-        self._times: dict[str, array[float]] = defaultdict(lambda: array("d"))
         self.untimed = 0
         self.paired: set[str] = set()
         """The variants that have an event with a `pair`."""
+        self._row_time, self._pair_times = -1.0, dict[str, float]()
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._runs: list[tuple[int, list[int]]] = []
+        self._runs: list[Iterator[Scored]] = []
+        starts, arrivals, earliest = [np.zeros(0)], [np.zeros(0)], dict[str, float]()
         try:
-            for run in batches(self._timed(records), _RUN):
-                run.sort(key=_arrival)
-                start, blocks = self._file.tell(), map(_encode, batches(run, _BLOCK))
-                self._runs.append((start, [self._file.write(block) for block in blocks]))
+            for run in batches(records, _RUN):
+                times = self._times_of(run)
+                for record, time in zip(run, times, strict=True):
+                    if time < earliest.get(record.variant, math.inf):
+                        earliest[record.variant] = time
+                self.paired |= {record.variant for record in run if record.pair}
+                starts.append(np.array(times))
+                arrivals.append(starts[-1] + [record.duration for record in run])
+                self._write([run[row] for row in np.argsort(arrivals[-1], kind="stable").tolist()])
         except BaseException:
             self.close()
             raise
-        times = {variant: np.frombuffer(seen) for variant, seen in self._times.items()}
-        self._first, self._last = _true_span(np.concatenate([np.zeros(0), *times.values()]))
-        self.events = sum(map(len, times.values()))
-        self.first_seen = {v: max(float(seen.min()), self._first) for v, seen in times.items()}
+        self._first, self._last = _true_span(np.concatenate(starts))
+        starts.clear()
+        self._run_of = (np.argsort(np.concatenate(arrivals), kind="stable") // _RUN).astype(
+            np.int32
+        )
+        """For each event in order of arrival, the run that has it."""
+        self.events = len(self._run_of)
+        self.first_seen = {variant: max(time, self._first) for variant, time in earliest.items()}
 
-    def _timed(self, records: Iterable[Scored]) -> Iterator[Scored]:
-        pair_times: dict[str, float] = {}
-        row_time = -1.0
-        for record in records:
+    def _times_of(self, run: list[Scored]) -> list[float]:
+        """A row with no time follows the one before by a second, or else goes with its pair."""
+        times, row_time = [], self._row_time
+        for record in run:
             row_time = time = row_time + 1 if record.time is None else record.time
             if record.time is None:
                 self.untimed += 1
-                record.time = time = (
-                    pair_times.setdefault(record.pair, time) if record.pair else time
-                )
-            if record.pair:
-                self.paired.add(record.variant)
-            self._times[record.variant].append(time)
-            yield record
+                time = self._pair_times.setdefault(record.pair, time) if record.pair else time
+                record.time = time
+            times.append(time)
+        self._row_time = row_time
+        return times
 
-    def __iter__(self) -> Iterator[Scored]:
-        """Ties stay in the order of the input."""
-        return iter(heapq.merge(*[self._read(*run) for run in self._runs], key=_arrival))
+    def _write(self, run: list[Scored]) -> None:
+        start = self._file.tell()
+        sizes = [self._file.write(_encode(block)) for block in batches(run, _BLOCK)]
+        self._runs.append(chain.from_iterable(self._read(start, sizes)))
 
-    def _read(self, start: int, sizes: list[int]) -> Iterator[Scored]:
+    def _read(self, start: int, sizes: list[int]) -> Iterator[list[Scored]]:
         for size in sizes:
             self._file.seek(start)
             start += size
-            for record in _decode(self._file.read(size)):
-                if not self._first <= (time := record.time or 0.0) <= self._last:
-                    record.time = min(max(time, self._first), self._last)
-                yield record
+            yield _decode(self._file.read(size))
+
+    def in_order(self) -> Iterator[list[Scored]]:
+        """In batches, once. Ties stay in the order of the input."""
+        for start in range(0, self.events, BATCH):
+            runs = map(self._runs.__getitem__, self._run_of[start : start + BATCH].tolist())
+            records, first, last = list(map(next, runs)), self._first, self._last
+            for record in records:
+                if not first <= (time := record.time or 0.0) <= last:
+                    record.time = min(max(time, first), last)
+            yield records
 
     def close(self) -> None:
         self._file.close()

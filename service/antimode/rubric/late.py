@@ -45,8 +45,13 @@ class LateScore(msgspec.Struct):
         return self.reasons.get(criterion, _REASON) if criterion in self.scores else ""
 
 
-def is_late_score(record: object) -> bool:
-    return isinstance(record, dict) and record.get(_KIND) == _MARK
+def late_scores_among(records: Iterable[object]) -> list[int]:
+    """The rows of those that are marked as one."""
+    return [
+        row
+        for row, record in enumerate(records)
+        if isinstance(record, dict) and record.get(_KIND) == _MARK
+    ]
 
 
 def read_late_score(record: Any, scales: Sequence[Scale]) -> LateScore:

@@ -134,7 +134,7 @@ class _Negated:
 
     def score(self, event: Event) -> Score:
         score = self._criterion.score(event)
-        return score._replace(value=1 - score.value)
+        return Score(1 - score.value, score.reason, score.detail, score.outside, score.found)
 
 
 class _Conditional:
@@ -163,6 +163,13 @@ def _of_half(criterion: Criterion, scale: Scale, is_given: bool, event: Event) -
     score = criterion.score(event)
     breaks = score.found and scale.breaks_gate(np.array([score.value]))[0]
     return score if breaks or (is_given and not math.isnan(score.value)) else _ABANDONED
+
+
+def _or_unscored(scorer: Callable[[Event], Score], event: Event) -> Score:
+    try:
+        return scorer(event)
+    except Exception as error:
+        return Score(UNSCORED, f"scoring failed with {type(error).__name__}")
 
 
 class Rubric:
@@ -229,20 +236,30 @@ class Rubric:
         for scorer in self.functions.values():
             scorer.function.interrupt()
 
-    def score(self, event: Event, known: Mapping[int, Score] | None = None) -> list[Score]:
-        """One score for each scale, whatever the event holds: none may stop a stream.
+    def score(
+        self, events: Sequence[Event], known: Sequence[Mapping[int, Score]] = ()
+    ) -> list[list[Score]]:
+        """A column of scores for each scale, whatever the events hold: none may stop a stream.
 
-        `known` has what `call_functions` and the judges said. A function it lacks is called now.
+        `known` has what `call_functions` and the judges said of each event. A function that it
+        lacks is called now.
         """
-        scores = []
-        for scorer in self._scorers_of(event):
+        columns = []
+        abandoned = [row for row, event in enumerate(events) if event.abandoned]
+        for scorer, half_scorer in zip(self._scorers, self._half_scorers, strict=True):
             try:
-                scores.append(scorer(event))
-            except Exception as error:
-                scores.append(Score(UNSCORED, f"scoring failed with {type(error).__name__}"))
-        for column, score in known.items() if known else ():
-            scores[column] = score
+                scores = [scorer(event) for event in events]
+            except Exception:
+                scores = [_or_unscored(scorer, event) for event in events]
+            for row in abandoned:
+                scores[row] = _or_unscored(half_scorer, events[row])
+            columns.append(scores)
+        for row, found in enumerate(known):
+            for column, score in found.items():
+                columns[column][row] = score
         for column, function in self.functions.items():
-            if scores[column] is DUE:
-                [scores[column]] = function.call([event], math.inf)
-        return scores
+            if due := [row for row, score in enumerate(columns[column]) if score is DUE]:
+                called = function.call([events[row] for row in due], math.inf)
+                for row, score in zip(due, called, strict=True):
+                    columns[column][row] = score
+        return columns

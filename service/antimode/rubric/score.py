@@ -1,8 +1,8 @@
 """What a criterion says of one event, and the scale on which it says it."""
 
 import math
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from antimode.schema import Section
@@ -16,7 +16,7 @@ AWAITED = math.inf
 """Feedback that nobody has given yet. Unlike an unscored event, that is no fault."""
 
 
-class Score(NamedTuple):
+class Score(msgspec.Struct, frozen=True, gc=False):
     value: float
     """Within the criterion's range, or UNSCORED, or SKIPPED."""
     reason: str

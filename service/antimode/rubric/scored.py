@@ -1,6 +1,7 @@
 """An event after scoring: all that is kept of it once its text is dropped."""
 
 import re
+from collections.abc import Sequence
 
 import msgspec
 
@@ -18,13 +19,13 @@ class Scored(msgspec.Struct, array_like=True, gc=False):
     variant: str
     pair: str | None
     unit: str | None
-    slices: list[str | None]
+    slices: Sequence[str | None]
     """For each declared dimension, the slice that the event is in."""
-    values: list[float]
+    values: Sequence[float]
     """Each criterion's score, then the operational outcomes. NaN is missing.
 
     An abandoned answer is told by its latency, which is SKIPPED."""
-    reasons: list[str]
+    reasons: Sequence[str]
     duration: float
     """Seconds until the request ended, with or without an error. Zero where unknown."""
     features: bytes = b""

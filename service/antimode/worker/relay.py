@@ -121,7 +121,7 @@ def _rearranged(event: Scored, theirs: _Layout, ours: _Layout) -> Scored:
     values = dict(zip(theirs.criteria, event.values, strict=False))
     reasons = dict(zip(theirs.criteria, event.reasons, strict=True))
     slices = dict(zip(theirs.dimensions, event.slices, strict=True))
-    operational = event.values[-OPERATIONAL_COLUMNS:]
+    operational = [*event.values[-OPERATIONAL_COLUMNS:]]
     return msgspec.structs.replace(
         event,
         values=[values.get(name, SKIPPED) for name in ours.criteria] + operational,

@@ -1,20 +1,22 @@
 """From a log's records to all that is kept of them. It needs neither the log nor the store."""
 
 import time
-from collections.abc import Collection, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, chain
+from typing import TypeVar
 
 from antimode.backends.log import Fetch, Record
 from antimode.config import Config
 from antimode.errors import InputError
-from antimode.events.decode import decode_record
 from antimode.events.event import Event
 from antimode.examples.collector import Collector
 from antimode.examples.sampler import Sampler
 from antimode.ingest.refusals import Refusals
 from antimode.ingest.scoring import Scorer
 from antimode.judging.questions import questions_of, stand_in_id
-from antimode.rubric.late import LateScore, is_late_score, read_late_score
+from antimode.rubric.late import LateScore
 from antimode.rubric.score import Score
 from antimode.rubric.scored import Scored
 from antimode.schema import moment
@@ -23,7 +25,15 @@ from antimode.worker.shard import Read
 
 SCORING_SECONDS = 1.0
 """With a slow scorer, what is done by then is committed, so that progress stays visible."""
-_PARSED_AT_ONCE = 512
+_RECORDS_AT_ONCE, _BYTES_AT_ONCE = 512, 1 << 19
+"""The time is checked only between such chunks, and while users' functions run."""
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+_Logged = tuple[Event, Record, dict[int, Score]]
+"""An event, its record, and by column what users' functions said of it."""
 
 
 @dataclass
@@ -50,17 +60,7 @@ class Scoring:
         while portion.done < len(fetch.records):
             if (left := deadline - time.monotonic()) <= 0 and portion.done:
                 break
-            for record, item in self._read(fetch, portion.done, left, portion):
-                portion.done += 1
-                if isinstance(item, Scored):
-                    portion.offsets.append(record.offset)
-                    portion.events.append(item)
-                elif isinstance(item, LateScore):
-                    self._take_score(item, record, portion)
-                else:
-                    portion.dead_letters.append(item)
-                    mark = self._refusals.mark(record.value) or b""
-                    portion.records += filter(None, [self._refusals.stand_in(mark, record.time)])
+            self._add_chunk(portion, fetch, left)
         if self._collector:
             portion.examples += self._collector.take()
         return [portion]
@@ -71,60 +71,66 @@ class Scoring:
         if self._collector:
             self._collector.interrupt()
 
-    def _read(
-        self, fetch: Fetch, start: int, seconds: float, portion: Portion
-    ) -> Iterator[tuple[Record, Scored | LateScore | DeadLetter]]:
+    def _add_chunk(self, portion: Portion, fetch: Fetch, seconds: float) -> None:
         """The next records, at least one. Whatever is wrong with one, it holds up no other."""
-        records = fetch.records[start : start + _PARSED_AT_ONCE]
-        parsed = [self._parse(record, fetch) for record in records]
-        events = [item for item in parsed if isinstance(item, Event)]
-        called = iter(self._config.criteria.call_functions(events, seconds))
-        deadline = time.monotonic() + max(seconds, SCORING_SECONDS)
-        for record, item in zip(records, parsed, strict=True):
-            if not isinstance(item, Event):
-                yield record, item
-            elif (known := next(called, None)) is None:
+        records = fetch.records[portion.done : portion.done + _RECORDS_AT_ONCE]
+        sizes = list(accumulate([len(record.value) for record in records]))
+        records = records[: bisect_left(sizes, _BYTES_AT_ONCE) + 1]
+        items = _apart(lambda some: self._scorer.read([r.value for r in some], {}), records)
+        both = zip(items, records, strict=True)
+        logged = [(item, record) for item, record in both if isinstance(item, Event)]
+        for event, record in logged:
+            # A request cannot start after it was logged, whatever its sender's clock says.
+            if event.time is None or (event.time > fetch.ceiling and event.time > record.time):
+                event.time = record.time
+        known = self._config.criteria.call_functions([event for event, _ in logged], seconds)
+        called = [(*pair, scores) for pair, scores in zip(logged, known, strict=False)]
+        scored = iter(_apart(lambda some: self._scored(some, fetch, portion), called))
+        for record, item in zip(records, items, strict=True):
+            result = next(scored, None) if isinstance(item, Event) else item
+            if result is None:
+                # Users' functions ran out of time before this event.
                 return
+            portion.done += 1
+            if isinstance(result, Exception):
+                result = self._refusals.stand_in(record.value, record.time) or result
+            if isinstance(result, Scored):
+                portion.offsets.append(record.offset)
+                portion.events.append(result)
+            elif isinstance(result, LateScore):
+                self._take_score(result, record, portion)
             else:
-                try:
-                    yield record, self._scored(item, known, record, fetch, portion)
-                except Exception as error:
-                    yield record, dead_letter(fetch, record, error)
-            if time.monotonic() > deadline:
-                return
+                portion.dead_letters.append(dead_letter(fetch, record, result))
+                mark = self._refusals.mark(record.value) or b""
+                portion.records += filter(None, [self._refusals.stand_in(mark, record.time)])
 
-    def _parse(self, record: Record, fetch: Fetch) -> Event | Scored | LateScore | DeadLetter:
-        if refused := self._refusals.stand_in(record.value, record.time):
-            return refused
-        try:
-            decoded = decode_record(record.value)
-            if is_late_score(decoded):
-                return read_late_score(decoded, self._config.plan.scales)
-            event = self._scorer.parse(decoded, {})
-        except Exception as error:
-            return dead_letter(fetch, record, error)
-        # A request cannot start after it was logged, whatever its sender's clock says.
-        if event.time is None or (event.time > fetch.ceiling and event.time > record.time):
-            event.time = record.time
-        return event
+    def _scored(self, logged: Sequence[_Logged], fetch: Fetch, portion: Portion) -> list[Scored]:
+        events, records, known = zip(*logged, strict=True)
+        scored, arrivals = self._scorer.score_all(events, known), [r.time for r in records]
+        for each, arrived in zip(scored, arrivals, strict=True):
+            delay = arrived - (each.time or 0) - each.duration
+            each.delay = delay if delay > 0 else 0.0
 
-    def _scored(
-        self, event: Event, known: dict[int, Score], record: Record, fetch: Fetch, portion: Portion
-    ) -> Scored:
-        scored = self._scorer.score(event, known)
-        scored.delay = max(record.time - (scored.time or 0) - scored.duration, 0)
-        place = f"{fetch.source}/{fetch.end.life}/{record.offset}"
-        if self._config.plan.feedback and scored.unit:
-            # So that feedback on its unit can find it.
-            scored.id = scored.id or stand_in_id(place)
-        judges = self._config.criteria.judges
+        def place(row: int) -> str:
+            return f"{fetch.source}/{fetch.end.life}/{records[row].offset}"
+
+        for row, each in enumerate(scored if self._config.plan.feedback else ()):
+            if each.unit:
+                # So that feedback on its unit can find it.
+                each.id = each.id or stand_in_id(place(row))
+        asked = {
+            row: questions
+            for row, event in enumerate(events if self._config.criteria.judges else ())
+            if (questions := questions_of(self._config, event, scored[row], place(row)))
+        }
+        for row, features in self._sampler.features(events, arrivals, asked):
+            scored[row].features = features
         # Questions and examples stay with this shard, since a relayed event has no text.
-        questions = questions_of(self._config, event, scored, place) if judges else []
-        portion.questions += questions
-        scored.features = self._sampler.features(event, record.time, bool(questions))
         if self._collector:
-            name = scored.id or stand_in_id(place)
-            self._collector.add(event, scored, name, record.time, bool(questions))
+            for row, each in enumerate(scored):
+                name = each.id or stand_in_id(place(row))
+                self._collector.add(events[row], each, name, arrivals[row], row in asked)
+        portion.questions += chain.from_iterable(asked.values())
         return scored
 
     def _take_score(self, score: LateScore, record: Record, portion: Portion) -> None:
@@ -133,6 +139,16 @@ class Scoring:
         portion.late_scores.append(score := score.without_words())
         if self._sampler.wants(score, record.time):
             portion.sampled_scores.append(score)
+
+
+def _apart(
+    work: Callable[[Sequence[Item]], Sequence[Result]], items: Sequence[Item]
+) -> list[Result | Exception]:
+    """A result for each item. If `work` fails on them together, it gets them one at a time."""
+    try:
+        return [*work(items)] if items else []
+    except Exception as error:
+        return [error] if len(items) == 1 else [_apart(work, [item])[0] for item in items]
 
 
 def dead_letter(fetch: Fetch, record: Record, error: Exception) -> DeadLetter:

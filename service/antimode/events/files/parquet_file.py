@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from antimode.errors import InputError
+from antimode.events.files.chunks import Chunk, numbered
 
 _BATCH_ROWS = 1024
 
 
-def read_parquet(stream: IO[bytes]) -> Iterator[tuple[str, dict[str, Any]]]:
+def read_parquet(stream: IO[bytes]) -> Iterator[Chunk]:
     try:
         import pyarrow
         from pyarrow.parquet import ParquetFile
@@ -23,13 +24,21 @@ def read_parquet(stream: IO[bytes]) -> Iterator[tuple[str, dict[str, Any]]]:
         shutil.copyfileobj(stream, copy)
         try:
             for batch in ParquetFile(copy).iter_batches(_BATCH_ROWS):
-                columns = [_as_written(column) for column in batch.columns]
-                plain = pyarrow.RecordBatch.from_arrays(columns, batch.schema.names)
-                for record in plain.to_pylist(maps_as_pydicts="lossy"):
-                    number += 1
-                    yield f"row {number}", {name: _text(value) for name, value in record.items()}
+                columns = [_values(column) for column in batch.columns]
+                names, rows = batch.schema.names, zip(*columns, strict=True)
+                if records := [dict(zip(names, row, strict=True)) for row in rows]:
+                    yield Chunk(records, numbered("row", number + 1))
+                number += len(records)
         except (pyarrow.ArrowException, OSError, ValueError, OverflowError):
             raise InputError(f"after row {number}: not Parquet, or cut short or damaged") from None
+
+
+def _values(column: Any) -> list[Any]:
+    """Some writers do not mark their strings as such. Binary ids that differ must still differ."""
+    found: list[Any] = _as_written(column).to_pylist(maps_as_pydicts="lossy")
+    if bytes not in set(map(type, found)):
+        return found
+    return [None if value is None else value.decode(errors="backslashreplace") for value in found]
 
 
 def _as_written(column: Any) -> Any:
@@ -63,8 +72,3 @@ def _readable(kind: Any, short_floats: Any) -> Any:
         item = inner(kind.value_field)
         return kind if item == kind.value_field else pyarrow.large_list(item)
     return short_floats if types.is_float32(kind) else kind
-
-
-def _text(value: Any) -> Any:
-    """Some writers do not mark their strings as such. Binary ids that differ must still differ."""
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value

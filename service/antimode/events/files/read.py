@@ -7,24 +7,26 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from antimode.errors import InputError
+from antimode.events.files.chunks import Chunk, chunks_of
 from antimode.events.files.csv_file import read_csv
 from antimode.events.files.json_file import read_json
 from antimode.events.files.parquet_file import read_parquet
 from antimode.events.files.xlsx_file import read_xlsx
 from antimode.schema import suggest
 
-Reader = Callable[[IO[bytes]], Iterator[tuple[str, dict[str, Any]]]]
-"""Yields each record with its place. Its InputErrors start with the place."""
+Reader = Callable[[io.BufferedReader], Iterator[Chunk]]
+"""Its InputErrors start with the place."""
 
 FORMATS: dict[str, Reader] = {
     "jsonl": read_json,
     "json": read_json,
-    "csv": read_csv,
-    "xlsx": read_xlsx,
+    "csv": lambda stream: chunks_of(read_csv(stream)),
+    "xlsx": lambda stream: chunks_of(read_xlsx(stream)),
     "parquet": read_parquet,
 }
 TOOLS = ("lm-eval", "inspect", "promptfoo", "otlp")
@@ -77,19 +79,33 @@ def opened(path: str, on_bytes: Callable[[int], None] | None = None) -> Iterator
         raise InputError(f"{name}: {error.strerror or 'cannot be read'}") from None
 
 
+def read_chunks(
+    path: str, format: str | None = None, on_bytes: Callable[[int], None] | None = None
+) -> Iterator[Chunk]:
+    """Their places are such as `runs.csv, line 12`. The path `-` is standard input."""
+    if format is not None and format not in FORMATS:
+        raise InputError(f"unknown format '{format}'; {suggest(format, [*FORMATS, *TOOLS])}")
+
+    def in_file(place: Callable[[int], str], index: int) -> str:
+        return f"{name_of(path)}, {place(index)}"
+
+    last = "line 0"
+    with opened(path, on_bytes) as stream:
+        try:
+            for records, place in FORMATS[format or _format_of(path, stream)](stream):
+                yield Chunk(records, partial(in_file, place))
+                last = place(len(records) - 1)
+        except _BAD_GZIP:
+            raise InputError(f"after {last}: {_DAMAGED}") from None
+
+
 def read_records(
     path: str, format: str | None = None, on_bytes: Callable[[int], None] | None = None
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each record with its place, such as `runs.csv, line 12`. The path `-` is standard input."""
-    if format is not None and format not in FORMATS:
-        raise InputError(f"unknown format '{format}'; {suggest(format, [*FORMATS, *TOOLS])}")
-    name, place = name_of(path), "line 0"
-    with opened(path, on_bytes) as stream:
-        try:
-            for place, record in FORMATS[format or _format_of(path, stream)](stream):
-                yield f"{name}, {place}", record
-        except _BAD_GZIP:
-            raise InputError(f"after {place}: {_DAMAGED}") from None
+    """Each record with its place."""
+    for records, place in read_chunks(path, format, on_bytes):
+        for index, record in enumerate(records):
+            yield place(index), record
 
 
 def _format_of(path: str, stream: io.BufferedReader) -> str:

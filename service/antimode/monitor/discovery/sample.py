@@ -59,8 +59,8 @@ class Sampled(msgspec.Struct, array_like=True, gc=False):
     def of(cls, record: Scored, features: dict[str, Feature]) -> Self:
         name = record.unit or record.pair or record.id
         unit = xxh3_64_intdigest(name.encode()) if name else 0
-        time = record.time or 0.0
-        return cls(record.id, time, record.variant, unit, record.slices, record.values, features)
+        time, slices, values = record.time or 0.0, [*record.slices], [*record.values]
+        return cls(record.id, time, record.variant, unit, slices, values, features)
 
     @classmethod
     def carried_by(cls, record: Scored) -> "Sampled":
