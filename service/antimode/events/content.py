@@ -36,6 +36,10 @@ class Turn(NamedTuple):
     said: Reply
 
 
+class Chat(list[Turn]):
+    """Turns that have been read already. Any function here takes them in place of their source."""
+
+
 class Output(NamedTuple):
     text: str | None
     calls: list[ToolCall] | None = None
@@ -75,6 +79,8 @@ def _role(item: Any, in_a_chat: bool = False) -> str | None:
 
 def _turns(value: Any) -> list[Turn]:
     """Those of a chat, a request, a reply or a stream's chunks. Any other value has none."""
+    if type(value) is Chat:
+        return value
     value, reply = plain(value), Reply()
     if isinstance(value, str | int | float | None):
         return []
@@ -165,6 +171,11 @@ def last_said(value: Any, *roles: str) -> str | None:
     """The last text from one of these roles in a chat."""
     said = (_said(turn) for turn in reversed(_turns(value)) if turn.role in roles)
     return next(filter(None, said), None)
+
+
+def as_chat(value: Any) -> Any:
+    """So that a chat is read only once. Any other value is returned as it is."""
+    return Chat(_turns(value)) or value
 
 
 def is_chat(value: Any) -> bool:

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from antimode.backends.log import Cursor
 from antimode.backends.table import Record, Table
-from antimode.events.otlp.evaluations import Marks
+from antimode.events.otlp.evaluations import RequestIds
 from antimode.guard.decision import Decision, Snapshot, VariantNotes
 from antimode.guard.intake.arrivals import Arrivals, OtherRubric
 from antimode.guard.release import Release
@@ -117,7 +117,7 @@ class Sent(msgspec.Struct, array_like=True):
 
     id: str | None
     variant: str
-    marks: Marks
+    ids: RequestIds
 
 
 class Question(msgspec.Struct):

@@ -20,17 +20,17 @@ from antimode.config import Config
 from antimode.errors import InputError, TooLargeError
 from antimode.events.decode import MAX_EVENT_BYTES
 from antimode.events.event import DEFAULT_VARIANT
-from antimode.events.otlp.assembly import Assembly, Origin, Trace
 from antimode.events.otlp.endpoints import Endpoints
 from antimode.events.otlp.evaluations import Evaluation
 from antimode.events.otlp.piece import EVALUATION, NO_IDS, TRUNCATED, Piece, decode_piece
-from antimode.events.otlp.requests import Record, Request, is_whole, requests_of
+from antimode.events.otlp.requests import Fields, Request, is_whole, requests_of
 from antimode.ingest.ingest import Ingest
 from antimode.ingest.scoring import Scorer
 from antimode.rubric.late import read_late_score
 from antimode.state.tables import TRACES, Sent
 from antimode.state.watermark import log_watermark, read_positions
 from antimode.traces.store import Memory
+from antimode.traces.waiting import Assembly, Origin, Trace
 
 logger = logging.getLogger(__name__)
 
@@ -143,10 +143,10 @@ class Assembler:
         known = self._memory.get(self._state, keys + [k for e in evaluations for k in e.keys])
         unfinished = {trace.pieces[0].trace for trace in traces if not is_whole(trace.pieces)}
         earlier = {key: [*sent] for key, sent in known.items()}
-        records: dict[int, Record] = {}
+        records: dict[int, Fields] = {}
         for request in found:
-            if sent := self._admit(request, earlier[request.marks.trace]):
-                self._counts["unfinished"] += request.marks.trace in unfinished
+            if sent := self._admit(request, earlier[request.ids.trace]):
+                self._counts["unfinished"] += request.ids.trace in unfinished
                 records[id(sent)] = request.record
                 for key in self._keys(request):
                     known[key].append(sent)
@@ -154,7 +154,7 @@ class Assembler:
         late: list[bytes] = []
         for evaluation in evaluations:
             for key in evaluation.keys:
-                if (index := evaluation.about([sent.marks for sent in known[key]])) is not None:
+                if (index := evaluation.about([sent.ids for sent in known[key]])) is not None:
                     sent = known[key][index]
                     late += self._score(evaluation, sent, records.get(id(sent)))
                     self._assembly.drop_evaluation(evaluation)
@@ -182,25 +182,25 @@ class Assembler:
 
     def _keys(self, request: Request) -> list[str]:
         """Only an evaluation names a response, and only a `provided` criterion takes one."""
-        return request.marks.keys if self._config.criteria.provided else [request.marks.trace]
+        return request.ids.keys if self._config.criteria.provided else [request.ids.trace]
 
     def _admit(self, request: Request, earlier: list[Sent]) -> Sent | None:
         try:
             event = self._parse(request.record)
         except InputError as error:
-            self._reject(f"trace {request.marks.trace}: {error}")
+            self._reject(f"trace {request.ids.trace}: {error}")
             return None
         # Spans that come again without the rest of their trace may have lost their variant.
-        spans = set(request.marks.spans)
+        spans = set(request.ids.spans)
         for sent in earlier:
-            if (sent.id, sent.variant) == (event.id, event.variant) or spans & {*sent.marks.spans}:
+            if (sent.id, sent.variant) == (event.id, event.variant) or spans & {*sent.ids.spans}:
                 self._counts["repeats"] += 1
                 return None
         self._counts.update(requests=1, without_variant=int(event.variant == DEFAULT_VARIANT))
         self._counts["truncated"] += request.truncated
-        return Sent(event.id, event.variant, request.marks)
+        return Sent(event.id, event.variant, request.ids)
 
-    def _score(self, evaluation: Evaluation, sent: Sent, record: Record | None) -> list[bytes]:
+    def _score(self, evaluation: Evaluation, sent: Sent, record: Fields | None) -> list[bytes]:
         """Into its request's record while that is here, or else as a late score."""
         self._counts["evaluations"] += 1
         try:

@@ -5,8 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 from antimode.backends.log import Cursor, Fetch
 from antimode.backends.sqlite.log import SqliteLog
 
-_ERASE = "DELETE FROM records WHERE position = ? RETURNING length(value)"
-
 
 class SqliteInbox(SqliteLog):
     def put(self, values: Sequence[bytes]) -> None:
@@ -22,11 +20,8 @@ class SqliteInbox(SqliteLog):
         return True
 
     def erase(self, done: Collection[int], floors: Mapping[str, Cursor]) -> None:
-        with self._changed:
-            with self._transaction():
-                sizes = [n for offset in done for (n,) in self._db.execute(_ERASE, (offset,))]
-            self._records, self._bytes = self._records - len(sizes), self._bytes - sum(sizes)
-        self._erase_before(floors[self._source].offset)
+        floor = floors[self._source].offset
+        self._erase_before(floor, also=[offset for offset in done if offset >= floor])
 
     def rest(self) -> None:
         """It holds nothing between reads."""

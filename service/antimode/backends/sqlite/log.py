@@ -1,5 +1,6 @@
 """The log in one SQLite file. A record is overwritten on disk as soon as it has been scored."""
 
+import json
 import math
 import sqlite3
 import threading
@@ -18,6 +19,7 @@ from antimode.errors import InputError, UnavailableError
 _BATCH_RECORDS, _BATCH_BYTES = 4096, 32 << 20
 # A rollback journal cut to nothing at each commit, unlike a write-ahead log, keeps no old text.
 _SETUP = """
+PRAGMA page_size = 16384;
 PRAGMA auto_vacuum = FULL;
 PRAGMA journal_mode = TRUNCATE;
 PRAGMA synchronous = FULL;
@@ -38,7 +40,8 @@ _POLL_SECONDS, _RETRY_SECONDS = 0.025, 5.0
 _FIRST = """SELECT coalesce(
     (SELECT min(position) FROM records), (SELECT seq + 1 FROM sqlite_sequence), 1
 )"""
-_SIZE = "SELECT count(*), coalesce(sum(length(value)), 0) FROM records WHERE position < ?"
+_SIZE = "SELECT count(*), coalesce(sum(length(value)), 0) FROM records"
+_BEFORE, _AMONG = "WHERE position < ?", "WHERE position IN (SELECT value FROM json_each(?))"
 
 
 class InUseError(InputError):
@@ -72,7 +75,7 @@ class SqliteLog:
             if not self._db.execute("SELECT 1 FROM identity").fetchone():
                 self._db.execute("INSERT INTO identity VALUES (?)", (f"log-{uuid.uuid4().hex}",))
             (self._source,) = self._db.execute("SELECT source FROM identity").fetchone()
-            self._records, self._bytes = self._db.execute(_SIZE, (2**63 - 1,)).fetchone()
+            self._records, self._bytes = self._db.execute(_SIZE).fetchone()
 
     @property
     def takes_records(self) -> bool:
@@ -163,12 +166,15 @@ class SqliteLog:
     def acknowledged(self, shard: int) -> int:
         return int(self._first() > 1)
 
-    def _erase_before(self, next_offset: int) -> None:
+    def _erase_before(self, next_offset: int, also: Sequence[int] = ()) -> None:
         with self._changed:
+            records = size = 0
             with self._transaction():
-                records, size = self._db.execute(_SIZE, (next_offset,)).fetchone()
-                if records:
-                    self._db.execute("DELETE FROM records WHERE position < ?", (next_offset,))
+                for where, given in ((_BEFORE, next_offset), (_AMONG, json.dumps(also))):
+                    count, length = self._db.execute(f"{_SIZE} {where}", (given,)).fetchone()
+                    if count:
+                        self._db.execute(f"DELETE FROM records {where}", (given,))
+                    records, size = records + count, size + length
             self._records, self._bytes = self._records - records, self._bytes - size
 
     def backlog(self, offsets: Mapping[str, int]) -> int:

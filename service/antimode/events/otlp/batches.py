@@ -22,7 +22,7 @@ class _Branch(NamedTuple):
     members: list[Span]
     instructions: str | None
     question: str | None
-    prompt: str
+    last_call: Span
     answer: str | None
 
 
@@ -66,13 +66,9 @@ def _branch(top: Span, members: list[Span]) -> _Branch:
     last = (calls.innermost([span for span in answering if span.calls_a_model]) or answering)[-1]
     outer = answering[-1]
     question = outer.question() or last.question()
-    # An agent is given the conversation so far, but its own steps lie within it.
-    prompt = question if top.kind in _AGENTS else last.input(dumps_too=True)
     answer = outer.output(dumps_too=True) or last.output(dumps_too=True)
     is_open = outer.piece.failed or (outer.calls_a_model and outer.tool_calls())
-    return _Branch(
-        top, members, last.instructions(), question, prompt or "", None if is_open else answer
-    )
+    return _Branch(top, members, last.instructions(), question, last, None if is_open else answer)
 
 
 def _are_requests(branches: list[_Branch], shared: set[Span]) -> bool:
@@ -83,7 +79,10 @@ def _are_requests(branches: list[_Branch], shared: set[Span]) -> bool:
         for b in earlier
     ):
         return False
-    if any(len(b.answer) >= _QUOTED_CHARS and b.answer in last.prompt for b in earlier if b.answer):
+    # An agent is given the conversation so far, but its own steps lie within it.
+    prompt = last.question if last.top.kind in _AGENTS else last.last_call.input(dumps_too=True)
+    quotable = [b.answer for b in earlier if b.answer and len(b.answer) >= _QUOTED_CHARS]
+    if prompt and any(answer in prompt for answer in quotable):
         return False
     questions = len({branch.question for branch in branches} - {None})
     if last.instructions or not last.top.calls_a_model:

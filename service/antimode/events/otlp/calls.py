@@ -11,7 +11,8 @@ _NEIGHBOURS = 32
 
 def nest_repeats(spans: list[Span]) -> None:
     """Where two instrumentations recorded one call side by side, puts one span below the other."""
-    made = innermost([span for span in spans if span.calls_a_model])
+    if len(made := innermost([span for span in spans if span.calls_a_model])) < 2:
+        return
     made.sort(key=lambda span: (span.piece.start, -span.piece.end, span.piece.span))
     distinct: list[Span] = []
     for span in made:
@@ -26,11 +27,13 @@ def nest_repeats(spans: list[Span]) -> None:
 
 def _are_one_call(outer: Span, inner: Span) -> bool:
     """One instrumentation names all its calls alike, and some servers give all replies one id."""
+    ids = outer.attributes.get(RESPONSE_ID), inner.attributes.get(RESPONSE_ID)
+    if all(ids) and ids[0] != ids[1]:
+        return False
     line = [span for span in (outer, *outer.above) if span.calls_a_model]
     named_apart = all(span.piece.name != inner.piece.name for span in line)
-    ids = [span.attributes.get(RESPONSE_ID) for span in (outer, inner)]
     if all(ids):
-        return ids[0] == ids[1] and (named_apart or inner.piece.start < outer.piece.end)
+        return named_apart or inner.piece.start < outer.piece.end
     if not named_apart or inner.piece.end > outer.piece.end:
         return False
     one, other = (str(span.model or "").rpartition("/")[2] for span in (outer, inner))
@@ -50,12 +53,14 @@ def tool_calls(members: list[Span]) -> list[dict[str, Any]] | None:
     names = {call.name for call in found}
     # An agent's own output, or a tool's span, may show a call that no model's output did.
     others = [call for calls in asked.values() for call in calls]
-    others += filter(None, (span.tool_run() for span in members))
+    others += filter(None, map(Span.tool_run, members))
     found += [call for call in others if call.name not in names]
     return [msgspec.structs.asdict(call) for call in found] if found or asked else None
 
 
 def innermost(spans: list[Span]) -> list[Span]:
+    if len(spans) < 2:
+        return spans
     parents = {parent for span in spans for parent in span.above}
     return [span for span in spans if span not in parents]
 

@@ -1,12 +1,12 @@
 """What one span says, whichever convention wrote it: GenAI, its older forms, or OpenInference."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 from typing import Any
 
 from antimode.events import content
 from antimode.events.event import ToolCall
 from antimode.events.otlp.dialects import as_object, first, parsed, translated
+from antimode.events.otlp.messages import read_messages
 from antimode.events.otlp.piece import FLAG_EVENTS, Piece
 
 OWN = "antimode."
@@ -40,6 +40,8 @@ _USAGE = {
         "llm.token_count.prompt_details.cache_write",
     ),
 }
+_USAGE_NAMES = {key: name for name, keys in _USAGE.items() for key in reversed(keys)}
+"""Each count's preferred key comes last, so that it wins."""
 _KIND = ("gen_ai.operation.name", "openinference.span.kind", "llm.request.type")
 _SIGNS = (
     *_MODEL,
@@ -76,42 +78,45 @@ def kind_of(attributes: dict[str, Any]) -> str | None:
 
 
 def is_genai(piece: Piece) -> bool:
-    return not piece.event and kind_of(translated(piece, [])) is not None
+    if piece.event:
+        return False
+    # No dialect takes a span's kind away, and translating can mean decoding its whole state.
+    return bool(first(piece.attributes, *_KIND)) or kind_of(translated(piece, [])) is not None
 
 
-@dataclass(eq=False)
 class Span:
     """A span together with its events."""
 
-    piece: Piece
-    events: list[Piece]
-    above: list["Span"] = field(default_factory=list)
-    """Its ancestors that have arrived, nearest first."""
-
-    def __post_init__(self) -> None:
-        self.attributes = translated(self.piece, self.events)
+    def __init__(self, piece: Piece, events: list[Piece]) -> None:
+        self.piece, self.events = piece, events
+        self.above: list[Span] = []
+        """Its ancestors that have arrived, nearest first."""
+        self.attributes = translated(piece, events)
         self.flags: dict[str, Any] = {}
-        for event in self.events:
+        for event in events:
             if event.event == _DETAILS:
                 self.attributes = event.attributes | self.attributes
-        for given in [
-            *(e.attributes for e in self.events if e.event in FLAG_EVENTS),
-            self.attributes,
-        ]:
-            if (variant := first(given, *_FLAG_VARIANT)) is not None:
-                self.flags[str(given.get("feature_flag.key", ""))] = variant
+            elif event.event in FLAG_EVENTS:
+                self._note_flag(event.attributes)
+        self._note_flag(self.attributes)
         self.kind = kind_of(self.attributes)
         self.answers = self.kind is not None and self.kind not in _HELPERS
         self.calls_a_model = self.kind in _MODEL_CALLS
         self.model = first(self.attributes, *_MODEL)
         self.usage = {
             name: count
-            for name, keys in _USAGE.items()
-            if (count := first(self.attributes, *keys)) is not None
+            for key, name in _USAGE_NAMES.items()
+            if key in self.attributes and (count := self.attributes[key]) != ""
         }
+        self._decoded: dict[str, Any] = {}
+        """Its messages and values, which are costly to read and are asked for again and again."""
+
+    def _note_flag(self, attributes: dict[str, Any]) -> None:
+        if (variant := first(attributes, *_FLAG_VARIANT)) is not None:
+            self.flags[str(attributes.get("feature_flag.key", ""))] = variant
 
     def input(self, dumps_too: bool) -> str | None:
-        if given := self._messages("input", "gen_ai.prompt.") or self._old_input():
+        if given := self._messages("input") or self._old_input():
             return _unless_redacted(content.read_input(given))
         value = self._value("input")
         is_dump = self._is_json("input") and not content.is_chat(value)
@@ -125,21 +130,20 @@ class Span:
         return str(given) if given else content.last_said(self._chat(), "system", "developer")
 
     def _chat(self) -> Any:
-        return (
-            self._messages("input", "gen_ai.prompt.") or self._old_input() or self._value("input")
-        )
+        return self._messages("input") or self._old_input() or self._value("input")
 
     def output_messages(self) -> Any:
-        return self._messages("output", "gen_ai.completion.") or self._old_output()
+        return self._messages("output") or self._old_output()
 
     def output(self, dumps_too: bool) -> str | None:
         """A framework's JSON dump of its state is the answer only where there is no other."""
-        messages, value = self.output_messages(), self._value("output")
+        messages = self.output_messages()
         if messages and (said := _answer_in(messages)) is not None:
             # With capture off the older events have no content, as they do for an empty answer.
             return said if said or not self._old_output() or self._old_input() else None
         if self._is_json("output") and not dumps_too:
             return None
+        value = self._value("output")
         # Beside its messages, a span's value is the same reply in another form.
         return _answer_in(value) if not messages or content.is_chat(value) else None
 
@@ -159,22 +163,31 @@ class Span:
 
     def passages(self) -> list[str]:
         listed = _numbered(self.attributes, "retrieval.documents.")
-        given = parsed(self.attributes.get("gen_ai.retrieval.documents"))
+        if (given := self.attributes.get("gen_ai.retrieval.documents")) is None and not listed:
+            return []
+        given = parsed(given)
         return content.read_context(given or [d.get("document.content") for d in listed]) or []
 
-    def _messages(self, way: str, old_prefix: str) -> Any:
-        if given := parsed(self.attributes.get(f"gen_ai.{way}.messages")):
-            return given
+    def _messages(self, way: str) -> Any:
+        if way not in self._decoded:
+            given = read_messages(self.attributes.get(f"gen_ai.{way}.messages"))
+            self._decoded[way] = given or content.as_chat(self._flattened_messages(way))
+        return self._decoded[way]
+
+    def _flattened_messages(self, way: str) -> list[dict[str, Any]]:
+        role, old_name = ("user", "prompt") if way == "input" else ("assistant", "completion")
         flat = _numbered(self.attributes, f"llm.{way}_messages.")
-        role = "user" if way == "input" else "assistant"
-        return [_flat_message(m, role) for m in flat or _numbered(self.attributes, old_prefix)]
+        flat = flat or _numbered(self.attributes, f"gen_ai.{old_name}.")
+        return [_flat_message(message, role) for message in flat]
 
     def _is_json(self, way: str) -> bool:
         return self.attributes.get(f"{way}.mime_type") == "application/json"
 
     def _value(self, way: str) -> Any:
-        given = self.attributes.get(f"{way}.value")
-        return parsed(given) if self._is_json(way) else given
+        if (name := f"{way}.value") not in self._decoded:
+            given = self.attributes.get(name)
+            self._decoded[name] = content.as_chat(parsed(given) if self._is_json(way) else given)
+        return self._decoded[name]
 
     def _old_input(self) -> list[dict[str, Any]]:
         return [
@@ -194,12 +207,13 @@ class Span:
 
 def _answer_in(value: Any) -> str | None:
     """None for a reply whose text was not recorded, and for one that only asks for a tool."""
-    if not content.is_chat(value):
+    answer = content.read_answer(value) if content.is_chat(value) else None
+    if not isinstance(answer, content.Output):
         return _unless_redacted(content.read_output(value))
-    calls = content.calls_in_output(value) or []
+    text, calls, _ = answer
     if calls and calls[-1].name.startswith(_OUTPUT_TOOLS):
         return _unless_redacted(content.read_output(calls[-1].arguments)) or None
-    said = _unless_redacted(content.read_output(value))
+    said = _unless_redacted(text)
     return said if said or (not calls and content.has_blank_text(value)) else None
 
 
@@ -209,12 +223,13 @@ def _unless_redacted(text: str | None) -> str | None:
 
 def _numbered(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
     """The list that was flattened into `prefix0.key`, `prefix1.key` and so on."""
+    if not (names := [name for name in attributes if name.startswith(prefix)]):
+        return []
     items: dict[str, dict[str, Any]] = defaultdict(dict)
-    for name, value in attributes.items():
-        if name.startswith(prefix):
-            index, _, key = name.removeprefix(prefix).partition(".")
-            if index.isdecimal():
-                items[index.zfill(9)][key.removeprefix("message.")] = value
+    for name in names:
+        index, _, key = name.removeprefix(prefix).partition(".")
+        if index.isdecimal():
+            items[index.zfill(9)][key.removeprefix("message.")] = attributes[name]
     return [items[index] for index in sorted(items)]
 
 

@@ -22,14 +22,18 @@ _KIND, _INPUT, _OUTPUT = "gen_ai.operation.name", "gen_ai.input.messages", "gen_
 def translated(span: Piece, events: list[Piece]) -> Attributes:
     changes: Attributes = {}
     for dialect in _DIALECTS:
-        changes |= dialect(span, events)
+        if found := dialect(span, events):
+            changes |= found
     if not changes:
         return span.attributes
     return {name: value for name, value in (span.attributes | changes).items() if value is not None}
 
 
 def first(attributes: Attributes, *names: str) -> Any:
-    return next((attributes[name] for name in names if attributes.get(name, "") != ""), None)
+    for name in names:
+        if name in attributes and (value := attributes[name]) != "":
+            return value
+    return None
 
 
 def parsed(value: Any) -> Any:
@@ -110,6 +114,8 @@ _ROLE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "a
 
 def _strands(span: Piece, events: list[Piece]) -> Attributes:
     """Messages are in the attributes of span events, as Bedrock's lists of blocks or as text."""
+    if not events and span.attributes.get(_KIND) != "invoke_agent":
+        return {}
 
     def message(role: str, said: Any) -> Attributes:
         blocks = parsed(said)

@@ -10,22 +10,22 @@ class Endpoints:
     """The entry spans, by service and name, under which a model was last seen to answer."""
 
     def __init__(self) -> None:
-        self._marked: dict[str, bool] = {}
+        self._names_variant: dict[str, bool] = {}
 
-    def note(self, span: Span, is_marked: bool) -> None:
-        """`is_marked`: a flag or an attribute named the variant, and not the service's version."""
+    def note(self, span: Span, names_variant: bool) -> None:
+        """`names_variant` is false if only the service's version gave the variant."""
         if span.piece.is_entry and span.kind is None:
-            self._marked.pop(key := _key(span), None)
-            self._marked[key] = is_marked
-            if len(self._marked) > _MAX_ENDPOINTS:
-                del self._marked[next(iter(self._marked))]
+            self._names_variant.pop(key := _key(span), None)
+            self._names_variant[key] = names_variant
+            if len(self._names_variant) > _MAX_ENDPOINTS:
+                del self._names_variant[next(iter(self._names_variant))]
 
-    def is_failed_request(self, span: Span, is_marked: bool) -> bool:
+    def is_failed_request(self, span: Span, names_variant: bool) -> bool:
         """A failure that came before its flag was read belongs to neither arm."""
         if not (span.piece.is_entry and span.piece.failed):
             return False
-        needs_mark = self._marked.get(_key(span))
-        return needs_mark is not None and (is_marked or not needs_mark)
+        must_name_variant = self._names_variant.get(_key(span))
+        return must_name_variant is not None and (names_variant or not must_name_variant)
 
 
 def _key(span: Span) -> str:

@@ -13,8 +13,8 @@ from antimode.events.otlp.piece import Piece
 _GRADES = {"correct": 1.0, "incorrect": 0.0}
 
 
-class Marks(msgspec.Struct, array_like=True):
-    """What an evaluation may call a request by."""
+class RequestIds(msgspec.Struct, array_like=True):
+    """The ids by which an evaluation may refer to a request."""
 
     trace: str
     spans: list[str]
@@ -48,13 +48,13 @@ class Evaluation(NamedTuple):
         """Under which the requests that it may be about are found, the likelier first."""
         return [key for key in (self.trace, self.response and f"response/{self.response}") if key]
 
-    def about(self, candidates: Sequence[Marks]) -> int | None:
+    def about(self, candidates: Sequence[RequestIds]) -> int | None:
         """The index of the one request that it is about, if there is just one."""
         fitting = [
             index
-            for index, marks in enumerate(candidates)
+            for index, ids in enumerate(candidates)
             # An evaluator's own trace may hold its judge's call, which has another response.
-            if not (self.response and marks.responses) or self.response in marks.responses
+            if not (self.response and ids.responses) or self.response in ids.responses
         ]
         if len(fitting) > 1:
             fitting = [index for index in fitting if self.span in candidates[index].spans]

@@ -13,7 +13,7 @@ from antimode.events.otlp import wire
 from antimode.events.otlp.endpoints import Endpoints
 from antimode.events.otlp.evaluations import Evaluation
 from antimode.events.otlp.piece import EVALUATION, NO_IDS, TRUNCATED, Piece
-from antimode.events.otlp.requests import Record, Request, requests_of
+from antimode.events.otlp.requests import Fields, Request, requests_of
 
 _LENGTH_BYTES = 4
 _log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 def read_exports(
     paths: Sequence[str], on_bytes: Callable[[str, int], None]
-) -> list[tuple[str, Record]]:
+) -> list[tuple[str, Fields]]:
     traces: dict[str, list[Piece]] = defaultdict(list)
     places: dict[str, str] = {}
     evaluations = []
@@ -44,18 +44,18 @@ def read_exports(
         raise InputError("there are no GenAI or OpenInference spans in the input")
     if truncated := sum(request.truncated for request in requests):
         _log.warning("In %d of %d requests %s", truncated, len(requests), TRUNCATED)
-    if unused := len(traces.keys() - {request.marks.trace for request in requests}):
+    if unused := len(traces.keys() - {request.ids.trace for request in requests}):
         _log.warning("%d of %d traces have no span of a model or an agent", unused, len(traces))
     known: dict[str, list[Request]] = defaultdict(list)
     for request in requests:
-        for key in request.marks.keys:
+        for key in request.ids.keys:
             known[key].append(request)
     for evaluation in evaluations:
         for key in evaluation.keys:
-            if (index := evaluation.about([r.marks for r in known[key]])) is not None:
+            if (index := evaluation.about([r.ids for r in known[key]])) is not None:
                 evaluation.add_to(known[key][index].record)
                 break
-    return [(places[marks.trace], record) for record, marks, _ in requests]
+    return [(places[ids.trace], record) for record, ids, _ in requests]
 
 
 def _pieces(data: bytes) -> Iterator[tuple[str, Piece]]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,28 +12,31 @@ from antimode.events.otlp import batches, calls
 from antimode.events.otlp.conventions import OWN, RESPONSE_ID, TEXT_PREFIXES, Span
 from antimode.events.otlp.dialects import first
 from antimode.events.otlp.endpoints import Endpoints
-from antimode.events.otlp.evaluations import Marks
+from antimode.events.otlp.evaluations import RequestIds
 from antimode.events.otlp.piece import Piece
 from antimode.events.otlp.services import label, versions_of
 
 _MAX_DEPTH = 64
-_MAX_MARKS = 64
+_MAX_IDS = 64
+_OWN_ID, _OWN_VARIANT = f"{OWN}id", f"{OWN}variant"
+_SHORT_VALUES = bool, int, float
+_START = attrgetter("start")
 
-Record = dict[str, Any]
+Fields = dict[str, Any]
 _Key = tuple[str | None, str | None]
 """A request's variant, and its id if it was given one."""
 
 
 class Request(NamedTuple):
-    record: Record
-    marks: Marks
+    record: Fields
+    ids: RequestIds
     truncated: bool
 
 
 def is_whole(pieces: Sequence[Piece]) -> bool:
     """Whether every span that these name is here, up to where the trace entered the process."""
     here = {piece.span for piece in pieces if not piece.event}
-    return all(p.span in here and (p.event or p.is_entry or p.parent in here) for p in pieces)
+    return here.issuperset([p.span if p.event or p.is_entry else p.parent for p in pieces])
 
 
 def requests_of(pieces: Iterable[Piece], endpoints: Endpoints | None = None) -> list[Request]:
@@ -43,36 +47,40 @@ def requests_of(pieces: Iterable[Piece], endpoints: Endpoints | None = None) -> 
     endpoints = endpoints or Endpoints()
     spans = _tree(pieces)
     flags = {key: variant for span in spans for key, variant in span.flags.items()}
-    marked = {mark for span in spans if (mark := _mark(span, flags))}
+    named_variants = {span: variant for span in spans if (variant := _named_variant(span, flags))}
     # A flag is often evaluated beside the model's call, not above it.
-    throughout = marked.pop() if len(marked) == 1 else None
+    variants = set(named_variants.values())
+    throughout = variants.pop() if len(variants) == 1 else None
     if not any(span.answers for span in spans):
         for span in spans:
             if endpoints.is_failed_request(span, throughout is not None):
                 span.kind, span.answers = "", True
+    named_ids = {span: name for span in spans if (name := label(span.attributes.get(_OWN_ID)))}
+    versions = {} if throughout else versions_of(spans)
     groups: dict[_Key, list[Span]] = defaultdict(list)
-    versions = versions_of(spans)
     for span in spans:
-        if span.kind is None:
-            continue
-        line = [span, *span.above]
-        variant = next(filter(None, (_mark(s, flags) for s in line)), throughout)
-        if variant or span in versions:
-            variant = variant or versions[span]
-            named = next(filter(None, (label(s.attributes.get(f"{OWN}id")) for s in line)), None)
-            groups[variant, named].append(span)
+        if span.kind is not None:
+            variant = _nearest(span, named_variants) or throughout
+            if variant or span in versions:
+                groups[variant or versions[span], _nearest(span, named_ids)].append(span)
 
     groups = dict(_by_request(groups))
     owned, requests = _owned(spans, groups), []
     for key, members in groups.items():
         own, trace = owned[key], members[0].piece.trace
-        endpoints.note(own[-1], throughout is not None or bool(marked))
-        record = _record(members, own, flags) | {"variant": key[0], "id": key[1] or trace}
+        endpoints.note(own[-1], bool(named_variants))
+        record = _fields(members, own, flags)
+        record["variant"], record["id"] = key[0], key[1] or trace
         responses = [shorten(str(r)) for span in members if (r := span.attributes.get(RESPONSE_ID))]
-        ids = [span.piece.span for span in own]
-        marks = Marks(trace, ids[-_MAX_MARKS:], responses[-_MAX_MARKS:])
-        requests.append(Request(record, marks, any(span.piece.truncated for span in members)))
+        ids = [span.piece.span for span in own[-_MAX_IDS:]]
+        truncated = any(span.piece.truncated for span in members)
+        requests.append(Request(record, RequestIds(trace, ids, responses[-_MAX_IDS:]), truncated))
     return requests
+
+
+def _nearest(span: Span, named: dict[Span, str]) -> str | None:
+    """What is named on the span, or else on the nearest span above it."""
+    return next(filter(None, map(named.get, (span, *span.above))), None) if named else None
 
 
 def _by_request(groups: dict[_Key, list[Span]]) -> Iterable[tuple[_Key, list[Span]]]:
@@ -94,7 +102,7 @@ def _tree(pieces: Iterable[Piece]) -> list[Span]:
         else:
             bare[piece.span] = piece
     spans = {
-        name: Span(piece, sorted(events[name].values(), key=lambda event: event.start))
+        name: Span(piece, sorted(events[name].values(), key=_START) if name in events else [])
         for name, piece in bare.items()
     }
     for span in spans.values():
@@ -106,38 +114,33 @@ def _tree(pieces: Iterable[Piece]) -> list[Span]:
     return sorted(spans.values(), key=lambda s: (s.piece.end, -len(s.above), s.piece.span))
 
 
-def _mark(span: Span, flags: Record) -> str | None:
+def _named_variant(span: Span, flags: Fields) -> str | None:
     """Of several flags in a trace, there is no telling which one chose the variant."""
     flagged = next(iter(span.flags.values()), None) if len(flags) == 1 else None
-    return label(span.attributes.get(f"{OWN}variant", flagged))
+    return label(span.attributes.get(_OWN_VARIANT, flagged))
 
 
 def _owned(spans: list[Span], groups: dict[_Key, list[Span]]) -> dict[_Key, list[Span]]:
     """Each request's spans with the parents that only it has, in the order of `spans`."""
-    owners: dict[Span, set[_Key]] = defaultdict(set)
+    owners: dict[Span, _Key | None] = {}
     for key, members in groups.items():
         for span in members:
-            for parent in _within_process(span):
-                owners[parent].add(key)
-    owners |= {span: {key} for key, members in groups.items() for span in members}
+            for parent in (span, *span.above):
+                owners[parent] = key if owners.get(parent, key) == key else None
+                if parent.piece.is_entry:
+                    break
+    owners |= {span: key for key, members in groups.items() for span in members}
     owned = defaultdict(list)
     for span in spans:
-        if len(owners[span]) == 1:
-            owned[owners[span].pop()].append(span)
+        if owner := owners.get(span):
+            owned[owner].append(span)
     return owned
 
 
-def _within_process(span: Span) -> Iterable[Span]:
-    for member in (span, *span.above):
-        yield member
-        if member.piece.is_entry:
-            break
-
-
-def _record(members: list[Span], own: list[Span], flags: Record) -> Record:
+def _fields(members: list[Span], own: list[Span], flags: Fields) -> Fields:
     """`members` are the request's GenAI spans, and `own` adds the parents that only it has."""
     answering = [span for span in members if span.answers]
-    start, end = min(span.piece.start for span in own), max(span.piece.end for span in own)
+    start, end = min([span.piece.start for span in own]), own[-1].piece.end
     made = calls.innermost([span for span in answering if span.calls_a_model])
     last_call = made[-1] if made else None
     # The last word, but never that of an earlier call: it was a step on the way.
@@ -146,7 +149,7 @@ def _record(members: list[Span], own: list[Span], flags: Record) -> Record:
     # A call that failed is no failed request if it was tried again, or something else answered.
     unanswered = output is None and bool(last_call and last_call.piece.failed)
     failed = unanswered or answering[-1].piece.failed or own[-1].piece.failed
-    attributes: Record = {}
+    attributes: Fields = {}
     for span in (*reversed(source.above), *own):
         attributes |= span.attributes
     record = {
@@ -162,7 +165,7 @@ def _record(members: list[Span], own: list[Span], flags: Record) -> Record:
         "model_calls": calls.model_calls(members),
         "attributes": _nested(attributes | {f"feature_flag.{k}": v for k, v in flags.items()}),
     }
-    return record | {k.removeprefix(OWN): v for k, v in attributes.items() if k.startswith(OWN)}
+    return record | {k.removeprefix(OWN): attributes[k] for k in attributes if k.startswith(OWN)}
 
 
 def _answer(spans: list[Span]) -> tuple[Span, str] | None:
@@ -177,18 +180,25 @@ def _answer(spans: list[Span]) -> tuple[Span, str] | None:
 
 
 def _input(spans: list[Span]) -> str | None:
-    found = (span.input(dumps_too) for dumps_too in (False, True) for span in spans)
-    return next(filter(None, found), None)
+    for dumps_too in (False, True):
+        for span in spans:
+            if asked := span.input(dumps_too):
+                return asked
+    return None
 
 
-def _nested(attributes: Record) -> Record:
+def _nested(attributes: Fields) -> Fields:
     """A dotted name becomes a path, so that it is kept only if the configuration names it."""
-    nested: Record = {}
-    for name, value in sorted(attributes.items()):
-        is_short = isinstance(value, str) and len(value) <= MAX_LABEL_CHARS
-        if (is_short or isinstance(value, int | float)) and not name.startswith(TEXT_PREFIXES):
+    nested: Fields = {}
+    for name in sorted(attributes):
+        kind = type(value := attributes[name])
+        is_short = len(value) <= MAX_LABEL_CHARS if kind is str else kind in _SHORT_VALUES
+        if is_short and not name.startswith(TEXT_PREFIXES):
             head, _, rest = name.partition(".")
-            if rest and not isinstance(nested.get(head), dict):
-                nested[head] = {}
-            (nested[head] if rest else nested)[rest or head] = value
+            if not rest:
+                nested[head] = value
+            elif type(group := nested.get(head)) is dict:
+                group[rest] = value
+            else:
+                nested[head] = {rest: value}
     return nested

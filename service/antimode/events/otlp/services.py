@@ -19,6 +19,9 @@ def versions_of(spans: list[Span]) -> dict[Span, str | None]:
     A gateway's span goes with the application that it serves, and is left out if it serves several.
     """
     genai = [span for span in spans if span.kind is not None]
+    services = {span: _service(span) for span in genai}
+    if len(set(services.values())) == 1:
+        return {span: version for span, (_, version) in services.items()}
     services = {span: _service(span) for span in spans}
     applications = _applications(genai, services)
     everywhere = {version for _, version in applications}
@@ -41,8 +44,6 @@ def _applications(genai: list[Span], services: dict[Span, _Service]) -> set[_Ser
     own: dict[_Service, list[Span]] = defaultdict(list)
     for span in genai:
         own[services[span]].append(span)
-    if len(own) == 1:
-        return set(own)
     others = {service for service in own if not _GATEWAY.search(service[0] or "")}
     answering = {service for service in others if any(span.answers for span in own[service])}
     callers = {
@@ -60,6 +61,8 @@ def _does_work(span: Span) -> bool:
 
 
 def label(value: Any) -> str | None:
+    if value is None:
+        return None
     if isinstance(value, str):
         return value.strip() or None
     return attribute_text(value) if isinstance(value, int | float) else None

@@ -177,7 +177,12 @@ def _id(raw: bytes, length: int) -> str:
 
 
 def _attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:
-    return {pair.key: value for pair in pairs if (value := _value(pair.value)) is not None}
+    # Most values are text, and asking which kind one is takes longer than reading it.
+    return {
+        pair.key: value
+        for pair in pairs
+        if (value := (given := pair.value).string_value or _value(given)) is not None
+    }
 
 
 def _value(value: AnyValue) -> Any:
