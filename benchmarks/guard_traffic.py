@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 import msgspec
 import numpy as np
 
-from antimode.rubric.batch import Batch
+from antimode.rubric.batch import Batch, Tags
 from antimode.rubric.scored import Scored
 
 ARMS = ["baseline", "canary"]
@@ -85,6 +85,9 @@ class Traffic:
             delay=np.zeros(count),
             refused=np.zeros(count, bool),
             shadow=np.zeros(count, bool),
+            sampled=np.ones(count, bool),
+            tag=np.zeros(count, np.int64),
+            tags=[Tags()],
             source=source,
             records=records,
         )

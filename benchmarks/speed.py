@@ -88,13 +88,15 @@ def measure_replay(bench):
         for line in lines:
             json.loads(line)
 
-    seconds, result = timed(
-        lambda: antimode.replay(FileEvents(str(path)), Config.parse(LIVE), **ARMS)
-    )
-    assert (result.events, result.verdict) == (events, "wait"), result.reason
-    baseline = events / timed(parse_all)[0]
+    def replay(source):
+        seconds, result = timed(lambda: antimode.replay(source, Config.parse(LIVE), **ARMS))
+        assert (result.events, result.verdict) == (events, "wait"), result.reason
+        return events / seconds
+
+    of_file, baseline = replay(FileEvents(str(path))), events / timed(parse_all)[0]
     report(f"json.loads, {path.stat().st_size // events} bytes", baseline)
-    report("replay", events / seconds, baseline)
+    report("replay of a file", of_file, baseline)
+    report("replay of dicts", replay([*map(json.loads, lines)]), baseline)
 
 
 def cpu_seconds(processes):

@@ -9,10 +9,11 @@ import pytest
 from antimode import FileEvents, score
 from antimode.config import Config
 from antimode.errors import InputError
-from antimode.events.event import Event
+from antimode.events.event import Event, ToolCall
 from antimode.events.files.chunks import chunked
 from antimode.events.values import Cell
 from antimode.ingest.scoring import Scorer
+from antimode.offline.files import DataHash
 
 REPLY = {"choices": [{"message": {"role": "assistant", "content": "Answer: yes"}}], "model": "m"}
 USUAL = {
@@ -111,3 +112,11 @@ def test_a_generator_may_change_what_it_has_yielded():
 def test_a_slow_source_is_not_waited_for(monkeypatch):
     monkeypatch.setattr("antimode.events.files.chunks._LONGEST_WAIT", -1)
     assert [*chunked("ab")] == [["a"], ["b"]]
+
+
+def test_the_data_hash_takes_any_arguments_of_a_tool():
+    hashes = set()
+    for arguments in (1, 2**70, 2**70 + 1, "\ud800", object):
+        (data_hash := DataHash()).add([Event(tool_calls=[ToolCall("a", arguments)])])
+        hashes.add(str(data_hash))
+    assert len(hashes) == 5

@@ -37,10 +37,11 @@ def _table(config: Config, bucket: float) -> Table[list[Sampled]]:
 def write_sample(change: Change, config: Config, key: str, batch: Batch, clock: float) -> None:
     width = bucket_width(config)
     buckets: dict[float, list[Sampled]] = defaultdict(list)
-    for row in batch.source.tolist():
-        if batch.records[row].features:
-            sampled = Sampled.carried_by(batch.records[row])
-            buckets[sampled.time // width].append(sampled)
+    drawn = batch.take(batch.sampled)
+    for index, time in zip(drawn.source.tolist(), drawn.time.tolist(), strict=True):
+        sampled = Sampled.carried_by(batch.records[index])
+        sampled.time = time
+        buckets[time // width].append(sampled)
     for bucket, sample in buckets.items():
         _table(config, bucket).put(change, key, sample)
         lifetime = (bucket + 1) * width + retention(config) - clock

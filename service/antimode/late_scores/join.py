@@ -21,7 +21,7 @@ from antimode.late_scores import inbox as late_scores
 from antimode.monitor.counts import Labelled
 from antimode.monitor.drift.delays import Delays
 from antimode.rollouts import feed
-from antimode.rubric.batch import NO_SLICE, Batch, identities
+from antimode.rubric.batch import NO_SLICE, Batch, Tags, identities
 from antimode.rubric.late import LateScore
 from antimode.rubric.score import AWAITED, SKIPPED
 from antimode.rubric.scored import ESCALATION, Scored
@@ -242,6 +242,9 @@ class LateScoreJoin:
             delay=np.zeros(count),
             refused=np.zeros(count, bool),
             shadow=np.zeros(count, bool),
+            sampled=np.zeros(count, bool),
+            tag=np.zeros(count, np.int64),
+            tags=[Tags()],
             source=np.arange(count),
             records=[self._record(self._latest.get(key)) for key in identity.tolist()],
         )

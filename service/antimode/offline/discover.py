@@ -44,7 +44,7 @@ def discover(
     path = config.examples and config.examples.redact
     redact = UserFunction(path, config.base_dir) if path else None
     seen = 0
-    chunks = source.score(chunk.records for chunk in source.read())
+    chunks = source.with_records()
     for event, record in (both for chunk in chunks for both in zip(*chunk, strict=True)):
         ids = variants.setdefault(event.variant, set())
         if (variant is not None and event.variant != str(variant)) or event.id in ids:

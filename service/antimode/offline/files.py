@@ -32,13 +32,14 @@ from antimode.monitor.profile import Profile, exact_rows, in_order
 from antimode.offline.harness import config_for, names_of_file
 from antimode.offline.panel import Panel
 from antimode.offline.spool import BATCH, Shelf, batches
-from antimode.rubric.batch import Batch, columns_of, concatenated, first_sightings
+from antimode.rubric.batch import Batch, columns_of, first_sightings
 from antimode.rubric.late import late_scores_among
 from antimode.rubric.scored import Scored
 from antimode.schema import suggest
 from antimode.stats.arrays import Flags, finite, hash_rows
 
 Events = Iterable[Mapping[str, Any]]
+_pack = msgspec.msgpack.Encoder(enc_hook=repr).encode
 
 
 class FileEvents:
@@ -99,7 +100,7 @@ def _as_now(value: Any, depth: int = 4) -> Any:
 
 
 class Source:
-    """Parsed and scored events, and a hash of them that does not depend on their order.
+    """Parsed and scored events.
 
     With `arms`, judges are asked about those variants alone, and `panel` notes their failures.
     """
@@ -108,7 +109,6 @@ class Source:
         self._events, self._rubric, self._arms = events, config.criteria, arms
         self.panel = Panel(config, strict=not arms)
         self.scorer = Scorer(config, quote=True)
-        self._digest = 0
 
     def read(self) -> Iterator[Chunk]:
         """Chunks of events. Those before a bad record are given before it raises."""
@@ -151,17 +151,29 @@ class Source:
             yield judged, self.scorer.score_all(judged, known)
 
     def with_records(self) -> Iterator[tuple[Sequence[Event], list[Scored]]]:
-        encode = msgspec.json.Encoder(enc_hook=repr).encode
-        for events, records in self.score(chunk.records for chunk in self.read()):
-            self._digest += sum(map(xxh3_128_intdigest, map(encode, events)))
-            yield events, records
+        return self.score(chunk.records for chunk in self.read())
 
     def scored(self) -> Iterator[Scored]:
         return chain.from_iterable(records for _, records in self.with_records())
 
-    @property
-    def data_hash(self) -> str:
-        return f"{self._digest % 2**128:032x}"
+
+class DataHash:
+    """Of events, whatever their order."""
+
+    def __init__(self) -> None:
+        self._sum = 0
+
+    def add(self, events: Iterable[Event]) -> None:
+        for event in events:
+            try:
+                encoded = _pack(event)
+            except (OverflowError, UnicodeEncodeError):
+                # A tool's arguments are kept as they came, and may hold any number or text.
+                encoded = ascii(event).encode()
+            self._sum += xxh3_128_intdigest(encoded)
+
+    def __str__(self) -> str:
+        return f"{self._sum % 2**128:032x}"
 
 
 def _is_event(parsed: object) -> bool:
@@ -226,24 +238,23 @@ def compare(
     if baseline == canary:
         raise InputError("baseline and canary must be different variants")
     source, seen = Source(events, config, (baseline, canary)), dict[str, None]()
-    parts: list[Batch] = []
+    data_hash = DataHash()
     with closing(Shelf()) as shelf:
-        for records in batches(source.scored()):
+        for parsed, records in source.with_records():
+            data_hash.add(parsed)
             seen |= {record.variant: None for record in records}
             if records := [r for r in records if r.variant in (baseline, canary)]:
-                parts.append(replace(columns_of(records, str(len(parts))), records=()))
                 shelf.extend(records)
         for name in (baseline, canary):
             if name not in seen:
                 raise InputError(
                     f"no event has the variant '{name}'; {suggest(name, islice(seen, 20))}"
                 )
-        batch, trouble = concatenated(parts, shelf), [*source.panel.concerns()]
-        # A comparison has no use for times, and zeros that are broadcast take no memory.
-        zero = np.broadcast_to(0.0, len(batch))
-        batch = replace(batch, time=zero, duration=zero, delay=zero)
+        batch, trouble = shelf.whole(), [*source.panel.concerns()]
+        # A comparison has no use for times.
+        batch.time[:] = batch.duration[:] = 0
         decision = comparison.decide(batch, _runs(batch), config.plan, baseline, canary, trouble)
-    decision.add_to_manifest(variants, source.data_hash)
+    decision.add_to_manifest(variants, str(data_hash))
     return decision
 
 

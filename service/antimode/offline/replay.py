@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import chain, groupby, product
+from itertools import chain, product
 
 from pydantic import ValidationError
 
@@ -20,16 +20,14 @@ from antimode.guard.spec import RolloutSpec
 from antimode.guard.trial import Trial
 from antimode.monitor.alert import Alert
 from antimode.offline.alerts import ReplayWatch
-from antimode.offline.files import Events, Source
+from antimode.offline.files import DataHash, Events, Source
 from antimode.offline.playback import Playback
 from antimode.offline.quotes import QuotingSampler
-from antimode.offline.spool import Spool
-from antimode.rubric.batch import Batch, columns_of
+from antimode.offline.spool import Shelf, Spool
+from antimode.rubric.batch import Batch
 from antimode.rubric.scored import Scored
 from antimode.schema import explain
 from antimode.worker.fold import Fold
-
-_FEW_VARIANTS = 20
 
 
 class Replay(Decision):
@@ -62,16 +60,15 @@ def replay(
     spec = spec_of(baseline, canary, **declared) if baseline or canary or steps else None
     source = Source(events, config)
     source.scorer.audiences = spec.invited if spec else ()
-    with closing(Spool(chain.from_iterable(_sampled(source, config)))) as spool:
+    with closing(Shelf()) as shelf:
+        spool = Spool(shelf, _sampled(source, config, data_hash := DataHash()))
         now = min(spool.first_seen.values())
         store = MemoryStore(lambda: now)
         fold, watch = Fold(store, config, store.now), ReplayWatch(store, config, now)
         replayed = _ReplayedRollout(spec, config, spool) if spec else None
         rollouts = [replayed.playback.trial.rollout] if replayed else []
         counted = resends = 0
-        reads = (
-            columns_of(records, str(n)) for n, records in enumerate(_in_time(spool.in_order()))
-        )
+        reads = spool.in_order()
         served = chain.from_iterable(map(replayed.playback.serve, reads)) if replayed else reads
         for number, read in enumerate(filter(len, served)):
             change = Change()
@@ -88,29 +85,18 @@ def replay(
         reason = f"Replayed {counted:,} events with no rollout."
         return Replay(verdict=None, reason=reason, alerts=alerts, events=counted, resends=resends)
     decision, transitions = replayed.end(ended, sorted(spool.first_seen), resends > counted)
-    decision.add_to_manifest(variants, source.data_hash)
+    decision.add_to_manifest(variants, str(data_hash))
     return Replay(
         **dict(decision), transitions=transitions, alerts=alerts, events=counted, resends=resends
     )
 
 
-def _sampled(source: Source, config: Config) -> Iterator[list[Scored]]:
+def _sampled(source: Source, config: Config, data_hash: DataHash) -> Iterator[list[Scored]]:
     sampler = QuotingSampler(config)
     for events, records in source.with_records():
+        data_hash.add(events)
         sampler.add_features(events, records)
         yield records
-
-
-def _in_time(whole: Iterable[list[Scored]]) -> Iterator[list[Scored]]:
-    """The clock stands still within a batch, so one with many deploys is cut for them to retire."""
-    for records in whole:
-        if len({record.variant for record in records}) <= _FEW_VARIANTS:
-            yield records
-        else:
-            yield from (
-                list(part)
-                for _, part in groupby(records, lambda r: ((r.time or 0) + r.duration) // 3600)
-            )
 
 
 def spec_of(baseline: str | None, canary: str | None, **declared: object) -> RolloutSpec:

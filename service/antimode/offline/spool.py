@@ -1,28 +1,27 @@
-"""Scored events, given back in the order in which they would have reached the log.
-
-They are merge-sorted through a temporary file, so neither the input's order nor its size matters.
-"""
+"""Scored events in temporary files, so that neither the input's order nor its size matters."""
 
 import math
 import tempfile
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, chain, islice
+from itertools import accumulate, count, islice, pairwise
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
+from antimode.rubric.batch import Batch, Packed, packed, unpacked
 from antimode.rubric.scored import Scored
-from antimode.stats.arrays import Floats
+from antimode.stats.arrays import Floats, Ints, run_starts
 
 Item = TypeVar("Item")
 BATCH = 4096
-_RUN, _BLOCK = 16_384, 64
-"""Events sorted at once, and read back at once from each such run."""
+_READ_ACROSS = 32
+"""Rows that lie closer than this are read in one go, with those between them."""
+_FEW_VARIANTS = 20
 _FEWEST_TO_TELL, _LEAST_GAP = 10, 12 * 3600
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(list[Scored]).decode
+_decode = msgspec.msgpack.Decoder(Scored).decode
 
 
 def batches(items: Iterable[Item], size: int = BATCH) -> Iterator[list[Item]]:
@@ -44,92 +43,104 @@ def _true_span(times: Floats) -> tuple[float, float]:
     return float(times[first]), float(times[gaps[gaps >= first].min(initial=len(times) - 1)])
 
 
-class Spool:
-    def __init__(self, records: Iterable[Scored]) -> None:
-        self.untimed = 0
-        self.paired: set[str] = set()
-        """The variants that have an event with a `pair`."""
-        self._row_time, self._pair_times = -1.0, dict[str, float]()
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._runs: list[Iterator[Scored]] = []
-        starts, arrivals, earliest = [np.zeros(0)], [np.zeros(0)], dict[str, float]()
-        try:
-            for run in batches(records, _RUN):
-                times = self._times_of(run)
-                for record, time in zip(run, times, strict=True):
-                    if time < earliest.get(record.variant, math.inf):
-                        earliest[record.variant] = time
-                self.paired |= {record.variant for record in run if record.pair}
-                starts.append(np.array(times))
-                arrivals.append(starts[-1] + [record.duration for record in run])
-                self._write([run[row] for row in np.argsort(arrivals[-1], kind="stable").tolist()])
-        except BaseException:
-            self.close()
-            raise
-        self._first, self._last = _true_span(np.concatenate(starts))
-        starts.clear()
-        self._run_of = (np.argsort(np.concatenate(arrivals), kind="stable") // _RUN).astype(
-            np.int32
-        )
-        """For each event in order of arrival, the run that has it."""
-        self.events = len(self._run_of)
-        self.first_seen = {variant: max(time, self._first) for variant, time in earliest.items()}
-
-    def _times_of(self, run: list[Scored]) -> list[float]:
-        """A row with no time follows the one before by a second, or else goes with its pair."""
-        times, row_time = [], self._row_time
-        for record in run:
-            row_time = time = row_time + 1 if record.time is None else record.time
-            if record.time is None:
-                self.untimed += 1
-                time = self._pair_times.setdefault(record.pair, time) if record.pair else time
-                record.time = time
-            times.append(time)
-        self._row_time = row_time
-        return times
-
-    def _write(self, run: list[Scored]) -> None:
-        start = self._file.tell()
-        sizes = [self._file.write(_encode(block)) for block in batches(run, _BLOCK)]
-        self._runs.append(chain.from_iterable(self._read(start, sizes)))
-
-    def _read(self, start: int, sizes: list[int]) -> Iterator[list[Scored]]:
-        for size in sizes:
-            self._file.seek(start)
-            start += size
-            yield _decode(self._file.read(size))
-
-    def in_order(self) -> Iterator[list[Scored]]:
-        """In batches, once. Ties stay in the order of the input."""
-        for start in range(0, self.events, BATCH):
-            runs = map(self._runs.__getitem__, self._run_of[start : start + BATCH].tolist())
-            records, first, last = list(map(next, runs)), self._first, self._last
-            for record in records:
-                if not first <= (time := record.time or 0.0) <= last:
-                    record.time = min(max(time, first), last)
-            yield records
-
-    def close(self) -> None:
-        self._file.close()
-
-
 class Shelf(Sequence[Scored]):
-    """Scored events in a temporary file, for looking a few of them up."""
+    """Their numbers are read back as columns, and a whole record only where one is looked up."""
 
     def __init__(self) -> None:
-        self._file, self._ends = tempfile.TemporaryFile(), array("q", [0])  # noqa: SIM115
+        self._records, self._rows = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
+        self._ends, self._layout = array("q", [0]), np.dtype(np.void)
 
-    def extend(self, records: Iterable[Scored]) -> None:
-        encoded = [*map(_encode, records)]
+    def extend(self, records: Sequence[Scored]) -> Packed:
+        """All must be added before any is read."""
+        encoded, rows = [*map(_encode, records)], packed(records)
         self._ends.extend(islice(accumulate(map(len, encoded), initial=self._ends[-1]), 1, None))
-        self._file.write(b"".join(encoded))
+        self._records.write(b"".join(encoded))
+        self._rows.write(rows.tobytes())
+        self._layout = rows.dtype
+        return rows
 
     def __len__(self) -> int:
         return len(self._ends) - 1
 
-    def __getitem__(self, row: Any) -> Any:
-        self._file.seek(start := self._ends[row])
-        return msgspec.msgpack.decode(self._file.read(self._ends[row + 1] - start), type=Scored)
+    def __getitem__(self, index: Any) -> Any:
+        self._records.seek(start := self._ends[index])
+        return _decode(self._records.read(self._ends[index + 1] - start))
+
+    def whole(self) -> Batch:
+        return unpacked(self._between(0, len(self)), np.arange(len(self)), self)
+
+    def rows(self, indices: Ints) -> Packed:
+        order = np.argsort(indices)
+        wanted, found = indices[order], np.empty(len(indices), self._layout)
+        cuts = np.flatnonzero(np.diff(wanted) > _READ_ACROSS) + 1
+        # As plain bytes, since numpy would copy a field at a time.
+        target = found.view(f"V{self._layout.itemsize}")
+        for start, stop in pairwise([0, *cuts.tolist(), len(wanted)]):
+            near = wanted[start:stop]
+            read = self._between(near[0], near[-1] + 1).view(target.dtype)
+            target[order[start:stop]] = read[near - near[0]]
+        return found
+
+    def _between(self, start: int, stop: int) -> Packed:
+        rows = np.empty(stop - start, self._layout)
+        self._rows.seek(start * self._layout.itemsize)
+        self._rows.readinto(rows.view(np.uint8).data)
+        return rows
 
     def close(self) -> None:
-        self._file.close()
+        self._records.close()
+        self._rows.close()
+
+
+class Spool:
+    """Gives events back in the order in which they would have reached the log."""
+
+    def __init__(self, shelf: Shelf, chunks: Iterable[list[Scored]]) -> None:
+        self._shelf, self._row_time, self._pair_times = shelf, -1.0, dict[str, float]()
+        self.untimed = 0
+        self.paired: set[str] = set()
+        """The variants that have an event with a `pair`."""
+        starts, arrivals, earliest = array("d"), array("d"), dict[str, float]()
+        for records in chunks:
+            self._give_times(records)
+            rows = shelf.extend(records)
+            starts.frombytes(rows["time"].tobytes())
+            arrivals.frombytes((rows["time"] + rows["duration"]).tobytes())
+            by_time = np.argsort(rows["time"])
+            for row in by_time[np.unique(rows["variant"][by_time], return_index=True)[1]].tolist():
+                variant = records[row].variant
+                earliest[variant] = min(records[row].time or 0.0, earliest.get(variant, math.inf))
+            self.paired |= {record.variant for record in records if record.pair}
+        self._span = _true_span(np.frombuffer(starts))
+        self._order = np.argsort(np.frombuffer(arrivals), kind="stable")
+        self.events = len(shelf)
+        self.first_seen = {variant: max(time, self._span[0]) for variant, time in earliest.items()}
+
+    def _give_times(self, records: list[Scored]) -> None:
+        """A row with no time follows the one before by a second, or else goes with its pair."""
+        time = self._row_time
+        for record in records:
+            if record.time is not None:
+                time = record.time
+                continue
+            time, self.untimed = time + 1, self.untimed + 1
+            record.time = self._pair_times.setdefault(record.pair, time) if record.pair else time
+        self._row_time = time
+
+    def in_order(self) -> Iterator[Batch]:
+        """Ties stay in the order of the input."""
+        numbers = count()
+        for start in range(0, self.events, BATCH):
+            indices = self._order[start : start + BATCH]
+            rows = self._shelf.rows(indices)
+            rows["time"] = rows["time"].clip(*self._span)
+            for part in _parts(rows):
+                yield unpacked(rows[part], indices[part], self._shelf, str(next(numbers)))
+
+
+def _parts(rows: Packed) -> list[slice]:
+    """The clock stands still within a batch, so one with many deploys is cut for them to retire."""
+    if len(np.unique(rows["variant"])) <= _FEW_VARIANTS:
+        return [slice(None)]
+    starts = np.flatnonzero(run_starts((rows["time"] + rows["duration"]) // 3600))
+    return [slice(*ends) for ends in pairwise([*starts.tolist(), len(rows)])]

@@ -1,13 +1,15 @@
 """Scored events as columns, which is how everything after scoring sees them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from antimode.events.event import Assignment
 from antimode.rubric.scored import ERRORS, Scored
 from antimode.stats.arrays import Flags, Floats, Hashes, Ints, hash_rows
 
@@ -15,6 +17,19 @@ NO_SLICE = -1
 OVERFLOW = "(other)"
 SHADOW = " (shadow)"
 """Added to a variant's name in the counts of answers that nobody saw."""
+
+
+Packed = NDArray[np.void]
+"""A row of numbers for each event, with hashes in place of names. See `packed`."""
+
+
+class Tags(NamedTuple):
+    """The fields of a record that most of a batch has in common. `Scored` explains them."""
+
+    assigned_by: Assignment | None = None
+    audiences: tuple[str, ...] = ()
+    lists_tools: bool = False
+    outside: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -37,9 +52,15 @@ class Batch:
     delay: Floats
     refused: Flags
     shadow: Flags
+    sampled: Flags
+    """Its record has features."""
+    tag: Ints
+    """An index into `tags`."""
+    tags: list[Tags]
     source: Ints
     """Each row's index in `records`."""
     records: Sequence[Scored]
+    """For looking up a few rows' ids, reasons and features. They may be on disk."""
 
     def __len__(self) -> int:
         return len(self.time)
@@ -71,65 +92,75 @@ class Batch:
         found: Flags = self.variant == code
         return found
 
+    def by_tags(self, function: Callable[[Tags], object]) -> NDArray[Any]:
+        """What the function says of each row's tags."""
+        return np.array([*map(function, self.tags)])[self.tag]
+
 
 def columns_of(records: Sequence[Scored], origin: str = "") -> Batch:
     """A batch from one or more records.
 
     An event with no unit, pair or id is a unit of its own, told apart by `origin` and its row.
     """
-    count = len(records)
-    identity = identities([(r.variant, r.id) for r in records])
-    pair = _hashes([r.pair for r in records], seed=2)
-    given = _hashes([r.unit for r in records], seed=3)
-    unit = np.where(given > 0, given, np.where(pair > 0, pair, identity))
+    return unpacked(packed(records), np.arange(len(records)), records, origin)
+
+
+def packed(records: Sequence[Scored]) -> Packed:
+    """Rows that can be stored, joined and reordered freely, but only within this process."""
+    count, tags = (
+        len(records),
+        [(r.assigned_by, r.audiences, r.lists_tools, r.outside) for r in records],
+    )
+    slices = chain.from_iterable([r.slices for r in records])
+    values = chain.from_iterable([r.values for r in records])
+    columns: dict[str, NDArray[Any]] = {
+        "time": np.array([r.time for r in records], float),
+        "identity": identities([(r.variant, r.id) for r in records]),
+        "pair": _hashes([r.pair for r in records], seed=2),
+        "unit": _hashes([r.unit for r in records], seed=3),
+        "variant": _keys([r.variant for r in records]),
+        "slices": _keys(slices).reshape(count, -1),
+        "values": np.fromiter(values, float).reshape(count, -1),
+        "duration": np.fromiter([r.duration for r in records], float),
+        "delay": np.fromiter([r.delay for r in records], float),
+        "tag": _keys(tags),
+        "refused": np.fromiter([r.refused for r in records], bool),
+        "shadow": np.fromiter([r.shadow for r in records], bool),
+        "sampled": np.fromiter([r.features != b"" for r in records], bool),
+    }
+    layout = [(name, column.dtype, column.shape[1:]) for name, column in columns.items()]
+    rows = np.empty(count, np.dtype(layout, align=True))
+    for name, column in columns.items():
+        rows[name] = column
+    return rows
+
+
+def unpacked(rows: Packed, source: Ints, records: Sequence[Scored], origin: str = "") -> Batch:
+    """The batch takes over the memory of `rows`. `source` has each one's index in `records`."""
+    columns: dict[str, Any] = {name: rows[name] for name in rows.dtype.names or ()}
+    unit, has_unit = columns["unit"], columns["unit"] > 0
+    for stand_in in (columns["pair"], columns["identity"]):
+        np.copyto(unit, stand_in, where=unit == 0)
     nameless = np.flatnonzero(unit == 0)
     unit[nameless] = _hashes([f"{origin}\0{row}" for row in nameless.tolist()], seed=4)
-    variant, variant_names = _coded([r.variant for r in records])
-    dimensions = [_coded(names) for names in zip(*[r.slices for r in records], strict=True)]
-    values = np.fromiter(chain.from_iterable([r.values for r in records]), float)
+
+    def holders(keys: Ints) -> list[Scored]:
+        return [records[index] for index in source[_number(keys)].tolist()]
+
     return Batch(
-        time=np.array([r.time for r in records], dtype=float),
-        identity=identity,
-        pair=pair,
-        unit=unit,
-        has_unit=given > 0,
-        variant=variant,
-        variant_names=variant_names,
-        slices=np.array([codes for codes, _ in dimensions], np.int64).reshape(-1, count).T,
-        slice_names=[names for _, names in dimensions],
-        values=values.reshape(count, -1),
-        duration=np.array([r.duration for r in records], dtype=float),
-        delay=np.array([r.delay for r in records], dtype=float),
-        refused=np.array([r.refused for r in records], dtype=bool),
-        shadow=np.array([r.shadow for r in records], dtype=bool),
-        source=np.arange(count),
+        **columns,
+        has_unit=has_unit,
+        variant_names=[record.variant for record in holders(columns["variant"])],
+        slice_names=[
+            [record.slices[dimension] or "" for record in holders(keys)]
+            for dimension, keys in enumerate(columns["slices"].T)
+        ],
+        tags=[
+            Tags(r.assigned_by, r.audiences, r.lists_tools, r.outside)
+            for r in holders(columns["tag"])
+        ],
+        source=source,
         records=records,
-    )
-
-
-def concatenated(parts: list[Batch], records: Sequence[Scored]) -> Batch:
-    """It empties `parts` a column at a time, so that a long file is never held twice."""
-    columns = [vars(part) for part in parts]
-    parts.clear()
-    variants = list(dict.fromkeys(name for c in columns for name in c["variant_names"]))
-    by_dimension = zip(*[c["slice_names"] for c in columns], strict=True)
-    slices = [
-        {name: code for code, name in enumerate(dict.fromkeys(chain(*d)))} for d in by_dimension
-    ]
-    for c in columns:
-        c["variant"] = np.array([variants.index(name) for name in c["variant_names"]])[c["variant"]]
-        codes = (
-            [known[name] for name in names]
-            for known, names in zip(slices, c["slice_names"], strict=True)
-        )
-        c["slices"] = recoded(c["slices"], codes)
-    arrays = [name for name, value in columns[0].items() if isinstance(value, np.ndarray)]
-    joined: dict[str, Any] = {
-        name: np.concatenate([c.pop(name) for c in columns]) for name in arrays
-    }
-    joined["source"] = np.arange(len(records))
-    return Batch(
-        **joined, variant_names=variants, slice_names=[*map(list, slices)], records=records
     )
 
 
@@ -173,8 +204,22 @@ def _hashes(texts: list[str | None], seed: int) -> Hashes:
     )
 
 
-def _coded(names: Sequence[str | None]) -> tuple[Ints, list[str]]:
-    distinct = [name for name in dict.fromkeys(names) if name is not None]
-    codes: dict[str | None, int] = {name: code for code, name in enumerate(distinct)}
-    codes[None] = NO_SLICE
-    return np.fromiter(map(codes.__getitem__, names), np.int64, len(names)), distinct
+def _keys(names: Iterable[Hashable]) -> Ints:
+    return np.fromiter(map(hash, names), np.int64)
+
+
+def _number(keys: Ints) -> Ints:
+    """Replaces keys with indices, in order of appearance, and gives the first row of each.
+
+    The key of None becomes NO_SLICE.
+    """
+    distinct = np.unique(keys)
+    index, first = distinct.searchsorted(keys), np.full(len(distinct), len(keys))
+    np.minimum.at(first, index, np.arange(len(keys)))
+    order = np.argsort(first)
+    order = order[distinct[order] != hash(None)]
+    numbers = np.full(len(distinct), NO_SLICE)
+    numbers[order] = np.arange(len(order))
+    keys[:] = numbers[index]
+    rows: Ints = first[order]
+    return rows

@@ -11,7 +11,7 @@ from antimode.guard.intake.traits import Trait, traits_of
 from antimode.guard.plan import Plan
 from antimode.rubric.batch import Batch, columns_of
 from antimode.rubric.scored import OPERATIONAL_COLUMNS, Scored
-from antimode.stats.arrays import Codes, Flags, Floats, Hashes, Ints, hash_rows, stacked, summed
+from antimode.stats.arrays import Codes, Flags, Floats, Hashes, Ints, hash_rows, stacked
 
 NO_NOTE = -1
 _NOTES_A_CRITERION = 128
@@ -114,10 +114,8 @@ def select_arrivals(
     """
     scored_as = scored_as or plan
     gates, changed = gate_events(arms, scored_as.scales, late), plan.lacking_in(scored_as, absent)
-    records = arms.batch.records
-    audiences = {
-        a for row in arms.batch.source.tolist() * bool(records) for a in records[row].audiences
-    }
+    tags = np.unique(arms.batch.tag) if arms.batch.records else ()
+    audiences = {name for tag in tags for name in arms.batch.tags[tag].audiences}
     if changed:
         arms = arms._replace(cause=np.where(arms.cause, arms.cause, Exclusion.OTHER_RUBRIC))
     ranged = _count_outside(arms.batch.take(arms.cause == Exclusion.NONE), plan, scored_as)
@@ -156,7 +154,7 @@ def select_arrivals(
         late,
         any(scale.reads_tool_calls for scale in plan.scales)
         and bool(batch.records)
-        and any(batch.records[row].lists_tools for row in batch.source[kept.canary]),
+        and bool(batch.by_tags(lambda tags: tags.lists_tools)[kept.canary].any()),
         sorted(audiences),
     )
 
@@ -192,9 +190,9 @@ def in_sample(unit: Hashes, share: float | Floats) -> Flags:
 
 def _count_outside(batch: Batch, plan: Plan, scored_as: Plan) -> Floats:
     scores = batch.values[:, : len(scored_as.scales)]
-    unscored = batch.source[np.nonzero(np.isnan(scores).sum(axis=1))] if batch.records else ()
-    columns = [column for index in unscored for column in batch.records[index].outside]
-    outside = summed(np.array(columns, np.int64), None, len(scored_as.scales))
+    outside = np.zeros(len(scored_as.scales))
+    for tags, rows in zip(batch.tags, np.bincount(batch.tag), strict=False):
+        outside[[*tags.outside]] += rows * bool(batch.records)
     counts = np.column_stack([np.isfinite(scores).sum(axis=0) + outside, outside])
     return np.array([(0, 0) if c is None else counts[c] for c in plan.columns_in(scored_as)], float)
 

@@ -42,11 +42,8 @@ def eligible(arms: Arms, rollout: Rollout) -> Arms:
 
 def _of_its_flag(arms: Arms, rollout: Rollout) -> Arms:
     batch, spec = arms.batch, rollout.spec
-    records = [batch.records[row] for row in batch.source.tolist()]
-    assignments = [record.assigned_by for record in records]
-    causes = {by: _cause_of(by, rollout) for by in set(assignments)}
-    if any(causes.values()):
-        found = np.array([causes[by] for by in assignments], np.int64)
+    found = batch.by_tags(lambda tags: _cause_of(tags.assigned_by, rollout))
+    if found.any():
         # Whatever else is wrong with another rollout's event is not this one's concern.
         theirs = (found == Exclusion.OTHER_ROLLOUT) | (arms.cause == Exclusion.NONE)
         arms = arms._replace(cause=np.where(theirs, found, arms.cause))
@@ -71,5 +68,4 @@ def _cause_of(by: Assignment | None, rollout: Rollout) -> Exclusion:
 def in_audiences(batch: Batch, audiences: Sequence[str]) -> Flags:
     if not (audiences and batch.records):
         return np.zeros(len(batch), bool)
-    named, records = set(audiences), batch.records
-    return np.array([not named.isdisjoint(records[row].audiences) for row in batch.source], bool)
+    return batch.by_tags(lambda tags: not set(audiences).isdisjoint(tags.audiences))

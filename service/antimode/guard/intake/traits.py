@@ -46,9 +46,9 @@ def traits_of(batch: Batch, plan: Plan) -> tuple[Codes, dict[int, Trait]]:
     """A row of codes for each event, padded with NO_TRAIT. Only sampled events have any."""
     if not batch.records:
         return np.zeros((len(batch), 0), np.uint32), {}
-    distinct: dict[bytes, int] = {}
-    features = (batch.records[row].features for row in batch.source.tolist())
-    rows = [distinct.setdefault(encoded, len(distinct)) for encoded in features]
+    distinct, rows = {b"": 0}, np.zeros(len(batch), np.int64)
+    features = (batch.records[row].features for row in batch.source[batch.sampled].tolist())
+    rows[batch.sampled] = [distinct.setdefault(encoded, len(distinct)) for encoded in features]
     found = [traits_in(msgspec.msgpack.decode(e), plan) if e else {} for e in distinct]
     codes = np.zeros((len(found), max(map(len, found), default=0)), np.uint32)
     for row, traits in zip(codes, found, strict=True):
