@@ -139,12 +139,12 @@ def read_answer(value: Any) -> str | Output:
             with suppress(ValueError):
                 decoded = structure(value)
                 if is_reply(decoded) or shape_of(decoded) is Shape.ERROR:
-                    return _output(decoded)
+                    return whole_output(decoded)
         return value if value.isascii() else _text(value) or ""
-    return _output(value)
+    return whole_output(value)
 
 
-def _output(value: Any) -> Output:
+def whole_output(value: Any) -> Output:
     if not (turns := _turns(value)):
         return Output(None if is_opaque(plain(value)) else _text(value))
     calls = [_call(call) for turn in turns for call in turn.said.calls] or None
@@ -160,11 +160,11 @@ def _output(value: Any) -> Output:
 
 def read_output(value: Any) -> str | None:
     """A chat gives the last thing that the model said. An empty string is an answer."""
-    return _text(value) if type(value) is str else _output(value).text
+    return _text(value) if type(value) is str else whole_output(value).text
 
 
 def calls_in_output(value: Any) -> list[ToolCall] | None:
-    return _output(value).calls
+    return whole_output(value).calls
 
 
 def last_said(value: Any, *roles: str) -> str | None:

@@ -4,7 +4,7 @@ import operator
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from pydantic import BaseModel, Field
 
@@ -84,6 +84,13 @@ class Ingest:
     def accept(self, records: Iterable[bytes]) -> Receipt:
         """Returns once the good ones are durable. If it raises, send them all again."""
         return self._append(records, self._scorer.read, self._refusals.mark)
+
+    def accept_read(self, events: Sequence[tuple[Event, bytes]]) -> None:
+        """Records that the caller has made, and has already read as these events."""
+        if events:
+            self._log.append([(routing_key(event), record) for event, record in events])
+        with self._lock:
+            self._unsaved += Counter(accepted=len(events))
 
     def accept_scores(self, records: Iterable[bytes]) -> Receipt:
         return self._append(records, lambda some, _: [*map(self._late_score, some)])

@@ -7,8 +7,7 @@ and its id makes that count once.
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -19,11 +18,11 @@ from antimode.backends.table import Held
 from antimode.config import Config
 from antimode.errors import InputError, TooLargeError
 from antimode.events.decode import MAX_EVENT_BYTES
-from antimode.events.event import DEFAULT_VARIANT
+from antimode.events.event import DEFAULT_VARIANT, Event
 from antimode.events.otlp.endpoints import Endpoints
 from antimode.events.otlp.evaluations import Evaluation
-from antimode.events.otlp.piece import EVALUATION, NO_IDS, TRUNCATED, Piece, decode_piece
-from antimode.events.otlp.requests import Fields, Request, is_whole, requests_of
+from antimode.events.otlp.piece import EVALUATION, NO_IDS, TRUNCATED, Piece, decode_pieces
+from antimode.events.otlp.requests import Fields, Request, requests_of
 from antimode.ingest.ingest import Ingest
 from antimode.ingest.scoring import Scorer
 from antimode.rubric.late import read_late_score
@@ -47,7 +46,7 @@ class Assembler:
         """A step waits up to `patience` seconds for spans."""
         self._patience = patience
         self._config, self._inbox, self._store, self._ingest = config, inbox, store, ingest
-        self._parse, self._memory = Scorer(config).parse, Memory(store, config)
+        self._scorer, self._memory = Scorer(config), Memory(store, config)
         self._assembly, self._endpoints = Assembly(config.otlp), Endpoints()
         self._held = Held(store, TRACES)
         self._state = self._held.value
@@ -124,7 +123,7 @@ class Assembler:
         is_own = self._inbox.is_own(fetch.source)
         for offset, arrived, value in fetch.records:
             try:
-                pieces = [decode_piece(value)] if is_own else _exported(value)
+                pieces = decode_pieces(value) if is_own else _exported(value)
             except InputError as error:
                 self._reject(f"{fetch.source}, offset {offset}: {error}")
                 continue
@@ -137,18 +136,26 @@ class Assembler:
     def _pass_on(
         self, change: Change, traces: list[Trace], evaluations: list[Evaluation], now: float
     ) -> None:
-        found = [request for trace in traces for request in self._requests(trace)]
-        keys = [key for request in found for key in self._keys(request)]
+        requests = [request for trace in traces for request in self._requests(trace)]
+        keys_of = [*map(self._keys, requests)]
+        keys = [key for own in keys_of for key in own]
         evaluations = list(dict.fromkeys(evaluations + self._assembly.evaluations_under(keys)))
         known = self._memory.get(self._state, keys + [k for e in evaluations for k in e.keys])
-        unfinished = {trace.pieces[0].trace for trace in traces if not is_whole(trace.pieces)}
-        earlier = {key: [*sent] for key, sent in known.items()}
-        records: dict[int, Fields] = {}
-        for request in found:
-            if sent := self._admit(request, earlier[request.ids.trace]):
-                self._counts["unfinished"] += request.ids.trace in unfinished
-                records[id(sent)] = request.record
-                for key in self._keys(request):
+        unfinished = {trace.pieces[0].trace for trace in traces if not trace.is_whole}
+        earlier = {key: [*sent] for key, sent in known.items() if sent}
+        events = self._scorer.parse_all([request.record for request in requests])
+        outgoing: dict[int, tuple[Event, Fields]] = {}
+        for request, event, own_keys in zip(requests, events, keys_of, strict=True):
+            trace = request.ids.trace
+            if isinstance(event, InputError):
+                self._reject(f"trace {trace}: {event}")
+            elif trace in earlier and _is_repeat(request, event, earlier[trace]):
+                self._counts["repeats"] += 1
+            else:
+                self._count(request, event, trace in unfinished)
+                sent = Sent(event.id, event.variant, request.ids)
+                outgoing[id(sent)] = event, request.record
+                for key in own_keys:
                     known[key].append(sent)
 
         late: list[bytes] = []
@@ -156,19 +163,19 @@ class Assembler:
             for key in evaluation.keys:
                 if (index := evaluation.about([sent.ids for sent in known[key]])) is not None:
                     sent = known[key][index]
-                    late += self._score(evaluation, sent, records.get(id(sent)))
+                    _, record = outgoing.get(id(sent), (None, None))
+                    late += self._score(evaluation, sent, record)
                     self._assembly.drop_evaluation(evaluation)
                     break
-        self._append([*map(_encoded, records.values()), *late])
-        if records:
+        self._append([(event, _encoded(record)) for event, record in outgoing.values()], late)
+        if outgoing:
             self._state.hand_over(self._store.now(), min(trace.last for trace in traces))
         self._memory.keep(change, self._state, {k: known[k][-_MAX_UNDER_A_KEY:] for k in keys}, now)
 
     def _requests(self, trace: Trace) -> list[Request]:
         if not trace.has_genai:
-            self._counts["logs_without_span"] += any(
-                piece.event.startswith("gen_ai.") for piece in trace.pieces
-            ) and not is_whole(trace.pieces)
+            has_logs = any(piece.event.startswith("gen_ai.") for piece in trace.pieces)
+            self._counts["logs_without_span"] += has_logs and not trace.is_whole
         try:
             requests = requests_of(trace.pieces, self._endpoints)
         except Exception as error:
@@ -184,27 +191,18 @@ class Assembler:
         """Only an evaluation names a response, and only a `provided` criterion takes one."""
         return request.ids.keys if self._config.criteria.provided else [request.ids.trace]
 
-    def _admit(self, request: Request, earlier: list[Sent]) -> Sent | None:
-        try:
-            event = self._parse(request.record)
-        except InputError as error:
-            self._reject(f"trace {request.ids.trace}: {error}")
-            return None
-        # Spans that come again without the rest of their trace may have lost their variant.
-        spans = set(request.ids.spans)
-        for sent in earlier:
-            if (sent.id, sent.variant) == (event.id, event.variant) or spans & {*sent.ids.spans}:
-                self._counts["repeats"] += 1
-                return None
-        self._counts.update(requests=1, without_variant=int(event.variant == DEFAULT_VARIANT))
-        self._counts["truncated"] += request.truncated
-        return Sent(event.id, event.variant, request.ids)
+    def _count(self, request: Request, event: Event, is_unfinished: bool) -> None:
+        counts = self._counts
+        counts["requests"] += 1
+        counts["without_variant"] += event.variant == DEFAULT_VARIANT
+        counts["truncated"] += request.truncated
+        counts["unfinished"] += is_unfinished
 
     def _score(self, evaluation: Evaluation, sent: Sent, record: Fields | None) -> list[bytes]:
         """Into its request's record while that is here, or else as a late score."""
         self._counts["evaluations"] += 1
         try:
-            scores = self._parse({"scores": {evaluation.name: evaluation.score}}).scores
+            scores = self._scorer.parse({"scores": {evaluation.name: evaluation.score}}).scores
             given = {"id": sent.id, "variant": sent.variant, "scores": scores}
             score = read_late_score(given, self._config.plan.scales)
         except InputError:
@@ -215,9 +213,13 @@ class Assembler:
         evaluation.add_to(record)
         return []
 
-    def _append(self, records: Iterable[bytes]) -> None:
+    def _append(self, events: list[tuple[Event, bytes]], late_scores: list[bytes]) -> None:
+        self._ingest.accept_read([pair for pair in events if len(pair[1]) <= MAX_EVENT_BYTES])
+        # Ingest refuses these, and leaves the guard a sign that their variant had a request.
+        too_large = [record for _, record in events if len(record) > MAX_EVENT_BYTES]
         try:
-            reasons = [refused.reason for refused in self._ingest.accept(records).rejected]
+            receipt = self._ingest.accept(too_large + late_scores)
+            reasons = [refused.reason for refused in receipt.rejected]
         except TooLargeError as error:
             reasons = [str(error)]
         for reason in reasons:
@@ -228,13 +230,22 @@ class Assembler:
         self._state.status["last_rejection"] = reason
 
 
-def _exported(value: bytes) -> list[Piece | None]:
+def _is_repeat(request: Request, event: Event, earlier: list[Sent]) -> bool:
+    """Spans that come again without the rest of their trace may have lost their variant."""
+    spans = set(request.ids.spans)
+    return any(
+        (sent.id, sent.variant) == (event.id, event.variant) or not spans.isdisjoint(sent.ids.spans)
+        for sent in earlier
+    )
+
+
+def _exported(value: bytes) -> Sequence[Piece | None]:
     from antimode.events.otlp import wire
 
     return list(wire.pieces_of(wire.from_either(value)))
 
 
-def _encoded(record: dict[str, Any]) -> bytes:
+def _encoded(record: Fields) -> bytes:
     """A request with too much text still counts, without it."""
     for bulky in ("input", "context", "output", "tool_calls"):
         if len(encoded := msgspec.json.encode(record)) <= MAX_EVENT_BYTES:

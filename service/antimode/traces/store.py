@@ -60,7 +60,8 @@ class Memory:
             change.expire(SENT.part(state.generation - 1).name, 0)
             state.generation += 1
             state.generation_began, state.generation_size = now, 0
+        table = SENT.part(state.generation)
         for key, requests in sent.items():
-            SENT.part(state.generation).put(change, key, requests)
-        change.expire(SENT.part(state.generation).name, self._seconds)
+            table.put(change, key, requests)
+        change.expire(table.name, self._seconds)
         state.generation_size += len(sent)

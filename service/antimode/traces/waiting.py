@@ -5,7 +5,8 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
+
+import msgspec
 
 from antimode.events.otlp.config import OtlpConfig
 from antimode.events.otlp.conventions import is_genai
@@ -20,7 +21,7 @@ _MAX_PATIENCES = 12
 """A trace that never falls quiet is still given up on, after this many times `patience`."""
 
 
-class Origin(NamedTuple):
+class Origin(msgspec.Struct, gc=False):
     """The record that a piece was read from, which must be kept until the piece is used."""
 
     source: str
@@ -29,13 +30,15 @@ class Origin(NamedTuple):
     size: int
 
 
-@dataclass
+@dataclass(slots=True)
 class Trace:
     first: float
     last: float
     pieces: list[Piece] = field(default_factory=list)
     origins: list[Origin] = field(default_factory=list)
     has_genai: bool = False
+    is_whole: bool = False
+    """No span is known to be missing. It is set when the trace falls due."""
 
 
 class Assembly:
@@ -82,7 +85,8 @@ class Assembly:
                 if trace.last + wait > now and not crowded:
                     break
                 del queue[name]
-                if queue is self._settling and not crowded and not is_whole(trace.pieces):
+                trace.is_whole = is_whole(trace.pieces)
+                if queue is self._settling and not crowded and not trace.is_whole:
                     self._incomplete[name] = trace
                     continue
                 self._let_go(trace.origins)

@@ -8,7 +8,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 
 from antimode.errors import InputError, NotFoundError, TooLargeError, UnavailableError
 from antimode.events.otlp.conventions import is_genai
-from antimode.events.otlp.piece import NO_IDS, Signal, decode_piece, encode_piece
+from antimode.events.otlp.piece import NO_IDS, Signal, decode_pieces, encode_piece, inbox_records
 from antimode.runtime.service import Service
 from antimode.web.addressing import Address, address_of
 from antimode.web.bodies import JSON, MAX_OTLP_BYTES, PROTOBUF, media_type, work_on_body
@@ -74,13 +74,13 @@ def _accept(address: Address, signal: Signal, as_json: bool, body: bytes) -> byt
     )
     if strays and not values:
         raise InputError(unowned)
-    if any(is_genai(decode_piece(value)) for value in strays):
+    if any(is_genai(piece) for value in strays for piece in decode_pieces(value)):
         # The sender is told too, but a Collector only logs that.
         address.count_refused(f"/v1/{signal}", 200)
     failure = None
     for name, service in address.services.items():
         try:
-            _put(service, [value for _, value in values.get(name, ())], rejected[name])
+            _put(service, inbox_records(values.get(name, ())), rejected[name])
         except UnavailableError as error:
             # The others get theirs now, and drop the repeats when the sender tries again.
             failure = error

@@ -26,6 +26,8 @@ CREATE INDEX IF NOT EXISTS lifetimes_by_end ON lifetimes (until);
 _LIVE = """FROM records WHERE name = :name
     AND NOT EXISTS (SELECT 1 FROM lifetimes WHERE name = :name AND until <= :now)"""
 _GET = "SELECT value FROM records WHERE name = ? AND key = ?"
+_AMONG = "SELECT key, value FROM records WHERE name = ? AND key IN (%s)"
+_KEYS_AT_ONCE = 256
 _PUT = """INSERT INTO records VALUES (?, ?, ?)
     ON CONFLICT (name, key) DO UPDATE SET value = excluded.value"""
 
@@ -46,7 +48,11 @@ class SqliteStore:
             ended = "SELECT 1 FROM lifetimes WHERE name = ? AND until <= ?"
             if self._db.execute(ended, (table, self.now())).fetchone():
                 return [None] * len(keys)
-            return [self._value(table, key) for key in keys]
+            found: dict[str, bytes] = {}
+            for start in range(0, len(keys), _KEYS_AT_ONCE):
+                some = keys[start : start + _KEYS_AT_ONCE]
+                found.update(self._db.execute(_AMONG % ",".join("?" * len(some)), (table, *some)))
+            return [found.get(key) for key in keys]
 
     def keys(self, table: str) -> list[str]:
         with self._transaction("DEFERRED"):

@@ -27,10 +27,8 @@ class _Branch(NamedTuple):
 
 
 def split(members: list[Span]) -> list[list[Span]]:
-    """One variant's GenAI spans, by request. Each list keeps the order of `members`."""
+    """One variant's GenAI spans, of which several answer, by request and in their order."""
     answering = [span for span in members if span.answers]
-    if len(answering) < 2:
-        return [members]
     shared = set.intersection(*({span, *span.above} for span in answering))
     if any(span.kind is not None for span in shared):
         return [members]

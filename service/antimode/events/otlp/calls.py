@@ -49,6 +49,8 @@ def _tokens(span: Span) -> list[Any]:
 
 def tool_calls(members: list[Span]) -> list[dict[str, Any]] | None:
     asked = {span: calls for span in members if (calls := span.tool_calls()) is not None}
+    if not any(asked.values()) and all(span.calls_a_model for span in members):
+        return [] if asked else None
     found = [call for span in innermost(list(asked)) for call in asked[span]]
     names = {call.name for call in found}
     # An agent's own output, or a tool's span, may show a call that no model's output did.

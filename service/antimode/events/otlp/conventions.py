@@ -138,19 +138,21 @@ class Span:
     def output(self, dumps_too: bool) -> str | None:
         """A framework's JSON dump of its state is the answer only where there is no other."""
         messages = self.output_messages()
-        if messages and (said := _answer_in(messages)) is not None:
+        if messages and (said := _answer_in(messages, self._reply(messages))) is not None:
             # With capture off the older events have no content, as they do for an empty answer.
             return said if said or not self._old_output() or self._old_input() else None
         if self._is_json("output") and not dumps_too:
             return None
         value = self._value("output")
         # Beside its messages, a span's value is the same reply in another form.
-        return _answer_in(value) if not messages or content.is_chat(value) else None
+        if messages and not content.is_chat(value):
+            return None
+        return _answer_in(value, content.whole_output(value))
 
     def tool_calls(self) -> list[ToolCall] | None:
         """Those that the model asked for. None where its output was not recorded."""
         if messages := self.output_messages():
-            return content.calls_in_output(messages) or []
+            return self._reply(messages).calls or []
         return None
 
     def tool_run(self) -> ToolCall | None:
@@ -173,6 +175,13 @@ class Span:
             given = read_messages(self.attributes.get(f"gen_ai.{way}.messages"))
             self._decoded[way] = given or content.as_chat(self._flattened_messages(way))
         return self._decoded[way]
+
+    def _reply(self, messages: Any) -> content.Output:
+        """Of its `output_messages`."""
+        if "reply" not in self._decoded:
+            self._decoded["reply"] = content.whole_output(messages)
+        reply: content.Output = self._decoded["reply"]
+        return reply
 
     def _flattened_messages(self, way: str) -> list[dict[str, Any]]:
         role, old_name = ("user", "prompt") if way == "input" else ("assistant", "completion")
@@ -205,12 +214,11 @@ class Span:
         ]
 
 
-def _answer_in(value: Any) -> str | None:
+def _answer_in(value: Any, output: content.Output) -> str | None:
     """None for a reply whose text was not recorded, and for one that only asks for a tool."""
-    answer = content.read_answer(value) if content.is_chat(value) else None
-    if not isinstance(answer, content.Output):
-        return _unless_redacted(content.read_output(value))
-    text, calls, _ = answer
+    text, calls, _ = output
+    if not content.is_chat(value):
+        return _unless_redacted(text)
     if calls and calls[-1].name.startswith(_OUTPUT_TOOLS):
         return _unless_redacted(content.read_output(calls[-1].arguments)) or None
     said = _unless_redacted(text)
@@ -223,8 +231,10 @@ def _unless_redacted(text: str | None) -> str | None:
 
 def _numbered(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
     """The list that was flattened into `prefix0.key`, `prefix1.key` and so on."""
-    if not (names := [name for name in attributes if name.startswith(prefix)]):
+    # Most spans have no such list, and one search is quicker than asking each name.
+    if prefix not in "".join(attributes):
         return []
+    names = [name for name in attributes if name.startswith(prefix)]
     items: dict[str, dict[str, Any]] = defaultdict(dict)
     for name in names:
         index, _, key = name.removeprefix(prefix).partition(".")

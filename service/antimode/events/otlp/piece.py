@@ -1,5 +1,6 @@
 """A span, or an event that belongs to one: what is left of an export once it is read."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
@@ -15,6 +16,8 @@ TRUNCATED = (
 )
 EVALUATION = "gen_ai.evaluation.result"
 FLAG_EVENTS = ("feature_flag.evaluation", "feature_flag")
+_RECORD_BYTES = 256 << 10
+"""Pieces are joined up to this size, which keeps a record within what Kafka takes."""
 
 
 class Piece(msgspec.Struct, array_like=True):
@@ -37,6 +40,10 @@ class Piece(msgspec.Struct, array_like=True):
     """Its SDK dropped attributes or events of it, for there were too many."""
 
 
+_decode_list = msgspec.msgpack.Decoder(list[Piece]).decode
+_decode_one = msgspec.msgpack.Decoder(Piece).decode
+
+
 def encode_piece(piece: Piece) -> bytes:
     """Past the limit on an event its largest values go, such as an image in a prompt."""
     encode = msgspec.msgpack.encode
@@ -50,8 +57,29 @@ def encode_piece(piece: Piece) -> bytes:
     return encode(msgspec.structs.replace(piece, body=body, attributes=kept))
 
 
-def decode_piece(encoded: bytes) -> Piece:
+def inbox_records(encoded: Iterable[tuple[str, bytes]]) -> list[bytes]:
+    """Encoded pieces, each with its trace, joined by trace: a record has a cost of its own.
+
+    No record holds two traces, so that a trace's text can be erased as soon as it has been used.
+    """
+    records: list[list[msgspec.Raw]] = []
+    filling: dict[str, tuple[list[msgspec.Raw], int]] = {}
+    for trace, piece in encoded:
+        record, room = filling.get(trace, ([], 0))
+        if len(piece) > room:
+            records.append(record := [])
+            room = _RECORD_BYTES
+        record.append(msgspec.Raw(piece))
+        filling[trace] = record, room - len(piece)
+    return [*map(msgspec.msgpack.encode, records)]
+
+
+def decode_pieces(record: bytes) -> list[Piece]:
+    """A list of them, or one by itself, as the records of formats 1 and 2 hold."""
     try:
-        return msgspec.msgpack.decode(encoded, type=Piece)
+        try:
+            return _decode_list(record)
+        except msgspec.ValidationError:
+            return [_decode_one(record)]
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise InputError("not written by Antimode, which keeps this topic to itself") from None

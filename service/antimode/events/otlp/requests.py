@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from antimode.events.otlp.services import label, versions_of
 
 _MAX_DEPTH = 64
 _MAX_IDS = 64
+_MAX_REMEMBERED_CHARS = 16_384
 _OWN_ID, _OWN_VARIANT = f"{OWN}id", f"{OWN}variant"
 _SHORT_VALUES = bool, int, float
 _START = attrgetter("start")
@@ -85,8 +87,8 @@ def _nearest(span: Span, named: dict[Span, str]) -> str | None:
 
 def _by_request(groups: dict[_Key, list[Span]]) -> Iterable[tuple[_Key, list[Span]]]:
     for (variant, named), members in groups.items():
-        if any(span.answers for span in members):
-            items = [members] if named else batches.split(members)
+        if answering := [span for span in members if span.answers]:
+            items = [members] if named or len(answering) < 2 else batches.split(members)
             for item in items:
                 last = item[-1].piece
                 yield (variant, f"{last.trace}-{last.span}" if len(items) > 1 else named), item
@@ -152,6 +154,9 @@ def _fields(members: list[Span], own: list[Span], flags: Fields) -> Fields:
     attributes: Fields = {}
     for span in (*reversed(source.above), *own):
         attributes |= span.attributes
+    for key, variant in flags.items():
+        attributes[f"feature_flag.{key}"] = variant
+    layout = _layout(tuple(attributes))
     record = {
         "time": start / 1e9 or None,
         "unit": first(attributes, "gen_ai.conversation.id", "session.id"),
@@ -163,9 +168,11 @@ def _fields(members: list[Span], own: list[Span], flags: Fields) -> Fields:
         "error": failed,
         "model": (last_call or source).model or source.model,
         "model_calls": calls.model_calls(members),
-        "attributes": _nested(attributes | {f"feature_flag.{k}": v for k, v in flags.items()}),
+        "attributes": _nested(attributes, layout.paths),
     }
-    return record | {k.removeprefix(OWN): attributes[k] for k in attributes if k.startswith(OWN)}
+    for name, field in layout.own_fields:
+        record[field] = attributes[name]
+    return record
 
 
 def _answer(spans: list[Span]) -> tuple[Span, str] | None:
@@ -187,14 +194,34 @@ def _input(spans: list[Span]) -> str | None:
     return None
 
 
-def _nested(attributes: Fields) -> Fields:
+class _Layout(NamedTuple):
+    """What follows from the names of a request's attributes, which seldom change."""
+
+    paths: list[tuple[str, str, str]]
+    """Each name that cannot hold a message, with its parts before and after the first dot."""
+    own_fields: list[tuple[str, str]]
+    """Each name that sets a field of the event, with that field."""
+
+
+def _layout(names: tuple[str, ...]) -> _Layout:
+    is_small = sum(map(len, names)) <= _MAX_REMEMBERED_CHARS
+    return (_layout_of if is_small else _layout_of.__wrapped__)(names)
+
+
+@lru_cache(256)
+def _layout_of(names: tuple[str, ...]) -> _Layout:
+    return _Layout(
+        [(n, *n.partition(".")[::2]) for n in sorted(names) if not n.startswith(TEXT_PREFIXES)],
+        [(name, name.removeprefix(OWN)) for name in names if name.startswith(OWN)],
+    )
+
+
+def _nested(attributes: Fields, paths: list[tuple[str, str, str]]) -> Fields:
     """A dotted name becomes a path, so that it is kept only if the configuration names it."""
     nested: Fields = {}
-    for name in sorted(attributes):
+    for name, head, rest in paths:
         kind = type(value := attributes[name])
-        is_short = len(value) <= MAX_LABEL_CHARS if kind is str else kind in _SHORT_VALUES
-        if is_short and not name.startswith(TEXT_PREFIXES):
-            head, _, rest = name.partition(".")
+        if len(value) <= MAX_LABEL_CHARS if kind is str else kind in _SHORT_VALUES:
             if not rest:
                 nested[head] = value
             elif type(group := nested.get(head)) is dict:

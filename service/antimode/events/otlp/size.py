@@ -25,12 +25,16 @@ def check_protobuf(data: bytes, descriptor: Any) -> None:
     Protobuf merges the repeats of a field that is not declared repeated. So an outline of the
     schema that repeats nothing holds all of the content, and loses only those bytes.
     """
+    framing = len(data)
     for depth, most in (
         (_VALUE_DEPTH, _MESSAGE_FRAME * MAX_MESSAGES),
         (_RECORD_DEPTH, _RECORD_FRAME * MAX_RECORDS),
     ):
-        if len(data) > most < len(data) - _content_bytes(_outline(descriptor, depth), data):
-            raise TooLargeError(TOO_MUCH)
+        # What frames all messages bounds what frames the records, so one count often settles both.
+        if framing > most:
+            framing = len(data) - _content_bytes(_outline(descriptor, depth), data)
+            if framing > most:
+                raise TooLargeError(TOO_MUCH)
 
 
 def check_json(document: Any) -> None:

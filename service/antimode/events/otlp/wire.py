@@ -26,6 +26,7 @@ _TRACE_BYTES, _SPAN_BYTES = 16, 8
 _ABOUT_THE_HOST = ("process.", "telemetry.", "os.")
 _KNOWS_IF_REMOTE = trace_pb2.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
 _IS_REMOTE = trace_pb2.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
+_ENTRY_KINDS, _FAILED = (Span.SPAN_KIND_SERVER, Span.SPAN_KIND_CONSUMER), Status.STATUS_CODE_ERROR
 
 
 def _empty(signal: Signal) -> Export:
@@ -123,7 +124,8 @@ def sourced_pieces(export: Export) -> Iterator[tuple[str, Piece | None]]:
         name = str(given.get("service.name", ""))
         for library in process.scope_spans:
             for span in library.spans:
-                yield from ((name, piece) for piece in _span_pieces(span, resource))
+                for piece in _span_pieces(span, resource):
+                    yield name, piece
 
 
 def _span_pieces(span: Span, resource: dict[str, Any]) -> Iterator[Piece | None]:
@@ -135,7 +137,7 @@ def _span_pieces(span: Span, resource: dict[str, Any]) -> Iterator[Piece | None]
     if span.flags & _KNOWS_IF_REMOTE:
         remote = bool(span.flags & _IS_REMOTE)
     else:
-        remote = span.kind in (Span.SPAN_KIND_SERVER, Span.SPAN_KIND_CONSUMER)
+        remote = span.kind in _ENTRY_KINDS
     yield Piece(
         trace,
         own,
@@ -144,7 +146,7 @@ def _span_pieces(span: Span, resource: dict[str, Any]) -> Iterator[Piece | None]
         end=span.end_time_unix_nano,
         parent=parent,
         is_entry=remote or not parent,
-        failed=span.status.code == Status.STATUS_CODE_ERROR or "error.type" in attributes,
+        failed=span.status.code == _FAILED or "error.type" in attributes,
         name=span.name[:MAX_LABEL_CHARS],
         truncated=bool(span.dropped_attributes_count or span.dropped_events_count),
     )
@@ -171,8 +173,10 @@ def _matters(event: str) -> bool:
 
 
 def _id(raw: bytes, length: int) -> str:
+    if len(raw) == length:
+        return raw.hex() if any(raw) else ""
     # OTLP's JSON spells ids in hex, which protobuf's parser has just read as base64.
-    text = base64.b64encode(raw).decode().lower() if len(raw) == length * 3 // 2 else raw.hex()
+    text = base64.b64encode(raw).decode().lower() if len(raw) == length * 3 // 2 else ""
     return text if len(text) == 2 * length and text.strip("0") else ""
 
 
