@@ -1,6 +1,6 @@
 """Alerts through an application's deploys, on seeded counts.
 
-python -m benchmarks.deploys [falls] [creep] [quiet] [limits]
+python -m benchmarks.deploys [falls] [shares] [early] [creep] [quiet] [limits]
 """
 
 import math
@@ -71,6 +71,13 @@ def half_of_the_traffic(seed):
     return caught(stream, since, "v2", "v1")
 
 
+def after_a_gap(seed, minutes=90):
+    stream = play(play(Stream(seed), serving("v1"), 600 + seed % 60), {}, minutes)
+    since = stream.now
+    stream.changes = [a for a in stream.run_minutes(serving("v2", BROKEN), 30).changes if a.metric]
+    return caught(stream, since, "v2", "v1")
+
+
 FALLS = {
     "One name": lambda seed: fall([720], seed, last="v1"),
     "A deploy every 6 hours": lambda seed: fall([360] * 3, seed),
@@ -80,8 +87,52 @@ FALLS = {
     "20 a day, each rolled out over 10 minutes": lambda seed: fall([72] * 12, seed, overlap=10),
     "20 a day, beside a weaker variant": lambda seed: fall([72] * 12, seed, beside=BESIDE),
     "Back to an earlier variant, which is now bad": lambda seed: fall([600, 120], seed, last="v1"),
+    "After 90 minutes without traffic": after_a_gap,
     "A bad variant takes half of the traffic": half_of_the_traffic,
 }
+
+
+LANGUAGES = "language=en", "language=de"
+
+
+def sharing(variant, events, fails=USUAL, slices=("all",), swings=0.0):
+    def rate(time):
+        return events * (1 + swings * swing(time)) / len(slices)
+
+    return {(variant, name): Source(passes(1 - fails), rate) for name in slices}
+
+
+def small_share(seed, share, fails=BROKEN, is_added=False, hours=4, **traffic):
+    """Seconds until a new variant beside the old one is named. It takes its share, or adds it."""
+    alone = sharing("v1", EVENTS, **traffic)
+    stream = Stream(seed).fill(alone, 24 + seed % 24).run(alone, 1)
+    since, both = stream.now, sharing("v2", EVENTS * share, fails, **traffic)
+    both |= alone if is_added else sharing("v1", EVENTS * (1 - share), **traffic)
+    while stream.now < since + hours * HOUR:
+        if stream.run(both, 0.25).changes:
+            return stream.now - since if stream.changes[0].variant == "v2" else math.nan
+    return math.inf
+
+
+SHARES = {
+    "Takes 20%; slices": {"share": 0.2, "slices": LANGUAGES, "swings": 0.5},
+    "Takes 5%; slices": {"share": 0.05, "slices": LANGUAGES, "swings": 0.5},
+    "Takes 20%; no slices": {"share": 0.2},
+    "Takes 5%; no slices": {"share": 0.05},
+    "Takes 20%; no slices, swinging traffic": {"share": 0.2, "swings": 0.5},
+    "Takes 20%, and is as good": {"share": 0.2, "fails": USUAL, "slices": LANGUAGES, "swings": 0.5},
+    "Adds 20%; no slices": {"share": 0.2, "is_added": True},
+    "Adds 20%; no slices, swinging traffic": {"share": 0.2, "is_added": True, "swings": 0.5},
+}
+
+
+def early_fault(seed, minutes):
+    """The variant and the predecessor that are named when 10% fail from before a deploy on."""
+    stream = Stream(seed).fill(serving("v1"), 10).run(serving("v1"), 1)
+    stream.run_minutes(serving("v1"), seed % 15).run_minutes(serving("v1", 0.1), minutes)
+    while not stream.changes and stream.now < DAY:
+        stream.run_minutes(serving("v2", 0.1), 1)
+    return [(alert.variant, alert.previous_variant) for alert in stream.changes[:1]]
 
 
 def creep(seed, deploys):
@@ -124,6 +175,16 @@ def main(parts):
             right, waits = zip(*map(case, range(100)), strict=True)
             rows.append((name, f"{np.mean(right):.0%}", _wait(waits), _wait(waits, 0.95)))
         table(("", "Right", "Median wait", "95th percentile"), *rows)
+    if "shares" in parts:
+        rows = []
+        for name, case in SHARES.items():
+            waits = [w for seed in range(100) if math.isfinite(w := small_share(seed, **case))]
+            rows.append((name, len(waits), _wait(waits) if waits else ""))
+        table(("A new variant", "Runs that alert", "Median wait"), *rows)
+    if "early" in parts:
+        named = {m: [early_fault(seed, m) for seed in range(100)] for m in (0, 20)}
+        rows = [(minutes, own.count([("v2", "v1")])) for minutes, own in named.items()]
+        table(("Minutes before the deploy", "Runs that blame it"), *rows)
     if "creep" in parts:
         waits = {n: [creep(seed, n) for seed in range(24)] for n in (False, True)}
         rows = [(("One name", "20 a day")[n], _wait(w), _wait(w, 0.95)) for n, w in waits.items()]
@@ -146,4 +207,4 @@ def main(parts):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["falls", "creep", "quiet", "limits"])
+    main(sys.argv[1:] or ["falls", "shares", "early", "creep", "quiet", "limits"])

@@ -224,21 +224,21 @@ class Stream:
 
     def look(self, verdicts):
         if self.now % self.config.step:
-            self.changes += self.alerting.glance(self.now, self.history, verdicts)
+            self.changes += self.alerting.quick_look(self.now, self.history, verdicts)
         else:
             self.changes += self.alerting.look(self.now, self.history, verdicts, blind=False)
         if self.now % DAY == 0:
             self._requests = {}
 
     def run(self, sources: Sources, windows, **verdicts):
-        """Look every step, at every span. The glances between looks are left out, to save time."""
+        """Look every step, at every span. Quick looks are left out, to save time."""
         for _ in range(round(windows * STEPS)):
             self.advance(sources, _PARTS_OF_A_STEP * self.config.tick)
             self.look(Verdicts(**verdicts))
         return self
 
     def run_minutes(self, sources: Sources, minutes):
-        """With every glance, as in the service."""
+        """With every quick look, as in the service."""
         for _ in range(minutes):
             self.advance(sources, np.array([self.config.tick]))
             self.look(Verdicts())

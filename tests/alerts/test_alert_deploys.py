@@ -146,3 +146,22 @@ def test_going_back_is_not_advised_once_it_has_not_helped():
     events = traffic("v1", START, 300) + traffic("v2", START + 18_000, 60, 0.4)
     [alert] = antimode.replay(events + traffic("v1", START + 21_600, 60, 0.4), CONFIG).alerts
     assert (alert.previous_variant, alert.suggests_going_back) == ("v1", False)
+
+
+def test_a_promotion_is_not_blamed_for_a_limit_that_has_nothing_to_judge():
+    stage = Stage(CONFIG.varied(alerts={"limits": {"cost": {"max": 0.02}}}))
+    serve(stage, "old", 15)
+    stage.start()
+    stage.service.rollouts.override("r", "promote", "looks fine", "ann")
+    [alert] = serve(stage, "new", 180)
+    assert (alert.kind, alert.variant, alert.rollout) == ("no_data", "new", None)
+
+
+def test_a_promotion_is_not_blamed_for_a_fault_that_came_before_it():
+    stage = Stage(CONFIG)
+    serve(stage, "old", 300)
+    assert not serve(stage, "old", 15, 0.1, every=5)
+    stage.start()
+    stage.service.rollouts.override("r", "promote", "looks fine", "ann")
+    [alert] = serve(stage, "new", 90, 0.1, every=5)
+    assert (alert.variant, alert.later_variants, alert.rollout) == ("old", ["new"], None)

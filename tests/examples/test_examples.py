@@ -11,7 +11,7 @@ import pytest
 
 import antimode
 from antimode.config import Config
-from antimode.monitor.discovery.saving import WithTopics
+from antimode.monitor.discovery.findings import WithTopics
 from antimode.monitor.examples import retention
 from antimode.runtime.reports import status_of
 from antimode.runtime.service import Service

@@ -22,7 +22,9 @@ from benchmarks.drift_traffic import (
     Stream,
     cells_of,
     hump,
+    latencies,
     mix,
+    passes,
     points,
 )
 
@@ -261,7 +263,9 @@ def test_a_plain_deploy_is_judged_against_the_variant_it_replaced(stages):
     stream = established(one(H, "v1") | other)
     for sources in stages:
         restarted(stream).run(sources | other, 3)
-    assert drifts(stream) == [("v2", "inherited from v1")]
+    # A deploy in steps is caught while v1 still serves beside it.
+    source = "the variants beside it" if len(stages) == 3 else "inherited from v1"
+    assert drifts(stream) == [("v2", source)]
 
 
 @pytest.mark.parametrize("events", [100, 900, 9000])
@@ -295,3 +299,27 @@ def test_a_new_variant_that_comes_in_bursts_takes_over_from_no_one():
     burst = one(mix(0.4), "batch")
     stream = established(one(H, "v1")).run(one(H, "v1") | burst, 1).run(one(H, "v1"), 2)
     assert not drifts(stream.run(one(H, "v1", events=20) | burst, 3))
+
+
+UNEVEN = {
+    "latency doubles": lambda is_weak, bad: (latencies((500 + 3500 * is_weak) * 2**bad), LATENCY),
+    "scores slide": lambda is_weak, bad: (hump(0.85 - 0.25 * is_weak - 0.12 * bad, 0.05), SCORE),
+    "failures grow": lambda is_weak, bad: (
+        passes(1 / (1 + (0.03 + 0.2 * is_weak) * 4**bad)),
+        SCORE,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNEVEN)
+def test_a_fall_in_all_slices_is_not_filed_under_the_weakest(name):
+    def sources(bad):
+        laws = [UNEVEN[name](number == 1, bad) for number in range(4)]
+        return {
+            ("v", f"tenant={number}"): Source(chances, 300 - 80 * number, metric)
+            for number, (chances, metric) in enumerate(laws)
+        }
+
+    for seed in range(5):
+        stream = Stream(seed).fill(sources(0), 10).run(sources(0), 1).run_minutes(sources(1), 90)
+        assert [alert.slice for alert in stream.alerting.state.firing] == ["all"]

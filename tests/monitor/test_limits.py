@@ -157,3 +157,29 @@ def test_a_limits_slice_may_be_in_another_case():
     events = [{"time": 1.7e9 + 10 * n, "language": "de", "good": n % 2} for n in range(700)]
     [alert] = antimode.replay(events, Config.parse(given | {"alerts": limits})).alerts
     assert (alert.kind, alert.slice) == ("limit", "language=de")
+
+
+@pytest.mark.parametrize(
+    ("limits", "words"),
+    [
+        ({"faithful": {"min": 0.8, "slice": "language=dee"}}, "did you mean 'language=de'?"),
+        ({"cost": {"max": 0.02}}, "has had a value for cost."),
+    ],
+)
+def test_a_limit_that_no_event_falls_under_says_so(limits, words):
+    [alert] = replayed(lambda *_: {}, limits=limits)
+    assert (alert.kind, alert.limit) == ("no_data", *limits)
+    assert alert.summary.endswith(words)
+
+
+def test_a_limit_on_a_slice_that_comes_late_or_pauses_is_told_of_once():
+    limits = configured({"faithful": {"min": 0.8, "slice": "language=it"}}).alert_limits
+    stream = Stream(0, limits=limits).run(languages(), 3).run(languages(it=0.95), 1)
+    told = [(alert.slice, alert.state) for alert in stream.run(languages(), 30).changes]
+    assert told == [("language=it", "firing"), ("language=it", "resolved")]
+
+
+@pytest.mark.parametrize("errors", [0.05, 0.1, 1])
+def test_a_limit_is_not_dated_before_the_first_event(errors):
+    [alert] = replayed(lambda r, _: {"error": r < errors}, 3000)
+    assert alert.since.timestamp() >= START // 60 * 60

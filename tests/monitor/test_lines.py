@@ -1,10 +1,12 @@
 """Alerts through deploys, on counts."""
 
+import math
+
 import pytest
 
 from antimode.monitor.drift.history import DAY
 from benchmarks import deploys
-from benchmarks.deploys import BESIDE, BROKEN, deploy, play, serving
+from benchmarks.deploys import BESIDE, BROKEN, LANGUAGES, deploy, play, serving, sharing
 from benchmarks.drift_days import GATE
 from benchmarks.drift_traffic import Source, Stream, passes
 
@@ -91,3 +93,62 @@ def test_variants_are_forgotten_with_their_counts():
     lines = stream.alerting.state.lines
     assert 4 * 8 <= len(lines.members) <= 4 * 8 + 2
     assert (lines.head("v0"), len(stream.alerting.state.traffic.flows)) == ("v47", 1)
+
+
+@pytest.mark.parametrize(
+    ("share", "fails", "hours", "traffic"),
+    [
+        (0.2, BROKEN, 1.5, {}),
+        (0.2, 0.15, 4, {}),
+        (0.05, BROKEN, 4, {}),
+        (0.1, BROKEN, 4, {"swings": 0.5}),
+        (0.05, 0.9, 1, {"swings": 0.5, "slices": LANGUAGES}),
+    ],
+)
+@pytest.mark.parametrize("is_bad", [True, False])
+def test_a_variant_with_a_small_random_share_is_compared(share, fails, hours, traffic, is_bad):
+    for seed in (0, 7, 14):
+        wait = deploys.small_share(seed, share, fails if is_bad else 0.03, hours=hours, **traffic)
+        assert math.isfinite(wait) if is_bad else wait == math.inf
+
+
+@pytest.mark.parametrize(
+    ("events", "slices"),
+    [
+        (30, ("language=ja", "language=ko")),
+        (30, ("language=en", "language=ko")),
+        (30, ("queue=night",)),
+        (30, ("all",)),
+        (900, LANGUAGES),
+    ],
+)
+def test_another_service_with_worse_scores_is_not_compared(events, slices):
+    chat = sharing("chat", 600, slices=LANGUAGES)
+    stream = Stream(0).fill(chat, 24).run(chat, 2)
+    assert not stream.run(chat | sharing("batch", events, 0.6, slices), 30).changes
+
+
+def test_a_variant_for_a_slice_that_was_always_weak_is_held_to_that_slices_level():
+    def tenants(variant):
+        return sharing("v1", 500, 0.03, ["tenant=a"]) | sharing(variant, 100, 0.5, ["tenant=b"])
+
+    assert not Stream(0).fill(tenants("v1"), 24).run(tenants("v1"), 2).run(tenants("v2"), 6).changes
+
+
+def test_a_newcomer_is_not_blamed_for_a_fault_that_it_shares_with_its_elder():
+    def both(fails):
+        return sharing("v1", 500, fails, LANGUAGES) | sharing("v2", 100, fails, LANGUAGES)
+
+    alone = sharing("v1", 600, slices=LANGUAGES)
+    stream = Stream(0).fill(alone, 24).run(alone, 2).run(both(0.03), 6).run(both(BROKEN), 2)
+    assert {alert.reference_source for alert in stream.changes} == {"trailing"}
+
+
+@pytest.mark.parametrize(("minutes", "blamed"), [(20, ("v1", None)), (0, ("v2", "v1"))])
+def test_a_deploy_is_blamed_only_for_a_fault_that_came_with_it(minutes, blamed):
+    assert [deploys.early_fault(seed, minutes) for seed in range(20)].count([blamed]) >= 17
+
+
+@pytest.mark.parametrize("minutes", [10, 30, 50, 90, 200, 400])
+def test_a_bad_deploy_after_a_gap_in_traffic_is_named_at_once(minutes):
+    assert deploys.after_a_gap(7, minutes)[0]

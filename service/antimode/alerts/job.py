@@ -33,7 +33,7 @@ Result = TypeVar("Result")
 MAX_RESOLVED = 200
 MAX_PINNED_VARIANTS = 100
 _RETENTION = 90 * 86400
-_GLANCE_LATENESS = 10
+_QUICK_LOOK_LATENESS = 10
 
 
 class Reference(BaseModel):
@@ -72,7 +72,7 @@ class Alerts:
         self._on_change, self._public_url = on_change, public_url
         self._windows, self._lease = Windows(store, config), Lease(store, "alerts")
         self.started = self._store.now()
-        self._next_look, self._next_glance, self._next_count = 0.0, 0.0, 0
+        self._next_look, self._next_quick_look, self._next_count = 0.0, 0.0, 0
         self._waits = {scale.name: scale.wait for scale in config.criteria.scales}
         self._watch = Watch(store, config, self._waits)
 
@@ -80,7 +80,7 @@ class Alerts:
         watermark = read_watermark(self._store)
         if watermark.counted > 0:
             self._look(watermark)
-            self._glance(watermark.counted)
+            self._quick_look(watermark.counted)
 
     def _look(self, watermark: Watermark) -> None:
         """Once a step, and sooner after a burst, which may hold events of the past."""
@@ -91,7 +91,7 @@ class Alerts:
         if not ((settled >= self._next_look or burst) and self._lease.hold()):
             return
         if burst:
-            self._watch, self._next_glance = Watch(self._store, config, self._waits), 0.0
+            self._watch, self._next_quick_look = Watch(self._store, config, self._waits), 0.0
         now, wall = settled - settled % drift.bucket, self._store.now()
         # Nothing could arrive while the service was down, and a backlog may hold anything.
         blind = watermark.stale or now - drift.window < self.started
@@ -105,16 +105,16 @@ class Alerts:
         self._next_look = state.last_look + drift.step
         self._next_count = counted + max(state.window_events // 2, MIN_EVENTS)
 
-    def _glance(self, clock: float) -> None:
+    def _quick_look(self, clock: float) -> None:
         """Once a tick. A collapse shows without its stragglers, so it hardly waits for them."""
         drift = self._config.drift
-        settled = clock - min(self._config.guard.lateness, _GLANCE_LATENESS)
+        settled = clock - min(self._config.guard.lateness, _QUICK_LOOK_LATENESS)
         now = settled - settled % drift.tick
-        if not (drift.short_spans and now >= self._next_glance and self._lease.hold()):
+        if not (drift.short_spans and now >= self._next_quick_look and self._lease.hold()):
             return
         wall, rollouts = self._store.now(), self._rollouts.attempts()
-        self._update(lambda state: (self._watch.glance(state, now, wall, rollouts), None))
-        self._next_glance = now + drift.tick
+        self._update(lambda state: (self._watch.quick_look(state, now, wall, rollouts), None))
+        self._next_quick_look = now + drift.tick
 
     def all(self) -> list[Alert]:
         """Those that fire, then the resolved ones, newest first."""

@@ -59,16 +59,16 @@ class Watch:
         due = [alert for alert in state.firing if last or self._stage(alert, now) not in before]
         return self._completed(state, changes, due, rollouts, now)
 
-    def glance(
+    def quick_look(
         self, state: AlertState, now: float, clock: float, rollouts: Sequence[Rollout]
     ) -> list[Alert]:
         """Between looks, and much cheaper: only a collapse or a broken rule shows."""
         alerting = self._alerting(state, now, clock)
-        changes = alerting.glance(now, self._history, self._verdicts(rollouts, now))
+        changes = alerting.quick_look(now, self._history, self._verdicts(rollouts, now))
         return self._completed(state, changes, changes, rollouts, now)
 
     def is_calm(self, now: float, until: float) -> bool:
-        """For a replay, which has counted what is to come: whether no glance can find anything."""
+        """For a replay, which has counted what is to come: whether quick looks can be skipped."""
         drift, self._counts.clock = self._config.drift, now
         coming = self._history.between(now, until)
         return is_calm(coming, self._history.between(now - drift.window, now), drift)
@@ -114,7 +114,7 @@ class Watch:
         for rollout in _promotions(rollouts, now, DAY) if changes else ():
             spec, time = rollout.spec, moment(rollout.last_changed)
             for alert in changes:
-                if alert.state == "firing" and spec.canary == alert.variants[-1]:
+                if alert.state == "firing" and _may_have_caused(spec.canary, alert):
                     alert.rollout, alert.previous_variant = spec.name, spec.baseline
                     alert.deploy = Deploy(time=time, variant=spec.canary, previous=spec.baseline)
         # An alert may have been reported again since it changed, and this is how it now stands.
@@ -149,6 +149,13 @@ class Watch:
                 guarded.add(spec.canary)
         promoted = [(r.spec.canary, r.spec.baseline) for r in _promotions(rollouts, now, span)]
         return Verdicts(guarded, halted, promoted)
+
+
+def _may_have_caused(canary: str, alert: Alert) -> bool:
+    """Not a fault that it inherited, unless that got much worse, nor a limit that is never met."""
+    is_unmet_limit = alert.kind == "no_data" and alert.limit
+    suspect = alert.variants[-1] if alert.worsened else alert.variant
+    return canary == suspect == alert.variants[-1] and not is_unmet_limit
 
 
 def _promotions(rollouts: Sequence[Rollout], now: float, span: float) -> list[Rollout]:

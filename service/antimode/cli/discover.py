@@ -18,8 +18,7 @@ from antimode.cli.common import (
 )
 from antimode.cli.display import say, show_table
 from antimode.errors import InputError
-from antimode.monitor.discovery.findings import Discovery
-from antimode.monitor.discovery.saving import WithTopics
+from antimode.monitor.discovery.findings import Discovery, WithTopics
 from antimode.offline import discover as on_files
 from antimode.topics.topic import save_topic
 

@@ -141,6 +141,8 @@ class Alert(BaseModel):
             return f"Antimode cannot see: {self.metric}"
         if self.kind == "still_serving":
             return f"Reverted {self.variant} still gets traffic"
+        if self.kind == "no_data" and self.limit:
+            return f"The limit on {self.limit} has nothing to judge: {self.slice}"
         subject = self.limit or self.metric or "data"
         return f"{_TITLES[self.kind]} {subject}: {self.variant}, {self.whom}"
 
@@ -177,6 +179,8 @@ class Alert(BaseModel):
             return (
                 "Move its traffic by hand. Then look at the hook, flag or controller that did not."
             )
+        if self.kind == "no_data" and self.limit:
+            return "Check `alerts.limits` against what the application sends."
         if self.kind == "no_data":
             return "Check whether the application or its reporting is down."
         if self.cause == "traffic_moved":

@@ -1,4 +1,4 @@
-"""One look: follow the deploys, run every detector, and reconcile what they report."""
+"""A look for alerts: follow the deploys, run every detector, and reconcile their reports."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,22 +8,21 @@ from pydantic import BaseModel
 
 from antimode.events.slices import ALL
 from antimode.monitor.alert import Alert
-from antimode.monitor.breach import Breach
 from antimode.monitor.drift.cause import family
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.detector import Comparison, z_threshold
 from antimode.monitor.drift.history import DAY, History, Subjects, pooled
 from antimode.monitor.drift.providers import TRAILING
-from antimode.monitor.drift.reference import SILENCE, Acceptance, References, Subject
+from antimode.monitor.drift.reference import SILENCE, Acceptance, References, Subject, events_in
 from antimode.monitor.drift.scan import Scan
 from antimode.monitor.drift.silence import Traffic
+from antimode.monitor.episode import Episode
 from antimode.monitor.gates import GateBreach, new_gate_breaches
-from antimode.monitor.incident import Incident
 from antimode.monitor.lifecycle import Cleared, Lifecycle, Report
-from antimode.monitor.limits.check import LimitBreach, new_limit_breaches
+from antimode.monitor.limits.check import LimitBreach, new_limit_breaches, unmet_limits
 from antimode.monitor.limits.config import Limit
 from antimode.monitor.lines import Lines
-from antimode.monitor.triage import Triage
+from antimode.monitor.triage import Incident, Triage
 from antimode.stats.shape import MIN_EVENTS
 
 
@@ -36,7 +35,7 @@ class AlertState(BaseModel):
     limits: list[LimitBreach] = []
     traffic: Traffic = Traffic()
     series: int = 0
-    """How many the last window held."""
+    """How many series the last window held. The threshold rises with their number."""
     window_events: int = 0
     last_look: float = 0.0
 
@@ -54,7 +53,7 @@ class Verdicts:
     halted: Collection[str] = ()
     """Canaries whose traffic is expected to stop."""
     promoted: Sequence[tuple[str, str]] = ()
-    """Each a canary, and the baseline that it has replaced."""
+    """Pairs of a canary and the baseline that it has replaced."""
 
 
 @dataclass
@@ -76,9 +75,11 @@ class Alerting:
         state, config, scan = self.state, self.config, self._begin(now, history, verdicts)
         window = history.between(now - config.window, now)
         state.series = sum(map(len, window.values()))
-        events = _events_in(window)
-        state.window_events = sum(n for (_, name), n in events.items() if name == ALL)
-        silences = state.traffic.look(scan, events, state.lines, verdicts.halted, blind)
+        # Every event has a value for errors, and it never comes late.
+        requests = history.by_line("errors", now - config.window, now)
+        events = {(line, name): d.n for line, own in requests.items() for name, d in own.items()}
+        state.window_events = sum(map(events_in, requests.values()))
+        silences = state.traffic.look(scan, events, verdicts.halted, blind)
         changes = self._reconcile(silences, now)
         self._keep_references(scan, window)
         # Nothing that came since the last look may be missed, however long ago that was.
@@ -89,10 +90,13 @@ class Alerting:
             is_served = state.traffic.has(breach.line, breach.series.slice)
             ongoing += breach.follow(scan, self.limits, is_served)
         ongoing += filter(None, (triage.follow(i, state.traffic) for i in state.incidents))
+        is_watched = last or state.traffic.known_since(now - config.window)
+        is_due = bool(is_watched) and (history.turned("unmet", config.period) or last)
+        ongoing += unmet_limits(scan, self.limits, state.alerts.open, is_due)
         changes += self._reconcile(ongoing, now)
         return changes + self._detect(scan, start, verdicts, quick=False, patient=not last)
 
-    def glance(self, now: float, history: History, verdicts: Verdicts) -> list[Alert]:
+    def quick_look(self, now: float, history: History, verdicts: Verdicts) -> list[Alert]:
         """Judge the shortest spans alone. Call it every tick between looks."""
         start = now - min(5 * self.config.tick, self.config.window)
         return self._detect(self._begin(now, history, verdicts), start, verdicts, True, True)
@@ -121,20 +125,20 @@ class Alerting:
         ):
             self._merge(line, older)
         history.group(lines.members)
-        deployed = {lines.of(deploy.variant): deploy.time.timestamp() for deploy in lines.deploys}
         new = {*lines.newcomers} - state.traffic.known_since(now - config.window)
-        # For its first step, a newcomer may yet be shown to belong to an older line.
+        # For its first step, a newcomer may yet turn out to belong to an older line.
         apart = {*lines.newcomers} & state.traffic.known_since(now - config.step)
-        elders = dict.fromkeys(apart - guarded, tuple(map(lines.of, lines.settled)))
         threshold = z_threshold(state.series)
-        return Scan(config, history, state.references, {}, now, elders, threshold, deployed, new)
+        return Scan(
+            config, history, state.references, {}, now, lines, apart - guarded, threshold, new
+        )
 
     def _merge(self, line: str, older: str) -> None:
         state = self.state
         state.references.merge(line, older, {incident.subject for incident in state.incidents})
         state.traffic.merge(line, older)
         self._merged.add(older)
-        followed: list[Incident | Breach] = [*state.incidents, *state.gates, *state.limits]
+        followed: list[Episode] = [*state.incidents, *state.gates, *state.limits]
         for known in followed:
             known.line = older if known.line == line else known.line
 
@@ -191,7 +195,7 @@ class Alerting:
             if now - alert.time.timestamp() > DAY and not alert.accepted:
                 marks.long_incident = (incident.since, now)
             if (hold := state.references.get(subject)) and hold.until is not None:
-                # The trailing reference holds the incident for one more span.
+                # Stay frozen until the incident's events have left the trailing reference.
                 hold.until = now + config.window + config.reference
             for other in (other for other in state.incidents if other.subject == subject):
                 other.level_due = now
@@ -201,7 +205,7 @@ class Alerting:
         state, config, history, now = self.state, self.config, scan.history, scan.now
         references = state.references
         if state.last_look and now - state.last_look > config.reference / 2:
-            # The trailing span of the last look is the last good one.
+            # After a long pause in looking, keep the reference of the last look before it.
             then = history.between(state.last_look - config.reference, state.last_look)
             references.keep_dormant({}, then, now, config)
         trailing = history.trailing(now - config.window)
@@ -220,7 +224,7 @@ class Alerting:
             others = {i.series.slice for i in self.state.incidents if i.subject == subject}
             if incident.why.cause == "slice_worse":
                 others |= {name for name in hold.slices if family(name) == family(blamed)}
-            # Of two acceptances in one window, each takes its own slices off the list.
+            # An earlier acceptance may still be pending, and its slices must stay accepted.
             pending = set(hold.unaccepted) if hold.adopt_at is not None else others
             hold.unaccepted = sorted((others & pending) - {blamed, incident.series.slice})
             hold.adopt_at = max(incident.sent + self.config.window, hold.adopt_at or 0.0)
@@ -243,13 +247,3 @@ class Alerting:
             if name in usual
         }
         references.mark(subject).accepted = Acceptance(since=since, sizes=sizes)
-
-
-def _events_in(window: Subjects) -> dict[tuple[str, str], int]:
-    """By line and slice. Every event has a value for errors, and it never comes late."""
-    return {
-        (line, name): seen.n
-        for (line, metric), slices in window.items()
-        if metric == "errors"
-        for name, seen in slices.items()
-    }

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator
 from antimode.events.slices import ALL
 from antimode.monitor import summary
 from antimode.monitor.alert import Alert, Level
-from antimode.monitor.breach import Breach
 from antimode.monitor.distribution import Distribution, Series
 from antimode.monitor.drift.detector import Tally
 from antimode.monitor.drift.reference import Slices
 from antimode.monitor.drift.scan import Scan
+from antimode.monitor.episode import Breach
 from antimode.monitor.lifecycle import Cleared, Condition, Report
 
 _GAPS = 10
@@ -54,31 +54,25 @@ def new_gate_breaches(
     scan: Scan, start: float, known: list[GateBreach], guarded: Collection[str]
 ) -> Iterator[Condition]:
     """Adds them to `known`. `guarded` names the variants whose gates a rollout answers for."""
-    history, tick, now = scan.history, scan.config.tick, scan.now
+    history, now = scan.history, scan.now
     for subject, slices in history.between(start, now).items():
         if not _violations(slices) or any(b.answers_for(subject, scan.new_lines) for b in known):
             continue
         own = {v: _violations(seen) for v, seen in history.by_variant(subject, start, now).items()}
         if not (culprits := [v for v in own if own[v] and v not in guarded]):
             continue
-        clean, broken = start, now
-        while broken - clean > tick:
-            middle = clean + max((broken - clean) // (2 * tick), 1) * tick
-            early = _violations(history.of(subject, start, middle))
-            clean, broken = (clean, middle) if early else (middle, broken)
+        since = history.first_tick(subject, start, now, _violations)
         breach = GateBreach(
             line=subject[0],
             series=Series(max(culprits, key=own.__getitem__), ALL, subject[1]),
-            since=clean,
+            since=since,
             sent=now,
             violations=_violations(slices),
             counted_to=now,
             last_violation=now,
         )
-        alert = breach.described((history.of(subject, clean, now) or slices)[ALL], now)
-        breach.key = alert.id
-        known.append(breach)
-        yield Condition(breach.key, alert)
+        alert = breach.described((history.of(subject, since, now) or slices)[ALL], now)
+        yield breach.opened(alert, known)
 
 
 def _violations(slices: Slices) -> int:

@@ -5,7 +5,6 @@ neither resets a reference nor ends an alert. A line has the name of its first v
 """
 
 import math
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from heapq import nlargest
 from itertools import takewhile
@@ -14,10 +13,11 @@ import numpy as np
 from pydantic import BaseModel
 
 from antimode.monitor.alert import Alert, Deploy
-from antimode.monitor.drift.cause import family
+from antimode.monitor.drift.cause import families
 from antimode.monitor.drift.config import DriftConfig
-from antimode.monitor.drift.handover import MOST_COMPARED, Timeline
-from antimode.monitor.drift.history import HOUR, History, Subjects
+from antimode.monitor.drift.handover import MOST_COMPARED, Source, Timeline
+from antimode.monitor.drift.history import HOUR, History
+from antimode.monitor.drift.reference import Slices
 from antimode.schema import moment
 from antimode.stats.arrays import Flags, Floats
 from antimode.stats.shape import MIN_EVENTS
@@ -35,20 +35,21 @@ _IN_COMMON = 0.05
 """Two lines serve other users if under this share of one's requests is in the other's slices."""
 
 
-def _likest(served: Subjects, line: str, elders: list[str]) -> list[str]:
+def overlaps(own: Slices, other: Slices) -> list[float]:
+    """For each attribute that both have: the share of `own` events that is in `other`'s slices."""
+    return [
+        sum(own[name].n for name in names if name in other)
+        / max(sum(own[name].n for name in names), 1)
+        for attribute, names in families(own).items()
+        if attribute in families(other)
+    ]
+
+
+def _likest(served: Mapping[str, Slices], line: str, elders: list[str]) -> list[str]:
     """Rates cannot tell apart two services that deploy together, but their slices may."""
-    own = served.get((line, "errors"), {})
-
-    def attributes_apart(elder: str) -> int:
-        theirs, requests, shared = served.get((elder, "errors"), {}), Counter[str](), Counter[str]()
-        for name, seen in own.items():
-            requests[family(name)] += seen.n
-            shared[family(name)] += seen.n * (name in theirs)
-        known = {family(name) for name in theirs}
-        return sum(shared[key] < _IN_COMMON * n for key, n in requests.items() if key in known)
-
-    fewest = min(map(attributes_apart, elders))
-    return [elder for elder in elders if attributes_apart(elder) == fewest]
+    own, *others = (served.get(name, {}) for name in (line, *elders))
+    apart = [sum(share < _IN_COMMON for share in overlaps(own, other)) for other in others]
+    return [elder for elder, count in zip(elders, apart, strict=True) if count == min(apart)]
 
 
 class Lines(BaseModel):
@@ -59,15 +60,18 @@ class Lines(BaseModel):
     deploys: list[Deploy] = []
     """Oldest first."""
     settled: list[str] = []
-    """The heads of the lines that have no elder. While only these serve, nothing can change."""
-    newcomers: list[str] = []
-    """The other lines."""
+    """The serving variants of the oldest lines. While only they serve, there is no deploy."""
+    newcomers: dict[str, dict[str, Source]] = {}
+    """The other lines. For each, the elders beside which it serves, and what it took from them."""
 
     def of(self, variant: str) -> str:
         return self.members.get(variant, variant)
 
     def head(self, line: str) -> str:
         return self.serving.get(line, line)
+
+    def deploys_in(self, line: str) -> list[Deploy]:
+        return [deploy for deploy in self.deploys if self.of(deploy.variant) == line]
 
     def deploys_of(self, variant: str, since: float = -math.inf) -> list[Deploy]:
         return [d for d in self.deploys if d.variant == variant and d.time.timestamp() >= since]
@@ -110,13 +114,17 @@ class Lines(BaseModel):
         births = {line: np.argmax(row > 0) for line, row in rows.items()}
         first = min(births.values()) if expected.keys() <= rows.keys() and rows else 0
         self.settled = [self.head(line) for line, born in births.items() if born <= first]
-        self.newcomers = [line for line, born in births.items() if born > first]
+        oldest = {line: rows[line] for line, born in births.items() if born <= first}
+        self.newcomers = {
+            line: {e: timeline.source_of(row, rows[e]) for e in timeline.elders(row, oldest)}
+            for line, row in rows.items()
+            if line not in oldest
+        }
         self._forget(now - history.counts.retention, timeline.requests)
 
     def describe(self, alert: Alert, config: DriftConfig) -> None:
         """Say with which deploy the alert's change began, and where its traffic went afterwards."""
-        since, line = alert.began, self.of(alert.variant)
-        deploys = [deploy for deploy in self.deploys if self.of(deploy.variant) == line]
+        since, deploys = alert.began, self.deploys_in(self.of(alert.variant))
         own = [deploy for deploy in self.deploys_of(alert.variant) if deploy.time <= alert.time]
         for deploy in own[-1:]:
             # A change that was slow to show is dated less exactly.
@@ -150,13 +158,16 @@ class Lines(BaseModel):
             new, least = rows[line], 1.0 if line in guarded else _LEAST_TAKEN
             elders = timeline.elders(new, rows)
             if len(elders) > 1:
-                served = history.between(now - 4 * timeline.config.window, now, "errors")
+                served = history.by_line("errors", now - 4 * timeline.config.window, now)
                 elders = _likest(served, line, elders)
             found = {
                 older: handover
                 for older in elders
                 if (handover := timeline.handover(rows[older], new, expected.get(older, 0), least))
             }
+            # Of lines that served in turn, it can only have taken over from the last.
+            least_gap = min((handover.gap for handover in found.values()), default=0)
+            found = {older: h for older, h in found.items() if h.gap <= 1.5 * least_gap}
             best = min((handover.mismatch for handover in found.values()), default=0)
             likely = [older for older in found if found[older].mismatch <= best + _AS_LIKELY]
             for older in likely if all(found[older].is_sure for older in likely) else ():
@@ -187,7 +198,7 @@ class Lines(BaseModel):
             self.serving[line] = busiest
             time = moment(round(timeline.turn(old, timeline.requests[busiest])[1]))
             # A variant that has joined the line since the head did has its deploy on record.
-            own = (d.variant for d in reversed(self.deploys) if self.of(d.variant) == line)
+            own = (deploy.variant for deploy in reversed(self.deploys_in(line)))
             if busiest not in takewhile(lambda variant: variant != head, own):
                 self._note(Deploy(time=time, variant=busiest, previous=head))
 

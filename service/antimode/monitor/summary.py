@@ -1,10 +1,13 @@
 """An alert's sentences, for a reader who was asleep: what went bad, since when, and for whom."""
 
+from collections.abc import Collection
+
 from antimode.events.slices import ALL
 from antimode.monitor.distribution import UNSCORED_SHARE, Distribution, Series
+from antimode.monitor.drift.cause import family
 from antimode.monitor.drift.detector import Comparison, cut_value, quantile, tally
 from antimode.monitor.limits.config import Limit
-from antimode.schema import moment
+from antimode.schema import moment, suggest
 from antimode.stats.figures import figure
 
 _RATES = {"errors": "end in an error", "escalation": "are escalated"}
@@ -59,6 +62,14 @@ def of_limit(
     more = f" and {len(others) - 3} more" * (len(others) > 3)
     too = f" It is also passed in {', '.join(others[:3])}{more}." * bool(others)
     return f"{_since(since)}, {fact}, over the latest {seen.n:,} events. The limit is {bound}.{too}"
+
+
+def of_unmet_limit(limit: Limit, requests: int, measured: Collection[str]) -> str:
+    """`measured` are the slices in which the metric has values."""
+    own = sorted(name for name in measured if family(name) == family(limit.slice or ""))
+    where = f" in {limit.slice}" * bool(limit.slice)
+    hint = f"; {suggest(limit.slice or '', own)}" if own else "."
+    return f"None of {requests:,} answers has had a value for {limit.metric.name}{where}{hint}"
 
 
 def _happens(rate: str) -> str:

@@ -4,21 +4,93 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from antimode.events.slices import ALL
-from antimode.monitor.alert import MAX_ALSO_IN
+from antimode.monitor import summary
+from antimode.monitor.alert import MAX_ALSO_IN, Alert, Level
 from antimode.monitor.distribution import Series
-from antimode.monitor.drift.cause import CLEAR_Z, explain, family
+from antimode.monitor.drift.cause import CLEAR_Z, NOWHERE, Explanation, explain, family, is_general
 from antimode.monitor.drift.change import Change, is_creep, leader_of, measure
-from antimode.monitor.drift.detector import Comparison, tally
+from antimode.monitor.drift.detector import Comparison, Finding, cut_value, tally
 from antimode.monitor.drift.history import DAY
 from antimode.monitor.drift.providers import SAME_HOURS, USUAL
-from antimode.monitor.drift.reference import Slices, Subject, snapshots
+from antimode.monitor.drift.reference import Slices, Snapshot, Subject, snapshots
 from antimode.monitor.drift.scan import Due, Scan, Signal
 from antimode.monitor.drift.silence import Traffic
-from antimode.monitor.incident import Incident
+from antimode.monitor.episode import Episode
 from antimode.monitor.lifecycle import Cleared, Condition, Report
 from antimode.stats.shape import MIN_EVENTS
 
-_MUCH_WORSE = 4  # times the least change that matters
+_MUCH_WORSE = 4
+"""Times the least change that matters: a further fall that is worth a second message."""
+_CALM_Z = 2.0
+"""An excess under this many standard deviations no longer speaks against a recovery."""
+_RECOVERED = 5.0
+"""The log likelihood ratio in favour of a recovery at which an alert ends."""
+
+
+class Incident(Episode):
+    """A change for the worse, and what it takes to know when it is over or much worse."""
+
+    finding: Finding
+    why: Explanation
+    growth: float
+    """Of the share beyond the finding's cut."""
+    last_measured: float
+    recovery: float = 0.0
+    creep: bool = False
+    """It shows only over a whole day, and so is followed over one."""
+    shared: bool = False
+    """That variant had only a part of the line's traffic."""
+    level: dict[str, Snapshot] | None = None
+    """Every slice, as people were last told of it."""
+    level_since: float
+    level_due: float | None = None
+    """When to measure the level again, since it was first taken from few events."""
+
+    def described(self, comparison: Comparison, now: float) -> Alert:
+        series, (kind, cut, _), why = self.series, self.finding, self.why
+        both = comparison.now.counts + comparison.reference.counts
+        before, after = (
+            Level.of(seen, tally(seen, cut).share, both)
+            for seen in (comparison.reference, comparison.now)
+        )
+        change = summary.of_drift(series, comparison, cut, self.since, self.shared)
+        return Alert.about(
+            series._replace(slice=why.slice),
+            kind,
+            self.since,
+            now,
+            summary=f"{change} {why.sentence}",
+            cause=why.cause,
+            measured_in=series.slice,
+            threshold=cut_value(comparison.now.metric, cut),
+            reference=before,
+            now=after,
+        )
+
+    def reconsider(self, current: Slices, usual: Slices, is_final: bool) -> None:
+        """Blame that was laid on a few events is withdrawn, or laid at last, on more of them."""
+        blamed, cause, _ = self.why
+        if cause == "slice_worse" and blamed in current and is_general(blamed, current, usual):
+            self.why, self.growth = NOWHERE, 0.0
+            self.series = self.series._replace(slice=ALL)
+        elif cause == "unlocated" and is_final:
+            why = explain(current, usual, self.finding.cut)
+            self.why = self.why if why.cause == "traffic_moved" else why
+            if why.cause == "slice_worse":
+                self.series = self.series._replace(slice=why.slice)
+
+    def persists(self, comparison: Comparison, threshold: float) -> bool:
+        kind, cut, _ = self.finding
+        return comparison.z(cut) >= threshold and comparison.size(kind, cut) >= 1
+
+    def has_recovered(self, comparison: Comparison, threshold: float, weight: float) -> bool:
+        """`weight` is the share of the comparison's events that the last look did not see."""
+        kind, cut, _ = self.finding
+        # A running sum, so that neither thin traffic nor one lucky window ends an alert.
+        total = max(self.recovery + comparison.recovery(cut, self.growth) * weight, 0.0)
+        self.recovery = 0.0 if self.persists(comparison, threshold) else total
+        is_calm = comparison.z(cut) < _CALM_Z or comparison.size(kind, cut) < 0.5
+        return is_calm and self.recovery >= _RECOVERED
 
 
 @dataclass(frozen=True)
@@ -86,13 +158,10 @@ class Triage:
         age = now - incident.sent
         incident.level = snapshots(current)
         incident.level_due = incident.sent + min(4 * age, config.window)
-        if age >= config.window:
-            incident.level_due = None
-            if incident.why.cause == "unlocated" and len(self._of(incident.subject)) == 1:
-                why = explain(current, usual, cut)
-                incident.why = incident.why if why.cause == "traffic_moved" else why
-                if why.cause == "slice_worse":
-                    incident.series = incident.series._replace(slice=why.slice)
+        is_final = age >= config.window
+        incident.level_due = None if is_final else incident.level_due
+        if len(self._of(incident.subject)) == 1:
+            incident.reconsider(current, usual, is_final)
         name = incident.series.slice
         comparison = Comparison(current[name], usual[name], config)
         incident.growth = max(incident.growth, comparison.growth(cut))
@@ -156,14 +225,14 @@ class Triage:
         scan, (signal, since, current, usual, where, finding, why) = self.scan, change
         subject, reference, creep = signal.span.subject, signal.reference, is_creep(scan, signal)
         comparison = Comparison(current[where], usual[where], scan.config)
-        variant, shared = change.variant(scan)
+        variant, began, shared = change.origin(scan)
         incident = Incident(
             line=subject[0],
             series=Series(variant, where, subject[1]),
             shared=shared,
             finding=finding,
             why=why,
-            since=reference.day[1] if reference.day else since,
+            since=began,
             sent=scan.now,
             growth=comparison.growth(finding.cut),
             last_measured=scan.now,
@@ -175,13 +244,12 @@ class Triage:
         alert = incident.described(comparison, scan.now)
         others = signal.findings.keys() - {ALL, why.slice}
         alert.also_in = sorted(others, key=lambda n: (-signal.findings[n].z, n))[:MAX_ALSO_IN]
-        incident.key, alert.reference_source = alert.id, reference.source
+        alert.reference_source = reference.source
         # A few hours must not stand for the whole day, nor one incident's level for what is usual.
         if reference.source == SAME_HOURS or self._of(subject):
             reference = scan.reference(signal.span, USUAL)
         scan.references.freeze(subject, usual | reference.slices, reference.source, scan.now)
-        self.incidents.append(incident)
-        return Condition(incident.key, alert)
+        return incident.opened(alert, self.incidents)
 
 
 def _with_the_cause_of(change: Change, incidents: list[Incident]) -> list[Incident]:
@@ -189,7 +257,7 @@ def _with_the_cause_of(change: Change, incidents: list[Incident]) -> list[Incide
     if same := [i for i in incidents if (i.why.slice, i.why.cause) == (why.slice, why.cause)]:
         return same
     if why.cause == "slice_worse":
-        # The blame of these is still to be settled.
+        # These name no slice yet, and may still turn out to be about this one.
         return [i for i in incidents if i.why.cause == "unlocated" and i.level_due]
     if same := [i for i in incidents if i.series.slice == ALL and i.why.cause != "traffic_moved"]:
         return same

@@ -15,11 +15,11 @@ from antimode.offline.quotes import read_quoted
 from antimode.rubric.batch import Batch
 
 _FEWEST_NEW_EVENTS = 10
-_FEWEST_FOR_A_GLANCE = 5
+_FEWEST_FOR_A_QUICK_LOOK = 5
 
 
 class ReplayWatch:
-    """Looks and glances at a recorded stream wherever there can be something new to see."""
+    """Looks at a recorded stream wherever there can be something new to see."""
 
     def __init__(self, store: Store, config: Config, start: float) -> None:
         self._drift, self._state = config.drift, AlertState()
@@ -27,7 +27,7 @@ class ReplayWatch:
         self._watch = Watch(store, config, {}, partial(read_quoted, store, config))
         self._alerts: dict[tuple[str, datetime | None], Alert] = {}
         self._next = self._after(start)
-        self._arrived = self._looked_at = self._glanced_at = 0
+        self._arrived = self._looked_at = self._quick_look_at = 0
         self._last_arrival, self._checked_to, self._calm = start, start, False
 
     def feed(self, batch: Batch, rollouts: Sequence[Rollout]) -> None:
@@ -43,8 +43,11 @@ class ReplayWatch:
             due = self._arrived - self._looked_at >= enough or (silent and self._awaits_silence())
             if due and now % drift.step == 0:
                 self._look(now, rollouts)
-            elif drift.short_spans and self._arrived - self._glanced_at >= _FEWEST_FOR_A_GLANCE:
-                self._glance(now, float(arrival[-1]), rollouts)
+            elif (
+                drift.short_spans
+                and self._arrived - self._quick_look_at >= _FEWEST_FOR_A_QUICK_LOOK
+            ):
+                self._quick_look(now, float(arrival[-1]), rollouts)
             self._next = self._after(now)
             if silent and not self._awaits_silence():
                 self._next = max(self._next, self._after(float(arrival[seen])))
@@ -68,8 +71,8 @@ class ReplayWatch:
         self._looked_at = self._arrived
         self._note(self._watch.look(self._state, now, now, rollouts, last=last))
 
-    def _glance(self, now: float, counted_to: float, rollouts: Sequence[Rollout]) -> None:
-        """One read of the whole step nearly always saves all of its glances."""
+    def _quick_look(self, now: float, counted_to: float, rollouts: Sequence[Rollout]) -> None:
+        """One read of the whole step nearly always saves all of its quick looks."""
         drift = self._drift
         if now > self._checked_to:
             start = now - now % drift.step
@@ -80,11 +83,11 @@ class ReplayWatch:
             may_rest = not (recent or self._has_limits)
             self._calm = may_rest and self._watch.is_calm(start, self._checked_to)
         if not self._calm:
-            self._note(self._watch.glance(self._state, now, now, rollouts))
+            self._note(self._watch.quick_look(self._state, now, now, rollouts))
 
     def _note(self, changes: list[Alert]) -> None:
         """An alert that got much worse is listed again, at that time. Its end closes each entry."""
-        self._glanced_at = self._arrived
+        self._quick_look_at = self._arrived
         for alert in (*changes, *self._state.firing):
             entry = alert.model_copy(update={"time": alert.worsened_at or alert.time})
             self._alerts[alert.id, alert.worsened_at] = entry

@@ -5,7 +5,7 @@ from antimode.backends.table import Table
 from antimode.config import Config
 from antimode.errors import NotFoundError
 from antimode.monitor.alert import Alert
-from antimode.monitor.discovery.saving import WithTopics
+from antimode.monitor.discovery.findings import WithTopics
 
 _TOPICS = Table("examples/topics", WithTopics)
 """One for each alert. They are made from examples, and last as long."""

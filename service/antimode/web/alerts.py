@@ -9,8 +9,7 @@ from pydantic import AwareDatetime, BaseModel, model_validator
 from antimode.alerts.job import AlertList, ReferenceList
 from antimode.guard.spec import Variant
 from antimode.monitor.alert import Alert
-from antimode.monitor.discovery.findings import Discovery
-from antimode.monitor.discovery.saving import WithTopics
+from antimode.monitor.discovery.findings import Discovery, WithTopics
 from antimode.monitor.drift.reference import Run
 from antimode.schema import PositiveDuration, Section
 from antimode.state.topics import read_topics

@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from antimode.events.rules import Condition, Rule
-from antimode.monitor.discovery.columns import Column, SetColumn
+from antimode.monitor.discovery.columns import Column
 from antimode.monitor.discovery.search import Search, packed
 from antimode.stats.arrays import Flags, Floats, Hashes
 from antimode.topics.topic import Encoder, Topic, members
@@ -28,7 +28,7 @@ def design_effect(residuals: Floats, units: Hashes) -> float:
 
 
 def candidates(
-    columns: Mapping[str, Column | SetColumn],
+    columns: Mapping[str, Column],
     texts: Sequence[str],
     low: Flags,
     units: Hashes,
@@ -39,7 +39,8 @@ def candidates(
     """Each with its rows. `earlier` rows are from before a change that is to be explained."""
     recent = searched & ~earlier
     conditions = [c for column in columns.values() for c in column.conditions(recent, low)]
-    bits = [packed(columns[c.feature].rows(c)[searched]) for c in conditions]
+    half = np.flatnonzero(searched)
+    bits = [packed(columns[c.feature].rows(c).take(half)) for c in conditions]
     # Conditions on a whole unit are the ones that clustering flatters most.
     effect = design_effect(low[recent] - low[recent].mean(), units[recent])
     search = Search(conditions, bits, low[searched], earlier[searched], effect)

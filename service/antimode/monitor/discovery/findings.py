@@ -3,14 +3,15 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from itertools import compress
+from typing import Annotated, Self
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StringConstraints
 from scipy.special import ndtr
 
 from antimode.events.features import Feature
 from antimode.events.rules import Rule, rule_text
-from antimode.events.slices import TOPIC
+from antimode.events.slices import TOPIC, TOPIC_NAME
 from antimode.monitor.discovery.candidates import candidates, design_effect, is_symptom
 from antimode.monitor.discovery.columns import MIN_ROWS, columns_of
 from antimode.monitor.discovery.onset import Onset
@@ -87,6 +88,19 @@ class Discovery(BaseModel):
     @property
     def has_topics(self) -> bool:
         return any(found.rule.startswith(TOPIC) for found in self.slices)
+
+
+class WithTopics(BaseModel):
+    """A discovery with its topics' weights, which are too large to send with every alert."""
+
+    discovery: Discovery
+    topics: dict[Annotated[str, StringConstraints(pattern=f"^{TOPIC_NAME}$")], Topic]
+    """By name, which is also that of a file."""
+
+    @classmethod
+    def of(cls, discovery: Discovery) -> Self:
+        topics = {s.rule.removeprefix(TOPIC): s.topic for s in discovery.slices if s.topic}
+        return cls(discovery=discovery, topics=topics)
 
 
 def find_slices(

@@ -1,20 +1,25 @@
 """Which declared slice best explains a change, and whether it got worse or only got bigger."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import Literal, NamedTuple
 
+import numpy as np
 from scipy.special import ndtri, ndtri_exp
 
 from antimode.events.slices import ALL
 from antimode.monitor.distribution import Distribution
-from antimode.monitor.drift.detector import Tally, tally
+from antimode.monitor.drift.detector import Tally, tally, worst_first
+from antimode.stats.arrays import Floats
 
 Cause = Literal["slice_worse", "traffic_moved", "unlocated"]
 _NOTHING = Tally(0.0, 0.0)
 CLEAR_Z = 3.0
-_ALPHA = 0.005  # of blaming any one slice for what befell them all
+_GENERAL_Z = 2.0
+"""Naming the wrong slice misleads more than naming none, so a general fall needs less evidence."""
+_ALPHA = 0.005
+"""The chance of blaming any one slice for a fall in all of them."""
 _MAX_NAMED = 5
 
 
@@ -25,6 +30,8 @@ class Explanation(NamedTuple):
 
 
 NOWHERE = Explanation(ALL, "unlocated", "No declared slice is clearly worse hit.")
+NOT_YET = Explanation(ALL, "unlocated", "No declared slice is clearly worse hit so far.")
+"""One slice holds the change, but the rest has too few events to be cleared."""
 
 
 def explain(
@@ -35,13 +42,15 @@ def explain(
         {n: tally(seen, cut) for n, seen in side.items()} for side in (window, reference)
     )
     slices = [name for name in now if name != ALL and now[name].total]
-    apart = {
+    suspects = {
         name: z
         for name in slices
         if name in before
         and now[name].z_over(before[name]) >= CLEAR_Z
-        and (z := _apart_z(name, now, before)) >= -ndtri(_ALPHA / len(slices))
+        and (z := _apart_z(name, now, before)) > 0
+        and not is_general(name, window, reference)
     }
+    apart = {name: z for name, z in suspects.items() if z >= -ndtri(_ALPHA / len(slices))}
     moved = now[ALL].z_over(before[ALL]) >= CLEAR_Z and _traffic_moved(slices, now, before)
     # A move of one attribute makes the values of another look worse, but never its own.
     if moved:
@@ -55,21 +64,18 @@ def explain(
         more = len(several) - _MAX_NAMED
         names = ", ".join(several[:_MAX_NAMED]) + f" and {more} more" * (more > 0)
         return Explanation(ALL, "unlocated", f"These slices were hit hardest: {names}.")
-    return NOWHERE
+    is_close = any(now[name].z_over(before[name]) >= CLEAR_Z + 1 for name in suspects)
+    return NOT_YET if is_close else NOWHERE
 
 
 def _apart_together(
     slices: list[str], now: Mapping[str, Tally], before: Mapping[str, Tally]
 ) -> list[str]:
     """Values of one attribute that fell together, and so hide each other among the rest."""
-    families: dict[str, list[str]] = defaultdict(list)
-    for name in slices:
-        if name in before:
-            families[family(name)].append(name)
-    for values in families.values():
+    for values in families(name for name in slices if name in before).values():
         hit = sorted(name for name in values if now[name].z_over(before[name]) >= CLEAR_Z)
         if 1 < len(hit) < len(values):
-            # The data chose this group, so every other one of its size counts as tried.
+            # The group was picked from the data, so correct for every group of its size.
             log_alpha = math.log(_ALPHA / len(slices)) - math.log(math.comb(len(values), len(hit)))
             if _apart_z(hit[0], _joined(hit, now), _joined(hit, before)) >= -ndtri_exp(log_alpha):
                 return hit
@@ -78,23 +84,39 @@ def _apart_together(
 
 def _joined(names: list[str], tallies: Mapping[str, Tally]) -> dict[str, Tally]:
     """With those slices as one, under the first one's name."""
-    bad, total, effects = zip(*(tallies[name] for name in names), strict=True)
     others = {name: seen for name, seen in tallies.items() if name not in names}
-    return others | {names[0]: Tally(sum(bad), sum(total), max(effects))}
+    return others | {names[0]: reduce(Tally.plus, (tallies[name] for name in names))}
 
 
-def has_suspect(
-    window: Mapping[str, Distribution], reference: Mapping[str, Distribution], cut: int
+def is_general(
+    name: str, window: Mapping[str, Distribution], reference: Mapping[str, Distribution]
 ) -> bool:
-    """Whether one slice holds the change so far, while the rest has too few events to clear it."""
-    whole, whole_before = tally(window[ALL], cut), tally(reference[ALL], cut)
-    for name in window.keys() & reference.keys() - {ALL}:
-        now, before = tally(window[name], cut), tally(reference[name], cut)
-        rest, rest_before = whole.without(now), whole_before.without(before)
-        growth, rest_growth = now.share - before.share, rest.share - rest_before.share
-        if rest.total and growth > 3 * rest_growth and now.z_over(before) >= CLEAR_Z + 1:
-            return True
-    return False
+    """Whether the attribute's other values fell too, by at least half as much as this slice.
+
+    When all fall alike, the one nearest to a cut crosses it most. So a fall is measured without a
+    cut, as Agresti's generalized odds ratio: pairs of events that got worse, to those that got
+    better. The worst of several others is left out, as it may have a fault of its own.
+    """
+    names = families(n for n in window if n in reference)[family(name)]
+    sides = [(window[n], reference[n]) for n in names if n != name]
+    sides.append((without(window, names), without(reference, names)))
+    others = sorted((_pairs(*side) for side in sides if side[0].n and side[1].n), key=_log_odds)
+    worse, better = rest = sum(others[:-1] or others, np.zeros(2))
+    is_clear = worse - better > _GENERAL_Z * math.sqrt((worse + better) / 2)
+    return bool(is_clear) and 2 * _log_odds(rest) > _log_odds(_pairs(window[name], reference[name]))
+
+
+def _pairs(now: Distribution, before: Distribution) -> Floats:
+    """How many independent events are worse than a random earlier one, and how many better."""
+    counts, chances = worst_first(now), worst_first(before) / max(before.n, 1)
+    events = counts / max(now.design_effect, before.design_effect) / (1 + now.n / max(before.n, 1))
+    return np.array([events @ (1 - chances.cumsum()), events @ (chances.cumsum() - chances)]).clip(
+        0
+    )
+
+
+def _log_odds(pairs: Floats) -> float:
+    return math.log((pairs[0] + 0.5) / (pairs[1] + 0.5))
 
 
 def _apart_z(name: str, now: Mapping[str, Tally], before: Mapping[str, Tally]) -> float:
@@ -112,12 +134,7 @@ def _apart_z(name: str, now: Mapping[str, Tally], before: Mapping[str, Tally]) -
         variance += effect * (
             expected * (1 - expected) / seen.total + usual.share * (1 - usual.share) / usual.total
         )
-    # The rest is a mixture, and noisy. Its largest part is a cleaner witness to a common cause.
-    siblings = [n for n in now if n != name and n in before and family(n) == family(name)]
-    if largest := max(siblings, key=lambda n: now[n].total, default=None):
-        shown = now[largest].z_over(before[largest]) >= CLEAR_Z
-        growths += [now[largest].share - before[largest].share] * shown
-    if growths[0] <= 2 * max(growths[1:]):
+    if growths[0] <= 2 * growths[1]:
         return 0.0
     continuity = now[name].design_effect / now[name].total
     return (growths[0] - growths[1] - continuity) / math.sqrt(variance)
@@ -129,13 +146,25 @@ def family(name: str) -> str:
     return name if " & " in name or attribute.endswith(("<", ">", "!")) else attribute
 
 
+def families(names: Iterable[str]) -> dict[str, list[str]]:
+    """Slices by their family, without that of all traffic."""
+    grouped: dict[str, list[str]] = {}
+    for name in names:
+        if name != ALL:
+            grouped.setdefault(family(name), []).append(name)
+    return grouped
+
+
+def without(slices: Mapping[str, Distribution], names: Iterable[str]) -> Distribution:
+    """All traffic but these slices of one family."""
+    rest = slices[ALL].counts - sum(slices[name].counts for name in names if name in slices)
+    return slices[ALL].with_counts(rest.clip(0))
+
+
 def _traffic_moved(
     slices: list[str], now: Mapping[str, Tally], before: Mapping[str, Tally]
 ) -> Explanation | None:
     """Would today's mix, at the reference's own rates, give most of the growth?"""
-    attributes: dict[str, list[str]] = defaultdict(list)
-    for name in slices:
-        attributes[family(name)].append(name)
     whole, whole_before = now[ALL], before[ALL]
 
     def rate(name: str) -> float:
@@ -154,7 +183,7 @@ def _traffic_moved(
         bad = sum(now[name].total * rate(name) for name in names) + rest.total * rest_before.share
         return bad / whole.total
 
-    names = max(attributes.values(), key=expected, default=[])
+    names = max(families(slices).values(), key=expected, default=[])
     if not names or expected(names) < (whole.share + whole_before.share) / 2:
         return None
     top = max(names, key=lambda n: (weights(n)[1] - weights(n)[0]) * (rate(n) - whole_before.share))

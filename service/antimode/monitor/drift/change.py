@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from antimode.events.slices import ALL
-from antimode.monitor.drift.cause import CLEAR_Z, NOWHERE, Explanation, explain, has_suspect
+from antimode.monitor.drift.cause import CLEAR_Z, NOT_YET, Explanation, explain
 from antimode.monitor.drift.detector import Comparison, Finding, tally
 from antimode.monitor.drift.history import DAY
 from antimode.monitor.drift.reference import Slices
-from antimode.monitor.drift.scan import Scan, Signal
+from antimode.monitor.drift.scan import Origin, Scan, Signal
 
 _ALL_OF_IT = 0.9
 _FEW_EVENTS = 20
@@ -23,23 +23,16 @@ class Change(NamedTuple):
     finding: Finding
     why: Explanation
 
-    def variant(self, scan: Scan) -> tuple[str, bool]:
-        """The one of the line with the largest excess, and whether others had over a third.
-
-        A creep is no one variant's doing, so it goes by the latest events.
-        """
-        span, cut = self.signal.span, self.finding.cut
-        start = scan.now - scan.config.window if is_creep(scan, self.signal) else self.since
-        usual = tally(self.usual[self.where], cut).share
-        seen = {
-            variant: tally(slices.get(self.where), cut)
-            for variant, slices in scan.history.by_variant(span.subject, start, scan.now).items()
-        }
-        worst = max(
-            seen, key=lambda v: seen[v].bad - usual * seen[v].total, default=span.subject[0]
+    def origin(self, scan: Scan) -> Origin:
+        span, cut, usual = self.signal.span, self.finding.cut, self.usual[self.where]
+        since = day[1] if (day := self.signal.reference.day) else self.since
+        if is_creep(scan, self.signal):
+            # A creep is no one variant's doing, so it goes under the one that serves now.
+            line = span.subject[0]
+            return Origin(scan.lines.head(line), since, bool(scan.lines.deploys_in(line)))
+        return scan.origin(
+            span.subject, since, lambda s: tally(s.get(self.where), cut), tally(usual, cut).share
         )
-        others = sum(counted.total for variant, counted in seen.items() if variant != worst)
-        return worst, bool(seen) and 2 * others > seen[worst].total
 
 
 def is_creep(scan: Scan, signal: Signal) -> bool:
@@ -58,13 +51,14 @@ def measure(scan: Scan, signal: Signal, patient: bool) -> Change | None:
     (subject, since, _, current), usual = signal.span, signal.reference.slices
     config, now, (leader, finding) = scan.config, scan.now, leader_of(signal)
     if not is_creep(scan, signal):
-        since = scan.onset(signal, leader, finding.cut)
+        before = tally(usual[leader], cut := finding.cut)
+        since = scan.onset(signal.span, lambda seen: tally(seen.get(leader), cut).z_over(before))
         current = scan.history.of(subject, since, now)
         if subject not in scan.levels and not scan.references.is_pinned(subject):
             usual = scan.cycles(subject, since, now).expected(ALL, finding.cut, usual)
     why = explain(current, usual, finding.cut)
     young = patient and now - since < 2 * config.step
-    if young and why == NOWHERE and has_suspect(current, usual, finding.cut):
+    if young and why == NOT_YET:
         return None
     where = why.slice if why.cause == "slice_worse" else ALL
     if Comparison(current[where], usual[where], config).size(*finding[:2]) < 1:

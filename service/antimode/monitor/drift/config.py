@@ -41,7 +41,7 @@ class DriftConfig(Section):
 
     @property
     def tick(self) -> float:
-        """Seconds between glances at the shortest spans: a sixtieth of the window, or a minute."""
+        """Seconds between looks at the shortest spans: a sixtieth of the window, or a minute."""
         return min(max(self.window // (60 * self.bucket) * self.bucket, self.bucket, 60), self.step)
 
     @property

@@ -1,7 +1,6 @@
 """What the same hours showed on earlier days, and a week ago: a change that recurs is no news."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 
 from antimode.events.slices import ALL
 from antimode.monitor.distribution import Distribution
-from antimode.monitor.drift.cause import CLEAR_Z, family
+from antimode.monitor.drift.cause import CLEAR_Z, families, family, without
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.detector import Comparison, tally
 from antimode.monitor.drift.history import DAY, HOUR, WEEK, History, pooled
@@ -57,7 +56,7 @@ class Cycles:
         for precedent, allowance, spans in self._precedents(name, cut, reference):
             raised = Comparison(precedent[name], reference[name], self.config).z(cut)
             is_cycle = raised >= _RAISED_Z
-            usual = at_mix(precedent, current, name, cut) if is_cycle else precedent[name]
+            usual = at_mix(precedent, current, name) if is_cycle else precedent[name]
             excess = Comparison(current[name], usual, self.config)
             # Hours that look like any others need not be beaten as surely, or their own noise
             # would cost thin traffic most of its power.
@@ -92,7 +91,10 @@ class Cycles:
         least_z: float,
         least_size: float,
     ) -> bool:
-        """Also hour by hour, or a long span would look worse for being busier in its weak hours."""
+        """Whether the excess is clear and large. A long span must show it hour by hour too.
+
+        Otherwise it would look worse merely for being busier in its weak hours.
+        """
         z, size = excess.z(cut), excess.largest_size(cut)
         if z < least_z or size < least_size or self.end - self.start <= 3 * HOUR:
             return z >= least_z and size >= least_size
@@ -206,25 +208,23 @@ class Cycles:
         return mended.z(cut) < CLEAR_Z + 1 or mended.growth(cut) < raised.growth(cut) / 2
 
 
-def at_mix(past: Slices, current: Slices, name: str, cut: int) -> Distribution:
+def at_mix(past: Slices, current: Slices, name: str) -> Distribution:
     """What a slice would have shown then, at the present mix of the attribute that matters most."""
     own, whole = past[name], past[ALL]
-    families: dict[str, list[str]] = defaultdict(list)
-    for other, seen in past.items():
-        if other != ALL and seen.n and family(other) != family(name):
-            families[family(other)].append(other)
-    worst = own
-    for members in families.values():
+    mixes = [own]
+    for attribute, members in families(n for n, seen in past.items() if seen.n).items():
+        if attribute == family(name) or not own.n:
+            continue
+        parts = [past[member] for member in members]
         weights = [
-            tally(current.get(member), cut).total / max(current[ALL].n, 1)
+            (current[member].n if member in current else 0) / max(current[ALL].n, 1)
             - past[member].n / whole.n
             for member in members
         ]
-        parts = [past[member] for member in members]
         # Events without the attribute give up, or take, the weight that is left.
-        rest = whole.counts - sum(part.counts for part in parts)
-        rest = rest if rest.sum() >= 1 else whole.counts
+        rest = without(past, members)
+        rest = rest if rest.n else whole
         move = sum(w * p.counts / p.n for w, p in zip(weights, parts, strict=True))
-        counts = np.maximum(own.counts + own.n * (move - sum(weights) * rest / rest.sum()), 0)
-        worst = max(worst, own.with_counts(counts), key=lambda seen: tally(seen, cut).share)
-    return worst
+        move -= sum(weights) * rest.counts / rest.n
+        mixes.append(own.with_counts(np.maximum(own.counts + own.n * move, 0)))
+    return (max if own.metric.lower_is_better else min)(mixes, key=lambda seen: seen.mean or 0.0)

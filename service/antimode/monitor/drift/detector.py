@@ -24,12 +24,14 @@ from antimode.stats.shape import MIN_EVENTS, find_valleys
 Distributions = Mapping[Series, Distribution]
 DriftKind = Literal["bimodal_drift", "shift"]
 
-_LOOK_ALPHA = 8e-6  # for each cut, shared among the series of one look
+_LOOK_ALPHA = 8e-6
+"""The chance of a false alarm at each cut, shared among the series of one look."""
 _FEWEST_SERIES = 50
 _SCORE_CUTS = np.arange(5, 180, 9)  # between twentieths, so that no rounded score lies on one
 _AMOUNT_TAILS = np.array([0.75, 0.5, 0.25, 0.1, 0.05, 0.01])
 _VALLEY_Z = 4.0
 _WORST_FIFTH = 36
+"""The cut below which a fifth of a score's range lies."""
 _NEARLY_ALL = 0.75
 _LEAST_GROWTH = 0.005
 
@@ -49,6 +51,15 @@ class Tally(NamedTuple):
         # A window of few units can underestimate its own clustering.
         effect = max(self.design_effect, other.design_effect)
         return float(excess_z(*np.array([self.bad, self.total, other.bad, other.total]) / effect))
+
+    def log_ratio(self, share: float, other: float) -> float:
+        """How much likelier these events are under one bad share than under the other."""
+        chances = np.clip([[share, other], [1 - share, 1 - other]], 1e-3, 1)
+        bad, good = np.log(chances[:, 0] / chances[:, 1])
+        return float(self.bad * bad + (self.total - self.bad) * good) / self.design_effect
+
+    def plus(self, other: "Tally") -> "Tally":
+        return Tally(self.bad + other.bad, self.total + other.total, max(self[2], other[2]))
 
     def without(self, part: "Tally") -> "Tally":
         return Tally(max(self.bad - part.bad, 0), max(self.total - part.total, 0), self[2])

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from heapq import nlargest
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from scipy.special import pdtr
@@ -25,12 +25,16 @@ _LONGEST_LULL = 4 * HOUR
 MOST_COMPARED = 10
 """Of newer lines and of older ones, so that a flood of variants cannot hold up a look."""
 _FEWEST_NEW, _FEWEST_FOR_A_RATE = 5, 10
+Source = Literal["taken", "added", "unknown", "too_early"]
+"""Whether a newcomer's requests were taken from an older line's, or came on top of them."""
 
 
 class Handover(NamedTuple):
     mismatch: float
     """The log of the factor between what one lost and what the other gained."""
     is_sure: bool
+    gap: float
+    """The seconds for which the older one had been silent, if that is too long for chance."""
 
 
 @dataclass(frozen=True)
@@ -76,8 +80,8 @@ class Timeline:
         `expected` is the older one's rate a second, in case it was silent when the newer came.
         """
         widths, first = np.diff(self.edges), int(np.argmax(new > 0))
-        usual, dispersion = self._rate_before(old, first, expected)
-        if not usual:
+        usual, dispersion, gap = self._rate_before(old, first, expected)
+        if not (usual := usual or expected):
             return None
         widths, old, new = widths[first:], old[first:], new[first:]
         # What the newcomer had while the older one went on as before, it did not take from it.
@@ -94,9 +98,42 @@ class Timeline:
         fits &= (gained >= own / 2) & (pdtr(taken, own * seconds) > 1 - _ALPHA)
         # Where the older one is gone altogether, a deploy may also have brought new traffic.
         fits &= mismatch <= share * math.log(_MOST_CHANGE) * (1 + (gained > lost) * (left == 0))
-        return Handover(mismatch[fits].min(), bool(sure[fits].any())) if fits.any() else None
+        return Handover(mismatch[fits].min(), bool(sure[fits].any()), gap) if fits.any() else None
 
-    def _rate_before(self, old: Floats, period: int, expected: float) -> tuple[float, float]:
+    def source_of(self, new: Floats, old: Floats) -> Source:
+        """Whether a newcomer's first hours of requests are missing from an older line's."""
+        widths, first, window = np.diff(self.edges), int(np.argmax(new > 0)), self.config.window
+        offsets, born = self.edges[:-1] - self.edges[first], int(np.argmax(old > 0))
+        whole = np.arange(len(old)) > born
+        before = whole & (offsets < 0) & (offsets + widths > -4 * window)
+        after = (offsets >= 0) & (offsets < 3 * window)
+        undecided: Source = "unknown" if offsets[-1] >= 2 * window else "too_early"
+        if not before.any():
+            return undecided
+        spans = np.array([widths[before].sum(), widths[after].sum()])
+        rates = np.array([old[before].sum(), old[after].sum()]) / spans
+        lost, gained = rates[0] - rates[1], new[after].sum() / spans[1]
+        # Traffic also rises and falls by itself, as far as its earlier hours show beyond chance.
+        hours = old[whole & (offsets < 0) & (widths == HOUR)]
+        steps = np.diff(hours) ** 2 / (hours[1:] + hours[:-1]).clip(1)
+        swing = max(steps.mean() - 1 - math.sqrt(12 / len(steps)), 0) if len(steps) else 0.0
+        drift = swing * 2 * rates[0] / HOUR * (spans.mean() / HOUR) ** 2
+        error = math.sqrt((rates / spans).sum() + drift)
+        if lost > gained / 2:
+            return "taken" if 3 * error < lost < 2 * gained else undecided
+        # That the older line grew meanwhile is no sign that a small newcomer took nothing from it.
+        return "added" if gained - max(lost, 0) > 2 * error else undecided
+
+    def _rate_before(self, old: Floats, period: int, expected: float) -> tuple[float, float, float]:
+        """As `_rate_until`, but from before any gap in traffic, and then that gap's seconds."""
+        last = int(np.flatnonzero(old[:period]).max(initial=0))
+        rate, dispersion = self._rate_until(old, last)
+        gap = float(self.edges[period] - self.edges[last + 1])
+        if rate * gap <= -math.log(_ALPHA) and old[:period].any():
+            return *self._rate_until(old, period), 0.0
+        return min(rate, expected or rate), dispersion, gap
+
+    def _rate_until(self, old: Floats, period: int) -> tuple[float, float]:
         """Requests a second just before that period, and how much more than Poisson they vary."""
         # Its first period is only partly filled, and is left out where there is another.
         born = min(int(np.argmax(old > 0)) + 1, max(period - 1, 0))
@@ -107,7 +144,7 @@ class Timeline:
             if counts.sum() >= _FEWEST_FOR_A_RATE:
                 break
         if not counts.any():
-            return expected, 1.0
+            return 0.0, 1.0
         rate = float(counts.sum() / widths.sum())
         spread, periods = ((counts - rate * widths) ** 2 / (rate * widths)).sum(), len(counts)
         # Of a few periods, only what is clearly beyond chance counts.

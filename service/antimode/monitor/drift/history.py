@@ -1,12 +1,13 @@
 """The counts of any span of the past, by line and metric, each read once."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from typing import Protocol
 
 from antimode.events.slices import ALL
-from antimode.monitor.drift.cause import family
+from antimode.monitor.drift.cause import family, without
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.detector import Distributions
 from antimode.monitor.drift.reference import Slices, Subject, by_subject
@@ -62,12 +63,11 @@ class History:
         """Counts cannot say how attributes overlap, so only that attribute's slices are left."""
         if not (gone := self._besides.get(subject)) or ALL not in slices:
             return slices
-        rest = slices[ALL].counts - sum(slices[name].counts for name in gone if name in slices)
         attributes = {family(name) for name in gone}
         others = {
             n: seen for n, seen in slices.items() if family(n) in attributes and n not in gone
         }
-        return others | {ALL: slices[ALL].with_counts(rest.clip(0))} if others else {}
+        return others | {ALL: without(slices, gone)} if others else {}
 
     def turned(self, name: str, length: float) -> bool:
         """True when first asked within each period of this length."""
@@ -85,6 +85,10 @@ class History:
     def of(self, subject: Subject, start: float, end: float) -> Slices:
         return self.between(start, end, subject[1]).get(subject, {})
 
+    def by_line(self, metric: str, start: float, end: float) -> dict[str, Slices]:
+        seen = self.between(start, end, metric)
+        return {subject[0]: slices for subject, slices in seen.items() if subject[1] == metric}
+
     def by_variant(self, subject: Subject, start: float, end: float) -> dict[str, Slices]:
         return {
             variant: slices
@@ -95,9 +99,21 @@ class History:
         }
 
     def trailing(self, before: float) -> Subjects:
-        """It moves once a period, since it is a long read."""
+        """The `reference` span before that time. It moves only once a period, to save reads."""
         end = before - before % self._config.period
         return self.between(end - self._config.reference, end)
+
+    def first_tick(
+        self, subject: Subject, start: float, end: float, count: Callable[[Slices], float]
+    ) -> float:
+        """The latest start that loses nothing of what `count` counts in the span."""
+        total, tick = count(self.of(subject, start, end)), self._config.tick
+
+        def loses(ticks: int) -> bool:
+            return count(self.of(subject, start + ticks * tick, end)) < total
+
+        later = range(1, math.ceil((end - start) / tick))
+        return start + tick * bisect_left(later, True, key=loses)
 
     def began(self, subject: Subject) -> float:
         """The first hour with events that is still kept."""

@@ -6,16 +6,19 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from antimode.events.slices import ALL
+from antimode.monitor.drift.cause import families
 from antimode.monitor.drift.config import DriftConfig
-from antimode.monitor.drift.cycles import DAYS, Cycles
+from antimode.monitor.drift.cycles import DAYS, Cycles, at_mix
 from antimode.monitor.drift.detector import Comparison
+from antimode.monitor.drift.handover import Source
 from antimode.monitor.drift.history import DAY, HOUR, WEEK, History, pooled
-from antimode.monitor.drift.reference import References, Slices, Snapshot, Subject
+from antimode.monitor.drift.reference import References, Slices, Snapshot, Subject, events_in
+from antimode.monitor.lines import Lines, overlaps
 from antimode.stats.shape import MIN_EVENTS
 
 TRAILING, SAME_HOURS, ANCHOR = "trailing", "the same hours of earlier days", "an earlier day"
-_FEWEST_TAKEN = 10
-"""Events of a slice that all went to a newcomer, before that is more than chance."""
+_SAME_USERS = 0.9
+"""A newcomer serves an elder's users if this share of its requests is in the elder's slices."""
 
 
 class Span(NamedTuple):
@@ -29,7 +32,7 @@ class Reference(NamedTuple):
     slices: Slices
     source: str
     day: tuple[float, float] | None = None
-    """The span of an anchor."""
+    """For a creep: the earlier day that it is compared with."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,9 @@ class Past:
     levels: Mapping[Subject, tuple[Mapping[str, Snapshot], float]]
     """Where an alert fires, only a further fall is news: its level, and when that began."""
     now: float
-    elders: Mapping[str, Collection[str]]
-    """For each line that has come to serve beside older ones: those."""
+    lines: Lines
+    newcomers: Collection[str]
+    """The new lines that are compared with their elders. A rollout's canary is not."""
 
     def reference(self, span: Span, providers: "Providers") -> Reference:
         offers = (provider(self, span) for provider in providers)
@@ -56,7 +60,7 @@ class Past:
         return Cycles(self.history, self.config, subject, start, end, marks, before)
 
     def news_since(self, subject: Subject) -> float:
-        """Whatever came before this, people have been told of."""
+        """The time from which events are news. Earlier ones already had their alert."""
         level = self.levels.get(subject)
         return level[1] if level else self.references.marks_of(subject).cleared
 
@@ -100,26 +104,48 @@ def _trailing(past: Past, span: Span) -> Reference | None:
 
 
 def _elders(past: Past, span: Span) -> Reference | None:
-    """A newcomer has no past, and may do other work, with other scores.
+    """The worst of the older lines whose users a newcomer serves, if it is worse than they are.
 
-    So only a gross fall counts: in errors, or in a slice that an older line has given up to it.
+    Where nothing tells whose users it serves, only a gross fall counts. Where it serves other
+    users, it may do other work with other scores, and only gross errors count.
     """
-    (line, metric), now, falls = span.subject, span.current[ALL], []
-    for elder in past.elders.get(line, ()) if now.metric.kind != "amount" else ():
-        before = past.trailing(span._replace(subject=(elder, metric)))
-        kept = past.history.of((elder, metric), past.now - past.config.step, past.now)
-        has_given_up = bool(kept) and any(
-            name in before and name not in kept and seen.n == now.n >= _FEWEST_TAKEN
-            for name, seen in span.current.items()
-        )
-        if ALL in before and (has_given_up or metric == "errors"):
-            falls.append((Comparison(now, before[ALL], past.config.gross).mean_size, before))
-    fall, slices = min(falls, key=lambda found: found[0], default=(0.0, {}))
-    return Reference(slices, "the variants beside it") if fall >= 1 else None
+    (line, metric), now = span.subject, span.current[ALL]
+    sources = past.lines.newcomers[line] if line in past.newcomers else {}
+    usual = {elder: past.trailing(span._replace(subject=(elder, metric))) for elder in sources}
+    shares = {
+        e: _shares_users(span.current, usual[e], sources[e]) for e in usual if events_in(usual[e])
+    }
+    peers = [elder for elder in shares if shares[elder] is not False]
+    if not (is_sure := any(shares.values())) and "too_early" in map(sources.get, peers):
+        peers = []
+    peers = peers or [elder for elder in shares if metric == "errors"]
+    config = past.config if is_sure and now.metric.kind != "amount" else past.config.gross
+
+    def fall(before: Slices) -> float:
+        return Comparison(now, at_mix(before, span.current, ALL), config).mean_size
+
+    # What befalls its elders at the same time is not the newcomer's doing.
+    beside = [past.history.of((elder, metric), span.start, span.end) for elder in peers]
+    known = [seen for seen in (*map(usual.__getitem__, peers), *beside) if events_in(seen)]
+    if min(map(fall, known), default=0) < 1:
+        return None
+    worst = min((usual[elder] for elder in peers), key=fall)
+    mixed = {name: at_mix(worst, span.current, name) for name in worst}
+    return Reference(mixed, "the variants beside it")
+
+
+def _shares_users(new: Slices, old: Slices, source: Source) -> bool | None:
+    """By their request rates or else by their slices. None where neither tells."""
+    if source in ("taken", "added"):
+        return source == "taken"
+    if min(overlaps(new, old), default=len(new) == len(old) == 1) < _SAME_USERS:
+        return False
+    # An attribute with a single value, such as an environment's name, does not tell.
+    return any(len(names) > 1 for names in families(old).values()) or None
 
 
 def _all_so_far(past: Past, span: Span) -> Reference:
-    """With so little history, every step of it counts."""
+    """A young line needs all of its history, up to the last whole step before the span."""
     config = past.config
     end = span.start - span.start % config.step
     start = (end - config.reference) // config.period * config.period
@@ -149,7 +175,7 @@ def _anchor(past: Past, span: Span) -> Reference | None:
 
 
 Providers = tuple[Callable[[Past, Span], Reference | None], ...]
-USUAL: Providers = (_pinned, _held, _before_the_silence, _trailing, _elders, _all_so_far)
+USUAL: Providers = (_pinned, _held, _before_the_silence, _elders, _trailing, _all_so_far)
 FOR_A_FALL: Providers = (_level, *USUAL)
 FOR_THE_BEST_HOURS: Providers = (_same_hours,)
 FOR_A_CREEP: Providers = (_level, _pinned, _anchor)

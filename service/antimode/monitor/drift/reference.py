@@ -132,8 +132,8 @@ class Hold(BaseModel):
         return round(sum(self.slices[ALL].counts))
 
     def outweighs(self, trailing: Slices) -> bool:
-        """Whether the trailing span has lost over half of the events that this one has."""
-        return _events(trailing) < self.n / 2
+        """Whether this has over twice the events of the trailing span."""
+        return events_in(trailing) < self.n / 2
 
 
 class Dormant(Hold):
@@ -149,13 +149,13 @@ class Acceptance(BaseModel):
 
 
 class Marks(BaseModel):
-    """What a look far back must know of one line's metric."""
+    """The past alerts of one line's metric, as far as they bear on which history counts."""
 
     cleared: float = 0.0
     """When its last alert ended. A span that reaches further back would raise it again."""
     accepted: Acceptance | None = None
     long_incident: tuple[float, float] = (0.0, 0.0)
-    """The last that outlasted a day, and so was no daily cycle."""
+    """The start and end of the last incident that outlasted a day, and so was no daily cycle."""
 
 
 _UNMARKED = Marks()
@@ -198,13 +198,13 @@ class References(BaseModel):
         for subject in trailing.keys() | window.keys():
             kept, slices = self.dormant_for(subject), trailing.get(subject, {})
             # At this rate, a whole trailing span would hold too few events to judge by.
-            if _events(window.get(subject, {})) * config.reference / config.window >= MIN_EVENTS:
+            if events_in(window.get(subject, {})) * config.reference / config.window >= MIN_EVENTS:
                 if kept:
                     grace = (config.window + config.reference) * kept.outweighs(slices)
                     kept.until = min(kept.until or 0.0, now + grace)
             elif kept:
                 kept.until = kept.since + _DORMANT_SECONDS
-            elif _events(slices) >= MIN_EVENTS and not self.is_pinned(subject):
+            elif events_in(slices) >= MIN_EVENTS and not self.is_pinned(subject):
                 hold = self.get(subject) or Hold.of(slices, SILENCE, None)
                 fields = dict(hold) | {"source": SILENCE, "until": now + _DORMANT_SECONDS}
                 self.dormant.setdefault(subject[0], {})[subject[1]] = Dormant(**fields, since=now)
@@ -263,7 +263,7 @@ class References(BaseModel):
         """Judge the line against one variant's distributions until unpinned. Names the metrics."""
         pinned = []
         for (_, metric), slices in by_subject(with_unscored_shares(reference)).items():
-            if _events(slices) >= MIN_EVENTS:
+            if events_in(slices) >= MIN_EVENTS:
                 self.put((line, metric), Hold.of(slices, source, None))
                 pinned.append(metric)
         return pinned
@@ -291,5 +291,5 @@ class References(BaseModel):
             self.marks[older] = marks | self.marks.get(older, {})
 
 
-def _events(slices: Slices) -> int:
+def events_in(slices: Slices) -> int:
     return slices[ALL].n if ALL in slices else 0

@@ -1,13 +1,13 @@
 """Several spans at once: a minute for a collapse, hours for thin traffic, a day for a creep."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from antimode.events.slices import ALL
 from antimode.monitor.distribution import UNSCORED_SHARE, Distribution, Series
 from antimode.monitor.drift.config import DriftConfig
-from antimode.monitor.drift.detector import Comparison, Finding, significant_cuts, tally
+from antimode.monitor.drift.detector import Comparison, Finding, Tally, significant_cuts
 from antimode.monitor.drift.history import DAY, HOUR, Subjects
 from antimode.monitor.drift.providers import (
     FOR_A_CREEP,
@@ -18,10 +18,12 @@ from antimode.monitor.drift.providers import (
     Reference,
     Span,
 )
-from antimode.monitor.drift.reference import Subject
+from antimode.monitor.drift.reference import Slices, Subject, events_in
 from antimode.stats.shape import MIN_EVENTS
 
 _HINT_Z = 3.5
+_INHERITED = 1.0
+"""A log likelihood ratio. This much evidence that a fault came first clears a deploy."""
 Due = tuple[float, float, Providers]
 """A span that is to be judged, and against what."""
 
@@ -34,11 +36,18 @@ class Signal(NamedTuple):
     findings: dict[str, Finding]
 
 
+class Origin(NamedTuple):
+    """The variant with which a fault began, and when."""
+
+    variant: str
+    since: float
+    shared: bool
+    """Other variants have had over a third of the line's events since."""
+
+
 @dataclass(frozen=True)
 class Scan(Past):
     threshold: float
-    deployed: Mapping[str, float]
-    """By line: when its latest deploy was."""
     new_lines: Collection[str]
     """Those that came within the last window, beside or after another."""
 
@@ -69,29 +78,52 @@ class Scan(Past):
             found |= {s.span.subject: s for s in self._signals(references, end - start)}
         return list(found.values())
 
-    def onset(self, signal: Signal, name: str, cut: int) -> float:
-        """The start from which the excess is clearest, which is its likeliest beginning."""
-        config, span, usual = self.config, signal.span, tally(signal.reference.slices[name], cut)
-        reach = max(2 * (self.now - span.start), config.step)
-        earliest = max(self.now - reach, self.news_since(span.subject))
+    def onset(self, span: Span, clarity: Callable[[Slices], float]) -> float:
+        """The start from which a fault is clearest, which is its likeliest beginning."""
+        config, subject, now = self.config, span.subject, self.now
+        earliest = max(now - max(2 * (now - span.start), config.step), self.news_since(subject))
         starts, back = {span.start}, config.tick
-        deployed = self.deployed.get(span.subject[0], 0.0) // config.tick * config.tick
-        if (
-            max(self.now - config.reference / 2, self.news_since(span.subject))
-            <= deployed
-            < self.now
-        ):
-            starts.add(deployed)
-        while (start := self.now - back) >= earliest:
+        for deploy in self.lines.deploys_in(subject[0])[-1:]:
+            deployed = deploy.time.timestamp() // config.tick * config.tick
+            if max(now - config.reference / 2, self.news_since(subject)) <= deployed < now:
+                starts.add(deployed)
+        while (start := now - back) >= earliest:
             grain = config.period if back > 2 * config.window else config.tick
             starts.add(max(start // grain * grain, earliest))
             back += max(back // (4 * config.tick), 1) * config.tick
+        since = max(
+            sorted(starts, reverse=True), key=lambda at: clarity(self.history.of(subject, at, now))
+        )
+        if self.history.of(subject, since - config.step, since):
+            return since
+        # It cannot have begun before the traffic did.
+        return self.history.first_tick(subject, since, now, events_in)
 
-        def clarity(start: float) -> float:
-            seen = self.history.of(span.subject, start, self.now).get(name)
-            return tally(seen, cut).z_over(usual)
+    def origin(
+        self, subject: Subject, since: float, bad: Callable[[Slices], Tally], usual: float
+    ) -> Origin:
+        """The variant with most bad events beyond the `usual` share, unless it inherited them."""
+        config, now = self.config, self.now
 
-        return max(sorted(starts, reverse=True), key=clarity)
+        def by_variant(start: float) -> dict[str, Tally]:
+            return {v: bad(s) for v, s in self.history.by_variant(subject, start, now).items()}
+
+        seen = by_variant(since)
+        worst = max(seen, key=lambda v: seen[v].bad - usual * seen[v].total, default=subject[0])
+        own = seen.pop(worst, Tally(0.0, 0.0))
+        recently = since - max(now - since, 5 * config.tick)
+        for deploy in self.lines.deploys_of(worst, recently)[-1:]:
+            deployed = deploy.time.timestamp() // config.tick * config.tick
+            backs = (5 * n * config.tick for n in range(1, 13))
+            evidence = {
+                start: _evidence_of_one_fault(before, own, usual)
+                for start in {max(deployed - back, self.news_since(subject)) for back in backs}
+                if (before := by_variant(start).get(deploy.previous))
+            }
+            if max(evidence.values(), default=0) >= _INHERITED:
+                began = min(max(evidence, key=evidence.__getitem__), since)
+                return Origin(deploy.previous, began, True)
+        return Origin(worst, since, 2 * sum(other.total for other in seen.values()) > own.total)
 
     def _signals(self, judged: list[tuple[Span, Reference]], length: float) -> Iterator[Signal]:
         config, short = self.config.for_span(length), length < self.config.window
@@ -156,6 +188,12 @@ class Scan(Past):
             if not window or replace(comparison, now=window).recovery(cut, growth) > 1:
                 return True
         return cycles.explain(name, cut, current, reference.slices, self.threshold)
+
+
+def _evidence_of_one_fault(before: Tally, after: Tally, usual: float) -> float:
+    """The log likelihood ratio of "both are as bad" against "the first was still as usual"."""
+    both = before.plus(after).share
+    return before.log_ratio(both, usual) + after.log_ratio(both, after.share)
 
 
 def is_calm(coming: Subjects, before: Subjects, config: DriftConfig) -> bool:

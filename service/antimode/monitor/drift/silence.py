@@ -14,7 +14,6 @@ from antimode.monitor.drift.cause import family
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.providers import Past
 from antimode.monitor.lifecycle import Cleared, Condition, Report
-from antimode.monitor.lines import Lines
 from antimode.schema import format_duration
 
 _SILENCE_ALPHA = 1e-7
@@ -90,7 +89,7 @@ class Flow(BaseModel):
         ends = (end - n * span for n in range(int((end - start) // span)))
         runs = [(busy, len([*run])) for busy, run in groupby(has_events(e - span, e) for e in ends)]
         if runs and not runs[0][0]:
-            del runs[0]  # This silence's own beginning.
+            del runs[0]  # The latest pause is the start of this very silence.
         pauses = [length for busy, length in runs if not busy]
         if pauses and 2 * sum(pauses) >= sum(length for _, length in runs):
             self.usual_pause = span * sum(pauses) / len(pauses)
@@ -147,7 +146,6 @@ class Traffic(BaseModel):
         self,
         past: Past,
         counts: Mapping[tuple[str, str], int],
-        lines: Lines,
         halted: Collection[str],
         blind: bool,
     ) -> Iterator[Report]:
@@ -156,7 +154,7 @@ class Traffic(BaseModel):
         The traffic of a `halted` variant is expected to stop. `blind` says that an empty window
         may be the monitor's own fault, and so means nothing.
         """
-        config, now = past.config, past.now
+        config, now, lines = past.config, past.now, past.lines
         for (line, name), count in counts.items():
             if count:
                 flows = self.flows.setdefault(line, {})
@@ -174,7 +172,7 @@ class Traffic(BaseModel):
                 forgotten = flow.silence(now, config) > max(_MEMORY_SECONDS, config.reference)
                 is_retired = line in halted and line not in lines.members.values()
                 if self._replaced(line, name, counts, config):
-                    # Its heir may yet be shown to belong to the same line.
+                    # The variant that took over may yet join this line, so keep its flow.
                     moved.add(name)
                     forgotten |= name != ALL or flow.silence(now, config) > 3 * config.window
                 if forgotten or is_retired:
@@ -218,7 +216,7 @@ class Traffic(BaseModel):
                     return True
             else:
                 usual, gained = usual + peer.mean, gained + counts.get(key, 0) - peer.mean
-        # A small share is lost in the others' own rise and fall.
+        # A gain that is small beside the others' usual traffic may be their own variation.
         return not own.alerted and gained >= max(own.mean, usual) / 2
 
     def _start(self, line: str, variant: str, now: float, config: DriftConfig) -> Iterator[Report]:

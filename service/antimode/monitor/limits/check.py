@@ -1,4 +1,4 @@
-"""Whether a metric is shown to be past its limit. It needs no history."""
+"""Whether a metric is significantly past its limit. It needs no history."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -7,13 +7,13 @@ import numpy as np
 from antimode.events.slices import ALL
 from antimode.monitor import summary
 from antimode.monitor.alert import MAX_ALSO_IN, Alert, Level
-from antimode.monitor.breach import Breach
 from antimode.monitor.distribution import UNSCORED_SHARE, Distribution, Series
-from antimode.monitor.drift.cause import family
+from antimode.monitor.drift.cause import family, without
 from antimode.monitor.drift.detector import Tally, tally
 from antimode.monitor.drift.providers import Span
 from antimode.monitor.drift.reference import Subject
 from antimode.monitor.drift.scan import Scan
+from antimode.monitor.episode import Breach
 from antimode.monitor.lifecycle import Cleared, Condition, Report
 from antimode.monitor.limits.config import Limit
 from antimode.stats.arrays import Floats
@@ -21,6 +21,8 @@ from antimode.stats.means import mean_z
 
 _FEWEST = 10
 """Independent events, however bad they are, so that three requests at night page nobody."""
+_UNMET, _FEWEST_UNMET = "unmet: ", 300
+"""The start of such an alert's key, and the requests after which a slice of 2% would have come."""
 _WITHIN_Z = 2.5
 """An alert ends on less evidence than it begins with, or it would outlast its cause by hours."""
 
@@ -103,6 +105,46 @@ def new_limit_breaches(
                     yield _start(scan, limit, span, slices, known)
 
 
+def unmet_limits(
+    scan: Scan, limits: Sequence[Limit], raised: Collection[str], is_due: bool
+) -> Iterator[Report]:
+    """A limit that no kept event falls under can never be broken, as after a typing error."""
+    config, keys = scan.config, {_UNMET + limit.key: limit for limit in limits}
+    for key in (key for key in raised if key.startswith(_UNMET)):
+        if key not in keys:
+            yield Cleared(key, "The limit was removed.")
+        elif _is_met(keys[key], _measured(scan, keys[key].metric.name, config.window)):
+            yield Cleared(key, "Events fall under the limit now.")
+    kept = scan.history.counts.retention
+    for key in sorted(keys.keys() - {*raised}) if is_due else ():
+        limit, reaches = keys[key], (config.window, config.reference, kept)
+        if any(_is_met(limit, _measured(scan, limit.metric.name, reach)) for reach in reaches):
+            continue
+        # A request that failed has nothing to measure.
+        answers = {
+            line: round(slices[ALL].counts[0])
+            for line, slices in scan.history.by_line("errors", scan.now - kept, scan.now).items()
+        }
+        if (total := sum(answers.values())) >= _FEWEST_UNMET:
+            variant = scan.lines.head(max(answers, key=answers.__getitem__))
+            text = summary.of_unmet_limit(limit, total, _measured(scan, limit.metric.name, kept))
+            series, now = Series(variant, limit.slice or ALL, ""), scan.now
+            alert = Alert.about(
+                series, "no_data", now, now, metric=None, limit=limit.name, summary=text
+            )
+            yield Condition(key, alert)
+
+
+def _measured(scan: Scan, metric: str, seconds: float) -> set[str]:
+    """The slices in which any line has had a value lately."""
+    lines = scan.history.by_line(metric, scan.now - seconds, scan.now)
+    return {name for slices in lines.values() for name, seen in slices.items() if seen.n}
+
+
+def _is_met(limit: Limit, measured: Collection[str]) -> bool:
+    return any(map(limit.names, measured)) if limit.slice else bool(measured)
+
+
 def _past(
     scan: Scan, limit: Limit, span: Span, names: list[str], known: list[LimitBreach]
 ) -> list[str]:
@@ -114,15 +156,14 @@ def _past(
     past = {name: z for name in names if (z := _z(limit, current[name])) >= scan.threshold}
     if past and span.end - span.start > scan.config.window:
         window = scan.history.of(span.subject, scan.now - scan.config.window, scan.now)
-        # What is over, or has no traffic any more, needs nobody.
+        # Nobody is paged for a breach that is already over, or whose traffic has stopped.
         past = {n: z for n, z in past.items() if window and not _is_within(limit, window.get(n))}
     ranked = sorted(past.keys() - {ALL}, key=lambda name: (-past[name], name))
     blamed = [
         name for name in dict.fromkeys(told + ranked) if family(name) == family((told + ranked)[0])
     ]
     if ALL in past:
-        counts = current[ALL].counts - sum(current[n].counts for n in blamed if n in current)
-        rest = current[ALL].with_counts(counts.clip(0))
+        rest = without(current, blamed)
         # A failure of all traffic shows first in its largest slices, while the rest has few events.
         if not blamed or not rest.n or _z(limit, rest, fewest=1) > (_WITHIN_Z if told else 0):
             return [ALL]
@@ -135,21 +176,25 @@ def _past(
 def _start(
     scan: Scan, limit: Limit, span: Span, slices: list[str], known: list[LimitBreach]
 ) -> Condition:
-    name, variants = slices[0], scan.history.by_variant(*span[:3])
-    bad = {v: _bad(limit, seen[name]).bad for v, seen in variants.items() if name in seen}
-    series = Series(max(bad, key=bad.__getitem__), name, limit.metric.name)
+    name = slices[0]
+    since = scan.onset(span, lambda seen: _z(limit, seen[name]) if name in seen else 0.0)
+    # A limit has no usual level, so a variant with half of the bad share counts as clear.
+    variant, since, _ = scan.origin(
+        span.subject,
+        since,
+        lambda seen: _bad(limit, seen[name]) if name in seen else Tally(0.0, 0.0),
+        _bad(limit, span.current[name]).share / 2,
+    )
+    series = Series(variant, name, limit.metric.name)
     breach = LimitBreach(
         line=span.subject[0],
         series=series,
-        since=span.start,
+        since=since,
         sent=scan.now,
         limit=limit.key,
         covers=slices,
     )
-    alert = breach.described(limit, span.current[name], scan.now)
-    breach.key = alert.id
-    known.append(breach)
-    return Condition(breach.key, alert)
+    return breach.opened(breach.described(limit, span.current[name], scan.now), known)
 
 
 def _bad(limit: Limit, seen: Distribution) -> Tally:
@@ -160,7 +205,7 @@ def _bad(limit: Limit, seen: Distribution) -> Tally:
 
 
 def _harms(limit: Limit, seen: Distribution) -> tuple[Floats, Floats, float, tuple[float, float]]:
-    """As values of which more is worse: those, their counts, the limit, and their range."""
+    """The values, their counts, the limit and the range, turned so that more is worse."""
     if limit.quantile is not None:
         bad, total, _ = _bad(limit, seen)
         return np.arange(2.0), np.array([total - bad, bad]), 1 - limit.quantile, (0, 1)

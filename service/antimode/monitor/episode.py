@@ -1,30 +1,45 @@
-"""A spell in which a fixed rule is broken: a hard gate, or a limit."""
+"""What a detector keeps of a fault while it lasts."""
 
 from collections.abc import Collection
+from typing import Self
 
 from pydantic import BaseModel
 
+from antimode.monitor.alert import Alert
 from antimode.monitor.distribution import Series
 from antimode.monitor.drift.detector import Tally
 from antimode.monitor.drift.reference import Subject
+from antimode.monitor.lifecycle import Condition
 
 _SURELY_WORSE_Z, _LEAST_WORSENING = 5.0, 0.1
 
 
-class Breach(BaseModel):
+class Episode(BaseModel):
     key: str = ""
+    """The id of its alert."""
     line: str
     series: Series
-    """The variant is the one with which it began."""
+    """Where it is measured. The variant is the one with which it began."""
     since: float
     sent: float
     """When it was last reported as new or much worse."""
-    level: Tally | None = None
-    """The bad events of the first whole window after that."""
 
     @property
     def subject(self) -> Subject:
         return (self.line, self.series.metric)
+
+    def opened(self, alert: Alert, known: list[Self]) -> Condition:
+        """Its first report. From now on it is followed, as one of those `known`."""
+        self.key = alert.id
+        known.append(self)
+        return Condition(self.key, alert)
+
+
+class Breach(Episode):
+    """A fixed rule is broken: a hard gate, or a limit."""
+
+    level: Tally | None = None
+    """The bad events of the first whole window after it was sent."""
 
     def answers_for(self, subject: Subject, new_lines: Collection[str]) -> bool:
         """A new variant may yet turn out to be of this line, and must not page again meanwhile."""
