@@ -9,7 +9,6 @@ import importlib
 import inspect
 import json
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable
@@ -33,13 +32,7 @@ class Target(NamedTuple):
     timeout: float
 
 
-def serve(target: Target, batches: Connection, replies: Connection) -> None:
-    # A signal to the whole service must not look like a crash on an event. The parent ends this.
-    os.setsid()
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    # What the function prints must not land among a command's results.
-    os.dup2(2, 1)
-
+def serve(batches: Connection, replies: Connection, target: Target) -> None:
     def reply(*parts: object) -> None:
         line = f"{json.dumps(parts)}\n".encode()
         while line:
@@ -52,11 +45,8 @@ def serve(target: Target, batches: Connection, replies: Connection) -> None:
         return reply(RAISED, str(error))
     reply(RETURNED, sources)
     while True:
-        try:
-            items, seconds = batches.recv()
-        except EOFError:
-            os._exit(0)
-        # Ends a hung call even if the parent has been killed, and needs no interpreter lock.
+        items, seconds = batches.recv()
+        # Where the parent's death sends no signal, this still ends a hung call.
         faulthandler.dump_traceback_later(
             seconds + target.timeout + _ORPHAN_SECONDS, exit=True, file=2
         )

@@ -3,14 +3,11 @@
 import json
 import math
 import os
-import signal
 import threading
 import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from multiprocessing import Pipe
-from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -18,6 +15,7 @@ from pydantic import AfterValidator
 
 from antimode.errors import InputError, UnavailableError
 from antimode.isolation.child import PAUSED, RAISED, Adapter, Target, serve
+from antimode.isolation.process import Child
 from antimode.schema import format_duration
 
 DEFAULT_TIMEOUT = 5.0
@@ -106,26 +104,12 @@ class UserFunction:
             raise UnavailableError(str(error)) from None
 
 
-class _Process:
+class _Process(Child):
     def __init__(self, target: Target) -> None:
-        # Unlike multiprocessing's own ways, loky's neither copies threads' locks nor runs the
-        # calling script a second time.
-        from loky.backend import get_context
-
-        (batches, self._batches), (self._replies, replies) = Pipe(False), Pipe(False)
+        super().__init__(serve, target)
         self._target = target
-        self._child = get_context("loky").Process(target=serve, args=(target, batches, replies))
-        with batches, replies:
-            self._child.start()
-        self.kill = Finalize(self, _kill, (self._child.pid,), exitpriority=0)
-        """Also called when this is collected, and at exit."""
         self._unread: deque[list[Any]] = deque()
         self._partial_line = b""
-
-    @property
-    def alive(self) -> bool:
-        # Between batches there is nothing to read but the end of the pipe.
-        return self.kill.still_active() and not self._replies.poll()
 
     def imported(self) -> list[str | None]:
         reply = self._next_reply(_IMPORT_SECONDS)
@@ -138,7 +122,7 @@ class _Process:
     def run(self, items: Sequence[Any], seconds: float) -> list[Any]:
         results: list[Any] = []
         with suppress(BrokenPipeError):
-            self._batches.send((items, seconds))
+            self.requests.send((items, seconds))
         try:
             while not isinstance(reply := self._next_reply(self._target.timeout), Failure):
                 if reply[0] == PAUSED:
@@ -152,19 +136,12 @@ class _Process:
 
     def _next_reply(self, seconds: float) -> list[Any] | Failure:
         while not self._unread:
-            if not self._replies.poll(seconds):
+            if not self.replies.poll(seconds):
                 self.kill()
                 return Failure(f"timed out after {format_duration(seconds)}")
-            if not (data := os.read(self._replies.fileno(), 1 << 16)):
+            if not (data := os.read(self.replies.fileno(), 1 << 16)):
                 self.kill()
                 return Failure("crashed its process")
             *lines, self._partial_line = (self._partial_line + data).split(b"\n")
             self._unread += json.loads(b"[%s]" % b",".join(lines))
         return self._unread.popleft()
-
-
-def _kill(pid: int) -> None:
-    """With whatever the function has started."""
-    for kill in (os.killpg, os.kill):
-        with suppress(ProcessLookupError, PermissionError):
-            kill(pid, signal.SIGKILL)
