@@ -148,6 +148,8 @@ def test_what_a_collector_sends_is_taken(serve, codec):
     lines = codec.compress(b"".join(b'{"id": %d}\n' % (n * n) for n in range(50_000)))
     cut_off = api.post("/v1/events", content=lines[: len(lines) // 2], headers=encoding)
     assert cut_off.status_code == 400
+    joined = api.post("/v1/events", content=lines + codec.compress(b"{}"), headers=encoding)
+    assert joined.json()["accepted"] == 50_001
 
 
 def test_commas_in_answers_are_no_flood(serve):

@@ -3,16 +3,16 @@
 import asyncio
 import gzip
 import io
-import sys
 import zlib
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 import numpy as np
+import zstandard
 from anyio import CapacityLimiter, to_thread
 from fastapi import HTTPException, Request
 from starlette.datastructures import Headers
@@ -20,11 +20,6 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from antimode.errors import InputError
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 Result = TypeVar("Result")
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
@@ -37,6 +32,8 @@ PAUSE_SECONDS, UPLOAD_SECONDS = 10.0, 60.0
 _MAX_VALUES, _MAX_OTLP_VALUES, _MAX_OTHER_VALUES = 2_000_000, 2_500_000, 500_000
 """Events are decoded one by one, and exports whole. The rest hold up the thread that serves all."""
 _PIECE_BYTES = _LARGE_BYTES = 1 << 20
+_ZSTD_BYTES = 128
+"""Decompressed at a time, since four bytes can stand for 128 KiB."""
 _MANY_VALUES = 30_000
 _CLOSE = {"Connection": "close"}
 
@@ -47,9 +44,9 @@ class Bodies:
     def __init__(self, app: ASGIApp) -> None:
         self._app, self.held = app, 0
         # Decoded, a body can be thirty times its size, so large ones take turns.
-        self.large_lane = CapacityLimiter(1)
+        self.large_threads = CapacityLimiter(1)
         # By application, so that no request queues behind another's flood.
-        self.small_lanes: dict[str | None, CapacityLimiter] = defaultdict(
+        self.small_threads: dict[str | None, CapacityLimiter] = defaultdict(
             lambda: CapacityLimiter(8)
         )
 
@@ -146,16 +143,37 @@ async def plain_body(request: Request) -> bytes:
     body = await request.body()
     if encoding == "identity":
         return body
-    stream = (gzip if encoding == "gzip" else zstd).open(io.BytesIO(body))
     plain, share.size, share.values = io.BytesIO(), 0, 0
     try:
-        while piece := stream.read(_PIECE_BYTES):
+        for piece in (_from_gzip if encoding == "gzip" else _from_zstd)(body):
             share.take(piece)
             plain.write(piece)
             await asyncio.sleep(0)
-    except (OSError, EOFError, zlib.error, zstd.ZstdError):
+    except (OSError, EOFError, zlib.error, zstandard.ZstdError):
         raise InputError(f"the body is not valid {encoding}") from None
     return plain.getvalue()
+
+
+def _from_gzip(body: bytes) -> Iterator[bytes]:
+    return iter(partial(gzip.GzipFile(fileobj=io.BytesIO(body)).read, _PIECE_BYTES), b"")
+
+
+def _from_zstd(body: bytes) -> Iterator[bytes]:
+    """The library's own reader would take a body that is cut short for a whole one."""
+    decompressor = zstandard.ZstdDecompressor()
+    frame, piece, at = None, bytearray(), 0
+    while at < len(body):
+        frame = frame or decompressor.decompressobj()
+        piece += frame.decompress(given := body[at : at + _ZSTD_BYTES])
+        at += len(given)
+        if frame.eof:
+            at, frame = at - len(frame.unused_data), None
+        if len(piece) >= _PIECE_BYTES or at % _PIECE_BYTES < len(given):
+            yield bytes(piece)
+            piece.clear()
+    if frame:
+        raise EOFError
+    yield bytes(piece)
 
 
 async def work_on_body(
@@ -164,5 +182,5 @@ async def work_on_body(
     """In threads of their own, so that requests that wait for the store hold up no ingest."""
     body, share = await plain_body(request), request.scope["antimode.body"]
     is_large = share.size > _LARGE_BYTES or share.values > _MANY_VALUES
-    lane = share.of.large_lane if is_large else share.of.small_lanes[application]
-    return await to_thread.run_sync(work, body, limiter=lane)
+    threads = share.of.large_threads if is_large else share.of.small_threads[application]
+    return await to_thread.run_sync(work, body, limiter=threads)
