@@ -14,11 +14,10 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-import typer
 from pydantic import BaseModel
 
+from antimode import cli
 from antimode.backends.kafka.cluster import KafkaSettings
-from antimode.cli import app
 from antimode.config import Config
 from antimode.events.prices import Price
 from antimode.hooks.config import AnyHook
@@ -187,7 +186,8 @@ def configuration() -> Iterator[str]:
 
 def every_command() -> dict[str, Any]:
     found = {}
-    for name, command in typer.main.get_command(app).commands.items():
+    for name in cli.COMMANDS:
+        command = cli.load_command(name)
         for below, leaf in getattr(command, "commands", {"": command}).items():
             found[f"antimode {name} {below}".strip()] = leaf
     return found

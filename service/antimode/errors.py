@@ -16,6 +16,9 @@ class TooLargeError(InputError):
 class NotFoundError(AntimodeError):
     """A name that the service does not know."""
 
+    code = "unknown_name"
+    """In the service's answer, this tells it from the 404 of a wrong address."""
+
 
 class ConflictError(AntimodeError):
     """A request that the present state does not allow."""

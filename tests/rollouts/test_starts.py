@@ -121,6 +121,16 @@ def test_an_exception_that_would_protect_nobody_is_refused_or_named(team):
         assert ("no event has had Tier=glod" in team.api.get("/v1/rollouts/bot").text) == is_named
 
 
+def test_a_restart_records_who_and_why_in_both_attempts(team):
+    team.begin("v2", baseline="v1", steps=["1%"])
+    team.do("stop")
+    asked = {"reason": "a new judge", "by": "ann"}
+    new = team.api.post("/v1/rollouts/bot/restart", json=asked).json()
+    old = team.api.get("/v1/rollouts/bot", params={"attempt": 1}).json()
+    for entry in (old["transitions"][-1], new["transitions"][0]):
+        assert (entry["by"], asked["reason"] in entry["reason"]) == ("ann", True)
+
+
 def test_the_flags_word_for_an_audience_is_enough_and_a_restart_keeps_it(team):
     team.begin("v2", baseline="v1", steps=["roles=staff", "1%"])
     team.service.rollouts.change("bot", lambda rollout, _: rollout.begin_step(0.01, team.now))

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from antimode import Config
 from antimode.cli import app
-from antimode.errors import ConflictError
+from antimode.errors import ConflictError, InputError
 from antimode.examples.sample import read_sample
 from antimode.rollouts import starts
 from antimode.runtime.reports import status_of
@@ -147,6 +147,9 @@ def test_config_check_says_what_a_change_would_disturb(tmp_path):
             (check(CHANGED, name="other"), 0, "a new application"),
         ]:
             assert (given[0], words in given[1]) == (code, True), given
+        # The 404 of a wrong address must not pass for an application that is not there yet.
+        astray = ["config", "check", str(path), "--url", f"{server.url}/wrong"]
+        assert isinstance(CliRunner().invoke(app, astray).exception, InputError)
         assert "a.yaml: rubric.good" in check({"good": {}})[1]
         for name, words in (("antimode", '"name":"r"'), ("other", "no application")):
             listing = ["rollout", "list", "--json", "--url", server.url, "--app", name]

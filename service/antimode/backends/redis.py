@@ -124,18 +124,18 @@ class RedisStore:
             yield
         except (redis.RedisError, OSError) as error:
             if client is self._redis:
-                self._reconnect(demoted="read only replica" in str(error))
+                self._reconnect(answered=isinstance(error, redis.ResponseError))
             cause = str(error).replace(self._password, "***") if self._password else error
             raise UnavailableError(f"Redis is unavailable: {cause}") from None
 
-    def _reconnect(self, demoted: bool) -> None:
+    def _reconnect(self, answered: bool) -> None:
         """A demoted primary keeps its connections open, so a failure ends them all.
 
         The URL may lead to the new primary by now. If not, the old one knows where that is.
         """
         client = self._client()
         with suppress(redis.RedisError, OSError):
-            role = client.info("replication") if demoted else {}
+            role = client.info("replication") if answered else {}
             if role.get("master_link_status") == "up" and "host" in self._options:
                 client.connection_pool.disconnect()
                 client = self._client(host=role["master_host"], port=role["master_port"])

@@ -50,7 +50,7 @@ class Table(Generic[Value]):
 
 
 @dataclass(frozen=True)
-class Record(Generic[Value]):
+class StoredValue(Generic[Value]):
     """One key of a table. While it is absent, it reads as its `default`."""
 
     table: Table[Value]
@@ -75,11 +75,11 @@ class Record(Generic[Value]):
 class Held(Generic[Value]):
     """A record in memory. If a change that it was saved to does not commit, discard it."""
 
-    def __init__(self, store: Store, record: Record[Value]) -> None:
-        self._table, self._key = record.table, record.key
-        (self._stored,) = store.get(record.table.name, [record.key])
-        default = record.default or record.table.kind
-        self.value = record.table.decode(self._stored) if self._stored else default()
+    def __init__(self, store: Store, place: StoredValue[Value]) -> None:
+        self._table, self._key = place.table, place.key
+        (self._stored,) = store.get(place.table.name, [place.key])
+        default = place.default or place.table.kind
+        self.value = place.table.decode(self._stored) if self._stored else default()
 
     def save(self, change: Change) -> None:
         """Write `value`, on condition that the store holds what was last read or saved here."""

@@ -2,49 +2,67 @@
 
 import logging
 import sys
-from importlib.metadata import version
-from typing import Annotated
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from antimode.cli import (
-    alerts,
-    calibrate,
-    cases,
-    config,
-    discover,
-    files,
-    hooks,
-    rollout,
-    run,
-    service,
-)
-from antimode.cli.common import errors, printable
 from antimode.errors import AntimodeError
 
 _INTERNAL_ERROR = 70
+COMMANDS = {
+    "demo": ("service", "Play an alert and two rollouts on generated traffic."),
+    "init": ("service", "Write a commented starter configuration."),
+    "serve": ("service", "Run the service."),
+    "score": ("files", "Print each event's scores and their reasons."),
+    "profile": ("files", "Show distributions by variant, slice and metric."),
+    "compare": ("files", "Decide on an offline set."),
+    "replay": ("files", "Show what the service would have done with these events."),
+    "plan": ("files", "Estimate how long a rollout takes."),
+    "run": ("run", "Ask a variant each case, and print its answers as events."),
+    "discover": ("discover", "Find the slice behind a low mode."),
+    "calibrate": ("calibrate", "Check a judge against reference labels."),
+    "alerts": ("alerts", "Read and accept alerts, and pin their references."),
+    "rollout": ("rollout", "Start, watch and override rollouts."),
+    "cases": ("cases", "Export or erase a service's kept examples."),
+    "hooks": ("hooks", "Test hooks, and list or retry their deliveries."),
+    "config": ("config", "Check configuration files."),
+}
+"""Each command's module, and its line in the list that `antimode --help` prints."""
+_PLAIN: dict[str, Any] = {"add_completion": False, "rich_markup_mode": None}
+
+
+def load_command(name: str) -> Any:
+    """A module's `app` is one command with subcommands if it has a help text of its own."""
+    commands, holder = import_module(f"{__name__}.{COMMANDS[name][0]}").app, typer.Typer(**_PLAIN)
+    holder.add_typer(commands, name=name if isinstance(commands.info.help, str) else None)
+    return typer.main.get_group(holder).commands[name]
+
+
+class _LazyGroup(TyperGroup):
+    """It imports only the command that is run, since all of them take over a second."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[Any, Any, list[str]]:
+        name, _, rest = super().resolve_command(ctx, args)
+        return name, name and load_command(name), rest
+
 
 app = typer.Typer(
+    cls=_LazyGroup,
     help="A production monitor and rollout guard for LLM applications.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+    **_PLAIN,
 )
-app.add_typer(service.app)
-app.add_typer(files.app)
-app.add_typer(run.app)
-app.add_typer(discover.app)
-app.add_typer(calibrate.app)
-app.add_typer(alerts.app, name="alerts")
-app.add_typer(rollout.app, name="rollout")
-app.add_typer(cases.app, name="cases")
-app.add_typer(hooks.app, name="hooks")
-app.add_typer(config.app, name="config")
+for _name, (_, _summary) in COMMANDS.items():
+    app.command(_name, help=_summary)(lambda: None)
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(version("antimode"))
         raise typer.Exit
 
@@ -62,11 +80,13 @@ def main() -> None:
     """Exit 1 means "stop or revert" to a deploy script, so no failure may end with it."""
     try:
         app()
-    except AntimodeError as error:
-        errors.print(printable(f"antimode: {error}"))
-        sys.exit(2)
-    except OSError as error:
-        errors.print(f"antimode: {error.filename or 'error'}: {error.strerror}")
+    except (AntimodeError, OSError) as error:
+        from antimode.cli.common import errors, printable
+
+        if isinstance(error, OSError):
+            errors.print(f"antimode: {error.filename or 'error'}: {error.strerror}")
+        else:
+            errors.print(printable(f"antimode: {error}"))
         sys.exit(2)
     except Exception:
         logging.exception("antimode failed")

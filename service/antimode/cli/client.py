@@ -10,7 +10,7 @@ import typer
 from pydantic import BaseModel, ValidationError
 
 from antimode.errors import InputError, NotFoundError, UnavailableError
-from antimode.web.settings import DEFAULT_PORT
+from antimode.web import DEFAULT_PORT
 
 Model = TypeVar("Model", bound=BaseModel)
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
@@ -76,15 +76,17 @@ def call(
     try:
         if response.is_success:
             return answer.model_validate_json(response.content)
-        detail = _Refusal.model_validate_json(response.content).detail
+        refusal = _Refusal.model_validate_json(response.content)
     except ValidationError:
         detail = f"the answer (status {response.status_code}) is not Antimode's; check --url"
+        refusal = _Refusal(detail=detail)
     if response.status_code == 401:
-        detail = "the service needs its token: set ANTIMODE_TOKEN"
-    if response.status_code == 404 and detail.startswith("there is no"):
-        raise NotFoundError(detail)
-    raise (UnavailableError if response.is_server_error else InputError)(detail)
+        raise InputError("the service needs its token: set ANTIMODE_TOKEN")
+    if refusal.code == NotFoundError.code:
+        raise NotFoundError(refusal.detail)
+    raise (UnavailableError if response.is_server_error else InputError)(refusal.detail)
 
 
 class _Refusal(BaseModel):
     detail: str
+    code: str | None = None

@@ -4,17 +4,18 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
-from rich.progress import DownloadColumn, Progress, TaskID
 
-from antimode.config import Config
 from antimode.errors import InputError
 from antimode.guard.config import percent_as_share
 from antimode.guard.decision import VariantNotes
-from antimode.offline.files import FileEvents
+
+if TYPE_CHECKING:
+    from antimode.config import Config
+    from antimode.offline.files import FileEvents
 
 
 def share(text: str) -> float:
@@ -89,8 +90,13 @@ def printable(text: str) -> str:
 
 
 @contextmanager
-def reading(paths: Sequence[str], format: str | None, bar: bool = True) -> Iterator[FileEvents]:
+def reading(paths: Sequence[str], format: str | None, bar: bool = True) -> Iterator["FileEvents"]:
     """The files' events, with a progress bar on a terminal for each file that is long."""
+    # Not above, so that a command that only calls the service starts without them.
+    from rich.progress import DownloadColumn, Progress, TaskID
+
+    from antimode.offline.files import FileEvents
+
     columns = [*Progress.get_default_columns()[1:], DownloadColumn()]
     hidden = not (bar and errors.is_terminal)
     tasks: dict[str, TaskID] = {}
@@ -108,7 +114,7 @@ def reading(paths: Sequence[str], format: str | None, bar: bool = True) -> Itera
         yield FileEvents(*paths, format=format, on_bytes=advance)
 
 
-def config_of(events: FileEvents, path: Path) -> Config:
+def config_of(events: "FileEvents", path: Path) -> "Config":
     """Another tool's files need no configuration, so the default one may be absent."""
     return events.config(path if path != DEFAULT_CONFIG or path.exists() else None)
 

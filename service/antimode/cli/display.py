@@ -2,18 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.table import Table
 from rich.text import Text
 
 from antimode.cli.common import console, printable
 from antimode.events.slices import ALL
-from antimode.guard.audit import Audit
 from antimode.guard.decision import Decision, Transition
+from antimode.guard.report.markdown import report, wear
 from antimode.guard.report.wording import accounts, amount, listed, span, title
 from antimode.monitor.profile import ABOUT_OVERFLOW, Profile, ProfileRow
 from antimode.rubric.batch import OVERFLOW
 from antimode.stats.histogram import Histogram
+
+if TYPE_CHECKING:
+    from antimode.guard.audit import Audit
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _COLOURS = {
@@ -111,7 +116,7 @@ def show_trail(trail: Sequence[Transition]) -> None:
         say(f"{entry.time:%Y-%m-%d %H:%M:%S}  {entry.reason}", "dim")
 
 
-def show_audit(audit: Audit) -> None:
+def show_audit(audit: "Audit") -> None:
     say(f"{audit.name}, attempt {audit.attempt}: {audit.verdict}, by {audit.by}.", "bold")
     say(f"Recomputed from the stored evidence: {audit.recomputed}.", "bold")
     say(
@@ -186,3 +191,24 @@ def show_decision(decision: Decision, offline: Decision | None = None) -> None:
         for case in decision.cases[:_CASES_SHOWN]:
             where = ", ".join([case.pair or case.id or "no id", *case.slices])
             say(f"  {case.metric} {case.canary:.3g} ({where}): {case.reason}")
+
+
+def present(
+    decision: Decision,
+    as_json: bool,
+    report_path: Path | None,
+    trail: Sequence[Transition] = (),
+    offline: Decision | None = None,
+) -> None:
+    # Files first, since printing ends the command if its reader has gone.
+    if report_path:
+        report_path.write_text(report(decision, trail, offline), encoding="utf-8")
+    if as_json:
+        print(decision.model_dump_json())
+    elif decision.verdict is None:
+        say(decision.reason)
+    else:
+        show_trail([entry for entry in trail if entry.reason != decision.reason])
+        show_decision(decision, offline)
+        if worn := wear(decision):
+            say(worn)

@@ -1,7 +1,6 @@
-"""Commands that work on files."""
+"""Commands that work on files. They import the page only for `--html`, since it is slow to load."""
 
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -27,16 +26,14 @@ from antimode.cli.common import (
     steps_in,
     variant_notes,
 )
-from antimode.cli.display import say, show_decision, show_profile, show_table, show_trail
+from antimode.cli.display import present, say, show_profile, show_table
 from antimode.errors import InputError
-from antimode.guard.decision import EXIT_CODES, Decision, Transition
-from antimode.guard.report.markdown import report, wear
+from antimode.guard.decision import EXIT_CODES, Decision
 from antimode.offline import files, sizing
 from antimode.offline.harness import arms_of, arms_of_files
 from antimode.offline.regression import ledger
 from antimode.offline.regression.gate import CAVEAT, RegressionCheck, check_regressions
 from antimode.offline.replay import replay
-from antimode.web.page.files import decision_html, profile_html
 
 app = typer.Typer()
 HtmlPath = Annotated[
@@ -69,6 +66,8 @@ def profile(
         loaded = config_of(events, config)
         result = files.profile(events, loaded)
     if html:
+        from antimode.web.page.files import profile_html
+
         html.write_text(profile_html(result, loaded), encoding="utf-8")
     if as_json:
         print(result.model_dump_json())
@@ -123,6 +122,8 @@ def compare(
         decision = files.compare(events, loaded, baseline=baseline, canary=canary, variants=notes)
     _enter(ledger_path or ledger.ledger_beside(paths, canary), decision)
     if html:
+        from antimode.web.page.files import decision_html
+
         html.write_text(decision_html(decision, loaded), encoding="utf-8")
     present(decision, as_json, report_path)
     raise typer.Exit(EXIT_CODES[decision.verdict])
@@ -159,6 +160,8 @@ def replay_files(
             variants=variant_notes(record, baseline or "", canary or ""),
         )
     if html:
+        from antimode.web.page.files import decision_html
+
         page = decision_html(result, loaded, result.transitions, result.alerts)
         html.write_text(page, encoding="utf-8")
     present(result, as_json, report_path, result.transitions)
@@ -238,24 +241,3 @@ def _present_check(check: RegressionCheck, as_json: bool, report_path: Path | No
 def _mention_resends(resends: int) -> None:
     if resends:
         errors.print(f"{resends:,} rows repeat an earlier id and variant, and were left out.")
-
-
-def present(
-    decision: Decision,
-    as_json: bool,
-    report_path: Path | None,
-    trail: Sequence[Transition] = (),
-    offline: Decision | None = None,
-) -> None:
-    # Files first, since printing ends the command if its reader has gone.
-    if report_path:
-        report_path.write_text(report(decision, trail, offline), encoding="utf-8")
-    if as_json:
-        print(decision.model_dump_json())
-    elif decision.verdict is None:
-        say(decision.reason)
-    else:
-        show_trail([entry for entry in trail if entry.reason != decision.reason])
-        show_decision(decision, offline)
-        if worn := wear(decision):
-            say(worn)

@@ -1,4 +1,7 @@
-"""Commands that drive rollouts on a running service."""
+"""Commands that drive rollouts on a running service.
+
+Scripts call these in loops, so what only one of them needs is imported when it is run.
+"""
 
 import json
 import time
@@ -26,12 +29,9 @@ from antimode.cli.common import (
     steps_in,
     variant_notes,
 )
-from antimode.cli.display import say, show_audit, show_table
-from antimode.cli.files import present
+from antimode.cli.display import present, say, show_audit, show_table
 from antimode.errors import InputError, UnavailableError
-from antimode.guard.audit import Audit
 from antimode.guard.decision import EXIT_CODES, Decision
-from antimode.rollouts.payloads import read_payload
 from antimode.rollouts.status import Forgotten, RolloutList, RolloutStatus
 from antimode.schema import seconds_of
 
@@ -109,6 +109,8 @@ def start(
     _: Annotated[Path | None, typer.Option("-c", hidden=True)] = None,
 ) -> None:
     """Start guarding a canary. A name that was used before gets a new attempt."""
+    from antimode.rollouts.payloads import read_payload
+
     body = {
         "name": name,
         "baseline": baseline,
@@ -139,13 +141,16 @@ def start(
 @app.command()
 def restart(
     name: Name,
+    reason: Annotated[str | None, typer.Option(help="Why, for the audit trail.")] = None,
+    by: By = None,
     url: ServiceUrl = DEFAULT_URL,
     _app: Application = None,
     as_json: AsJson = False,
     _: UnusedConfig = None,
 ) -> None:
     """Start a new attempt in place of a stopped one, from the weight that it has."""
-    _tell(call(url, f"{_path(name)}/restart", RolloutStatus, {}), as_json)
+    body = {"reason": reason, "by": by or login()}
+    _tell(call(url, f"{_path(name)}/restart", RolloutStatus, body), as_json)
 
 
 def _tolerance(given: str) -> tuple[str, object]:
@@ -223,6 +228,8 @@ def audit(
     _: UnusedConfig = None,
 ) -> None:
     """Work the verdict out again from its evidence. Exits 1 if it does not follow."""
+    from antimode.guard.audit import Audit
+
     found = call(url, f"{_path(name)}/audit", Audit, attempt=attempt)
     if as_json:
         print(found.model_dump_json())

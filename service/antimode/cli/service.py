@@ -25,7 +25,8 @@ from antimode.garbage import collecting_seldom, keep_what_is_loaded, release_lar
 from antimode.offline.promptfoo_import import import_promptfoo
 from antimode.runtime.duties import ROLES, Duties, roles_in
 from antimode.schema import explain
-from antimode.web.settings import DEFAULT_PORT, ServerSettings
+from antimode.web import DEFAULT_PORT
+from antimode.web.settings import ServerSettings
 
 _SWITCH_SECONDS = 0.0005
 """After each read of the store, the guard waits this long for every busy thread."""

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable
 
+import msgspec
 from pydantic import BaseModel
 
 from antimode.backends.store import Change, Store, transact
@@ -55,7 +56,7 @@ class Outbox:
             return
         # Noted even if no hook wants it, because it can make an earlier message stale.
         subject.latest[message.event] = subject.version
-        change.put(SUBJECTS, message.subject, subject.model_dump_json().encode())
+        subject.save(change, message.subject)
         now = self._store.now()
         for delivery_id, hook in recipients.items():
             change.put(MESSAGES, delivery_id, message.model_dump_json().encode())
@@ -82,10 +83,11 @@ class Outbox:
             if not any(load(self._store, table, [entry.id]) for table in (OPEN, CLOSED)):
                 subject = self._subject(change, entry.subject)
                 subject.latest[entry.event] = subject.version
-                change.put(SUBJECTS, entry.subject, subject.model_dump_json().encode())
+                subject.save(change, entry.subject)
                 change.put(MESSAGES, entry.id, message)
-                fields = dict(entry) | {"version": subject.version}
-                Entry(**fields).save(change, self._store.now())
+                anew = msgspec.structs.replace(entry, version=subject.version)
+                anew.read_as = None
+                anew.save(change, self._store.now())
 
     def deliveries(self, subject: str | None = None) -> list[Delivery]:
         """Newest first."""
@@ -115,7 +117,7 @@ class Outbox:
             entry.state, entry.failures_in_a_row = "pending", 0
             entry.next_attempt_at, entry.give_up_at = now, now + GIVE_UP_SECONDS
             entry.save(change, now)
-            change.put(SUBJECTS, entry.subject, subject.model_dump_json().encode())
+            subject.save(change, entry.subject)
             return entry.public()
 
         return transact(self._store, attempt)

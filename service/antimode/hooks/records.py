@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal, Self
 
-from pydantic import BaseModel, PrivateAttr
+import msgspec
+from pydantic import BaseModel
 
 from antimode.backends.store import Change, Store
 from antimode.hooks.message import Event
@@ -71,7 +72,7 @@ class Delivery(BaseModel):
         return "overdue" if not self.attempts and waited > _OVERDUE_SECONDS else "sending"
 
 
-class Subject(BaseModel):
+class Subject(msgspec.Struct):
     """Which messages a subject has had. Whoever relies on it expects it unchanged."""
 
     version: int = 0
@@ -80,14 +81,17 @@ class Subject(BaseModel):
 
     @classmethod
     def parse(cls, stored: bytes | None) -> Self:
-        return cls.model_validate_json(stored) if stored else cls()
+        return msgspec.json.decode(stored, type=cls) if stored else cls()
+
+    def save(self, change: Change, name: str) -> None:
+        change.put(SUBJECTS, name, msgspec.json.encode(self))
 
     def superseding(self, entry: "Entry") -> Event | None:
         later = _SUPERSEDED_BY.get(entry.event, ())
         return next((event for event in later if self.latest.get(event, 0) > entry.version), None)
 
 
-class Entry(BaseModel):
+class Entry(msgspec.Struct, dict=True):
     """A delivery with its bookkeeping. Times are Unix seconds."""
 
     id: str
@@ -112,7 +116,9 @@ class Entry(BaseModel):
     busy_until: float = 0.0
     """Until this, an attempt may be under way somewhere, so no later message may follow."""
 
-    _read_as: tuple[str, bytes] | None = PrivateAttr(None)
+    def __post_init__(self) -> None:
+        self.read_as: tuple[str, bytes] | None = None
+        """The table that it was read from, and its bytes there."""
 
     @property
     def finished(self) -> bool:
@@ -128,7 +134,7 @@ class Entry(BaseModel):
         return self.last_attempt_at or self.created_at
 
     def public(self) -> Delivery:
-        return Delivery.model_validate(self.model_dump())
+        return Delivery.model_validate(msgspec.structs.asdict(self))
 
     def finish(self, state: State) -> None:
         self.state, self.next_attempt_at, self.claim = state, None, None
@@ -138,7 +144,7 @@ class Entry(BaseModel):
         closed = self.finished and self.busy_until <= now
         change.urgent |= not self.urgency
         self._leave_table(change)
-        change.put(CLOSED if closed else OPEN, self.id, self.model_dump_json().encode())
+        change.put(CLOSED if closed else OPEN, self.id, msgspec.json.encode(self))
         if closed and self.state != "failed":
             change.delete(MESSAGES, self.id)
 
@@ -147,8 +153,8 @@ class Entry(BaseModel):
         change.delete(MESSAGES, self.id)
 
     def _leave_table(self, change: Change) -> None:
-        if self._read_as:
-            table, stored = self._read_as
+        if self.read_as:
+            table, stored = self.read_as
             change.expect(table, self.id, stored)
             change.delete(table, self.id)
 
@@ -158,7 +164,7 @@ def load(store: Store, table: str, ids: Iterable[str] | None = None) -> list[Ent
     entries = []
     for stored in store.read(table).values() if ids is None else store.get(table, list(ids)):
         if stored:
-            entry = Entry.model_validate_json(stored)
-            entry._read_as = table, stored
+            entry = msgspec.json.decode(stored, type=Entry)
+            entry.read_as = table, stored
             entries.append(entry)
     return entries

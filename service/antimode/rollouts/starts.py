@@ -1,6 +1,7 @@
 """Starting an attempt at a rollout."""
 
 import uuid
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -24,6 +25,18 @@ from antimode.rollouts.store import MAX_RUNNING, Rollouts
 from antimode.state.tables import EVIDENCE, LABELS, Attachments, StoredEvidence
 
 
+class Restart(NamedTuple):
+    """Who asked for a new attempt in place of a stopped one, and why."""
+
+    stopped_id: str
+    reason: str
+    by: str
+
+    @property
+    def sentence(self) -> str:
+        return f"Restart by {self.by}" + f": {self.reason.rstrip('.')}" * bool(self.reason) + "."
+
+
 class Starts:
     def __init__(
         self,
@@ -45,11 +58,11 @@ class Starts:
         spec: RolloutSpec,
         attachments: Attachments | None = None,
         control: Control | None = None,
-        in_place_of: str | None = None,
+        restart: Restart | None = None,
         force: bool = False,
     ) -> RolloutStatus:
         """A new attempt. One of that name that still runs must be stopped, and have no future."""
-        attached = attachments or Attachments()
+        attached, in_place_of = attachments or Attachments(), restart and restart.stopped_id
         self._check_offline(attached.offline)
         if attached.offline:
             # Its cases may quote answers, which the store must not hold.
@@ -81,11 +94,14 @@ class Starts:
                     sample = self._read_sample(now - 3600, now + 1)
                     attributes = {name for event in sample for name in event.features}
                     admission.refuse_misspelt(rollout.named_audiences, attributes - DERIVED.keys())
+            if restart:
+                start = rollout.trail[0]
+                start.by, start.reason = restart.by, f"{restart.sentence} {start.reason}"
             decision = self._begin_evidence(change, rollout, seen)
             decision.add_to_manifest(attached.variants)
             # After the slow part: each look rewrites the old attempt, and would undo this change.
             for superseded in running:
-                self._supersede(change, superseded.id, asked=bool(in_place_of))
+                self._supersede(change, superseded.id, restart)
             kept = attached.model_copy(update={"config": payloads})
             self._rollouts.add(change, rollout, decision, kept)
             self._rollouts.delete_old(change, attempts)
@@ -95,14 +111,14 @@ class Starts:
         self._rollouts.on_change()
         return self._rollouts.status(rollout)
 
-    def restart(self, name: str) -> RolloutStatus:
+    def restart(self, name: str, reason: str = "", by: str = "user") -> RolloutStatus:
         """A new attempt in place of a stopped one, under today's rubric, at the same weight."""
         stopped = self._rollouts.latest(name)
         if stopped.verdict != "stop":
             raise ConflictError(f"rollout '{name}' is not stopped")
         attached = self._rollouts.attachments(stopped.id).model_copy(update={"offline": None})
         control = stopped.control and stopped.control.model_copy(update={"pass_taken": False})
-        return self.start(stopped.remainder, attached, control, stopped.id)
+        return self.start(stopped.remainder, attached, control, Restart(stopped.id, reason, by))
 
     def _begin_evidence(self, change: Change, rollout: Rollout, seen: list[str]) -> Decision:
         trial, now = self.trial_of(rollout), rollout.started
@@ -152,12 +168,14 @@ class Starts:
             release = self._releases.held(change, name)
             self._releases.put(change, name, replace(release, live=Version(served[0])))
 
-    def _supersede(self, change: Change, rollout_id: str, asked: bool) -> None:
+    def _supersede(self, change: Change, rollout_id: str, restart: Restart | None) -> None:
         with self._rollouts.editing(change, rollout_id) as (rollout, decision):
-            _check_replaceable(rollout, asked)
+            _check_replaceable(rollout, asked=bool(restart))
             rollout.superseded = True
-            reason = "Abandoned for a new attempt, which has taken over its traffic."
-            rollout.record("revert", reason, self._store.now(), "user", decision.canary_units)
+            reason, by = "Abandoned for a new attempt, which has taken over its traffic.", "user"
+            if restart:
+                reason, by = f"{reason} {restart.sentence}", restart.by
+            rollout.record("revert", reason, self._store.now(), by, decision.canary_units)
 
     def _check_offline(self, offline: Decision | None) -> None:
         ours = self._config.plan.fingerprint

@@ -43,7 +43,11 @@ def _named_by(path: Path, _version: _FileStamp) -> list[Path]:
 
 
 def _file_stamp(path: Path) -> _FileStamp:
-    """Changes with the file, or with where its links lead."""
+    """Changes with the file, or with where its links lead, as when Kubernetes swaps a ConfigMap.
+
+    A watcher such as watchfiles would save no code: it reports the folder's `..data` link and not
+    the file, and a reload must still know which files have changed.
+    """
     try:
         status = path.stat()
     except (OSError, ValueError):

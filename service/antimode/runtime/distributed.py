@@ -7,7 +7,7 @@ from antimode.backends.kafka.inbox import KafkaInbox
 from antimode.backends.kafka.log import KafkaLog
 from antimode.backends.redis import RedisStore
 from antimode.backends.store import Store
-from antimode.backends.table import Record
+from antimode.backends.table import StoredValue
 from antimode.migrations import migrate
 from antimode.state.tables import TOPIC_STARTS
 from antimode.state.watermark import read_positions
@@ -43,4 +43,4 @@ def _first_ends(store: Store, cluster: Cluster, topic: str) -> dict[str, int]:
     """Where the topic ended when the first replica saw it, whoever comes to read it and when."""
     ends = {source_name(at): end for at, end in cluster.survey([topic]).ends.items()}
 
-    return Record(TOPIC_STARTS, topic, lambda: ends).update(store, lambda first, _: first)
+    return StoredValue(TOPIC_STARTS, topic, lambda: ends).update(store, lambda first, _: first)

@@ -6,7 +6,7 @@ from typing import Protocol
 from weakref import WeakKeyDictionary
 
 from antimode.backends.store import Change, Store
-from antimode.backends.table import Held, Record
+from antimode.backends.table import Held, StoredValue
 from antimode.state.tables import LEASES
 
 LEASE_SECONDS = 3.0
@@ -21,7 +21,7 @@ class Lease:
     def hold(self) -> bool:
         """Take or renew the lease, unless another replica has it."""
         lease, now = (
-            Held(self._store, Record(LEASES, self._job, lambda: ("", 0))),
+            Held(self._store, StoredValue(LEASES, self._job, lambda: ("", 0))),
             self._store.now(),
         )
         holder, left = lease.value[0], lease.value[1] - now

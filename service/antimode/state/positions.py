@@ -10,8 +10,6 @@ from pydantic import BaseModel
 
 from antimode.backends.log import Cursor
 
-STORE_EMPTY = "the store came back empty"
-
 
 class DeadLetter(BaseModel):
     """A record that could not be read: where it is and why, never what it says."""
@@ -30,6 +28,8 @@ class Loss(BaseModel):
     """None for spans, which have no shard yet."""
     time: datetime
     reason: str
+    store_emptied: bool = False
+    """The store came back with nothing in it, not even which rollouts were running."""
 
 
 class Mark(NamedTuple):

@@ -11,7 +11,7 @@ import msgspec
 from pydantic import BaseModel
 
 from antimode.backends.log import Cursor
-from antimode.backends.table import Record, Table
+from antimode.backends.table import StoredValue, Table
 from antimode.events.otlp.evaluations import RequestIds
 from antimode.guard.decision import Decision, Snapshot, VariantNotes
 from antimode.guard.intake.arrivals import Arrivals, OtherRubric
@@ -159,18 +159,18 @@ class Health(msgspec.Struct):
     """By replica: when it was last heard of, and the topics and hooks that it uses."""
 
 
-FORMAT = Record(Table("service", int, "json"), "format")
+FORMAT = StoredValue(Table("service", int, "json"), "format")
 LEASES = Table("leases@3", tuple[str, float], "json")
 """By job: who holds it, and until when."""
 POSITIONS = Table("positions@3", Position)
 TOPIC_STARTS = Table("topics", dict[str, int], "json")
-INGESTED = Record(Table("service", dict[str, int], "json"), "ingested")
-HEALTH = Record(Table("service", Health, "json"), "health")
+INGESTED = StoredValue(Table("service", dict[str, int], "json"), "ingested")
+HEALTH = StoredValue(Table("service", Health, "json"), "health")
 SESSIONS = Table("sessions", float, "json")
 """One for each, with the time at which it ends."""
 
-RUBRICS = Record(Table("service", dict[str, list[str]], "json"), "rubrics")
-LABELS = Record(Table("service", Labels, "json"), "labels")
+RUBRICS = StoredValue(Table("service", dict[str, list[str]], "json"), "rubrics")
+LABELS = StoredValue(Table("service", Labels, "json"), "labels")
 COUNTS = BlockTable("counts", Run)
 """One for each width and bucket of time."""
 COUNTERS = BlockTable("counters", Run)
@@ -179,9 +179,9 @@ LATE_ALIASES = Table("late/aliases", Run)
 SAMPLE = Table("sample", list[Sampled])
 SAMPLE_SCORES = Table("sample/scores", list[LateScore])
 EXAMPLES, REMARKS = Table("examples", Example), Table("examples/remarks", Remark)
-HELD_EXAMPLES = Record(Table("service", list[str]), "held examples")
+HELD_EXAMPLES = StoredValue(Table("service", list[str]), "held examples")
 """The tags of the ids and pairs that an alert or a verdict has pointed to."""
-WATCH = Record(Table("service", AlertState), "alerts")
+WATCH = StoredValue(Table("service", AlertState), "alerts")
 ALERTS = Table("alerts@3", Alert, "json")
 
 ATTEMPTS = Table("attempts@3", Rollout, "json")
@@ -192,17 +192,17 @@ NAMES, RUNNING, LOOKS, BREACHES = "names@3", "running@3", "looks", "breaches"
 LAST_START = "service", "starts"
 RELEASES = Table("releases", Release, "json")
 """By name. A record is never deleted, so a replica can tell that the store has lost one."""
-RELEASES_STAMP = Record(Table("service", str, "json"), "releases")
+RELEASES_STAMP = StoredValue(Table("service", str, "json"), "releases")
 """It changes with any of them."""
-FLAG_USES = Record(Table("service", dict[str, dict[str, float]], "json"), "flag uses")
+FLAG_USES = StoredValue(Table("service", dict[str, dict[str, float]], "json"), "flag uses")
 """By name and by the default that an application gave for it: when that was last heard."""
 UNEXPOSED = Table("unexposed", bool, "json")
 """By a rollout's name: its controller has announced a deploy that has no traffic yet."""
 
 LATE_INBOX = Table("late/inbox@3", LateEntry)
-LATE_TALLY = Record(Table("service", LateTally, "json"), "late")
-TRACES = Record(Table("service", TraceState, "msgpack"), "otlp")
+LATE_TALLY = StoredValue(Table("service", LateTally, "json"), "late")
+TRACES = StoredValue(Table("service", TraceState, "msgpack"), "otlp")
 SENT = Table("otlp/sent", list[Sent], "msgpack")
 QUESTIONS = Table("judge/queue", Question, "msgpack")
-JUDGE_TALLY = Record(Table("service", JudgeTally, "json"), "judge")
-SPENDING = Record(Table("service", Spending, "json"), "judge spending")
+JUDGE_TALLY = StoredValue(Table("service", JudgeTally, "json"), "judge")
+SPENDING = StoredValue(Table("service", Spending, "json"), "judge spending")

@@ -21,7 +21,6 @@ from antimode.monitor.lifecycle import Cleared, Condition, Report
 from antimode.rollouts.store import Rollouts
 from antimode.schema import format_duration, moment
 from antimode.state.counts.windows import Windows
-from antimode.state.positions import STORE_EMPTY
 from antimode.state.tables import ALERTS, HEALTH, INGESTED, Health
 from antimode.state.watermark import read_losses, read_positions, read_watermark
 from antimode.watchdog.recovery import Recovery
@@ -55,6 +54,8 @@ class Finding(NamedTuple):
     """The names of the rollouts whose hooks must hear of it. Unless set, those that go on."""
     instance: str = ""
     """Tells apart troubles of one cause, each of which has an alert of its own."""
+    loses_events: bool = False
+    """The guard can never catch up on them, so its stop does not lift by itself."""
 
     @property
     def key(self) -> str:
@@ -201,7 +202,7 @@ class Watchdog:
         losses = read_losses(self._store, now - 86400)[:1]
         if losses and losses[0].time.timestamp() > health.last_loss:
             health.last_loss = losses[0].time.timestamp()
-            yield self._loss(change, health, losses[0].reason, now)
+            yield self._loss(change, health, losses[0].reason, now, losses[0].store_emptied)
         elif self._vanished:
             yield self._loss(change, health, f"the store lost {', '.join(self._vanished)}", now)
         dropped = Counter[int]()
@@ -212,16 +213,17 @@ class Watchdog:
             what = "OTLP requests were refused, and their sender drops them for good."
             # Their size may be the canary's doing, and they could hold a broken gate.
             unguarded = [rollout.id for rollout in self._running if _TOO_LARGE in new]
-            yield Finding(
-                "refusals", f"{what} See `refused` in /v1/status.", unguarded, _NEWS_SECONDS
-            )
+            summary = f"{what} See `refused` in /v1/status."
+            yield Finding("refusals", summary, unguarded, _NEWS_SECONDS, loses_events=True)
         health.dropped_exports = dict(dropped)
         if self._is_new and self._running and 0 < health.beat < now - self._limit:
             span = format_duration(round(now - health.beat))
             what = f"No replica ran for {span}, so rollouts were not guarded. They are again."
             yield Finding("downtime", what, lasts=_NEWS_SECONDS)
 
-    def _loss(self, change: Change, health: Health, reason: str, now: float) -> Finding:
+    def _loss(
+        self, change: Change, health: Health, reason: str, now: float, store_emptied: bool = False
+    ) -> Finding:
         # Every shard notices the same loss, within moments. A later one is news of its own.
         earlier = health.alerts.open.get("loss")
         if earlier and earlier.time.timestamp() < now - self._limit:
@@ -229,7 +231,7 @@ class Watchdog:
         what = f"Events or state were lost: {reason}."
         advice = "Rollouts that were running are stopped, and need a new attempt."
         # A loss stops every rollout that is known, and a stop has its own message.
-        if reason != STORE_EMPTY or self._has_memory:
+        if not store_emptied or self._has_memory:
             return Finding("loss", f"{what} {advice}", lasts=_NEWS_SECONDS, at_risk=())
         advice = "Any rollout that was running is gone, and its canary is unguarded."
         return Finding("loss", f"{what} {advice}", lasts=_NEWS_SECONDS, at_risk=[ANY_ROLLOUT])
@@ -270,5 +272,5 @@ class Watchdog:
             if rollout.id in finding.unguarded:
                 alert = HEALTH.read(self._store).alerts.open.get(finding.key)
                 since = alert.time if alert else moment(self._checked)
-                return Blindness(finding.summary, since, finding.cause == "refusals")
+                return Blindness(finding.summary, since, finding.loses_events)
         return None

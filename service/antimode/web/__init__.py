@@ -1,1 +1,3 @@
 """The HTTP side of the service."""
+
+DEFAULT_PORT = 8347

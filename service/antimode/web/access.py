@@ -122,4 +122,4 @@ def _refuse(request: Request, status: int, detail: str) -> Response:
     """Its page names no application, since anyone may get it."""
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
     frame = {"name": "", "has_views": False, "one_of_several": False, "signed_in": False}
-    return refusal(request, status, detail, headers, **frame)
+    return refusal(request, status, detail, headers, code=None, **frame)

@@ -102,7 +102,8 @@ def _unrouted(request: Request, error: HTTPException) -> Response:
 
 def _refusal(request: Request, error: AntimodeError) -> Response:
     status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 400)
-    return refusal(request, status, str(error), _RETRY_AFTER if status == 503 else None)
+    code = error.code if isinstance(error, NotFoundError) else None
+    return refusal(request, status, str(error), _RETRY_AFTER if status == 503 else None, code)
 
 
 def _invalid(request: Request, error: RequestValidationError) -> Response:

@@ -112,9 +112,12 @@ def declare_weight(service: TheService, name: str, request: WeightRequest) -> Ro
 
 
 @router.post("/rollouts/{name}/restart", status_code=201)
-def restart_rollout(service: TheService, name: str) -> RolloutStatus:
+def restart_rollout(
+    service: TheService, name: str, request: ActorRequest | None = None
+) -> RolloutStatus:
     """A new attempt in place of a stopped one, from the weight that it has."""
-    return service.starts.restart(name)
+    request = request or ActorRequest()
+    return service.starts.restart(name, request.reason, request.by)
 
 
 @router.post("/rollouts/{name}/rollback")

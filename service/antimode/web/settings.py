@@ -7,7 +7,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-DEFAULT_PORT = 8347
+from antimode.web import DEFAULT_PORT
 
 
 def is_loopback(host: str) -> bool:

@@ -1,6 +1,5 @@
 """The worker loop: read, score, relay what belongs elsewhere, fold, commit, acknowledge."""
 
-import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
 
@@ -12,14 +11,11 @@ from antimode.errors import InputError
 from antimode.ingest.scoring import routing_key
 from antimode.migrations import migrate
 from antimode.rollouts.store import Rollouts
-from antimode.state.positions import STORE_EMPTY
 from antimode.state.watermark import read_positions
 from antimode.worker.pool import Pool
 from antimode.worker.relay import Parcels, Relay
 from antimode.worker.scoring import SCORING_SECONDS, Scoring, dead_letter
 from antimode.worker.shard import Intake, Shard
-
-logger = logging.getLogger(__name__)
 
 _RELAYED_AT_ONCE = 32_768
 _LONGEST_GIVING_WAY = 0.25
@@ -74,7 +70,7 @@ class Worker:
             shard = self._shards.pop(number)
             # A restart or a failover sets the count back to zero.
             if evictions and shard.position.evictions not in (None, evictions):
-                _report(shard, "Redis evicted keys; set its maxmemory-policy to noeviction")
+                shard.record_loss("Redis evicted keys; set its maxmemory-policy to noeviction")
             shard.position.evictions = evictions
             if shard.commit(intake, rollouts):
                 self._shards[number] = shard
@@ -108,8 +104,10 @@ class Worker:
             shard = Shard(self._store, self._config, number, self._log.shards)
             if shard.position.sequence < acknowledged:
                 migrate(self._store)
-                older = "the store came back with an older state"
-                _report(shard, older if shard.position.sequence else STORE_EMPTY)
+                if shard.position.sequence:
+                    shard.record_loss("the store came back with an older state")
+                else:
+                    shard.record_loss("the store came back empty", store_emptied=True)
                 shard.position.sequence = acknowledged
             self._shards[number] = shard
         return self._shards[number].position.cursors
@@ -120,7 +118,7 @@ class Worker:
         for fetch in sorted(fetches, key=lambda fetch: not fetch.relayed):
             intake = intakes[fetch.shard]
             if fetch.loss:
-                _report(self._shards[fetch.shard], fetch.loss)
+                self._shards[fetch.shard].record_loss(fetch.loss)
             if fetch.relayed:
                 cursor = self._receive(fetch, intake)
             else:
@@ -163,8 +161,3 @@ class Worker:
                 parcel.offsets.append(offset)
                 parcel.events.append(event)
         return cursor
-
-
-def _report(shard: Shard, loss: str) -> None:
-    logger.warning("events were lost: %s", loss)
-    shard.record_loss(loss)

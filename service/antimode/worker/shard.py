@@ -1,5 +1,6 @@
 """One shard's fold: scored events become state, in the same commit as their offset."""
 
+import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from msgspec import structs
 
 from antimode.backends.log import Cursor
 from antimode.backends.store import Change, Store
-from antimode.backends.table import Held, Record
+from antimode.backends.table import Held, StoredValue
 from antimode.config import Config
 from antimode.examples.sample import write_scores
 from antimode.examples.store import Kept, write_examples
@@ -29,6 +30,8 @@ from antimode.schema import moment
 from antimode.state.positions import DeadLetter, Loss, Mark, Position
 from antimode.state.tables import POSITIONS, Question
 from antimode.worker.fold import Fold
+
+logger = logging.getLogger(__name__)
 
 _DEAD_LETTERS_KEPT = 100
 
@@ -70,13 +73,17 @@ class Shard:
     def __init__(self, store: Store, config: Config, number: int, shards: int) -> None:
         self._store, self._config, self._number = store, config, number
         # Read first: if another worker commits while the rest loads, the next commit fails.
-        self._held = Held(store, Record(POSITIONS, str(number), lambda: Position(shards)))
+        self._held = Held(store, StoredValue(POSITIONS, str(number), lambda: Position(shards)))
         self.position = self._held.value
         self._fold = Fold(store, config, lambda: self.position.clock, number, shards)
 
-    def record_loss(self, reason: str) -> None:
+    def record_loss(self, reason: str, store_emptied: bool = False) -> None:
         """It is stored by the next commit."""
-        self.position.loss = Loss(shard=self._number, time=moment(self._store.now()), reason=reason)
+        logger.warning("events were lost: %s", reason)
+        time = moment(self._store.now())
+        self.position.loss = Loss(
+            shard=self._number, time=time, reason=reason, store_emptied=store_emptied
+        )
 
     def commit(self, intake: Intake, rollouts: Sequence[Rollout]) -> bool:
         """False if another worker has moved this shard on, and then nothing is written."""

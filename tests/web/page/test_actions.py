@@ -78,10 +78,11 @@ def test_a_rubric_change_offers_a_restart_and_the_old_attempt_asks_for_nothing(o
     expect(what_to_do(page)).to_contain_text("Restart or revert")
     expect(page.locator("#view button")).to_have_text(["Restart", "Revert", "Promote"])
     page.get_by_role("button", name="Restart").click()
-    expect(page.get_by_label("Reason", exact=True)).to_be_hidden()
+    page.get_by_label("Reason", exact=True).fill("A new rubric")
     page.locator("#proceed").click()
     expect(page).to_have_url(f"{stage.url}/rollouts/r?attempt=2")
     assert (stage.rollout.verdict, stage.rollout.weight) == ("wait", 0.5)
+    assert "A new rubric" in stage.rollout.transitions[0].reason
 
     stage.service.rollouts.override("r", "revert", "bad", "ann")
     promote(stage, canary="newer")

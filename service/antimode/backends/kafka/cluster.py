@@ -16,6 +16,7 @@ from kafka.errors import (
     NodeNotReadyError,
     TopicAlreadyExistsError,
     TopicAuthorizationFailedError,
+    UnknownTopicOrPartitionError,
     for_code,
 )
 from kafka.net import KafkaConnectionManager, NetworkSelector
@@ -263,7 +264,7 @@ class Cluster:
             error = for_code(topic["error_code"])
             if not topic["error_code"]:
                 found[topic["name"]] = topic
-            elif error.message != "UNKNOWN_TOPIC_OR_PARTITION":
+            elif error is not UnknownTopicOrPartitionError:
                 raise error(topic["name"])
         return found
 

@@ -67,7 +67,7 @@ class SqliteLog:
             self._db = sqlite3.connect(path, timeout=10 if shared else 2, check_same_thread=False)
             self._db.executescript(_SETUP.format(locking="NORMAL" if shared else "EXCLUSIVE"))
         except (OSError, sqlite3.Error) as error:
-            if "locked" in str(error):
+            if isinstance(error, sqlite3.Error) and error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
                 raise InUseError(f"cannot open {path}: another service is using it") from None
             raise InputError(f"cannot open {path}: {error}") from None
         with self._transaction():

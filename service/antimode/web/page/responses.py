@@ -45,13 +45,14 @@ def refusal(
     status: int,
     detail: str,
     headers: Mapping[str, str] | None = None,
+    code: str | None = None,
     **frame: Any,
 ) -> Response:
     """A page for a person, and JSON for a program."""
     is_view = request.method == "GET" and isinstance(request.scope.get("route"), PageRoute)
     is_api = request.scope["path"].startswith(("/v1/", "/ofrep/"))
     if is_api or not (is_view or "text/html" in request.headers.get("accept", "")):
-        return JSONResponse({"detail": detail}, status, headers)
+        return JSONResponse({"detail": detail} | ({"code": code} if code else {}), status, headers)
     response = page(request, "problem", status, problem=detail, **frame)
     response.headers.update(headers or {})
     return response

@@ -85,9 +85,12 @@ def forget(service: TheService, name: str, request: OverrideRequest, variant: st
 
 
 @views.post("/rollouts/{name}/restart", status_code=201)
-def restart(service: TheService, name: str, attempt: int) -> dict[str, str]:
+def restart(
+    service: TheService, name: str, request: OverrideRequest, attempt: int
+) -> dict[str, str]:
     _must_be(attempt, service.rollouts.latest(name))
-    return {"view": f"../{name}?attempt={service.starts.restart(name).attempt}"}
+    started = service.starts.restart(name, request.reason, request.by)
+    return {"view": f"../{name}?attempt={started.attempt}"}
 
 
 @views.post("/rollouts/{name}/{action}", status_code=204)

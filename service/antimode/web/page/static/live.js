@@ -113,8 +113,6 @@ view.addEventListener("click", ({ target }) => {
   if (question !== byId("question").textContent) form.elements.reason.value = "";
   address = post;
   opener = withAncestors(button);
-  form.elements.reason.required = !("unexplained" in button.dataset);
-  for (const label of form.querySelectorAll("label")) label.hidden = !form.elements.reason.required;
   byId("question").textContent = question;
   byId("consequence").textContent = consequence;
   byId("proceed").textContent = button.textContent;
