@@ -1,5 +1,6 @@
 import json
 import math
+import random
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from antimode.errors import InputError
 from antimode.events.decode import (
     MAX_DEPTH,
     MAX_EVENT_BYTES,
+    decode_objects,
     decode_record,
     split_body,
     split_document,
@@ -110,3 +112,20 @@ def test_every_layout_gives_the_same_records(records, indent, size):
         assert list(outcomes(body)) == records
         chunks = [body[start : start + size] for start in range(0, len(body), size)]
         assert list(split_document(chunks)) == list(split_document([body]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_quick_decoder_agrees_with_the_tolerant_one_or_declines(seed):
+    draw, taken = random.Random(seed), 0
+    values = [b"1", b"-0", b"1.0", b"-0.0", b"1e2", b"0.1e-320", b"1e999", b"9" * 19, b"9" * 30]
+    values += [b"NaN", b"null", b"true", b'"\\ud83d\\ude00"', b'"\\ud83d"', b'"\xff"', b'"\\u0000"']
+    values += [b'{"a": 1, "a": [2]}', b"[" * 201 + b"]" * 201, '"é"'.encode(), b"9" * 5000]
+    for _ in range(2000):
+        number = repr(draw.uniform(-1, 1) * 10 ** draw.randint(-30, 30)).encode()
+        line = bytearray(b'{"a": %b, "b": [%b]}' % (draw.choice(values), number))
+        if draw.random() < 0.5:
+            line[draw.randrange(len(line))] = draw.choice(b'{}[]",:\\ \t\x0c0e.-\x00\xc3')
+        if quick := decode_objects([bytes(line)]):
+            taken += 1
+            assert repr(quick) == repr([decode_record(bytes(line))])
+    assert taken > 500

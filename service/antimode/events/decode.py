@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -16,6 +17,7 @@ MAX_EVENT_BYTES = 1 << 20
 MAX_EVENTS_A_REQUEST = 100_000
 MAX_DEPTH = 200
 """The limit of pydantic-core's parser, which enforces it."""
+_USUAL_DEPTH = 7
 TOO_LARGE = f"the event is larger than {MAX_EVENT_BYTES >> 20} MiB"
 _TOO_MANY = f"a request may hold at most {MAX_EVENTS_A_REQUEST:,} events"
 _FEW = 500_000
@@ -39,7 +41,7 @@ def decode_record(data: bytes, limit: int = MAX_EVENT_BYTES) -> object:
     if len(data) > limit:
         raise TooLargeError(TOO_LARGE)
     try:
-        return pydantic_core.from_json(data)
+        return pydantic_core.from_json(data, cache_strings="keys")
     except ValueError as error:
         cause = str(error)
     # JavaScript that cuts a string in the middle of an emoji logs half of a surrogate pair.
@@ -55,14 +57,22 @@ def decode_record(data: bytes, limit: int = MAX_EVENT_BYTES) -> object:
 
 
 def decode_objects(records: Sequence[bytes]) -> list[Any] | None:
-    """All of them at once, or None unless each is an object that needs no mending."""
+    """All of them at once, or None unless each is a shallow object in strict JSON."""
     if max(map(len, records), default=0) > MAX_EVENT_BYTES:
         return None
     try:
-        decoded = list(map(pydantic_core.from_json, records))
+        return list(map(_shallow_objects().decode, records))
     except ValueError:
         return None
-    return decoded if set(map(type, decoded)) <= {dict} else None
+
+
+@cache
+def _shallow_objects() -> msgspec.json.Decoder[Any]:
+    """msgspec is the quicker parser. It has no limit of depth, so the type gives it a low one."""
+    value: Any = str | int | float | bool | None
+    for _ in range(_USUAL_DEPTH):
+        value = str | int | float | bool | list[value] | dict[str, value] | None
+    return msgspec.json.Decoder(dict[str, value])
 
 
 def split_body(body: bytes) -> list[bytes]:

@@ -189,6 +189,8 @@ def _name(value: Any) -> str:
 
 def read_identifier(value: Any) -> str | None:
     """A long identifier, such as the prompt itself as `pair`, is replaced by its hash."""
+    if type(value) is int and value.bit_length() < 64:
+        return str(value)
     text = value.strip() if type(value) is str and value.isprintable() else _name(value)
     if ".0" in text:
         text = without_zero_fraction(text)

@@ -123,7 +123,7 @@ class Ingest:
         rejected: list[Rejection] = []
         marks, incomplete = [], []
         excess: TooLargeError | None = None
-        for some in chunked(records):
+        for some in chunked(records, len):
             first, dropped = len(entries) + len(rejected), Dropped()
             for row, entry in enumerate(map(self._entry, read(some, dropped), some)):
                 if isinstance(entry, InputError):

@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, islice, takewhile
 from pathlib import Path
@@ -31,8 +30,8 @@ from antimode.monitor.labels import Labels
 from antimode.monitor.profile import Profile, exact_rows, in_order
 from antimode.offline.harness import config_for, names_of_file
 from antimode.offline.panel import Panel
-from antimode.offline.spool import BATCH, Shelf, batches
-from antimode.rubric.batch import Batch, columns_of, first_sightings
+from antimode.offline.spool import Shelf
+from antimode.rubric.batch import Batch, first_sightings
 from antimode.rubric.late import late_scores_among
 from antimode.rubric.scored import Scored
 from antimode.schema import suggest
@@ -208,19 +207,17 @@ def score(events: Events, config: Config) -> Iterator[ScoredEvent]:
 @collecting_seldom()
 def profile(events: Events, config: Config) -> Profile:
     """Distributions by variant, slice and metric."""
-    columns = [
-        replace(columns_of(records, str(number)), records=())
-        for number, records in enumerate(batches(Source(events, config).scored()))
-    ]
-    new = first_sightings(np.concatenate([batch.attempts for batch in columns]))
-    labels, dimensions, cap = Labels(), config.slicer.dimensions, config.limits.slice_values
-    labelled = [
-        Labelled.of(
-            batch.take(new[start : start + BATCH]), labels, config.metrics, dimensions, cap, 0
-        )
-        for start, batch in zip(range(0, len(new), BATCH), columns, strict=True)
-    ]
-    rows = in_order(list(exact_rows(labelled, labels)), config.metrics)
+    with closing(Shelf()) as shelf:
+        for _, records in Source(events, config).with_records():
+            shelf.extend(records)
+        batch = shelf.whole()
+    new = first_sightings(batch.attempts)
+    # By unit, as the rows of each slice are wanted in that order.
+    order = np.argsort(batch.unit, kind="stable")
+    batch, labels = batch.take(order[new[order]]), Labels()
+    dimensions, cap = config.slicer.dimensions, config.limits.slice_values
+    labelled = Labelled.of(batch, labels, config.metrics, dimensions, cap, 0)
+    rows = in_order(list(exact_rows([labelled], labels)), config.metrics)
     return Profile(rubric=config.criteria.fingerprint, rows=rows, resends=int((~new).sum()))
 
 

@@ -5,7 +5,7 @@ import tempfile
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, count, islice, pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -14,7 +14,6 @@ from antimode.rubric.batch import Batch, Packed, packed, unpacked
 from antimode.rubric.scored import Scored
 from antimode.stats.arrays import Floats, Ints, run_starts
 
-Item = TypeVar("Item")
 BATCH = 4096
 _READ_ACROSS = 32
 """Rows that lie closer than this are read in one go, with those between them."""
@@ -22,12 +21,6 @@ _FEW_VARIANTS = 20
 _FEWEST_TO_TELL, _LEAST_GAP = 10, 12 * 3600
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Scored).decode
-
-
-def batches(items: Iterable[Item], size: int = BATCH) -> Iterator[list[Item]]:
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
 
 
 def _true_span(times: Floats) -> tuple[float, float]:
@@ -106,10 +99,9 @@ class Spool:
             rows = shelf.extend(records)
             starts.frombytes(rows["time"].tobytes())
             arrivals.frombytes((rows["time"] + rows["duration"]).tobytes())
-            by_time = np.argsort(rows["time"])
-            for row in by_time[np.unique(rows["variant"][by_time], return_index=True)[1]].tolist():
-                variant = records[row].variant
-                earliest[variant] = min(records[row].time or 0.0, earliest.get(variant, math.inf))
+            for record in records:
+                if (time := record.time or 0.0) < earliest.get(record.variant, math.inf):
+                    earliest[record.variant] = time
             self.paired |= {record.variant for record in records if record.pair}
         self._span = _true_span(np.frombuffer(starts))
         self._order = np.argsort(np.frombuffer(arrivals), kind="stable")

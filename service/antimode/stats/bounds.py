@@ -14,7 +14,8 @@ def clustered_error(sums: Floats, sizes: Floats) -> float:
     if len(sums) < 2:
         return math.nan
     residuals = sums - sizes * (sums.sum() / sizes.sum())
-    return math.sqrt(len(sums) / (len(sums) - 1) * (residuals @ residuals)) / float(sizes.sum())
+    # Not a dot product, after which the threads of BLAS would spin for longer than this takes.
+    return math.sqrt(len(sums) / (len(sums) - 1) * (residuals**2).sum()) / float(sizes.sum())
 
 
 def t_margin(error: Floats, clusters: Floats, alpha: Floats | float) -> Floats:

@@ -25,7 +25,7 @@ from antimode.worker.shard import Read
 
 SCORING_SECONDS = 1.0
 """With a slow scorer, what is done by then is committed, so that progress stays visible."""
-_RECORDS_AT_ONCE, _BYTES_AT_ONCE = 512, 1 << 19
+_RECORDS_AT_ONCE, _BYTES_AT_ONCE = 256, 1 << 20
 """The time is checked only between such chunks, and while users' functions run."""
 
 Item = TypeVar("Item")

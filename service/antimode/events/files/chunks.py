@@ -1,11 +1,12 @@
-"""Records a few hundred at a time, which is how they are parsed and scored."""
+"""Records a hundred or so at a time, which is how they are parsed and scored."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 Item = TypeVar("Item")
-_MOST_ITEMS = 256
+_MOST_ITEMS, _MOST_BYTES = 128, 4 << 20
+"""With more items, what is made of them no longer stays in the processor's cache."""
 _LONGEST_WAIT = 0.1
 """Seconds. It keeps the results of a slow source coming."""
 
@@ -16,16 +17,19 @@ class Chunk(NamedTuple):
     """Where the record with this index came from, such as `line 12`."""
 
 
-def chunked(items: Iterable[Item]) -> Iterator[list[Item]]:
-    """If the source raises, what came before that is given first."""
+def chunked(
+    items: Iterable[Item], size: Callable[[Item], int] | None = None
+) -> Iterator[list[Item]]:
+    """If the source raises, what came before that is given first. `size` gives an item's bytes."""
     chunk: list[Item] = []
-    due = time.monotonic() + _LONGEST_WAIT
+    held, due = 0, time.monotonic() + _LONGEST_WAIT
     try:
         for item in items:
             chunk.append(item)
-            if len(chunk) == _MOST_ITEMS or time.monotonic() > due:
+            held += size(item) if size else 0
+            if len(chunk) == _MOST_ITEMS or held > _MOST_BYTES or time.monotonic() > due:
                 yield chunk
-                chunk, due = [], time.monotonic() + _LONGEST_WAIT
+                chunk, held, due = [], 0, time.monotonic() + _LONGEST_WAIT
     except Exception:
         if chunk:
             yield chunk

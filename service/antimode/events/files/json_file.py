@@ -1,43 +1,32 @@
 """JSON Lines, one array, or pretty-printed objects. The content decides, as names often mislead."""
 
 import codecs
-import io
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import IO, Any
 
 from antimode.errors import InputError
 from antimode.events.decode import MAX_EVENT_BYTES, decode_objects, decode_record, split_document
-from antimode.events.files.chunks import Chunk, chunks_of, numbered
-
-_BLOCK_BYTES = 1 << 18
-_LONGEST_LINE = MAX_EVENT_BYTES + len(b"\r\n")
+from antimode.events.files.chunks import Chunk, chunked, chunks_of, numbered
 
 
-def read_json(stream: io.BufferedReader) -> Iterator[Chunk]:
-    first = stream.readline(_LONGEST_LINE).removeprefix(codecs.BOM_UTF8)
+def read_json(stream: IO[bytes]) -> Iterator[Chunk]:
+    every_line = iter(partial(stream.readline, MAX_EVENT_BYTES + 2), b"")
+    first = next(every_line, b"").removeprefix(codecs.BOM_UTF8)
     if b"\0" in first[:4]:
         raise InputError("line 1: the text is not UTF-8")
     if not _is_object(first):
-        blocks = chain([first], iter(partial(stream.read, _BLOCK_BYTES), b""))
+        blocks = chain([first], iter(partial(stream.read, 1 << 18), b""))
         yield from chunks_of(_one_by_one(split_document(blocks)))
         return
-    number, lines = 1, [first]
-    while lines:
+    number = 1
+    for lines in chunked(chain([first], every_line), len):
         if records := decode_objects(lines):
             yield Chunk(records, numbered("line", number))
         else:
             yield from chunks_of(_one_by_one(enumerate(lines, number)))
-        number, lines = number + len(lines), _next_lines(stream)
-
-
-def _next_lines(stream: io.BufferedReader) -> list[bytes]:
-    """As many as are at hand, so that a pipe is not waited for."""
-    lines = io.BytesIO(stream.read1(_BLOCK_BYTES)).readlines()
-    if lines and not lines[-1].endswith(b"\n"):
-        lines[-1] += stream.readline(_LONGEST_LINE)
-    return lines
+        number += len(lines)
 
 
 def _one_by_one(items: Iterable[tuple[int, bytes]]) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -8,7 +8,7 @@ from typing import IO, Any
 from antimode.errors import InputError
 from antimode.events.files.chunks import Chunk, numbered
 
-_BATCH_ROWS = 1024
+_BATCH_ROWS = 256
 
 
 def read_parquet(stream: IO[bytes]) -> Iterator[Chunk]:
