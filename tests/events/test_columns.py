@@ -9,6 +9,7 @@ import pytest
 from antimode import FileEvents, score
 from antimode.config import Config
 from antimode.errors import InputError
+from antimode.events.content import read_input
 from antimode.events.event import Event, ToolCall
 from antimode.events.files.chunks import chunked
 from antimode.events.values import Cell
@@ -120,3 +121,9 @@ def test_the_data_hash_takes_any_arguments_of_a_tool():
         (data_hash := DataHash()).add([Event(tool_calls=[ToolCall("a", arguments)])])
         hashes.add(str(data_hash))
     assert len(hashes) == 5
+
+
+def test_a_plain_chat_reads_as_one_whose_messages_have_more_keys():
+    texts = {"system": "", "user": " Wofür?\n", "assistant": "\ud800", "tool": '{"choices": []}'}
+    chat = [{"role": role, "content": text} for role, text in texts.items()]
+    assert read_input(chat) == read_input([message | {"name": "n"} for message in chat])

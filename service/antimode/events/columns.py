@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from antimode.events import content, values
 
 Reader = Callable[[Any], Any]
-OnError = Callable[[int, ValueError], None]
-"""It is told the row of a value that cannot be read."""
+Columns = dict[Any, Sequence[Any]]
 
 _OFTEN_REPEATED = {
     content.read_reference,
@@ -23,48 +22,31 @@ _OFTEN_REPEATED = {
 """Readers of short values, whose results are immutable and so can be shared among events."""
 _TEXT_OR_FLAG = {str, bool, type(None)}
 """Among these types, equal values read alike. 1 and True do not, nor do a table's cells."""
-_FEWEST_TO_SHARE = 8
 
 
-class Table(NamedTuple):
-    """Records that have the same keys in the same order."""
-
-    rows: Sequence[int]
-    """Where they are among all the records."""
-    records: Sequence[dict[Any, Any]]
-    columns: dict[Any, Sequence[Any]]
-
-
-def tables_of(records: Sequence[dict[Any, Any]]) -> list[Table]:
+def by_keys(records: Sequence[Any]) -> dict[tuple[Any, ...], Sequence[int]]:
+    """The rows of the dicts that have the same keys in the same order."""
     shapes = list(map(tuple, records))
     if shapes and shapes.count(shapes[0]) == len(shapes):
-        return [_table(range(len(records)), records)]
+        return {shapes[0]: range(len(records))}
     rows_of = defaultdict(list)
     for row, keys in enumerate(shapes):
         rows_of[keys].append(row)
-    return [_table(rows, [records[row] for row in rows]) for rows in rows_of.values()]
+    return {**rows_of}
 
 
-def _table(rows: Sequence[int], records: Sequence[dict[Any, Any]]) -> Table:
+def transposed(records: Sequence[dict[Any, Any]]) -> Columns:
+    """They must have the same keys in the same order."""
     columns = zip(*[record.values() for record in records], strict=True)
-    return Table(rows, records, dict(zip(records[0], columns, strict=True)))
+    return dict(zip(records[0], columns, strict=True))
 
 
-def read_column(read: Reader, column: Sequence[Any], on_error: OnError) -> Sequence[Any]:
-    """What `read` makes of each value. None stays None, and stands for a value that it refuses."""
-    try:
-        if len(column) >= _FEWEST_TO_SHARE and read in _OFTEN_REPEATED and _repeats(column):
-            meanings = {value: read(value) for value in set(column) - {None}}
-            return list(map(meanings.get, column))
-        return [None if value is None else read(value) for value in column]
-    except ValueError:
-        found = [None] * len(column)
-    for row, value in enumerate(column):
-        try:
-            found[row] = None if value is None else read(value)
-        except ValueError as error:
-            on_error(row, error)
-    return found
+def read_column(read: Reader, column: Sequence[Any]) -> list[Any]:
+    """What `read` makes of each value. None stays None."""
+    if read in _OFTEN_REPEATED and _repeats(column):
+        meanings = {value: read(value) for value in set(column) - {None}}
+        return list(map(meanings.get, column))
+    return [None if value is None else read(value) for value in column]
 
 
 def _repeats(column: Sequence[Any]) -> bool:

@@ -121,10 +121,25 @@ def _said(turn: Turn) -> str:
     return _text(gap.join(filter(None, turn.said.texts))) or ""
 
 
+def _plain_lines(chat: list[Any]) -> list[str] | None:
+    """None unless each message is just a role and a text. Long chats mostly are."""
+    lines = []
+    for item in chat:
+        if type(item) is not dict or len(item) != 2:
+            return None
+        role, text = item.get("role"), item.get("content")
+        if role not in _ROLES or type(text) is not str:
+            return None
+        lines.append(f"{role}: {text}")
+    return lines
+
+
 def read_input(value: Any) -> str | None:
     """One message gives its text, and several give a line each, as `role: text`."""
     if type(value) is str:
         return (value if value.isascii() else _text(value)) or None
+    if type(value) is list and len(value) > 1 and (lines := _plain_lines(value)):
+        return _text("\n".join(lines))
     turns = _turns(value)
     if len(turns) > 1:
         return "\n".join(f"{turn.role}: {_said(turn)}" for turn in turns)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import repeat
 from typing import Annotated, Any, NamedTuple, TypeVar
 
@@ -11,7 +10,7 @@ from pydantic import AfterValidator
 
 from antimode.errors import InputError
 from antimode.events import content, derived, values
-from antimode.events.columns import OnError, Reader, Table, read_column, tables_of
+from antimode.events.columns import Columns, Reader, by_keys, read_column, transposed
 from antimode.events.event import Assignment, Event, Scalar, printable, shorten
 from antimode.events.paths import Start, described, find_key, first_step, folded, follow
 from antimode.events.spellings import Spellings, TypedRecord
@@ -21,6 +20,8 @@ from antimode.schema import suggest
 MAX_ATTRIBUTES = 256
 _MAX_KEYS = 1024
 _MAX_PLANS = 256
+_FEWEST_FOR_COLUMNS = 8
+"""Fewer records with the same keys are quicker to read one by one."""
 _MAX_PLAN_KEY_CHARS = 16_384
 
 _READERS: dict[str, Reader] = {
@@ -85,20 +86,13 @@ Dropped = dict[int, list[str]]
 
 
 class _Step(NamedTuple):
-    start: Start
+    key: Any
     """Where the value is, among the keys that the plan was made for."""
     name: str
     """The event field, attribute or score to fill."""
     read: Reader
     field: str
     """What an error calls it."""
-
-    def column(self, table: Table, on_error: OnError) -> Sequence[Any]:
-        key, rest = self.start
-        found = table.columns[key]
-        if rest:
-            found = read_column(lambda value: follow(value, rest), found, on_error)
-        return read_column(self.read, found, on_error)
 
 
 class _Plan(NamedTuple):
@@ -131,11 +125,14 @@ class _Plans(dict[tuple[Any, ...], Planned]):
 
 
 def _step(start: Start, name: str, read: Reader, field: str = "") -> _Step:
-    return _Step(start, name, read, described(field or name, start))
+    key, rest = start
+    label = described(field or name, start)
+    return _Step(key, name, (lambda value: read(follow(value, rest))) if rest else read, label)
 
 
 def _read_group(value: Any) -> dict[Any, Any]:
-    if type(value) is dict or isinstance(value := values.structure(value), dict):
+    value = values.structure(value)
+    if isinstance(value, dict):
         return value
     if value:
         raise ValueError("expected an object of names and values")
@@ -176,32 +173,20 @@ def _attribute_name(key: object) -> str:
     return shorten(printable(str(key)))
 
 
-def _fill(targets: Sequence[dict[str, Any]], name: str, column: Sequence[Any]) -> None:
-    for target, value in zip(targets, column, strict=True):
-        if value is not None:
-            target[name] = value
+def _add_values(target: dict[str, Any], steps: list[_Step], record: dict[Any, Any]) -> None:
+    for key, name, read, field in steps:
+        try:
+            if (value := record[key]) is not None and (value := read(value)) is not None:
+                target[name] = value
+        except ValueError as error:
+            raise InputError(f"{field}: {error}") from None
 
 
-class _Faults:
-    """What is wrong with some records. The first fault that cannot be dropped refuses a record."""
-
-    def __init__(self, dropped: Dropped | None) -> None:
-        self.refused: dict[int, InputError] = {}
-        self._dropped = dropped
-
-    def refuse(self, row: int, reason: str) -> None:
-        self.refused.setdefault(row, InputError(reason))
-
-    def in_field(self, rows: Sequence[int], field: str, name: str = "") -> OnError:
-        """For a column of these rows. `name` is the event field that it fills, if any."""
-
-        def note(at: int, error: ValueError) -> None:
-            if self._dropped is None or name not in _DISPENSABLE:
-                self.refuse(rows[at], f"{field}: {error}")
-            else:
-                self._dropped.setdefault(rows[at], []).append(f"{field}: {error}")
-
-        return note
+def _add_columns(targets: Sequence[dict[str, Any]], steps: list[_Step], columns: Columns) -> None:
+    for key, name, read, _ in steps:
+        for target, value in zip(targets, read_column(read, columns[key]), strict=True):
+            if value is not None:
+                target[name] = value
 
 
 class EventParser:
@@ -232,15 +217,19 @@ class EventParser:
         self, records: Sequence[Any], dropped: Dropped | None = None
     ) -> list[Event | InputError]:
         """With `dropped`, a field that cannot be read is left out, and noted there."""
-        faults, kinds = _Faults(dropped), set(map(type, records))
-        if not kinds <= {dict, TypedRecord}:
-            records = [_as_dict(record, row, faults) for row, record in enumerate(records)]
         events: list[Any] = [None] * len(records)
-        for table in tables_of(records):
-            for row, event in zip(table.rows, self._events_of(table, faults), strict=False):
-                events[row] = event
-        for row, error in faults.refused.items():
-            events[row] = error
+        kinds = set(map(type, records))
+        for rows in by_keys(records).values() if kinds <= {dict, TypedRecord} else ():
+            if len(rows) >= _FEWEST_FOR_COLUMNS:
+                with suppress(ValueError):
+                    found = self._read_columns([records[row] for row in rows])
+                    for row, event in zip(rows, found, strict=True):
+                        events[row] = event
+        for row in [row for row, event in enumerate(events) if event is None]:
+            try:
+                events[row] = self._read_one(records[row], row, dropped)
+            except InputError as error:
+                events[row] = error
         if TypedRecord in kinds:
             # In the order of the rows, since the first spelling stands.
             for record, event in zip(records, events, strict=True):
@@ -248,69 +237,69 @@ class EventParser:
                     self._spellings.unify(event.attributes)
         return events
 
-    def _events_of(self, table: Table, faults: _Faults) -> list[Event]:
-        """One for each record, whether or not it is refused. None at all if the keys are."""
-        rows = table.rows
+    def _read_one(self, record: object, row: int, dropped: Dropped | None) -> Event:
+        if not isinstance(record, dict):
+            if not isinstance(record, Mapping):
+                raise InputError("an event must be an object of fields and values")
+            record = dict(record)
+
+        def drop(name: str, field: str, error: ValueError) -> None:
+            if dropped is None or name not in _DISPENSABLE:
+                raise InputError(f"{field}: {error}") from None
+            dropped.setdefault(row, []).append(f"{field}: {error}")
+
         try:
-            plan = self._plans[tuple(table.columns)]
+            event, plan = Event(), self._plans[tuple(record)]
         except ValueError as error:
-            for row in rows:
-                faults.refuse(row, f"the record: {error}")
-            return []
-        attributes: list[dict[str, Scalar]] = [{} for _ in rows]
-        scores: list[dict[str, Scalar]] = [{} for _ in rows]
-        fields: dict[str, Iterable[Any]] = {"attributes": attributes, "scores": scores}
-        for step in plan.fields:
-            column = step.column(table, on_error := faults.in_field(rows, step.field, step.name))
-            if step.name == "attributes":
-                self._add_groups(attributes, [group or {} for group in column], on_error)
-            elif step.name in fields or _DEFAULTS[step.name] is not None:
-                earlier = fields.get(step.name) or repeat(_DEFAULTS[step.name])
-                pairs = zip(column, earlier, strict=False)
-                fields[step.name] = [old if new is None else new for new, old in pairs]
-            else:
-                fields[step.name] = column
-        events = list(map(Event, *[fields.get(name) or repeat(v) for name, v in _DEFAULTS.items()]))
+            raise InputError(f"the record: {error}") from None
+        for key, name, read, field in plan.fields:
+            try:
+                if (value := record[key]) is not None and (value := read(value)) is not None:
+                    setattr(event, name, value)
+            except ValueError as error:
+                drop(name, field, error)
         for derive, name, field in plan.derivations:
-            for at, event in enumerate(events):
-                try:
-                    derive(event, table.records[at])
-                except ValueError as error:
-                    faults.in_field(rows, field, name)(at, error)
-        for targets, steps in ((attributes, plan.attributes), (scores, plan.scores)):
-            for step in steps:
-                _fill(targets, step.name, step.column(table, faults.in_field(rows, step.field)))
-        if max(map(len, attributes)) > MAX_ATTRIBUTES:
-            for row in (
-                row
-                for row, found in zip(rows, attributes, strict=True)
-                if len(found) > MAX_ATTRIBUTES
-            ):
-                faults.refuse(row, f"field 'attributes': more than {MAX_ATTRIBUTES} attributes")
+            try:
+                derive(event, record)
+            except ValueError as error:
+                drop(name, field, error)
+        _add_values(event.attributes, plan.attributes, record)
+        _add_values(event.scores, plan.scores, record)
+        self._finish([event], [record], plan)
+        return event
+
+    def _read_columns(self, records: Sequence[dict[Any, Any]]) -> list[Event]:
+        """The same plan for many records at once. It raises if any of them has a fault."""
+        columns, plan = transposed(records), self._plans[tuple(records[0])]
+        scores: list[dict[str, Scalar]] = [{} for _ in records]
+        fields: dict[str, list[Any]] = {"attributes": [{} for _ in records], "scores": scores}
+        for key, name, read, _ in plan.fields:
+            column = read_column(read, columns[key])
+            if name in fields or _DEFAULTS[name] is not None:
+                earlier = fields.get(name) or [_DEFAULTS[name]] * len(column)
+                column = [
+                    old if new is None else new for new, old in zip(column, earlier, strict=True)
+                ]
+            fields[name] = column
+        events = list(map(Event, *[fields.get(name) or repeat(v) for name, v in _DEFAULTS.items()]))
+        for derive, _, _ in plan.derivations:
+            for event, record in zip(events, records, strict=True):
+                derive(event, record)
+        _add_columns(fields["attributes"], plan.attributes, columns)
+        _add_columns(scores, plan.scores, columns)
+        self._finish(events, records, plan)
+        return events
+
+    def _finish(self, events: list[Event], records: Sequence[dict[Any, Any]], plan: _Plan) -> None:
+        if max([len(event.attributes) for event in events]) > MAX_ATTRIBUTES:
+            raise InputError(f"field 'attributes': more than {MAX_ATTRIBUTES} attributes")
         if not (plan.fields or plan.scores or plan.derivations):
-            _refuse_wrappers(table, faults)
+            for record in records:
+                _refuse_wrapper(record)
         for name in self._sliced_fields:
             for event in events:
                 if (value := values.read_attribute(getattr(event, name))) is not None:
                     event.attributes.setdefault(name, value)
-        return events
-
-    def _add_groups(
-        self, attributes: list[dict[str, Scalar]], groups: list[dict[Any, Any]], on_error: OnError
-    ) -> None:
-        """From each record's own object of attributes."""
-
-        def in_group(rows: Sequence[int], at: int, error: ValueError) -> None:
-            on_error(rows[at], error)
-
-        for table in tables_of(groups):
-            targets = [attributes[row] for row in table.rows]
-            try:
-                for step in self._group_plans[tuple(table.columns)]:
-                    _fill(targets, step.name, step.column(table, partial(in_group, table.rows)))
-            except ValueError as error:
-                for row in table.rows:
-                    on_error(row, error)
 
     def _locate(self, keys: Collection[Any]) -> dict[str, Start]:
         """Where each field is: under its own name, unless `fields` says otherwise."""
@@ -347,7 +336,7 @@ class EventParser:
                 name = "latency_ms" if field == "latency_s" else field
                 fields.append(_step(start, name, _READERS[field], field))
         if start := starts.get("attributes"):
-            fields.append(_step(start, "attributes", _read_group))
+            fields.append(_step(start, "attributes", self._read_attributes))
         if "rollout" in keys:
             fields.append(_step(("rollout", ""), "assigned_by", _read_assignment, "rollout"))
         if start := starts.get("tool_calls"):
@@ -373,7 +362,7 @@ class EventParser:
             elif name:
                 named.append(_step(start, name, values.read_attribute))
 
-        used = {key for key, _ in starts.values()} | {step.start[0] for step in (*named, *scores)}
+        used = {key for key, _ in starts.values()} | {step.key for step in (*named, *scores)}
         names = {step.name for step in named}
         for key in keys:
             name = _attribute_name(key).removeprefix("attributes.")
@@ -388,10 +377,18 @@ class EventParser:
             for name in self._attributes
             if (start := first_step(name, keys))
         ]
-        used = {step.start[0] for step in named}
+        used = {step.key for step in named}
         return named + [
             step for key in keys if key not in used for step in _stray(key, _attribute_name(key))
         ]
+
+    def _read_attributes(self, value: Any) -> dict[str, Scalar]:
+        group = value if type(value) is dict else _read_group(value)
+        attributes = {}
+        for key, name, read, _ in self._group_plans[tuple(group)]:
+            if (value := read(group[key])) is not None:
+                attributes[name] = value
+        return attributes
 
 
 def _flat(name: str, group: str, keys: Collection[Any]) -> list[Start]:
@@ -415,19 +412,10 @@ def _stray(key: Any, name: str) -> list[_Step]:
     return [_step((key, ""), name, read)]
 
 
-def _as_dict(record: object, row: int, faults: _Faults) -> dict[Any, Any]:
-    if isinstance(record, Mapping):
-        return record if isinstance(record, dict) else dict(record)
-    faults.refuse(row, "an event must be an object of fields and values")
-    return {}
-
-
-def _refuse_wrappers(table: Table, faults: _Faults) -> None:
-    for key, column in table.columns.items():
-        for row, value in zip(table.rows, column, strict=True):
-            if isinstance(value, list) and value and isinstance(value[0], dict):
-                faults.refuse(
-                    row,
-                    f"the record has no event field, but a list under '{_attribute_name(key)}'; "
-                    "give that list on its own, or map the record's keys under `fields`",
-                )
+def _refuse_wrapper(record: dict[Any, Any]) -> None:
+    for key, value in record.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            raise InputError(
+                f"the record has no event field, but a list under '{_attribute_name(key)}'; "
+                "give that list on its own, or map the record's keys under `fields`"
+            )

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 from unicodedata import normalize
 
@@ -15,6 +16,11 @@ class TypedRecord(dict[str, Any]):
     """A row of a table, which a person may have typed."""
 
 
+@lru_cache(maxsize=_MAX_VALUES)
+def _folded(value: str) -> str:
+    return " ".join(normalize("NFKC", value).casefold().split())
+
+
 class Spellings:
     """The first spelling of each attribute's values. Those that are `given` come before any row."""
 
@@ -26,10 +32,7 @@ class Spellings:
     def unify(self, attributes: dict[str, Scalar]) -> None:
         for name, value in attributes.items():
             if isinstance(value, str) and name not in _EXACT:
-                known, key = (
-                    self._first[name],
-                    " ".join(normalize("NFKC", value).casefold().split()),
-                )
+                known, key = self._first[name], _folded(value)
                 if key in known:
                     attributes[name] = known[key]
                 elif len(known) < _MAX_VALUES:

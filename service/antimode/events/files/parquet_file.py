@@ -35,7 +35,9 @@ def read_parquet(stream: IO[bytes]) -> Iterator[Chunk]:
 
 def _values(column: Any) -> list[Any]:
     """Some writers do not mark their strings as such. Binary ids that differ must still differ."""
-    found: list[Any] = _as_written(column).to_pylist(maps_as_pydicts="lossy")
+    # Asking for dicts makes pyarrow convert every column the slow way.
+    maps = "lossy" if "map<" in str(column.type) else None
+    found: list[Any] = _as_written(column).to_pylist(maps_as_pydicts=maps)
     if bytes not in set(map(type, found)):
         return found
     return [None if value is None else value.decode(errors="backslashreplace") for value in found]
