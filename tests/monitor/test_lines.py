@@ -152,3 +152,8 @@ def test_a_deploy_is_blamed_only_for_a_fault_that_came_with_it(minutes, blamed):
 @pytest.mark.parametrize("minutes", [10, 30, 50, 90, 200, 400])
 def test_a_bad_deploy_after_a_gap_in_traffic_is_named_at_once(minutes):
     assert deploys.after_a_gap(7, minutes)[0]
+
+
+def test_a_swing_in_traffic_rarely_makes_another_service_look_like_a_share():
+    waits = [deploys.small_share(seed, 0.2, is_added=True, swings=0.5) for seed in range(12)]
+    assert waits.count(math.inf) >= 8

@@ -70,7 +70,8 @@ class Incident(Episode):
     def reconsider(self, current: Slices, usual: Slices, is_final: bool) -> None:
         """Blame that was laid on a few events is withdrawn, or laid at last, on more of them."""
         blamed, cause, _ = self.why
-        if cause == "slice_worse" and blamed in current and is_general(blamed, current, usual):
+        is_measured = cause == "slice_worse" and blamed in current and blamed in usual
+        if is_measured and is_general(blamed, current, usual):
             self.why, self.growth = NOWHERE, 0.0
             self.series = self.series._replace(slice=ALL)
         elif cause == "unlocated" and is_final:

@@ -88,8 +88,8 @@ class Categories:
 
     def screen(self, features: dict[str, Feature], unit: str) -> dict[str, Feature]:
         if len(self._units) + len(self._label_credit) > _MAX_TRACKED:
-            shown = [item for item in self._units.items() if len(item[1]) >= _MIN_UNITS]
-            self._units = dict(shown[-_MAX_TRACKED // 2 :])
+            recurring = [item for item in self._units.items() if len(item[1]) >= _MIN_UNITS]
+            self._units = dict(recurring[-_MAX_TRACKED // 2 :])
             self._label_credit = Counter({n: self._label_credit[n] for n, _ in self._units})
         kept: dict[str, Feature] = {}
         for name, value in features.items():

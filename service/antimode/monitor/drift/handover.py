@@ -25,7 +25,7 @@ _LONGEST_LULL = 4 * HOUR
 MOST_COMPARED = 10
 """Of newer lines and of older ones, so that a flood of variants cannot hold up a look."""
 _FEWEST_NEW, _FEWEST_FOR_A_RATE = 5, 10
-Source = Literal["taken", "added", "unknown", "too_early"]
+Source = Literal["taken", "added", "probably_added", "unknown", "too_early"]
 """Whether a newcomer's requests were taken from an older line's, or came on top of them."""
 
 
@@ -110,19 +110,18 @@ class Timeline:
         undecided: Source = "unknown" if offsets[-1] >= 2 * window else "too_early"
         if not before.any():
             return undecided
-        spans = np.array([widths[before].sum(), widths[after].sum()])
-        rates = np.array([old[before].sum(), old[after].sum()]) / spans
-        lost, gained = rates[0] - rates[1], new[after].sum() / spans[1]
-        # Traffic also rises and falls by itself, as far as its earlier hours show beyond chance.
-        hours = old[whole & (offsets < 0) & (widths == HOUR)]
-        steps = np.diff(hours) ** 2 / (hours[1:] + hours[:-1]).clip(1)
-        swing = max(steps.mean() - 1 - math.sqrt(12 / len(steps)), 0) if len(steps) else 0.0
-        drift = swing * 2 * rates[0] / HOUR * (spans.mean() / HOUR) ** 2
-        error = math.sqrt((rates / spans).sum() + drift)
+        # Fit a step where it began, on a slope if the older line's traffic rises and falls anyway.
+        hours, used = old[whole & (offsets < 0) & (widths == HOUR)], before | after
+        slope = (offsets + widths / 2) / HOUR * (_roughness(hours, 1) > 1)
+        terms, scale = np.array([after, np.ones(len(old)), slope]).T[used], np.sqrt(widths[used])
+        step = np.linalg.pinv(terms * scale[:, None])[0] / scale
+        lost, gained = -step @ old[used], step @ new[used]
+        error = math.sqrt(step**2 @ old[used] * _roughness(hours, 2))
         if lost > gained / 2:
             return "taken" if 3 * error < lost < 2 * gained else undecided
         # That the older line grew meanwhile is no sign that a small newcomer took nothing from it.
-        return "added" if gained - max(lost, 0) > 2 * error else undecided
+        z = (gained - max(lost, 0)) / max(error, 1e-12)
+        return "added" if z > 4 else "probably_added" if z > 2 else undecided
 
     def _rate_before(self, old: Floats, period: int, expected: float) -> tuple[float, float, float]:
         """As `_rate_until`, but from before any gap in traffic, and then that gap's seconds."""
@@ -160,3 +159,12 @@ class Timeline:
         # Where the older one ended within the period, its share of the period says when.
         ended = not old[period + 1 :].any() and old[period] / (old[period] + new[period] + 1e-9)
         return period, float(start + (end - start) * ended)
+
+
+def _roughness(counts: Floats, order: int) -> float:
+    """How much more than Poisson their differences of this order clearly vary. At least 1."""
+    steps = np.diff(counts, order)
+    if not steps.any():
+        return 1.0
+    ratio = (steps**2).mean() / (math.comb(2 * order, order) * counts.mean())
+    return max(float(ratio) - math.sqrt(12 / len(steps)), 1.0)

@@ -141,7 +141,9 @@ def _shares_users(new: Slices, old: Slices, source: Source) -> bool | None:
     if min(overlaps(new, old), default=len(new) == len(old) == 1) < _SAME_USERS:
         return False
     # An attribute with a single value, such as an environment's name, does not tell.
-    return any(len(names) > 1 for names in families(old).values()) or None
+    if any(len(names) > 1 for names in families(old).values()):
+        return True
+    return False if source == "probably_added" else None
 
 
 def _all_so_far(past: Past, span: Span) -> Reference:
