@@ -12,7 +12,7 @@ from antimode.monitor.discovery.sample import Sampled
 from antimode.rubric.batch import Batch
 from antimode.rubric.late import LateScore
 from antimode.rubric.score import SKIPPED
-from antimode.rubric.scored import OPERATIONAL_COLUMNS
+from antimode.rubric.scored import rearranged
 from antimode.state.rubrics import criteria_of, other_rubrics
 from antimode.state.tables import SAMPLE, SAMPLE_SCORES
 
@@ -51,7 +51,7 @@ def write_sample(change: Change, config: Config, key: str, batch: Batch, clock: 
 def write_scores(
     change: Change, config: Config, key: str, scores: Sequence[LateScore], clock: float
 ) -> None:
-    """Under the time at which they came, since that of their events is not known here."""
+    """They are filed by their arrival, since their events' times are not known here."""
     if scores:
         table = SAMPLE_SCORES.part(int(clock // bucket_width(config)))
         table.put(change, f"{clock:.3f}/{key}", list(scores))
@@ -100,15 +100,10 @@ def _without_text(store: Store, config: Config, start: float, end: float) -> lis
         for stored in _table(config, bucket).read(store).values():
             sample += [event for event in stored if start <= event.time < end]
         for fingerprint, theirs in others.items():
-            columns = [theirs.index(name) if name in theirs else None for name in ours]
             for stored in SAMPLE.part(fingerprint, bucket).read(store).values():
-                sample += [_rearranged(e, columns) for e in stored if start <= e.time < end]
+                for event in stored:
+                    event.values = rearranged(event.values, theirs, ours, SKIPPED)
+                sample += [event for event in stored if start <= event.time < end]
         if len(sample) >= MAX_READ:
             break
     return sorted(sample, key=lambda event: event.time)[-MAX_READ:]
-
-
-def _rearranged(event: Sampled, columns: Sequence[int | None]) -> Sampled:
-    scores = [SKIPPED if column is None else event.values[column] for column in columns]
-    event.values = scores + event.values[-OPERATIONAL_COLUMNS:]
-    return event

@@ -11,7 +11,7 @@ from antimode.config import Config
 from antimode.events.event import Event, digest
 from antimode.monitor.examples.config import STAND_IN
 from antimode.rubric.batch import Batch
-from antimode.rubric.judge.criterion import PENDING, lot
+from antimode.rubric.judge.criterion import PENDING, draw_of
 from antimode.rubric.judge.prompt import as_text
 from antimode.rubric.scored import Scored
 from antimode.state.rubrics import criteria_of, other_rubrics
@@ -81,7 +81,7 @@ def questions_of(config: Config, event: Event, record: Scored, place: str) -> li
     record.id = record.id or stand_in_id(place)
     return [
         Question(
-            scales[c].name, record.id, record.variant, record.time or 0, lot(event), as_text(e)
+            scales[c].name, record.id, record.variant, record.time or 0, draw_of(event), as_text(e)
         )
         for c, e in asked.items()
     ]

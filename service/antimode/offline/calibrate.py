@@ -59,7 +59,7 @@ def calibrate(
         raise InputError(f"no event has the label '{min(reader.unseen)}', which is said to pass")
 
     rated: list[Rated] = []
-    shown = []
+    scored = []
     records = (record for _, some in source.score([[row.event for row in read]]) for record in some)
     for row, record in zip(read, records, strict=True):
         event = row.event
@@ -68,11 +68,11 @@ def calibrate(
             who = row.place, event.id or event.pair, event.variant, unit
             slices = [name for name in record.slices if name]
             rated.append(Rated(*who, slices, value, row.reference, record.reasons[0]))
-            shown += [] if math.isnan(value) else [(event, value)]
+            scored += [] if math.isnan(value) else [(event, value)]
     if not rated:
         raise InputError(f"{metric} applies to none of the events; see its `when`")
     grading = Grading(scale, pass_at, rated)
-    chosen = random.Random(0).sample(shown, min(max(probes, 0), len(shown)))
+    chosen = random.Random(0).sample(scored, min(max(probes, 0), len(scored)))
     probed = _probe(source.panel, judge, chosen, grading) if judge and chosen else []
     return Calibration(
         metric=metric,

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from typing import TypeVar
 
 import msgspec
 
 from antimode.events.event import Assignment, digest
 
+Item = TypeVar("Item")
 LATENCY, COST, ESCALATION, ERRORS = range(-4, 0)
 """Where the operational outcomes stand in `values`, after the criteria."""
 OPERATIONAL_COLUMNS = 4
@@ -50,3 +52,11 @@ class Scored(msgspec.Struct, array_like=True, gc=False):
         if self.pair is None or (not self.pair_is_input and _IDENTIFIER.fullmatch(self.pair)):
             return self.pair
         return f"pair-{digest(self.pair, 12)}"
+
+
+def rearranged(
+    row: Sequence[Item], theirs: Sequence[str], ours: Sequence[str], absent: Item
+) -> list[Item]:
+    """A row laid out by one list of names, by another. What follows the named part stays."""
+    named = dict(zip(theirs, row, strict=False))
+    return [*(named.get(name, absent) for name in ours), *row[len(theirs) :]]

@@ -29,7 +29,7 @@ class Folded(NamedTuple):
 
 
 class Fold:
-    """One shard's. `watermark` gives the earliest arrival that is still to be folded."""
+    """The fold of one shard. `watermark` gives the earliest arrival that is still to be folded."""
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class Fold:
     def arms(
         self, change: Change, batch: Batch, causes: Ints, latest: float, rollouts: Sequence[Rollout]
     ) -> list[Arms]:
-        """The guard's part alone."""
+        """What each rollout's guard is to see of the batch. Nothing is counted here."""
         visits, found = self._seen.visits(change, batch, causes == Exclusion.NONE, latest), []
         for rollout in rollouts:
             canary = batch.of_variant(rollout.spec.canary)

@@ -18,7 +18,7 @@ from antimode.config import Config
 from antimode.errors import InputError
 from antimode.packing import pack, unpack
 from antimode.rubric.score import SKIPPED, Scale, Score
-from antimode.rubric.scored import OPERATIONAL_COLUMNS, Scored
+from antimode.rubric.scored import Scored, rearranged
 from antimode.state.positions import Mark, Position
 from antimode.state.rubrics import criteria_of
 from antimode.state.watermark import relay_watermark
@@ -83,7 +83,7 @@ class Relay:
         intake.marks[parcel.origin] = Mark(parcel.life, parcel.offsets[-1])
         if parcel.layout != self._layout:
             scored = events
-            events = [_rearranged(event, parcel.layout, self._layout) for event in events]
+            events = [_in_our_layout(event, parcel.layout, self._layout) for event in events]
             for column, gate in parcel.layout.gates.items():
                 if gate.name not in {ours.name for ours in self._layout.gates.values()}:
                     _, scores = intake.new_gates.setdefault(gate.name, (gate, {}))
@@ -116,16 +116,12 @@ def _packed(parcel: _Parcel) -> Iterator[bytes]:
         yield from _packed(msgspec.structs.replace(parcel, offsets=offsets, events=events))
 
 
-def _rearranged(event: Scored, theirs: _Layout, ours: _Layout) -> Scored:
+def _in_our_layout(event: Scored, theirs: _Layout, ours: _Layout) -> Scored:
     """While replicas differ, an event still counts for the criteria and slices that they share."""
-    values = dict(zip(theirs.criteria, event.values, strict=False))
-    reasons = dict(zip(theirs.criteria, event.reasons, strict=True))
-    slices = dict(zip(theirs.dimensions, event.slices, strict=True))
-    operational = [*event.values[-OPERATIONAL_COLUMNS:]]
     return msgspec.structs.replace(
         event,
-        values=[values.get(name, SKIPPED) for name in ours.criteria] + operational,
-        reasons=[reasons.get(name, "") for name in ours.criteria],
-        slices=[slices.get(name) for name in ours.dimensions],
+        values=rearranged(event.values, theirs.criteria, ours.criteria, SKIPPED),
+        reasons=rearranged(event.reasons, theirs.criteria, ours.criteria, ""),
+        slices=rearranged(event.slices, theirs.dimensions, ours.dimensions, None),
         outside=(),
     )

@@ -54,7 +54,7 @@ class Scoring:
         self._collector = Collector(config, config.examples) if config.examples else None
 
     def score(self, fetch: Fetch, seconds: float, audiences: Collection[str] = ()) -> list[Portion]:
-        """Of the first records: as many as there is time for, and at least one."""
+        """Scores the first records: as many as there is time for, and at least one."""
         self._scorer.audiences = audiences
         portion, deadline = Portion(), time.monotonic() + seconds
         while portion.done < len(fetch.records):

@@ -28,7 +28,7 @@ class Visits(NamedTuple):
 
 
 def _digests(batch: Batch) -> NDArray[np.float16]:
-    """Of what each event scored. Small, since millions are kept: any half float over zero."""
+    """A hash of what each event scored. Millions are kept, so it is a positive half float."""
     mixed = hash_rows(batch.values, batch.unit ^ batch.pair) >> np.uint64(32)
     return (mixed % np.uint64(0x7BFF) + np.uint64(1)).astype(np.uint16).view(np.float16)
 
@@ -59,7 +59,7 @@ class Seen:
         new = np.isnan(known)
         known[new] = content[first[new]]
         self._ids.add(change, Sparse(keys[new], cast(Floats, content[first[new]])), clock)
-        # Zero is an id from before contents were kept.
+        # An id that was stored before contents were has zero for its hash, which matches any.
         same = (known[key_of] == content) | (known[key_of] == 0)
         causes = np.zeros(len(batch), np.int64)
         causes[named] = np.where(same, Exclusion.RESEND, Exclusion.ID_REUSED)
@@ -67,7 +67,7 @@ class Seen:
         return causes
 
     def visits(self, change: Change, batch: Batch, counted: Flags, clock: float) -> Visits:
-        """Of the `counted` events. Kept with no rollout running, for the next one's sake."""
+        """Only `counted` events are noted. That goes on between rollouts, for the next one."""
         began, previous = batch.time.copy(), np.full(len(batch), -np.inf)
         rows = np.flatnonzero(counted & batch.has_unit)
         rows = rows[np.lexsort((batch.time[rows], batch.unit[rows]))]

@@ -17,8 +17,8 @@ _SEED = 0x6A75646765
 """Not one of the guard's, whose sample must be independent of this one."""
 
 
-def lot(event: Event) -> float:
-    """From 0 to 1, and the same for all of a unit and for both halves of a pair."""
+def draw_of(event: Event) -> float:
+    """A random number from 0 to 1, the same for all of a unit and for both halves of a pair."""
     name = event.unit or event.pair or event.id
     return xxh3_64_intdigest((name or ascii(event)).encode(), _SEED) / 2**64
 
@@ -29,17 +29,17 @@ class Judge:
         self._fields, self._sample, self._max_chars = fields, sample, chars
 
     def evidence(self, event: Event) -> Evidence:
-        shown = {name: getattr(event, name) for name in self._fields}
-        if "tool_calls" in shown:
+        evidence = {name: getattr(event, name) for name in self._fields}
+        if "tool_calls" in evidence:
             # As for `tools`, an answer that lists no calls made none.
             calls = (
                 [] if event.tool_calls is None and event.output is not None else event.tool_calls
             )
-            shown["tool_calls"] = msgspec.to_builtins(calls, enc_hook=str)
-        return shown
+            evidence["tool_calls"] = msgspec.to_builtins(calls, enc_hook=str)
+        return evidence
 
     def score(self, event: Event) -> Score:
-        if self._sample < 1 and lot(event) >= self._sample:
+        if self._sample < 1 and draw_of(event) >= self._sample:
             return _NOT_SAMPLED
         evidence = self.evidence(event)
         for name, value in evidence.items():

@@ -17,7 +17,7 @@ _PRUNE_SECONDS = 3600
 
 
 class CounterRuns(Runs):
-    """One shard's. A counter goes once one of its names has been forgotten."""
+    """One shard's counters. A counter goes once one of its names has been forgotten."""
 
     def __init__(self, store: Store, shard: int) -> None:
         super().__init__(store, COUNTERS, shard, np.add)
