@@ -210,7 +210,7 @@ def profile(events: Events, config: Config) -> Profile:
     with closing(Shelf()) as shelf:
         for _, records in Source(events, config).with_records():
             shelf.extend(records)
-        batch = shelf.whole()
+        batch = shelf.whole(zeroed=("time", "delay"))
     new = first_sightings(batch.attempts)
     # By unit, as the rows of each slice are wanted in that order.
     order = np.argsort(batch.unit, kind="stable")
@@ -247,9 +247,10 @@ def compare(
                 raise InputError(
                     f"no event has the variant '{name}'; {suggest(name, islice(seen, 20))}"
                 )
-        batch, trouble = shelf.whole(), [*source.panel.concerns()]
-        # A comparison has no use for times.
-        batch.time[:] = batch.duration[:] = 0
+        batch, trouble = (
+            shelf.whole(zeroed=("time", "duration", "delay")),
+            [*source.panel.concerns()],
+        )
         decision = comparison.decide(batch, _runs(batch), config.plan, baseline, canary, trouble)
     decision.add_to_manifest(variants, str(data_hash))
     return decision
@@ -258,5 +259,7 @@ def compare(
 def _runs(batch: Batch) -> Flags:
     """All but resends. Where rows of one id differ, ids name items, and every row is a run."""
     first, named = first_sightings(batch.identity), batch.identity > 0
+    if first.all():
+        return first
     contents = hash_rows(batch.values, batch.identity ^ batch.pair)[named]
     return first | bool(len(np.unique(contents)) > (first & named).sum())

@@ -3,7 +3,7 @@
 import math
 import tempfile
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import accumulate, count, islice, pairwise
 from typing import Any
 
@@ -59,8 +59,13 @@ class Shelf(Sequence[Scored]):
         self._records.seek(start := self._ends[index])
         return _decode(self._records.read(self._ends[index + 1] - start))
 
-    def whole(self) -> Batch:
-        return unpacked(self._between(0, len(self)), np.arange(len(self)), self)
+    def whole(self, zeroed: Collection[str]) -> Batch:
+        """The `zeroed` columns, which the caller has no use for, take no memory."""
+        kept = [name for name in self._layout.names or () if name not in zeroed]
+        rows = np.empty(len(self), np.dtype([(n, self._layout[n]) for n in kept], align=True))
+        for start in range(0, len(self), BATCH):
+            rows[start : start + BATCH] = self._between(start, min(start + BATCH, len(self)))[kept]
+        return unpacked(rows, np.arange(len(self)), self)
 
     def rows(self, indices: Ints) -> Packed:
         order = np.argsort(indices)

@@ -19,6 +19,8 @@ SHADOW = " (shadow)"
 """Added to a variant's name in the counts of answers that nobody saw."""
 
 
+_TIMES = ("time", "duration", "delay")
+"""Packed rows may leave these out, and then they are zero."""
 Packed = NDArray[np.void]
 """A row of numbers for each event, with hashes in place of names. See `packed`."""
 
@@ -137,7 +139,8 @@ def packed(records: Sequence[Scored]) -> Packed:
 
 def unpacked(rows: Packed, source: Ints, records: Sequence[Scored], origin: str = "") -> Batch:
     """The batch takes over the memory of `rows`. `source` has each one's index in `records`."""
-    columns: dict[str, Any] = {name: rows[name] for name in rows.dtype.names or ()}
+    columns: dict[str, Any] = dict.fromkeys(_TIMES, np.broadcast_to(0.0, len(rows)))
+    columns |= {name: rows[name] for name in rows.dtype.names or ()}
     unit, has_unit = columns["unit"], columns["unit"] > 0
     for stand_in in (columns["pair"], columns["identity"]):
         np.copyto(unit, stand_in, where=unit == 0)
