@@ -22,15 +22,15 @@ from antimode.guard.report import wording
 from antimode.guard.report.cases import telling_cases, worst_cases
 from antimode.guard.report.checks import checks_of, findings_of
 from antimode.guard.verdict import PASS, Grounds, halting
-from antimode.rubric.batch import Batch, memberships
-from antimode.stats.arrays import Flags, Floats
+from antimode.rubric.batch import Batch, first_sightings, memberships
+from antimode.rubric.scored import Scored
+from antimode.stats.arrays import Flags, Floats, hash_rows
 
 _ROWS_AT_ONCE = 16_384
 
 
 def decide(
     batch: Batch,
-    counted: Flags,
     plan: Plan,
     baseline: str,
     canary: str,
@@ -39,7 +39,8 @@ def decide(
     """`batch` holds the two arms' events, all at one time. `trouble` befell their scoring."""
     table, ranged = SliceTable.empty(plan), np.zeros((len(plan.scales), 2))
     gates = {plan.scales[column].name: GateRecord() for column in plan.gates}
-    arrived = [*_by_whole_units(batch, counted, plan, canary)]
+    arrived, records = [*_by_whole_units(batch, _runs(batch), plan, canary)], batch.records
+    del batch  # Its columns have been copied, and may be large.
     table.allot(plan, arrived)
     lists_tools = any(arrivals.lists_tools for arrivals in arrived)
     cohorts, unpaired, missing = [], 0, Missing()
@@ -74,7 +75,7 @@ def decide(
     checks = checks_of(plan, table.names, counts, estimates, required & ~passed)
     tests.annotate(checks)
     decision = findings_of(plan, table.names, counts, [*checks.values()], gates, uncovered)
-    decision.cases = telling_cases(decision, _cases(plan, cohorts, batch, table.names))
+    decision.cases = telling_cases(decision, _cases(plan, cohorts, records, table.names))
     decision.baseline, decision.canary = baseline, canary
     decision.manifest = Manifest(rubric=plan.fingerprint, alpha=plan.settings.alpha)
     arms = baseline, canary
@@ -102,6 +103,15 @@ def decide(
         why = _shortfall(decision, objections, plan.settings.min_units)
     decision.reason = f"{_OPENINGS[verdict].format(canary)} {why}"
     return decision
+
+
+def _runs(batch: Batch) -> Flags:
+    """All but resends. Where rows of one id differ, ids name items, and every row is a run."""
+    first, named = first_sightings(batch.identity), batch.identity > 0
+    if first.all():
+        return first
+    contents = hash_rows(batch.values, batch.identity ^ batch.pair)[named]
+    return first | bool(len(np.unique(contents)) > (first & named).sum())
 
 
 def _by_whole_units(batch: Batch, counted: Flags, plan: Plan, canary: str) -> Iterator[Arrivals]:
@@ -137,9 +147,11 @@ def _count(plan: Plan, cohorts: list[Cohort], slices: int) -> ArmCounts:
     return counts
 
 
-def _cases(plan: Plan, cohorts: list[Cohort], batch: Batch, slice_names: list[str]) -> list[Case]:
+def _cases(
+    plan: Plan, cohorts: list[Cohort], records: Sequence[Scored], slice_names: list[str]
+) -> list[Case]:
     def note_of(row: int) -> Note:
-        record = batch.records[row]
+        record = records[row]
         return Note(record.id, record.pair, [*record.reasons])
 
     cases: list[Case] = []

@@ -31,11 +31,11 @@ from antimode.monitor.profile import Profile, exact_rows, in_order
 from antimode.offline.harness import config_for, names_of_file
 from antimode.offline.panel import Panel
 from antimode.offline.spool import Shelf
-from antimode.rubric.batch import Batch, first_sightings
+from antimode.rubric.batch import first_sightings
 from antimode.rubric.late import late_scores_among
 from antimode.rubric.scored import Scored
 from antimode.schema import suggest
-from antimode.stats.arrays import Flags, finite, hash_rows
+from antimode.stats.arrays import finite
 
 Events = Iterable[Mapping[str, Any]]
 _pack = msgspec.msgpack.Encoder(enc_hook=repr).encode
@@ -247,19 +247,8 @@ def compare(
                 raise InputError(
                     f"no event has the variant '{name}'; {suggest(name, islice(seen, 20))}"
                 )
-        batch, trouble = (
-            shelf.whole(zeroed=("time", "duration", "delay")),
-            [*source.panel.concerns()],
-        )
-        decision = comparison.decide(batch, _runs(batch), config.plan, baseline, canary, trouble)
+        trouble, times = [*source.panel.concerns()], ("time", "duration", "delay")
+        # The batch gets no name here, so that `decide` can free it.
+        decision = comparison.decide(shelf.whole(times), config.plan, baseline, canary, trouble)
     decision.add_to_manifest(variants, str(data_hash))
     return decision
-
-
-def _runs(batch: Batch) -> Flags:
-    """All but resends. Where rows of one id differ, ids name items, and every row is a run."""
-    first, named = first_sightings(batch.identity), batch.identity > 0
-    if first.all():
-        return first
-    contents = hash_rows(batch.values, batch.identity ^ batch.pair)[named]
-    return first | bool(len(np.unique(contents)) > (first & named).sum())
