@@ -89,7 +89,7 @@ class Loop:
 
 
 def stop_all(loops: Sequence[Loop]) -> None:
-    """None starts new work while another is waited for."""
+    """All are asked first, so that none starts new work while another is waited for."""
     for loop in loops:
         loop.ask_to_stop()
     for loop in loops:

@@ -15,10 +15,10 @@ from antimode.judging import questions as judging_queue
 from antimode.judging.client import OVER_CAP
 from antimode.judging.job import EXPIRED
 from antimode.judging.questions import QUEUE_FULL
+from antimode.judging.tables import Question
 from antimode.rubric.judge.criterion import OTHER_MODEL
 from antimode.runtime.reports import status_of
 from antimode.runtime.service import Service
-from antimode.state.tables import Question
 from tests.runtime.traffic import ARMS, row
 from tests.servers.antimode import Antimode
 from tests.servers.deployment import Deployment

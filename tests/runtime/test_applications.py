@@ -10,6 +10,7 @@ from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from antimode.errors import InputError
+from antimode.events.otlp.piece import decode_pieces
 from antimode.runtime.applications import Applications
 from antimode.runtime.config_files import stamp
 from antimode.runtime.duties import Duties
@@ -110,7 +111,9 @@ def received(site, monkeypatch):
     found = {name: [] for name in site.apps}
     for name, service in site.apps.items():
         monkeypatch.setattr(service.inbox, "put", found[name].extend)
-    return lambda: {name: len(values) for name, values in found.items()}
+    return lambda: {
+        name: sum(len(decode_pieces(v)) for v in values) for name, values in found.items()
+    }
 
 
 def test_spans_find_their_application_by_service_name_trace_or_path(two, monkeypatch):
@@ -222,9 +225,9 @@ def test_an_application_is_not_removed_while_it_guards_a_rollout(two):
 
 
 def test_a_quiet_application_rests_until_something_comes(two):
-    assert two.apps["bot"].resting
+    assert two.apps["bot"].rest.is_resting
     two.api.post("/apps/bot/v1/rollouts", json=ROLLOUT)
-    assert (two.apps["bot"].resting, two.apps["agent"].resting) == (False, True)
+    assert (two.apps["bot"].rest.is_resting, two.apps["agent"].rest.is_resting) == (False, True)
     two.apps["agent"].log.append([(None, b'{"output": "unannounced"}')])
     two.wait_for("agent", 1)
 

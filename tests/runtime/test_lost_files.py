@@ -68,7 +68,7 @@ def test_nothing_is_accepted_into_a_folder_that_has_been_deleted(opened, tmp_pat
         with pytest.raises(UnavailableError):
             service.run_once()
         assert not service.log.takes_records
-        assert "deleted" in service.troubles()[0]
+        assert "deleted" in service.health.troubles()[0]
 
 
 def test_a_log_that_cannot_be_written_is_trouble_until_it_can(opened):
@@ -76,7 +76,7 @@ def test_a_log_that_cannot_be_written_is_trouble_until_it_can(opened):
         service.log._db.execute("PRAGMA max_page_count = 1")
         with pytest.raises(UnavailableError, match="full"):
             service.ingest.accept([EVENT] * 1000)
-        assert (service.log.takes_records, len(service.troubles())) == (False, 1)
+        assert (service.log.takes_records, len(service.health.troubles())) == (False, 1)
         service.log._db.execute("PRAGMA max_page_count = 100000")
         count_one(service)
-        assert (service.log.takes_records, service.troubles()) == (True, [])
+        assert (service.log.takes_records, service.health.troubles()) == (True, [])

@@ -6,9 +6,9 @@ from antimode.config import Config
 from antimode.events.otlp.config import OtlpConfig
 from antimode.events.otlp.evaluations import RequestIds
 from antimode.events.otlp.piece import Piece
-from antimode.state.tables import Sent, TraceState
+from antimode.state.tables import TraceState
 from antimode.traces import waiting as module
-from antimode.traces.store import Memory
+from antimode.traces.store import Sent, SentRequests
 from antimode.traces.waiting import Assembly, Origin
 from tests.events.otlp.spans import chat
 
@@ -53,7 +53,7 @@ def test_the_memory_of_requests_is_bounded():
     limits = {"late_events": 1000}
     config = Config.parse({"rubric": {"a": {"type": "provided"}}, "limits": limits})
     store, state = MemoryStore(lambda: 0.0), TraceState()
-    memory, sent = Memory(store, config), [Sent("id", "v1", RequestIds("t", [], []))]
+    memory, sent = SentRequests(store, config), [Sent("id", "v1", RequestIds("t", [], []))]
     for start in range(0, 5000, 100):
         memory.keep(change := Change(), state, {str(start + n): sent for n in range(100)}, 1.0)
         store.commit(change)

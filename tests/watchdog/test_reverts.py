@@ -1,6 +1,7 @@
 import pytest
 
 from antimode.config import Config
+from antimode.runtime.alerts import accept_alert
 from tests.stage import Stage
 
 CONFIG = Config.parse({"rubric": {"good": {"type": "provided"}}})
@@ -40,7 +41,7 @@ def test_a_reverted_canary_that_still_gets_traffic_is_one_alert_until_it_ends(sc
 def test_it_can_be_accepted(scene):
     revert(scene)
     scene.serve(14, "new")
-    scene.service.accept_alert(scene.alerts()[0].id, "it is mended", "ann")
+    accept_alert(scene.service, scene.alerts()[0].id, "it is mended", "ann")
     scene.serve(14, "new")
     assert [alert.accepted for alert in scene.alerts()] == [True]
 

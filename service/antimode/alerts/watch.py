@@ -8,6 +8,7 @@ from antimode.backends.store import Store
 from antimode.config import Config
 from antimode.examples.sample import read_sample, retention
 from antimode.guard.rollout import Rollout
+from antimode.late_scores.tables import LATE_TALLY
 from antimode.monitor.alert import Alert, Deploy
 from antimode.monitor.alerting import Alerting, AlertState, Verdicts
 from antimode.monitor.discovery.illustration import Illustrator
@@ -17,7 +18,6 @@ from antimode.monitor.drift.history import DAY, History
 from antimode.monitor.drift.scan import is_calm
 from antimode.schema import moment
 from antimode.state.counts.windows import Windows
-from antimode.state.tables import LATE_TALLY
 
 Sample = Callable[[float, float], Sequence[Sampled]]
 """Gives the sampled events between two times."""

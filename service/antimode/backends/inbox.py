@@ -11,12 +11,12 @@ class Inbox(Protocol):
 
     @property
     def topics(self) -> Sequence[str]:
-        """The user's own that it reads."""
+        """The user's own topics that it reads."""
         ...
 
     @property
     def trouble(self) -> str | None:
-        """What is wrong with it, and not with the log too."""
+        """What is wrong with it, unless the log reports the same trouble."""
         ...
 
     def put(self, values: Sequence[bytes]) -> None:
@@ -34,11 +34,11 @@ class Inbox(Protocol):
         ...
 
     def erase(self, done: Collection[int], floors: Mapping[str, Cursor]) -> None:
-        """These offsets of its own, and all before the floors, are never read again."""
+        """The records at the `done` offsets, and all before the floors, are never read again."""
         ...
 
     def rest(self) -> None:
-        """Another replica is the reader now."""
+        """Lets go of its reader, since another replica reads the inbox now."""
         ...
 
     def close(self) -> None: ...

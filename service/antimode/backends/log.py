@@ -33,7 +33,7 @@ class Fetch:
     start: Cursor
     end: Cursor
     ceiling: float = -math.inf
-    """Where the records' times are estimates: none arrived after this."""
+    """No record arrived after this. It is set where the records' own times are estimates."""
     relayed: bool = False
     """The records came by `Log.relay`."""
     loss: str | None = None
@@ -52,7 +52,7 @@ class Log(Protocol):
 
     @property
     def topics(self) -> Sequence[str]:
-        """The user's own that it reads."""
+        """The user's own topics that it reads."""
         ...
 
     @property
@@ -82,7 +82,7 @@ class Log(Protocol):
         ...
 
     def acknowledged(self, shard: int) -> int:
-        """The number of a commit that the store once had, the later the better. Else zero."""
+        """The number of a recent commit that the store once had, or zero if none is known."""
         ...
 
     def backlog(self, offsets: Mapping[str, int]) -> int:

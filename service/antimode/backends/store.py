@@ -47,7 +47,7 @@ class Store(Protocol):
     """Safe to share between threads. Every method may raise UnavailableError."""
 
     now: Clock
-    """By which lifetimes end. It is the service's only clock, so a test can set it."""
+    """Tables expire by this clock. It is the service's only one, so a test can set it."""
 
     def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]: ...
 

@@ -24,7 +24,7 @@ class Table(Generic[Value]):
         return replace(self, name="/".join(map(str, (self.name, *names))))
 
     def get(self, store: Store, keys: Iterable[str]) -> dict[str, Value]:
-        """Those that exist, in the order of the keys."""
+        """The values of the keys that exist, in the keys' order."""
         keys = list(keys)
         found = zip(keys, store.get(self.name, keys), strict=True)
         return {key: self.decode(stored) for key, stored in found if stored}

@@ -11,7 +11,7 @@ Event = Literal[
 ]
 
 ANY_ROLLOUT = "*"
-"""In place of names that have been lost."""
+"""Stands for every rollout, when the store has lost their names."""
 _VERDICTS = ("stop", "revert", "promote")
 _TYPES = {
     "alert": "alert.firing",

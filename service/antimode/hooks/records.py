@@ -14,7 +14,7 @@ OPEN = "outbox/open@3"
 """Entries with work left. Every replica polls this table, so it holds nothing else."""
 CLOSED = "outbox/closed"
 MESSAGES = "outbox/messages"
-"""By entry, for as long as it may be sent."""
+"""Each entry's message, which is kept for as long as it may be sent."""
 SUBJECTS = "outbox/subjects"
 
 GIVE_UP_SECONDS = 24 * 3600

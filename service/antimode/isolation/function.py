@@ -69,7 +69,7 @@ class UserFunction:
         self._lock, self._interruptions = threading.Lock(), 0
         self._process = _Process(self._target)
         self.sources = self._process.imported()
-        """Of the modules that export and define it."""
+        """The source text of the modules that export and define the function."""
 
     def map(self, items: Sequence[Any], seconds: float = math.inf) -> list[Any]:
         """A result or a Failure for each item, or for the first that `seconds` allow: at least one.

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 
 from antimode.backends.store import Store
-from antimode.state.tables import SPENDING, Spending
+from antimode.judging.tables import SPENDING, Spending
 
 
 class Budget:

@@ -19,13 +19,13 @@ from antimode.judging import questions as judging_queue
 from antimode.judging.budget import Budget
 from antimode.judging.client import Answer, JudgeClient
 from antimode.judging.questions import UNSCORED_PREFIX, Ticket
+from antimode.judging.tables import JUDGE_TALLY, JudgeTally, Question
 from antimode.loop import Loop
 from antimode.rollouts import feed
 from antimode.rubric.judge.criterion import OTHER_MODEL
 from antimode.rubric.late import LateScore
 from antimode.rubric.score import UNSCORED, Score
 from antimode.state.lease import LEASE_SECONDS, Lease, is_free
-from antimode.state.tables import JUDGE_TALLY, JudgeTally, Question
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class LiveJudge:
         self._client = JudgeClient(config, self._budget)
         self._asked: dict[str, tuple[Question, Future[Answer]]] = {}
         self._judged: OrderedDict[str, None] = OrderedDict()
-        """So that a resent event is not paid for again."""
+        """Recent questions' names, so that a resent event is not paid for again."""
         self._warned: set[str] = set()
         self._took_over = -math.inf
         self.loop = Loop("the judge", self.run_once, 0.2)
@@ -81,10 +81,10 @@ class LiveJudge:
         expired = {key for key, ticket in tickets.items() if ticket.due + limits.overtime <= now}
         resent = {key for key, ticket in tickets.items() if ticket.name in self._judged}
         self._finish(dict.fromkeys(expired - resent, Score(UNSCORED, EXPIRED)), resent)
-        # By lot, not by age: a judge that is behind then keeps up with whole units of both arms.
+        # Ordered by draw and not by age, a slow judge still scores whole units of both arms.
         order = sorted(
             tickets.keys() - expired - resent,
-            key=lambda key: (tickets[key].due < now, tickets[key].lot),
+            key=lambda key: (tickets[key].due < now, tickets[key].draw),
         )
         chosen = order[: limits.concurrency - len(self._asked)]
         for key, question in self._queue.get(self._store, chosen).items():

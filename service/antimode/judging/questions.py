@@ -9,13 +9,13 @@ from antimode.backends.store import Change, Store
 from antimode.backends.table import Table
 from antimode.config import Config
 from antimode.events.event import Event, digest
+from antimode.judging.tables import QUESTIONS, Question
 from antimode.monitor.examples.config import STAND_IN
 from antimode.rubric.batch import Batch
 from antimode.rubric.judge.criterion import PENDING, draw_of
 from antimode.rubric.judge.prompt import as_text
 from antimode.rubric.scored import Scored
 from antimode.state.rubrics import criteria_of, other_rubrics
-from antimode.state.tables import QUESTIONS, Question
 
 UNSCORED_PREFIX = "judge: "
 """Marks the reasons among a shard's counts."""
@@ -27,13 +27,13 @@ class Ticket(NamedTuple):
 
     due: float
     """An answer after this is unlikely to be evidence."""
-    lot: float
+    draw: float
     name: str
 
     @classmethod
     def of(cls, key: str) -> "Ticket":
-        due, share, name = key.split("/")
-        return cls(float(due), float(share), name)
+        due, draw, name = key.split("/")
+        return cls(float(due), float(draw), name)
 
 
 def table(config: Config) -> Table[Question]:
@@ -92,23 +92,23 @@ def enqueue(
 ) -> Counter[str]:
     """Returns the count of those that there was no room for.
 
-    Past half of the bound, a shrinking share of units is let in, by their lot. If a free place
-    went to whoever came next, the faster arm would always get it.
+    Past half of the bound, a shrinking share of units is let in, the lowest draws first. If a free
+    place went to whoever came next, the faster arm would always get it.
     """
     if not questions:
         return Counter()
     bound, now = config.judging.queue, store.now()
     waits = {scale.name: scale.wait for scale in config.criteria.scales}
     waiting, refused = {Ticket.of(key).name for key in store.keys(table(config).name)}, 0
-    for question in sorted(questions, key=lambda question: question.lot):
+    for question in sorted(questions, key=lambda question: question.draw):
         name = digest(f"{question.criterion}\0{question.variant}\0{question.id}", 24)
         if name in waiting:
             continue
-        if question.lot >= 2 * (1 - len(waiting) / bound):
+        if question.draw >= 2 * (1 - len(waiting) / bound):
             refused += 1
             continue
         waiting.add(name)
-        key = f"{now + waits[question.criterion]:.3f}/{question.lot:.9f}/{name}"
+        key = f"{now + waits[question.criterion]:.3f}/{question.draw:.9f}/{name}"
         _put(change, config, key, question)
     return Counter({UNSCORED_PREFIX + QUEUE_FULL: refused})
 

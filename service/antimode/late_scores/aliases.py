@@ -6,21 +6,26 @@ import numpy as np
 
 from antimode.backends.store import Change
 from antimode.late_scores.inbox import TIME, alias_keys
+from antimode.late_scores.tables import UnscoredEvents
 from antimode.rubric.batch import identities
 from antimode.rubric.late import LateScore
 from antimode.state.counts.runs import Recent
-from antimode.state.tables import UnscoredEvents
 from antimode.stats.arrays import Hashes
 from antimode.stats.sparse import Sparse
 
 WIDTH = 4
+_TIME, _HELD_UNTIL = 2, 3
 AMBIGUOUS = 0
+"""In place of an identity, where a key could mean two events."""
 _HALF = 2**32
 
 
 class Aliases:
-    """For one commit. A key's row: both halves of its event's identity, the event's time, and
-    until when a vote holds the key there, so that a changed vote finds the same event."""
+    """The event that each id and each unit stands for. An instance serves one commit.
+
+    A key's row has both halves of the event's identity, the event's time, and a time until which
+    the key must not move on to a later event, so that a changed vote finds the same one.
+    """
 
     def __init__(
         self,
@@ -51,13 +56,14 @@ class Aliases:
                     self._point(by_unit, identity, time, moves=True)
 
     def _point(self, key: int, identity: int, time: float, moves: bool) -> None:
+        """A unit's key `moves` on to its latest event. An id's stays with its first."""
         row = self._rows.get(key)
         if not key or (row and self._identity(key) == identity):
             return
-        if row and moves and (time < row[2] or self._now < row[3]):
+        if row and moves and (time < row[_TIME] or self._now < row[_HELD_UNTIL]):
             return
         # Two answers under one id, or to one request of a unit.
-        if row and (not moves or time == row[2]):
+        if row and (not moves or time == row[_TIME]):
             identity = AMBIGUOUS
         if not row or key in self.arrived:
             self.arrived[key] = identity
@@ -74,7 +80,7 @@ class Aliases:
             if not named[index]:
                 named[index] = self._identity(key) if key in self._rows else key
                 if key in self._rows and self._scores[index].unit:
-                    self._rows[key][3] = self._now + hold
+                    self._rows[key][_HELD_UNTIL] = self._now + hold
                     self._changed[key] = self._rows[key]
         return np.array(named, np.uint64)
 

@@ -16,13 +16,13 @@ from antimode.backends.store import Change
 from antimode.config import Config
 from antimode.events.event import DEFAULT_VARIANT
 from antimode.guard.plan import Plan
+from antimode.late_scores.tables import LATE_INBOX, LateEntry, UnscoredEvents
 from antimode.monitor.counts import Labelled
 from antimode.rubric.batch import NO_SLICE, identities
 from antimode.rubric.late import LateScore
 from antimode.rubric.score import AWAITED
 from antimode.rubric.scored import ESCALATION
 from antimode.state.rubrics import criteria_of
-from antimode.state.tables import LATE_INBOX, LateEntry, UnscoredEvents
 from antimode.stats.arrays import Floats, Hashes
 
 _INBOX_LIFETIME = 7 * 86400
@@ -37,7 +37,7 @@ def layout_of(config: Config) -> str:
 
 
 def column_names(config: Config) -> list[str]:
-    """Those of a row that waits. An event's row ends before the scores."""
+    """The columns of a row in the join. A row in the inbox stops before the scores."""
     late = criteria_of(config) + ["escalation"] * bool(config.plan.feedback)
     return [
         *(f"own:{column}" for column in range(SLICES)),
@@ -47,7 +47,7 @@ def column_names(config: Config) -> list[str]:
 
 
 def rearranged(rows: Floats, theirs: Sequence[str], ours: Sequence[str]) -> Floats:
-    """An event is in no new slice, and waits for no new criterion."""
+    """Rows in another rubric's layout, in ours. They are in no new slice, and lack no new score."""
     blank = {"slice": NO_SLICE, "lacks": 0.0}
     result = np.tile([blank.get(name.partition(":")[0], np.nan) for name in ours], (len(rows), 1))
     for column, name in enumerate(ours):
@@ -57,7 +57,7 @@ def rearranged(rows: Floats, theirs: Sequence[str], ours: Sequence[str]) -> Floa
 
 
 def post_events(change: Change, config: Config, labelled: Labelled, since: float) -> None:
-    """Those of a batch that a late score could complete. None reached the log before `since`."""
+    """Posts the events that a late score could complete. None reached the log before `since`."""
     batch, plan = labelled.batch, config.plan
     values = batch.values[:, : len(plan.scales)]
     lacks = (np.isnan(values) | (values == AWAITED)) & [s.takes_late_scores for s in plan.scales]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,14 @@ from antimode.guard.intake.arrivals import select_arrivals
 from antimode.guard.rollout import Rollout
 from antimode.late_scores import aliases
 from antimode.late_scores import inbox as late_scores
+from antimode.late_scores.tables import (
+    LATE_ALIASES,
+    LATE_INBOX,
+    LATE_JOIN,
+    LATE_TALLY,
+    UnmatchedScore,
+    UnscoredEvents,
+)
 from antimode.monitor.counts import Labelled
 from antimode.monitor.drift.delays import Delays
 from antimode.rollouts import feed
@@ -28,23 +37,29 @@ from antimode.rubric.scored import ESCALATION, Scored
 from antimode.schema import moment
 from antimode.state.counts.runs import Recent
 from antimode.state.counts.windows import WindowWriter
-from antimode.state.tables import (
-    LABELS,
-    LATE_ALIASES,
-    LATE_INBOX,
-    LATE_JOIN,
-    LATE_TALLY,
-    UnmatchedScore,
-    UnscoredEvents,
-)
+from antimode.state.tables import LABELS
 from antimode.state.watermark import arrival_of
-from antimode.stats.arrays import Flags, Floats, Hashes
+from antimode.stats.arrays import Flags, Floats, Hashes, Ints
 from antimode.stats.sparse import Sparse
 
 _SHARD = -1
+"""The join writes counts and feed entries as a shard of its own."""
 _ENTRIES_AT_ONCE = 32
-_SCORES_IN_MIND = 20_000
+_REASONS_KEPT = 20_000
+"""The latest scores stay in memory, so that one which came before its event keeps its reason."""
 _UNMATCHED_SHOWN = 20
+
+
+class Patch(NamedTuple):
+    """The events whose scores one commit changes. The counts and the guard both take this."""
+
+    identity: Hashes
+    rows: Floats
+    """Each event's row, with its scores as they are now."""
+    changed: Flags
+    """By event and criterion, whether the score is new."""
+    replaced: Floats
+    """By event and criterion, the value that was counted until now."""
 
 
 class LateScoreJoin:
@@ -56,6 +71,7 @@ class LateScoreJoin:
         self._store, self._config, self._running = store, config, running
         self._layout, self._scales = late_scores.layout_of(config), config.plan.scales
         self._names = late_scores.column_names(config)
+        # In a row, `_lacks` and `_scores` are where those two groups of columns begin.
         self._lacks = late_scores.SLICES + len(config.plan.dimensions)
         self._columns = late_scores.late_columns(config.plan)
         self._scores = self._lacks + len(self._columns)
@@ -88,23 +104,24 @@ class LateScoreJoin:
         tally.sequence, tally.token = tally.sequence + 1, uuid.uuid4().hex
         scores = [score for entry in entries.values() for score in entry.scores]
         events = [entry.events for entry in entries.values() if entry.events]
-        identity, rows, met, earlier = self._meet(change, events, scores)
+        patch = self._join(change, events, scores)
         tally.received += sum(len(s.scores) + (s.escalated is not None) for s in scores)
-        tally.filed += int(met.sum())
-        if len(identity):
-            labelled = self._as_batch(identity, rows, met)
-            self._windows.count(change, labelled, instead_of=self._values(earlier, met))
-            self._tell_guard(change, labelled.batch, rows, tally.sequence)
-            self._note_delays(rows, met)
+        tally.filed += int(patch.changed.sum())
+        if len(patch.identity):
+            labelled, replaced = self._as_batch(patch), self._values(patch.replaced, patch.changed)
+            self._windows.count(change, labelled, instead_of=replaced)
+            self._tell_guard(change, labelled.batch, patch.rows, tally.sequence)
+            self._note_delays(patch)
         for key in entries:
             change.delete(LATE_INBOX.name, key)
         self._tally.save(change)
         return self._store.commit(change)
 
-    def _note_delays(self, rows: Floats, met: Flags) -> None:
+    def _note_delays(self, patch: Patch) -> None:
         delays, now = self._tally.value.delays, self._store.now()
         for column, scale in enumerate(self._scales):
-            if not scale.wait and len(times := rows[met[:, column], late_scores.TIME]):
+            times = patch.rows[patch.changed[:, column], late_scores.TIME]
+            if len(times) and not scale.wait:
                 seen = delays.setdefault(scale.name, Delays(now, now))
                 seen.add(now - times, now, self._config.drift)
 
@@ -124,10 +141,8 @@ class LateScoreJoin:
             events.columns = late_scores.rearranged(events.columns, events.names, ours)
         return events
 
-    def _meet(
-        self, change: Change, events: list[UnscoredEvents], scores: list[LateScore]
-    ) -> tuple[Hashes, Floats, Flags, Floats]:
-        """The events with new scores, their rows, which scores, and what stood in their place."""
+    def _join(self, change: Change, events: list[UnscoredEvents], scores: list[LateScore]) -> Patch:
+        """An event and its scores share one row, which whichever comes first begins."""
         events = [self._in_our_layout(e) for e in events if e.names or e.layout == self._layout]
         clock = self._store.now()
         names = aliases.Aliases(self._aliases, events, scores, clock)
@@ -135,7 +150,7 @@ class LateScoreJoin:
         names.save(change)
         scores, scored = [*compress(scores, scored)], scored[scored != aliases.AMBIGUOUS]
         self._latest.update(zip(scored.tolist(), scores, strict=True))
-        while len(self._latest) > _SCORES_IN_MIND:
+        while len(self._latest) > _REASONS_KEPT:
             self._latest.popitem(last=False)
         early, meant = self._early_scores(names.arrived, clock)
         identity = np.unique(np.concatenate([scored, early, *[e.identity for e in events]]))
@@ -146,22 +161,21 @@ class LateScoreJoin:
             after[at, : self._scores] = np.where(
                 np.isnan(after[at, :1]), entry.columns, after[at, : self._scores]
             )
-        for waited, row in np.searchsorted(identity, np.column_stack([early, meant])).tolist():
-            self._file(after[row], after[waited, self._scores :].copy(), clock)
-            after[waited] = np.nan
-        for row, score in zip(np.searchsorted(identity, scored).tolist(), scores, strict=True):
-            given = [*(score.scores.get(scale.name) for scale in self._scales), score.escalated]
-            self._file(after[row], np.array(given[: len(self._columns)], float), clock)
+        # Scores that waited under an id or a unit move to their event's row, ahead of the new ones.
+        waited = np.searchsorted(identity, early)
+        given = np.vstack([after[waited, self._scores :], self._given(scores)])
+        after[waited] = np.nan
+        self._file(after, np.searchsorted(identity, np.concatenate([meant, scored])), given, clock)
         self._known.add(change, Sparse(identity, after), clock)
         self._note_unmatched(
             identity, before, after, dict(zip(scored.tolist(), scores, strict=True))
         )
-        was_met = self._is_met(before)
-        unmet = np.where(self._is_vote, np.where(np.less(self._columns, 0), 0, AWAITED), np.nan)
-        earlier = np.where(was_met, before[:, self._scores :], unmet)
-        met = self._is_met(after) & (after[:, self._scores :] != earlier)
-        rows = np.flatnonzero(met.sum(axis=1))
-        return identity[rows], after[rows], met[rows], earlier[rows]
+        # Without a vote, an event was counted as not escalated and as awaiting its feedback.
+        unscored = np.where(self._is_vote, np.where(np.less(self._columns, 0), 0, AWAITED), np.nan)
+        replaced = np.where(self._is_joined(before), before[:, self._scores :], unscored)
+        changed = self._is_joined(after) & (after[:, self._scores :] != replaced)
+        rows = np.flatnonzero(changed.any(axis=1))
+        return Patch(identity[rows], after[rows], changed[rows], replaced[rows])
 
     def _early_scores(self, arrived: dict[int, int], clock: float) -> tuple[Hashes, Hashes]:
         """The keys under which scores were waiting for these events, and the events."""
@@ -171,20 +185,36 @@ class LateScoreJoin:
         waiting &= (meant != aliases.AMBIGUOUS) & (meant != keys)
         return keys[waiting], meant[waiting]
 
-    def _file(self, row: Floats, given: Floats, clock: float) -> None:
-        """The first score to come counts, but a vote may change until it has settled."""
-        scores = row[self._scores :]
-        open_to_change = self._is_vote & ~(clock > row[late_scores.TIME] + self._settles)
-        np.copyto(scores, given, where=~np.isnan(given) & (np.isnan(scores) | open_to_change))
+    def _given(self, scores: list[LateScore]) -> Floats:
+        """One row for each, with NaN for the criteria that it leaves out."""
+        columns: list[list[float | None]] = [
+            [score.scores.get(scale.name) for score in scores] for scale in self._scales
+        ]
+        columns.append([score.escalated for score in scores])
+        return np.array(columns, float)[: len(self._columns)].T
 
-    def _values(self, scores: Floats, met: Flags) -> Floats:
+    def _file(self, rows: Floats, at: Ints, given: Floats, clock: float) -> None:
+        """The first score to come counts, but a vote may change until it has settled."""
+        scores = rows[:, self._scores :]
+        may_change = self._is_vote & ~(clock > rows[:, [late_scores.TIME]] + self._settles)
+        for column in range(len(self._columns)):
+            has = ~np.isnan(given[:, column])
+            places, values = at[has], given[has, column]
+            row, first = np.unique(places, return_index=True)
+            last = np.unique(places[::-1], return_index=True)[1]
+            kept = np.where(np.isnan(scores[row, column]), values[first], scores[row, column])
+            scores[row, column] = np.where(may_change[row, column], values[::-1][last], kept)
+
+    def _values(self, scores: Floats, changed: Flags) -> Floats:
+        """As a batch's values, in which all but the changed scores are skipped."""
         values = np.full((len(scores), len(self._config.metrics)), SKIPPED)
-        values[:, self._columns] = np.where(met, scores, SKIPPED)
+        values[:, self._columns] = np.where(changed, scores, SKIPPED)
         return values
 
     def _note_unmatched(
         self, identity: Hashes, before: Floats, after: Floats, scores: dict[int, LateScore]
     ) -> None:
+        """Keeps the status up to date on scores whose event has not come, and guesses why."""
         tally, now = self._tally.value, self._store.now()
         waited, waits = (
             np.isnan(rows[:, late_scores.TIME]) & ~np.isnan(rows[:, self._scores :]).all(axis=1)
@@ -201,13 +231,13 @@ class LateScoreJoin:
         if not recent:
             return
         variants = [*LABELS.read(self._store).variants(now - 86400).values()][-_UNMATCHED_SHOWN:]
-        shown = [*recent][-_UNMATCHED_SHOWN:]
-        tried = [(variant, name) for own, name in shown for variant in (own, *variants)]
+        listed = [*recent][-_UNMATCHED_SHOWN:]
+        tried = [(variant, name) for own, name in listed for variant in (own, *variants)]
         have_come = ~np.isnan(self._known.get(identities(tried), now)[:, late_scores.TIME])
-        keys = late_scores.alias_keys(*[[name for _, name in shown]] * 2)
+        keys = late_scores.alias_keys(*[[name for _, name in listed]] * 2)
         aliased = ~np.isnan(self._aliases.get(keys.ravel(), now)[:, 0]).reshape(-1, 2).all(axis=1)
-        have_come = have_come.reshape(len(shown), -1)
-        have_come[:, 0] |= np.logical_and(aliased, [own == DEFAULT_VARIANT for own, _ in shown])
+        have_come = have_come.reshape(len(listed), -1)
+        have_come[:, 0] |= np.logical_and(aliased, [own == DEFAULT_VARIANT for own, _ in listed])
         tally.recent_unmatched = [
             UnmatchedScore(
                 id=name,
@@ -215,16 +245,18 @@ class LateScoreJoin:
                 time=recent[own, name],
                 likely_cause=_likely_cause(own, variants, [*compress(variants, found[1:])]),
             )
-            for (own, name), found in zip(shown, have_come, strict=True)
+            for (own, name), found in zip(listed, have_come, strict=True)
             if not found[0]
         ]
 
-    def _is_met(self, rows: Floats) -> Flags:
-        met: Flags = (rows[:, self._lacks : self._scores] == 1) & ~np.isnan(rows[:, self._scores :])
-        return met
+    def _is_joined(self, rows: Floats) -> Flags:
+        """By row and criterion: the event came without that score, and the score has come."""
+        lacked: Flags = rows[:, self._lacks : self._scores] == 1
+        return lacked & ~np.isnan(rows[:, self._scores :])
 
-    def _as_batch(self, identity: Hashes, rows: Floats, met: Flags) -> Labelled:
-        count, values = len(identity), self._values(rows[:, self._scores :], met)
+    def _as_batch(self, patch: Patch) -> Labelled:
+        identity, rows, changed, _ = patch
+        count, values = len(identity), self._values(rows[:, self._scores :], changed)
         high, low = rows[:, late_scores.UNIT_HIGH : late_scores.UNIT_LOW + 1].astype(np.uint64).T
         slices = rows[:, late_scores.SLICES : self._lacks].astype(np.int64)
         batch = Batch(
@@ -246,14 +278,14 @@ class LateScoreJoin:
             tag=np.zeros(count, np.int64),
             tags=[Tags()],
             source=np.arange(count),
-            records=[self._record(self._latest.get(key)) for key in identity.tolist()],
+            records=[self._note_of(self._latest.get(key)) for key in identity.tolist()],
         )
         variant = rows[:, late_scores.VARIANT].astype(np.int64)
         return replace(
             self._windows.label(batch.take(slice(0))), batch=batch, variant=variant, slices=slices
         )
 
-    def _record(self, score: LateScore | None) -> Scored:
+    def _note_of(self, score: LateScore | None) -> Scored:
         """For the guard's notes. Of a score from long before its event only the value is kept."""
         reasons = [
             score.reason(s.name) if score else "provided before the event" for s in self._scales

@@ -17,7 +17,7 @@ from antimode.state import tables
 
 FORMAT_VERSION = 3
 _FENCED = (
-    *(table.name for table in (tables.POSITIONS, tables.LEASES, tables.LATE_INBOX)),
+    *(tables.POSITIONS.name, tables.LEASES.name, tables.LATE_INBOX_NAME),
     *(tables.ATTEMPTS.name, tables.NAMES, tables.RUNNING, tables.ALERTS.name, OPEN),
 )
 _MOVED = "service", "moved to format 3"

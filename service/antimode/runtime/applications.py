@@ -47,7 +47,7 @@ class Applications(Mapping[str, Service]):
         self._configs = {path: load_config(path) for path in files_in(paths)}
         check_apart(self._configs)
         self._services: dict[str, Service] = {}
-        """Replaced and never changed, since requests read it."""
+        """A reload replaces this dict and never changes it, since requests are reading it."""
         self._refused: dict[Path | None, str] = {}
         self._asked, self._changing, self._turn = False, threading.Lock(), 0
         with ExitStack() as on_failure:
@@ -68,13 +68,13 @@ class Applications(Mapping[str, Service]):
         return len(self._services)
 
     def current(self) -> Mapping[str, Service]:
-        """As they are now, whatever a reload does next."""
+        """The applications as they are now. A later reload does not change the result."""
         return self._services
 
     def __enter__(self) -> Self:
         for service in self.values():
             if self._may_rest and len(self) > 1:
-                service.rest_if_quiet()
+                service.rest.begin_if_quiet()
             service.start()
         for loop in self._loops:
             loop.start()
@@ -100,8 +100,8 @@ class Applications(Mapping[str, Service]):
         with self._changing:
             services = [*self.values()]
             for service in services if len(services) > 1 else ():
-                service.rest_if_quiet()
-        if resting := [service for service in services if service.resting]:
+                service.rest.begin_if_quiet()
+        if resting := [service.rest for service in services if service.rest.is_resting]:
             self._turn += 1
             resting[self._turn % len(resting)].take_turn()
 

@@ -56,7 +56,7 @@ def _file_stamp(path: Path) -> _FileStamp:
 
 
 def variable_name(application: str) -> str:
-    """As it is written in the name of an environment variable."""
+    """The application's name as it is written in an environment variable's."""
     return re.sub(r"[^A-Z0-9]", "_", application.upper())
 
 

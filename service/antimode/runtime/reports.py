@@ -4,11 +4,12 @@ from pydantic import BaseModel
 
 from antimode.ingest.ingest import Refusal, refusals_in, rejections_in
 from antimode.judging.job import JudgeStatus
+from antimode.late_scores.tables import LATE_TALLY, UnmatchedScore
 from antimode.monitor.profile import Profile, cursor_of, notes_on, profile_row, series_at
 from antimode.runtime.service import Service
 from antimode.schema import moment
 from antimode.state.positions import DeadLetter, Loss, offsets, total_counts
-from antimode.state.tables import LABELS, LATE_TALLY, UnmatchedScore
+from antimode.state.tables import LABELS
 from antimode.state.watermark import read_losses, read_watermark
 from antimode.stats.arrays import finite
 from antimode.traces.store import OtlpStatus, otlp_status
@@ -43,7 +44,7 @@ class Status(BaseModel):
     losses: list[Loss]
     """The latest that each shard has noticed, newest first."""
     otlp: OtlpStatus | None
-    """Once any span has come."""
+    """None until the first span has come."""
     backlog: int
     lag_seconds: float | None
     variants: list[str]
@@ -75,15 +76,15 @@ def status_of(service: Service) -> Status:
         late_scores_filed=late.filed,
         late_scores_unmatched=late.unmatched,
         recent_unmatched_scores=late.recent_unmatched,
-        judge=service.judge_status(counts),
+        judge=service.judge and service.judge.status(counts),
         dead_letters=counts["dead_letters"],
         recent_dead_letters=sorted(letters, key=lambda letter: letter.time)[-100:],
         losses=read_losses(service.store),
         otlp=otlp_status(service.store),
         backlog=service.log.backlog(offsets(positions)),
-        lag_seconds=finite(service.lag(watermark)),
+        lag_seconds=finite(service.rest.lag(watermark)),
         variants=sorted(LABELS.read(service.store).variants(now - 3600).values()),
-        troubles=service.troubles(),
+        troubles=service.health.troubles(),
         config_error=service.config_error,
     )
 

@@ -1,9 +1,6 @@
 """One running application: a log, a store, and the loops that work between them."""
 
-import math
-import threading
 import time
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -24,11 +21,11 @@ from antimode.hooks.outbox import Outbox
 from antimode.hooks.records import OPEN
 from antimode.ingest.ingest import Ingest
 from antimode.judging import questions
-from antimode.judging.job import JudgeStatus, LiveJudge
+from antimode.judging.job import LiveJudge
 from antimode.late_scores.join import LateScoreJoin
+from antimode.late_scores.tables import LATE_INBOX
 from antimode.loop import Loop, stop_all
 from antimode.migrations import migrate
-from antimode.monitor.alert import Alert
 from antimode.rollouts.deploys import Deploys
 from antimode.rollouts.flags import Flags
 from antimode.rollouts.guard_loop import Guard
@@ -37,19 +34,17 @@ from antimode.rollouts.starts import Starts
 from antimode.rollouts.store import Rollouts
 from antimode.runtime.duties import Duties
 from antimode.runtime.folders import open_folder
+from antimode.runtime.health import ReplicaHealth
+from antimode.runtime.resting import Rest
 from antimode.state.counts.windows import Windows
 from antimode.state.lease import Lease, Leased, release_leases
 from antimode.state.rubrics import note_rubric
-from antimode.state.tables import LATE_INBOX, RUNNING
-from antimode.state.watermark import Watermark
+from antimode.state.tables import RUNNING
 from antimode.traces.assembler import Assembler
 from antimode.traces.store import otlp_status
 from antimode.watchdog.job import Watchdog
 from antimode.watchdog.setups import Setup
 from antimode.worker.loop import Worker
-
-_HUNG_SECONDS = 300
-_QUIET_SECONDS, _STEP_SECONDS = 5.0, 0.5
 
 
 class Service:
@@ -68,7 +63,6 @@ class Service:
         self.config_error: str | None = None
         self.refused_files: list[str] = []
         """Why this replica refused files that are no application's."""
-        self.resting, self._roused, self._stirring = False, -math.inf, threading.Lock()
         self._dispatcher = Dispatcher(store, config.hooks)
         migrate(store)
         note_rubric(store, config)
@@ -87,51 +81,60 @@ class Service:
         )
         self.rollbacks = Rollbacks(store, config, self.rollouts)
         self._reporting, self.reports_counts = Lease(store, "reporting"), False
-        worker = Worker(
-            config, log, store, self.rollouts, lambda: guard_loop.wake(), duties.workers
+        self._worker = Worker(
+            config, log, store, self.rollouts, lambda: self._guarding.wake(), duties.workers
         )
-        guard = Guard(store, self.rollouts, self.wake_hooks, worker.give_way)
-        guard_loop = Loop("the guard", guard.run_once, min(config.guard.interval / 2, 0.2))
-        self._worker, self._patient = worker, True
-        join = partial(LateScoreJoin, store, config, self.rollouts.running)
-        self._judge = None
+        guard = Guard(store, self.rollouts, self.wake_hooks, self._worker.give_way)
+        self._guarding = Loop("the guard", guard.run_once, min(config.guard.interval / 2, 0.2))
+        self._patient = True
+        """Whether the loops that read may wait for records."""
+        self.judge = None
         if config.criteria.judges:
-            self._judge = LiveJudge(config, log, store, self.rollouts.running)
-        self._loops = []
-        if "worker" in duties.roles:
-            self._loops.append(Loop("the worker", self._work, 0.5, worker.interrupt))
-        if "jobs" in duties.roles:
-            if inbox:
-                traces = Leased(
-                    Lease(store, "traces"),
-                    lambda: Assembler(config, inbox, store, self.ingest, 0.25 * self._patient),
-                    inbox.rest,
-                )
-                self._loops.insert(0, Loop("assembling traces", traces.run_once, 0.5))
-            self._loops += [
-                Loop("late scores", Leased(Lease(store, "late scores"), join).run_once, 0.2),
-                guard_loop,
-                Loop("alerting", self.alerts.run_once, min(config.drift.step / 4, 1.0)),
-                Loop("pruning examples", self.examples.run_once, PRUNE_SECONDS),
-                *([self._judge.loop] if self._judge else []),
-            ]
-        self._loops += [
-            Loop("counting", self.ingest.save_counts, 1.0),
-            Loop("reporting", self._claim_reporting, 1.0),
-        ]
-        self._watchdog = Watchdog(
+            self.judge = LiveJudge(config, log, store, self.rollouts.running)
+        self._loops = self._loops_for(duties)
+        self.health = ReplicaHealth(log, inbox, self._loops)
+        self.watchdog = Watchdog(
             store,
             config,
             self.rollouts,
             self.outbox,
             self.alerts.message,
-            self.troubles,
+            self.health.troubles,
             self.wake_hooks,
             self._setup(),
         )
-        self._watching = Loop("the watchdog", self._watchdog.run_once, 1.0)
+        self._watching = Loop("the watchdog", self.watchdog.run_once, 1.0)
         self._loops.append(self._watching)
-        self._dispatchers = self._dispatcher, self._watchdog.outage.dispatcher
+        self._dispatchers = self._dispatcher, self.watchdog.outage.dispatcher
+        self.loops = [*self._loops, *[loop for each in self._dispatchers for loop in each.loops]]
+        self.rest = Rest(self.loops, self._has_work, self.watchdog.resume)
+
+    def _loops_for(self, duties: Duties) -> list[Loop]:
+        """The loops of these roles, in the order in which an event passes through them."""
+        config, store, loops = self.config, self.store, []
+        if "jobs" in duties.roles and (inbox := self.inbox):
+            traces = Leased(
+                Lease(store, "traces"),
+                lambda: Assembler(config, inbox, store, self.ingest, 0.25 * self._patient),
+                inbox.rest,
+            )
+            loops.append(Loop("assembling traces", traces.run_once, 0.5))
+        if "worker" in duties.roles:
+            loops.append(Loop("the worker", self._work, 0.5, self._worker.interrupt))
+        if "jobs" in duties.roles:
+            join = partial(LateScoreJoin, store, config, self.rollouts.running)
+            loops += [
+                Loop("late scores", Leased(Lease(store, "late scores"), join).run_once, 0.2),
+                self._guarding,
+                Loop("alerting", self.alerts.run_once, min(config.drift.step / 4, 1.0)),
+                Loop("pruning examples", self.examples.run_once, PRUNE_SECONDS),
+                *([self.judge.loop] if self.judge else []),
+            ]
+        return [
+            *loops,
+            Loop("counting", self.ingest.save_counts, 1.0),
+            Loop("reporting", self._claim_reporting, 1.0),
+        ]
 
     def _setup(self) -> Setup:
         has = {
@@ -159,10 +162,6 @@ class Service:
         service.alerts.started, service.reports_counts = self.alerts.started, self.reports_counts
         return service
 
-    @property
-    def loops(self) -> list[Loop]:
-        return [*self._loops, *[loop for each in self._dispatchers for loop in each.loops]]
-
     def run_once(self) -> None:
         """In place of starting it: do all that is due at the clock's time, in this thread."""
         self._patient = False
@@ -177,7 +176,7 @@ class Service:
             loop.start()
 
     def stop(self) -> None:
-        """Its backends stay open."""
+        """Stops the loops, and leaves the backends open for its successor."""
         stop_all(self._loops)
         self._end_work(Dispatcher.retire)
         self.config.criteria.interrupt()
@@ -199,47 +198,13 @@ class Service:
 
     def _end_work(self, end: Callable[[Dispatcher], None]) -> None:
         self._worker.close()
-        if self._judge:
-            self._judge.close()
+        if self.judge:
+            self.judge.close()
         for dispatcher in self._dispatchers:
             end(dispatcher)
         with suppress(UnavailableError):
             self.ingest.save_counts()
             release_leases(self.store)
-
-    def rouse(self) -> None:
-        """Something has come in. Call it once that is stored."""
-        with self._stirring:
-            self._roused = time.monotonic()
-            if self.resting:
-                self._watchdog.resume()
-                self._rest(False)
-
-    def rest_if_quiet(self) -> None:
-        roused = self._roused
-        if self.resting or time.monotonic() - roused < _QUIET_SECONDS:
-            return
-        has_work = self._has_work()
-        with self._stirring:
-            if has_work:
-                self._roused = time.monotonic()
-            elif self._roused == roused:
-                self._rest(True)
-
-    def take_turn(self) -> None:
-        """While it rests. The worker's loop comes early, so the others find the log read."""
-        for loop in self.loops:
-            self._watchdog.resume()
-            loop.step(_STEP_SECONDS)
-        if self._has_work():
-            self.rouse()
-
-    def _rest(self, resting: bool) -> None:
-        self.resting = resting
-        for loop in self.loops:
-            loop.resting = resting
-            if not resting:
-                loop.wake()
 
     def _has_work(self) -> bool:
         queues = RUNNING, OPEN, LATE_INBOX.name, questions.table(self.config).name
@@ -248,60 +213,20 @@ class Service:
             queued = any(map(self.store.keys, queues)) or self.log.backlog({})
         except UnavailableError:
             return True
-        return bool(queued or (traces and traces.waiting) or self.troubles())
-
-    def lag(self, watermark: Watermark) -> float:
-        """An application rests only while nothing is unread."""
-        return 0.0 if self.resting else watermark.lag
+        return bool(queued or (traces and traces.waiting) or self.health.troubles())
 
     def _work(self) -> bool:
-        return self._worker.run_once(self._patient and not self.resting)
+        return self._worker.run_once(self._patient and not self.rest.is_resting)
 
     def _claim_reporting(self) -> None:
         """One replica reports the shared counts to Prometheus, or their sum would be a multiple."""
         self.reports_counts = self._reporting.hold()
 
-    def loop_health(self) -> dict[str, bool]:
-        health = {loop.name: loop.alive and not loop.trouble for loop in self._loops}
-        return health | {"the log": not self.log.trouble}
-
     def wake_hooks(self) -> None:
-        self.rouse()
+        self.rest.wake()
         self._dispatcher.wake()
 
     def _rollout_changed(self) -> None:
         self.flags.outdate()
         self.wake_hooks()
         self._watching.wake()
-
-    def all_alerts(self) -> list[Alert]:
-        """While the store is away, that is all that can be said."""
-        outage = [alert] if (alert := self._watchdog.outage.alert) else []
-        try:
-            return outage + self.alerts.all()
-        except UnavailableError:
-            if not outage:
-                raise
-            return outage
-
-    def accept_alert(self, alert_id: str, reason: str, by: str) -> Alert:
-        alert = self.alerts.get(alert_id)
-        if alert.kind not in ("service", "still_serving") or alert.state != "firing":
-            return self.alerts.accept(alert_id, reason, by)
-        self._watchdog.accept(alert_id, reason, by)
-        return self.alerts.get(alert_id)
-
-    @property
-    def alive(self) -> bool:
-        # Loops that have yet to start are a reload's.
-        return not any(loop.died for loop in self._loops)
-
-    def troubles(self) -> list[str]:
-        """Empty while every part works."""
-        parts = {"the log": self.log.trouble, "the inbox": self.inbox and self.inbox.trouble}
-        for loop in self._loops:
-            parts[loop.name] = "it hangs" if loop.busy_seconds > _HUNG_SECONDS else loop.trouble
-        return [f"{name}: {trouble}" for name, trouble in parts.items() if trouble]
-
-    def judge_status(self, counts: Counter[str]) -> JudgeStatus | None:
-        return self._judge.status(counts) if self._judge else None

@@ -23,7 +23,7 @@ def note_rubric(store: Store, config: Config) -> None:
 
 
 def other_rubrics(store: Store, config: Config) -> dict[str, list[str]]:
-    """By fingerprint, their criteria."""
+    """The criteria of each other rubric that the store has seen, by its fingerprint."""
     return {
         key: named for key, named in RUBRICS.read(store).items() if key != config.plan.fingerprint
     }

@@ -1,18 +1,17 @@
-"""Every table and record in the store, with its type. The outbox's are in `hooks/records.py`.
+"""The tables and values in the store that several features read, each with its type.
 
+`hooks`, `judging`, `late_scores` and `traces` declare their own, under the same rules.
 A new field needs a default. Any other change needs a step in `migrations/`. A name that ends in
 `@` and a format version was moved by that version's migration, to shut older replicas out.
 """
 
 import math
-from datetime import datetime
 
 import msgspec
 from pydantic import BaseModel
 
 from antimode.backends.log import Cursor
 from antimode.backends.table import StoredValue, Table
-from antimode.events.otlp.evaluations import RequestIds
 from antimode.guard.decision import Decision, Snapshot, VariantNotes
 from antimode.guard.intake.arrivals import Arrivals, OtherRubric
 from antimode.guard.release import Release
@@ -22,14 +21,12 @@ from antimode.guard.trial_state import TrialState
 from antimode.monitor.alert import Alert
 from antimode.monitor.alerting import AlertState
 from antimode.monitor.discovery.sample import Sampled
-from antimode.monitor.drift.delays import Delays
 from antimode.monitor.examples.example import Example, Remark
 from antimode.monitor.labels import Labels
 from antimode.monitor.lifecycle import Lifecycle
 from antimode.rubric.late import LateScore
 from antimode.state.counts.blocks import BlockTable, Run
 from antimode.state.positions import Position
-from antimode.stats.arrays import Floats, Hashes
 
 _MAX_HANDOVERS = 256
 
@@ -54,43 +51,6 @@ class FeedEntry(msgspec.Struct):
     other_rubric: OtherRubric | None = None
 
 
-class UnscoredEvents(msgspec.Struct):
-    layout: str
-    identity: Hashes
-    columns: Floats
-    aliases: Hashes | None = None
-    """For each: the keys of its id alone and of its unit. Zero for none, as for a shadow answer."""
-    names: list[str] = []
-    """Of the columns."""
-
-
-class LateEntry(msgspec.Struct):
-    events: UnscoredEvents | None = None
-    scores: list[LateScore] = []
-
-
-class UnmatchedScore(BaseModel):
-    id: str
-    variant: str
-    time: datetime
-    likely_cause: str
-
-
-class LateTally(msgspec.Struct):
-    sequence: int = 0
-    received: int = 0
-    filed: int = 0
-    token: str = ""
-    unmatched: int = 0
-    """Events that scores have named, and that have not come."""
-    recent_unmatched: list[UnmatchedScore] = []
-    layout: str = ""
-    names: list[str] = []
-    """The layout and the columns of the rows that wait."""
-    delays: dict[str, Delays] = {}
-    """By criterion, for those that declare no `wait`."""
-
-
 class TraceState(msgspec.Struct):
     floors: dict[str, Cursor] = {}
     """Where a new reader begins, so that it gets every piece that is held."""
@@ -98,7 +58,7 @@ class TraceState(msgspec.Struct):
     read_through: float = -math.inf
     held_since: float = math.inf
     handovers: list[tuple[float, float]] = []
-    """When some events reached the log, and when the first of them had reached the inbox."""
+    """For each batch of events: when it reached the log, and when its first trace last grew."""
     generation: int = 0
     generation_began: float = 0.0
     generation_size: int = 0
@@ -112,49 +72,16 @@ class TraceState(msgspec.Struct):
         self.handovers.append((logged, arrived))
 
 
-class Sent(msgspec.Struct, array_like=True):
-    """A request that has been passed on, as its event is known."""
-
-    id: str | None
-    variant: str
-    ids: RequestIds
-
-
-class Question(msgspec.Struct):
-    criterion: str
-    id: str
-    variant: str
-    time: float
-    lot: float
-    evidence: str
-    """As JSON."""
-
-
-class JudgeTally(msgspec.Struct):
-    judged: int = 0
-    unscored: dict[str, int] = {}
-    models: dict[str, str] = {}
-    first_models: dict[str, dict[str, str]] = {}
-    """By running rollout, then by criterion."""
-
-
-class Spending(msgspec.Struct):
-    day: int = -1
-    usd: float = 0.0
-    reached: float = -1.0
-    """The cap that was reached. It then refuses all requests, or short answers would get ahead."""
-
-
 class Health(msgspec.Struct):
     alerts: Lifecycle = msgspec.field(default_factory=Lifecycle)
     until: dict[str, float] = {}
-    """By the key of each trouble: it is over then, unless a replica sees it again."""
+    """For each trouble, when it counts as over unless a replica sees it again."""
     beat: float = 0.0
     outage: str = ""
     """The id of the next alert that the store is away."""
     last_loss: float = 0.0
     dropped_exports: dict[int, int] = {}
-    """By status."""
+    """How many refused OTLP requests have been alerted on, by HTTP status."""
     setups: dict[str, tuple[float, dict[str, list[str]]]] = {}
     """By replica: when it was last heard of, and the topics and hooks that it uses."""
 
@@ -167,15 +94,14 @@ TOPIC_STARTS = Table("topics", dict[str, int], "json")
 INGESTED = StoredValue(Table("service", dict[str, int], "json"), "ingested")
 HEALTH = StoredValue(Table("service", Health, "json"), "health")
 SESSIONS = Table("sessions", float, "json")
-"""One for each, with the time at which it ends."""
+"""For each session of the page, the time at which it ends."""
 
 RUBRICS = StoredValue(Table("service", dict[str, list[str]], "json"), "rubrics")
 LABELS = StoredValue(Table("service", Labels, "json"), "labels")
 COUNTS = BlockTable("counts", Run)
 """One for each width and bucket of time."""
 COUNTERS = BlockTable("counters", Run)
-IDS, UNITS, LATE_JOIN = Table("ids", Run), Table("units", Run), Table("late", Run)
-LATE_ALIASES = Table("late/aliases", Run)
+IDS, UNITS = Table("ids", Run), Table("units", Run)
 SAMPLE = Table("sample", list[Sampled])
 SAMPLE_SCORES = Table("sample/scores", list[LateScore])
 EXAMPLES, REMARKS = Table("examples", Example), Table("examples/remarks", Remark)
@@ -199,10 +125,6 @@ FLAG_USES = StoredValue(Table("service", dict[str, dict[str, float]], "json"), "
 UNEXPOSED = Table("unexposed", bool, "json")
 """By a rollout's name: its controller has announced a deploy that has no traffic yet."""
 
-LATE_INBOX = Table("late/inbox@3", LateEntry)
-LATE_TALLY = StoredValue(Table("service", LateTally, "json"), "late")
+# The watermark waits for these two, so they are declared below their features.
+LATE_INBOX_NAME = "late/inbox@3"
 TRACES = StoredValue(Table("service", TraceState, "msgpack"), "otlp")
-SENT = Table("otlp/sent", list[Sent], "msgpack")
-QUESTIONS = Table("judge/queue", Question, "msgpack")
-JUDGE_TALLY = StoredValue(Table("service", JudgeTally, "json"), "judge")
-SPENDING = StoredValue(Table("service", Spending, "json"), "judge spending")

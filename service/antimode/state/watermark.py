@@ -6,7 +6,7 @@ from typing import NamedTuple
 from antimode.backends.store import Store
 from antimode.schema import moment
 from antimode.state.positions import Loss, Position
-from antimode.state.tables import LATE_INBOX, POSITIONS, TRACES
+from antimode.state.tables import LATE_INBOX_NAME, POSITIONS, TRACES
 
 STALE_SECONDS = 5.0
 """Further behind the log than this, the backlog could hold a broken gate."""
@@ -48,7 +48,7 @@ def read_losses(store: Store, since: float = -math.inf) -> list[Loss]:
 
 
 def log_watermark(positions: list[Position]) -> float:
-    """Of the log alone."""
+    """Every event that reached the log before this is counted. Traces and late scores may wait."""
     return min(p.clock for p in positions) if _are_all(positions) else -math.inf
 
 
@@ -63,7 +63,7 @@ def arrival_of(late_inbox_key: str) -> float:
 
 def _late_scores_watermark(store: Store) -> float:
     """Late scores that reached the log before this time have been passed on to the guard."""
-    return min(map(arrival_of, store.keys(LATE_INBOX.name)), default=math.inf)
+    return min(map(arrival_of, store.keys(LATE_INBOX_NAME)), default=math.inf)
 
 
 def _are_all(positions: list[Position]) -> bool:

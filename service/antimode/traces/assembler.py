@@ -26,9 +26,9 @@ from antimode.events.otlp.requests import Fields, Request, requests_of
 from antimode.ingest.ingest import Ingest
 from antimode.ingest.scoring import Scorer
 from antimode.rubric.late import read_late_score
-from antimode.state.tables import TRACES, Sent
+from antimode.state.tables import TRACES
 from antimode.state.watermark import log_watermark, read_positions
-from antimode.traces.store import Memory
+from antimode.traces.store import Sent, SentRequests
 from antimode.traces.waiting import Assembly, Origin, Trace
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Assembler:
         """A step waits up to `patience` seconds for spans."""
         self._patience = patience
         self._config, self._inbox, self._store, self._ingest = config, inbox, store, ingest
-        self._scorer, self._memory = Scorer(config), Memory(store, config)
+        self._scorer, self._sent = Scorer(config), SentRequests(store, config)
         self._assembly, self._endpoints = Assembly(config.otlp), Endpoints()
         self._held = Held(store, TRACES)
         self._state = self._held.value
@@ -140,7 +140,7 @@ class Assembler:
         keys_of = [*map(self._keys, requests)]
         keys = [key for own in keys_of for key in own]
         evaluations = list(dict.fromkeys(evaluations + self._assembly.evaluations_under(keys)))
-        known = self._memory.get(self._state, keys + [k for e in evaluations for k in e.keys])
+        known = self._sent.get(self._state, keys + [k for e in evaluations for k in e.keys])
         unfinished = {trace.pieces[0].trace for trace in traces if not trace.is_whole}
         earlier = {key: [*sent] for key, sent in known.items() if sent}
         events = self._scorer.parse_all([request.record for request in requests])
@@ -170,7 +170,7 @@ class Assembler:
         self._append([(event, _encoded(record)) for event, record in outgoing.values()], late)
         if outgoing:
             self._state.hand_over(self._store.now(), min(trace.last for trace in traces))
-        self._memory.keep(change, self._state, {k: known[k][-_MAX_UNDER_A_KEY:] for k in keys}, now)
+        self._sent.keep(change, self._state, {k: known[k][-_MAX_UNDER_A_KEY:] for k in keys}, now)
 
     def _requests(self, trace: Trace) -> list[Request]:
         if not trace.has_genai:
@@ -199,7 +199,7 @@ class Assembler:
         counts["unfinished"] += is_unfinished
 
     def _score(self, evaluation: Evaluation, sent: Sent, record: Fields | None) -> list[bytes]:
-        """Into its request's record while that is here, or else as a late score."""
+        """Adds the score to its request's record, or returns a late score if that has gone."""
         self._counts["evaluations"] += 1
         try:
             scores = self._scorer.parse({"scores": {evaluation.name: evaluation.score}}).scores

@@ -2,11 +2,25 @@
 
 from collections.abc import Iterable
 
+import msgspec
 from pydantic import BaseModel
 
 from antimode.backends.store import Change, Store
+from antimode.backends.table import Table
 from antimode.config import Config
-from antimode.state.tables import SENT, TRACES, Sent, TraceState
+from antimode.events.otlp.evaluations import RequestIds
+from antimode.state.tables import TRACES, TraceState
+
+
+class Sent(msgspec.Struct, array_like=True):
+    """A request whose event is on the log, with the id and variant that it has there."""
+
+    id: str | None
+    variant: str
+    ids: RequestIds
+
+
+SENT = Table("otlp/sent", list[Sent], "msgpack")
 
 
 class OtlpStatus(BaseModel):
@@ -37,8 +51,11 @@ def otlp_status(store: Store) -> OtlpStatus | None:
     return OtlpStatus.model_validate(state.status) if state.in_use else None
 
 
-class Memory:
-    """Recent requests by trace and by response, in two generations. The older goes whole."""
+class SentRequests:
+    """Recent requests by trace and by response, so that repeats and evaluations find them.
+
+    They are kept in two tables, and the older is dropped whole when the newer is old or full.
+    """
 
     def __init__(self, store: Store, config: Config) -> None:
         limits = config.limits

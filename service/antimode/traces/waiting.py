@@ -52,7 +52,7 @@ class Assembly:
         self._needed: dict[str, OrderedDict[int, list[Origin]]] = defaultdict(OrderedDict)
         self._bytes = 0
         self.used: list[Origin] = []
-        """Whose records nothing held needs any longer. The caller empties it."""
+        """The records that no waiting trace needs any longer. The caller empties this list."""
 
     def __len__(self) -> int:
         return len(self._settling) + len(self._incomplete)

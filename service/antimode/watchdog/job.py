@@ -31,12 +31,13 @@ from antimode.watchdog.unguarded import Blindness, follow_trouble
 from antimode.watchdog.unscored import unscored_criteria
 
 _LONGEST_STEP = 6.0
-"""Trouble must be seen to last. A process that was suspended has seen nothing meanwhile."""
+"""One check adds at most this to how long trouble has lasted, since a process may be suspended."""
 _CLEAR_SECONDS = 5.0
+"""An alert resolves once no replica has seen its trouble for this long."""
 _NEWS_SECONDS = 300.0
 """How long an alert on something that is already over goes on firing."""
 _UNREAD_SECONDS, _DEPLOY_SECONDS = 10.0, 120.0
-"""How long replicas may differ in their topics, and in their hooks."""
+"""Replicas may differ in their topics for the first, and in their hooks for the second."""
 _TOO_LARGE = 413
 _FINAL_STATUSES = 400, _TOO_LARGE, 415
 """After these an OTLP exporter drops its batch."""
@@ -49,9 +50,9 @@ class Finding(NamedTuple):
     """The ids of the rollouts that must not go on."""
     lasts: float = _CLEAR_SECONDS
     alert: Alert | None = None
-    """In place of one about the service itself."""
+    """The alert to raise, if it is not the usual one about the service itself."""
     at_risk: Sequence[str] | None = None
-    """The names of the rollouts whose hooks must hear of it. Unless set, those that go on."""
+    """The rollouts whose hooks must hear of it, by name. By default, all that are not stopped."""
     instance: str = ""
     """Tells apart troubles of one cause, each of which has an alert of its own."""
     loses_events: bool = False
@@ -102,7 +103,7 @@ class Watchdog:
         self.outage.end()
 
     def resume(self) -> None:
-        """After a rest, none of which was trouble."""
+        """Call it when the application wakes, so that its rest does not count as trouble."""
         self._checked = self._store.now()
 
     def accept(self, alert_id: str, reason: str, by: str) -> None:
@@ -142,7 +143,7 @@ class Watchdog:
         return self._lasted[cause]
 
     def _is_blind(self, cause: str, seconds_behind: float) -> bool:
-        """After a start or an outage, there is time to catch up first."""
+        """Whether it is too far behind, after some time to catch up from a start or an outage."""
         lasted = self._lasting(cause, seconds_behind > self._limit / 6)
         return seconds_behind > self._limit and lasted >= self._limit * 2 / 3
 

@@ -19,7 +19,7 @@ class Recovery:
         self._reverts: list[Undelivered] = []
 
     def run_once(self, now: float) -> list[str]:
-        """The names of those that it has put back."""
+        """Returns the names of the rollouts that it has put back."""
         self._rollouts.releases.put_back()
         current, running = self._rollouts.current(), self._rollouts.running_ids()
         reverts, known = self._outbox.undelivered("revert"), {r.id for r in current}
@@ -42,7 +42,7 @@ class Recovery:
         return restored
 
     def _restore(self, remembered: Rollout, unsent: list[Undelivered], change: Change) -> bool:
-        """One that ran comes back stopped."""
+        """Whether it was put back. A rollout that was running comes back stopped."""
         self._rollouts.take_turn(change)
         (stored,) = self._store.get(ATTEMPTS.name, [remembered.id])
         running = {r.id for r in self._rollouts.running() if r.spec.name == remembered.spec.name}

@@ -19,7 +19,7 @@ class Setup:
         health.setups = live | {self._replica: (now, self._used)}
 
     def lacking_elsewhere(self, health: Health, now: float) -> dict[str, str]:
-        """By kind, one of its own that another replica would need and does not have."""
+        """For each kind, a topic or a hook that this replica has and another one lacks."""
         return {
             kind: name
             for heard, used in health.setups.values()

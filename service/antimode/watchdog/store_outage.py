@@ -45,7 +45,7 @@ class StoreOutage:
 
     @property
     def alert(self) -> Alert | None:
-        """While it fires."""
+        """The alert that the store is away, or None while the store works."""
         return next(iter(self._alerts.firing), None)
 
     def begin(self, cause: UnavailableError, running: Sequence[str]) -> None:

@@ -47,7 +47,7 @@ class Address:
 
     @property
     def meant(self) -> Mapping[str, Service]:
-        """For a route that covers all, unless one is named."""
+        """The application that the address names, or all of them if it names none."""
         return self.services if self.named is None else {self.named: self.service}
 
     @property
@@ -110,7 +110,7 @@ class Addressing:
                 if status >= 400 and path in INGEST_PATHS:
                     address.count_refused(path, status)
                 if service := address.found:
-                    service.rouse()
+                    service.rest.wake()
             await send(message)
 
         return await self._app(scope, receive, noting)

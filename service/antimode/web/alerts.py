@@ -11,6 +11,7 @@ from antimode.guard.spec import Variant
 from antimode.monitor.alert import Alert
 from antimode.monitor.discovery.findings import Discovery, WithTopics
 from antimode.monitor.drift.reference import Run
+from antimode.runtime import alerts
 from antimode.schema import PositiveDuration, Section
 from antimode.state.topics import read_topics
 from antimode.web.dependencies import TheService
@@ -45,7 +46,7 @@ class PinRequest(UnpinRequest):
 def list_alerts(
     service: TheService, state: Literal["firing", "resolved"] | None = None
 ) -> AlertList:
-    return AlertList(alerts=[a for a in service.all_alerts() if state in (None, a.state)])
+    return AlertList(alerts=[a for a in alerts.all_alerts(service) if state in (None, a.state)])
 
 
 @router.get("/alerts/{alert_id}")
@@ -61,7 +62,7 @@ def alert_topics(service: TheService, alert_id: str) -> WithTopics:
 @router.post("/alerts/{alert_id}/accept")
 def accept_alert(service: TheService, alert_id: str, request: OverrideRequest) -> Alert:
     """Resolve the alert, and make the level behind it the reference."""
-    return service.accept_alert(alert_id, request.reason, request.by)
+    return alerts.accept_alert(service, alert_id, request.reason, request.by)
 
 
 @router.get("/references")

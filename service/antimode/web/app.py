@@ -76,7 +76,7 @@ def _add_probes(app: FastAPI) -> None:
 
     @app.get("/healthz")
     async def healthz(request: Request) -> JSONResponse:
-        alive = all(service.alive for service in _probed(request))
+        alive = all(service.health.alive for service in _probed(request))
         return JSONResponse({"alive": alive}, 200 if alive else 503)
 
     @app.get("/readyz")

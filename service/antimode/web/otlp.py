@@ -117,7 +117,7 @@ def _put(service: Service, values: list[bytes], rejected: int) -> None:
         if service.inbox is None:
             raise HTTPException(404, "this service was set up without OTLP")
         service.inbox.put(values)
-        service.rouse()
+        service.rest.wake()
     service.ingest.count_rejected(rejected, NO_IDS)
 
 

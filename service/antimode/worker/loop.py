@@ -43,7 +43,7 @@ class Worker:
         self._between_rounds.set()
 
     def run_once(self, patient: bool = True) -> bool:
-        """Whether to run again at once. Unless `patient`, it does not wait for any."""
+        """Returns whether to run again at once. Unless `patient`, it does not wait for records."""
         timeout = patient * min(self._config.guard.interval / 2, 1.0)
         if self._pool and patient:
             self._pool.keep_ready()
@@ -64,7 +64,7 @@ class Worker:
         intakes = self._take_in(fetches, parcels)
         # Before any offset commits, or a crash would lose them.
         self._relay.send(parcels.values())
-        # Asked after the shards were loaded, so that what they count comes with word of the loss.
+        # This is asked after the shards were loaded, so it covers any eviction that they missed.
         evictions = self._store.evictions()
         for number, intake in intakes.items():
             shard = self._shards.pop(number)
@@ -99,7 +99,7 @@ class Worker:
 
     def _committed(self, number: int) -> Mapping[str, Cursor]:
         if number not in self._shards:
-            # In this order the store can be behind only if it has gone back.
+            # The log is asked first, so the store can be behind it only if it has lost commits.
             acknowledged = self._log.acknowledged(number)
             shard = Shard(self._store, self._config, number, self._log.shards)
             if shard.position.sequence < acknowledged:

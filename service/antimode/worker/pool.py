@@ -41,7 +41,7 @@ class Pool:
             self._children.append(Child(_serve, *given))
 
     def score(self, fetch: Fetch, seconds: float, audiences: Collection[str] = ()) -> list[Portion]:
-        """Of the first records, in their order."""
+        """Scores as many of the first records as there is time for, and keeps their order."""
         if not fetch.records:
             return []
         if self._size:

@@ -35,7 +35,7 @@ class _Layout(msgspec.Struct):
     criteria: list[str]
     dimensions: list[str]
     gates: dict[int, Scale] = {}
-    """By column."""
+    """The hard gates, by their column."""
 
 
 class _Parcel(msgspec.Struct):
@@ -57,7 +57,7 @@ class Relay:
         self._clocks: deque[tuple[float, float]] = deque(maxlen=_CLOCKS_KEPT)
 
     def parcels(self, fetch: Fetch) -> Parcels:
-        """Empty ones to fill, by the shard that they go to."""
+        """Empty parcels for the caller to fill, by the shard that they go to."""
         return defaultdict(lambda: _Parcel(fetch.source, fetch.end.life, self._layout, [], []))
 
     def send(self, unsent: Iterable[Parcels]) -> None:
@@ -97,7 +97,7 @@ class Relay:
         intake.records += events
 
     def note(self, positions: list[Position], now: float) -> None:
-        """Call it just after reading them."""
+        """Remembers how far all shards had relayed by `now`. The positions must be fresh."""
         self._clocks.append((now, relay_watermark(positions)))
 
     def through(self, read_through: float) -> float:

@@ -20,6 +20,7 @@ from antimode.guard.intake.arms import Arms
 from antimode.guard.intake.arrivals import select_arrivals
 from antimode.guard.rollout import Rollout
 from antimode.judging import questions as judging_queue
+from antimode.judging.tables import Question
 from antimode.late_scores import inbox as late_scores
 from antimode.rollouts import feed
 from antimode.rubric.batch import Batch, columns_of
@@ -28,7 +29,7 @@ from antimode.rubric.score import SKIPPED, Scale, Score
 from antimode.rubric.scored import OPERATIONAL_COLUMNS, Scored
 from antimode.schema import moment
 from antimode.state.positions import DeadLetter, Loss, Mark, Position
-from antimode.state.tables import POSITIONS, Question
+from antimode.state.tables import POSITIONS
 from antimode.worker.fold import Fold
 
 logger = logging.getLogger(__name__)
@@ -64,7 +65,7 @@ class Intake(Read):
     """Hard gates that only other replicas have, each with its scores by index of the records."""
     scored_through: float = math.inf
     latest: float = -math.inf
-    """None of it arrived after this."""
+    """No record in this intake reached the log after this time."""
 
 
 class Shard:

@@ -29,7 +29,7 @@ from antimode.errors import UnavailableError
 from antimode.loop import Loop
 
 _TICK_SECONDS = 0.25
-"""The clock passes through two commits on its way round the relay, so idle shards commit often."""
+"""Even idle shards commit this often, since the watermark needs two commits to pass the relay."""
 _SILENT_SECONDS = 5.0
 _SEQUENCE = "antimode sequence "
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 RESERVE_BYTES = 8 << 20
 _PIECE_BYTES = 128 << 10
-"""Given up at a time, since whatever filled the disk will soon take the rest of it."""
+"""This much is given up at a time, since whatever filled the disk will soon take the rest of it."""
 
 
 def is_nearly_full(path: Path) -> bool:
@@ -19,7 +19,7 @@ class Reserve:
         self._path = path
 
     def fill(self) -> None:
-        """Only while that leaves as much again for everything else."""
+        """Takes its space, but only if as much again stays free for everything else."""
         with suppress(OSError), self._path.open("ab") as file:
             lacking = RESERVE_BYTES - file.tell()
             if lacking > 0 and shutil.disk_usage(self._path).free > lacking + RESERVE_BYTES:

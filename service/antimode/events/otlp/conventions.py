@@ -177,7 +177,7 @@ class Span:
         return self._decoded[way]
 
     def _reply(self, messages: Any) -> content.Output:
-        """Of its `output_messages`."""
+        """The text and the tool calls in its `output_messages`, which are read once."""
         if "reply" not in self._decoded:
             self._decoded["reply"] = content.whole_output(messages)
         reply: content.Output = self._decoded["reply"]

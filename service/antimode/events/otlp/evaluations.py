@@ -45,7 +45,7 @@ class Evaluation(NamedTuple):
 
     @property
     def keys(self) -> list[str]:
-        """Under which the requests that it may be about are found, the likelier first."""
+        """The keys under which to look for its request, the likelier first."""
         return [key for key in (self.trace, self.response and f"response/{self.response}") if key]
 
     def about(self, candidates: Sequence[RequestIds]) -> int | None:

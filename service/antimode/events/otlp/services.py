@@ -14,7 +14,7 @@ _Service = tuple[str | None, str | None]
 
 
 def versions_of(spans: list[Span]) -> dict[Span, str | None]:
-    """That of the outermost application that a span is part of.
+    """For each GenAI span, the version of the outermost application that it is part of.
 
     A gateway's span goes with the application that it serves, and is left out if it serves several.
     """

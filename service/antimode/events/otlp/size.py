@@ -38,7 +38,7 @@ def check_protobuf(data: bytes, descriptor: Any) -> None:
 
 
 def check_json(document: Any) -> None:
-    """Before it is turned into messages, which is slow."""
+    """Counts the spans before the document is turned into messages, which is slow."""
     level = [document]
     for _ in range(_RECORD_DEPTH):
         lists = [v for item in level if isinstance(item, dict) for v in item.values()]

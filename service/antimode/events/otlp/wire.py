@@ -110,7 +110,7 @@ def pieces_of(export: Export) -> Iterator[Piece | None]:
 
 
 def sourced_pieces(export: Export) -> Iterator[tuple[str, Piece | None]]:
-    """Each with the `service.name` of its resource."""
+    """Each piece, after the `service.name` of its resource."""
     if isinstance(export, logs.ExportLogsServiceRequest):
         for source in export.resource_logs:
             name = str(_attributes(source.resource.attributes).get("service.name", ""))

@@ -34,7 +34,7 @@ def replica_metrics(service: Service) -> Iterator[Metric]:
     info = gauge("build_info", "This replica's release and rubric.", "version", "name", "rubric")
     info.add_metric([_VERSION, service.config.name, service.config.criteria.fingerprint], 1)
     loops = gauge("loop_up", "1 if the loop's last run on this replica succeeded.", "loop")
-    for name, healthy in service.loop_health().items():
+    for name, healthy in service.health.by_part().items():
         loops.add_metric([name.removeprefix("the ")], healthy)
     config = gauge("config_ok", "0 while this replica refuses its configuration files.")
     config.add_metric([], not (service.config_error or service.refused_files))
@@ -46,7 +46,7 @@ def state_metrics(service: Service) -> Iterator[Metric]:
     lost = gauge("last_loss_timestamp_seconds", "When events or state were last found to be lost.")
     for loss in read_losses(service.store)[:1]:
         lost.add_metric([], loss.time.timestamp())
-    lag.add_metric([], service.lag(read_watermark(service.store)))
+    lag.add_metric([], service.rest.lag(read_watermark(service.store)))
     about = "kind", "variant", "slice", "metric"
     firing = gauge("alert_firing", "1 while an alert fires.", *about)
     alerts = [alert for alert in service.alerts.all() if alert.state == "firing"]
@@ -92,7 +92,7 @@ def count_metrics(service: Service) -> Iterator[Metric]:
         ]
         waited.add_metric([hook], max(waits, default=0))
     yield from (kept, waited)
-    if judge := service.judge_status(counts):
+    if judge := service.judge and service.judge.status(counts):
         yield from _judge_metrics(judge)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from antimode.errors import UnavailableError
 from antimode.monitor.alert import Alert
 from antimode.rollouts.status import RolloutSummary
+from antimode.runtime.alerts import all_alerts
 from antimode.runtime.service import Service
 from antimode.schema import moment
 from antimode.web.page.deliveries import hook_troubles
@@ -40,11 +41,13 @@ def cards_of(services: Mapping[str, Service]) -> list[Card]:
 
 
 def _card(service: Service) -> Card:
-    card = Card(service.config.name, [f"Trouble in {trouble}" for trouble in service.troubles()])
+    card = Card(
+        service.config.name, [f"Trouble in {trouble}" for trouble in service.health.troubles()]
+    )
     if service.config_error:
         card.troubles.append(f"The new configuration was refused: {service.config_error}")
     try:
-        card.alerts = [alert for alert in service.all_alerts() if alert.state == "firing"]
+        card.alerts = [alert for alert in all_alerts(service) if alert.state == "firing"]
         card.troubles += hook_troubles(service.outbox.deliveries(), moment(service.store.now()))
         since = service.store.now() - _RECENT_SECONDS
         shown = {

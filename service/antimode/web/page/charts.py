@@ -66,7 +66,7 @@ class Chart:
     bars: list[Bar] = field(default_factory=list)
     shades: list[Shade] = field(default_factory=list)
     paths: dict[str, str] = field(default_factory=dict)
-    """By style."""
+    """An SVG path for each style of line or area."""
     dots: list[Point] = field(default_factory=list)
     notes: list[Point] = field(default_factory=list)
     upright: Label | None = None

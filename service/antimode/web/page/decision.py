@@ -121,7 +121,7 @@ class DecisionView:
         criteria = {overlay.metric for overlay in self.decision.histograms}
         harmed = {check.metric for check in self.halting}
 
-        def concern(check: Check) -> tuple[bool, ...]:
+        def urgency(check: Check) -> tuple[bool, ...]:
             """A slice may bear the harm that halted the rollout, and be too small to show it."""
             beyond = excess_harm(check) >= 1
             causes = beyond and check.metric in harmed
@@ -134,7 +134,7 @@ class DecisionView:
                 check.metric in criteria,
             )
 
-        telling = _first_by_slice(sorted(self.decision.checks, key=concern, reverse=True))
+        telling = _first_by_slice(sorted(self.decision.checks, key=urgency, reverse=True))
         rank = {name: place for place, name in enumerate(telling)}
         rows = [row for row in self.decision.slices if row.slice != ALL]
         rows.sort(key=lambda row: rank.get(row.slice, len(rank)))

@@ -59,7 +59,7 @@ def application(name: str) -> Response:
 
 
 def _first_event(config: Config) -> dict[str, object]:
-    """One that this rubric has something to score in."""
+    """A sample event in which this rubric has something to score."""
     provided = [name for name, given in config.rubric.items() if given.type == "provided"]
     scores = {scale.name: scale.high for scale in config.criteria.scales if scale.name in provided}
     return {"variant": "v1", "output": "Yes", "reference": "Yes", "latency_ms": 640, **scores}

@@ -50,7 +50,7 @@ class StartForm(BaseModel):
     force: bool = False
 
     def given(self) -> dict[str, Any]:
-        """As the API takes them."""
+        """The form's fields, as the API takes them."""
         if self.steps and self.weight:
             raise InputError("give steps or one weight: clear the other")
         payloads = {"baseline": self.baseline_payload, "canary": self.canary_payload}

@@ -68,5 +68,5 @@ def short_utc(moment: datetime) -> str:
 
 
 def stamp(moment: datetime) -> str:
-    """For an address."""
+    """The time as it is written in a link."""
     return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
