@@ -1,15 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo docs test test-real lint lock
+.PHONY: demo docs test test-all test-real lint lock
 
 demo: .venv/.product
 	$(BIN)/antimode demo
 
-# Tests start the command hundreds of times, so it is compiled once first.
+# Everything but the long simulations and the suites that start servers.
 test: .venv/.tools
+	$(PYTEST) -m 'not slow' $(TESTS)
+
+# Tests start the command hundreds of times, so it is compiled once first.
+test-all: .venv/.tools
 	$(BIN)/python -m compileall -q service client
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(TESTS)
+	$(PYTEST) $(TESTS)
 
 # Against the real Argo Rollouts, Flagger and OpenTelemetry Collector. Needs Go and Linux. They listen
 # on every interface, so they get a network namespace that has only loopback.

@@ -11,11 +11,20 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+SERVER_FIXTURES = {"serve", "start_server", "kafka_server", "redis_server"}
+PASSED = os.environ.get("PASSED_TESTS")
+"""A file of the tests that have passed, so that `.ci/run` need not run them a second time."""
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Quick tests come last, so that no core stands idle at the end."""
-    quick = ("backends", "events", "hooks", "judging", "rubric", "stats")
-    tests = Path(__file__).parent
-    items.sort(key=lambda item: item.path.parent in [tests / folder for folder in quick])
+    passed = set(Path(PASSED).read_text().splitlines()) if PASSED and Path(PASSED).exists() else ()
+    items[:] = [item for item in items if item.nodeid not in passed]
+    for item in items:
+        if SERVER_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+    # Slow tests come first, so that no core stands idle at the end.
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
 
 
 def forbid_skip_in_ci(report):
@@ -36,10 +45,9 @@ def pytest_make_collect_report():
 
 
 def pytest_terminal_summary(terminalreporter):
-    """For `.ci/run`, which runs these again once their servers are there."""
-    if file := os.environ.get("RECORD_SKIPS"):
-        skipped = terminalreporter.stats.get("skipped", [])
-        Path(file).write_text("".join(f"{report.nodeid}\n" for report in skipped))
+    if PASSED:
+        passed = terminalreporter.stats.get("passed", [])
+        Path(PASSED).write_text("".join(f"{report.nodeid}\n" for report in passed))
 
 
 @pytest.fixture(autouse=True)

@@ -41,6 +41,7 @@ def end_group(process):
     process.wait()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [TUTORIALS, *(page for page in PAGES if page not in TUTORIALS)], ids=name_of
 )

@@ -4,6 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 TOUR = Path(__file__).parents[1] / "examples/support_bot/tour.py"
 
 

@@ -5,6 +5,8 @@ import pytest
 from tests.runtime.traffic import CONFIG, pairs
 from tests.servers.antimode import Antimode, run_cli
 
+pytestmark = pytest.mark.slow
+
 ARMS = ("--baseline", "v1", "--canary", "v2")
 
 

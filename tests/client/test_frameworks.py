@@ -14,6 +14,8 @@ from tests.client.provider import INPUT_TOKENS, OUTPUT_TOKENS, TEXT, TOOL
 from tests.servers.antimode import Antimode
 from tests.servers.server import INSTALLED, Server, program, wait_until
 
+pytestmark = pytest.mark.slow
+
 ROOT, APPS = Path(__file__).parents[2], Path(__file__).with_name("apps")
 QUIET = {"DO_NOT_TRACK": "1", "LANGSMITH_TRACING": "false", "LITELLM_TELEMETRY": "False"}
 ENV = QUIET | {

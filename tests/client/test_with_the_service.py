@@ -17,6 +17,8 @@ from antimode_client import Client
 from tests.runtime.traffic import QUICK
 from tests.servers.server import wait_until
 
+pytestmark = pytest.mark.slow
+
 RUBRIC = {"good": {"type": "contains", "any": ["good"]}, "thumbs": {"type": "feedback"}}
 FORKING = """
 import os, sys

@@ -7,6 +7,7 @@ import subprocess
 from importlib.resources import files
 
 import httpx
+import pytest
 
 from antimode.config import read_yaml
 from antimode.demo.stage import Stage
@@ -15,6 +16,8 @@ from antimode.runtime.reports import status_of
 from tests.servers.antimode import ANTIMODE, run_cli
 from tests.servers.server import wait_until
 from tests.web.page.support import TOKEN, running
+
+pytestmark = pytest.mark.slow
 
 DEMO_CONFIG = read_yaml(files("antimode.demo") / "antimode.yaml")
 

@@ -5,6 +5,8 @@ from tests.deploy.controllers import Argo, Flagger
 from tests.deploy.support import bearer, heard
 from tests.servers.server import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=[Argo, Flagger])
 def cluster(request, service):

@@ -1,11 +1,14 @@
 import base64
 import json
 
+import pytest
 from standardwebhooks import Webhook
 
 from tests.deploy.support import CONFIG
 from tests.servers.antimode import Antimode
 from tests.servers.server import wait_until
+
+pytestmark = pytest.mark.slow
 
 SECRET = f"whsec_{base64.b64encode(b'a secret only for the tests').decode()}"
 

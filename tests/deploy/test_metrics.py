@@ -18,6 +18,8 @@ from tests.deploy.support import CONFIG
 from tests.servers.redis import Redis
 from tests.servers.server import program, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 class Replicas:
     def __init__(self, services):

@@ -10,6 +10,8 @@ from openfeature.exception import ErrorCode
 from tests.deploy.support import bearer
 from tests.servers.server import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 class Application:
     """Asks OpenFeature for each unit's arm and reports the answer, with the ingest token."""

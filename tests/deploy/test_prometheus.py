@@ -12,6 +12,8 @@ from tests.servers.antimode import ANTIMODE, Antimode
 from tests.servers.prometheus import Alertmanager, Prometheus
 from tests.servers.server import program, wait_until
 
+pytestmark = pytest.mark.slow
+
 RULES = ROOT / "deploy/prometheus/rules.yml"
 ALERTS = {rule["alert"]: rule for rule in documents(RULES)[0]["groups"][0]["rules"]}
 BOARDS = [json.loads(path.read_text()) for path in sorted(ROOT.glob("dashboards/*.json"))]

@@ -16,6 +16,8 @@ from tests.servers.kafka import Kafka
 from tests.servers.receiver import HookReceiver
 from tests.servers.redis import Redis
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def three(tmp_path_factory):

@@ -23,6 +23,8 @@ from tests.servers.judge import JudgeEndpoint
 from tests.servers.server import wait_until
 from tests.web.page.support import INGEST_TOKEN, MARKUP, TOKEN
 
+pytestmark = pytest.mark.slow
+
 REDACT = """
 import re
 def redact(text):

@@ -9,6 +9,8 @@ from benchmarks.guard import ALPHA, FAULTS, IDENTICAL, JUST_BEYOND, ONE_PASS, SP
 from benchmarks.guard_traffic import ARMS
 from tests.rates import is_at_most
 
+pytestmark = pytest.mark.slow
+
 
 def each(scenarios):
     return pytest.mark.parametrize("scenario", scenarios, ids=lambda scenario: scenario.name)

@@ -5,6 +5,8 @@ import pytest
 
 from benchmarks.guard_bot import BAD, EQUAL, FALL, GOOD, SLOWER
 
+pytestmark = pytest.mark.slow
+
 
 def each(changes):
     return pytest.mark.parametrize("change", changes, ids=lambda change: change.name)

@@ -15,6 +15,8 @@ from benchmarks.guard_messy import (
     where,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("steps", [[], SHADOW_RAMP, LIVE_RAMP], ids=["", "shadow", "live"])
 @pytest.mark.parametrize("canary", HARMFUL, ids=lambda canary: canary.name)

@@ -6,6 +6,8 @@ import pytest
 
 from tests.guard.support import GOOD, compare, config, pairs, replay, split
 
+pytestmark = pytest.mark.slow
+
 WIDE = {"good.low": 0.08, "good": 0.08, "errors": 0.05, "escalation": None, "good.missing": 0.05}
 THUMBS = GOOD | {"thumbs": {"type": "feedback", "wait": 1}}
 

@@ -208,6 +208,7 @@ def test_a_unit_is_one_observation_over_its_window_if_it_began_after_the_start()
     assert (result.canary_events.evidence, check(result, "good_per_unit").canary) == (120, 0.5)
 
 
+@pytest.mark.slow
 def test_a_request_a_minute_is_enough_to_revert_and_to_promote():
     events = split(9000, 0.3, seconds_apart=60)
     assert replay(events, config(interval="10m")).verdict == "promote"

@@ -24,6 +24,8 @@ from tests.servers.antimode import Antimode
 from tests.servers.deployment import Deployment
 from tests.servers.server import wait_until
 
+pytestmark = pytest.mark.slow
+
 CLEAN = {"type": "contains", "none": "forbidden", "gate": True}
 LOOSE = {"good": 0.3, "good.missing": 0.3, "clean": 0.3, "clean.missing": 0.3}
 

@@ -9,6 +9,8 @@ from antimode.runtime.reports import status_of
 from tests.guard.support import GOOD, check, compare, config, pairs, replay
 from tests.stage import START, Stage
 
+pytestmark = pytest.mark.slow
+
 LOOK, END = 120, 6000
 CONFIG = antimode.Config.parse(
     {

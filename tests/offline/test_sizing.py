@@ -26,6 +26,7 @@ GUARD = {"tolerances": dict.fromkeys(OTHER_CHECKS) | {"good": 0.08}}
         ),
     ],
 )
+@pytest.mark.slow
 def test_the_plan_foretells_what_fresh_rollouts_need(sample, dropped, arms):
     events = sample(np.random.default_rng(1)).events()
     sizing = antimode.plan(events, Scenario("", sample, (), GUARD).config, drop=0.3, **arms)
@@ -51,6 +52,7 @@ def test_what_cannot_be_planned_is_refused(count, options, message):
         antimode.plan(split(np.random.default_rng(1), count, 0.1).events(), config(), **options)
 
 
+@pytest.mark.slow
 def test_the_days_of_a_ramp_are_those_of_fresh_rollouts_and_the_slowest_check_is_named():
     guard = {"tolerances": dict.fromkeys(OTHER_CHECKS) | {"good": 0.05}}
     scenario, steps = Scenario("", None, (), guard), ["10%", "50%", "95%:1d", "100%"]
@@ -69,6 +71,7 @@ def test_the_days_of_a_ramp_are_those_of_fresh_rollouts_and_the_slowest_check_is
     assert sizing.days == pytest.approx(np.median(fresh), rel=0.25)
 
 
+@pytest.mark.slow
 def test_a_small_team_is_told_what_it_can_show_in_a_week():
     settings = Scenario("", None, ()).config
     events = [*split(np.random.default_rng(1), 2000, 0).events()]

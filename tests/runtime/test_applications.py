@@ -20,6 +20,8 @@ from antimode.web.app import create_app
 from antimode.web.settings import ServerSettings
 from tests.servers.server import wait_until
 
+pytestmark = pytest.mark.slow
+
 GOOD = {"good": {"type": "provided"}}
 GATE = {"safe": {"type": "regex", "pattern": "secret", "negate": True, "gate": True}}
 ROLLOUT = {"name": "r", "baseline": "old", "canary": "new", "weight": 0.5}

@@ -8,6 +8,8 @@ import pytest
 
 from tests.servers.server import program
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 import sys
 from contextlib import suppress

@@ -14,6 +14,8 @@ from tests.servers.antimode import Antimode
 from tests.servers.deployment import fresh_name, replica_env
 from tests.servers.server import program, wait_until
 
+pytestmark = pytest.mark.slow
+
 SCORERS = """
 import os, pathlib, time
 

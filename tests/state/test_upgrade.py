@@ -23,6 +23,8 @@ from tests.state.format_2 import scenario as format_2
 from tests.state.format_2.scenario import SETTLED, traffic
 from tests.state.scenario import CAPTURED, PREFIX, conversations, settings
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {1: settings, 2: format_2.settings}
 USUAL = {1: {}, 2: format_2.USUAL}
 since_format_2 = pytest.mark.parametrize("stored_format", [2])

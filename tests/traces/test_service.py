@@ -17,6 +17,8 @@ from tests.events.otlp.spans import agent, chat, choice, evaluation, logs, proto
 from tests.servers.antimode import Antimode
 from tests.servers.server import HOST, wait_until
 
+pytestmark = pytest.mark.slow
+
 CONFIG = {
     "rubric": {
         "cites": {"type": "regex", "pattern": r"\[1\]"},

@@ -10,6 +10,8 @@ from antimode.watchdog.unguarded import Blindness, follow_trouble
 from tests.alerts.test_alert_deploys import serve
 from tests.web.page.support import CONFIG, MARKUP, confirm, pairs, play
 
+pytestmark = pytest.mark.slow
+
 LOOSE = {"helpful": 0.3, "helpful.low": None, "helpful.missing": None}
 LOOSE |= dict.fromkeys(
     ("errors", "escalation", "cost", "latency_p50", "latency_p95", "latency_p99")

@@ -11,6 +11,8 @@ from tests.servers.antimode import run_cli
 from tests.servers.server import wait_until
 from tests.web.page.support import CONFIG, INGEST_TOKEN, MARKUP, TOKEN, confirm, expect_drawn, pairs
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_rollout_is_followed_from_wait_to_revert(serve, page, hook_receiver, monkeypatch):
     monkeypatch.setenv("HOOK_SECRET", "whsec_c2VjcmV0LWZvci10ZXN0cy1vbmx5LTEyMzQ=")

@@ -16,6 +16,8 @@ from antimode.web.settings import ServerSettings
 from tests.stage import Stage
 from tests.web.page.test_views import text_of
 
+pytestmark = pytest.mark.slow
+
 CONFIG = {
     "name": "shop",
     "rubric": {"good": {"type": "provided"}, "safe": {"type": "provided", "gate": True}},

@@ -11,6 +11,8 @@ from tests.servers.prometheus import Alertmanager
 from tests.servers.server import wait_until
 from tests.web.page.support import CONFIG, TOKEN, confirm, pairs, play
 
+pytestmark = pytest.mark.slow
+
 PHONE = {"width": 360, "height": 740}
 
 

@@ -10,6 +10,8 @@ from playwright.sync_api import expect
 from antimode.web.page.start import StartForm
 from tests.web.page.support import CONFIG, MARKUP, pairs, play
 
+pytestmark = pytest.mark.slow
+
 NAMES = {"name": "r", "baseline": "old", "canary": "new"}
 HALF_HOURS = {"guard": CONFIG["guard"] | {"min_duration": "30m", "min_units": 200}}
 
