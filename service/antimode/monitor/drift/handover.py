@@ -128,7 +128,9 @@ class Timeline:
         last = int(np.flatnonzero(old[:period]).max(initial=0))
         rate, dispersion = self._rate_until(old, last)
         gap = float(self.edges[period] - self.edges[last + 1])
-        if rate * gap <= -math.log(_ALPHA) and old[:period].any():
+        # A line that nobody expects any more, while others went on, has ended and not paused.
+        ended = not expected and any(row[last + 1 : period].any() for row in self.requests.values())
+        if (ended or rate * gap <= -math.log(_ALPHA)) and old[:period].any():
             return *self._rate_until(old, period), 0.0
         return min(rate, expected or rate), dispersion, gap
 
