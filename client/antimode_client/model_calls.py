@@ -93,7 +93,8 @@ class ModelCalls:
 
     def fields(self, answer: Fields, returned: Reply | None, own: Fields) -> Fields:
         """The `answer`'s fields, completed. `own` are those that its function spelt out."""
-        replies = _once(self._seen, self._recorded, Reply.is_same_as)
+        recorded = [reply for reply in self._recorded if not reply.is_empty]
+        replies = _once(self._seen, recorded, Reply.is_same_as)
         saw_calls = bool(replies or self.unread)
         if returned and not any(map(returned.is_same_as, replies)):
             replies.append(returned)
@@ -124,7 +125,7 @@ def _once(
     for reply in [*recorded]:
         if twin := next((other for other in unmatched if is_same(reply, other)), None):
             unmatched.remove(twin)
-        elif not reply.is_empty:
+        else:
             replies.append(reply)
     return replies
 

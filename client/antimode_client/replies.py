@@ -49,14 +49,16 @@ class Reply:
 
     @classmethod
     def metered(cls, value: Any) -> "Reply | None":
-        """A reply that is no answer but names a model and what it used, as embeddings do."""
+        """A reply that is no answer but is paid for, as embeddings are. It names its model."""
         if not isinstance(model := get(value, "model"), str):
             return None
         reply = cls()
         reply.model, usage = model, reply.usage
         usage.add(get(value, "usage") or {"prompt_eval_count": get(value, "prompt_eval_count")})
         if not usage:
-            return None
+            # Without counts it is still a call, whose cost is unknown.
+            vectors = [get(item, "embedding") for item in items(get(value, "data"))[:1]]
+            return reply if any(vectors) or first(value, "embeddings") else None
         if "total" in usage and not usage.keys() & {"input", "prompt", "output"}:
             usage["input"] = usage["total"]
         usage.setdefault("output", 0)

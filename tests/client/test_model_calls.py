@@ -197,6 +197,12 @@ def test_embeddings_are_in_the_cost_once(service, create, tmp_path, reply):
     )
 
 
+@pytest.mark.parametrize("reply", [{"data": [{"embedding": [0.5]}]}, {"embeddings": [[0.5]]}])
+def test_an_embedding_without_counts_leaves_the_cost_unknown(service, create, tmp_path, reply):
+    event = event_of(service, lambda call: embed(reply | {"model": "m"}) and create(1))
+    assert judged(json.dumps(event), tmp_path) == (1, None)
+
+
 def test_an_embedding_shows_neither_the_tools_nor_the_cost_of_an_unseen_call(service, create):
     embedding, unseen = {"model": "e", "usage": {"prompt_tokens": 7}}, create(1)
     text = event_of(service, lambda call: embed(embedding) and "Hi")

@@ -87,7 +87,7 @@ class Receiver(Section):
 
     @property
     def drops_repeats(self) -> bool:
-        """If it can, a shutdown may cut an attempt short and leave it for the next start."""
+        """Whether the receiver ignores a message's second copy, so an attempt may be cut short."""
         return True
 
     def subscriptions(self) -> set[Event]:

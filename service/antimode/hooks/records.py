@@ -73,7 +73,7 @@ class Delivery(BaseModel):
 
 
 class Subject(msgspec.Struct):
-    """Which messages a subject has had. Whoever relies on it expects it unchanged."""
+    """Which messages a subject has had. A change that depends on it fails if it has changed."""
 
     version: int = 0
     latest: dict[Event, int] = {}

@@ -25,10 +25,11 @@ from antimode.stats.histogram import cells_within_bars
 
 _SCORE_CELLS = LinearGrid().size
 _LATENCIES = LATENCY_GRID.values()
+_BY_SLICE = "units", "applies", "reported", "sums", "low", "cost", "over_cap", "latency", "scores"
 
 
 class ArmCounts(msgspec.Struct, dict=True):
-    """Every array but the last three is by slice, then by arm."""
+    """Arrays are by slice and then by arm, unless their comment begins with "By arm"."""
 
     units: Floats
     applies: Floats
@@ -46,6 +47,7 @@ class ArmCounts(msgspec.Struct, dict=True):
     sliced: Floats
     """By arm: the events that have a value for each dimension."""
     errors: Floats
+    """By arm: the requests that failed."""
     latency_offsets: Floats = msgspec.field(
         default_factory=lambda: np.zeros((2, LATENCY_GRID.size))
     )
@@ -69,15 +71,15 @@ class ArmCounts(msgspec.Struct, dict=True):
         )
 
     def grow(self, slices: int) -> None:
-        for name in self.__struct_fields__[:-3]:
+        for name in _BY_SLICE:
             setattr(self, name, grown(getattr(self, name), slices))
 
     def clear(self, row: int) -> None:
-        for name in self.__struct_fields__[:-3]:
+        for name in _BY_SLICE:
             getattr(self, name)[row] = 0
 
     def add_units(self, rows: Rows, unit: Ints, row: Ints, member_of: Ints) -> None:
-        """Count the rows of a cohort, given their `memberships`."""
+        """`row` and `member_of` pair each row with each slice that it is in."""
         canary = rows.canary[row]
         run = np.cumsum(run_starts(member_of, unit[row])) - 1
         first_of_arm = np.unique(run * 2 + canary, return_index=True)[1]

@@ -29,7 +29,7 @@ class Entry(NamedTuple):
 
     @property
     def names(self) -> set[str]:
-        """What a remark may know it by."""
+        """The hashes by which a late score or comment may name it."""
         return {self.id, self.unit} - {""}
 
     @property
