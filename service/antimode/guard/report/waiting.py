@@ -52,8 +52,8 @@ def obstacles(decision: Decision, assessment: Assessment, outlook: Outlook) -> I
     if left_out.before_start > units:
         yield (
             f"{left_out.before_start:,} events, or their visits, began before the rollout did: "
-            "their users count from their next visit. If no user was under way, check the clock and "
-            "zone of their `time`."
+            "their users count from their next visit. If no user was under way, check the clock "
+            "and zone of their `time`."
         )
     if decision.fallbacks:
         yield (
