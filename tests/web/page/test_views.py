@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -247,7 +248,7 @@ def test_the_overview_shows_a_judge_that_is_out_of_budget(on_stage, monkeypatch)
     stage, unscored = on_stage(), {"over the daily cap": 30}
     budget = {"spent_usd": 5, "daily_usd": 5, "over_cap": True}
     judge = JudgeStatus(waiting=10, judged=60, unscored=unscored, models={"a": "m"}, **budget)
-    monkeypatch.setattr(stage.service, "judge_status", lambda _: judge)
+    monkeypatch.setattr(stage.service, "judge", Mock(status=lambda _: judge))
     text = text_of(httpx.get(stage.url, trust_env=False, timeout=60).text)
     assert re.search(r"out of budget.*\$5 of \$5.*unscored 30, 30%.*over the daily cap", text)
 
