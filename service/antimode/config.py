@@ -20,7 +20,7 @@ from antimode.hooks.config import Hooks
 from antimode.isolation.function import source_files
 from antimode.monitor.distribution import Metric, metrics_of
 from antimode.monitor.drift.config import DriftConfig
-from antimode.monitor.examples.config import ExamplesConfig, LinksConfig
+from antimode.monitor.examples_config import ExamplesConfig, LinksConfig
 from antimode.monitor.limits.config import AlertsConfig, Limit
 from antimode.rubric.judge.settings import JudgingConfig
 from antimode.rubric.rubric import Rubric, RubricConfig

@@ -11,8 +11,8 @@ import pytest
 
 import antimode
 from antimode.config import Config
+from antimode.examples import retention
 from antimode.monitor.discovery.findings import WithTopics
-from antimode.monitor.examples import retention
 from antimode.runtime.reports import status_of
 from antimode.runtime.service import Service
 from antimode.topics.topic import members

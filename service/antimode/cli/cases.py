@@ -13,7 +13,7 @@ from antimode.cli.client import DEFAULT_URL, Application, ServiceUrl, call
 from antimode.cli.common import UnusedConfig, errors
 from antimode.cli.display import say
 from antimode.errors import InputError
-from antimode.monitor.examples.example import Erased, Example, ExampleList
+from antimode.examples.example import Erased, Example, ExampleList
 
 app = typer.Typer(help="Export or erase a service's kept examples.", no_args_is_help=True)
 _A_PAGE = 1000

@@ -26,9 +26,9 @@ from antimode.demo.stage import Stage
 from antimode.demo.traffic import Version
 from antimode.errors import AntimodeError, InputError
 from antimode.events.slices import ALL
+from antimode.examples.example import ExampleList
 from antimode.guard.report.wording import amount
 from antimode.monitor.alert import Alert
-from antimode.monitor.examples.example import ExampleList
 from antimode.rollouts.status import RolloutStatus
 from antimode.runtime.reports import Status
 from antimode.runtime.service import Service

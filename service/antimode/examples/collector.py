@@ -13,13 +13,13 @@ from antimode.config import Config
 from antimode.errors import UnavailableError
 from antimode.events.event import Event
 from antimode.events.features import features
+from antimode.examples.example import Example, Remark, fails_any
+from antimode.examples.redaction import Redact, add_text, add_words, texts_of
+from antimode.examples.retention import Entry, tag
 from antimode.examples.store import Kept
 from antimode.isolation.function import Failure, UserFunction
 from antimode.monitor.discovery.sample import Categories
-from antimode.monitor.examples.config import ExamplesConfig
-from antimode.monitor.examples.example import Example, Remark, fails_any
-from antimode.monitor.examples.redaction import Redact, add_text, add_words, texts_of
-from antimode.monitor.examples.retention import Entry, tag
+from antimode.monitor.examples_config import ExamplesConfig
 from antimode.rubric.late import LateScore
 from antimode.rubric.scored import Scored
 from antimode.schema import moment

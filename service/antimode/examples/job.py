@@ -14,20 +14,20 @@ from antimode.errors import InputError, NotFoundError
 from antimode.events.features import words_of
 from antimode.events.rules import is_rule, parse_rule
 from antimode.events.slices import ALL, TOPIC
-from antimode.examples.store import ExampleIndex
+from antimode.examples.example import Example, fails_any
+from antimode.examples.retention import Entry, tag
+from antimode.examples.store import EXAMPLES, HELD_EXAMPLES, REMARKS, ExampleIndex
 from antimode.monitor.alert import Alert
 from antimode.monitor.discovery.findings import FoundSlice
 from antimode.monitor.discovery.sample import column_of
 from antimode.monitor.distribution import UNSCORED_SHARE
-from antimode.monitor.examples.example import Example, fails_any
-from antimode.monitor.examples.retention import Entry, tag
 from antimode.rollouts.status import RolloutStatus
 from antimode.rollouts.store import Rollouts
 from antimode.rubric.score import SKIPPED, UNSCORED
 from antimode.schema import PositiveDuration, Section
 from antimode.state.counts.windows import EVERY_VARIANT, Windows
 from antimode.state.lease import Lease
-from antimode.state.tables import ALERTS, EXAMPLES, HELD_EXAMPLES, REMARKS
+from antimode.state.tables import ALERTS
 from antimode.state.topics import read_topics
 from antimode.topics.ngrams import excerpt
 from antimode.topics.topic import Topic, members

@@ -14,8 +14,9 @@ from antimode.rubric.late import LateScore
 from antimode.rubric.score import SKIPPED
 from antimode.rubric.scored import rearranged
 from antimode.state.rubrics import criteria_of, other_rubrics
-from antimode.state.tables import SAMPLE, SAMPLE_SCORES
 
+SAMPLE = Table("sample", list[Sampled])
+SAMPLE_SCORES = Table("sample/scores", list[LateScore])
 MAX_READ = 50_000
 _ENOUGH_EXAMPLES = 2000
 

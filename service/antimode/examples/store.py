@@ -6,12 +6,15 @@ from itertools import islice
 from typing import NamedTuple
 
 from antimode.backends.store import Change, Store
+from antimode.backends.table import StoredValue, Table
 from antimode.config import Config
+from antimode.examples.example import Example, Remark
+from antimode.examples.retention import Entry, current, recent, survivors, tag
 from antimode.monitor.discovery.sample import Sampled
-from antimode.monitor.examples.example import Example, Remark
-from antimode.monitor.examples.retention import Entry, current, recent, survivors, tag
-from antimode.state.tables import EXAMPLES, REMARKS
 
+EXAMPLES, REMARKS = Table("examples", Example), Table("examples/remarks", Remark)
+HELD_EXAMPLES = StoredValue(Table("service", list[str]), "held examples")
+"""The tags of the ids and pairs that an alert or a verdict has pointed to."""
 _READ_AT_ONCE = 200
 _MAX_EMBEDDED = 4000
 

@@ -10,7 +10,7 @@ from antimode.backends.table import Table
 from antimode.config import Config
 from antimode.events.event import Event, digest
 from antimode.judging.tables import QUESTIONS, Question
-from antimode.monitor.examples.config import STAND_IN
+from antimode.monitor.examples_config import STAND_IN
 from antimode.rubric.batch import Batch
 from antimode.rubric.judge.criterion import PENDING, draw_of
 from antimode.rubric.judge.prompt import as_text

@@ -1,6 +1,6 @@
 """The tables and values in the store that several features read, each with its type.
 
-`hooks`, `judging`, `late_scores` and `traces` declare their own, under the same rules.
+`examples`, `hooks`, `judging`, `late_scores` and `traces` declare their own, under the same rules.
 A new field needs a default. Any other change needs a step in `migrations/`. A name that ends in
 `@` and a format version was moved by that version's migration, to shut older replicas out.
 """
@@ -20,11 +20,8 @@ from antimode.guard.spec import Payloads
 from antimode.guard.trial_state import TrialState
 from antimode.monitor.alert import Alert
 from antimode.monitor.alerting import AlertState
-from antimode.monitor.discovery.sample import Sampled
-from antimode.monitor.examples.example import Example, Remark
 from antimode.monitor.labels import Labels
 from antimode.monitor.lifecycle import Lifecycle
-from antimode.rubric.late import LateScore
 from antimode.state.counts.blocks import BlockTable, Run
 from antimode.state.positions import Position
 
@@ -102,11 +99,6 @@ COUNTS = BlockTable("counts", Run)
 """One for each width and bucket of time."""
 COUNTERS = BlockTable("counters", Run)
 IDS, UNITS = Table("ids", Run), Table("units", Run)
-SAMPLE = Table("sample", list[Sampled])
-SAMPLE_SCORES = Table("sample/scores", list[LateScore])
-EXAMPLES, REMARKS = Table("examples", Example), Table("examples/remarks", Remark)
-HELD_EXAMPLES = StoredValue(Table("service", list[str]), "held examples")
-"""The tags of the ids and pairs that an alert or a verdict has pointed to."""
 WATCH = StoredValue(Table("service", AlertState), "alerts")
 ALERTS = Table("alerts@3", Alert, "json")
 

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query
 from pydantic import Field, model_validator
 
 from antimode.errors import NotFoundError
+from antimode.examples.example import Erased, ExampleList
 from antimode.examples.job import Selection
-from antimode.monitor.examples.example import Erased, ExampleList
 from antimode.schema import Section
 from antimode.web.dependencies import TheService
 

@@ -10,10 +10,10 @@ from pydantic import BaseModel
 
 from antimode.config import Config
 from antimode.errors import InputError
+from antimode.examples.example import fails
 from antimode.guard.health.absence import unseen_tools
 from antimode.guard.plan import Plan
 from antimode.guard.report.markdown import escaped, table
-from antimode.monitor.examples.example import fails
 from antimode.offline.files import Events, Source
 from antimode.rubric.scored import ERRORS, ESCALATION, Scored
 from antimode.schema import suggest

@@ -6,11 +6,11 @@ from itertools import islice
 
 from pydantic import Field
 
+from antimode.examples.example import Example
 from antimode.examples.job import Selection, span_of
 from antimode.examples.store import ExampleIndex, quoted_sample
 from antimode.monitor.discovery.findings import Discovery, FoundSlice
 from antimode.monitor.discovery.sample import discover_in
-from antimode.monitor.examples.example import Example
 from antimode.rollouts.status import RolloutStatus
 from antimode.runtime.service import Service
 

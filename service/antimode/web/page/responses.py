@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.routing import APIRoute
 
 from antimode.errors import InputError
-from antimode.monitor.examples.config import LinksConfig
+from antimode.monitor.examples_config import LinksConfig
 from antimode.schema import explain
 from antimode.web.addressing import address_of
 from antimode.web.page.assets import LIVE_POLICY

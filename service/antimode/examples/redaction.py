@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from antimode.events.event import Event, digest
-from antimode.monitor.examples.example import Example, Remark
+from antimode.examples.example import Example, Remark
 from antimode.rubric.late import LateScore
 
 Redact = Callable[[str], str]
