@@ -128,7 +128,7 @@ def test_an_evicting_redis_is_refused_and_an_eviction_is_a_loss(start_server):
     service.starts.start(RolloutSpec(**ARMS))
     service.ingest.accept([b'{"id": 1}'])
     service.run_once()
-    store.refuse_eviction()
+    store.check_server(ephemeral=True)
 
     server.call("CONFIG", "SET", "maxmemory-policy", "volatile-lru", "maxmemory", "1")
     with pytest.raises(InputError, match="maxmemory-policy is volatile-lru"):
@@ -140,3 +140,34 @@ def test_an_evicting_redis_is_refused_and_an_eviction_is_a_loss(start_server):
     rollout = restarted.rollouts.get("v2")
     assert (rollout.verdict, "Redis evicted keys" in rollout.reason) == ("stop", True)
     assert [alert.metric for alert in restarted.alerts.all()] == ["loss"]
+
+
+NO_CONFIG = "--rename-command", "CONFIG", ""
+
+
+@pytest.mark.parametrize(
+    ("options", "refusal"),
+    [
+        ((), "persists nothing.*ANTIMODE_REDIS_EPHEMERAL"),
+        (("--save", "60 1", *NO_CONFIG), "does not say whether it takes snapshots"),
+    ],
+)
+def test_a_redis_that_may_persist_nothing_must_be_meant(start_server, options, refusal):
+    url = start_server(Redis, options=options).url
+    with pytest.raises(InputError, match=refusal):
+        connect("p", f"{HOST}:{free_port()}", url, KafkaSettings())
+    RedisStore(url, "p").check_server(ephemeral=True)
+
+
+def test_a_redis_that_persists_is_taken_with_a_warning_for_snapshots_alone(start_server, caplog):
+    RedisStore(start_server(Redis, aof=True, options=NO_CONFIG).url, "p").check_server(False)
+    assert not caplog.text
+    RedisStore(start_server(Redis, options=["--save", "60 1"]).url, "p").check_server(False)
+    assert "no append-only file" in caplog.text
+
+
+def test_a_redis_in_cluster_mode_is_refused(start_server):
+    cluster = ["--cluster-enabled", "yes", "--cluster-port", str(free_port())]
+    url = start_server(Redis, aof=True, options=cluster).url
+    with pytest.raises(InputError, match="cluster mode"):
+        connect("p", f"{HOST}:{free_port()}", url, KafkaSettings())

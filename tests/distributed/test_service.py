@@ -125,7 +125,10 @@ def secure_env(kafka):
 
 
 def test_sasl_and_tls_for_kafka_and_tls_for_redis(kafka_server, start_server):
-    brokers, store = kafka_server.secure_client["bootstrap_servers"], start_server(Redis, tls=True)
+    brokers, store = (
+        kafka_server.secure_client["bootstrap_servers"],
+        start_server(Redis, aof=True, tls=True),
+    )
     service = start_server(
         Antimode,
         config=CONFIG | {"name": fresh_name()},
@@ -154,7 +157,7 @@ def test_a_wrong_setting_is_named(kafka_server, redis_server, monkeypatch, chang
         monkeypatch.setenv(name, value)
     brokers = kafka_server.secure_client["bootstrap_servers"]
     with pytest.raises((AntimodeError, ValidationError), match=message) as raised:
-        connect(fresh_name(), brokers, redis_server.url, KafkaSettings())
+        connect(fresh_name(), brokers, redis_server.url, KafkaSettings(), ephemeral=True)
     assert "mistaken" not in str(raised.value)
 
 
@@ -168,7 +171,9 @@ def test_a_compacted_topic_is_refused(kafka_server, redis_server):
     with KafkaAdminClient(bootstrap_servers=kafka_server.address) as admin:
         admin.create_topics({name: layout}, wait_for_metadata=True)
     with pytest.raises(AntimodeError, match="is compacted"):
-        connect(name, kafka_server.address, redis_server.url, KafkaSettings(topic=name))
+        connect(
+            name, kafka_server.address, redis_server.url, KafkaSettings(topic=name), ephemeral=True
+        )
 
 
 def test_kafka_without_redis_is_refused(tmp_path):

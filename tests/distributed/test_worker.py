@@ -35,7 +35,7 @@ class Stepped:
         config = Config.parse(deployment.config | QUICK | changes)
         settings = settings or KafkaSettings(topic=deployment.topic, shards=3, start=start)
         self.log, self.store = connect(
-            config.name, deployment.kafka.address, deployment.redis.url, settings
+            config.name, deployment.kafka.address, deployment.redis.url, settings, ephemeral=True
         )
         deployment.callback(self.store.close)
         deployment.callback(self.log.close)

@@ -82,3 +82,41 @@ def test_users_can_be_moved_back_on_a_full_redis(start_server, kafka_server, hoo
         service.post(f"/v1/rollouts/bot/{ending[-1]}", WHY)
         comes_to_serve(client, "v1")
         wait_until(lambda: hook_receiver.requests)
+
+
+def test_users_are_moved_back_on_every_replica_while_redis_takes_no_writes(
+    start_server, kafka_server, hook_receiver
+):
+    redis, hook = start_server(Redis), {"type": "webhook", "url": hook_receiver.url}
+    config = CONFIG | {"name": fresh_name(), "hooks": [hook | {"events": ["revert"]}]}
+    env = replica_env(kafka_server, redis, shards=1)
+    first = start_server(Antimode, config=config, env=env)
+    other = start_server(Antimode, config=config, env=env, options=["--role", "api"])
+    with Client(other.url) as client:
+        first.post("/v1/rollouts", SPLIT)
+        first.post("/v1/rollouts", SPLIT | {"name": "search"})
+        first.post("/v1/rollouts/search/promote", WHY)
+        comes_to_serve(client, "v1", "v2")
+        split = served(client)
+        redis.fill_disk()
+        wait_until(lambda: "MISCONF" in other.api.get("/v1/status").text)
+        assert first.api.post("/v1/rollouts/bot/promote", json=WHY).status_code == 503
+        assert served(client) == split
+
+        first.post("/v1/rollouts/bot/revert", WHY)
+        comes_to_serve(client, "v1")
+        other.post("/v1/rollouts/search/rollback", WHY)
+        wait_until(lambda: first.get("/v1/flags")["flags"]["search"]["weight"] == 0)
+
+    def delivered():
+        return [each["state"] for each in other.get("/v1/deliveries")["deliveries"]]
+
+    wait_until(lambda: delivered() == ["delivered"] * 2)
+    first.kill()
+    redis.free_disk()
+    wait_until(lambda: not redis.call("PUBSUB", "CHANNELS"))
+    other.restart()
+    listed = other.get("/v1/rollouts")
+    assert [rollout["verdict"] for rollout in listed["rollouts"]] == ["revert"] * 2
+    assert [live["variant"] for live in listed["live"].values()] == ["v1"] * 2
+    assert (delivered(), len(hook_receiver.requests)) == (["delivered"] * 2, 2)

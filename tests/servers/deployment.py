@@ -20,6 +20,7 @@ def replica_env(kafka, redis, shards=3):
     return {
         "ANTIMODE_KAFKA": kafka.address,
         "ANTIMODE_REDIS": redis.url,
+        "ANTIMODE_REDIS_EPHEMERAL": "true",
         "ANTIMODE_KAFKA_SHARDS": shards,
         "ANTIMODE_KAFKA_SESSION_TIMEOUT": "3s",
     }

@@ -8,7 +8,7 @@ from tests.servers.server import HOST, PASSWORD, Server, program, self_signed, w
 class Redis(Server):
     """With `aof`, data survives a kill. With `tls`, `url` is rediss:// with a password."""
 
-    def __init__(self, folder, *, aof=False, tls=False):
+    def __init__(self, folder, *, aof=False, tls=False, options=()):
         super().__init__(folder)
         self.url = f"redis://{self.address}/0"
         self._options = ["--bind", HOST, "--save", "", "--repl-diskless-sync-delay", "0"]
@@ -20,7 +20,7 @@ class Redis(Server):
             self._options += ["--tls-port", str(self.port), "--tls-auth-clients", "no"]
             self._options += ["--tls-cert-file", self.certificate, "--tls-key-file", key]
             self._options += ["--requirepass", PASSWORD]
-        self._options += ["--port", "0" if tls else str(self.port)]
+        self._options += ["--port", "0" if tls else str(self.port), *options]
 
     def command(self):
         return [program("redis-server"), *self._options]
@@ -40,6 +40,18 @@ class Redis(Server):
         )
         self.call("FAILOVER")
         wait_until(lambda: self.call("INFO", "replication").get("master_link_status") == "up")
+
+    def fill_disk(self):
+        """Its next snapshot fails for real, after which it answers every write with MISCONF."""
+        (self.folder / "dump.rdb").mkdir()
+        self.call("CONFIG", "SET", "save", "3600 1")
+        self.call("BGSAVE")
+        wait_until(lambda: self.call("INFO", "persistence")["rdb_last_bgsave_status"] == "err")
+
+    def free_disk(self):
+        (self.folder / "dump.rdb").rmdir()
+        wait_until(lambda: not self.call("INFO", "persistence")["rdb_bgsave_in_progress"])
+        self.call("SAVE")
 
     def restart_empty(self):
         self.kill()

@@ -15,6 +15,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from tests.events.otlp.spans import agent, chat, choice, evaluation, logs, protobuf, span, traces
 from tests.servers.antimode import Antimode
+from tests.servers.deployment import replica_env
 from tests.servers.server import HOST, wait_until
 
 pytestmark = pytest.mark.slow
@@ -224,12 +225,11 @@ def test_unkeyed_records_on_kafka_meet_across_partitions_topics_and_a_crash(
     admin.create_topics({name: {"num_partitions": 2, "replication_factor": 1} for name in topics})
     admin.wait_for_topics(list(topics))
     admin.close()
-    options = ["--kafka", address, "--redis", redis_server.url]
     service = start_server(
         Antimode,
         config=CONFIG | {"name": "otlp"},
-        options=[*options, "--kafka-otlp-topics", ",".join(topics)],
-        env={"ANTIMODE_KAFKA_SHARDS": "1", "ANTIMODE_KAFKA_SESSION_TIMEOUT": "2s"},
+        options=["--kafka-otlp-topics", ",".join(topics)],
+        env=replica_env(kafka_server, redis_server, shards=1),
     )
     numbers, producer = range(1, 21), KafkaProducer(bootstrap_servers=address)
 

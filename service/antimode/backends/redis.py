@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,12 +14,15 @@ from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
 
+from antimode.backends.deferred import Deferred
 from antimode.backends.store import Change, Clock
 from antimode.errors import InputError, UnavailableError
 
 logger = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 5.0
+_TAKES_NO_WRITES = re.compile(r"\b(MISCONF|NOREPLICAS)\b")
+"""The error codes of a primary that cannot persist, and of one that lacks its replicas."""
 
 # ARGV holds steps of four: operation, index into KEYS, field, value. Redis does not roll a script
 # back, so whatever can refuse comes before the first write: HLEN fails on a key of another type,
@@ -40,6 +44,10 @@ return 1
 """
 
 
+class _WriteRefusedError(UnavailableError):
+    """Redis can be read, and refuses every write."""
+
+
 class RedisStore:
     def __init__(self, url: str, prefix: str, clock: Clock = time.time) -> None:
         self._prefix, self.now = prefix.removesuffix(":") + ":", clock
@@ -56,6 +64,9 @@ class RedisStore:
                 "with special characters in the password percent-encoded"
             ) from None
         self._password = self._redis.get_connection_kwargs().get("password")
+        self._deferred = Deferred(self._prefix, self._options.get("db", 0))
+        self._was_refused = False
+        """Every replica writes each second, so all soon know when to look for deferred changes."""
 
     def _client(self, **address: Any) -> Any:
         defaults: dict[str, Any] = {
@@ -70,16 +81,46 @@ class RedisStore:
             connection_pool=redis.ConnectionPool(**defaults | self._options | address)
         )
 
-    def refuse_eviction(self) -> None:
-        """Evicted ids would let resends count twice, and evicted evidence could hide harm."""
-        policy = self._info("memory").get("maxmemory_policy")
-        if policy is None:
-            logger.warning("Redis does not answer INFO, so an eviction would go unnoticed")
-        elif policy != "noeviction":
+    def check_server(self, ephemeral: bool) -> None:
+        """Refuses one that cannot keep the state. If it is `ephemeral`, it need not persist it."""
+        if not (info := self._info("default")):
+            logger.warning(
+                "Redis does not answer INFO, so an eviction, cluster mode or a lack of "
+                "persistence would go unnoticed"
+            )
+        elif info.get("cluster_enabled"):
+            raise InputError(
+                "Redis is in cluster mode, where one commit cannot span several keys. "
+                "Give Antimode a single primary"
+            )
+        # Evicted ids would let resends count twice, and evicted evidence could hide harm.
+        elif (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
             raise InputError(
                 f"Redis may evict Antimode's state: its maxmemory-policy is {policy}. "
                 "Set it to noeviction"
             )
+        elif not (ephemeral or info.get("aof_enabled")):
+            self._require_snapshots()
+        with self._reaching_redis():
+            if not self._deferred.is_permitted(self._redis):
+                logger.warning(
+                    "Redis does not let Antimode subscribe to the channels %s*, so a revert "
+                    "would fail while its disk is full",
+                    self._prefix,
+                )
+
+    def _require_snapshots(self) -> None:
+        """Only CONFIG shows them, and hosted servers forbid it."""
+        why = "Redis has no append-only file, and does not say whether it takes snapshots"
+        with self._reaching_redis(), suppress(redis.ResponseError):
+            if self._redis.config_get("save").get("save"):
+                logger.warning("Redis has no append-only file: a crash loses all since a snapshot")
+                return
+            why = "Redis persists nothing"
+        raise InputError(
+            f"{why}, so its restart could lose every rollout and live variant. Set appendonly "
+            "to yes, or if that is meant, set ANTIMODE_REDIS_EPHEMERAL=true"
+        )
 
     def evictions(self) -> int:
         return int(self._info("stats").get("evicted_keys", 0))
@@ -91,18 +132,59 @@ class RedisStore:
 
     def get(self, table: str, keys: Sequence[str]) -> list[bytes | None]:
         with self._reaching_redis():
-            return list(self._redis.hmget(self._prefix + table, keys)) if keys else []
+            waiting = self._waiting_in(table)
+            found = list(self._redis.hmget(self._prefix + table, keys)) if keys else []
+        return [*map(waiting.get, keys, found)] if waiting else found
 
     def keys(self, table: str) -> list[str]:
         with self._reaching_redis():
+            if self._waiting_in(table):
+                return [*self.read(table)]
             return [key.decode() for key in self._redis.hkeys(self._prefix + table)]
 
     def read(self, table: str) -> dict[str, bytes]:
         with self._reaching_redis():
-            records = self._redis.hgetall(self._prefix + table)
-        return {key.decode(): value for key, value in records.items()}
+            waiting, stored = self._waiting_in(table), self._redis.hgetall(self._prefix + table)
+        records = {key.decode(): value for key, value in stored.items()} | waiting
+        return {key: value for key, value in records.items() if value is not None}
 
     def commit(self, change: Change) -> bool:
+        try:
+            self._store_deferred()
+            committed = self._write(change)
+        except _WriteRefusedError:
+            self._was_refused = True
+            if change.reverts:
+                return self._defer(change)
+            raise
+        if committed and change.writes:
+            self._was_refused = False
+        return committed
+
+    def _waiting(self) -> Change:
+        if self._deferred.is_empty and not self._was_refused:
+            return Change()
+        with self._reaching_redis():
+            return self._deferred.read(self._redis)
+
+    def _waiting_in(self, table: str) -> dict[str, bytes | None]:
+        writes = self._waiting().writes
+        return {key: value for (name, key), value in writes.items() if name == table}
+
+    def _store_deferred(self) -> None:
+        """Before any other change, which may have been made from what they wrote."""
+        while (waiting := self._waiting()).writes:
+            self._write(waiting)
+
+    def _defer(self, change: Change) -> bool:
+        with self._reaching_redis(), self._deferred.turn(self._redis):
+            for (table, key), value in change.expected.items():
+                if self.get(table, [key]) != [value]:
+                    return False
+            self._deferred.add(self._redis, change)
+        return True
+
+    def _write(self, change: Change) -> bool:
         tables: dict[str, int] = {}
         arguments: list[str | int | bytes] = []
         for step, table, key, value in _steps(change):
@@ -115,6 +197,7 @@ class RedisStore:
             return bool(self._redis.eval(_COMMIT, len(keys), *keys, *arguments))
 
     def close(self) -> None:
+        self._deferred.close()
         self._redis.connection_pool.disconnect()
 
     @contextmanager
@@ -126,7 +209,8 @@ class RedisStore:
             if client is self._redis:
                 self._reconnect(answered=isinstance(error, redis.ResponseError))
             cause = str(error).replace(self._password, "***") if self._password else error
-            raise UnavailableError(f"Redis is unavailable: {cause}") from None
+            kind = _WriteRefusedError if _TAKES_NO_WRITES.search(str(error)) else UnavailableError
+            raise kind(f"Redis is unavailable: {cause}") from None
 
     def _reconnect(self, answered: bool) -> None:
         """A demoted primary keeps its connections open, so a failure ends them all.

@@ -29,6 +29,9 @@ class Change:
     """Tables to rename, after the writes. A replica that still uses the old name is refused."""
     urgent: bool = False
     """It moves users or tells a hook, so it may use the space that is kept for a full disk."""
+    reverts: bool = False
+    """It takes users off a variant, or tells a hook of that, and cannot wait. A shared store that
+    refuses to write it still lets every replica read it, and writes it once it can."""
 
     def expect(self, table: str, key: str, value: bytes | None) -> None:
         self.expected[table, key] = value

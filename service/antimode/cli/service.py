@@ -136,7 +136,8 @@ def serve(
     def open_shared(config: Config, among: Sequence[Config]) -> tuple[Log, Store, Inbox]:
         own = topics.of(config.name, [other.name for other in among])
         servers = str(settings.kafka), settings.redis.get_secret_value() if settings.redis else ""
-        log, store = connect(config.name, *servers, own, reads="worker" in duties.roles)
+        reads = "worker" in duties.roles
+        log, store = connect(config.name, *servers, own, reads, settings.redis_ephemeral)
         return log, store, open_inbox(log, store)
 
     server = Server(settings)

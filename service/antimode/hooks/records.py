@@ -142,7 +142,8 @@ class Entry(msgspec.Struct, dict=True):
     def save(self, change: Change, now: float) -> None:
         """Write it where it now belongs, provided that nobody has changed it since it was read."""
         closed = self.finished and self.busy_until <= now
-        change.urgent |= not self.urgency
+        if self.event == "revert":
+            change.urgent = change.reverts = True
         self._leave_table(change)
         change.put(CLOSED if closed else OPEN, self.id, msgspec.json.encode(self))
         if closed and self.state != "failed":

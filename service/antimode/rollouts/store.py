@@ -142,6 +142,9 @@ class Rollouts:
             self._release(change, rollout)
             if message := message_of(rollout, decision, self._config.name, self._public_url):
                 self._outbox.enqueue(change, message)
+        # Also when the revert is not new, since a controller learns of it by a call that is saved.
+        if rollout.verdict == "revert" and not rollout.superseded:
+            change.urgent = change.reverts = True
         if rollout.final:
             for table in (RUNNING, LOOKS):
                 change.delete(table, rollout.id)

@@ -13,13 +13,26 @@ from antimode.state.tables import TOPIC_STARTS
 from antimode.state.watermark import read_positions
 
 
-def connect(
-    name: str, kafka: str, redis: str, settings: KafkaSettings, reads: bool = True
-) -> tuple[KafkaLog, Store]:
+def open_store(name: str, redis: str, ephemeral: bool) -> Store:
     with ExitStack() as on_failure:
         store = RedisStore(redis, f"antimode:{name}")
         on_failure.callback(store.close)
-        store.refuse_eviction()
+        store.check_server(ephemeral)
+        on_failure.pop_all()
+    return store
+
+
+def connect(
+    name: str,
+    kafka: str,
+    redis: str,
+    settings: KafkaSettings,
+    reads: bool = True,
+    ephemeral: bool = False,
+) -> tuple[KafkaLog, Store]:
+    with ExitStack() as on_failure:
+        store = open_store(name, redis, ephemeral)
+        on_failure.callback(store.close)
         migrate(store)
         shards = next((position.shards for position in read_positions(store)), None)
         cluster = Cluster(kafka, settings, name, shards)

@@ -50,8 +50,8 @@ class StoreOutage:
 
     def begin(self, cause: UnavailableError, running: Sequence[str]) -> None:
         summary = (
-            f"The store does not work, so nothing is counted and no rollout can be stopped or "
-            f"reverted: {str(cause).rstrip('.')}. Events wait in the log."
+            f"The store does not work, so nothing is counted and no rollout is "
+            f"guarded: {str(cause).rstrip('.')}. Events wait in the log."
         )
         alert = service_alert(self.id, _CAUSE, summary, self._store.now())
         self._report(Condition(_CAUSE, alert), running)

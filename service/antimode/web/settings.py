@@ -33,6 +33,8 @@ class ServerSettings(BaseSettings):
     redis: SecretStr | None = None
     """The Redis primary, as `redis://...` or
     `rediss://user:password@host:6379/0?ssl_ca_certs=FILE`."""
+    redis_ephemeral: bool = False
+    """Start although Redis persists nothing, or does not show that it does."""
     token: SecretStr | None = None
     """The token that opens every route and the page."""
     ingest_token: SecretStr | None = None

@@ -10,10 +10,14 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from kafka import KafkaAdminClient, OffsetSpec, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
 from kafka.errors import (
+    InvalidConfigurationError,
+    InvalidReplicationFactorError,
+    InvalidRequestError,
     KafkaConnectionError,
     KafkaError,
     KafkaTimeoutError,
     NodeNotReadyError,
+    PolicyViolationError,
     TopicAlreadyExistsError,
     TopicAuthorizationFailedError,
     UnknownTopicOrPartitionError,
@@ -35,6 +39,11 @@ _ONE_EACH = f"({_TOPIC}|{_TOPIC}={_TOPIC}(, *{_TOPIC}={_TOPIC})*)"
 NO_ANSWER = "Kafka is unavailable: it does not answer"
 _DEFAULT_SHARDS = 6
 _PROBE_MS = 3000
+_CLUSTER_DEFAULT = -1
+_FORBIDDEN = PolicyViolationError, InvalidConfigurationError, InvalidRequestError
+"""The ways in which hosted brokers refuse a topic's setting."""
+
+logger = logging.getLogger(__name__)
 
 # The client logs every retry. What matters of an outage reaches us as an exception.
 logging.getLogger("kafka").propagate = False
@@ -237,7 +246,6 @@ class Cluster:
         for topic in self.their_events + self.their_exports:
             if topic not in sizes:
                 raise InputError(f"Kafka has no topic '{topic}'")
-            self._refuse_compaction(topic)
         self._create(sizes, stored or wanted or sizes.get(self.events, _DEFAULT_SHARDS))
         # Read again, since another replica may have been the one to create them.
         sizes = self._sizes()
@@ -245,18 +253,44 @@ class Cluster:
         for topic in (self.events, self.relay):
             if sizes[topic] < shards:
                 raise InputError(f"{topic} has {sizes[topic]} partitions, and needs {shards}")
+        for topic in self._topics + self.otlp_topics:
+            self._refuse_compaction(topic)
+        self._warn_of_single_copies()
         return shards
 
     def _refuse_compaction(self, topic: str) -> None:
         """Its gaps cannot be told from a transaction's, so the loss would go unseen."""
         wanted = ConfigResource(ConfigResourceType.TOPIC, topic, ["cleanup.policy"])
+        policy = None
+        # The client mostly drops the error, and gives a refusal as an empty configuration.
         with suppress(TopicAuthorizationFailedError):
-            found = self._admin.describe_configs([wanted], config_filter="all")["topic"][topic]
-            if "compact" in found.get("cleanup.policy", {}).get("value", ""):
-                raise InputError(
-                    f"the topic '{topic}' is compacted, so Kafka may drop a key's events before "
-                    "they are read; set its cleanup.policy to delete"
-                )
+            found = self._admin.describe_configs([wanted], config_filter="all")
+            policy = found.get("topic", {}).get(topic, {}).get("cleanup.policy", {}).get("value")
+        if not policy:
+            logger.warning(
+                "the configuration of the topic %s cannot be read, so if it is compacted, events "
+                "may be lost unseen; allow DescribeConfigs on it",
+                topic,
+            )
+        elif "compact" in policy:
+            raise InputError(
+                f"the topic '{topic}' is compacted, so Kafka may drop a key's events before "
+                "they are read; set its cleanup.policy to delete"
+            )
+
+    def _warn_of_single_copies(self) -> None:
+        single = [
+            name
+            for name, topic in sorted(self._describe().items())
+            if name in self.own_topics
+            and any(len(partition["replica_nodes"]) == 1 for partition in topic["partitions"])
+        ]
+        if single and len(self._admin.describe_cluster()["brokers"]) > 1:
+            logger.warning(
+                "Kafka keeps only one copy of %s, so one broker's failure stops the service; "
+                "raise the replication factor",
+                ", ".join(single),
+            )
 
     def _describe(self) -> dict[str, Any]:
         found = {}
@@ -273,21 +307,44 @@ class Cluster:
 
     def _create(self, existing: Mapping[str, object], shards: int) -> None:
         for topic in sorted(self.own_topics - existing.keys()):
-            retention = round(self.settings.retention * 1000)
-            layout = {
-                "num_partitions": shards,
-                "replication_factor": min(len(self._admin.describe_cluster()["brokers"]), 3),
-                "configs": {
-                    "cleanup.policy": "delete",
-                    "retention.ms": str(retention),
-                    # Only closed segments leave the disk.
-                    "segment.ms": "600000",
-                    "max.message.bytes": str(MAX_RECORD_BYTES),
-                },
-            }
-            with suppress(TopicAlreadyExistsError):
-                self._admin.create_topics({topic: layout})
+            try:
+                with suppress(TopicAlreadyExistsError):
+                    self._create_topic(topic, shards)
+            except InvalidReplicationFactorError:
+                raise UnavailableError(
+                    f"Kafka cannot create {topic} yet: fewer brokers are up than its "
+                    "default.replication.factor needs"
+                ) from None
             self._admin.wait_for_topics([topic], 3 * TIMEOUT_MS)
+
+    def _create_topic(self, topic: str, shards: int) -> None:
+        """With those of its settings that the broker allows."""
+        wanted = {
+            "cleanup.policy": "delete",
+            "retention.ms": str(round(self.settings.retention * 1000)),
+            # Only closed segments leave the disk.
+            "segment.ms": "600000",
+            "max.message.bytes": str(MAX_RECORD_BYTES),
+        }
+
+        def create(configs: dict[str, str], validate_only: bool = False) -> None:
+            layout = {"num_partitions": shards, "replication_factor": _CLUSTER_DEFAULT}
+            self._admin.create_topics(
+                {topic: layout | {"configs": configs}}, validate_only=validate_only
+            )
+
+        with suppress(*_FORBIDDEN):
+            create(wanted)
+            return
+        # Only the refusal's wording says which setting is meant, so each is tried in turn.
+        allowed: dict[str, str] = {}
+        for name, value in wanted.items():
+            with suppress(*_FORBIDDEN):
+                create(allowed | {name: value}, validate_only=True)
+                allowed[name] = value
+        create(allowed)
+        forbidden = ", ".join(f"{name}={wanted[name]}" for name in wanted if name not in allowed)
+        logger.warning("Kafka forbids %s, so %s has the broker's default", forbidden, topic)
 
     def survey(self, wanted: list[str] | None = None) -> Survey:
         began, wanted = time.time(), wanted or self._topics
