@@ -26,7 +26,8 @@ from antimode.monitor.limits.config import AlertsConfig, LimitConfig
 from antimode.rubric.criterion import Settings
 from antimode.rubric.rubric import TYPES
 from antimode.schema import Section, format_duration, parse_duration
-from antimode.web.roles import RoleTokens
+from antimode.web.access.machines import MachineTokens
+from antimode.web.access.proxy import ProxySettings
 from antimode.web.settings import ServerSettings
 
 REFERENCE = Path(__file__).parent / "reference"
@@ -61,7 +62,7 @@ ENVIRONMENT = """
 ## Environment variables
 
 `antimode serve` reads these. An option on [its command line](commands.md#antimode-serve) comes
-first. [Tokens](../operate/deployment.md#give-out-tokens) can also be limited to one application.
+first. [Tokens](../operate/team.md) can also be limited to one application.
 """
 COMMANDS = """
 # Commands
@@ -177,7 +178,7 @@ def configuration() -> Iterator[str]:
     yield ENVIRONMENT
     variables = (
         (f"`{model.model_config['env_prefix']}{name.upper()}`", *setting(model, name))
-        for model in (ServerSettings, RoleTokens, KafkaSettings)
+        for model in (ServerSettings, MachineTokens, ProxySettings, KafkaSettings)
         for name in model.model_fields
         if name != "ingest_tokens"  # Not a variable, but one for each application.
     )

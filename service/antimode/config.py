@@ -1,15 +1,17 @@
 """The configuration file. Each package owns the model of its own section."""
 
+import hashlib
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from antimode.errors import InputError
+from antimode.events.event import digest
 from antimode.events.mapping import Fields
 from antimode.events.otlp.config import OtlpConfig
 from antimode.events.prices import PricesConfig
@@ -53,6 +55,14 @@ class Limits(Section):
     """When the service is further behind than this, it raises an alert and stops rollouts."""
 
 
+class Source(NamedTuple):
+    """What tells one file, and each section in it, from its other versions."""
+
+    file: str
+    sha256: str
+    sections: dict[str, str]
+
+
 class Config(Section):
     name: Annotated[str, Field(max_length=64), PLAIN_NAME] = "antimode"
     """The application's name in routes, messages, Redis keys and Kafka topics."""
@@ -85,6 +95,7 @@ class Config(Section):
     limits: Limits = Limits()
     """How much the service remembers, and how far behind it may fall."""
     _base_dir: Path | None = PrivateAttr(default=None)
+    _source: Source | None = PrivateAttr(default=None)
 
     @model_validator(mode="before")
     @classmethod
@@ -97,6 +108,11 @@ class Config(Section):
     def base_dir(self) -> Path:
         """Where the files that it names are."""
         return self._base_dir or Path()
+
+    @property
+    def source(self) -> Source | None:
+        """None unless it was read from a file."""
+        return self._source
 
     @property
     def otlp_services(self) -> set[str]:
@@ -164,21 +180,32 @@ class Config(Section):
 def load_config(path: str | os.PathLike[str]) -> Config:
     """Read `antimode.yaml`. Schema files and Python scorers are looked for beside it."""
     try:
-        return Config.parse(read_yaml(Path(path)), Path(path).resolve().parent)
+        given = _settings_in(data := _read(Path(path)))
+        config = Config.parse(given, Path(path).resolve().parent)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    sections = {name: digest(repr(section), 12) for name, section in given.items()}
+    config._source = Source(Path(path).name, hashlib.sha256(data).hexdigest(), sections)
+    return config
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    return _settings_in(_read(path))
+
+
+def _read(path: Path) -> bytes:
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise InputError("larger than the limit of 1 MiB")
-        given = parse_yaml(path.read_bytes())
+        return path.read_bytes()
     except FileNotFoundError:
         raise InputError("no such file; `antimode init` writes a starter configuration") from None
     except OSError as error:
         raise InputError(str(error.strerror)) from None
-    if not isinstance(given, dict):
+
+
+def _settings_in(data: bytes) -> dict[str, Any]:
+    if not isinstance(given := parse_yaml(data), dict):
         raise InputError("expected keys and values, such as `rubric:`")
     return given
 

@@ -36,6 +36,7 @@ _PLAINLY = {
     "less_than_equal": "it must be at most {le}",
     "finite_number": "expected a finite number",
     "literal_error": "expected {expected}",
+    "enum": "expected {expected}",
     "json_invalid": "this is not JSON ({error})",
     "timezone_aware": "give the time zone, as in 2026-03-04T02:14Z",
 }

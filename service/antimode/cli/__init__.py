@@ -27,6 +27,8 @@ COMMANDS = {
     "rollout": ("rollout", "Start, watch and override rollouts."),
     "cases": ("cases", "Export or erase a service's kept examples."),
     "hooks": ("hooks", "Test hooks, and list or retry their deliveries."),
+    "token": ("token", "Make, list and revoke people's tokens."),
+    "audit": ("audit", "Show who did what, and when."),
     "config": ("config", "Check configuration files."),
 }
 """Each command's module, and its line in the list that `antimode --help` prints."""

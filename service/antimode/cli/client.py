@@ -10,6 +10,7 @@ import typer
 from pydantic import BaseModel, ValidationError
 
 from antimode.errors import InputError, NotFoundError, UnavailableError
+from antimode.network import unproxied
 from antimode.web import DEFAULT_PORT
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -44,7 +45,10 @@ ServiceUrl = Annotated[
         help="The service. Its token is ANTIMODE_TOKEN.",
     ),
 ]
-By = Annotated[str | None, typer.Option(help="Who, for the audit trail. Default: your login.")]
+By = Annotated[
+    str | None,
+    typer.Option(help="Who, for the trail, unless the token has a name. Default: your login."),
+]
 
 
 def login() -> str | None:
@@ -60,14 +64,14 @@ def call(
     """GET, or with a body POST. Absent values are left out of both."""
     token = os.environ.get("ANTIMODE_TOKEN")
     try:
-        response = httpx.request(
-            "GET" if body is None else "POST",
-            url.rstrip("/") + path,
-            json=body and {key: value for key, value in body.items() if value is not None},
-            params={key: value for key, value in query.items() if value is not None},
-            headers={"Authorization": f"Bearer {token}"} if token else None,
-            timeout=30,
-        )
+        with httpx.Client(mounts=unproxied([url]), timeout=30) as client:
+            response = client.request(
+                "GET" if body is None else "POST",
+                url.rstrip("/") + path,
+                json=body and {key: value for key, value in body.items() if value is not None},
+                params={key: value for key, value in query.items() if value is not None},
+                headers={"Authorization": f"Bearer {token}"} if token else None,
+            )
     except (httpx.UnsupportedProtocol, httpx.InvalidURL):
         raise InputError(f"--url: expected an address such as {DEFAULT_URL}") from None
     except httpx.HTTPError as error:
@@ -81,6 +85,8 @@ def call(
         detail = f"the answer (status {response.status_code}) is not Antimode's; check --url"
         refusal = _Refusal(detail=detail)
     if response.status_code == 401:
+        if token:
+            raise InputError("the service does not take the token in ANTIMODE_TOKEN")
         raise InputError("the service needs its token: set ANTIMODE_TOKEN")
     if refusal.code == NotFoundError.code:
         raise NotFoundError(refusal.detail)

@@ -13,6 +13,7 @@ from pydantic import AfterValidator
 
 from antimode.errors import InputError
 from antimode.hooks.receiver import DeliveryError, Receiver, Variable
+from antimode.network import unproxied
 from antimode.schema import format_duration
 
 # These log whole URLs, and the path of a hook's URL is often its secret.
@@ -77,7 +78,9 @@ class HttpReceiver(Receiver):
             # One limit for the whole exchange; the reply's body is never read.
             async with (
                 asyncio.timeout(seconds),
-                httpx.AsyncClient(verify=_tls_context(), timeout=None) as client,
+                httpx.AsyncClient(
+                    verify=_tls_context(), timeout=None, mounts=unproxied([url])
+                ) as client,
                 client.stream("POST", url, content=body, headers=headers) as reply,
             ):
                 pass

@@ -23,6 +23,7 @@ from antimode.events.event import Event, printable, shorten
 from antimode.events.prices import Prices
 from antimode.judging.budget import Budget
 from antimode.judging.replies import CUT_PROMPT, SCHEMA, AttemptError, Completion, completion_of
+from antimode.network import unproxied
 from antimode.rubric.judge.prompt import MAX_REPLY_TOKENS, Evidence, as_text
 from antimode.rubric.judge.settings import JudgeSettings
 from antimode.rubric.score import UNSCORED, Score
@@ -104,7 +105,11 @@ class JudgeClient:
         self._failures: Counter[str] = Counter()
         self._unsettled, self._settled = 0, asyncio.Condition()
         self._slots = asyncio.Semaphore(self._limits.concurrency)
-        self._http = httpx.AsyncClient(timeout=None, limits=httpx.Limits(max_connections=None))
+        self._http = httpx.AsyncClient(
+            timeout=None,
+            limits=httpx.Limits(max_connections=None),
+            mounts=unproxied(endpoint.url for endpoint in self._endpoints.values()),
+        )
         self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="judge", daemon=True)
         self._thread.start()

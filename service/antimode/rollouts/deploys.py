@@ -14,13 +14,14 @@ from antimode.rollouts.starts import Starts
 from antimode.rollouts.store import Rollouts
 from antimode.state.tables import UNEXPOSED
 from antimode.state.watermark import read_watermark
+from antimode.team.audit import AuditLog
 
 Result = TypeVar("Result")
 
 
 class Deploys:
-    def __init__(self, store: Store, rollouts: Rollouts, starts: Starts) -> None:
-        self._store, self._rollouts, self._starts = store, rollouts, starts
+    def __init__(self, store: Store, rollouts: Rollouts, starts: Starts, audit: AuditLog) -> None:
+        self._store, self._rollouts, self._starts, self._audit = store, rollouts, starts, audit
 
     def call(self, deploy: Deploy, rule: Callable[[Call], Result]) -> Result | None:
         """None if this deploy has no attempt yet."""
@@ -48,7 +49,8 @@ class Deploys:
         announced = UNEXPOSED.get(self._store, [deploy.spec.name])
         (change := Change()).delete(UNEXPOSED.name, deploy.spec.name)
         self._store.commit(change)
-        self._starts.start(deploy.spec, control=deploy.control())
+        started = self._starts.start(deploy.spec, control=deploy.control())
+        self._audit.record(deploy.controller, "start", started.name, started.arms)
         return bool(announced)
 
     def _make_way(self, deploy: Deploy) -> None:

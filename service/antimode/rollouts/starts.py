@@ -60,6 +60,7 @@ class Starts:
         control: Control | None = None,
         restart: Restart | None = None,
         force: bool = False,
+        by: str = "user",
     ) -> RolloutStatus:
         """A new attempt. One of that name that still runs must be stopped, and have no future."""
         attached, in_place_of = attachments or Attachments(), restart and restart.stopped_id
@@ -94,8 +95,9 @@ class Starts:
                     sample = self._read_sample(now - 3600, now + 1)
                     attributes = {name for event in sample for name in event.features}
                     admission.refuse_misspelt(rollout.named_audiences, attributes - DERIVED.keys())
+            start = rollout.trail[0]
+            start.by = by
             if restart:
-                start = rollout.trail[0]
                 start.by, start.reason = restart.by, f"{restart.sentence} {start.reason}"
             decision = self._begin_evidence(change, rollout, seen)
             decision.add_to_manifest(attached.variants)

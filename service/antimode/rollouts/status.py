@@ -37,6 +37,10 @@ class RolloutSummary(BaseModel):
     rolled_back: bool = False
 
     @property
+    def arms(self) -> str:
+        return f"Attempt {self.attempt}, {self.canary} against {self.baseline}."
+
+    @property
     def label(self) -> str:
         """Its verdict for a person, who must not take an observed one for one that was acted on."""
         if self.observe_only and self.verdict != "wait":

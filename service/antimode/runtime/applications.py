@@ -17,6 +17,7 @@ from antimode.loop import Loop, stop_all
 from antimode.runtime.config_files import Stamp, check_apart, files_in, stamp
 from antimode.runtime.duties import Duties
 from antimode.runtime.service import Service
+from antimode.team.tokens import Tokens
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +56,8 @@ class Applications(Mapping[str, Service]):
                 self._services[config.name] = service = self._new(config, configs)
                 on_failure.callback(service.close)
             on_failure.pop_all()
+        self._tokens = Tokens(lambda: {name: s.store for name, s in self._services.items()})
+        self._tokens.spread()
         self._loops = [Loop("reloading", self.watch, _WATCH_SECONDS)]
         self._loops += [Loop("quiet applications", self.take_turn, _TURN_SECONDS)] * may_rest
 
@@ -167,6 +170,7 @@ class Applications(Mapping[str, Service]):
             service = self._new(config, [*configs.values()])
             service.start()
             self._services = self._services | {config.name: service}
+            self._tokens.spread()
         self._configs[path] = config
         logger.warning("%s now runs with %s", config.name, path)
 

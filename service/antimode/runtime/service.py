@@ -40,6 +40,7 @@ from antimode.state.counts.windows import Windows
 from antimode.state.lease import Lease, Leased, release_leases
 from antimode.state.rubrics import note_rubric
 from antimode.state.tables import RUNNING
+from antimode.team.audit import AuditLog, record_configuration
 from antimode.traces.assembler import Assembler
 from antimode.traces.store import otlp_status
 from antimode.watchdog.job import Watchdog
@@ -57,6 +58,7 @@ class Service:
         inbox: Inbox | None = None,
         duties: Duties = Duties(),  # noqa: B008
         earlier: Ingest | None = None,
+        audit: AuditLog | None = None,
     ) -> None:
         self.config, self.log, self.store, self.inbox = config, log, store, inbox
         self.public_url, self.duties = public_url, duties
@@ -66,6 +68,7 @@ class Service:
         self._dispatcher = Dispatcher(store, config.hooks)
         migrate(store)
         note_rubric(store, config)
+        self.audit = audit or AuditLog(store)
         self.outbox = Outbox(store, config.hooks)
         self.ingest = Ingest(config, log, store, earlier)
         self.windows = Windows(store, config)
@@ -76,7 +79,7 @@ class Service:
             store, config, self.rollouts, self.outbox, partial(read_sample, store, config)
         )
         self.deploys, self.flags = (
-            Deploys(store, self.rollouts, self.starts),
+            Deploys(store, self.rollouts, self.starts, self.audit),
             Flags(store, self.rollouts),
         )
         self.rollbacks = Rollbacks(store, config, self.rollouts)
@@ -108,6 +111,7 @@ class Service:
         self._dispatchers = self._dispatcher, self.watchdog.outage.dispatcher
         self.loops = [*self._loops, *[loop for each in self._dispatchers for loop in each.loops]]
         self.rest = Rest(self.loops, self._has_work, self.watchdog.resume)
+        record_configuration(store, config)
 
     def _loops_for(self, duties: Duties) -> list[Loop]:
         """The loops of these roles, in the order in which an event passes through them."""
@@ -132,7 +136,7 @@ class Service:
             ]
         return [
             *loops,
-            Loop("counting", self.ingest.save_counts, 1.0),
+            Loop("counting", self._save, 1.0),
             Loop("reporting", self._claim_reporting, 1.0),
         ]
 
@@ -155,7 +159,7 @@ class Service:
     def successor(self, config: Config, public_url: str | None) -> "Service":
         """The same application under another configuration. Stop this, and then start that."""
         backends = self.log, self.store, public_url, self.inbox
-        service = Service(config, *backends, self.duties, self.ingest)
+        service = Service(config, *backends, self.duties, self.ingest, self.audit)
         for backend in (self.log, self.inbox):
             if isinstance(backend, SqliteLog):
                 backend.max_bytes = config.limits.backlog_mb << 20
@@ -203,8 +207,12 @@ class Service:
         for dispatcher in self._dispatchers:
             end(dispatcher)
         with suppress(UnavailableError):
-            self.ingest.save_counts()
+            self._save()
             release_leases(self.store)
+
+    def _save(self) -> None:
+        self.audit.flush()
+        self.ingest.save_counts()
 
     def _has_work(self) -> bool:
         queues = RUNNING, OPEN, LATE_INBOX.name, questions.table(self.config).name

@@ -90,8 +90,8 @@ POSITIONS = Table("positions@3", Position)
 TOPIC_STARTS = Table("topics", dict[str, int], "json")
 INGESTED = StoredValue(Table("service", dict[str, int], "json"), "ingested")
 HEALTH = StoredValue(Table("service", Health, "json"), "health")
-SESSIONS = Table("sessions", float, "json")
-"""For each session of the page, the time at which it ends."""
+SESSIONS = Table("sessions", tuple[float, str], "json")
+"""For each session of the page: when it ends, and the hash of the token that began it."""
 
 RUBRICS = StoredValue(Table("service", dict[str, list[str]], "json"), "rubrics")
 LABELS = StoredValue(Table("service", Labels, "json"), "labels")

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from antimode.errors import InputError, NotFoundError
 from antimode.runtime.service import Service
+from antimode.team.people import Person, Role
 from antimode.web.bodies import INGEST_PATHS, OTLP_PATHS
 
 Services = Callable[[], Mapping[str, Service]]
@@ -24,8 +25,13 @@ class Address:
     named: str | None
     only: str | None = None
     """The application to which the request's token is limited."""
+    person: Person | None = None
+    """Who is calling. None for a machine, and where anyone may call."""
     is_stray: bool = False
     """Its spans were read, and some are of none of the applications."""
+
+    def allows(self, least: Role) -> bool:
+        return self.person is not None and self.person.may(least)
 
     @property
     def found(self) -> Service | None:
@@ -71,6 +77,12 @@ class Address:
 def address_of(request: Request) -> Address:
     address: Address = request.scope[_KEY]
     return address
+
+
+def root_of(request: Request) -> str:
+    """Every link is relative, so the page also works behind a proxy that strips a prefix."""
+    path: str = request.scope["path"]
+    return "../" * (path.count("/") - 1) or "./"
 
 
 async def _redirecting(scope: Scope, send: Send, message: Message) -> None:

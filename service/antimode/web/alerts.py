@@ -14,7 +14,7 @@ from antimode.monitor.drift.reference import Run
 from antimode.runtime import alerts
 from antimode.schema import PositiveDuration, Section
 from antimode.state.topics import read_topics
-from antimode.web.dependencies import TheService
+from antimode.web.dependencies import Actor, TheService
 from antimode.web.rollouts import OverrideRequest
 
 router = APIRouter(prefix="/v1")
@@ -60,9 +60,13 @@ def alert_topics(service: TheService, alert_id: str) -> WithTopics:
 
 
 @router.post("/alerts/{alert_id}/accept")
-def accept_alert(service: TheService, alert_id: str, request: OverrideRequest) -> Alert:
+def accept_alert(
+    service: TheService, actor: Actor, alert_id: str, request: OverrideRequest
+) -> Alert:
     """Resolve the alert, and make the level behind it the reference."""
-    return alerts.accept_alert(service, alert_id, request.reason, request.by)
+    alert = alerts.accept_alert(service, alert_id, request.reason, actor.in_trail(request.by))
+    actor.did("accept", alert_id, request.reason)
+    return alert
 
 
 @router.get("/references")
@@ -72,18 +76,20 @@ def list_references(service: TheService) -> ReferenceList:
 
 
 @router.post("/references/pin")
-def pin_reference(service: TheService, request: PinRequest) -> ReferenceList:
+def pin_reference(service: TheService, actor: Actor, request: PinRequest) -> ReferenceList:
     if request.run:
         service.alerts.pin_run(request.variant, request.run)
     elif request.start:
         of, end = request.of or request.variant, request.end or datetime.now(UTC)
         service.alerts.pin_period(request.variant, of, request.start, end)
+    actor.did("pin", request.variant, "To an offline run." if request.run else "To a period.")
     return list_references(service)
 
 
 @router.post("/references/unpin")
-def unpin_reference(service: TheService, request: UnpinRequest) -> ReferenceList:
+def unpin_reference(service: TheService, actor: Actor, request: UnpinRequest) -> ReferenceList:
     service.alerts.unpin(request.variant)
+    actor.did("unpin", request.variant)
     return list_references(service)
 
 

@@ -17,8 +17,9 @@ from antimode.errors import (
 )
 from antimode.runtime.service import Service
 from antimode.schema import explain
-from antimode.web import alerts, events, examples, otlp, rollouts
-from antimode.web.access import Access
+from antimode.web import alerts, events, examples, otlp, rollouts, team
+from antimode.web.access.check import Access
+from antimode.web.access.credentials import Credentials
 from antimode.web.addressing import Addressing, Services, address_of
 from antimode.web.bodies import Bodies
 from antimode.web.controllers import argo, flagger, flags, ofrep
@@ -26,8 +27,6 @@ from antimode.web.metrics import Scrapes
 from antimode.web.metrics.families import exposition
 from antimode.web.page import routes as page
 from antimode.web.page.responses import refusal
-from antimode.web.roles import RoleTokens
-from antimode.web.session import Sessions
 from antimode.web.settings import ServerSettings
 
 _STATUSES = {TooLargeError: 413, NotFoundError: 404, ConflictError: 409, UnavailableError: 503}
@@ -38,12 +37,12 @@ def create_app(served: Service | Services, settings: ServerSettings) -> FastAPI:
     services = (lambda: {served.config.name: served}) if isinstance(served, Service) else served
     # The interactive API pages are off because they load their scripts from a CDN.
     app = FastAPI(title="Antimode", version=version("antimode"), docs_url=None, redoc_url=None)
-    app.state.settings, app.state.roles = settings, RoleTokens.checked(settings)
-    app.state.sessions = settings.token and Sessions(
-        settings.token, lambda: [service.store for service in services().values()]
+    app.state.settings = settings
+    app.state.credentials = Credentials(
+        settings, lambda: {name: service.store for name, service in services().items()}
     )
     app.add_middleware(Bodies)
-    app.add_middleware(Access, settings=settings, roles=app.state.roles)
+    app.add_middleware(Access, credentials=app.state.credentials)
     app.add_middleware(Addressing, services=services)
     app.exception_handler(AntimodeError)(_refusal)
     app.exception_handler(HTTPException)(_unrouted)
@@ -56,6 +55,7 @@ def create_app(served: Service | Services, settings: ServerSettings) -> FastAPI:
     app.include_router(rollouts.router)
     app.include_router(alerts.router)
     app.include_router(examples.router)
+    app.include_router(team.router)
     app.include_router(argo.router)
     app.include_router(flagger.router)
     app.include_router(ofrep.router)

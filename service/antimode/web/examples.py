@@ -1,4 +1,4 @@
-"""Kept examples, which hold users' text and so need the full token."""
+"""Kept examples, which hold users' text and so need a reviewer."""
 
 from itertools import islice
 from typing import Annotated, Self
@@ -10,7 +10,7 @@ from antimode.errors import NotFoundError
 from antimode.examples.example import Erased, ExampleList
 from antimode.examples.job import Selection
 from antimode.schema import Section
-from antimode.web.dependencies import TheService
+from antimode.web.dependencies import Actor, TheService
 
 router = APIRouter(prefix="/v1/examples")
 
@@ -47,5 +47,9 @@ def get_example(service: TheService, event_id: str) -> ExampleList:
 
 
 @router.post("/erase")
-def erase_examples(service: TheService, request: EraseRequest) -> Erased:
-    return Erased(erased=service.examples.erase(request.id, request.unit))
+def erase_examples(service: TheService, actor: Actor, request: EraseRequest) -> Erased:
+    erased = service.examples.erase(request.id, request.unit)
+    # Whose data it was is itself personal data.
+    by_what = ", ".join(request.model_dump(exclude_none=True))
+    actor.did("erase", "examples", f"{erased:,}, by {by_what}.")
+    return Erased(erased=erased)

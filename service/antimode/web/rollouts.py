@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, ValidationError
+from pydantic import BeforeValidator, Field, StringConstraints, ValidationError
 
 from antimode.errors import InputError
 from antimode.guard.audit import Audit
@@ -21,16 +21,12 @@ from antimode.rollouts.admission import RevertUnderWayError
 from antimode.rollouts.status import Forgotten, RolloutList, RolloutStatus
 from antimode.schema import Section, explain, listed
 from antimode.state.tables import Attachments
-from antimode.web.dependencies import TheService
+from antimode.web.dependencies import Actor, TheService
 
 router = APIRouter(prefix="/v1")
 _WAITS_FOR_A_HOOK = 12
-Actor = Annotated[
-    str,
-    StringConstraints(strip_whitespace=True, min_length=1, max_length=100),
-    # In the audit trail, "guard" means that the evidence decided.
-    AfterValidator(lambda name: f"{name} (by hand)" if name.lower() == "guard" else name),
-]
+TypedName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
+"""It counts only where the caller has no name of their own."""
 
 
 class StartRequest(RolloutSpec):
@@ -47,17 +43,16 @@ class StartRequest(RolloutSpec):
 
 class ActorRequest(Section):
     reason: Annotated[str, StringConstraints(strip_whitespace=True, max_length=1000)] = ""
-    by: Actor = "user"
+    by: TypedName = "user"
 
 
-class OverrideRequest(Section):
+class OverrideRequest(ActorRequest):
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)]
-    by: Actor = "user"
 
 
 class WeightRequest(Section):
     weight: Annotated[Share, Field(lt=1)]
-    by: Actor = "user"
+    by: TypedName = "user"
 
 
 def spec_of(service: TheService, request: StartRequest) -> RolloutSpec:
@@ -70,16 +65,22 @@ def spec_of(service: TheService, request: StartRequest) -> RolloutSpec:
 
 
 @router.post("/rollouts", status_code=201)
-def start_rollout(service: TheService, request: StartRequest) -> RolloutStatus:
+def start_rollout(service: TheService, actor: Actor, request: StartRequest) -> RolloutStatus:
+    started = _start(service, request, actor.in_trail("user"))
+    actor.did("start", started.name, started.arms + " It was forced." * request.force)
+    return started
+
+
+def _start(service: TheService, request: StartRequest, by: str) -> RolloutStatus:
     spec = spec_of(service, request)
     notes = {variant or spec.baseline: notes for variant, notes in request.variants.items()}
     attached = Attachments(variants=notes, offline=request.offline, config=request.config)
     # A script that reverts and starts again must not fail because it was quicker than a hook.
     for _ in range(_WAITS_FOR_A_HOOK):
         with suppress(RevertUnderWayError):
-            return service.starts.start(spec, attached, force=request.force)
+            return service.starts.start(spec, attached, force=request.force, by=by)
         time.sleep(0.25)
-    return service.starts.start(spec, attached, force=request.force)
+    return service.starts.start(spec, attached, force=request.force, by=by)
 
 
 @router.get("/rollouts")
@@ -106,39 +107,61 @@ def get_audit(service: TheService, name: str, attempt: int | None = None) -> Aud
 
 
 @router.post("/rollouts/{name}/weight")
-def declare_weight(service: TheService, name: str, request: WeightRequest) -> RolloutStatus:
+def declare_weight(
+    service: TheService, actor: Actor, name: str, request: WeightRequest
+) -> RolloutStatus:
     """Tell the guard that the canary's share of traffic has been changed."""
-    return service.rollouts.declare_weight(name, request.weight, request.by)
+    status = service.rollouts.declare_weight(name, request.weight, actor.in_trail(request.by))
+    actor.did("weight", name, f"{request.weight:.1%}")
+    return status
 
 
 @router.post("/rollouts/{name}/restart", status_code=201)
 def restart_rollout(
-    service: TheService, name: str, request: ActorRequest | None = None
+    service: TheService, actor: Actor, name: str, request: ActorRequest | None = None
 ) -> RolloutStatus:
     """A new attempt in place of a stopped one, from the weight that it has."""
     request = request or ActorRequest()
-    return service.starts.restart(name, request.reason, request.by)
+    started = service.starts.restart(name, request.reason, actor.in_trail(request.by))
+    actor.did("restart", name, request.reason)
+    return started
 
 
 @router.post("/rollouts/{name}/rollback")
-def roll_back(service: TheService, name: str, request: OverrideRequest) -> RolloutStatus:
-    """Make the variant before the last promotion live again. Gives that promotion's attempt."""
-    return service.rollouts.get(name, service.rollbacks.roll_back(name, request.reason, request.by))
+def roll_back(
+    service: TheService,
+    actor: Actor,
+    name: str,
+    request: OverrideRequest,
+    attempt: int | None = None,
+) -> RolloutStatus:
+    """Make the variant before the last promotion live again. Gives that promotion's attempt.
+
+    With `attempt`, it is refused if the last promotion is another's.
+    """
+    undone = service.rollbacks.roll_back(name, request.reason, actor.in_trail(request.by), attempt)
+    actor.did("rollback", name, request.reason)
+    return service.rollouts.get(name, undone)
 
 
 @router.post("/rollouts/{name}/forget")
-def forget(service: TheService, name: str, request: ActorRequest | None = None) -> Forgotten:
+def forget(
+    service: TheService, actor: Actor, name: str, request: ActorRequest | None = None
+) -> Forgotten:
     """Hand the choice of a variant back to the application."""
     request = request or ActorRequest()
-    service.rollbacks.forget(name, request.reason, request.by)
+    service.rollbacks.forget(name, request.reason, actor.in_trail(request.by))
+    actor.did("forget", name, request.reason)
     return Forgotten(name=name)
 
 
 @router.post("/rollouts/{name}/{action}")
 def override(
-    service: TheService, name: str, action: Override, request: OverrideRequest
+    service: TheService, actor: Actor, name: str, action: Override, request: OverrideRequest
 ) -> RolloutStatus:
-    return service.rollouts.override(name, action, request.reason, request.by)
+    status = service.rollouts.override(name, action, request.reason, actor.in_trail(request.by))
+    actor.did(action, name, request.reason)
+    return status
 
 
 @router.get("/deliveries")
@@ -147,7 +170,8 @@ def list_deliveries(service: TheService, subject: str | None = None) -> Delivery
 
 
 @router.post("/deliveries/{delivery_id}/retry")
-def retry_delivery(service: TheService, delivery_id: str) -> Delivery:
+def retry_delivery(service: TheService, actor: Actor, delivery_id: str) -> Delivery:
     delivery = service.outbox.retry(delivery_id)
     service.wake_hooks()
+    actor.did("retry", delivery.id, f"{delivery.event} to {delivery.hook}")
     return delivery

@@ -8,11 +8,12 @@ from contextlib import contextmanager
 import uvicorn
 
 from antimode.errors import InputError
+from antimode.network import is_loopback
 from antimode.runtime.service import Service
 from antimode.web.addressing import Services
 from antimode.web.app import create_app
 from antimode.web.connections import HEAD_SECONDS, bounded_protocol, connection_limits
-from antimode.web.settings import ServerSettings, is_loopback
+from antimode.web.settings import ServerSettings
 
 
 class Server:

@@ -1,20 +1,13 @@
 """Where the service listens and who may call it. Each setting is also an ANTIMODE_ variable."""
 
-import ipaddress
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from antimode.network import is_loopback
 from antimode.web import DEFAULT_PORT
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 class ServerSettings(BaseSettings):

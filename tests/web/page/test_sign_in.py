@@ -3,13 +3,12 @@ import ssl
 import httpx
 import pytest
 from fastapi.testclient import TestClient
-from pydantic import SecretStr
 
 from antimode.backends.memory import MemoryStore
 from antimode.runtime.service import Service
+from antimode.web.access.session import COOKIE, LIFETIME, Sessions
 from antimode.web.app import create_app
 from antimode.web.server import Server
-from antimode.web.session import COOKIE, LIFETIME, Sessions
 from antimode.web.settings import ServerSettings
 from tests.servers.proxy import Proxy
 from tests.servers.server import self_signed
@@ -106,13 +105,13 @@ def test_a_session_acts_only_from_the_page_itself(site, visitor, path, source):
 def test_a_session_ends_with_time_or_with_its_token():
     now = [0]
     store = MemoryStore(lambda: now[0])
-    sessions = Sessions(SecretStr(TOKEN), lambda: [store])
-    cookie = sessions.issue()
-    assert Sessions(SecretStr(TOKEN), lambda: [store]).valid(cookie)
-    assert not Sessions(SecretStr("the-next-token"), lambda: [store]).valid(cookie)
+    sessions = Sessions(TOKEN, lambda: {"shop": store})
+    cookie = sessions.issue("a hash")
+    assert Sessions(TOKEN, lambda: {"shop": store}).token_hash(cookie) == "a hash"
+    assert Sessions("the-next-token", lambda: {"shop": store}).token_hash(cookie) is None
     assert cookie not in repr(vars(store))
     now[0] = LIFETIME + 2
-    assert not sessions.valid(cookie)
+    assert sessions.token_hash(cookie) is None
 
 
 def test_signing_out_ends_that_session_on_every_replica(site, visitor):

@@ -11,7 +11,6 @@ from antimode.errors import InputError
 from antimode.guard.control import NO_EVIDENCE, Answer, Call, Deploy, deploy_spec
 from antimode.guard.spec import Name, Variant
 from antimode.schema import Section, explain
-from antimode.web.access import matches
 from antimode.web.dependencies import TheService
 
 _MAX_BYTES = 64 << 10
@@ -66,8 +65,7 @@ async def _payload(request: Request) -> Payload:
             raise HTTPException(413, f"the body is larger than {_MAX_BYTES >> 10} KiB")
     try:
         given = _Envelope.model_validate_json(body).metadata.token.get_secret_value()
-        full, limited = request.app.state.settings.token, request.app.state.roles.controller_token
-        if full and not (matches(given, full) or matches(given, limited)):
+        if not request.app.state.credentials.admits_controller(given):
             raise HTTPException(401, "put the controller token in the webhook's metadata.token")
         return Payload.model_validate_json(body)
     except ValidationError as error:

@@ -42,6 +42,9 @@ def _environment() -> Environment:
         "around": around,
         "assets": assets,
         "hooks": deliveries,
+        # A report that is written to a file has no caller, and no button.
+        "may_act": False,
+        "reads_text": True,
         "charts": charts,
         "gauge": gauge,
         "wear": wear,

@@ -11,10 +11,11 @@ from fastapi.routing import APIRoute
 from antimode.errors import InputError
 from antimode.monitor.examples_config import LinksConfig
 from antimode.schema import explain
-from antimode.web.addressing import address_of
+from antimode.team.people import Role
+from antimode.web.access.session import COOKIE
+from antimode.web.addressing import address_of, root_of
 from antimode.web.page.assets import LIVE_POLICY
 from antimode.web.page.render import render
-from antimode.web.session import root_of
 
 _HEADERS = {
     "Content-Security-Policy": LIVE_POLICY,
@@ -32,7 +33,10 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> H
         "name": config.name if config else "",
         "links": config.links if config else LinksConfig(),
         "keeps_text": bool(config and config.examples),
-        "signed_in": request.app.state.sessions is not None,
+        "person": address.person,
+        "signed_in": address.person is not None and COOKIE in request.cookies,
+        "reads_text": address.allows(Role.reviewer),
+        "may_act": address.allows(Role.operator),
         "one_of_several": address.named is not None and len(address.services) > 1,
         "has_views": config is not None,
     }

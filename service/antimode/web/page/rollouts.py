@@ -11,7 +11,8 @@ from antimode.rollouts.status import subject_of
 from antimode.rubric.batch import OVERFLOW, SHADOW
 from antimode.schema import moment
 from antimode.state.tables import ATTEMPTS, LABELS
-from antimode.web.dependencies import TheService
+from antimode.web import rollouts as api
+from antimode.web.dependencies import Actor, TheService
 from antimode.web.page import start
 from antimode.web.page.advice import advice_for, offers_for
 from antimode.web.page.decision import DecisionView
@@ -72,30 +73,35 @@ def rollout(
 
 
 @views.post("/rollouts/{name}/rollback", status_code=204)
-def roll_back(service: TheService, name: str, request: OverrideRequest, attempt: int) -> None:
-    service.rollbacks.roll_back(name, request.reason, request.by, attempt)
+def roll_back(
+    service: TheService, actor: Actor, name: str, request: OverrideRequest, attempt: int
+) -> None:
+    api.roll_back(service, actor, name, request, attempt)
 
 
 @views.post("/rollouts/{name}/forget", status_code=204)
-def forget(service: TheService, name: str, request: OverrideRequest, variant: str) -> None:
+def forget(
+    service: TheService, actor: Actor, name: str, request: OverrideRequest, variant: str
+) -> None:
     live = service.rollouts.releases.get(name).live
     if live is None or live.variant != variant:
         raise ConflictError(f"{variant} is no longer live")
-    service.rollbacks.forget(name, request.reason, request.by)
+    api.forget(service, actor, name, request)
 
 
 @views.post("/rollouts/{name}/restart", status_code=201)
 def restart(
-    service: TheService, name: str, request: OverrideRequest, attempt: int
+    service: TheService, actor: Actor, name: str, request: OverrideRequest, attempt: int
 ) -> dict[str, str]:
     _must_be(attempt, service.rollouts.latest(name))
-    started = service.starts.restart(name, request.reason, request.by)
+    started = api.restart_rollout(service, actor, name, request)
     return {"view": f"../{name}?attempt={started.attempt}"}
 
 
 @views.post("/rollouts/{name}/{action}", status_code=204)
 def override(
     service: TheService,
+    actor: Actor,
     name: str,
     action: Override,
     request: OverrideRequest,
@@ -116,11 +122,11 @@ def override(
                 "the evidence has passed this step since you chose to resume; cancel, and press "
                 "Resume again to see what would follow"
             )
-        rollout.override(
-            action, request.reason, request.by, service.store.now(), decision.canary_units
-        )
+        by, now = actor.in_trail(request.by), service.store.now()
+        rollout.override(action, request.reason, by, now, decision.canary_units)
 
     service.rollouts.change(name, edit)
+    actor.did(action, name, request.reason)
 
 
 def _must_be(attempt: int, latest: Rollout) -> None:

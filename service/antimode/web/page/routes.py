@@ -13,6 +13,8 @@ from antimode.events.slices import ALL
 from antimode.rollouts.status import Live
 from antimode.runtime.reports import profile_of, status_of
 from antimode.schema import moment, seconds_of
+from antimode.team.audit import RETENTION
+from antimode.web import team
 from antimode.web.addressing import address_of
 from antimode.web.dependencies import TheService
 from antimode.web.page import rollouts, sign_in
@@ -100,6 +102,12 @@ def examples(request: Request, service: TheService, wanted: Annotated[Asked, Que
         criteria=[scale.name for scale in rubric.scales],
         judged=[scale.name for scale in rubric.scales if scale.takes_late_scores],
     )
+
+
+@views.get("/audit")
+def audit(request: Request, before: str | None = None) -> Response:
+    log = team.get_audit(request, before=before)
+    return page(request, "audit", log=log, is_first=before is None, days=RETENTION // 86400)
 
 
 @router.get("/static/{name}")

@@ -1,4 +1,4 @@
-"""Exchanging the token for a session cookie."""
+"""Exchanging a token for a session cookie."""
 
 import re
 from urllib.parse import parse_qsl
@@ -8,13 +8,13 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 
 from antimode.errors import TooLargeError
-from antimode.web.access import matches
+from antimode.web.access.session import COOKIE, LIFETIME
 from antimode.web.page.responses import page
-from antimode.web.session import COOKIE, LIFETIME
 
 router = APIRouter(include_in_schema=False)
 _VIEW = re.compile(
-    r"(distributions|examples|rollouts|(rollouts|alerts)/\w[\w.-]*)(\?[\w%&=+.:~*-]*)?", re.ASCII
+    r"(distributions|examples|rollouts|audit|review|calibration|(rollouts|alerts)/\w[\w.-]*)(\?[\w%&=+.:~*-]*)?",
+    re.ASCII,
 )
 _MAX_FORM = 8192
 
@@ -30,7 +30,7 @@ def _form(request: Request, refused: bool) -> Response:
 
 @router.get("/sign-in")
 def show(request: Request, next: str = "") -> Response:
-    return _form(request, refused=False) if request.app.state.sessions else _onward(next)
+    return _form(request, refused=False) if request.app.state.settings.token else _onward(next)
 
 
 @router.post("/sign-in")
@@ -39,11 +39,10 @@ async def sign_in(request: Request, next: str = "") -> Response:
     if int(request.headers.get("content-length", _MAX_FORM + 1)) > _MAX_FORM:
         raise TooLargeError(f"the form must declare a length of at most {_MAX_FORM} bytes")
     form = dict(parse_qsl((await request.body()).decode(errors="replace")))
-    state = request.app.state
-    if not matches(form.get("token", "").strip(), state.settings.token):
+    token = form.get("token", "").strip()
+    if not (cookie := await run_in_threadpool(request.app.state.credentials.sign_in, token)):
         return _form(request, refused=True)
     response = _onward(next)
-    cookie = await run_in_threadpool(state.sessions.issue)
     response.set_cookie(COOKIE, cookie, LIFETIME, secure=_came_by_tls(request), httponly=True)
     return response
 
@@ -56,9 +55,7 @@ def _came_by_tls(request: Request) -> bool:
 
 @router.post("/sign-out")
 def sign_out(request: Request) -> Response:
-    sessions, cookie = request.app.state.sessions, request.cookies.get(COOKIE, "")
-    if sessions and sessions.valid(cookie):
-        sessions.end(cookie)
+    request.app.state.credentials.sessions.end(request.cookies.get(COOKIE, ""))
     response = RedirectResponse("./sign-in", 303)
     response.delete_cookie(COOKIE)
     return response

@@ -17,7 +17,7 @@ from antimode.rollouts.admission import FORCE, ForceableError
 from antimode.rollouts.payloads import parse_payload
 from antimode.runtime.service import Service
 from antimode.schema import explain, format_duration
-from antimode.web.dependencies import TheService
+from antimode.web.dependencies import Actor, TheService
 from antimode.web.page.responses import PageRoute
 from antimode.web.page.standing import name_of
 from antimode.web.page.words import percent
@@ -114,9 +114,9 @@ class Line(NamedTuple):
 
 
 @views.post("/rollouts", status_code=201)
-def start(service: TheService, form: StartForm) -> Response:
+def start(service: TheService, actor: Actor, form: StartForm) -> Response:
     try:
-        started = start_rollout(service, _request(form.given()))
+        started = start_rollout(service, actor, _request(form.given()))
     except ForceableError as error:
         # A button takes the place of the command's option.
         detail = str(error).removesuffix(FORCE).rstrip(".; ")

@@ -1,7 +1,9 @@
 """Tokens for machines, each good for one job, so that none of them needs ANTIMODE_TOKEN."""
 
 import os
-from typing import Self
+import secrets
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, Self
 
 from pydantic import SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -9,10 +11,22 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from antimode.errors import InputError
 from antimode.web.settings import ServerSettings
 
+Job = Literal["ingest", "controller", "metrics"]
 _INGEST = "ANTIMODE_INGEST_TOKEN_"
 
 
-class RoleTokens(BaseSettings):
+class Machine(NamedTuple):
+    job: Job
+    variable: str | None = None
+    """The end of its variable's name, if that limits it to one application."""
+
+
+def matches(given: str, secret: SecretStr | None) -> bool:
+    known = secret.get_secret_value() if secret else ""
+    return bool(known) and secrets.compare_digest(given.encode(errors="replace"), known.encode())
+
+
+class MachineTokens(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ANTIMODE_", env_ignore_empty=True)
 
     controller_token: SecretStr | None = None
@@ -36,5 +50,8 @@ class RoleTokens(BaseSettings):
                 raise InputError(f"{_INGEST}{name} must differ from every other token")
         return cls(ingest_tokens=limited)
 
-    def by_path(self) -> dict[str, SecretStr | None]:
-        return {"/v1/argo": self.controller_token, "/metrics": self.metrics_token}
+    def machines(self, settings: ServerSettings) -> Iterator[tuple[Machine, SecretStr | None]]:
+        yield from ((Machine("ingest", name), token) for name, token in self.ingest_tokens.items())
+        yield Machine("ingest"), settings.ingest_token
+        yield Machine("controller"), self.controller_token
+        yield Machine("metrics"), self.metrics_token
