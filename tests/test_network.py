@@ -40,4 +40,4 @@ def test_commands_hooks_and_judges_call_loopback_directly(proxy, hook_receiver, 
     run_cli("token", "revoke", "ann", "--url", hook_receiver.url, **options)
     run_cli("hooks", "test", **options)
     run_cli("score", "e.jsonl", **options)
-    assert (len(hook_receiver.requests), bool(judge.requests), proxy.requests) == (2, True, [])
+    assert (len(hook_receiver.requests), bool(judge.calls), proxy.requests) == (2, True, [])
