@@ -241,6 +241,7 @@ class Alerts:
 
     def message(self, alert: Alert, unguarded: Sequence[str] = ()) -> Message:
         """`unguarded` are the rollouts that run on through the service's own trouble."""
+        alert = alert.withheld(self._config.slices)
         firing, name = alert.state == "firing", self._config.name
         labels = alert.model_dump(include={"kind", "variant", "slice", "metric"}, exclude_none=True)
         # Receivers know an alert by its labels, so they never change.

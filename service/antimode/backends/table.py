@@ -35,6 +35,18 @@ class Table(Generic[Value]):
     def put(self, change: Change, key: str, value: Value) -> None:
         change.put(self.name, key, self.encode(value))
 
+    def rewrite(self, store: Store, edit: Callable[[Value], Value | None]) -> None:
+        """Replaces each record with what `edit` makes of it. Where that is None, it is deleted."""
+
+        def attempt(change: Change) -> None:
+            for key, stored in store.read(self.name).items():
+                value = edit(self.decode(stored))
+                if (edited := None if value is None else self.encode(value)) != stored:
+                    change.expect(self.name, key, stored)
+                    change.writes[self.name, key] = edited
+
+        transact(store, attempt)
+
     def encode(self, value: Value) -> bytes:
         if self.encoding == "packed":
             return pack(value)

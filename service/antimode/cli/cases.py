@@ -75,14 +75,18 @@ def export(
 
 @app.command()
 def erase(
-    event_id: Annotated[str | None, typer.Option("--id", help="One request's examples.")] = None,
-    unit: Annotated[str | None, typer.Option(help="A user's or conversation's examples.")] = None,
+    event_id: Annotated[str | None, typer.Option("--id", help="One request.")] = None,
+    unit: Annotated[str | None, typer.Option(help="A unit's requests.")] = None,
+    where: Annotated[
+        str | None,
+        typer.Option(metavar="ATTRIBUTE=VALUE", help="The requests with this attribute's value."),
+    ] = None,
     url: ServiceUrl = DEFAULT_URL,
     _app: Application = None,
     _: UnusedConfig = None,
 ) -> None:
-    """Erase kept examples, with their comments and the other answers of their pairs."""
-    if not (event_id or unit):
-        raise InputError("give --id or --unit")
-    result = call(url, "/v1/examples/erase", Erased, {"id": event_id, "unit": unit})
+    """Erase what is kept of some requests: their text, attributes and comments."""
+    if not (event_id or unit or where):
+        raise InputError("give --id, --unit or --where")
+    result = call(url, "/v1/examples/erase", Erased, {"id": event_id, "unit": unit, "where": where})
     say(f"Erased {result.erased:,}.")

@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
 
+from xxhash import xxh32_intdigest
+
 from antimode.events.event import Event, Scalar, attribute_text
 
 Feature = Scalar | tuple[str, ...]
@@ -75,6 +77,17 @@ def features(event: Event) -> dict[str, Feature]:
         name: value for name, derive in _WITHOUT_WORDS if (value := derive(event)) is not None
     }
     return derived | event.attributes
+
+
+def fingerprint(attribute: str, value: Scalar) -> int:
+    """A short hash, by which a value is found again where it is not kept."""
+    return xxh32_intdigest(f"{attribute}={attribute_text(value)}".encode(errors="replace"))
+
+
+def fingerprints(event: Event) -> tuple[int, ...]:
+    """Of all that may say whose request it is: each attribute, and the unit."""
+    own = [fingerprint(name, value) for name, value in event.attributes.items()]
+    return (*own, fingerprint("unit", event.unit)) if event.unit else tuple(own)
 
 
 def as_number(value: Feature | None) -> float:

@@ -1,18 +1,21 @@
 """The slices that an event belongs to."""
 
+import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Annotated
 
 from pydantic import AfterValidator, StringConstraints
 
 from antimode.events.event import MAX_LABEL_CHARS, Event, Scalar, attribute_text, shorten
-from antimode.events.rules import Rule, is_rule, parse_rule, rule_text
+from antimode.events.features import LENGTHS, as_number
+from antimode.events.rules import Condition, Rule, is_rule, parse_rule, rule_text
 
 ALL = "all"
 TOPIC, TOPIC_NAME = "topic:", r'[^\s/\\.:=<>&"\x00]+'
 MAX_VALUE_CHARS = 64
+WITHHELD_VALUE = "(withheld)"
 _MAX_RULE_CHARS = 1024
 
 AttributeName = Annotated[
@@ -50,6 +53,21 @@ _Slice = Annotated[
 ]
 Slices = Annotated[list[_Slice], AfterValidator(_check_slices)]
 """Each an attribute's name, a rule or a saved topic."""
+
+
+def without_values(rule: Rule, declared: Collection[str]) -> Rule:
+    """As it may leave the service, where only the values of declared slices go."""
+    written = {condition for text in declared if is_rule(text) for condition in parse_rule(text)}
+
+    def public(condition: Condition) -> Condition:
+        feature, operator, value = condition
+        is_measured = feature in (*LENGTHS, "hour") and not math.isnan(as_number(value))
+        is_declared = feature in (*declared, "variant") or condition in written
+        if is_declared or is_measured or operator == "is":
+            return condition
+        return Condition(feature, operator if operator in ("has", "!=") else "=", WITHHELD_VALUE)
+
+    return tuple(dict.fromkeys(map(public, rule)))
 
 
 @lru_cache(maxsize=8192, typed=True)

@@ -1,56 +1,59 @@
 """Which events are kept with their text: a fair draw of all, and a draw of those that fail."""
 
-import logging
 import math
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from xxhash import xxh32_intdigest
 
 from antimode.config import Config
-from antimode.errors import UnavailableError
 from antimode.events.event import Event
-from antimode.events.features import features
-from antimode.examples.example import Example, Remark, fails_any
+from antimode.events.features import Feature, fingerprints
+from antimode.examples.example import Remark, StoredExample, fails_any
 from antimode.examples.redaction import Redact, add_text, add_words, texts_of
 from antimode.examples.retention import Entry, tag
+from antimode.examples.screen import Redactor, Screen
 from antimode.examples.store import Kept
-from antimode.isolation.function import Failure, UserFunction
-from antimode.monitor.discovery.sample import Categories
-from antimode.monitor.examples_config import ExamplesConfig
+from antimode.monitor.discovery.sample import decode_features
 from antimode.rubric.late import LateScore
 from antimode.rubric.scored import Scored
 from antimode.schema import moment
 
-logger = logging.getLogger(__name__)
-
 _A_WINDOW = {"any": 5000, "failing": 2500, "remarks": 20_000}
 _STRATA = 8
 _UNENCODABLE = ValueError, OverflowError, RecursionError
-_REDACTING_SECONDS = 3.0
 _OPEN_PAIRS, _OPEN_PAIR_CHARS = 2000, 20_000
 
-_Answer = tuple[Event, Scored, str, float]
-_Chosen = tuple[Entry, Example | Remark, Callable[[Redact], None]]
+_Chosen = tuple[Entry, StoredExample | Remark, Callable[[Redact], None]]
 """A record without its text, and what fills that in."""
+
+
+class _Answer(NamedTuple):
+    event: Event
+    scored: Scored
+    name: str
+    arrived: float
+    chance: float | None = None
+    """With which it was drawn. None for one that is kept because it or its pair failed."""
 
 
 class Collector:
     """All events of a kind while a window has few of them, and beyond that a share, by hash."""
 
-    def __init__(self, config: Config, settings: ExamplesConfig) -> None:
-        self._config, self._scales = config, config.criteria.scales
-        self._keep = settings.keep
-        self._redact = UserFunction(settings.redact, config.base_dir) if settings.redact else None
-        self._chosen: list[_Chosen] = []
+    def __init__(self, config: Config, screen: Screen, redactor: Redactor | None) -> None:
+        assert config.examples
+        self._scales, self._keep = config.criteria.scales, config.examples.keep
+        self._metrics = [metric.name for metric in config.metrics]
+        self._screen, self._redactor = screen, redactor
+        self._answers: list[_Answer] = []
+        self._remarks: list[_Chosen] = []
         self._span = max(config.drift.window, 60)
-        self._categories = Categories(config.slicer.attributes)
         self._loads: dict[tuple[str, int], tuple[float, float]] = {}
         self._pairs: OrderedDict[str, _Answer | None] = OrderedDict()
         """The first answer of a pair, in case the second is kept. None once either has been."""
-        self._warned: set[str] = set()
 
     def add(self, event: Event, scored: Scored, name: str, arrived: float, judged: bool) -> None:
         """`name` is its id, or stands in for one. Those put to a judge are drawn apart."""
@@ -58,25 +61,24 @@ class Collector:
         stratum = judged * _STRATA + (
             0 if pair else xxh32_intdigest(event.variant.encode()) % _STRATA
         )
-        drawn = self._draws("any", stratum, pair or name, time)
+        chance = self._draw("any", stratum, pair or name, time)
         failing = fails_any(self._scales, self._scores(scored))
-        wanted = (failing and self._draws("failing", stratum, pair or name, time)) or drawn
-        answer = event, scored, name, arrived
+        wanted = bool((failing and self._draw("failing", stratum, pair or name, time)) or chance)
         if pair:
             mate = self._pairs.get(pair)
             wanted |= pair in self._pairs and mate is None
             if wanted and mate:
-                self._choose(*mate, drawn=False)
+                self._answers.append(mate)
             texts = (event.input, event.output, *(event.context or ()))
             if wanted or sum(len(text or "") for text in texts) <= _OPEN_PAIR_CHARS:
-                self._pairs[pair] = None if wanted else answer
+                self._pairs[pair] = None if wanted else _Answer(event, scored, name, arrived)
             if len(self._pairs) > _OPEN_PAIRS:
                 self._pairs.popitem(last=False)
         if wanted:
-            self._choose(*answer, drawn=drawn)
+            self._answers.append(_Answer(event, scored, name, arrived, chance))
 
     def add_score(self, score: LateScore, arrived: float) -> None:
-        if self._draws("remarks", 0, score.subject, arrived):
+        if self._draw("remarks", 0, score.subject, arrived):
             votes = [scale.name for scale in self._scales if scale.is_feedback]
             remark = Remark(variant=score.variant, scores=score.scores, votes=votes)
             told = sorted((name, name in votes and value) for name, value in score.scores.items())
@@ -86,12 +88,21 @@ class Collector:
                 fails_any(self._scales, score.scores),
             )
             entry = Entry(*times, tag(score.subject), what, "", "", False, failing)
-            self._chosen.append((entry, remark, partial(add_words, remark, score)))
+            self._remarks.append((entry, remark, partial(add_words, remark, score)))
 
     def take(self) -> list[Kept]:
         """What was chosen since the last call, redacted. Where that fails, nothing is kept."""
-        chosen, self._chosen = self._chosen, []
-        redact: Redact = self._redacted(chosen).__getitem__ if self._redact else str
+        answers, chosen = self._answers, self._remarks
+        self._answers, self._remarks = [], []
+        # Those in the discovery sample have been screened already.
+        others = [(a.event, a.name) for a in answers if not a.scored.features]
+        screened = iter(self._screen.features(others))
+        for answer in answers:
+            known = answer.scored.features
+            with suppress(*_UNENCODABLE):
+                features = decode_features(known) if known else next(screened)
+                chosen.append(self._example(answer, features))
+        redact: Redact = self._redacted(chosen).__getitem__ if self._redactor else str
         kept = []
         for entry, record, fill in chosen:
             with suppress(KeyError, *_UNENCODABLE):
@@ -99,57 +110,40 @@ class Collector:
                 kept.append(Kept.of(entry, record))
         return kept
 
-    def interrupt(self) -> None:
-        if self._redact:
-            self._redact.interrupt()
-
     def _redacted(self, chosen: list[_Chosen]) -> dict[str, str]:
-        """A slow function costs examples, and must not hold up the verdicts."""
-        assert self._redact
+        assert self._redactor
         texts: dict[str, None] = {}
         for *_, fill in chosen:
             with suppress(*_UNENCODABLE):
                 texts |= dict.fromkeys(texts_of(fill))
-        try:
-            results = self._redact.map(list(texts), _REDACTING_SECONDS)
-        except UnavailableError as error:
-            results = [Failure(f"could not run: {error}")]
-        # A failure's detail may quote the text.
-        reasons = {
-            r.reason if isinstance(r, Failure) else "returned no text"
-            for r in results
-            if not isinstance(r, str)
-        }
-        if len(results) < len(texts):
-            reasons.add("fell behind")
-        for reason in reasons - self._warned:
-            logger.warning("examples.redact %s, so some examples are not kept", reason)
-        self._warned |= reasons
-        return {text: r for text, r in zip(texts, results, strict=False) if isinstance(r, str)}
+        return {text: r for text, r in self._redactor.redacted(texts).items() if r is not None}
 
-    def _draws(self, kind: str, stratum: int, name: str, time: float) -> bool:
+    def _draw(self, kind: str, stratum: int, name: str, time: float) -> float | None:
+        """The chance that it had of being drawn, or None if it is not."""
         load, latest = self._loads.get((kind, stratum), (0.0, time))
         load = load * math.exp(min(latest - time, 0) / self._span) + 1
         self._loads[kind, stratum] = load, max(latest, time)
-        return load * xxh32_intdigest(name.encode()) < _A_WINDOW[kind] << 32
+        chance = min(_A_WINDOW[kind] / load, 1.0)
+        return chance if xxh32_intdigest(name.encode()) < chance * 2**32 else None
 
     def _scores(self, scored: Scored) -> dict[str, float | None]:
         return {
-            metric.name: None if math.isnan(value) else value
-            for metric, value in zip(self._config.metrics, scored.values, strict=True)
+            name: None if math.isnan(value) else value
+            for name, value in zip(self._metrics, scored.values, strict=True)
             if not math.isinf(value)
         }
 
-    def _choose(self, event: Event, scored: Scored, name: str, arrived: float, drawn: bool) -> None:
+    def _example(self, answer: _Answer, features: dict[str, Feature]) -> _Chosen:
+        event, scored, name, arrived, chance = answer
         time, scores = event.time or arrived, self._scores(scored)
-        unit = event.unit or event.pair or name
-        example = Example(
+        example = StoredExample(
             id=name,
             time=moment(time),
             variant=event.variant,
             pair=scored.shown_pair,
             slices=[label for label in scored.slices if label],
-            features=self._categories.screen(features(event), unit),
+            features=features,
+            fingerprints=[*(scored.fingerprints or fingerprints(event))],
             scores=scores,
             # Of a score that was simply provided there is nothing to say.
             reasons={
@@ -159,6 +153,6 @@ class Collector:
             },
         )
         tags = tag(name), tag(event.variant), tag(scored.shown_pair), tag(event.unit)
-        failing = fails_any(self._scales, scores)
-        entry = Entry(arrived, arrived + self._keep, time, *tags, drawn, failing)
-        self._chosen.append((entry, example, partial(add_text, example, event)))
+        draw = bool(chance), fails_any(self._scales, scores), chance or 1.0
+        entry = Entry(arrived, arrived + self._keep, time, *tags, *draw)
+        return entry, example, partial(add_text, example, event)

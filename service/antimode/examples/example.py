@@ -94,6 +94,11 @@ class Example(BaseModel):
         return event | {name: value for name, value in amounts.items() if value is not None}
 
 
+class StoredExample(Example):
+    fingerprints: list[int] = []
+    """Of its unit and all its attributes, also those that are not kept. They are never served."""
+
+
 class ExampleList(BaseModel):
     examples: list[Example]
 

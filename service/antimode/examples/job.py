@@ -1,4 +1,4 @@
-"""Kept examples in the service: finding them, erasing them, and keeping them within bounds."""
+"""Kept examples in the service: finding them, and keeping them within bounds."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -8,7 +8,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import AwareDatetime, Field, model_validator
 
-from antimode.backends.store import Change, Store, transact
+from antimode.backends.store import Change, Store
 from antimode.config import Config
 from antimode.errors import InputError, NotFoundError
 from antimode.events.features import words_of
@@ -16,7 +16,7 @@ from antimode.events.rules import is_rule, parse_rule
 from antimode.events.slices import ALL, TOPIC
 from antimode.examples.example import Example, fails_any
 from antimode.examples.retention import Entry, tag
-from antimode.examples.store import EXAMPLES, HELD_EXAMPLES, REMARKS, ExampleIndex
+from antimode.examples.store import ATTACHED, EXAMPLES, HELD_EXAMPLES, REMARKS, ExampleIndex
 from antimode.monitor.alert import Alert
 from antimode.monitor.discovery.findings import FoundSlice
 from antimode.monitor.discovery.sample import column_of
@@ -188,11 +188,9 @@ class Examples:
         others = index.read(entry for entry in entries if entry not in worst)
         yield from (example for example in others if self._fails(example, metric))
 
-    def erase(self, event_id: str | None, unit: str | None) -> int:
-        return transact(self._store, lambda change: self.index().erase(change, event_id, unit))
-
     def run_once(self) -> None:
-        if not any(self._store.keys(t.name) for t in (EXAMPLES, REMARKS)) or not self._lease.hold():
+        tables = EXAMPLES.name, REMARKS.name, *ATTACHED
+        if not any(map(self._store.keys, tables)) or not self._lease.hold():
             return
         if self._store.now() < self._next_pruning:
             return

@@ -6,11 +6,12 @@ from typing import NamedTuple
 from antimode.events.event import digest
 
 MAX_RECENT, MAX_FAILING, MAX_HELD, MAX_REMARKS = 10_000, 5000, 5000, 30_000
+TAG_CHARS = 16
 _REMARK_WAIT = 600
 
 
 def tag(name: str | None) -> str:
-    return digest(name, 16) if name else ""
+    return digest(name, TAG_CHARS) if name else ""
 
 
 class Entry(NamedTuple):
@@ -26,6 +27,8 @@ class Entry(NamedTuple):
     drawn: bool
     """Chosen whatever its scores, so that shares among these are those of the traffic."""
     failing: bool
+    chance: float = 1.0
+    """For one that is drawn, the probability with which it was."""
 
     @property
     def names(self) -> set[str]:
@@ -35,13 +38,15 @@ class Entry(NamedTuple):
     @property
     def key(self) -> str:
         times = "/".join(f"{time:.6f}" for time in self[:3])
-        return f"{times}/{'/'.join(self[3:7])}/{self.drawn:d}{self.failing:d}"
+        chance = f"@{self.chance!r}" if self.chance < 1 else ""
+        return f"{times}/{'/'.join(self[3:7])}/{self.drawn:d}{self.failing:d}{chance}"
 
     @classmethod
     def of(cls, key: str) -> "Entry":
         arrived, expires, time, name, variant, pair, unit, flags = key.split("/")
         times = float(arrived), float(expires), float(time)
-        return cls(*times, name, variant, pair, unit, flags[0] == "1", flags[1] == "1")
+        drawn, failing, chance = flags[0] == "1", flags[1] == "1", float(flags[3:] or 1)
+        return cls(*times, name, variant, pair, unit, drawn, failing, chance)
 
 
 def current(entries: Collection[Entry], now: float, keep: float) -> list[Entry]:

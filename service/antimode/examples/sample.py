@@ -35,6 +35,23 @@ def _table(config: Config, bucket: float) -> Table[list[Sampled]]:
     return SAMPLE.part(config.criteria.fingerprint, int(bucket))
 
 
+def sample_tables(store: Store, config: Config) -> list[Table[list[Sampled]]]:
+    """All that may hold anything, under any rubric."""
+    rubrics = config.criteria.fingerprint, *other_rubrics(store, config)
+    return [SAMPLE.part(name, bucket) for bucket in _buckets(store, config) for name in rubrics]
+
+
+def score_tables(store: Store, config: Config) -> list[Table[list[LateScore]]]:
+    """Oldest first."""
+    return [SAMPLE_SCORES.part(bucket) for bucket in _buckets(store, config)]
+
+
+def _buckets(store: Store, config: Config) -> range:
+    """With one to spare at each end, since the clocks of the log and the replicas may differ."""
+    width, now = bucket_width(config), store.now()
+    return range(int((now - retention(config)) // width) - 1, int(now // width) + 2)
+
+
 def write_sample(change: Change, config: Config, key: str, batch: Batch, clock: float) -> None:
     width = bucket_width(config)
     buckets: dict[float, list[Sampled]] = defaultdict(list)
@@ -75,14 +92,13 @@ def read_sample(store: Store, config: Config, start: float, end: float) -> list[
 
 
 def _add_late_scores(store: Store, config: Config, sample: list[Sampled]) -> None:
-    width, now = bucket_width(config), store.now()
     columns = {scale.name: column for column, scale in enumerate(config.criteria.scales)}
     votes = {scale.name for scale in config.criteria.scales if scale.is_feedback}
     named: dict[str | None, list[Sampled]] = defaultdict(list)
     for event in sample:
         named[event.id].append(event)
-    for bucket in range(int((now - retention(config)) // width), int(now // width) + 1):
-        for _, scores in sorted(SAMPLE_SCORES.part(bucket).read(store).items()):
+    for table in score_tables(store, config):
+        for _, scores in sorted(table.read(store).items()):
             for late in scores:
                 for event in named.get(late.id, ()) if late.id else ():
                     for name in late.scores.keys() & columns.keys():

@@ -7,9 +7,8 @@ from xxhash import xxh32_intdigest
 
 from antimode.config import Config
 from antimode.events.event import Event
-from antimode.events.features import features
 from antimode.examples.sample import bucket_width, retention
-from antimode.monitor.discovery.sample import Categories
+from antimode.examples.screen import Screen
 from antimode.rubric.late import LateScore
 
 _ALL_OF_THE_FIRST = 1000
@@ -24,9 +23,9 @@ class Sampler:
     and so are the events put to a judge.
     """
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, screen: Screen) -> None:
         self._width, self._retention = bucket_width(config), retention(config)
-        self._categories = Categories(config.slicer.attributes)
+        self._screen = screen
         self._seen: dict[tuple[float, int], int] = {}
         """By bucket of time and stratum."""
 
@@ -44,15 +43,17 @@ class Sampler:
             strata[row] += _STRATA
         times = [event.time or arrived for event, arrived in zip(events, arrivals, strict=True)]
         candidates = zip([event.id for event in events], times, strata, arrivals, strict=True)
-        for row in self._drawn(candidates, _ALL_OF_THE_FIRST):
-            event = events[row]
-            unit = event.unit or event.pair or event.id or str(sum(self._seen.values()))
-            yield row, msgspec.msgpack.encode(self._categories.screen(features(event), unit))
+        drawn = {
+            row: (events[row], events[row].id or str(sum(self._seen.values())))
+            for row in self._drawn(candidates, _ALL_OF_THE_FIRST)
+        }
+        kept = self._screen.features([*drawn.values()])
+        return zip(drawn, map(msgspec.msgpack.encode, kept), strict=True)
 
     def wants(self, score: LateScore, arrived: float) -> bool:
         """By the hash that drew its event, with room for the events of every stratum."""
-        candidate = score.subject, arrived, -1, arrived
-        return bool([*self._drawn([candidate], _STRATA * _ALL_OF_THE_FIRST)])
+        candidate = score.id, arrived, -1, arrived
+        return bool(score.id and [*self._drawn([candidate], _STRATA * _ALL_OF_THE_FIRST)])
 
     def _drawn(
         self, candidates: Iterable[tuple[str | None, float, int, float]], first: int

@@ -8,13 +8,20 @@ from typing import NamedTuple
 from antimode.backends.store import Change, Store
 from antimode.backends.table import StoredValue, Table
 from antimode.config import Config
-from antimode.examples.example import Example, Remark
-from antimode.examples.retention import Entry, current, recent, survivors, tag
+from antimode.examples.erasure import Erasure
+from antimode.examples.example import Example, Remark, StoredExample
+from antimode.examples.retention import TAG_CHARS, Entry, current, recent, survivors, tag
 from antimode.monitor.discovery.sample import Sampled
 
-EXAMPLES, REMARKS = Table("examples", Example), Table("examples/remarks", Remark)
+EXAMPLES, REMARKS = Table("examples", StoredExample), Table("examples/remarks", Remark)
 HELD_EXAMPLES = StoredValue(Table("service", list[str]), "held examples")
 """The tags of the ids and pairs that an alert or a verdict has pointed to."""
+ATTACHED: tuple[str, ...] = ()
+"""The names of the tables whose keys begin with an example's `Entry.id`.
+
+Such a record holds its example as an alert does, and goes when the example expires or is erased.
+"""
+
 _READ_AT_ONCE = 200
 _MAX_EMBEDDED = 4000
 
@@ -27,8 +34,8 @@ class Kept(NamedTuple):
     value: bytes
 
     @classmethod
-    def of(cls, entry: Entry, record: Example | Remark) -> "Kept":
-        if isinstance(record, Example):
+    def of(cls, entry: Entry, record: StoredExample | Remark) -> "Kept":
+        if isinstance(record, StoredExample):
             return cls(EXAMPLES.name, entry, EXAMPLES.encode(record))
         return cls(REMARKS.name, entry, REMARKS.encode(record))
 
@@ -47,6 +54,8 @@ class ExampleIndex:
         self._store, self._now = store, now
         # Once the setting is gone, what is left expires as it was going to.
         keep = config.examples.keep if config.examples else float("inf")
+        # These are read first, so that none seems to lack an example that has only just come.
+        self._attached = [(table, key) for table in ATTACHED for key in store.keys(table)]
         self._stored = {
             table.name: [Entry.of(key) for key in store.keys(table.name)]
             for table in (EXAMPLES, REMARKS)
@@ -79,27 +88,43 @@ class ExampleIndex:
         return [e for e in self.entries if e.id in wanted_ids or e.pair in wanted_pairs]
 
     def prune(self, change: Change, held: Collection[str]) -> None:
-        kept = survivors(self.entries, self._remarks, held, self._now)
-        for (table, entries), staying in zip(self._stored.items(), kept, strict=True):
-            for entry in set(entries) - staying:
-                change.delete(table, entry.key)
+        attached = {key[:TAG_CHARS] for _, key in self._attached}
+        self._keep(change, *survivors(self.entries, self._remarks, {*held, *attached}, self._now))
 
-    def erase(self, change: Change, event_id: str | None, unit: str | None) -> int:
-        """With the other answers of their pairs, which repeat the question. Counts the examples."""
-        entries, name, owner = self._stored[EXAMPLES.name], tag(event_id), tag(unit)
-        own = [entry for entry in entries if entry.id == name or (owner and entry.unit == owner)]
+    def search(self, erasure: Erasure) -> list[Sampled]:
+        """Adds the examples that the erasure covers to its tags. Gives all, expired or not."""
+        entries, read, own = self._stored[EXAMPLES.name], list[Sampled](), set[Entry]()
+        for start in range(0, len(entries), _READ_AT_ONCE):
+            some = {entry.key: entry for entry in entries[start : start + _READ_AT_ONCE]}
+            for key, example in EXAMPLES.get(self._store, some).items():
+                event = example.sampled(())
+                event.fingerprints = example.fingerprints
+                read.append(event)
+                if erasure.covers(event):
+                    own.add(some[key])
+        # The other answer of a pair repeats the question.
         pairs = {entry.pair for entry in own if entry.pair}
-        ids = {
-            name,
-            owner,
-            *(entry.id for entry in own),
-            *(e.id for e in entries if e.pair in pairs),
-        }
-        for table, stored in self._stored.items():
-            for entry in stored:
-                if entry.id in ids:
-                    change.delete(table, entry.key)
-        return sum(entry.id in ids for entry in self.entries)
+        erasure.tags.update(*(e.names for e in entries if e in own or e.pair in pairs))
+        return read
+
+    def erase(self, change: Change, erasure: Erasure) -> int:
+        """Deletes what has one of the erasure's tags, and counts the examples among that."""
+        examples, remarks = (
+            {entry for entry in entries if entry.id not in erasure.tags}
+            for entries in self._stored.values()
+        )
+        self._keep(change, examples, remarks)
+        return sum(entry not in examples for entry in self.entries)
+
+    def _keep(self, change: Change, examples: set[Entry], remarks: set[Entry]) -> None:
+        """Deletes all others, with whatever is attached to them."""
+        for table, staying in ((EXAMPLES.name, examples), (REMARKS.name, remarks)):
+            for entry in set(self._stored[table]) - staying:
+                change.delete(table, entry.key)
+        ids = {entry.id for entry in examples}
+        for table, key in self._attached:
+            if key[:TAG_CHARS] not in ids:
+                change.delete(table, key)
 
 
 def quoted_sample(

@@ -116,8 +116,9 @@ class LiveJudge:
         scores = JUDGE_TALLY.update(self._store, partial(self._check_models, done))
         judged = [key for key, score in scores.items() if not math.isnan(score.value)]
         if judged:
-            quote = self._config.examples is not None
-            self._log.append([_late_score(done[key][0], scores[key], quote) for key in judged])
+            # A question that has left the queue meanwhile may have been erased.
+            quotable = set(self._store.keys(self._queue.name) if self._config.examples else ())
+            self._log.append([_late_score(done[k][0], scores[k], k in quotable) for k in judged])
         self._finish(scores)
         for key in done:
             del self._asked[key]

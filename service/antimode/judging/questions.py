@@ -9,6 +9,7 @@ from antimode.backends.store import Change, Store
 from antimode.backends.table import Table
 from antimode.config import Config
 from antimode.events.event import Event, digest
+from antimode.events.features import fingerprints
 from antimode.judging.tables import QUESTIONS, Question
 from antimode.monitor.examples_config import STAND_IN
 from antimode.rubric.batch import Batch
@@ -39,6 +40,10 @@ class Ticket(NamedTuple):
 def table(config: Config) -> Table[Question]:
     """One a rubric, so that during a deploy no replica answers another criterion's question."""
     return QUESTIONS.part(config.criteria.fingerprint)
+
+
+def all_queues(store: Store, config: Config) -> list[Table[Question]]:
+    return [table(config), *map(QUESTIONS.part, other_rubrics(store, config))]
 
 
 def left_by_others(store: Store, config: Config) -> list[tuple[Table[Question], set[str]]]:
@@ -79,11 +84,10 @@ def questions_of(config: Config, event: Event, record: Scored, place: str) -> li
     if not asked:
         return []
     record.id = record.id or stand_in_id(place)
+    about = record.id, record.variant, record.time or 0, draw_of(event)
     return [
-        Question(
-            scales[c].name, record.id, record.variant, record.time or 0, draw_of(event), as_text(e)
-        )
-        for c, e in asked.items()
+        Question(scales[column].name, *about, as_text(evidence), fingerprints(event))
+        for column, evidence in asked.items()
     ]
 
 

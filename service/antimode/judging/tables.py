@@ -14,6 +14,8 @@ class Question(msgspec.Struct):
     """Its unit's number from 0 to 1. When the judge is behind, the low ones go first."""
     evidence: str
     """What the judge is shown, as JSON."""
+    fingerprints: tuple[int, ...] = ()
+    """The hashes by which an erasure finds it."""
 
 
 class JudgeTally(msgspec.Struct):

@@ -8,7 +8,7 @@ from antimode.backends.store import Change
 from antimode.late_scores.inbox import TIME, alias_keys
 from antimode.late_scores.tables import UnscoredEvents
 from antimode.rubric.batch import identities
-from antimode.rubric.late import LateScore
+from antimode.rubric.late import LateScore, key_of_stored
 from antimode.state.counts.runs import Recent
 from antimode.stats.arrays import Hashes
 from antimode.stats.sparse import Sparse
@@ -35,7 +35,7 @@ class Aliases:
         now: float,
     ) -> None:
         self._known, self._now, self._scores = known, now, scores
-        keys = alias_keys([s.id for s in scores], [s.unit for s in scores])
+        keys = alias_keys([s.id for s in scores], [key_of_stored(s.unit) for s in scores])
         self._keys = np.where(keys[:, 0] > 0, keys[:, 0], keys[:, 1])
         given = [entry.aliases.ravel() for entry in events if entry.aliases is not None]
         wanted = np.unique(np.concatenate([self._keys, *given]))

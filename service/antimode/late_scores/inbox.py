@@ -19,7 +19,7 @@ from antimode.guard.plan import Plan
 from antimode.late_scores.tables import LATE_INBOX, LateEntry, UnscoredEvents
 from antimode.monitor.counts import Labelled
 from antimode.rubric.batch import NO_SLICE, identities
-from antimode.rubric.late import LateScore
+from antimode.rubric.late import LateScore, unit_keys
 from antimode.rubric.score import AWAITED
 from antimode.rubric.scored import ESCALATION
 from antimode.state.rubrics import criteria_of
@@ -70,7 +70,7 @@ def post_events(change: Change, config: Config, labelled: Labelled, since: float
         unit = np.divmod(batch.unit[rows], np.uint64(2**32))
         who = labelled.variant[rows], hashes, *unit, batch.has_unit[rows]
         columns = np.column_stack([batch.time[rows], *who, labelled.slices[rows], lacks[rows]])
-        keys = alias_keys([r.id for r in records], [r.unit for r in records])
+        keys = alias_keys([r.id for r in records], unit_keys(r.unit for r in records))
         keys[batch.shadow[rows]] = 0
         events = UnscoredEvents(
             layout_of(config), batch.identity[rows], columns, keys, column_names(config)
@@ -90,10 +90,10 @@ def late_columns(plan: Plan) -> list[int]:
     return [*range(len(plan.scales)), *[ESCALATION] * bool(plan.feedback)]
 
 
-def alias_keys(ids: Sequence[str | None], units: Sequence[str | None]) -> Hashes:
+def alias_keys(ids: Sequence[str | None], units: Hashes | Sequence[int]) -> Hashes:
     """An id alone has the key of the default variant's event, which so needs no alias."""
     by_id = identities((DEFAULT_VARIANT, name) for name in ids)
-    return np.column_stack([by_id, identities(("\0unit", unit) for unit in units)])
+    return np.column_stack([by_id, np.array(units, np.uint64)])
 
 
 def post_scores(change: Change, scores: list[LateScore], since: float) -> None:

@@ -31,7 +31,7 @@ from antimode.monitor.counts import Labelled
 from antimode.monitor.drift.delays import Delays
 from antimode.rollouts import feed
 from antimode.rubric.batch import NO_SLICE, Batch, Tags, identities
-from antimode.rubric.late import LateScore
+from antimode.rubric.late import LateScore, key_of_stored
 from antimode.rubric.score import AWAITED, SKIPPED
 from antimode.rubric.scored import ESCALATION, Scored
 from antimode.schema import moment
@@ -234,7 +234,8 @@ class LateScoreJoin:
         listed = [*recent][-_UNMATCHED_SHOWN:]
         tried = [(variant, name) for own, name in listed for variant in (own, *variants)]
         have_come = ~np.isnan(self._known.get(identities(tried), now)[:, late_scores.TIME])
-        keys = late_scores.alias_keys(*[[name for _, name in listed]] * 2)
+        names = [name for _, name in listed]
+        keys = late_scores.alias_keys(names, [*map(key_of_stored, names)])
         aliased = ~np.isnan(self._aliases.get(keys.ravel(), now)[:, 0]).reshape(-1, 2).all(axis=1)
         have_come = have_come.reshape(len(listed), -1)
         have_come[:, 0] |= np.logical_and(aliased, [own == DEFAULT_VARIANT for own, _ in listed])

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any, Literal, Self
 
@@ -196,6 +197,11 @@ class Alert(BaseModel):
         if self.threshold is None or not math.isfinite(value):
             return False
         return value > self.threshold if metric.lower_is_better else value < self.threshold
+
+    def withheld(self, declared: Collection[str]) -> "Alert":
+        """As hooks and viewers get it. Only `discovery` can hold anything of the users' own."""
+        discovery = self.discovery and self.discovery.withheld(declared)
+        return self.model_copy(update={"discovery": discovery})
 
     def resolved(self, now: float, resolution: str) -> "Alert":
         ending = {"state": "resolved", "resolved_at": moment(now), "resolution": resolution}

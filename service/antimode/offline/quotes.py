@@ -10,6 +10,7 @@ from antimode.config import Config
 from antimode.events.event import Event
 from antimode.examples.sample import read_sample
 from antimode.examples.sampler import Sampler
+from antimode.examples.screen import Screen
 from antimode.isolation.function import UserFunction
 from antimode.monitor.discovery.sample import Quoted, Sampled
 from antimode.rubric.scored import Scored
@@ -22,7 +23,7 @@ _MAX_CHARS, _MAX_QUOTED = 20_000, 10_000
 
 class QuotingSampler:
     def __init__(self, config: Config) -> None:
-        self._sampler, self._quotes = Sampler(config), config.examples is not None
+        self._sampler, self._quotes = Sampler(config, Screen(config)), config.examples is not None
         self._untimed = count()
 
     def add_features(self, events: Sequence[Event], records: Sequence[Scored]) -> None:

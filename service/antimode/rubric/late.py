@@ -1,19 +1,23 @@
 """Scores that come after their event, from a person or an outside evaluator."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from antimode.errors import InputError
 from antimode.events.values import read_flag, read_identifier, read_label, read_score
+from antimode.rubric.batch import identities
 from antimode.rubric.score import Scale
 from antimode.schema import suggest
+from antimode.stats.arrays import Hashes
 
 _KIND, _MARK = "kind", "late_score"
 _REASON = "provided after the event"
 _REASON_CHARS = 200
+_STORED_UNIT = re.compile("unit-([0-9a-f]{16})")
 
 
 class LateScore(msgspec.Struct):
@@ -37,12 +41,36 @@ class LateScore(msgspec.Struct):
     def without_words(self) -> "LateScore":
         return msgspec.structs.replace(self, said={}, comment=None)
 
+    def as_stored(self, own_reasons: Collection[str]) -> "LateScore":
+        """With nothing that may name or quote a person, whoever has put it on the log."""
+        reasons = {name: why for name, why in self.reasons.items() if why in own_reasons}
+        unit = self.unit and stored_unit(self.unit)
+        return LateScore(
+            self.id, self.variant, self.scores, reasons, {}, None, unit, self.escalated
+        )
+
     def record(self) -> bytes:
         """As it goes on the log, marked so that it is not taken for an event."""
         return msgspec.json.encode({_KIND: _MARK, **msgspec.structs.asdict(self)})
 
     def reason(self, criterion: str) -> str:
         return self.reasons.get(criterion, _REASON) if criterion in self.scores else ""
+
+
+def unit_keys(units: Iterable[str | None]) -> Hashes:
+    """The keys under which a unit's feedback meets its latest answer."""
+    return identities(("\0unit", unit) for unit in units)
+
+
+def stored_unit(unit: str) -> str:
+    """A unit may be an e-mail address, so its key is stored in its place."""
+    return f"unit-{unit_keys([unit])[0]:016x}"
+
+
+def key_of_stored(unit: str | None) -> int:
+    """Format 2 stored the unit itself."""
+    hashed = _STORED_UNIT.fullmatch(unit or "")
+    return int(hashed[1], 16) if hashed else int(unit_keys([unit])[0])
 
 
 def late_scores_among(records: Iterable[object]) -> list[int]:

@@ -45,6 +45,8 @@ class Scored(msgspec.Struct, array_like=True, gc=False):
     assigned_by: Assignment | None = None
     audiences: tuple[str, ...] = ()
     """Those that it is in, of the audiences that running rollouts name."""
+    fingerprints: tuple[int, ...] = ()
+    """For an event sampled in the service: the hashes by which an erasure finds it."""
 
     @property
     def shown_pair(self) -> str | None:

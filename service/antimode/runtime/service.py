@@ -33,6 +33,7 @@ from antimode.rollouts.rollbacks import Rollbacks
 from antimode.rollouts.starts import Starts
 from antimode.rollouts.store import Rollouts
 from antimode.runtime.duties import Duties
+from antimode.runtime.erasures import Erasures
 from antimode.runtime.folders import open_folder
 from antimode.runtime.health import ReplicaHealth
 from antimode.runtime.resting import Rest
@@ -75,6 +76,7 @@ class Service:
         self.rollouts = Rollouts(store, config, self.outbox, self._rollout_changed, public_url)
         self.alerts = Alerts(store, config, self.rollouts, self.outbox, self.wake_hooks, public_url)
         self.examples = Examples(store, config, self.rollouts, self.alerts.get)
+        self.erasures = Erasures(store, config)
         self.starts = Starts(
             store, config, self.rollouts, self.outbox, partial(read_sample, store, config)
         )
@@ -132,6 +134,7 @@ class Service:
                 self._guarding,
                 Loop("alerting", self.alerts.run_once, min(config.drift.step / 4, 1.0)),
                 Loop("pruning examples", self.examples.run_once, PRUNE_SECONDS),
+                Loop("erasing", self.erasures.run_once, 1.0),
                 *([self.judge.loop] if self.judge else []),
             ]
         return [

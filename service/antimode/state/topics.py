@@ -18,6 +18,10 @@ def write_topics(change: Change, config: Config, alert: Alert) -> None:
         change.expire(_TOPICS.part(alert.id).name, config.examples.keep)
 
 
+def delete_topics(change: Change, alert: Alert) -> None:
+    change.delete(_TOPICS.part(alert.id).name, "latest")
+
+
 def read_topics(store: Store, alert: Alert) -> WithTopics:
     if not (found := _TOPICS.part(alert.id).read(store)):
         raise NotFoundError(f"alert {alert.id} has no topic, or it has expired")

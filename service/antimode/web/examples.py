@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from antimode.errors import NotFoundError
 from antimode.examples.example import Erased, ExampleList
 from antimode.examples.job import Selection
-from antimode.schema import Section
+from antimode.schema import Section, spelled
 from antimode.web.dependencies import Actor, TheService
 
 router = APIRouter(prefix="/v1/examples")
@@ -23,12 +23,18 @@ class Page(Selection):
 class EraseRequest(Section):
     id: str | None = Field(default=None, min_length=1)
     unit: str | None = Field(default=None, min_length=1)
+    where: Annotated[str | None, spelled(r"(?s)[^=]*[^=\s]\s*=\s*\S.*", "ATTRIBUTE=VALUE")] = None
 
     @model_validator(mode="after")
     def _names_something(self) -> Self:
-        if self.id is None and self.unit is None:
-            raise ValueError("give an id or a unit")
+        if not (self.id or self.unit or self.where):
+            raise ValueError("give an id, a unit or where")
         return self
+
+    @property
+    def attribute(self) -> tuple[str, str] | None:
+        name, _, value = (self.where or "").partition("=")
+        return (name.strip(), value.strip()) if self.where else None
 
 
 @router.get("")
@@ -48,7 +54,7 @@ def get_example(service: TheService, event_id: str) -> ExampleList:
 
 @router.post("/erase")
 def erase_examples(service: TheService, actor: Actor, request: EraseRequest) -> Erased:
-    erased = service.examples.erase(request.id, request.unit)
+    erased = service.erasures.erase(request.id, request.unit, request.attribute)
     # Whose data it was is itself personal data.
     by_what = ", ".join(request.model_dump(exclude_none=True))
     actor.did("erase", "examples", f"{erased:,}, by {by_what}.")

@@ -11,10 +11,13 @@ from antimode.backends.log import Fetch, Record
 from antimode.config import Config
 from antimode.errors import InputError
 from antimode.events.event import Event
+from antimode.events.features import fingerprints
 from antimode.examples.collector import Collector
 from antimode.examples.sampler import Sampler
+from antimode.examples.screen import Redactor, Screen
 from antimode.ingest.refusals import Refusals
 from antimode.ingest.scoring import Scorer
+from antimode.isolation.function import UserFunction
 from antimode.judging.questions import questions_of, stand_in_id
 from antimode.rubric.late import LateScore
 from antimode.rubric.score import Score
@@ -50,8 +53,14 @@ class Scoring:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._scorer, self._refusals = Scorer(config), Refusals(config)
-        self._sampler = Sampler(config)
-        self._collector = Collector(config, config.examples) if config.examples else None
+        redact = config.examples and config.examples.redact
+        self._redactor = Redactor(UserFunction(redact, config.base_dir)) if redact else None
+        screen = Screen(config, self._redactor)
+        self._sampler = Sampler(config, screen)
+        self._collector = Collector(config, screen, self._redactor) if config.examples else None
+        self._judges_reasons = {
+            reason for judge in config.criteria.judges.values() for reason in judge.prompt.reasons
+        }
 
     def score(self, fetch: Fetch, seconds: float, audiences: Collection[str] = ()) -> list[Portion]:
         """Scores the first records: as many as there is time for, and at least one."""
@@ -68,8 +77,8 @@ class Scoring:
     def interrupt(self) -> None:
         """End any wait for users' code."""
         self._config.criteria.interrupt()
-        if self._collector:
-            self._collector.interrupt()
+        if self._redactor:
+            self._redactor.interrupt()
 
     def _add_chunk(self, portion: Portion, fetch: Fetch, seconds: float) -> None:
         """The next records, at least one. Whatever is wrong with one, it holds up no other."""
@@ -124,7 +133,7 @@ class Scoring:
             if (questions := questions_of(self._config, event, scored[row], place(row)))
         }
         for row, features in self._sampler.features(events, arrivals, asked):
-            scored[row].features = features
+            scored[row].features, scored[row].fingerprints = features, fingerprints(events[row])
         # Questions and examples stay with this shard, since a relayed event has no text.
         if self._collector:
             for row, each in enumerate(scored):
@@ -136,7 +145,7 @@ class Scoring:
     def _take_score(self, score: LateScore, record: Record, portion: Portion) -> None:
         if self._collector:
             self._collector.add_score(score, record.time)
-        portion.late_scores.append(score := score.without_words())
+        portion.late_scores.append(score := score.as_stored(self._judges_reasons))
         if self._sampler.wants(score, record.time):
             portion.sampled_scores.append(score)
 

@@ -1,7 +1,7 @@
 """The slice behind a low mode: searched for on half of the units, and tested on the other half."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import compress
 from typing import Annotated, Self
 
@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, StringConstraints
 from scipy.special import ndtr
 
 from antimode.events.features import Feature
-from antimode.events.rules import Rule, rule_text
-from antimode.events.slices import TOPIC, TOPIC_NAME
+from antimode.events.rules import Condition, Rule, parse_rule, rule_text
+from antimode.events.slices import TOPIC, TOPIC_NAME, WITHHELD_VALUE, without_values
 from antimode.monitor.discovery.candidates import candidates, design_effect, is_symptom
 from antimode.monitor.discovery.columns import MIN_ROWS, columns_of
 from antimode.monitor.discovery.onset import Onset
@@ -51,6 +51,32 @@ class FoundSlice(BaseModel):
     topic: Topic | None = Field(default=None, exclude=True, repr=False)
     """For a topic that has just been found: what `save_topic` writes."""
 
+    @property
+    def values(self) -> list[tuple[str, str]]:
+        """All that it quotes of the requests, each with the feature in which it was found."""
+        quoted = [(condition.feature, condition.value) for condition in self._conditions]
+        return quoted + [("input", phrase) for phrase in self.phrases]
+
+    @property
+    def _conditions(self) -> Rule:
+        if self.rule.startswith(TOPIC):
+            return ()
+        try:
+            return parse_rule(self.rule)
+        except ValueError:
+            # A declared slice's name holds its value as it was sent, which need not read as a rule.
+            attribute, _, value = self.rule.partition("=")
+            return (Condition(attribute, "=", value),)
+
+    def withheld(self, declared: Collection[str]) -> Self:
+        """With no value but those of declared slices, and none of the requests' words."""
+        if self.rule in declared or not self.rule.startswith(TOPIC):
+            rule = without_values(self._conditions, declared)
+            name = self.rule if rule == self._conditions else rule_text(rule)
+        else:
+            name = TOPIC + WITHHELD_VALUE
+        return self.model_copy(update={"rule": name, "phrases": [], "topic": None})
+
 
 class Discovery(BaseModel):
     metric: str
@@ -84,6 +110,16 @@ class Discovery(BaseModel):
         entries = dict.fromkeys([*declared, *(found.rule for found in self.slices)])
         lines = [f"  - {json.dumps(entry, ensure_ascii=False)}" for entry in entries]
         self.configuration = "\n".join(["slices:", *lines])
+
+    def withheld(
+        self, declared: Collection[str], chosen: Callable[[FoundSlice], bool] = bool
+    ) -> Self:
+        """As it may leave the service. With `chosen`, only some of its slices are withheld."""
+        slices = [found.withheld(declared) if chosen(found) else found for found in self.slices]
+        if slices == self.slices:
+            return self
+        summary = slices[0].rule + self.summary.removeprefix(self.slices[0].rule)
+        return self.model_copy(update={"slices": slices, "summary": summary, "configuration": None})
 
     @property
     def has_topics(self) -> bool:

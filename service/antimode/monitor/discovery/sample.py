@@ -42,7 +42,7 @@ _ABOUT_TEXT = re.compile(
     r"[._ -](chars|tokens|length|len|count|version|type|kind|class|category|language|lang|format|"
     r"template|mode|method|source|status)$"
 )
-_decode_features = msgspec.msgpack.Decoder(dict[str, Feature]).decode
+decode_features = msgspec.msgpack.Decoder(dict[str, Feature]).decode
 
 
 class Sampled(msgspec.Struct, array_like=True, gc=False):
@@ -54,17 +54,20 @@ class Sampled(msgspec.Struct, array_like=True, gc=False):
     slices: list[str | None]
     values: list[float]
     features: dict[str, Feature]
+    fingerprints: Sequence[int] = ()
 
     @classmethod
     def of(cls, record: Scored, features: dict[str, Feature]) -> Self:
         name = record.unit or record.pair or record.id
         unit = xxh3_64_intdigest(name.encode()) if name else 0
         time, slices, values = record.time or 0.0, [*record.slices], [*record.values]
-        return cls(record.id, time, record.variant, unit, slices, values, features)
+        return cls(
+            record.id, time, record.variant, unit, slices, values, features, record.fingerprints
+        )
 
     @classmethod
     def carried_by(cls, record: Scored) -> "Sampled":
-        return cls.of(record, _decode_features(record.features))
+        return cls.of(record, decode_features(record.features))
 
 
 class Quoted(Sampled, gc=False):

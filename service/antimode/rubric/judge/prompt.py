@@ -13,6 +13,7 @@ Evidence = dict[str, Any]
 """The fields of an event that one judge is shown, in the order in which it sees them."""
 
 MAX_REPLY_TOKENS = 512
+_LABELLED, _SCORED = "judged {}", "scored by the judge"
 _REASON_CHARS = 400
 _INSTRUCTIONS = """\
 You review one property of an AI system's answer, and nothing else about it.
@@ -48,6 +49,11 @@ class Prompt:
     @property
     def _key(self) -> str:
         return "label" if self.labels else "score"
+
+    @property
+    def reasons(self) -> list[str]:
+        """Every reason that one of its scores can have."""
+        return [_LABELLED.format(label) for label in self.labels] if self.labels else [_SCORED]
 
     def request(self, evidence: Evidence) -> dict[str, Any]:
         """The body of a chat completion. Evidence is JSON, so no text in it can end its field."""
@@ -96,12 +102,12 @@ class Prompt:
             reason = str(answer.get("reason") or "")
         for label, value in (self.labels or {}).items():
             if plain_label(label) == plain_label(verdict):
-                return _said(value, f"judged {label}", reason)
+                return _said(value, _LABELLED.format(label), reason)
         if self.labels or not _NUMBER.fullmatch(verdict):
             return _said(UNSCORED, "the judge's answer is unreadable", text)
         low, high = self.bounds
         if low <= float(verdict) <= high:
-            return _said(float(verdict), "scored by the judge", reason)
+            return _said(float(verdict), _SCORED, reason)
         return _said(UNSCORED, f"the judge's score is outside {low:g} to {high:g}", reason)
 
 

@@ -1,0 +1,189 @@
+"""Redaction and erasure, judged by what is left in the store's bytes."""
+
+import json
+import time
+from contextlib import suppress
+
+import pytest
+
+from antimode.backends.store import Change
+from antimode.config import Config
+from antimode.examples import store as examples
+from antimode.examples.retention import Entry, tag
+from antimode.examples.sample import read_sample
+from antimode.runtime.erasures import ERASURES
+from tests.events.otlp.spans import chat, messages, span, traces
+from tests.examples import markers
+from tests.servers.server import wait_until
+from tests.stage import Stage
+
+REDACT = {"privacy.py": "import re\ndef redact(text): return re.sub(r'zqsecret\\w*', 'x', text)"}
+ROUTINE = {"rubric": {"good": {"type": "provided"}}, "examples": {"keep": "1h"}}
+
+
+def marked(n):
+    """One of a person who has many conversations, with a marker in every field."""
+    return {
+        "id": f"zqident{n}",
+        "unit": f"zqunit{n}",
+        "pair": f"zqpair {n}",
+        "input": "zqinput zqsecret",
+        "output": "bad zqoutput zqsecret",
+        "reference": "zqreference",
+        "context": ["zqcontext"],
+        "tool_calls": [
+            {"name": "zqtool", "arguments": {"zqargument": "zqvalue"}},
+            {"name": "zqsecrettool"},
+        ],
+        "model": "zqmodel",
+        "customer": "zqcustomer",
+        "nickname": "zqsecretname",
+        "zqsecretkey": 1,
+        "email": "zqaddress@example.com",
+        "order": f"zqorder{n}",
+    }
+
+
+def of_spans(n):
+    said = {"gen_ai.input.messages": json.dumps(messages("user", "zqspaninput"))}
+    who = {"session.id": f"zqsession{n}", "email": "zqaddress@example.com", "team": "zqteam"}
+    return span(n, 1, chat("zqspanoutput") | said | who)
+
+
+def test_nothing_of_a_person_is_left_in_the_store(serve, judge, replicas_of):
+    rubric = {
+        "good": {"type": "provided"},
+        "liked": {"type": "feedback"},
+        "kind": judge.criterion(),
+        "exact": {"type": "match"},
+        "shape": {"type": "json"},
+    }
+    config = {
+        "rubric": rubric,
+        "examples": {"redact": "privacy:redact"},
+        "judging": {"concurrency": 1},
+    }
+    replicas, stored = replicas_of(lambda: serve(config, files=REDACT))
+    first, last = replicas[0], replicas[-1]
+    first.post("/v1/events", [marked(n) for n in range(20)])
+    wait_until(lambda: first.get("/v1/status")["judge"]["judged"] == 20)
+    wait_until(lambda: not [marker for marker in stored() if "secret" in marker])
+
+    judge.gate.clear()
+    last.post("/v1/events", [marked(n) for n in range(20, 40)])
+    last.post("/v1/events", {"id": "r1", "output": "zqstranger", "customer": "someone"})
+    words = {"comment": "zqcomment", "reasons": {"good": "zqreason"}}
+    scores = [{"id": f"zqident{n}", "scores": {"good": 0}} | words for n in range(40)]
+    votes = [{"unit": f"zqunit{n}", "scores": {"liked": 0}} | words for n in range(40)]
+    last.post("/v1/scores", [*scores, *votes, {"unit": "zqnobody", "scores": {"liked": 0}}])
+    faulty = [{"latency_ms": "zqfault"}, {"time": "zqfault"}, {"context": {"zqfault": "zqfault"}}]
+    last.post("/v1/events", [marked(40 + n) | fault for n, fault in enumerate(faulty)])
+    last.post("/v1/scores", {"id": "r1", "scores": {"good": "zqfault"}})
+    first.post("/v1/traces", traces(*map(of_spans, range(1, 9))))
+    wait_until(lambda: {"zqspaninput", "zqcomment", "zqcustomer", "zqteam"} <= stored())
+    wait_until(lambda: first.get("/v1/status")["late_scores_unmatched"] == 1)
+
+    done = last.cli("cases", "erase", "--where", "email=zqaddress@example.com")
+    assert done.stdout.startswith("Erased "), done.stderr
+    judge.gate.set()
+    with suppress(TimeoutError):
+        wait_until(lambda: time.sleep(0.5) or stored() == {"zqstranger"}, 30)
+    assert stored() == {"zqstranger"}
+
+
+@pytest.fixture
+def replicas_of(request):
+    """Gives the replicas that `start` makes, and a search of their store."""
+
+    def started(start):
+        first = start()
+        if request.node.callspec.params["serve"] == "embedded":
+            return [first], lambda: markers.in_folder(first.data_dir)
+        redis, name = request.getfixturevalue("redis_server"), first.get("/v1/status")["name"]
+        return [first, start()], lambda: markers.in_redis(redis, name)
+
+    return started
+
+
+def kept(stage):
+    index = stage.service.examples.index()
+    return {example.id for example in index.read(index.entries)}
+
+
+def sampled(stage):
+    config = stage.service.config.varied(examples=None)
+    return {event.id for event in read_sample(stage.service.store, config, 0, stage.now + 1)}
+
+
+@pytest.mark.parametrize(
+    ("whose", "gone"),
+    [
+        ({"where": ("user", "16")}, {"r16", "r36"}),
+        ({"where": ("email", "7@example.com")}, {"r7", "r27"}),
+        ({"where": ("unit", "c3")}, {"r3"}),
+        ({"unit": "c3"}, {"r3"}),
+        ({"event_id": "r5"}, {"r5"}),
+        ({"where": ("user", "c3")}, set()),
+    ],
+)
+@pytest.mark.parametrize("keeps_text", [False, True])
+def test_it_takes_that_persons_requests_and_no_others(whose, gone, keeps_text):
+    stage = Stage(Config.parse(ROUTINE | ({} if keeps_text else {"examples": None})), shards=3)
+    people = [{"user": n % 20, "email": f"{n % 20}@example.com"} for n in range(40)]
+    stage.send({"id": f"r{n}", "unit": f"c{n}", "good": 1} | who for n, who in enumerate(people))
+    stage.wait(1)
+    assert stage.service.erasures.erase(**whose) == len(gone)
+    stage.wait(10)
+    others = {f"r{n}" for n in range(40)} - gone
+    assert (sampled(stage), kept(stage)) == (others, others if keeps_text else set())
+
+
+def test_what_was_still_in_the_log_goes_too_but_not_what_the_person_asks_later():
+    stage = Stage(Config.parse(ROUTINE))
+    stage.send([{"id": "before", "user": "ann", "good": 1}])
+    assert stage.service.erasures.erase(where=("user", "ann")) == 0
+    stage.now += 1
+    stage.send([{"id": "after", "user": "ann", "good": 1}])
+    stage.wait(10)
+    assert kept(stage) == sampled(stage) == {"after"}
+    assert not ERASURES.read(stage.service.store)
+
+
+def test_a_reason_that_a_producer_puts_on_the_log_is_not_stored():
+    stage = Stage(Config.parse(ROUTINE | {"examples": None}))
+    stage.start()
+    stage.send([{"id": "a", "variant": "new"}])
+    score = {"kind": "late_score", "id": "a", "scores": {"good": 0}, "reasons": {"good": "zqwords"}}
+    stage.service.log.append([("a", json.dumps(score).encode())])
+    stage.wait(1)
+    tables = stage.service.store._tables.values()
+    assert not markers.markers_in(value for table in tables for value in table.values())
+
+
+def test_an_attached_record_holds_its_example_and_goes_with_it(monkeypatch):
+    monkeypatch.setattr(examples, "ATTACHED", ("notes",))
+    stage = Stage(Config.parse(ROUTINE))
+    store = stage.service.store
+    stage.send({"id": name, "good": 1} for name in "abc")
+    stage.wait(1)
+    store.commit(Change(writes={("notes", f"{tag(name)}/1"): b"" for name in "ab"}))
+    monkeypatch.setattr("antimode.examples.retention.MAX_RECENT", 0)
+    stage.wait(20)
+    assert kept(stage) == {"a", "b"}
+    stage.service.erasures.erase("a")
+    assert store.keys("notes") == [f"{tag('b')}/1"]
+    stage.send([{"id": "d", "good": 0}])
+    stage.wait(3590)
+    assert store.keys("notes") == []
+
+
+def test_the_chances_of_the_drawn_examples_account_for_all_the_traffic(monkeypatch):
+    monkeypatch.setattr("antimode.examples.collector._A_WINDOW", {"any": 300, "failing": 0})
+    stage = Stage(Config.parse(ROUTINE))
+    stage.send({"id": f"r{n}", "good": 1} for n in range(5000))
+    stage.wait(1)
+    entries = stage.service.examples.index().entries
+    assert len(entries) < 1500
+    assert sum(1 / entry.chance for entry in entries) == pytest.approx(5000, rel=0.1)
+    assert {entry.key for entry in entries} == set(stage.service.store.keys("examples"))
+    assert Entry.of("1.0/2.0/1.0/a/b/c/d/10").chance == 1
