@@ -1,5 +1,4 @@
 import re
-from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -84,9 +83,8 @@ def test_oauth2_proxy_with_the_options_in_the_manual(start_server):
     boss = start_server(Oauth2Proxy, user="ann", groups=["sre"], options=options)
 
     def signed_in(server, user):
-        browser = httpx.Client(base_url=server.url, headers=CLAIM, trust_env=False)
-        browser.post("/oauth2/sign_in", data={"username": user, "password": PASSWORD})
-        return closing(browser)
+        options = {"headers": CLAIM, "auth": (user, PASSWORD), "trust_env": False}
+        return httpx.Client(base_url=server.url, **options)
 
     with signed_in(proxy, "zoë") as zoe, signed_in(boss, "ann") as ann:
         assert "zoë, reviewer" in zoe.get("/examples").text
