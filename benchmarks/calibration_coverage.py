@@ -1,12 +1,23 @@
 """How often the 95% intervals of `calibrate` hold the truth, in simulation."""
 
 import argparse
+import json
+import os
+import re
 from collections import Counter
 from itertools import product
+from pathlib import Path
 
 import numpy as np
+from scipy.special import expit
 
-from antimode.stats.agreement import corrected_rate, kappa_estimate, share_estimate
+from antimode.stats.agreement import (
+    Answers,
+    corrected_rate,
+    effective_counts,
+    kappa_estimate,
+    share_estimate,
+)
 
 LABELLED = 5, 10, 20, 50, 100, 300
 UNLABELLED = 0, 100, 5000
@@ -51,6 +62,41 @@ def kappa_study(rng, runs, labelled, rate, judge):
     return held[True] / held.total()
 
 
+def overlap(row):
+    """The share of an answer's words that its context has. It is no measure of faithfulness."""
+    context, answer = (re.findall(r"\w+", row[field].lower()) for field in ("context", "output"))
+    return np.isin(answer, context).mean() if answer else 0.0
+
+
+def begin_wow(datasets):
+    """The word overlap of each answer in BEGIN, and whether people found it faithful."""
+    lines = (Path(datasets) / "begin_wow/responses.jsonl").read_text().splitlines()
+    rows = [json.loads(line) for line in lines]
+    faithful = [row["human_label"] == "Fully attributable" for row in rows]
+    return np.array([*map(overlap, rows)]), np.array(faithful, float)
+
+
+def worth_study(rng, runs, labelled, scores, truth):
+    """The coverage, and the labels alone that are as good: by interval, and by squared error."""
+    everyone = Answers((scores >= 0.5).astype(int), scores, np.ones(len(scores)))
+    corrected, alone = [], []
+    for _ in range(runs):
+        drawn = rng.choice(len(scores), labelled, replace=False)
+        sample = Answers(*(column[drawn] for column in everyone))
+        corrected.append(corrected_rate(*effective_counts(sample, truth[drawn], everyone, 2)))
+        alone.append(np.ptp(share_estimate(truth[drawn].sum(), labelled)[1:]))
+    (value, low, high), rate = np.transpose(corrected), truth.mean()
+    by_width = labelled * (np.mean(alone) / np.mean(high - low)) ** 2
+    by_error = truth.var() * (1 - labelled / len(scores)) / np.mean((value - rate) ** 2)
+    return float(np.mean((low <= rate) & (rate <= high))), by_width, by_error
+
+
+def graded_judge(rng, rate, separation, power):
+    """Scores whose two classes lie `separation` deviations apart, on a scale bent by `power`."""
+    truth = (np.arange(2000) < 2000 * rate) * 1.0
+    return expit(rng.normal(separation * (truth - 0.5))) ** power, truth
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000)
@@ -62,11 +108,21 @@ def main():
     for judge in JUDGES:
         width = pass_rate_study(rng, runs, 100, 5000, 0.5, judge)[1]
         print(f"  judge {judge}, 100 labels of 5,100: {width / alone:.2f} of the labels' own width")
+    graded = [
+        worth_study(rng, runs, labelled, *graded_judge(rng, *judge))[0]
+        for labelled, *judge in product((30, 100, 300), (0.1, 0.5, 0.8), (0, 2, 4), (1, 8))
+    ]
+    print(f"graded, {len(graded)} settings: least {min(graded):.1%}, mean {np.mean(graded):.1%}")
+    if datasets := os.environ.get("ANTIMODE_DATASETS"):
+        covered, by_width, by_error = worth_study(rng, 4 * runs, 100, *begin_wow(datasets))
+        print(
+            f"BEGIN: covers {covered:.1%}, worth {by_width:.0f} by width, {by_error:.0f} by error"
+        )
     kappas = [
         kappa_study(rng, runs, *setting) for setting in product(LABELLED[2:], RATES[2:7], JUDGES)
     ]
     print(f"kappa, {len(kappas)} settings: least {min(kappas):.1%}, mean {np.mean(kappas):.1%}")
-    if min(held) < TARGET:
+    if min(*held, *graded) < TARGET:
         raise SystemExit(f"the pass rate's coverage is under {TARGET:.0%}")
 
 

@@ -6,6 +6,7 @@ import pytest
 
 import antimode
 from antimode import Config, InputError
+from antimode.rubric.calibration import Grading, Rated, row_of
 from tests.servers.antimode import run_cli
 from tests.servers.judge import by_output
 
@@ -143,3 +144,76 @@ def test_the_command_shows_a_spreadsheets_disagreements(judge, tmp_path):
     assert "66.7%" in done.stdout
     assert "judged no: It says so bad" in done.stdout
     assert [call.body["model"] for call in judge.calls] == ["judge"] * 8
+
+
+def graded_events(count=1000):
+    draw = np.random.default_rng(0)
+    truth = draw.random(count) < 0.4
+    scores = np.clip(draw.normal(0.55 + 0.3 * truth, 0.1), 0, 1)
+    return [{"judge": s, "truth": int(t)} for s, t in zip(scores.tolist(), truth, strict=True)]
+
+
+def calibrated(events, is_labelled, **options):
+    labelled = [
+        e | {"human": e["truth"] if is_labelled(n, e) else None} for n, e in enumerate(events)
+    ]
+    return antimode.calibrate(labelled, provided(), labels="human", **options)
+
+
+def test_the_score_itself_narrows_the_interval_and_suggests_a_threshold():
+    result = calibrated(graded_events(), lambda n, _: n < 150)
+    (row,) = result.rows
+    low, high = row.corrected_pass_rate.interval
+    assert low < 0.4 < high < low + 0.7 * np.ptp(row.labelled_pass_rate.interval)
+    assert result.best_threshold.pass_at == pytest.approx(0.71, abs=0.04)
+    better = calibrated(
+        graded_events(), lambda n, _: n < 150, pass_at=result.best_threshold.pass_at
+    )
+    assert better.rows[0].agreement.value == result.best_threshold.agreement > 0.9
+
+
+def test_more_labels_on_the_judges_failures_leave_the_rate_right():
+    (row,) = calibrated(graded_events(), lambda n, e: n < 100 or e["judge"] < 0.5).rows
+    assert row.labelled_pass_rate.value < 0.2
+    assert row.corrected_pass_rate.value == pytest.approx(0.4, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("kept", "is_labelled"),
+    [
+        (lambda e: e["judge"] < 0.5 and e, lambda n, e: True),
+        (lambda e: e["judge"] < 0.7 and e | {"picked_for": "failure"}, lambda n, e: True),
+        (lambda e: e, lambda n, e: e["judge"] < 0.5),
+        (lambda e: e, lambda n, e: e["judge"] > 0.9),
+        (lambda e: e, lambda n, e: abs(e["judge"] - 0.5) < 0.05),
+    ],
+    ids=["only failures", "marked", "failures labelled", "best labelled", "borderline labelled"],
+)
+def test_no_rate_comes_from_a_sample_that_was_picked_for_its_scores(kept, is_labelled):
+    (row,) = calibrated([*filter(None, map(kept, graded_events()))], is_labelled).rows
+    assert (row.corrected_pass_rate, row.labelled_pass_rate) == (None, None)
+    assert (row.agreement is not None, "--random" in row.not_corrected) == (True, True)
+
+
+def test_picked_answers_beside_a_fair_sample_do_not_move_its_rate():
+    fair = graded_events(300)
+    picked = [event | {"picked_for": "failure"} for event in fair if event["judge"] < 0.6]
+    rates = [
+        calibrated(e, lambda *_: True).rows[0].corrected_pass_rate for e in (fair, fair + picked)
+    ]
+    assert rates[0] == rates[1]
+
+
+def test_a_fair_sample_is_seldom_refused():
+    events, draw = graded_events(400), np.random.default_rng(1)
+    grading = Grading(provided().criteria.scales[0], None, [])
+
+    def is_refused():
+        drawn = draw.random(len(events)) < 0.15
+        rated = [
+            Rated("", None, "v", str(n), [], e["judge"], e["truth"] if drawn[n] else np.nan, "")
+            for n, e in enumerate(events)
+        ]
+        return row_of("all", rated, grading).corrected_pass_rate is None
+
+    assert sum(is_refused() for _ in range(300)) <= 2

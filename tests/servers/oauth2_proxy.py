@@ -20,7 +20,7 @@ class Oauth2Proxy(Server):
         return [
             program(str(INSTALLED / "sso/bin/oauth2-proxy"), "oauth2-proxy"),
             f"--http-address={self.address}",
-            "--htpasswd-file=users",
+            *("--htpasswd-file=users", "--email-domain=*"),
             # It must have a provider, which it never calls.
             *("--provider=github", "--client-id=none", "--client-secret=none"),
             *("--cookie-secure=false", f"--cookie-secret={'x' * 32}"),

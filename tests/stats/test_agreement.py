@@ -5,7 +5,14 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from antimode.stats.agreement import corrected_rate, kappa_estimate, share_estimate
-from benchmarks.calibration_coverage import TARGET, kappa_study, pass_rate_study
+from benchmarks.calibration_coverage import (
+    TARGET,
+    begin_wow,
+    graded_judge,
+    kappa_study,
+    pass_rate_study,
+    worth_study,
+)
 
 
 @pytest.mark.parametrize("hits", [0, 3, 20])
@@ -51,3 +58,14 @@ def test_kappa():
     assert kappa_estimate(np.array([[5.0, 0], [0, 5]])).low < 0.7
     assert kappa_study(np.random.default_rng(0), 300, 30, 0.5, (0.9, 0.8)) >= TARGET
     assert kappa_study(np.random.default_rng(0), 300, 20, 0.1, (1, 0.3)) >= TARGET
+
+
+def test_on_begin_a_hundred_labels_are_worth_190(datasets):
+    covered, *worth = worth_study(np.random.default_rng(0), 1000, 100, *begin_wow(datasets))
+    assert (covered >= 0.95, min(worth) >= 190) == (True, True)
+
+
+@pytest.mark.parametrize("judge", [(0.5, 0, 1), (0.5, 4, 8), (0.8, 2, 1)])
+def test_the_interval_covers_with_a_graded_score(judge):
+    rng = np.random.default_rng(0)
+    assert worth_study(rng, 400, 100, *graded_judge(rng, *judge))[0] >= TARGET

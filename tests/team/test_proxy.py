@@ -73,21 +73,31 @@ def test_an_unsafe_set_up_is_refused(monkeypatch, changed, token, said):
         api_with(ENV | changed, stage, monkeypatch, token=token)
 
 
+def test_a_name_is_read_as_utf_8_and_cannot_pass_for_the_guard(monkeypatch):
+    with staged() as stage:
+        api, proof = api_with(ENV, stage, monkeypatch), {"X-Antimode-Proxy-Secret": SECRET}
+        for name, shown in (("zoë", "zoë, operator"), ("Guard", "Guard (by proxy), operator")):
+            named = {"X-Forwarded-User": name.encode()}
+            assert shown in api.get("/", headers=CLAIM | proof | named).text
+
+
 def test_oauth2_proxy_with_the_options_in_the_manual(start_server):
     service = start_server(Antimode, config=CONFIG, env=ENV | {"ANTIMODE_TOKEN": TOKEN})
     manual = (Path(__file__).parents[2] / "docs/operate/team.md").read_text()
     (command,) = re.findall(r"^oauth2-proxy (.*?)\n```", manual, re.DOTALL | re.MULTILINE)
     command = command.replace("http://antimode:8347", service.url)
     options = command.replace('"$ANTIMODE_PROXY_SECRET"', SECRET).replace("\\\n", "").split()
-    proxy = start_server(Oauth2Proxy, user="zoë", groups=["sales", "help desk"], options=options)
+    proxy = start_server(
+        Oauth2Proxy, user="zoe@example.com", groups=["sales", "help desk"], options=options
+    )
     boss = start_server(Oauth2Proxy, user="ann", groups=["sre"], options=options)
 
     def signed_in(server, user):
         options = {"headers": CLAIM, "auth": (user, PASSWORD), "trust_env": False}
         return httpx.Client(base_url=server.url, **options)
 
-    with signed_in(proxy, "zoë") as zoe, signed_in(boss, "ann") as ann:
-        assert "zoë, reviewer" in zoe.get("/examples").text
+    with signed_in(proxy, "zoe@example.com") as zoe, signed_in(boss, "ann") as ann:
+        assert "zoe@example.com, reviewer" in zoe.get("/examples").text
         assert zoe.post("/v1/rollouts", json=START).status_code == 403
         elsewhere = {"Origin": "http://x.invalid"}
         assert ann.post("/v1/rollouts", json=START, headers=elsewhere).status_code == 403

@@ -1,5 +1,6 @@
 """The command that checks a judge against reference labels."""
 
+from itertools import groupby
 from typing import Annotated
 
 import typer
@@ -101,6 +102,11 @@ def _show(result: Calibration) -> None:
             for row in result.rows
         ],
     )
+    for why, rows in groupby(result.rows, lambda row: row.not_corrected):
+        if why:
+            say(f"No rate for {', '.join(row.slice for row in rows)}. {why}", "yellow")
+    if best := result.best_threshold:
+        say(f"\nThe best pass mark is {best.pass_at:.3g}, which agrees on {best.agreement:.1%}.")
     if result.probes:
         say("\nProbes that should change nothing", "bold")
         show_table(

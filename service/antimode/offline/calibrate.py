@@ -12,7 +12,7 @@ from antimode.events.event import Event, Scalar
 from antimode.offline.files import Events, Source
 from antimode.offline.panel import Panel
 from antimode.rubric import calibration
-from antimode.rubric.calibration import Calibration, Grading, LabelReader, Probe, Rated
+from antimode.rubric.calibration import PICKED, Calibration, Grading, LabelReader, Probe, Rated
 from antimode.rubric.judge.criterion import Judge
 from antimode.rubric.judge.probes import PROBES
 from antimode.rubric.judge.settings import JudgeSettings
@@ -67,7 +67,8 @@ def calibrate(
             unit = event.unit or event.pair or f"\0{len(rated)}"
             who = row.place, event.id or event.pair, event.variant, unit
             slices = [name for name in record.slices if name]
-            rated.append(Rated(*who, slices, value, row.reference, record.reasons[0]))
+            weight = float(not event.attributes.get(PICKED))
+            rated.append(Rated(*who, slices, value, row.reference, record.reasons[0], weight))
             scored += [] if math.isnan(value) else [(event, value)]
     if not rated:
         raise InputError(f"{metric} applies to none of the events; see its `when`")
@@ -83,6 +84,7 @@ def calibrate(
         rows=calibration.rows_of(rated, grading, config.limits.slice_values),
         disagreements=calibration.disagreements(rated, grading),
         probes=probed,
+        best_threshold=calibration.best_threshold(rated, grading),
     )
 
 

@@ -15,11 +15,28 @@ from antimode.events.slices import ALL
 from antimode.events.values import BLANKS, read_score
 from antimode.rubric.judge.prompt import plain_label
 from antimode.rubric.score import Scale
-from antimode.stats.agreement import Estimate, corrected_rate, kappa_estimate, share_estimate
-from antimode.stats.arrays import Floats, Ints
+from antimode.stats.agreement import (
+    Answers,
+    Estimate,
+    corrected_rate,
+    effective_counts,
+    effective_size,
+    kappa_estimate,
+    midranks,
+    share_estimate,
+)
+from antimode.stats.arrays import Floats, Ints, summed
 
+PICKED = "picked_for"
+"""An event with this attribute was chosen for its scores, so it says nothing of a rate."""
 _MOST_GRADES = 11
 _FAIL, _PASS, _UNSCORED = range(3)
+_STRATA = "failed", "passed", "left unscored"
+_FEWEST_FOR_A_THRESHOLD = 20
+_FEWEST_ALL_FAILING = 10
+_UNLIKELY, _UNLIKELY_Z = 0.001, 3.5
+"""Labels that chance would place as they are this seldom were not placed by chance."""
+_LABEL_AT_RANDOM = "Label a random sample, such as `antimode cases export --random 100` gives"
 
 
 class Rated(NamedTuple):
@@ -32,6 +49,15 @@ class Rated(NamedTuple):
     reference: float
     """Either may be NaN."""
     reason: str
+    weight: float = 1.0
+    """How many answers it stands for. Zero if it was picked for its scores."""
+
+
+class Traffic(NamedTuple):
+    """The scores of all the answers that a sample was drawn from, as a histogram."""
+
+    scores: Floats
+    counts: Floats
 
 
 class Figure(BaseModel):
@@ -56,6 +82,14 @@ class CalibrationRow(BaseModel):
     judge_pass_rate: float | None
     labelled_pass_rate: Figure | None
     corrected_pass_rate: Figure | None
+    not_corrected: str | None = None
+    """Why there is no corrected rate, though there are labels."""
+
+
+class Threshold(BaseModel):
+    pass_at: float
+    agreement: float
+    """With the labels' pass or fail. It is a little flattered, since these labels chose it."""
 
 
 class Disagreement(BaseModel):
@@ -66,6 +100,8 @@ class Disagreement(BaseModel):
     reference: float
     judge: float
     reason: str
+    reviewer: str | None = None
+    comment: str | None = None
 
 
 class Probe(BaseModel):
@@ -91,6 +127,8 @@ class Calibration(BaseModel):
     rows: list[CalibrationRow]
     disagreements: list[Disagreement]
     probes: list[Probe] = []
+    best_threshold: Threshold | None = None
+    """For a score with more than two values: the pass mark that agrees most with the labels."""
 
 
 class LabelReader:
@@ -131,6 +169,7 @@ class Grading:
 
     def __init__(self, scale: Scale, pass_at: float | None, rated: Sequence[Rated]) -> None:
         default = (scale.low + scale.high) / 2 if scale.gate_at is None else scale.gate_at
+        self._default = default
         self.pass_at = default if pass_at is None else pass_at
         self.sign = -1 if scale.lower_is_better else 1
         references = {r.reference for r in rated if not math.isnan(r.reference)}
@@ -142,6 +181,10 @@ class Grading:
     def verdicts(self, scores: Floats) -> Ints:
         return np.where(np.isnan(scores), _UNSCORED, self.sign * (scores - self.pass_at) >= 0)
 
+    def fails_all(self, scores: Sequence[float]) -> bool:
+        """By the rubric's own mark, which is the one that failures are exported by."""
+        return all(self.sign * (score - self._default) < 0 for score in scores)
+
     def classes(self, scores: Floats) -> Ints:
         if self._grades is None:
             return self.verdicts(scores)
@@ -151,6 +194,10 @@ class Grading:
 
 def rows_of(rated: Sequence[Rated], grading: Grading, most_slices: int) -> list[CalibrationRow]:
     """Everything, then each variant if there are several, then the largest slices."""
+    scores = [row.judge for row in rated if not math.isnan(row.judge)]
+    if len(scores) >= _FEWEST_ALL_FAILING and grading.fails_all(scores):
+        # So an export of failures is known even after a spreadsheet has dropped its mark.
+        rated = [row._replace(weight=0.0) for row in rated]
     members: dict[str, list[Rated]] = defaultdict(list)
     several = len({row.variant for row in rated}) > 1
     for row in rated:
@@ -158,29 +205,39 @@ def rows_of(rated: Sequence[Rated], grading: Grading, most_slices: int) -> list[
             members[name].append(row)
     largest = sorted(members, key=lambda name: (-len(members[name]), name))[:most_slices]
     names = sorted(largest, key=lambda name: (not name.startswith("variant="), name))
-    return [_row(ALL, rated, grading), *[_row(name, members[name], grading) for name in names]]
+    return [row_of(ALL, rated, grading), *[row_of(name, members[name], grading) for name in names]]
 
 
-def _row(name: str, rated: Sequence[Rated], grading: Grading) -> CalibrationRow:
-    judge, reference = np.array([(row.judge, row.reference) for row in rated]).T
+def row_of(
+    name: str, rated: Sequence[Rated], grading: Grading, traffic: Traffic | None = None
+) -> CalibrationRow:
+    """Without `traffic`, the labelled answers are a sample of `rated` itself."""
+    judge, reference, weight = np.reshape(
+        [(r.judge, r.reference, r.weight) for r in rated], (-1, 3)
+    ).T
     labelled, size = ~np.isnan(reference), len(grading.names)
     both = labelled & ~np.isnan(judge)
     cells = grading.classes(reference[both]) * size + grading.classes(judge[both])
     confusion = np.bincount(cells, minlength=size**2).reshape(size, size)
     n, agreed, labels = int(both.sum()), int(confusion.trace()), int(labelled.sum())
     design = _design([row.unit for row in rated if not math.isnan(row.reference)])
-    said, passed = grading.verdicts(judge), grading.verdicts(reference) == _PASS
-    passes, checked, total = (
-        np.bincount(part, minlength=3).astype(float)
-        for part in (said[passed], said[labelled], said)
-    )
-    scored, corrected = total[_FAIL] + total[_PASS], None
-    if labels:
-        everyone = _design([row.unit for row in rated])
-        corrected = corrected_rate(passes, checked, total, design, everyone)
+
+    scores, counts = traffic or Traffic(judge, weight)
+    everyone, fair = Answers(grading.verdicts(scores), scores, counts), labelled & (weight > 0)
+    sample = Answers(grading.verdicts(judge[fair]), judge[fair], weight[fair])
+    passed = (grading.verdicts(reference) == _PASS).astype(float)
+    refusal = _why_unfair(sample, everyone, design) if labels and not traffic else None
+    alone = corrected = None
+    if fair.any() and not refusal:
+        worth, rate = effective_size(sample.weight), np.average(passed[fair], weights=sample.weight)
+        alone = share_estimate(rate * worth, worth, design)
+        strata = effective_counts(sample, passed[fair], everyone, len(_STRATA))
+        corrected = corrected_rate(*strata, design, _design([row.unit for row in rated]))
+    said = summed(everyone.stratum, counts if counts.any() else None, len(_STRATA))
+    scored = said[_FAIL] + said[_PASS]
     return CalibrationRow(
         slice=name,
-        events=len(rated),
+        events=round(counts.sum()) if traffic else len(rated),
         labelled=labels,
         n=n,
         unscored=labels - n,
@@ -188,12 +245,47 @@ def _row(name: str, rated: Sequence[Rated], grading: Grading) -> CalibrationRow:
         agreement=_figure(share_estimate(agreed, n, design) if n else None),
         kappa=_figure(kappa_estimate(confusion.astype(float), design) if n else None),
         confusion=confusion.tolist(),
-        judge_pass_rate=total[_PASS] / scored if scored else None,
-        labelled_pass_rate=_figure(
-            share_estimate(passed.sum(), labels, design) if labels else None
-        ),
+        judge_pass_rate=said[_PASS] / scored if scored else None,
+        labelled_pass_rate=_figure(alone),
         corrected_pass_rate=_figure(corrected),
+        not_corrected=refusal and f"{refusal}. {_LABEL_AT_RANDOM}.",
     )
+
+
+def _why_unfair(sample: Answers, everyone: Answers, design: float) -> str | None:
+    """More labels may go to one verdict, but within each verdict they must be at random."""
+    if not len(sample.score):
+        return "These answers were picked for their scores, so they say nothing of a rate"
+    for stratum, verdict in enumerate(_STRATA):
+        ours = sample.score[sample.stratum == stratum]
+        theirs = everyone.score[(everyone.stratum == stratum) & (everyone.weight > 0)]
+        missed = (1 - len(theirs) / everyone.weight.sum()) ** (len(sample.score) / design)
+        if not len(ours) and missed < _UNLIKELY:
+            return f"None of the {len(theirs):,} answers that the judge {verdict} has a label"
+        if stratum != _UNSCORED and len(ours):
+            ranks = midranks(theirs, everyone)
+            error = math.sqrt(design * ranks.var() * (1 / len(ours) - 1 / len(theirs)))
+            if abs(midranks(ours, everyone).mean() - ranks.mean()) > _UNLIKELY_Z * error + 1e-9:
+                return f"Among those that the judge {verdict}, the labels went by the score"
+    return None
+
+
+def best_threshold(rated: Sequence[Rated], grading: Grading) -> Threshold | None:
+    """Of the marks that agree equally well, it is the middle one."""
+    both = [
+        (r.judge, r.reference) for r in rated if r.weight and not math.isnan(r.judge + r.reference)
+    ]
+    judge, reference = np.reshape(both, (-1, 2)).T
+    marks, place = np.unique(grading.sign * judge, return_inverse=True)
+    passed = grading.verdicts(reference) == _PASS
+    if len(marks) <= 2 or len(both) < _FEWEST_FOR_A_THRESHOLD or passed.all() or not passed.any():
+        return None
+    # Raising the mark past a score gains its failures and loses its passes.
+    gains = summed(place, 1.0 - 2 * passed, len(marks))
+    agreed = passed.sum() + np.cumsum(gains) - gains
+    best = np.flatnonzero(agreed == agreed.max())
+    mark = grading.sign * marks[best[len(best) // 2]]
+    return Threshold(pass_at=mark, agreement=agreed.max() / len(both))
 
 
 def _design(units: Sequence[str]) -> float:
