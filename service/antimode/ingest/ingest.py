@@ -12,13 +12,12 @@ from antimode.backends.log import Log
 from antimode.backends.store import Store
 from antimode.config import Config
 from antimode.errors import InputError, TooLargeError, UnavailableError
-from antimode.events.decode import decode_record
 from antimode.events.event import Event
 from antimode.events.files.chunks import chunked
 from antimode.events.mapping import Dropped
 from antimode.ingest.refusals import Refusals
 from antimode.ingest.scoring import Scorer, routing_key
-from antimode.rubric.late import LateScore, read_late_score
+from antimode.rubric.late import LateScore
 from antimode.state.tables import INGESTED
 
 _REFUSED, _BECAUSE = "refused", "because "
@@ -77,7 +76,7 @@ class Ingest:
         """Requests under way in an `earlier` one are counted with this one's."""
         self._log, self._store = log, store
         self._scorer, self._refusals = Scorer(config), Refusals(config)
-        self._scales, self._keeps_text = config.plan.scales, config.examples is not None
+        self._keeps_text = config.examples is not None
         self._unsaved: Counter[str] = earlier._unsaved if earlier else Counter()
         self._lock: threading.Lock = earlier._lock if earlier else threading.Lock()
 
@@ -93,13 +92,7 @@ class Ingest:
             self._unsaved += Counter(accepted=len(events))
 
     def accept_scores(self, records: Iterable[bytes]) -> Receipt:
-        return self._append(records, lambda some, _: [*map(self._late_score, some)])
-
-    def _late_score(self, record: bytes) -> LateScore | InputError:
-        try:
-            return read_late_score(decode_record(record), self._scales)
-        except InputError as error:
-            return error
+        return self._append(records, self._scorer.read_scores)
 
     def _entry(self, item: _Read, record: bytes) -> tuple[str | None, bytes] | InputError:
         """What goes on the log, with its key."""

@@ -49,6 +49,12 @@ class Scorer:
             items[row] = item
         return items
 
+    def read_scores(
+        self, records: Sequence[bytes], _: Dropped
+    ) -> list[Event | LateScore | InputError]:
+        """Records that are late scores, whether or not they say so."""
+        return [_tried(lambda r: self._read_score(decode_record(r)), record) for record in records]
+
     def score(self, event: Event) -> Scored:
         return self.score_all([event])[0]
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -165,11 +165,14 @@ def _of_half(criterion: Criterion, scale: Scale, is_given: bool, event: Event) -
     return score if breaks or (is_given and not math.isnan(score.value)) else _ABANDONED
 
 
-def _or_unscored(scorer: Callable[[Event], Score], event: Event) -> Score:
-    try:
-        return scorer(event)
-    except Exception as error:
-        return Score(UNSCORED, f"scoring failed with {type(error).__name__}")
+def _column(scorer: Callable[[Event], Score], events: Iterable[Event]) -> list[Score]:
+    scores = []
+    for event in events:
+        try:
+            scores.append(scorer(event))
+        except Exception as error:
+            scores.append(Score(UNSCORED, f"scoring failed with {type(error).__name__}"))
+    return scores
 
 
 class Rubric:
@@ -247,12 +250,9 @@ class Rubric:
         columns = []
         abandoned = [row for row, event in enumerate(events) if event.abandoned]
         for scorer, half_scorer in zip(self._scorers, self._half_scorers, strict=True):
-            try:
-                scores = [scorer(event) for event in events]
-            except Exception:
-                scores = [_or_unscored(scorer, event) for event in events]
+            scores = _column(scorer, events)
             for row in abandoned:
-                scores[row] = _or_unscored(half_scorer, events[row])
+                [scores[row]] = _column(half_scorer, [events[row]])
             columns.append(scores)
         for row, found in enumerate(known):
             for column, score in found.items():
