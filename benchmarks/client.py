@@ -17,27 +17,22 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from openai.types.chat import ChatCompletionChunk
+
 from antimode_client import Call, Client
 from tests.client.provider import chat
 from tests.servers.antimode import Antimode
 
 CONFIG = {"rubric": {"answered": {"type": "regex", "pattern": r"\S"}}}
 CHAT = [{"role": "user", "content": "Where is my order? " * 10}] * 6
-SECONDS_A_PIECE = 2e-5
-"""Far quicker than any model, so that a reader who cannot keep up would show."""
+LONG = 1000
+"""Pieces of a long stream, which are all there at once."""
+LONG_WAIT = 0.02
+"""Seconds that its model takes. That is 50,000 pieces a second for the background to read."""
 ROLLOUTS = {"split": {"weight": 0.5}, "shadow": {"steps": ["shadow", 0.5]}}
 
 
-def paced(pieces):
-    """As a model sends them, each at its own time, however long the one before took to read."""
-    began = time.perf_counter()
-    for number, piece in enumerate(pieces):
-        while time.perf_counter() < began + number * SECONDS_A_PIECE:
-            pass
-        yield piece
-
-
-def model(streamed, pieces=50, pace=iter):
+def model(streamed, pieces=50, passed_on=None):
     """A tool call and then an answer. No network adds noise."""
     replies = [chat(turn, "m", streamed) for turn in (0, 1)]
     if streamed:
@@ -48,7 +43,7 @@ def model(streamed, pieces=50, pace=iter):
     headers = {"content-type": "text/event-stream" if streamed else "application/json"}
 
     def reply(request):
-        return httpx.Response(200, headers=headers, content=pace(bodies[int(request.content)]))
+        return httpx.Response(200, headers=headers, content=iter(bodies[int(request.content)]))
 
     http = httpx.Client(transport=httpx.MockTransport(reply))
 
@@ -56,24 +51,26 @@ def model(streamed, pieces=50, pace=iter):
         for turn in "01":
             with http.stream("POST", "http://model", content=turn) as response:
                 list(response.iter_bytes())
+        return passed_on and iter(passed_on)
 
     return loop
 
 
-def overheads(ask, requests, work=lambda: None):
+def overheads(ask, requests, work=lambda: None, wait=0.002):
     """Each request's time outside of the function's wait, which is as a model's caller has."""
     inside, spent = {}, []
 
     def answer(call):
         began = time.perf_counter()
-        time.sleep(0.002)
+        time.sleep(wait)
         inside[call.shadow] = time.perf_counter() - began
-        work()
-        return "It is on its way. " * 30
+        return work() or "It is on its way. " * 30
 
     for number in range(requests):
         began = time.perf_counter()
-        ask(answer, number)
+        if not isinstance(output := ask(answer, number), str):
+            for _ in output:
+                pass
         spent.append(time.perf_counter() - began - inside[False])
     return np.array(spent) * 1e6
 
@@ -103,31 +100,40 @@ def main(requests):
         for name, options in ROLLOUTS.items():
             arms = {"name": name, "baseline": f"{name}-1", "canary": f"{name}-2"}
             service.post("/v1/rollouts", arms | options)
-        loops = {"two model calls": model(False), "two streams": model(True)}
-        loops["a long stream"] = model(True, 1000, paced)
+        chunk = chat(1, "m", streamed=True)[0]
+        chunks = [ChatCompletionChunk(**chunk) for _ in range(LONG)]
+        few = requests // 3
+        loops = {
+            "two model calls": (requests, model(False)),
+            "two streams": (requests, model(True)),
+            "a long stream": (few, model(True, LONG), LONG_WAIT),
+            "passed on, text": (few, model(True, LONG, ["word "] * LONG), LONG_WAIT),
+            "passed on, SDK's": (few, model(True, LONG, chunks), 2 * LONG_WAIT),
+        }
 
-        def directly(*work):
-            spent = overheads(lambda answer, _: answer(Call("v1", CHAT)), requests, *work)
+        def directly(*load):
+            spent = overheads(lambda answer, _: answer(Call("v1", CHAT)), *load)
             return np.percentile(spent, [50, 99])
 
-        floors = {name: directly(loop) for name, loop in loops.items()}
+        floors = {name: directly(*load) for name, load in loops.items()}
         client = Client(service.url, state_dir=Path(folder, "flags"))
 
-        def through(name, *work):
+        def through(name, *load):
             def ask(answer, unit):
-                client.run(name, answer, input=CHAT, unit=unit, default=f"{name}-1", mirror=True)
+                options = {"unit": unit, "default": f"{name}-1", "mirror": True}
+                return client.run(name, answer, input=CHAT, **options).output
 
-            return overheads(ask, requests, *work)
+            return overheads(ask, *load)
 
-        floor = directly()
-        measured = {name: through(name) for name in ROLLOUTS}
-        measured |= {name: through("split", loop) for name, loop in loops.items()}
+        floor = directly(requests)
+        measured = {name: through(name, requests) for name in ROLLOUTS}
+        measured |= {name: through("split", *load) for name, load in loops.items()}
         client.flush(60)
         print(client.stats)
-        assert client.stats.sent + client.stats.shadows_skipped == 6 * requests
+        assert client.stats.sent + client.stats.shadows_skipped == 5 * requests + 3 * few
         delay = time_to_learn(service, client)
         service.kill()
-        measured["service down"] = through("split")
+        measured["service down"] = through("split", requests)
         client.close(0)
     print(f"{'direct call':16} median {floor[0]:5.0f} us, p99 {floor[1]:5.0f} us")
     worst = 0

@@ -65,7 +65,7 @@ class Served(Canary):
                 event |= {"time": event["time"] - 1.7e9 + START, "variant": ("old", "new")[n % 2]}
                 if not steps or rollout.in_shadow:
                     sent.append(event)
-                elif flag.arm_of(str(event["pair"]), {}) == event["variant"]:
+                elif flag.arm_of(str(event["pair"]), []) == event["variant"]:
                     sent.append(event | {"pair": None})
             stage.send(sent)
             if minutes == 10:

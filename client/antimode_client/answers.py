@@ -3,17 +3,20 @@
 `antimode run` links to this file, so it imports only the standard library and its neighbours.
 """
 
+import contextvars
 import dataclasses
 import json
 from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import date
 from typing import Any, TypeVar
 
-from .model_calls import ModelCalls
+from .model_calls import ModelCalls, Pause, Pieces, no_pause
 from .replies import Reply, is_opaque
 
 Fields = dict[str, Any]
 _Reply = TypeVar("_Reply")
+_SCALARS = (str, int, float, type(None))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +40,23 @@ class Call:
         return passed_on
 
 
+current: contextvars.ContextVar[Call | None] = vars(contextvars).setdefault(
+    "_antimode_call", contextvars.ContextVar("antimode_call", default=None)
+)
+"""One for the process, which under `antimode run` may hold two copies of this module."""
+
+
+@contextmanager
+def answering(call: Call | None) -> Iterator[None]:
+    """The model calls that are made within it are this call's."""
+    token = current.set(call)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # The collector may close a task in another context.
+            current.reset(token)
+
+
 class Answer:
     """Built up from text, a dict of event fields, a model's reply, or a stream of these."""
 
@@ -46,6 +66,9 @@ class Answer:
         self._reply: Reply | None = None
         self._from_model = False
         self._unread: str | None = None
+        self._fault: str | None = None
+        self._pieces = Pieces()
+        self._last: Any = None
         self.stream: Any = None
         """If the answer is streamed. Give each of its pieces to `add`."""
         if isinstance(returned, str) or returned is None:
@@ -65,21 +88,45 @@ class Answer:
                 self._read["output"] = returned
 
     def add(self, piece: Any) -> None:
+        """Keeps it to be read later, unless its function may fill it again for the next piece."""
+        self._pieces.append(piece)
+        if type(piece) is not str:
+            if piece is self._last or self._last is None or isinstance(piece, dict):
+                self.catch_up()
+            self._last = piece
+
+    def catch_up(self, pause: Pause = no_pause) -> None:
+        self._pieces.read(self._try_piece, pause)
+
+    def detach(self) -> None:
+        """From the function's own values, which it may change once it has answered."""
+        self._given, self._read = snapshot(self._given), snapshot(self._read)
+        if self._reply and self.stream is None:
+            self._reply.calls = [*map(snapshot, self._reply.calls)]
+
+    def _try_piece(self, piece: Any) -> None:
+        try:
+            self._add_piece(piece)
+        except Exception as error:
+            self._fault = type(error).__name__
+
+    def _add_piece(self, piece: Any) -> None:
         if isinstance(piece, str):
             self._reply = self._reply or Reply()
             self._reply.texts.append(piece)
         elif isinstance(piece, bytes):
-            self.add(piece.decode(errors="replace"))
+            self._add_piece(piece.decode(errors="replace"))
         elif piece is None or self._add_reply(piece):
             return
         elif isinstance(piece, Mapping):
             self._given |= {name: value for name, value in piece.items() if name != "output"}
-            self.add(piece.get("output"))
+            self._add_piece(piece.get("output"))
         else:
             self._unread = self._unread or type(piece).__name__
 
     @property
     def fields(self) -> Fields:
+        self.catch_up()
         if self._reply is None:
             return self._read | self._given
         if not self._from_model:
@@ -103,6 +150,10 @@ class Answer:
                 "The answer is a %s, which cannot be read or scored: return its text",
                 self._unread,
             )
+        if self._fault:
+            yield "A piece of an answer cannot be read (%s), and is left out", self._fault
+        if calls.lacks_an_answer:
+            yield "A model's reply was not seen, so pass it through %s", "`call.record`"
         if calls.unread:
             yield "A model's reply cannot be read (%s), so tools and cost are unknown", calls.unread
 
@@ -125,6 +176,15 @@ def merged(request: Fields, outcome: Fields) -> Fields:
         if isinstance(request.get(group), dict) and isinstance(outcome.get(group), dict):
             event[group] = request[group] | outcome[group]
     return event
+
+
+def snapshot(fields: Fields) -> Fields:
+    """As they are now. A value that cannot be written as JSON becomes None."""
+    copied = dict.fromkeys(fields)
+    for name, value in fields.items():
+        with suppress(Exception):
+            copied[name] = value if isinstance(value, _SCALARS) else json.loads(to_json(value))
+    return copied
 
 
 def _plain(value: Any) -> Any:

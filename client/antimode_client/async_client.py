@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import suppress
 from typing import Any, Self
 
-from antimode_client.answers import Call
+from antimode_client.answers import Call, answering
 from antimode_client.base import BaseClient, Result
 from antimode_client.connection import warn
 from antimode_client.exchange import Exchange
@@ -74,7 +74,7 @@ class AsyncClient(BaseClient):
 async def _ask(function: Callable[[Call], Any], exchange: Exchange) -> Result:
     exchange.begin()
     try:
-        with exchange.call.model_calls.watching():
+        with answering(exchange.call):
             returned = function(exchange.call)
             if inspect.isawaitable(returned):
                 returned = await returned
@@ -83,8 +83,8 @@ async def _ask(function: Callable[[Call], Any], exchange: Exchange) -> Result:
         raise
     answer = exchange.read(returned)
     if answer.stream is None:
-        exchange.finish()
         output = answer.fields.get("output")
+        exchange.finish()
     else:
         kind = AsyncStream if isinstance(answer.stream, AsyncIterator) else Stream
         output = kind(answer.stream, exchange)

@@ -11,9 +11,10 @@ from time import monotonic
 from antimode_client.connection import Connection, warn
 from antimode_client.flags import Flags
 from antimode_client.outbox import Outbox
+from antimode_client.reader import Reader
 from antimode_client.shadows import Shadows
 
-_POLL_EVERY, _SEND_EVERY, _EXPIRE_EVERY = 0.5, 0.25, 0.1
+_POLL_EVERY, _SEND_EVERY, _EXPIRE_EVERY, _READ_EVERY = 0.5, 0.25, 0.1, 0.1
 _LAST_SECONDS = 2.0
 """What a pool's worker may take to send its events, once it is told to end."""
 
@@ -28,6 +29,7 @@ class Background:
         self.events = Outbox("/v1/events", buffer_bytes)
         self.scores = Outbox("/v1/scores", buffer_bytes)
         self.shadows = Shadows(max_shadows, shadow_timeout)
+        self.reader = Reader()
         self.flags_tried, self._closed = threading.Event(), threading.Event()
         self._is_child = False
 
@@ -46,6 +48,7 @@ class Background:
             ("flags", _POLL_EVERY, refresh),
             ("events", _SEND_EVERY, self.events.send),
             ("scores", _SEND_EVERY, self.scores.send),
+            ("replies", _READ_EVERY, lambda _: self.reader.work()),
             ("deadlines", _EXPIRE_EVERY, lambda _: self.shadows.expire()),
         ):
             threading.Thread(target=repeat, args=job, name=f"antimode-{name}", daemon=True).start()
@@ -82,10 +85,12 @@ class Background:
 
     def _send(self, timeout: float) -> bool:
         end = monotonic() + timeout
+        self.reader.drain()
         return all(box.wait(end - monotonic()) for box in (self.events, self.scores))
 
     def close(self, timeout: float = 5.0) -> None:
         self.shadows.close()
+        self.reader.close()
         if not self._send(timeout):
             unsent = len(self.events) + len(self.scores)
             warn("Closed with %d records that Antimode never got", unsent)

@@ -1,7 +1,6 @@
 """All that the two clients share: their settings, and the plan for each request."""
 
 import atexit
-import json
 import os
 import time
 import uuid
@@ -14,18 +13,17 @@ from typing import Any
 import httpx
 
 from antimode_client import watch
-from antimode_client.answers import Call, Fields, to_json
+from antimode_client.answers import Call, Fields, current, snapshot
 from antimode_client.background import Background
 from antimode_client.connection import Connection, warn
 from antimode_client.exchange import Exchange
 from antimode_client.flag import SPLIT_SECONDS, Flag
 from antimode_client.flags import Choice, Flags
-from antimode_client.model_calls import ModelCalls, current
+from antimode_client.model_calls import ModelCalls
 from antimode_client.saved import SavedCopy
 
 _FIRST_READ_SECONDS = 2.0
 _NO_FLAG = Flag("", "", "")
-_SCALARS = (str, int, float, type(None))
 
 
 @dataclass(frozen=True)
@@ -89,7 +87,7 @@ class BaseClient:
             record["time"] = time.time() - (
                 latency / 1000 if isinstance(latency, int | float) else 0
             )
-        if (calls := current.get()) and calls.shadow:
+        if (call := current.get()) and call.shadow:
             record["shadow"] = True
         self._here.events.put(record)
         return str(record["id"])
@@ -111,6 +109,7 @@ class BaseClient:
 
     @property
     def stats(self) -> Stats:
+        self._here.reader.drain()
         boxes = self._here.events, self._here.scores
         return Stats(
             sent=sum(box.sent for box in boxes),
@@ -140,17 +139,21 @@ class BaseClient:
         attributes = {"unit": unit, **fields, **(given if isinstance(given, Mapping) else {})}
         choice = self._flags.choose(rollout, unit or event_id, attributes, default, variants)
         variant, flag = choice.variant, choice.flag
-        request = {name: _snapshot(value) for name, value in (fields | {"input": input}).items()}
-        origin = (flag or _NO_FLAG).origin(rollout, attributes, choice.is_fallback)
+        # A function may add its answer to the chat that it got.
+        request = snapshot(fields | {"input": input})
+        origin = (flag or _NO_FLAG).origin(rollout, choice.audiences, choice.is_fallback)
         identity = {"id": event_id, "time": time.time(), "variant": variant, "unit": unit}
         outer = current.get()
-        calls = ModelCalls(bool(outer and outer.shadow), outer)
-        call = Call(variant, input, calls.shadow, unit, fields, choice.config_of(variant), calls)
+        calls = ModelCalls(outer.model_calls if outer else None)
+        is_unseen = bool(outer and outer.shadow)
+        call = Call(variant, input, is_unseen, unit, fields, choice.config_of(variant), calls)
         # What a shadow call asks for is not traffic, and counts only in that call's event.
         report = (lambda _: None) if call.shadow else self._here.events.put
-        exchange = Exchange(call, request, identity | {"rollout": origin}, report)
+        exchange = Exchange(
+            call, request, identity | {"rollout": origin}, report, self._here.reader
+        )
         exchange.on_outcome = partial(self._flags.note_outcome, rollout, variant)
-        if flag and flag.mirrors(attributes) and not (call.shadow or choice.is_fallback):
+        if flag and flag.mirrors(choice.audiences) and not (call.shadow or choice.is_fallback):
             if mirror:
                 self._mirror(exchange, flag, choice, request)
             else:
@@ -167,12 +170,12 @@ class BaseClient:
             except Exception as error:
                 return warn("A request cannot be copied, so it is not mirrored: %r", error)
             own = {"id": f"{event_id}-shadow", "variant": flag.canary, "shadow": True}
-            config, calls = choice.config_of(flag.canary), ModelCalls(shadow=True)
             shadow = Exchange(
-                Call(flag.canary, input, True, call.unit, fields, config, calls),
+                Call(flag.canary, input, True, call.unit, fields, choice.config_of(flag.canary)),
                 request,
                 exchange.identity | own | {"pair": event_id},
                 self._here.events.put,
+                self._here.reader,
             )
         if self._here.shadows.admit(shadow):
             exchange.identity["pair"], exchange.shadow = event_id, shadow
@@ -208,14 +211,6 @@ class BaseClient:
     def _close(self, timeout: float = 5.0) -> None:
         _open_clients.discard(self)
         self._here.close(timeout)
-
-
-def _snapshot(value: Any) -> Any:
-    """As it was when the request came: a function may add its answer to the chat that it got."""
-    try:
-        return value if isinstance(value, _SCALARS) else json.loads(to_json(value))
-    except Exception:
-        return None
 
 
 _open_clients: set[BaseClient] = set()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, Self
 
-from antimode_client.answers import Call
+from antimode_client.answers import Call, answering
 from antimode_client.base import BaseClient, Result
 from antimode_client.exchange import Exchange
 from antimode_client.streams import Stream
@@ -61,7 +61,7 @@ class Client(BaseClient):
 def _ask(function: Callable[[Call], Any], exchange: Exchange) -> Result:
     exchange.begin()
     try:
-        with exchange.call.model_calls.watching():
+        with answering(exchange.call):
             returned = function(exchange.call)
         if inspect.iscoroutine(returned) or inspect.isasyncgen(returned):
             raise TypeError("an async function needs AsyncClient")
@@ -70,8 +70,8 @@ def _ask(function: Callable[[Call], Any], exchange: Exchange) -> Result:
         raise
     answer = exchange.read(returned)
     if answer.stream is None:
-        exchange.finish()
         output = answer.fields.get("output")
+        exchange.finish()
     else:
         output = Stream(answer.stream, exchange)
     return Result(output, exchange.call.variant, exchange.identity["id"], returned)

@@ -5,23 +5,39 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 from antimode_client.answers import Answer, Call, Fields, merged
 from antimode_client.connection import warn
+from antimode_client.model_calls import Pause
+from antimode_client.reader import Reader
 
 _LEAVING = (asyncio.CancelledError, GeneratorExit, KeyboardInterrupt)
 """The caller has stopped waiting, and the function has not failed."""
+
+
+class _Ending(NamedTuple):
+    latency_ms: float
+    error: str | None
+    caller_left: bool
+    closed_early: bool
 
 
 class Exchange:
     """`request` may be added to by the answer. `identity` is the client's alone to say."""
 
     def __init__(
-        self, call: Call, request: Fields, identity: Fields, report: Callable[[Fields], None]
+        self,
+        call: Call,
+        request: Fields,
+        identity: Fields,
+        report: Callable[[Fields], None],
+        reader: Reader,
     ) -> None:
         self.call, self.identity = call, identity
-        self._request, self._report = request, report
-        self._answer, self._started = Answer(None), time.perf_counter()
+        self._request, self._report, self._reader = request, report, reader
+        self.answer, self._started = Answer(None), time.perf_counter()
         self._open = threading.Lock()
         self.shadow: Exchange | None = None
         self.outrun_since = math.inf
@@ -35,45 +51,53 @@ class Exchange:
         return self._open.locked()
 
     def begin(self) -> None:
+        self._reader.follow(self.catch_up)
         self._started = time.perf_counter()
 
     def read(self, returned: object) -> Answer:
         try:
-            self._answer = Answer(returned)
+            self.answer = Answer(returned)
         except Exception as error:
             warn("An answer cannot be read, and is reported without its text: %r", error)
-        return self._answer
-
-    def add(self, piece: object) -> None:
-        try:
-            self._answer.add(piece)
-        except Exception as error:
-            warn("A piece of an answer cannot be read, and is left out: %r", error)
+        return self.answer
 
     def finish(self, error: BaseException | None = None, abandoned: bool = False) -> bool:
-        """Reports the event, if nothing has yet."""
+        """Has the event reported, if nothing has yet."""
         if not self._open.acquire(blocking=False):
             return False
         self.on_outcome(error)
         if self.shadow:
             self.shadow.outrun_since = time.monotonic()
-        outcome = {"latency_ms": (time.perf_counter() - self._started) * 1000} | self._outcome()
-        left = (abandoned and not self._answer.is_whole) or isinstance(error, _LEAVING)
-        if left or self.was_frozen():
+        left = isinstance(error, _LEAVING) or self.was_frozen()
+        latency_ms = (time.perf_counter() - self._started) * 1000
+        ending = _Ending(
+            latency_ms, None if error is None else type(error).__name__, left, abandoned
+        )
+        self.answer.detach()
+        self._reader.later(self.catch_up, partial(self._conclude, ending))
+        return True
+
+    def catch_up(self, pause: Pause) -> None:
+        self.answer.catch_up(pause)
+        self.call.model_calls.catch_up(pause)
+
+    def _conclude(self, ending: _Ending) -> None:
+        outcome = {"latency_ms": ending.latency_ms} | self._outcome()
+        if ending.caller_left or (ending.closed_early and not self.answer.is_whole):
             outcome["abandoned"] = True
-        elif error is not None:
-            outcome["error"] = type(error).__name__
+        elif ending.error:
+            outcome["error"] = ending.error
         elif outcome.get("output") is None and not {"error", "scores"} & outcome.keys():
             warn("An answer has no text to score. In a dict, put it under `output`")
         self._report(merged(self._request, outcome) | self.identity)
-        return True
 
     def _outcome(self) -> Fields:
         calls = self.call.model_calls
-        for trouble in self._answer.troubles(calls):
-            warn(*trouble)
         try:
-            return self._answer.with_calls(calls)
+            fields = self.answer.with_calls(calls)
         except Exception as error:
             warn("An answer cannot be read, and is reported without its text: %r", error)
             return {}
+        for trouble in self.answer.troubles(calls):
+            warn(*trouble)
+        return fields

@@ -35,24 +35,28 @@ class Flag:
     reverted: list[str] = field(default_factory=list)
     """The ids of the latest attempts of this name that were reverted or rolled back."""
 
-    def arm_of(self, unit: str, attributes: Mapping[str, object]) -> str:
-        """A unit has a fixed place in an attempt, so the canary keeps it as the weight rises."""
-        if self.unguarded or audiences_of(attributes, self.excepted):
-            return self.baseline
-        invited = audiences_of(attributes, self.audiences)
-        return (
-            self.canary if invited or _is_drawn(f"{self.id}/{unit}", self.weight) else self.baseline
-        )
+    def audiences_with(self, attributes: Mapping[str, object]) -> list[str]:
+        """Those that it names, invited or excepted, which a request is in."""
+        return audiences_of(attributes, [*self.audiences, *self.excepted])
 
-    def origin(self, name: str, attributes: Mapping[str, object], fallback: bool) -> dict[str, Any]:
+    def arm_of(self, unit: str, audiences: list[str]) -> str:
+        """A unit has a fixed place in an attempt, so the canary keeps it as the weight rises."""
+        if self._keeps_out(audiences):
+            return self.baseline
+        is_canary = audiences or _is_drawn(f"{self.id}/{unit}", self.weight)
+        return self.canary if is_canary else self.baseline
+
+    def origin(self, name: str, audiences: list[str], fallback: bool) -> dict[str, Any]:
         """An event's `rollout`. It names the audiences, since the event may lack the attributes."""
-        audiences = audiences_of(attributes, [*self.audiences, *self.excepted])
         origin = {"name": name, "attempt": self.id, "fallback": fallback}
         return origin | ({"audiences": audiences} if audiences else {})
 
-    def mirrors(self, attributes: Mapping[str, object]) -> bool:
+    def mirrors(self, audiences: list[str]) -> bool:
         """Whether such a request takes part in a shadow step, drawn or not."""
-        return bool(self.mirror) and not (self.unguarded or audiences_of(attributes, self.excepted))
+        return bool(self.mirror) and not self._keeps_out(audiences)
+
+    def _keeps_out(self, audiences: list[str]) -> bool:
+        return self.unguarded or any(audience in self.excepted for audience in audiences)
 
     def is_drawn_to_mirror(self, unit: str) -> bool:
         """Whole units, so that the canary has each conversation from its start."""

@@ -19,6 +19,8 @@ _MOST_NAMES, _MOST_REVERTED = 50, 1000
 class Choice(NamedTuple):
     variant: str
     flag: Flag | None
+    audiences: list[str]
+    """Those of the flag's that the request is in."""
     is_fallback: bool = False
     """The flag did not decide: it is too old, or this build lacks one of its arms."""
 
@@ -66,20 +68,22 @@ class Flags:
         if name in self._defaults or len(self._defaults) < _MOST_NAMES:
             self._defaults[name] = default
         if (flag := self._known.get(name)) is None:
-            return Choice(default, None, not self.is_fresh)
+            return Choice(default, None, [], not self.is_fresh)
 
         def has(variant: str) -> bool:
             is_listed = variants is None or variant in variants
             return variant == default or (is_listed and (name, variant) not in self._unknown)
 
-        drawn = flag.arm_of(unit, attributes)
-        if not flag.running:
-            return Choice(drawn, flag) if has(drawn) else Choice(default, flag, True)
-        # Whichever arm was drawn: to count only the baseline's draws would skew the split.
-        is_guarded = self._age <= self._stale_after and not flag.unguarded
-        if is_guarded and has(flag.baseline) and has(flag.canary):
-            return Choice(drawn, flag)
-        return Choice(flag.baseline if has(flag.baseline) else default, flag, True)
+        audiences = flag.audiences_with(attributes)
+        drawn = flag.arm_of(unit, audiences)
+        if flag.running:
+            # Whichever arm was drawn: to count only the baseline's draws would skew the split.
+            is_guarded = self._age <= self._stale_after and not flag.unguarded
+            decides = is_guarded and has(flag.baseline) and has(flag.canary)
+        else:
+            decides = has(drawn)
+        fallback = flag.baseline if flag.running and has(flag.baseline) else default
+        return Choice(drawn if decides else fallback, flag, audiences, not decides)
 
     def note_outcome(self, name: str, variant: str, error: BaseException | None) -> None:
         """A baseline or live variant that is looked up and never found is not in this build."""

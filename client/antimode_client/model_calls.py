@@ -3,60 +3,85 @@
 `antimode run` links to this file, so it imports only the standard library and `replies`.
 """
 
-import contextvars
-from collections import Counter
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any, Self
+import threading
+from collections import Counter, deque
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from typing import Any, Protocol, Self
 
 from .replies import Reply, items, read_call
 
 Fields = dict[str, Any]
+Pause = Callable[[], None]
+"""Called between pieces, so that a reader in the background can give way to requests."""
 _TOKENS = ("input_tokens", "output_tokens", "cached_tokens")
 _SPENDING = (*_TOKENS, "cost_usd", "model_calls")
 
-current: "contextvars.ContextVar[ModelCalls | None]" = vars(contextvars).setdefault(
-    "_antimode_calls", contextvars.ContextVar("antimode_calls", default=None)
-)
-"""One for the process, which under `antimode run` may hold two copies of this module."""
+
+def no_pause() -> None:
+    pass
+
+
+class Pieces(deque[Any]):
+    """What a stream has brought. A request only appends, and another thread may read."""
+
+    def __init__(self) -> None:
+        self._reading = threading.RLock()
+
+    def read(self, add: Callable[[Any], None], pause: Pause = no_pause) -> None:
+        with self._reading:
+            while self:
+                add(self.popleft())
+                pause()
+
+
+class Seen(Protocol):
+    """A request that `watch` has seen."""
+
+    unread: str | None
+
+    @property
+    def replies(self) -> list[Reply]: ...
+    @property
+    def is_opaque(self) -> bool: ...
+    def catch_up(self, pause: Pause) -> None: ...
 
 
 class ModelCalls:
     """Those of an answer that is part of another count for both."""
 
-    def __init__(self, shadow: bool = False, outer: "ModelCalls | None" = None) -> None:
-        self.shadow, self._outer = shadow, outer
-        self._seen: list[Reply] = []
+    def __init__(self, outer: "ModelCalls | None" = None) -> None:
+        self._outer = outer
+        self._seen: list[Seen] = []
         self._recorded: list[Reply] = []
-        self._charges: list[Reply] = []
-        self._recorded_charges: list[Reply] = []
-        self.unread: str | None = None
+        self._missed: str | None = None
+        self._is_over = False
+        self.lacks_an_answer = False
+        """One that only its SDK can read was neither recorded nor returned. `fields` finds out."""
+
+    @property
+    def unread(self) -> str | None:
         """Something that may have been a reply, and could not be read."""
+        return self._missed or next((seen.unread for seen in self._seen if seen.unread), None)
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        """The replies that come within it are these."""
-        token = current.set(self)
-        try:
-            yield
-        finally:
-            with suppress(ValueError):  # The collector may close a task in another context.
-                current.reset(token)
+    def catch_up(self, pause: Pause = no_pause) -> None:
+        for seen in self._seen:
+            seen.catch_up(pause)
 
-    def see(self, reply: Reply, recorded: bool = False) -> None:
+    def see(self, request: Seen) -> None:
+        # A thread or a task may outlive the answer that started it.
+        if not self._is_over:
+            self._seen.append(request)
+        if self._outer:
+            self._outer.see(request)
+
+    def _keep(self, reply: Reply) -> None:
         """A stream's reply goes on growing after this."""
-        (self._recorded if recorded else self._seen).append(reply)
+        self._recorded.append(reply)
         if self._outer:
-            self._outer.see(reply, recorded)
-
-    def charge(self, reply: Reply, recorded: bool = False) -> None:
-        """A call that adds to the cost, and shows nothing of the answer or its tools."""
-        (self._recorded_charges if recorded else self._charges).append(reply)
-        if self._outer:
-            self._outer.charge(reply, recorded)
+            self._outer._keep(reply)
 
     def miss(self, what: object) -> None:
-        self.unread = type(what).__name__
+        self._missed = type(what).__name__
         if self._outer:
             self._outer.miss(what)
 
@@ -76,9 +101,9 @@ class ModelCalls:
 
         is_reply = add(given)
         if not is_reply and (metered := Reply.metered(given)):
-            self.charge(metered, recorded=True)
+            self._keep(metered)
             return given
-        self.see(reply, recorded=True)
+        self._keep(reply)
         if is_reply:
             return given
         # An SDK's models are iterable too, over their fields.
@@ -93,12 +118,19 @@ class ModelCalls:
 
     def fields(self, answer: Fields, returned: Reply | None, own: Fields) -> Fields:
         """The `answer`'s fields, completed. `own` are those that its function spelt out."""
-        recorded = [reply for reply in self._recorded if not reply.is_empty]
-        replies = _once(self._seen, recorded, Reply.is_same_as)
+        self._is_over = True
+        self.catch_up()
+        seen = [reply for request in self._seen for reply in request.replies]
+        paid = _once(seen, [r for r in self._recorded if not (r.is_answer and r.is_empty)])
+        replies = [reply for reply in paid if reply.is_answer]
         saw_calls = bool(replies or self.unread)
         if returned and not any(map(returned.is_same_as, replies)):
             replies.append(returned)
-        charges = _once(self._charges, self._recorded_charges, _cost_the_same)
+        charges = [reply for reply in paid if not reply.is_answer]
+        handed_over = len(replies) - sum(reply.is_answer for reply in seen)
+        opaque = sum(request.is_opaque for request in self._seen)
+        self.lacks_an_answer = opaque > handed_over
+        charges += [Reply(is_answer=False)] * self.lacks_an_answer
         found = dict(answer)
         if saw_calls or (replies and charges):
             found = {k: v for k, v in answer.items() if k not in _SPENDING}
@@ -114,24 +146,19 @@ class ModelCalls:
             return found
         calls = _united(items(own.get("tool_calls")), replies)
         # A call with no name leaves a rule on tools unscored, unless another call breaks it.
-        return found | {"tool_calls": calls + [{"name": ""}] * bool(self.unread)}
+        is_partial = self.unread or (self.lacks_an_answer and "tool_calls" not in own)
+        return found | {"tool_calls": calls + [{"name": ""}] * bool(is_partial)}
 
 
-def _once(
-    seen: list[Reply], recorded: list[Reply], is_same: Callable[[Reply, Reply], bool]
-) -> list[Reply]:
+def _once(seen: list[Reply], recorded: list[Reply]) -> list[Reply]:
     """A call that was both seen and recorded counts once."""
     replies, unmatched = [*seen], [*seen]
-    for reply in [*recorded]:
-        if twin := next((other for other in unmatched if is_same(reply, other)), None):
+    for reply in recorded:
+        if twin := next((other for other in unmatched if reply.is_same_as(other)), None):
             unmatched.remove(twin)
         else:
             replies.append(reply)
     return replies
-
-
-def _cost_the_same(one: Reply, other: Reply) -> bool:
-    return (one.model, one.usage.tokens) == (other.model, other.usage.tokens)
 
 
 def _united(own: list[Any], replies: list[Reply]) -> list[Any]:

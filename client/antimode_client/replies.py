@@ -33,7 +33,9 @@ _PLAIN_KEYS = frozenset({"role", "content"})
 class Reply:
     """One reply of a model, built up from the whole of it or from the chunks of its stream."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_answer: bool = True) -> None:
+        self.is_answer = is_answer
+        """Otherwise it adds to the cost, and shows nothing of the answer or its tools."""
         self.texts: list[str] = []
         """Empty if the reply has no text at all, not even a blank one."""
         self.calls: list[Fields] = []
@@ -49,16 +51,17 @@ class Reply:
 
     @classmethod
     def metered(cls, value: Any) -> "Reply | None":
-        """A reply that is no answer but is paid for, as embeddings are. It names its model."""
-        if not isinstance(model := get(value, "model"), str):
-            return None
-        reply = cls()
-        reply.model, usage = model, reply.usage
-        usage.add(get(value, "usage") or {"prompt_eval_count": get(value, "prompt_eval_count")})
+        """A reply that is no answer but is paid for, as embeddings are."""
+        reply, model = cls(is_answer=False), get(value, "model")
+        usage = reply.usage
+        if isinstance(model, str):
+            reply.model = model
+            counts = get(value, "usage") or {"prompt_eval_count": get(value, "prompt_eval_count")}
+            usage.add(counts)
         if not usage:
-            # Without counts it is still a call, whose cost is unknown.
+            # Without a model and counts it is still a call, whose cost is unknown.
             vectors = [get(item, "embedding") for item in items(get(value, "data"))[:1]]
-            return reply if any(vectors) or first(value, "embeddings") else None
+            return reply if any(vectors) or first(value, "embeddings", "embedding") else None
         if "total" in usage and not usage.keys() & {"input", "prompt", "output"}:
             usage["input"] = usage["total"]
         usage.setdefault("output", 0)
@@ -99,6 +102,9 @@ class Reply:
 
     def is_same_as(self, other: "Reply") -> bool:
         """An SDK may replace the id, and a stream may have been read only in part."""
+        if not (self.is_answer and other.is_answer):
+            bills = [(r.is_answer, r.model, r.usage.tokens) for r in (self, other)]
+            return bills[0] == bills[1]
         ours, theirs = ([call["name"] for call in reply.calls] for reply in (self, other))
         if ours != theirs[: len(ours)]:
             return False

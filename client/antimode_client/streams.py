@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+from antimode_client.answers import current
 from antimode_client.exchange import Exchange
 
 
@@ -10,6 +11,7 @@ class _Watched:
 
     def __init__(self, source: Any, exchange: Exchange) -> None:
         self._source, self._exchange = source, exchange
+        self._call, self._add = exchange.call, exchange.answer.add
 
     def __del__(self) -> None:
         self._exchange.finish(abandoned=True)
@@ -26,13 +28,16 @@ class Stream(_Watched):
         self.close()
 
     def __next__(self) -> Any:
+        # Not `answering`, which would take most of the time that a piece costs.
+        token = current.set(self._call)
         try:
-            with self._exchange.call.model_calls.watching():
-                piece = next(self._source)
+            piece = next(self._source)
         except BaseException as error:
             self._exchange.finish(None if isinstance(error, StopIteration) else error)
             raise
-        self._exchange.add(piece)
+        finally:
+            current.reset(token)
+        self._add(piece)
         return piece
 
     def drain(self) -> None:
@@ -59,13 +64,17 @@ class AsyncStream(_Watched):
         await self.aclose()
 
     async def __anext__(self) -> Any:
+        token = current.set(self._call)
         try:
-            with self._exchange.call.model_calls.watching():
-                piece = await anext(self._source)
+            piece = await anext(self._source)
         except BaseException as error:
             self._exchange.finish(None if isinstance(error, StopAsyncIteration) else error)
+            # The collector closes a task from another context, where the token is void.
+            if not isinstance(error, GeneratorExit):
+                current.reset(token)
             raise
-        self._exchange.add(piece)
+        current.reset(token)
+        self._add(piece)
         return piece
 
     async def aclose(self) -> None:

@@ -3,15 +3,20 @@
 import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from threading import Thread, get_ident
+from urllib.request import urlopen
 
 import httpx
 import pytest
 from openai import OpenAI
 
 import antimode
-from antimode_client.model_calls import current
+from antimode_client.answers import current
+from antimode_client.reader import Reader
+from antimode_client.replies import Reply
 from tests.client.provider import TEXT, TOOL, chat
 from tests.servers.antimode import run_cli
+from tests.servers.server import wait_until
 
 ASKED = [{"role": "user", "content": "Delete my account"}]
 RUBRIC = {"no_delete": {"type": "tools", "forbid": "delete_*", "gate": True}}
@@ -170,9 +175,9 @@ def test_a_gateways_bill_and_our_price_add_up_over_a_loop(service, tmp_path):
     assert judged(json.dumps(event), tmp_path)[1] == pytest.approx(0.5 + 330 / 1e6)
 
 
-def embed(reply):
+def embed(reply, path=""):
     transport = httpx.MockTransport(lambda _: httpx.Response(200, json=reply))
-    return httpx.Client(transport=transport).post("http://embedder").json()
+    return httpx.Client(transport=transport).post(f"http://embedder{path}").json()
 
 
 @pytest.mark.parametrize(
@@ -203,6 +208,124 @@ def test_an_embedding_without_counts_leaves_the_cost_unknown(service, create, tm
     assert judged(json.dumps(event), tmp_path) == (1, None)
 
 
+@pytest.mark.parametrize("recorded", [False, True])
+@pytest.mark.parametrize(
+    ("path", "reply"),
+    [
+        ("/v1beta/models/e:embedContent", {"embedding": {"values": [0.5]}}),
+        ("/v1beta/models/e:batchEmbedContents", {"embeddings": [{"values": [0.5]}]}),
+        ("/v2/embed", {"embeddings": {"float": [[0.5]]}, "meta": {"billed_units": {}}}),
+    ],
+)
+def test_an_embedding_that_names_no_model_leaves_only_the_cost_unknown(
+    service, create, tmp_path, path, reply, recorded
+):
+    def answer(call):
+        call.record(reply) if recorded else embed(reply, path)
+        return create(1)
+
+    assert judged(json.dumps(event_of(service, answer)), tmp_path) == (1, None)
+
+
+def test_a_vector_stores_embeddings_cost_nothing(service, create):
+    found = {"ids": ["a"], "embeddings": [[0.5]]}
+    event = event_of(service, lambda call: embed(found, "/collections/c/get") and create(1))
+    assert told(event) == ([], 130)
+
+
+def streaming(pieces, status=200, kind="text/event-stream", path="/v1/chat/completions"):
+    reply = httpx.Response(status, headers={"content-type": kind}, content=pieces)
+    http = httpx.Client(transport=httpx.MockTransport(lambda _: reply))
+    return http.stream("POST", f"http://m{path}")
+
+
+@pytest.mark.parametrize(("status", "tokens"), [(200, None), (504, None), (429, 130)])
+def test_a_call_without_a_piece_is_of_unknown_cost_unless_refused(service, create, status, tokens):
+    def answer(call):
+        with streaming(iter([b"data: {"]), status):
+            return create(1)
+
+    assert told(event_of(service, answer)) == ([], tokens)
+
+
+@pytest.mark.parametrize(("recorded", "seen"), [(True, ([TOOL], 230)), (False, ([""], None))])
+def test_an_answer_that_only_its_sdk_reads_must_be_recorded(service, create, recorded, seen):
+    def answer(call):
+        kind = "application/vnd.amazon.eventstream"
+        with streaming(iter([b"\0"]), kind=kind, path="/model/m/converse-stream"):
+            if recorded:
+                call.record(chat(0, "m", False))
+        return create(1)
+
+    assert told(event_of(service, answer)) == seen
+
+
+@pytest.mark.parametrize(("recorded", "seen"), [(True, ([TOOL], 230)), (False, ([""], None))])
+def test_a_call_by_another_library_must_be_recorded(service, create, provider_url, recorded, seen):
+    def answer(call):
+        asked = json.dumps({"model": "m", "messages": ASKED}).encode()
+        for path in ("search", "chat/completions"):
+            with urlopen(f"{provider_url}/{path}", asked) as response:
+                reply = json.load(response)
+        if recorded:
+            call.record(reply)
+        return create(1)
+
+    assert told(event_of(service, answer)) == seen
+
+
+def test_calls_on_a_thread_of_the_functions_own_are_seen(service, create):
+    def answer(call):
+        (thread := Thread(target=create, args=[0])).start()
+        thread.join()
+        return create(1)
+
+    assert told(event_of(service, answer)) == ([TOOL], 230)
+
+
+def test_a_stream_is_read_in_the_background_while_it_runs(service, monkeypatch):
+    readers, add = set(), Reply.add
+    monkeypatch.setattr(Reply, "add", lambda *given: readers.add(get_ident()) or add(*given))
+
+    def answer(call):
+        lines = (f"data: {json.dumps(chunk)}\n\n".encode() for chunk in chat(0, "m", True))
+        with streaming(lines) as response:
+            for _ in response.iter_bytes():
+                wait_until(lambda: readers)
+        return "ok"
+
+    with service.client() as client:
+        client.run("new", answer, default="v1")
+        service.wait_for(1)
+    assert (told(service.events[0]), get_ident() in readers) == (([TOOL], 100), False)
+
+
+def test_what_a_function_changes_after_it_has_answered_is_not_reported(service, create):
+    scores = {"good": 1}
+    with service.client() as client:
+        client.run("new", lambda call: {"output": create(1), "scores": scores}, default="v1")
+        scores["good"] = 0
+    assert service.events[0]["scores"] == {"good": 1}
+
+
+def test_a_piece_that_is_filled_again_is_read_each_time(service, create):
+    def answer(call):
+        chunk = next(create(1, stream=True))
+        for chunk.choices[0].delta.content in "abc":
+            yield chunk
+
+    assert event_of(service, answer)["output"] == "abc"
+
+
+def test_no_event_is_lost_when_the_background_falls_behind(service, monkeypatch):
+    monkeypatch.setattr(Reader, "work", lambda self: None)
+    with service.client() as client:
+        for _ in range(300):
+            list(client.run("new", lambda call: iter("ab"), default="v1").output)
+        service.wait_for(300 - 256)
+    assert [event["output"] for event in service.events] == ["ab"] * 300
+
+
 def test_an_embedding_shows_neither_the_tools_nor_the_cost_of_an_unseen_call(service, create):
     embedding, unseen = {"model": "e", "usage": {"prompt_tokens": 7}}, create(1)
     text = event_of(service, lambda call: embed(embedding) and "Hi")
@@ -216,6 +339,11 @@ def test_an_embedding_shows_neither_the_tools_nor_the_cost_of_an_unseen_call(ser
     [
         ("chat", httpx.ReadTimeout, None),
         ("chat", httpx.ConnectError, pytest.approx(330 / 1e6)),
+        ("v1/chat/completions", httpx.ReadTimeout, None),
+        ("v1/messages", httpx.RemoteProtocolError, None),
+        ("v1beta/models/other:generateContent", httpx.ReadError, None),
+        ("v1/responses", httpx.ConnectError, pytest.approx(330 / 1e6)),
+        ("channels/7/messages", httpx.ReadTimeout, pytest.approx(330 / 1e6)),
         ("a-tool", httpx.ReadTimeout, pytest.approx(330 / 1e6)),
     ],
 )

@@ -86,7 +86,7 @@ def test_an_attempt_belongs_to_one_deploy():
 def on_canary(identity, weight):
     rollout = Rollout.begin(identity, SPEC.model_copy(update={"weight": weight}), PLAN, now=0)
     flag = split_of(rollout, Payloads(), Release(), rollout.started)
-    return np.array([flag.arm_of(unit, {}) == "new" for unit in UNITS])
+    return np.array([flag.arm_of(unit, []) == "new" for unit in UNITS])
 
 
 def test_the_canary_gets_its_weight_and_keeps_its_units():

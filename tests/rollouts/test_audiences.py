@@ -33,7 +33,7 @@ def play(steps, canary=lambda event: {}, seed=0, rounds=40, **spec):
                 "good": int(draw.random() < RATES[plan]),
                 "latency_ms": 500 + 300 * draw.random(),
             }
-            event["variant"] = flag.arm_of(unit, event)
+            event["variant"] = flag.arm_of(unit, flag.audiences_with(event))
             if event["variant"] == "new":
                 exposed.setdefault(step, set()).add(plan)
                 event |= canary(event)

@@ -17,8 +17,7 @@ from anyio import to_thread
 
 from antimode.errors import InputError
 from antimode.offline.regression import watch
-from antimode.offline.regression.answers import Answer, Call, Fields, merged
-from antimode.offline.regression.model_calls import ModelCalls, current
+from antimode.offline.regression.answers import Answer, Call, Fields, current, merged
 
 Function = Callable[[Call], Any]
 Done = Callable[[Fields, BaseException | None], None]
@@ -71,9 +70,8 @@ async def _ask(
 ) -> tuple[Fields, BaseException | None]:
     given = deepcopy(request)
     known: Fields = {name: given[name] for name in ("context", "attributes") if name in given}
-    calls = ModelCalls(shadow=True)
-    call = Call(given["variant"], given["input"], True, given.get("unit"), known, payload, calls)
-    current.set(calls)
+    call = Call(given["variant"], given["input"], True, given.get("unit"), known, payload)
+    current.set(call)
     in_thread = partial(
         to_thread.run_sync, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf)
     )
@@ -90,8 +88,8 @@ async def _ask(
     except (Exception, SystemExit) as error:
         failure = error
     outcome: Fields = {"time": began, "latency_ms": (time.perf_counter() - clock) * 1000}
-    outcome |= answer.with_calls(calls)
-    for trouble in answer.troubles(calls):
+    outcome |= answer.with_calls(call.model_calls)
+    for trouble in answer.troubles(call.model_calls):
         _warn_once(*trouble)
     if failure is not None:
         outcome["error"] = type(failure).__name__

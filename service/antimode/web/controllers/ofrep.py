@@ -8,7 +8,6 @@ from fastapi import APIRouter
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 
-from antimode.guard.flag import audiences_of
 from antimode.web.dependencies import RawBody, TheService
 
 router = APIRouter(prefix="/ofrep/v1")
@@ -42,7 +41,8 @@ async def evaluate(service: TheService, key: str, body: RawBody) -> JSONResponse
     served, attributes = service.flags.served, {"unit": unit, **context}
     if not (flag := served.flags.get(key)):
         return error(404, "FLAG_NOT_FOUND", "that name has no running rollout and no live variant")
-    arm, mirror = flag.arm_of(str(unit), attributes), flag.mirror * flag.mirrors(attributes)
+    audiences = flag.audiences_with(attributes)
+    arm, mirror = flag.arm_of(str(unit), audiences), flag.mirror * flag.mirrors(audiences)
     weight = 0.0 if flag.unguarded else flag.weight
     metadata = {
         "attempt": served.attempts.get(key, 0),
@@ -51,13 +51,13 @@ async def evaluate(service: TheService, key: str, body: RawBody) -> JSONResponse
         "shadow": bool(mirror) and flag.is_drawn_to_mirror(str(unit)),
         "canary": flag.canary,
         # As text, since OpenFeature's metadata holds no objects.
-        "rollout": json.dumps(flag.origin(key, attributes, flag.unguarded)),
+        "rollout": json.dumps(flag.origin(key, audiences, flag.unguarded)),
         "config": json.dumps(flag.config.get(arm, {})),
     }
     if metadata["shadow"]:
         metadata["canary_config"] = json.dumps(flag.config.get(flag.canary, {}))
     reason = "SPLIT" if 0 < weight < 1 else "STATIC"
-    if audiences_of(attributes, [*flag.audiences, *flag.excepted]):
+    if audiences:
         reason = "TARGETING_MATCH"
     return JSONResponse(
         {"key": key, "value": arm, "variant": arm, "reason": reason, "metadata": metadata}
