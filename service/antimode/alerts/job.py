@@ -116,15 +116,19 @@ class Alerts:
         self._update(lambda state: (self._watch.quick_look(state, now, wall, rollouts), None))
         self._next_quick_look = now + drift.tick
 
-    def all(self) -> list[Alert]:
+    def all(self, with_values: bool = False) -> list[Alert]:
         """Those that fire, then the resolved ones, newest first."""
-        alerts = ALERTS.read(self._store).values()
+        alerts = [self._told(alert, with_values) for alert in ALERTS.read(self._store).values()]
         return sorted(alerts, key=lambda alert: (alert.state != "firing", -alert.time.timestamp()))
 
-    def get(self, alert_id: str) -> Alert:
+    def get(self, alert_id: str, with_values: bool = False) -> Alert:
         if not (found := ALERTS.get(self._store, [alert_id])):
             raise NotFoundError(f"there is no alert '{alert_id}'")
-        return found[alert_id]
+        return self._told(found[alert_id], with_values)
+
+    def _told(self, alert: Alert, with_values: bool = False) -> Alert:
+        """Every alert leaves through here, and has users' values only if they are asked for."""
+        return alert if with_values else alert.withheld(self._config.slices)
 
     def accept(self, alert_id: str, reason: str, by: str) -> Alert:
         if self.get(alert_id).state != "firing":
@@ -234,14 +238,15 @@ class Alerts:
         return result
 
     def _forget_old(self, change: Change) -> None:
-        ends = [(a.resolved_at.timestamp(), a.id) for a in self.all() if a.resolved_at]
+        alerts = ALERTS.read(self._store).values()
+        ends = [(a.resolved_at.timestamp(), a.id) for a in alerts if a.resolved_at]
         for rank, (end, alert_id) in enumerate(sorted(ends, reverse=True)):
             if rank >= MAX_RESOLVED or self._store.now() - end > _RETENTION:
                 change.delete(ALERTS.name, alert_id)
 
     def message(self, alert: Alert, unguarded: Sequence[str] = ()) -> Message:
         """`unguarded` are the rollouts that run on through the service's own trouble."""
-        alert = alert.withheld(self._config.slices)
+        alert = self._told(alert)
         firing, name = alert.state == "firing", self._config.name
         labels = alert.model_dump(include={"kind", "variant", "slice", "metric"}, exclude_none=True)
         # Receivers know an alert by its labels, so they never change.

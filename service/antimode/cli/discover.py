@@ -80,7 +80,7 @@ def discover(
 
 def show_discovery(result: Discovery) -> None:
     say(result.summary, "bold")
-    if not result.configuration:
+    if not result.slices:
         return
     say(f"Confirmed on the {result.held_out:,} of {result.n:,} events that the search never saw:\n")
     show_table(
@@ -101,5 +101,7 @@ def show_discovery(result: Discovery) -> None:
             say(f"\n{found.rule} often says: {', '.join(found.phrases)}.")
             if found.examples:
                 say(f"Examples: {', '.join(found.examples[:5])}", "dim")
-    say(f"\nUnexplained: {result.unexplained:.0%}. To watch this from now on, configure:\n")
-    say(result.configuration)
+    advice = " To watch this from now on, configure:\n" if result.configuration else ""
+    say(f"\nUnexplained: {result.unexplained:.0%}.{advice}")
+    if result.configuration:
+        say(result.configuration)

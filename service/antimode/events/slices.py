@@ -55,19 +55,29 @@ Slices = Annotated[list[_Slice], AfterValidator(_check_slices)]
 """Each an attribute's name, a rule or a saved topic."""
 
 
+def is_public(condition: Condition, declared: Collection[str]) -> bool:
+    """Whether its value may leave the service: a declared slice's, or one that we measured."""
+    feature, operator, value = condition
+    if feature in declared or feature == "variant" or operator == "is":
+        return True
+    is_measured = (feature in LENGTHS or feature == "hour") and not math.isnan(as_number(value))
+    return is_measured or condition in _conditions_in(tuple(declared))
+
+
+@lru_cache(maxsize=64)
+def _conditions_in(slices: tuple[str, ...]) -> set[Condition]:
+    return {condition for text in slices if is_rule(text) for condition in parse_rule(text)}
+
+
 def without_values(rule: Rule, declared: Collection[str]) -> Rule:
-    """As it may leave the service, where only the values of declared slices go."""
-    written = {condition for text in declared if is_rule(text) for condition in parse_rule(text)}
-
-    def public(condition: Condition) -> Condition:
-        feature, operator, value = condition
-        is_measured = feature in (*LENGTHS, "hour") and not math.isnan(as_number(value))
-        is_declared = feature in (*declared, "variant") or condition in written
-        if is_declared or is_measured or operator == "is":
-            return condition
-        return Condition(feature, operator if operator in ("has", "!=") else "=", WITHHELD_VALUE)
-
-    return tuple(dict.fromkeys(map(public, rule)))
+    """It is still a rule, so a range, which needs a number, becomes an equality."""
+    conditions = (
+        c
+        if is_public(c, declared)
+        else Condition(c.feature, "=" if c.operator[0] in "<>" else c.operator, WITHHELD_VALUE)
+        for c in rule
+    )
+    return tuple(dict.fromkeys(conditions))
 
 
 @lru_cache(maxsize=8192, typed=True)

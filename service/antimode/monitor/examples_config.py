@@ -16,7 +16,7 @@ class ExamplesConfig(Section):
     keep: PositiveDuration = 7 * 86400.0
     """How long after it arrived an example expires."""
     redact: FunctionPath | None = None
-    """A `module:function` from text to text, which sees every text before it is stored."""
+    """A `module:function` from text to text. It sees each text and attribute before it is kept."""
 
 
 class LinksConfig(Section):

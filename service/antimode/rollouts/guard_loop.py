@@ -14,6 +14,7 @@ from antimode.guard.trial import Trial
 from antimode.guard.trial_state import View
 from antimode.rollouts import feed
 from antimode.rollouts.store import Rollouts
+from antimode.rollouts.withheld import keep_named
 from antimode.schema import moment
 from antimode.state.lease import Lease
 from antimode.state.positions import total_counts
@@ -131,6 +132,7 @@ class Guard:
         change = Change()
         change.expect(LOOKS, rollout_id, held.token)
         held.token = uuid.uuid4().bytes
+        keep_named(self._store, change, rollout_id, held.trial.state.traits.withheld)
         if rollout.final:
             held.trial.state.forget_units()
         change.put(LOOKS, rollout_id, held.token)

@@ -22,6 +22,7 @@ from antimode.rollouts.status import (
     message_of,
     summary_of,
 )
+from antimode.rollouts.withheld import NAMED_VALUES
 from antimode.schema import moment, suggest
 from antimode.state.tables import (
     ATTACHMENTS,
@@ -285,7 +286,7 @@ class Rollouts:
         latest_first = sorted(attempts, key=lambda r: (not r.final, r.last_changed))[::-1]
         for rank, rollout in enumerate(latest_first, 2):
             if rollout.final and (rank > MAX_ATTEMPTS or now - rollout.last_changed > _RETENTION):
-                for table in (ATTEMPTS, DECISIONS, ATTACHMENTS, EVIDENCE):
+                for table in (ATTEMPTS, DECISIONS, ATTACHMENTS, EVIDENCE, NAMED_VALUES):
                     change.delete(table.name, rollout.id)
                 name = rollout.spec.name
                 if (NAMES, name) not in change.writes and self._latest_id(name) == rollout.id:

@@ -5,11 +5,11 @@ from antimode.monitor.alert import Alert
 from antimode.runtime.service import Service
 
 
-def all_alerts(service: Service) -> list[Alert]:
+def all_alerts(service: Service, with_values: bool = False) -> list[Alert]:
     """While the store is away, the alert that says so is the only one that can be given."""
     outage = [alert] if (alert := service.watchdog.outage.alert) else []
     try:
-        return outage + service.alerts.all()
+        return outage + service.alerts.all(with_values)
     except UnavailableError:
         if not outage:
             raise

@@ -20,6 +20,7 @@ from antimode.late_scores.tables import LATE_TALLY, LateTally
 from antimode.monitor.alerting import AlertState
 from antimode.monitor.discovery.findings import FoundSlice
 from antimode.monitor.discovery.sample import Quoted, Sampled
+from antimode.rollouts.withheld import erase_values
 from antimode.state.lease import Lease
 from antimode.state.tables import ALERTS, WATCH
 from antimode.state.topics import delete_topics
@@ -115,6 +116,7 @@ class Erasures:
                 store, lambda some: [s for s in some if not erasure.names(s.subject)] or None
             )
         LATE_TALLY.update(store, unlisted)
+        erase_values(store, erasure.values)
         WATCH.update(store, partial(self._withhold, erasure))
         return examples
 

@@ -75,7 +75,9 @@ class Service:
         self.windows = Windows(store, config)
         self.rollouts = Rollouts(store, config, self.outbox, self._rollout_changed, public_url)
         self.alerts = Alerts(store, config, self.rollouts, self.outbox, self.wake_hooks, public_url)
-        self.examples = Examples(store, config, self.rollouts, self.alerts.get)
+        self.examples = Examples(
+            store, config, self.rollouts, partial(self.alerts.get, with_values=True)
+        )
         self.erasures = Erasures(store, config)
         self.starts = Starts(
             store, config, self.rollouts, self.outbox, partial(read_sample, store, config)

@@ -15,6 +15,7 @@ from antimode.runtime import alerts
 from antimode.schema import PositiveDuration, Section
 from antimode.state.topics import read_topics
 from antimode.web.dependencies import Actor, TheService
+from antimode.web.readers import TheReader
 from antimode.web.rollouts import OverrideRequest
 
 router = APIRouter(prefix="/v1")
@@ -43,15 +44,13 @@ class PinRequest(UnpinRequest):
 
 
 @router.get("/alerts")
-def list_alerts(
-    service: TheService, state: Literal["firing", "resolved"] | None = None
-) -> AlertList:
-    return AlertList(alerts=[a for a in alerts.all_alerts(service) if state in (None, a.state)])
+def list_alerts(reader: TheReader, state: Literal["firing", "resolved"] | None = None) -> AlertList:
+    return AlertList(alerts=[a for a in reader.alerts() if state in (None, a.state)])
 
 
 @router.get("/alerts/{alert_id}")
-def get_alert(service: TheService, alert_id: str) -> Alert:
-    return service.alerts.get(alert_id)
+def get_alert(reader: TheReader, alert_id: str) -> Alert:
+    return reader.alert(alert_id)
 
 
 @router.get("/alerts/{alert_id}/topics")

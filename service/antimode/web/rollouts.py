@@ -22,6 +22,7 @@ from antimode.rollouts.status import Forgotten, RolloutList, RolloutStatus
 from antimode.schema import Section, explain, listed
 from antimode.state.tables import Attachments
 from antimode.web.dependencies import Actor, TheService
+from antimode.web.readers import TheReader
 
 router = APIRouter(prefix="/v1")
 _WAITS_FOR_A_HOOK = 12
@@ -84,19 +85,23 @@ def _start(service: TheService, request: StartRequest, by: str) -> RolloutStatus
 
 
 @router.get("/rollouts")
-def list_rollouts(service: TheService) -> RolloutList:
-    return RolloutList(rollouts=service.rollouts.summaries(), live=service.rollouts.live())
+def list_rollouts(service: TheService, reader: TheReader) -> RolloutList:
+    return RolloutList(rollouts=reader.rollouts(), live=service.rollouts.live())
 
 
 @router.get("/rollouts/{name}")
-def get_rollout(service: TheService, name: str, attempt: int | None = None) -> RolloutStatus:
-    return service.rollouts.get(name, attempt)
+def get_rollout(
+    service: TheService, reader: TheReader, name: str, attempt: int | None = None
+) -> RolloutStatus:
+    return reader.rollout(service.rollouts.get(name, attempt))
 
 
 @router.get("/rollouts/{name}/report", response_class=PlainTextResponse)
-def get_report(service: TheService, name: str, attempt: int | None = None) -> str:
+def get_report(
+    service: TheService, reader: TheReader, name: str, attempt: int | None = None
+) -> str:
     """The decision report, in Markdown."""
-    status = service.rollouts.get(name, attempt)
+    status = reader.rollout(service.rollouts.get(name, attempt))
     return report(status, status.transitions, status.offline)
 
 

@@ -18,11 +18,12 @@ from antimode.examples.store import Kept, write_examples
 from antimode.guard.health.gates import GateEvents, gate_events
 from antimode.guard.intake.arms import Arms
 from antimode.guard.intake.arrivals import select_arrivals
+from antimode.guard.intake.traits import without_private_values
 from antimode.guard.rollout import Rollout
 from antimode.judging import questions as judging_queue
 from antimode.judging.tables import Question
 from antimode.late_scores import inbox as late_scores
-from antimode.rollouts import feed
+from antimode.rollouts import feed, withheld
 from antimode.rubric.batch import Batch, columns_of
 from antimode.rubric.late import LateScore
 from antimode.rubric.score import SKIPPED, Scale, Score
@@ -121,6 +122,8 @@ class Shard:
                 entry = select_arrivals(arms, rollout.plan, ours, rollout.sample, absent=absent)
                 for gate, scores in intake.new_gates.values():
                     entry.gates |= _events_of(gate, scores, arms)
+                entry.traits, values = without_private_values(entry.traits, rollout.plan)
+                withheld.remember(change, values, self._store.now())
                 feed.publish(change, rollout, self._number, self.position.sequence, entry)
         prompt = [column for column, scale in enumerate(ours.scales) if not scale.wait]
         unscored = np.isnan(batch.values[:, prompt]).any(axis=1).sum()

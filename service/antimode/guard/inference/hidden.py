@@ -6,14 +6,15 @@ It is searched for in half of the units and confirmed in the other half, as disc
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from typing import cast
+from typing import NamedTuple, cast
 
 import msgspec
 import numpy as np
 
 from antimode.events.event import attribute_text
 from antimode.events.features import LENGTHS
-from antimode.events.rules import Condition
+from antimode.events.rules import Condition, Operator
+from antimode.events.slices import WITHHELD_VALUE
 from antimode.guard.cause import Cause, Kind, Objection
 from antimode.guard.inference.totals import unit_keys
 from antimode.guard.intake.arms import BASELINE, CANARY
@@ -28,6 +29,7 @@ from antimode.stats.proportions import excess_z
 MAX_EVENTS = 12_000
 """Of each arm."""
 _MOST_TRAITS = 20_000
+_MOST_WITHHELD = 100
 _FEWEST_UNITS = 4
 _LEAST_VARIANCE = 0.01
 _UNLIKE = 3
@@ -38,6 +40,21 @@ _ODDS_TO_HOLD, _ODDS_TO_CONFIRM = 5, 1000
 
 def _searched(plan: Plan) -> list[Rule]:
     return [rule for rule in plan.rules if rule.kind in ("mean", "rate")]
+
+
+class HiddenSlice(NamedTuple):
+    """A condition, with a trait's code in place of its value."""
+
+    attribute: str
+    operator: Operator
+    code: int
+
+    def where(self, value: str) -> str:
+        return str(Condition(self.attribute, self.operator, value))
+
+    def placeholder(self, index: int) -> str:
+        """How a sentence names the one that is at this index of `TraitSample.withheld`."""
+        return self.where(f"(withheld {index + 1})")
 
 
 class TraitSample(msgspec.Struct):
@@ -51,6 +68,8 @@ class TraitSample(msgspec.Struct):
     added: int = 0
     searched: int = 0
     """What had been `added` at the last search."""
+    withheld: list[HiddenSlice] = []
+    """Those that a sentence has named without their values."""
 
     def name(self, traits: Mapping[int, Trait]) -> None:
         if len(self.traits) > _MOST_TRAITS:
@@ -86,7 +105,7 @@ class TraitSample(msgspec.Struct):
         tried = (sums[..., 0].sum(axis=1).min(axis=1) >= _FEWEST_UNITS).sum()
         # A declared slice's scores have checks of their own. Its rare events show sooner here.
         means = [rule.kind == "mean" for rule in rules]
-        checked = np.outer([str(condition) in declared for condition in conditions], means)
+        checked = np.outer([self._rule(found) in declared for found in conditions], means)
         pooled[checked] = halves[0][checked] = 0
         suspected = pooled >= math.log(_ODDS_TO_HOLD * max(tried, 1))
         for index in np.flatnonzero(suspected.any(axis=0)).tolist():
@@ -100,14 +119,27 @@ class TraitSample(msgspec.Struct):
             share = units[CANARY] / overall[:, CANARY, index, 0].sum()
             sentence = (
                 f"{rule.metric} is {canary:.3g} against the baseline's {baseline:.3g} where "
-                f"{conditions[best]}, which is {share:.1%} of the traffic"
+                f"{self._named(conditions[best])}, which is {share:.1%} of the traffic"
             )
             sentence += (
                 ". A search found that slice, and other units confirm it" if confirmed else ""
             )
             yield Objection(Cause(Kind.HIDDEN_SLICE, rule.metric), sentence, bool(confirmed))
 
-    def _tallies(self, plan: Plan) -> tuple[list[Condition], Floats, Floats]:
+    def _rule(self, found: HiddenSlice) -> str:
+        trait = self.traits[found.code]
+        return found.where(WITHHELD_VALUE if trait.is_private else attribute_text(trait.value))
+
+    def _named(self, found: HiddenSlice) -> str:
+        """A private one gets a number, by which the service can show readers its value."""
+        is_new = self.traits[found.code].is_private and found not in self.withheld
+        if is_new and len(self.withheld) < _MOST_WITHHELD:
+            self.withheld.append(found)
+        if found in self.withheld:
+            return found.placeholder(self.withheld.index(found))
+        return self._rule(found)
+
+    def _tallies(self, plan: Plan) -> tuple[list[HiddenSlice], Floats, Floats]:
         """By condition, half, arm and rule: units, and their sums of badness and of its square."""
         row, place = np.nonzero(self.codes != NO_TRAIT)
         codes, cell = np.unique(self.codes[row, place], return_inverse=True)
@@ -128,7 +160,7 @@ class TraitSample(msgspec.Struct):
                 amounts = weights * badness**power
                 cells[..., index, power] = summed(cell, amounts[row], len(codes), 2, 2)
                 overall[..., index, power] = summed(group, amounts, 2, 2)
-        found = dict(_conditions([self.traits.get(code) for code in codes.tolist()], cells))
+        found = dict(_conditions(codes.tolist(), self.traits, cells))
         return [*found], np.array([*found.values()]), overall
 
 
@@ -139,20 +171,22 @@ def _best_value(plan: Plan, rule: Rule) -> float:
     return scale.low if scale.lower_is_better else scale.high
 
 
-def _conditions(traits: list[Trait | None], cells: Floats) -> Iterator[tuple[Condition, Floats]]:
+def _conditions(
+    codes: list[int], traits: Mapping[int, Trait], cells: Floats
+) -> Iterator[tuple[HiddenSlice, Floats]]:
     """Each value, and for a number each range that is open at one end."""
     numbers = defaultdict(list)
-    for at, trait in enumerate(traits):
+    for at, trait in enumerate(map(traits.get, codes)):
         if trait and not isinstance(trait.value, str):
             numbers[trait.attribute].append((trait.value, at))
         if trait and trait.attribute not in LENGTHS:
-            yield Condition(trait.attribute, "=", attribute_text(trait.value)), cells[at]
+            yield HiddenSlice(trait.attribute, "=", codes[at]), cells[at]
     for attribute, values in numbers.items():
-        values.sort()
-        below = np.cumsum(cells[[at for _, at in values]], axis=0)
-        for (limit, _), sums in zip(values[1:], below, strict=False):
-            yield Condition(attribute, "<", attribute_text(limit)), sums
-            yield Condition(attribute, ">=", attribute_text(limit)), below[-1] - sums
+        rising = [at for _, at in sorted(values)]
+        below = np.cumsum(cells[rising], axis=0)
+        for limit, sums in zip(rising[1:], below, strict=False):
+            yield HiddenSlice(attribute, "<", codes[limit]), sums
+            yield HiddenSlice(attribute, ">=", codes[limit]), below[-1] - sums
 
 
 def _evidence(rules: list[Rule], sums: Floats, overall: Floats) -> Floats:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from xxhash import xxh32_intdigest
 
 from antimode.events.event import attribute_text
-from antimode.events.features import LENGTHS
+from antimode.events.features import LENGTHS, fingerprint
+from antimode.events.rules import Condition
+from antimode.events.slices import is_public
 from antimode.guard.plan import Plan
 from antimode.rubric.batch import Batch
 from antimode.stats.arrays import Codes
@@ -22,15 +23,30 @@ class Trait(NamedTuple):
     attribute: str
     value: str | float
     """A length is rounded down to a half-octave."""
+    is_private: bool = False
+    """No sentence may name its value, and if that was a text it has been taken out."""
 
 
 @lru_cache(maxsize=16_384, typed=True)
 def _coded(attribute: str, value: str | float) -> tuple[int, Trait]:
     if attribute in LENGTHS and not isinstance(value, str) and value > 0:
         value = round(2 ** (math.floor(2 * math.log2(value)) / 2))
-    text = attribute_text(value)
-    trait = Trait(attribute, text if isinstance(value, str | bool) else float(value))
-    return xxh32_intdigest(f"{attribute}={text}".encode()), trait
+    kept = attribute_text(value) if isinstance(value, str | bool) else float(value)
+    return fingerprint(attribute, value), Trait(attribute, kept)
+
+
+def without_private_values(
+    traits: Mapping[int, Trait], plan: Plan
+) -> tuple[dict[int, Trait], dict[int, str]]:
+    """The traits as the service's guard gets them, and the values that it is not to know."""
+    public, private = dict(traits), {}
+    for code, (attribute, value, _) in traits.items():
+        condition = Condition(attribute, "=", attribute_text(value))
+        if not is_public(condition, plan.dimensions):
+            # The search needs a number for its ranges.
+            public[code] = Trait(attribute, "" if isinstance(value, str) else value, True)
+            private[code] = condition.value
+    return public, private
 
 
 def traits_in(features: Mapping[str, object], plan: Plan) -> dict[int, Trait]:

@@ -57,7 +57,7 @@ def examples_view(service: Service, wanted: Asked) -> ExamplesView:
             view.groups.append(Group(title, requests, found, some))
 
     if wanted.alert:
-        alert = service.alerts.get(wanted.alert)
+        alert = service.alerts.get(wanted.alert, with_values=True)
         view.metric, causes = alert.metric, [*map(service.examples.causes(alert), listed)]
         for found in (*(alert.discovery.causes if alert.discovery else ()), None):
             own = (example for example, its in zip(listed, causes, strict=True) if its is found)

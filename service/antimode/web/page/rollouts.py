@@ -19,6 +19,7 @@ from antimode.web.page.decision import DecisionView
 from antimode.web.page.deliveries import told
 from antimode.web.page.responses import PageRoute, page
 from antimode.web.page.standing import Standing
+from antimode.web.readers import Reader
 from antimode.web.rollouts import OverrideRequest
 
 views = APIRouter(route_class=PageRoute)
@@ -31,7 +32,7 @@ def all_rollouts(request: Request, service: TheService) -> Response:
     return page(
         request,
         "rollouts",
-        rollouts=service.rollouts.summaries(),
+        rollouts=Reader(request).rollouts(),
         live=service.rollouts.live(),
         variants=sorted(name for name in seen if not name.endswith((SHADOW, OVERFLOW))),
         usual_steps=start.USUAL_STEPS,
@@ -50,7 +51,8 @@ def rollout(
     shown = latest = rollouts.latest(name)
     if attempt not in (None, latest.attempt):
         shown = ATTEMPTS.decode(rollouts.stored(rollouts.get(name, attempt).id))
-    status, is_read = rollouts.status(shown), rollouts.releases.defaults_of(name) is not None
+    status = Reader(request).rollout(rollouts.status(shown))
+    is_read = rollouts.releases.defaults_of(name) is not None
     standing = Standing(shown, status, latest.attempt, status.live, is_read)
     deliveries = service.outbox.deliveries(subject_of(shown))
     heard = told(deliveries, now, standing.announced)

@@ -24,6 +24,7 @@ from antimode.web.page.deliveries import hook_troubles
 from antimode.web.page.distributions import Choice, live_view, windows_for
 from antimode.web.page.examples import Asked, examples_view
 from antimode.web.page.responses import PageRoute, page
+from antimode.web.readers import Reader
 
 router = APIRouter(include_in_schema=False)
 views = APIRouter(route_class=PageRoute)
@@ -44,8 +45,8 @@ def overview(request: Request) -> Response:
         request,
         "overview",
         flow=status_of(service),
-        rollouts=service.rollouts.summaries(),
-        alerts=service.alerts.all(),
+        rollouts=Reader(request).rollouts(),
+        alerts=Reader(request).alerts(),
         window=window,
         hook_troubles=hook_troubles(service.outbox.deliveries(), now),
         criteria={name: [row for row in rows if row.metric == name] for name in criteria},
@@ -82,7 +83,7 @@ def distributions(
 
 @views.get("/alerts/{alert_id}")
 def alert(request: Request, service: TheService, alert_id: str) -> Response:
-    found = service.alerts.get(alert_id)
+    found = Reader(request).alert(alert_id)
     deliveries = service.outbox.deliveries(alerts.subject_of(found))
     now = moment(service.store.now())
     live = Live.of(service.rollouts.releases.get(found.rollout)) if found.rollout else None
