@@ -21,7 +21,7 @@ from tests.stage import UnkeyedLog
 BEFORE = {"a": b"1", "b": b"2"}
 AFTER = {"a": b"3", "c": b"4"}
 REVERT = Change(
-    {("t", "a"): b"1"}, {("t", "a"): b"3", ("t", "b"): None, ("t", "c"): b"4"}, reverts=True
+    {("t", "a"): b"1"}, {("t", "a"): b"3", ("t", "b"): None, ("t", "c"): b"4"}, deferrable=True
 )
 
 
@@ -87,7 +87,7 @@ def test_replicas_lose_no_update_so_a_hook_is_claimed_once(full):
             (count,) = store.get("t", ["n"])
             change.expect("t", "n", count)
             change.put("t", "n", b"%d" % (int(count or 0) + 1))
-            change.reverts = True
+            change.deferrable = True
 
         transact(store, attempt)
 
@@ -100,7 +100,7 @@ def test_replicas_lose_no_update_so_a_hook_is_claimed_once(full):
 def test_a_primary_that_lacks_its_replicas_takes_a_revert_too(start_server):
     server = start_server(Redis, options=["--min-replicas-to-write", "1"])
     one = replica(server.url)
-    assert one.commit(Change(writes=REVERT.writes, reverts=True))
+    assert one.commit(Change(writes=REVERT.writes, deferrable=True))
     assert replica(server.url).read("t") == AFTER
 
 

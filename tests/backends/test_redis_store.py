@@ -171,3 +171,30 @@ def test_a_redis_in_cluster_mode_is_refused(start_server):
     url = start_server(Redis, aof=True, options=cluster).url
     with pytest.raises(InputError, match="cluster mode"):
         connect("p", f"{HOST}:{free_port()}", url, KafkaSettings())
+
+
+def test_a_snapshot_leaves_nothing_behind_and_is_never_silently_short(start_server):
+    server = start_server(Redis)
+    store = RedisStore(server.url, "p")
+    store.commit(Change(writes=CREATE.writes, moves={"old": "new"}))
+    RedisStore(server.url, "p2").commit(CREATE)
+    keys = sorted(server.call("KEYS", "*"))
+    assert len([*store.snapshot()]) == 2
+    next(abandoned := store.snapshot())
+    abandoned.close()
+    assert sorted(server.call("KEYS", "*")) == keys
+
+    next(snapshot := store.snapshot())
+    server.call("DEL", *server.call("KEYS", "p:snapshots/*"))
+    with pytest.raises(UnavailableError, match="dropped"):
+        next(snapshot)
+
+
+def test_a_snapshot_does_not_take_the_memory_that_commits_need(start_server):
+    server = start_server(Redis, options=["--maxmemory", "16mb"])
+    store = RedisStore(server.url, "p")
+    for key in range(100):
+        store.commit(Change(writes={("t", str(key)): bytes(90_000)}))
+    with pytest.raises(UnavailableError, match="raise its maxmemory"):
+        next(store.snapshot())
+    assert store.commit(CREATE)

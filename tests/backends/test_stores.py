@@ -103,3 +103,18 @@ def test_an_expired_table_is_never_read_though_nobody_writes(store):
     store.commit(Change(writes={("t", "a"): b"1"}, lifetimes={"t": 0.01}))
     time.sleep(0.02)
     assert (store.get("t", ["a"]), store.keys("t"), store.read("t")) == ([None], [], {})
+
+
+def test_a_snapshot_is_of_one_moment_and_keeps_lifetimes(store):
+    records = {(table, str(n)): bytes(n) for table in ("t", "u/1", "gone") for n in range(100)}
+    store.commit(Change(writes=records, lifetimes={"u/1": 3600, "gone": 0}))
+    snapshot = store.snapshot()
+    first = next(snapshot)
+    store.commit(Change(writes=dict.fromkeys([*records, ("new", "a")], b"later")))
+    assert len([*store.snapshot()]) == 301
+    taken = [first, *snapshot]
+    assert sorted(((r.table, r.key), r.value) for r in taken) == sorted(
+        record for record in records.items() if record[0][0] != "gone"
+    )
+    left = {r.table: r.until and r.until - store.now() for r in taken}
+    assert left == {"t": None, "u/1": pytest.approx(3600, abs=60)}

@@ -57,6 +57,7 @@ ADMITTED = {
     "POST /sign-out": ANYONE,
     "POST /v1/alerts/{alert_id}/accept": OPERATOR,
     "POST /v1/argo": OPERATOR | {"controller"},
+    "POST /v1/backup": OPERATOR,
     "POST /v1/config/check": VIEWER,
     "POST /v1/deliveries/{delivery_id}/retry": OPERATOR,
     "POST /v1/events": INGEST,

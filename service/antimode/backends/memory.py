@@ -3,9 +3,9 @@
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from antimode.backends.store import Change, Clock
+from antimode.backends.store import Change, Clock, StoredRecord
 
 
 class MemoryStore:
@@ -48,6 +48,15 @@ class MemoryStore:
             self._expiries.update({table: now + s for table, s in change.lifetimes.items()})
             self._tables |= {new: self._tables.pop(old, {}) for old, new in change.moves.items()}
             return True
+
+    def snapshot(self) -> Iterator[StoredRecord]:
+        with self._lock:
+            records = [
+                StoredRecord(table, key, value, self._expiries.get(table))
+                for table in self._tables
+                for key, value in self._live(table).items()
+            ]
+        yield from records
 
     def evictions(self) -> int:
         return 0

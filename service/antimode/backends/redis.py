@@ -15,7 +15,8 @@ from redis.connection import parse_url
 from redis.retry import Retry
 
 from antimode.backends.deferred import Deferred
-from antimode.backends.store import Change, Clock
+from antimode.backends.redis_snapshot import snapshot_of
+from antimode.backends.store import Change, Clock, StoredRecord
 from antimode.errors import InputError, UnavailableError
 
 logger = logging.getLogger(__name__)
@@ -154,7 +155,7 @@ class RedisStore:
             committed = self._write(change)
         except _WriteRefusedError:
             self._was_refused = True
-            if change.reverts:
+            if change.deferrable:
                 return self._defer(change)
             raise
         if committed and change.writes:
@@ -195,6 +196,11 @@ class RedisStore:
         keys = [self._prefix + table for table in tables]
         with self._reaching_redis():
             return bool(self._redis.eval(_COMMIT, len(keys), *keys, *arguments))
+
+    def snapshot(self) -> Iterator[StoredRecord]:
+        self._store_deferred()
+        with self._reaching_redis():
+            yield from snapshot_of(self._redis, self._prefix, self.now(), self._info("memory"))
 
     def close(self) -> None:
         self._deferred.close()

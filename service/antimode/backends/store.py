@@ -3,9 +3,9 @@
 Counters, queues and lists are all built on this, above the backends, so no rule is written twice.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from antimode.errors import UnavailableError
 
@@ -29,9 +29,9 @@ class Change:
     """Tables to rename, after the writes. A replica that still uses the old name is refused."""
     urgent: bool = False
     """It moves users or tells a hook, so it may use the space that is kept for a full disk."""
-    reverts: bool = False
-    """It takes users off a variant, or tells a hook of that, and cannot wait. A shared store that
-    refuses to write it still lets every replica read it, and writes it once it can."""
+    deferrable: bool = False
+    """A revert depends on it, so it takes effect even if a shared store refuses to write it.
+    Every replica then reads it as if it were stored, until it can be."""
 
     def expect(self, table: str, key: str, value: bytes | None) -> None:
         self.expected[table, key] = value
@@ -44,6 +44,14 @@ class Change:
 
     def expire(self, table: str, seconds: float) -> None:
         self.lifetimes[table] = seconds
+
+
+class StoredRecord(NamedTuple):
+    table: str
+    key: str
+    value: bytes
+    until: float | None
+    """When its table expires, by the store's clock."""
 
 
 class Store(Protocol):
@@ -62,6 +70,10 @@ class Store(Protocol):
 
     def commit(self, change: Change) -> bool:
         """Make the change durable, or return False and change nothing if an expectation fails."""
+        ...
+
+    def snapshot(self) -> Iterator[StoredRecord]:
+        """Every record as it was when the first is asked for. Commits go on meanwhile."""
         ...
 
     def evictions(self) -> int:

@@ -29,6 +29,8 @@ COMMANDS = {
     "hooks": ("hooks", "Test hooks, and list or retry their deliveries."),
     "token": ("token", "Make, list and revoke people's tokens."),
     "audit": ("audit", "Show who did what, and when."),
+    "backup": ("backups", "Copy an application's state from a running service."),
+    "restore": ("backups", "Put a backup into an empty data folder or Redis."),
     "config": ("config", "Check configuration files."),
 }
 """Each command's module, and its line in the list that `antimode --help` prints."""

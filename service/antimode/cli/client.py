@@ -2,6 +2,8 @@
 
 import getpass
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
 
@@ -9,7 +11,7 @@ import httpx
 import typer
 from pydantic import BaseModel, ValidationError
 
-from antimode.errors import InputError, NotFoundError, UnavailableError
+from antimode.errors import AntimodeError, InputError, NotFoundError, UnavailableError
 from antimode.network import unproxied
 from antimode.web import DEFAULT_PORT
 
@@ -62,35 +64,56 @@ def call(
     url: str, path: str, answer: type[Model], body: dict[str, Any] | None = None, **query: Any
 ) -> Model:
     """GET, or with a body POST. Absent values are left out of both."""
+    with requesting(url, path, body, **query) as response:
+        try:
+            return answer.model_validate_json(response.read())
+        except ValidationError:
+            raise InputError(_not_ours(response)) from None
+
+
+@contextmanager
+def requesting(
+    url: str, path: str, body: dict[str, Any] | None = None, **query: Any
+) -> Iterator[httpx.Response]:
+    """Gives a successful response, whose body is still to be read."""
     token = os.environ.get("ANTIMODE_TOKEN")
     try:
-        with httpx.Client(mounts=unproxied([url]), timeout=30) as client:
-            response = client.request(
+        with (
+            httpx.Client(mounts=unproxied([url]), timeout=30) as client,
+            client.stream(
                 "GET" if body is None else "POST",
                 url.rstrip("/") + path,
                 json=body and {key: value for key, value in body.items() if value is not None},
                 params={key: value for key, value in query.items() if value is not None},
                 headers={"Authorization": f"Bearer {token}"} if token else None,
-            )
+            ) as response,
+        ):
+            if not response.is_success:
+                raise _error_in(response, bool(token))
+            yield response
     except (httpx.UnsupportedProtocol, httpx.InvalidURL):
         raise InputError(f"--url: expected an address such as {DEFAULT_URL}") from None
     except httpx.HTTPError as error:
         cause = type(error).__name__
         raise UnavailableError(f"cannot reach the service ({cause}); check --url") from None
-    try:
-        if response.is_success:
-            return answer.model_validate_json(response.content)
-        refusal = _Refusal.model_validate_json(response.content)
-    except ValidationError:
-        detail = f"the answer (status {response.status_code}) is not Antimode's; check --url"
-        refusal = _Refusal(detail=detail)
+
+
+def _error_in(response: httpx.Response, has_token: bool) -> AntimodeError:
     if response.status_code == 401:
-        if token:
-            raise InputError("the service does not take the token in ANTIMODE_TOKEN")
-        raise InputError("the service needs its token: set ANTIMODE_TOKEN")
+        if has_token:
+            return InputError("the service does not take the token in ANTIMODE_TOKEN")
+        return InputError("the service needs its token: set ANTIMODE_TOKEN")
+    try:
+        refusal = _Refusal.model_validate_json(response.read())
+    except ValidationError:
+        refusal = _Refusal(detail=_not_ours(response))
     if refusal.code == NotFoundError.code:
-        raise NotFoundError(refusal.detail)
-    raise (UnavailableError if response.is_server_error else InputError)(refusal.detail)
+        return NotFoundError(refusal.detail)
+    return (UnavailableError if response.is_server_error else InputError)(refusal.detail)
+
+
+def _not_ours(response: httpx.Response) -> str:
+    return f"the answer (status {response.status_code}) is not Antimode's; check --url"
 
 
 class _Refusal(BaseModel):

@@ -67,6 +67,7 @@ class Release(msgspec.Struct, frozen=True):
 def split_of(rollout: Rollout, payloads: Payloads, release: Release, now: float) -> Flag:
     spec, unseen = rollout.spec, now - (rollout.looked or rollout.started)
     given = zip(spec.arms, (payloads.baseline, payloads.canary), strict=True)
+    is_overdue = not rollout.final and unseen > SPLIT_SECONDS + rollout.plan.settings.interval
     return Flag(
         rollout.id,
         *spec.arms,
@@ -75,7 +76,7 @@ def split_of(rollout: Rollout, payloads: Payloads, release: Release, now: float)
         audiences=rollout.audiences,
         excepted=spec.excepted,
         config={variant: payload for variant, payload in given if payload},
-        unguarded=not rollout.final and unseen > SPLIT_SECONDS + rollout.plan.settings.interval,
+        unguarded=is_overdue or rollout.withdrawn,
         reverted=release.reverted,
     )
 

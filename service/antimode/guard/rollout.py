@@ -84,6 +84,8 @@ class Rollout(BaseModel):
     """The audiences that had the canary in the attempt that this one restarts."""
     interruption: Literal["lasting", "over"] | None = None
     """It is stopped only for the service's own trouble, and the guard will lift that stop."""
+    withdrawn: bool = False
+    """It came back from a backup, so its canary gets no traffic until a person resumes it."""
     outages: list[tuple[float, float]] = []
     """From when to when the service may have been down, so that no flag could be read."""
 
@@ -163,7 +165,7 @@ class Rollout(BaseModel):
         if self.spec.steps:
             steps = self.spec.steps[min(self.step, len(self.spec.guarded_steps) - 1) :]
             return self.spec.model_copy(update={"steps": steps, "weight": None})
-        return self.spec.model_copy(update={"weight": self.weight})
+        return self.spec.model_copy(update={"weight": self.weights[-1][1]})
 
     @property
     def waits_for_controller(self) -> bool:
@@ -173,8 +175,9 @@ class Rollout(BaseModel):
     @property
     def weight(self) -> float | None:
         """The share of units that the canary should be getting now."""
-        acted_on = self.final and not self.spec.observe_only
-        return float(self.verdict == "promote") if acted_on else self.weights[-1][1]
+        if self.final and not self.spec.observe_only:
+            return float(self.verdict == "promote")
+        return 0.0 if self.withdrawn else self.weights[-1][1]
 
     @property
     def in_shadow(self) -> bool:
@@ -214,7 +217,7 @@ class Rollout(BaseModel):
     @property
     def mirroring(self) -> float:
         """The share of requests that the application should now also put to the canary, unseen."""
-        if self.final:
+        if self.final or self.withdrawn:
             return 0.0
         if self.spec.has_shadow:
             return (self.spec.mirror or 1.0) * self.in_shadow
@@ -282,6 +285,7 @@ class Rollout(BaseModel):
         if action in _VERDICT_AFTER:
             self.verdict, self.interruption = _VERDICT_AFTER[action], None
         self.passing &= self.verdict == "wait"
+        self.withdrawn &= action != "resume"
         transition = Transition(
             action=action,
             verdict=self.verdict,

@@ -143,7 +143,7 @@ class Entry(msgspec.Struct, dict=True):
         """Write it where it now belongs, provided that nobody has changed it since it was read."""
         closed = self.finished and self.busy_until <= now
         if self.event == "revert":
-            change.urgent = change.reverts = True
+            change.urgent = change.deferrable = True
         self._leave_table(change)
         change.put(CLOSED if closed else OPEN, self.id, msgspec.json.encode(self))
         if closed and self.state != "failed":

@@ -145,7 +145,7 @@ class Rollouts:
                 self._outbox.enqueue(change, message)
         # Also when the revert is not new, since a controller learns of it by a call that is saved.
         if rollout.verdict == "revert" and not rollout.superseded:
-            change.urgent = change.reverts = True
+            change.urgent = change.deferrable = True
         if rollout.final:
             for table in (RUNNING, LOOKS):
                 change.delete(table, rollout.id)

@@ -42,11 +42,27 @@ class Folders:
             self._root.mkdir(parents=True, exist_ok=True, mode=0o700)
             return open_folder(config, folder, self._clock, self._shared)
         opened = open_folder(config, self._root, self._clock, self._shared)
-        (unfinished := self._owner.with_suffix(f".{os.getpid()}")).write_text(
-            f"{config.name}\n", "utf-8"
-        )
-        unfinished.replace(self._owner)
+        self._give_to(config.name)
         return opened
+
+    def store_of(self, name: str) -> SqliteStore:
+        """For a restore, which takes one application at a time and knows nothing of the others."""
+        self._root.mkdir(parents=True, exist_ok=True, mode=0o700)
+        folder = self._root / "apps" / name
+        if not (folder.exists() or self._owner.exists() or (self._root / _STORE).exists()):
+            self._give_to(name)
+        if not folder.exists() and self._owner_name() in (name, None):
+            folder = self._root
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        return SqliteStore(folder / _STORE, self._clock)
+
+    def _owner_name(self) -> str | None:
+        return self._owner.read_text("utf-8-sig").strip() if self._owner.exists() else None
+
+    def _give_to(self, name: str) -> None:
+        unfinished = self._owner.with_suffix(f".{os.getpid()}")
+        unfinished.write_text(f"{name}\n", "utf-8")
+        unfinished.replace(self._owner)
 
     def _be_the_only_worker(self) -> None:
         """Until this process ends. With one shard, a second would only repeat its work."""
@@ -63,8 +79,8 @@ class Folders:
         # A service that has only ever had one application keeps its data under any name.
         if len(among) == 1 and not (self._root / "apps").exists():
             return among[0].name
-        if self._owner.exists():
-            return self._owner.read_text("utf-8-sig").strip()
+        if owner := self._owner_name():
+            return owner
         if not (self._root / _STORE).exists():
             return among[0].name
         # The last release stored no name, but its counts are filed under their criteria.

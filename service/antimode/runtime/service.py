@@ -12,6 +12,7 @@ from antimode.backends.inbox import Inbox
 from antimode.backends.log import Log
 from antimode.backends.sqlite.log import SqliteLog
 from antimode.backends.store import Clock, Store
+from antimode.backups.first_start import complete_restore
 from antimode.config import Config
 from antimode.errors import UnavailableError
 from antimode.examples.job import PRUNE_SECONDS, Examples
@@ -74,6 +75,7 @@ class Service:
         self.ingest = Ingest(config, log, store, earlier)
         self.windows = Windows(store, config)
         self.rollouts = Rollouts(store, config, self.outbox, self._rollout_changed, public_url)
+        complete_restore(self.rollouts, log, inbox.topics if inbox else ())
         self.alerts = Alerts(store, config, self.rollouts, self.outbox, self.wake_hooks, public_url)
         self.examples = Examples(
             store, config, self.rollouts, partial(self.alerts.get, with_values=True)

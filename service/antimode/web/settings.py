@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from antimode.network import is_loopback
-from antimode.web import DEFAULT_PORT
+from antimode.web import DEFAULT_DATA_DIR, DEFAULT_PORT
 
 
 class ServerSettings(BaseSettings):
@@ -17,7 +17,7 @@ class ServerSettings(BaseSettings):
     """The address to listen on. Any but loopback needs `ANTIMODE_TOKEN`."""
     port: int = Field(default=DEFAULT_PORT, ge=0, le=65535)
     """The port to listen on."""
-    data_dir: Path = Path("antimode-data")
+    data_dir: Path = DEFAULT_DATA_DIR
     """The folder for the log and the store, when there is no Kafka and Redis."""
     public_url: Annotated[str, AfterValidator(lambda url: url.rstrip("/"))] | None = None
     """The address at which people reach the service, for links in hook messages."""

@@ -4,14 +4,16 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from antimode.backends.sqlite.reserve import Reserve
-from antimode.backends.store import Change, Clock
+from antimode.backends.store import Change, Clock, StoredRecord
 from antimode.errors import UnavailableError
 
 _SWEEP_SECONDS = 5.0
+_BUSY_MS, _CHECKPOINT_BUSY_MS = 5000, 100
+"""How long to wait for another connection. A checkpoint would wait for a backup to end."""
 _SETUP = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
@@ -28,6 +30,8 @@ _LIVE = """FROM records WHERE name = :name
 _GET = "SELECT value FROM records WHERE name = ? AND key = ?"
 _AMONG = "SELECT key, value FROM records WHERE name = ? AND key IN (%s)"
 _KEYS_AT_ONCE = 256
+_ALL = """SELECT name, key, value, until FROM records LEFT JOIN lifetimes USING (name)
+    WHERE until IS NULL OR until > ?"""
 _PUT = """INSERT INTO records VALUES (?, ?, ?)
     ON CONFLICT (name, key) DO UPDATE SET value = excluded.value"""
 
@@ -94,6 +98,15 @@ class SqliteStore:
             )
             return True
 
+    def snapshot(self) -> Iterator[StoredRecord]:
+        # One statement sees one state, and on a connection of its own it holds up no commit.
+        address = f"{self._path.absolute().as_uri()}?mode=ro"
+        with (
+            self._reaching_file(),
+            closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as reader,
+        ):
+            yield from map(StoredRecord._make, reader.execute(_ALL, (self.now(),)))
+
     def evictions(self) -> int:
         return 0
 
@@ -124,7 +137,9 @@ class SqliteStore:
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE")
                 self._drop_expired()
+            self._db.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_BUSY_MS}")
             self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        self._db.execute(f"PRAGMA busy_timeout = {_BUSY_MS}")
 
     @contextmanager
     def _transaction(self, mode: str) -> Iterator[None]:
@@ -137,8 +152,12 @@ class SqliteStore:
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
-        with self._lock:
-            try:
-                yield
-            except (sqlite3.Error, OSError) as error:
-                raise UnavailableError(f"the store {self._path} is unavailable: {error}") from error
+        with self._lock, self._reaching_file():
+            yield
+
+    @contextmanager
+    def _reaching_file(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise UnavailableError(f"the store {self._path} is unavailable: {error}") from error

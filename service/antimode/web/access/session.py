@@ -20,7 +20,7 @@ class Sessions:
 
     def issue(self, token_hash: str) -> str:
         # On a full disk, a person must still be able to sign in and revert.
-        cookie, change = secrets.token_urlsafe(32), Change(urgent=True)
+        cookie, change = secrets.token_urlsafe(32), Change(urgent=True, deferrable=True)
         store, table = next(iter(self._stores().values())), SESSIONS.part(self._name(cookie))
         table.put(change, _KEY, (store.now() + LIFETIME, token_hash))
         change.expire(table.name, LIFETIME)
@@ -38,7 +38,7 @@ class Sessions:
 
     def end(self, cookie: str) -> None:
         if self.token_hash(cookie) is not None:
-            change = Change(urgent=True)
+            change = Change(urgent=True, deferrable=True)
             change.delete(SESSIONS.part(self._name(cookie)).name, _KEY)
             for store in self._stores().values():
                 store.commit(change)

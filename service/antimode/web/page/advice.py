@@ -116,7 +116,8 @@ def offers_for(standing: Standing) -> Iterator[Offer]:
     if rollout.final:
         return
     if rollout.needs_new_attempt:
-        yield Offer("restart", "A new attempt takes over at this weight, with no evidence yet.")
+        weight = "the weight that it had before" if rollout.withdrawn else "this weight"
+        yield Offer("restart", f"A new attempt takes over at {weight}, with no evidence yet.")
     if rollout.verdict == "stop" and not rollout.is_halted_for(Kind.RUBRIC):
         yield Offer("resume", _after_a_resume(standing))
     if rollout.verdict == "wait" or rollout.interruption:
@@ -131,6 +132,8 @@ def offers_for(standing: Standing) -> Iterator[Offer]:
 
 def _after_a_resume(standing: Standing) -> str:
     rollout, step = standing.rollout, standing.rollout.next_step
+    if rollout.withdrawn:
+        return "It gets its traffic back, but the guard will never promote it."
     if standing.has_failed:
         return "It has failed, so it keeps its traffic until a person reverts or promotes it."
     if rollout.needs_new_attempt:

@@ -1,0 +1,231 @@
+"""What comes back from a backup, on a clock of the test's own."""
+
+import io
+from contextlib import ExitStack, closing
+
+import pytest
+
+from antimode.backends.log import Cursor
+from antimode.backends.memory import MemoryStore
+from antimode.backends.store import Change
+from antimode.backups import file
+from antimode.backups.file import Backup, backup_of
+from antimode.backups.first_start import complete_restore
+from antimode.backups.restore import NotEmptyError, restore
+from antimode.errors import InputError, UnavailableError
+from antimode.rollouts.store import Rollouts
+from antimode.runtime.service import Service
+from antimode.state.tables import POSITIONS, TRACES
+from tests.stage import UnkeyedLog
+from tests.team.support import client_of, logged, staged, token_for
+
+WHY = {"reason": "a test"}
+QUICK = {"interval": 1, "min_duration": 0, "warmup": 0, "lateness": 1}
+
+
+@pytest.fixture
+def stage(hook_receiver):
+    hook = {"type": "webhook", "url": hook_receiver.url, "events": ["stop", "promote", "revert"]}
+    with staged({"hooks": [hook], "guard": QUICK}) as stage, ExitStack() as stage.later:
+        yield stage
+
+
+def backup(stage):
+    return Backup(io.BytesIO(stage.api.post("/v1/backup").raise_for_status().content), "it")
+
+
+def serve(stage, store, shards=3):
+    stage.service = Service(stage.service.config, UnkeyedLog(shards, store.now), store)
+    stage.later.enter_context(closing(stage.service))
+    stage.api = client_of(stage.service)
+
+
+def come_back(stage, taken, **options):
+    report = restore(taken, store := MemoryStore(lambda: stage.now), "ana", **options)
+    serve(stage, store)
+    return report
+
+
+def flag(stage):
+    stage.service.flags.outdate()
+    stage.service.flags.refresh({})
+    return stage.service.flags.served.flags["r"]
+
+
+def arms(stage, **attributes):
+    served = flag(stage)
+    return {served.arm_of(str(unit), attributes) for unit in range(200)}
+
+
+def good_pairs(first, count=3000):
+    return [
+        {"id": n, "pair": n, "variant": variant, "scores": {"helpful": 1}}
+        for n in range(first, first + count)
+        for variant in ("old", "new")
+    ]
+
+
+def heard(hook_receiver):
+    return [request.json.get("verdict") for request in hook_receiver.requests]
+
+
+@pytest.mark.parametrize(
+    "spec", [{"weight": 0.25}, {"steps": ["plan=staff", "50%"]}, {"steps": ["shadow", "50%"]}]
+)
+def test_a_running_rollout_serves_its_baseline_until_a_person_decides(stage, hook_receiver, spec):
+    stage.start(**spec)
+    before, taken = flag(stage), backup(stage)
+    stage.api.post("/v1/rollouts/r/revert", json=WHY)
+    stage.wait(60)
+    assert come_back(stage, taken).running == ["r"]
+    assert (arms(stage, plan="staff"), flag(stage).mirrors({})) == ({"old"}, False)
+
+    stage.send(good_pairs(0))
+    for seconds in (1, 5, 5, 600, 86400):
+        stage.wait(seconds)
+    assert (stage.rollout.verdict, stage.rollout.weight, arms(stage)) == ("stop", 0, {"old"})
+    assert heard(hook_receiver) == ["revert", "stop"]
+    assert [alert.metric for alert in stage.service.alerts.all() if alert.kind == "service"] == [
+        "loss"
+    ]
+
+    stage.api.post("/v1/rollouts/r/restart").raise_for_status()
+    after = flag(stage)
+    assert (after.weight, after.mirror, after.audiences, after.unguarded) == (
+        (before.weight, before.mirror, before.audiences, False)
+    )
+
+
+@pytest.mark.parametrize(("decision", "verdict"), [("resume", "stop"), ("restart", "promote")])
+def test_only_a_new_attempt_is_promoted(stage, decision, verdict):
+    stage.start(weight=0.5)
+    come_back(stage, backup(stage))
+    stage.wait(1)
+    stage.api.post(f"/v1/rollouts/r/{decision}", json=WHY).raise_for_status()
+    assert arms(stage) == {"old", "new"}
+    stage.wait(1)
+    stage.send(good_pairs(0))
+    for _ in range(8):
+        stage.wait(1)
+    assert stage.rollout.verdict == verdict, stage.rollout.reason
+
+
+def test_the_stop_is_no_repeat_of_a_message_that_came_after_the_backup(stage, hook_receiver):
+    stage.start(weight=0.5)
+    taken = backup(stage)
+    stage.api.post("/v1/rollouts/r/stop", json=WHY)
+    for _ in range(2):
+        stage.wait(1)
+        come_back(stage, taken)
+    stage.wait(1)
+    assert len({request.json["id"] for request in hook_receiver.requests}) == 3
+
+
+@pytest.mark.parametrize("action", ["promote", "revert"])
+def test_a_message_that_waited_is_not_sent_again(stage, hook_receiver, action):
+    stage.start(weight=0.5)
+    stage.api.post(f"/v1/rollouts/r/{action}", json=WHY)
+    report = come_back(stage, backup(stage))
+    stage.wait(60)
+    assert [entry.event for entry in report.unsent] == [action]
+    assert report.live == {"r": "new" if action == "promote" else "old"}
+    assert [each.state for each in stage.service.outbox.deliveries()] == ["failed"]
+    assert heard(hook_receiver) == []
+
+
+@pytest.mark.parametrize("keep_tokens", [False, True])
+def test_a_revoked_token_and_a_session_stay_ended(stage, keep_tokens):
+    headers = token_for(stage.api, "bo", "viewer")
+    stage.api.post("/sign-in", data={"token": stage.api.headers["authorization"].split()[1]})
+    assert any(record.table.startswith("sessions") for record in stage.service.store.snapshot())
+    assert come_back(stage, backup(stage), keep_tokens=keep_tokens).tokens == ["bo"]
+    assert stage.api.get("/v1/status", headers=headers).is_success == keep_tokens
+    assert not any(record.table.startswith("sessions") for record in stage.service.store.snapshot())
+
+
+def test_both_are_in_the_audit_log(stage):
+    taken = backup(stage)
+    assert logged(stage.api)[-1] == ("ANTIMODE_TOKEN", "backup", "shop")
+    come_back(stage, taken)
+    assert logged(stage.api)[-1] == ("ana", "restore", "shop")
+
+
+def test_counts_go_on_and_text_expires_when_it_would_have(stage):
+    stage.send(event | {"input": "Hi"} for event in good_pairs(0, 5))
+    stage.wait(1)
+    taken = backup(stage)
+    stage.now += 86400
+    come_back(stage, taken)
+    stage.send(good_pairs(5, 5))
+    for _ in range(3):
+        stage.wait(1)
+    rows = stage.api.get("/v1/profile?window=2d&metric=helpful").json()["rows"]
+    assert ([row["n"] for row in rows], stage.api.get("/v1/status").json()["counted"]) == (
+        ([10, 10], 20)
+    )
+    come_back(stage, taken)
+    assert len(stage.service.store.keys("examples")) == 10
+    stage.now += 6 * 86400
+    assert stage.service.store.keys("examples") == []
+
+
+def test_only_the_users_own_topics_of_spans_are_read_on_from_the_backup(stage):
+    floors = dict.fromkeys(["spans/0", "antimode.shop.spans/0", "log-1"], Cursor(7))
+    TRACES.update(stage.service.store, lambda state, _: state.floors.update(floors))
+    restore(backup(stage), store := MemoryStore(lambda: stage.now), "ana")
+    rollouts = Rollouts(store, stage.service.config, stage.service.outbox, lambda: None)
+    complete_restore(rollouts, stage.service.log, ["spans"])
+    assert TRACES.read(store).floors == {"spans/0": Cursor(7)}
+
+
+def test_any_cut_or_changed_byte_is_refused():
+    store = MemoryStore()
+    store.commit(Change(writes={("t", "a"): b"1"}))
+    whole = b"".join(backup_of(store, "shop"))
+    assert [*Backup(io.BytesIO(whole), "it").batches()] == [[("t", "a", b"1", None)]]
+    for at in range(len(whole)):
+        for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
+            with pytest.raises(InputError):
+                Backup(io.BytesIO(damaged), "it")
+    with pytest.raises(InputError, match="cut off or damaged"):
+        Backup(io.BytesIO(whole + whole), "it")
+
+
+@pytest.mark.parametrize(("name", "later"), [("FORMAT_VERSION", 99), ("_LAYOUT", b"2\n")])
+def test_a_backup_of_a_later_release_is_refused(monkeypatch, name, later):
+    with monkeypatch.context() as patch:
+        patch.setattr(file, name, later)
+        made = b"".join(backup_of(MemoryStore(), "shop"))
+    with pytest.raises(InputError, match="later release"):
+        Backup(io.BytesIO(made), "it")
+
+
+def test_a_store_in_use_is_left_as_it_is(stage):
+    taken, store = backup(stage), stage.service.store
+    before = [*store.snapshot()]
+    with pytest.raises(NotEmptyError):
+        restore(taken, store, "ana")
+    assert [*store.snapshot()] == before
+
+
+def test_an_interrupted_restore_is_never_served_and_can_be_run_again(stage, monkeypatch):
+    monkeypatch.setattr(file, "_BATCH_RECORDS", 2)
+    stage.start(weight=0.5)
+    taken, store = backup(stage), MemoryStore(lambda: stage.now)
+    other, commits = backup(stage), [store.commit] * 4
+
+    def commit(change):
+        if not commits:
+            raise UnavailableError("the disk is full")
+        return commits.pop()(change)
+
+    with monkeypatch.context() as patch, pytest.raises(UnavailableError):
+        patch.setattr(store, "commit", commit)
+        restore(taken, store, "ana")
+    with pytest.raises(InputError, match="has not finished"):
+        serve(stage, store)
+    with pytest.raises(NotEmptyError):
+        restore(other, store, "ana")
+    restore(taken, store, "ana")
+    serve(stage, store)
+    assert (stage.rollout.verdict, len(store.keys(POSITIONS.name))) == ("stop", 3)
