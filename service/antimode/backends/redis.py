@@ -21,7 +21,7 @@ from antimode.errors import InputError, UnavailableError
 
 logger = logging.getLogger(__name__)
 
-_TIMEOUT_SECONDS = 5.0
+_TIMEOUT_SECONDS, _SNAPSHOT_TIMEOUT_SECONDS = 5.0, 30.0
 _TAKES_NO_WRITES = re.compile(r"\b(MISCONF|NOREPLICAS)\b")
 """The error codes of a primary that cannot persist, and of one that lacks its replicas."""
 
@@ -199,8 +199,15 @@ class RedisStore:
 
     def snapshot(self) -> Iterator[StoredRecord]:
         self._store_deferred()
-        with self._reaching_redis():
-            yield from snapshot_of(self._redis, self._prefix, self.now(), self._info("memory"))
+        # After a failover, the primary may not be where the URL says.
+        present = self._redis.get_connection_kwargs()
+        address = {name: present[name] for name in ("host", "port") if name in present}
+        patient = self._client(**address, socket_timeout=_SNAPSHOT_TIMEOUT_SECONDS)
+        try:
+            with self._reaching_redis():
+                yield from snapshot_of(patient, self._prefix, self.now(), self._info("memory"))
+        finally:
+            patient.connection_pool.disconnect()
 
     def close(self) -> None:
         self._deferred.close()
