@@ -55,9 +55,22 @@ _EXPECTED = {
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of an error message: the nearest choice, or all of them."""
     known = list(choices)
-    if near := difflib.get_close_matches(word.lower(), known, n=1):
-        return f"did you mean '{near[0]}'?"
+    near = max(known, key=lambda choice: _likeness(word, choice), default="")
+    if _likeness(word, near)[0] >= 0.6:
+        return f"did you mean '{near}'?"
     return f"choose from: {', '.join(known)}"
+
+
+def _likeness(word: str, choice: str) -> tuple[float, float]:
+    """From 0 to 1, and then a figure that breaks ties in favour of swapped letters."""
+    word, choice = word.casefold(), choice.casefold()
+    whole = difflib.SequenceMatcher(None, choice, word)
+    own, other = ({*re.findall(r"[^\W_]+", text)} for text in (word, choice))
+    if own and own <= other:
+        return max(whole.ratio(), 0.7), whole.quick_ratio()
+    # In `language=german`, the attribute alone must not make every language look near.
+    sides = zip(choice.split("=", 1), word.split("=", 1), strict=False)
+    return min(difflib.SequenceMatcher(None, *side).ratio() for side in sides), whole.quick_ratio()
 
 
 def parse_duration(value: Any) -> Any:

@@ -125,6 +125,11 @@ def test_an_accepted_limit_is_quiet_and_a_removed_one_ends():
     ("limits", "words"),
     [
         ({"faithfull": {"min": 0.8}}, "alerts.limits: unknown metric 'faithfull'; did you mean"),
+        *[
+            ({name: {"max": "8s"}}, "did you mean 'latency_p95'?")
+            for name in ("p95", "p95_latency", "latency_p59")
+        ],
+        ({"errors": {"max": 0.1, "slice": "lang=de"}}, "did you mean 'language=de'?"),
         ({"faithful": {"max": 0.8}}, "alerts.limits.faithful: higher is better"),
         ({"faithful": {}}, "give `min`"),
         ({"faithful": 0.8}, "alerts.limits.faithful"),
@@ -163,6 +168,10 @@ def test_a_limits_slice_may_be_in_another_case():
     ("limits", "words"),
     [
         ({"faithful": {"min": 0.8, "slice": "language=dee"}}, "did you mean 'language=de'?"),
+        (
+            {"faithful": {"min": 0.8, "slice": "language=german"}},
+            "choose from: language=de, language=en, language=fr",
+        ),
         ({"cost": {"max": 0.02}}, "has had a value for cost."),
     ],
 )

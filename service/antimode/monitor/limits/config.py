@@ -70,7 +70,7 @@ def _check_slice(name: str, dimensions: Sequence[str], place: str) -> None:
     if name not in whole and re.search(r"[*,&]", value):
         raise InputError(f"{place}: name one value. Without `slice`, a limit is for each of them")
     if name not in (ALL, *whole) and not (value and attribute in dimensions):
-        choices = [ALL, *(d if d in whole else f"{d}=VALUE" for d in dimensions)]
+        choices = [ALL, *(d if d in whole else f"{d}={value or 'VALUE'}" for d in dimensions)]
         raise InputError(f"{place}: `slices` does not declare '{name}'; {suggest(name, choices)}")
 
 
