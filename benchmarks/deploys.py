@@ -1,18 +1,28 @@
 """Alerts through an application's deploys, on seeded counts.
 
-python -m benchmarks.deploys [falls] [shares] [early] [creep] [quiet] [limits]
+python -m benchmarks.deploys [falls] [shares] [others] [early] [tripled] [creep] [quiet] [limits]
 """
 
 import math
 import sys
 
 import numpy as np
+from scipy.signal import lfilter
 
 from antimode.config import Config
 from antimode.monitor.drift.history import DAY, HOUR
 from antimode.schema import format_duration
 from benchmarks.drift import table
-from benchmarks.drift_traffic import ERRORS, SCORE, Source, Stream, failures, passes, swing
+from benchmarks.drift_traffic import (
+    ERRORS,
+    SCORE,
+    Source,
+    Stream,
+    failures,
+    is_night,
+    passes,
+    swing,
+)
 
 EVENTS, USUAL, BROKEN = 600, 0.03, 0.4
 BESIDE = {("batch", "all"): Source(passes(0.7), 300)}
@@ -95,35 +105,74 @@ FALLS = {
 LANGUAGES = "language=en", "language=de"
 
 
-def sharing(variant, events, fails=USUAL, slices=("all",), swings=0.0):
+def shape_of(name, seed):
+    """Traffic at each time, as a multiple of its usual rate."""
+    noise = np.random.default_rng([seed, 1]).normal(size=1000)
+    drift = lfilter([0.08], [1, -0.9], noise)
+    return {
+        "even": lambda _: 1,
+        "swings": lambda time: 1 + 0.5 * swing(time),
+        "two peaks": lambda time: 1 + 0.5 * swing(time) + 0.3 * swing(time + 5000, DAY / 2),
+        "bursts": lambda time: math.exp(0.25 * noise[int(time // 900)]),
+        "wanders": lambda time: math.exp(drift[int(time // 900)]) * (1 + 0.5 * swing(time)),
+        "quiet nights": lambda time: 0.2 if is_night(time) else 1,
+    }[name]
+
+
+def sharing(variant, events, fails=USUAL, slices=("all",), shape=lambda _: 1):
     def rate(time):
-        return events * (1 + swings * swing(time)) / len(slices)
+        return events * shape(time) / len(slices)
 
     return {(variant, name): Source(passes(1 - fails), rate) for name in slices}
 
 
-def small_share(seed, share, fails=BROKEN, is_added=False, hours=4, **traffic):
+def small_share(
+    seed, share, fails=BROKEN, is_added=False, hours=4, events=EVENTS, traffic="even", **slices
+):
     """Seconds until a new variant beside the old one is named. It takes its share, or adds it."""
-    alone = sharing("v1", EVENTS, **traffic)
-    stream = Stream(seed).fill(alone, 24 + seed % 24).run(alone, 1)
-    since, both = stream.now, sharing("v2", EVENTS * share, fails, **traffic)
-    both |= alone if is_added else sharing("v1", EVENTS * (1 - share), **traffic)
+    how = {"shape": shape_of(traffic, seed), **slices}
+    alone, stream = sharing("v1", events, **how), Stream(seed)
+    for _ in range(4 * (24 + seed % 24)):
+        stream.advance(alone, np.array([HOUR / 4]))
+    since = stream.run(alone, 1 + seed // 24 % 4 / 4).now
+    both = alone if is_added else sharing("v1", events * (1 - share), **how)
+    # Another service may keep the same hours, or none.
+    both = both | sharing("v2", events * share, fails, **(slices if is_added and seed % 2 else how))
     while stream.now < since + hours * HOUR:
         if stream.run(both, 0.25).changes:
             return stream.now - since if stream.changes[0].variant == "v2" else math.nan
     return math.inf
 
 
+SLICED = {"slices": LANGUAGES, "traffic": "swings"}
 SHARES = {
-    "Takes 20%; slices": {"share": 0.2, "slices": LANGUAGES, "swings": 0.5},
-    "Takes 5%; slices": {"share": 0.05, "slices": LANGUAGES, "swings": 0.5},
+    "Takes 20%; slices": {"share": 0.2, **SLICED},
+    "Takes 5%; slices": {"share": 0.05, **SLICED},
     "Takes 20%; no slices": {"share": 0.2},
     "Takes 5%; no slices": {"share": 0.05},
-    "Takes 20%; no slices, swinging traffic": {"share": 0.2, "swings": 0.5},
-    "Takes 20%, and is as good": {"share": 0.2, "fails": USUAL, "slices": LANGUAGES, "swings": 0.5},
-    "Adds 20%; no slices": {"share": 0.2, "is_added": True},
-    "Adds 20%; no slices, swinging traffic": {"share": 0.2, "is_added": True, "swings": 0.5},
+    "Takes 5% of ten times the traffic; no slices": {"share": 0.05, "events": 10 * EVENTS},
+    "Takes 20%; no slices, swinging traffic": {"share": 0.2, "traffic": "swings"},
+    "Takes 20%, and is as good": {"share": 0.2, "fails": USUAL, **SLICED},
+    "Adds 20%; the same slices": {"share": 0.2, "is_added": True, **SLICED},
 }
+SHAPES = "even", "swings", "two peaks", "bursts", "wanders", "quiet nights"
+OTHERS = (0.2, EVENTS), (0.05, EVENTS), (0.7, EVENTS), (0.05, 20_000), (0.5, 60)
+"""What another service adds, and to how many events an hour."""
+
+
+def other_service_alerts(seed, traffic, share, events):
+    return small_share(seed, share, is_added=True, events=events, traffic=traffic) != math.inf
+
+
+def filed_under(seed, weakest, is_general=True):
+    """The slices of the alerts that fire 100 minutes after failures triple."""
+
+    def tenants(factor):
+        fails = [weakest * factor if n == 1 else USUAL * factor**is_general for n in range(4)]
+        return {("v", f"tenant={n}"): Source(passes(1 - fails[n]), 300 - 80 * n) for n in range(4)}
+
+    stream = Stream(seed).fill(tenants(1), 10).run(tenants(1), 1).run_minutes(tenants(3), 100)
+    return [alert.slice for alert in stream.alerting.state.firing]
 
 
 def early_fault(seed, minutes):
@@ -181,6 +230,18 @@ def main(parts):
             waits = [w for seed in range(100) if math.isfinite(w := small_share(seed, **case))]
             rows.append((name, len(waits), _wait(waits) if waits else ""))
         table(("A new variant", "Runs that alert", "Median wait"), *rows)
+    if "others" in parts:
+        rows = [
+            (shape, *(sum(other_service_alerts(s, shape, *o) for s in range(100)) for o in OTHERS))
+            for shape in SHAPES
+        ]
+        table(("Runs that alert", *(f"{share:.0%} of {events}" for share, events in OTHERS)), *rows)
+    if "tripled" in parts:
+        rows = [
+            (is_general, sum(filed_under(s, 0.25, is_general) == ["tenant=1"] for s in range(100)))
+            for is_general in (True, False)
+        ]
+        table(("Everywhere", "Runs that end under the weakest slice"), *rows)
     if "early" in parts:
         named = {m: [early_fault(seed, m) for seed in range(100)] for m in (0, 20)}
         rows = [(minutes, own.count([("v2", "v1")])) for minutes, own in named.items()]
@@ -207,4 +268,7 @@ def main(parts):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["falls", "shares", "early", "creep", "quiet", "limits"])
+    main(
+        sys.argv[1:]
+        or ["falls", "shares", "others", "early", "tripled", "creep", "quiet", "limits"]
+    )

@@ -9,6 +9,7 @@ from antimode.errors import ConflictError
 from antimode.monitor.alerting import Alerting, AlertState
 from antimode.monitor.drift.detector import with_unscored_shares
 from antimode.monitor.drift.history import History
+from benchmarks import deploys
 from benchmarks.drift_traffic import (
     COLLAPSED,
     CONFIG,
@@ -263,9 +264,7 @@ def test_a_plain_deploy_is_judged_against_the_variant_it_replaced(stages):
     stream = established(one(H, "v1") | other)
     for sources in stages:
         restarted(stream).run(sources | other, 3)
-    # A deploy in steps is caught while v1 still serves beside it.
-    source = "the variants beside it" if len(stages) == 3 else "inherited from v1"
-    assert drifts(stream) == [("v2", source)]
+    assert drifts(stream) == [("v2", "inherited from v1")]
 
 
 @pytest.mark.parametrize("events", [100, 900, 9000])
@@ -323,3 +322,13 @@ def test_a_fall_in_all_slices_is_not_filed_under_the_weakest(name):
     for seed in range(5):
         stream = Stream(seed).fill(sources(0), 10).run(sources(0), 1).run_minutes(sources(1), 90)
         assert [alert.slice for alert in stream.alerting.state.firing] == ["all"]
+
+
+@pytest.mark.parametrize("weakest", [0.15, 0.25, 0.32])
+def test_failures_that_triple_everywhere_are_not_filed_under_the_weakest(weakest):
+    assert [deploys.filed_under(seed, weakest) for seed in range(3)] == [["all"]] * 3
+
+
+def test_failures_that_triple_in_the_weakest_slice_alone_are_filed_under_it():
+    filed = [deploys.filed_under(seed, 0.3, is_general=False) for seed in range(3)]
+    assert filed == [["tenant=1"]] * 3

@@ -11,7 +11,7 @@ from benchmarks.drift_days import GATE
 from benchmarks.drift_traffic import Source, Stream, passes
 
 
-@pytest.mark.parametrize("name", [name for name in deploys.FALLS if "half" not in name])
+@pytest.mark.parametrize("name", deploys.FALLS)
 def test_a_bad_deploy_is_named_within_a_quarter_of_an_hour(name):
     assert [deploys.FALLS[name](seed)[0] for seed in range(5)] == [True] * 5
 
@@ -100,9 +100,9 @@ def test_variants_are_forgotten_with_their_counts():
     [
         (0.2, BROKEN, 1.5, {}),
         (0.2, 0.15, 4, {}),
-        (0.05, BROKEN, 4, {}),
-        (0.1, BROKEN, 4, {"swings": 0.5}),
-        (0.05, 0.9, 1, {"swings": 0.5, "slices": LANGUAGES}),
+        (0.05, BROKEN, 4, {"events": 6000}),
+        (0.1, BROKEN, 4, {"events": 20_000, "traffic": "swings"}),
+        (0.05, 0.9, 1, deploys.SLICED),
     ],
 )
 @pytest.mark.parametrize("is_bad", [True, False])
@@ -154,6 +154,8 @@ def test_a_bad_deploy_after_a_gap_in_traffic_is_named_at_once(minutes):
     assert deploys.after_a_gap(7, minutes)[0]
 
 
-def test_a_swing_in_traffic_rarely_makes_another_service_look_like_a_share():
-    waits = [deploys.small_share(seed, 0.2, is_added=True, swings=0.5) for seed in range(12)]
-    assert waits.count(math.inf) >= 8
+@pytest.mark.parametrize("traffic", deploys.SHAPES)
+@pytest.mark.parametrize(("share", "events"), deploys.OTHERS)
+def test_another_service_is_not_taken_for_a_deploy(traffic, share, events):
+    # These begin as the day's traffic peaks, and as it falls fastest.
+    assert not any(deploys.other_service_alerts(seed, traffic, share, events) for seed in (5, 10))

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from antimode.monitor.alert import Alert, Deploy
 from antimode.monitor.drift.cause import families
 from antimode.monitor.drift.config import DriftConfig
-from antimode.monitor.drift.handover import MOST_COMPARED, Source, Timeline
+from antimode.monitor.drift.handover import MOST_COMPARED, Timeline
 from antimode.monitor.drift.history import HOUR, History
 from antimode.monitor.drift.reference import Slices
 from antimode.schema import moment
@@ -61,8 +61,9 @@ class Lines(BaseModel):
     """Oldest first."""
     settled: list[str] = []
     """The serving variants of the oldest lines. While only they serve, there is no deploy."""
-    newcomers: dict[str, dict[str, Source]] = {}
-    """The other lines. For each, the elders beside which it serves, and what it took from them."""
+    newcomers: dict[str, dict[str, float]] = {}
+    """The other lines. For each, the elders beside which it serves, with the clearest evidence
+    so far that it took its requests from them or, if negative, did not."""
 
     def of(self, variant: str) -> str:
         return self.members.get(variant, variant)
@@ -116,10 +117,12 @@ class Lines(BaseModel):
         self.settled = [self.head(line) for line, born in births.items() if born <= first]
         oldest = {line: rows[line] for line, born in births.items() if born <= first}
         self.newcomers = {
-            line: {e: timeline.source_of(row, rows[e]) for e in timeline.elders(row, oldest)}
+            line: {e: self.newcomers.get(line, {}).get(e, 0) for e in timeline.elders(row, oldest)}
             for line, row in rows.items()
             if line not in oldest
         }
+        if history.turned("newcomers", config.step):
+            self._weigh_newcomers(timeline, rows)
         self._forget(now - history.counts.retention, timeline.requests)
 
     def describe(self, alert: Alert, config: DriftConfig) -> None:
@@ -137,6 +140,15 @@ class Lines(BaseModel):
         after = max([since, *(deploy.time.timestamp() for deploy in own)])
         if later := [deploy.variant for deploy in deploys if deploy.time.timestamp() > after]:
             alert.later_variants = later[-_MAX_LATER:]
+
+    def _weigh_newcomers(self, timeline: Timeline, rows: Mapping[str, Floats]) -> None:
+        # Requests that are still under way would pass for a loss to one that has only just come.
+        early = timeline.edges[:-1] <= timeline.edges[-1] - timeline.config.step
+        lines = [line for line in self.newcomers if rows[line][early].any()]
+        for line in nlargest(MOST_COMPARED, lines, key=lambda line: rows[line].sum()):
+            for elder, known in self.newcomers[line].items():
+                evidence = timeline.evidence_of_taking(rows[elder], rows[line])
+                self.newcomers[line][elder] = max(known, evidence, key=abs)
 
     def _rows(self, timeline: Timeline, silent: Collection[str]) -> dict[str, Floats]:
         rows = {self.of(line): np.zeros(len(timeline.edges) - 1) for line in silent}

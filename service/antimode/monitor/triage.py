@@ -71,7 +71,7 @@ class Incident(Episode):
         """Blame that was laid on a few events is withdrawn, or laid at last, on more of them."""
         blamed, cause, _ = self.why
         is_measured = cause == "slice_worse" and blamed in current and blamed in usual
-        if is_measured and is_general(blamed, current, usual):
+        if is_measured and is_general(blamed, current, usual, self.finding.cut):
             self.why, self.growth = NOWHERE, 0.0
             self.series = self.series._replace(slice=ALL)
         elif cause == "unlocated" and is_final:

@@ -48,7 +48,7 @@ def explain(
         if name in before
         and now[name].z_over(before[name]) >= CLEAR_Z
         and (z := _apart_z(name, now, before)) > 0
-        and not is_general(name, window, reference)
+        and not is_general(name, window, reference, cut)
     }
     apart = {name: z for name, z in suspects.items() if z >= -ndtri(_ALPHA / len(slices))}
     moved = now[ALL].z_over(before[ALL]) >= CLEAR_Z and _traffic_moved(slices, now, before)
@@ -89,21 +89,27 @@ def _joined(names: list[str], tallies: Mapping[str, Tally]) -> dict[str, Tally]:
 
 
 def is_general(
-    name: str, window: Mapping[str, Distribution], reference: Mapping[str, Distribution]
+    name: str, window: Mapping[str, Distribution], reference: Mapping[str, Distribution], cut: int
 ) -> bool:
-    """Whether the attribute's other values fell too, by at least half as much as this slice.
+    """Whether the attribute's other values fell too: by the same factor, or at least half as far.
 
-    When all fall alike, the one nearest to a cut crosses it most. So a fall is measured without a
-    cut, as Agresti's generalized odds ratio: pairs of events that got worse, to those that got
-    better. The worst of several others is left out, as it may have a fault of its own.
+    When all fall alike, the one nearest to a cut crosses it most. So a fall is also measured
+    without a cut, as Agresti's generalized odds ratio: pairs of events that got worse, to those
+    that got better. The worst of several others cannot decide, as it may have a fault of its own.
     """
     names = families(n for n in window if n in reference)[family(name)]
     sides = [(window[n], reference[n]) for n in names if n != name]
     sides.append((without(window, names), without(reference, names)))
-    others = sorted((_pairs(*side) for side in sides if side[0].n and side[1].n), key=_log_odds)
+    sides, own = [s for s in sides if s[0].n and s[1].n], (window[name], reference[name])
+    factor = max(tally(own[0], cut).share / max(tally(own[1], cut).share, 1e-9), 1)
+    shares = [(tally(now, cut), tally(before, cut).share) for now, before in sides]
+    alike = sorted(seen.log_ratio(factor * usual, usual) for seen, usual in shares)
+    if sum(alike) > _GENERAL_Z**2 / 2 and sum(alike[:-1]) >= 0:
+        return True
+    others = sorted((_pairs(*side) for side in sides), key=_log_odds)
     worse, better = rest = sum(others[:-1] or others, np.zeros(2))
     is_clear = worse - better > _GENERAL_Z * math.sqrt((worse + better) / 2)
-    return bool(is_clear) and 2 * _log_odds(rest) > _log_odds(_pairs(window[name], reference[name]))
+    return bool(is_clear) and 2 * _log_odds(rest) > _log_odds(_pairs(*own))
 
 
 def _pairs(now: Distribution, before: Distribution) -> Floats:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from heapq import nlargest
 from itertools import pairwise
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import pdtr
@@ -13,20 +13,23 @@ from scipy.special import pdtr
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.history import HOUR, Counts
 from antimode.stats.arrays import Floats
+from antimode.stats.rates import split_evidence
 
 _ALPHA = 1e-3
 """The chance of taking a lull in the older traffic for a loss."""
 _MOST_CHANGE = 4
 """The factor by which traffic may grow or shrink as all of it is handed over."""
-_ALL_OF_IT, _UNHARMED = 0.75, 0.8
-"""Shares of the older traffic: what a whole handover takes, and what a bystander leaves."""
+_ALL_OF_IT = 0.75
+"""The share of the older traffic that a whole handover takes."""
 _LONGEST_LULL = 4 * HOUR
 """A variant that is absent for longer from the start of the timeline counts as new."""
 MOST_COMPARED = 10
 """Of newer lines and of older ones, so that a flood of variants cannot hold up a look."""
+_TICKS = 15
+"""The latest periods of a timeline are this many ticks."""
 _FEWEST_NEW, _FEWEST_FOR_A_RATE = 5, 10
-Source = Literal["taken", "added", "probably_added", "unknown", "too_early"]
-"""Whether a newcomer's requests were taken from an older line's, or came on top of them."""
+_PROBABLY_TAKEN = 3.0
+"""A log likelihood ratio. It only confirms a loss that is beyond chance, so it is modest."""
 
 
 class Handover(NamedTuple):
@@ -49,7 +52,7 @@ class Timeline:
     @classmethod
     def read(cls, counts: Counts, now: float, config: DriftConfig) -> Self:
         edges = [now]
-        for width, number in ((config.tick, 15), (HOUR / 4, 8), (HOUR, 24)):
+        for width, number in ((config.tick, _TICKS), (HOUR / 4, 8), (HOUR, 24)):
             first = math.ceil(edges[-1] / width) - 1
             edges += [(first - n) * width for n in range(number) if width >= config.tick]
         periods = [counts.requests(*span) for span in pairwise(edges[::-1])]
@@ -83,45 +86,40 @@ class Timeline:
         usual, dispersion, gap = self._rate_before(old, first, expected)
         if not (usual := usual or expected):
             return None
-        widths, old, new = widths[first:], old[first:], new[first:]
-        # What the newcomer had while the older one went on as before, it did not take from it.
-        beside = (widths >= min(self.config.step, HOUR / 4)) & (old >= _UNHARMED * usual * widths)
-        own = (new / widths)[beside].max(initial=0)
         # Each span that ends now is tried, as the handover may be minutes or hours old.
-        seconds, left, taken = (values[::-1].cumsum() for values in (widths, old, new))
-        lost, gained = (usual - left / seconds).clip(1e-12), (taken / seconds - own).clip(1e-12)
+        seconds, left, taken = (row[first:][::-1].cumsum() for row in (widths, old, new))
+        lost = (usual - left / seconds).clip(1e-12)
+        # What the newcomer had before the older one had lost half as much, it did not take from it.
+        beside = (widths >= min(self.config.step, HOUR / 4)) & (
+            old / widths >= usual - lost[:, None] / 2
+        )
+        own = (new / widths * beside).max(axis=1)
+        gained = (taken / seconds - own).clip(1e-12)
         share, mismatch = lost / usual, np.abs(np.log(gained / lost))
-        sure = pdtr(left / dispersion, usual * seconds / dispersion) < _ALPHA
+        is_whole = share >= _ALL_OF_IT
+        # While both go on, every look is another chance to take a lull for the older one's end.
+        alpha = _ALPHA ** (1 + is_whole * old[first + 1 :].any())
+        sure = pdtr(left / dispersion, usual * seconds / dispersion) < alpha
         # Requests that are still under way make the last minutes look like a partial loss.
         partly = (share >= least) & sure & (seconds >= min(5 * self.config.tick, self.config.step))
-        fits = ((share >= _ALL_OF_IT) | partly) & (taken >= _FEWEST_NEW)
+        fits = (is_whole | partly) & (taken >= _FEWEST_NEW)
         fits &= (gained >= own / 2) & (pdtr(taken, own * seconds) > 1 - _ALPHA)
         # Where the older one is gone altogether, a deploy may also have brought new traffic.
         fits &= mismatch <= share * math.log(_MOST_CHANGE) * (1 + (gained > lost) * (left == 0))
+        # Bursts and swings also take a part of a line's traffic, so its whole day must agree.
+        if (fits & ~is_whole).any() and self.evidence_of_taking(old, new) < _PROBABLY_TAKEN:
+            fits &= is_whole
         return Handover(mismatch[fits].min(), bool(sure[fits].any()), gap) if fits.any() else None
 
-    def source_of(self, new: Floats, old: Floats) -> Source:
-        """Whether a newcomer's first hours of requests are missing from an older line's."""
-        widths, first, window = np.diff(self.edges), int(np.argmax(new > 0)), self.config.window
-        offsets, born = self.edges[:-1] - self.edges[first], int(np.argmax(old > 0))
-        whole = np.arange(len(old)) > born
-        before = whole & (offsets < 0) & (offsets + widths > -4 * window)
-        after = (offsets >= 0) & (offsets < 3 * window)
-        undecided: Source = "unknown" if offsets[-1] >= 2 * window else "too_early"
-        if not before.any():
-            return undecided
-        # Fit a step where it began, on a slope if the older line's traffic rises and falls anyway.
-        hours, used = old[whole & (offsets < 0) & (widths == HOUR)], before | after
-        slope = (offsets + widths / 2) / HOUR * (_roughness(hours, 1) > 1)
-        terms, scale = np.array([after, np.ones(len(old)), slope]).T[used], np.sqrt(widths[used])
-        step = np.linalg.pinv(terms * scale[:, None])[0] / scale
-        lost, gained = -step @ old[used], step @ new[used]
-        error = math.sqrt(step**2 @ old[used] * _roughness(hours, 2))
-        if lost > gained / 2:
-            return "taken" if 3 * error < lost < 2 * gained else undecided
-        # That the older line grew meanwhile is no sign that a small newcomer took nothing from it.
-        z = (gained - max(lost, 0)) / max(error, 1e-12)
-        return "added" if z > 4 else "probably_added" if z > 2 else undecided
+    def evidence_of_taking(self, old: Floats, new: Floats) -> float:
+        """The log likelihood ratio that a newcomer's requests are missing from an older line's."""
+        # The older line's first period is only partly filled, and single ticks only add noise.
+        first, last = int(np.argmax(old > 0)) + 1, len(old)
+        starts = [n for n in range(first, last) if n < last - _TICKS or (last - n) % 5 == 0]
+        if not starts:
+            return 0.0
+        old, new = (np.add.reduceat(row, starts) for row in (old, new))
+        return split_evidence(old, new, self.edges[[*starts, last]] / HOUR)
 
     def _rate_before(self, old: Floats, period: int, expected: float) -> tuple[float, float, float]:
         """As `_rate_until`, but from before any gap in traffic, and then that gap's seconds."""
@@ -161,12 +159,3 @@ class Timeline:
         # Where the older one ended within the period, its share of the period says when.
         ended = not old[period + 1 :].any() and old[period] / (old[period] + new[period] + 1e-9)
         return period, float(start + (end - start) * ended)
-
-
-def _roughness(counts: Floats, order: int) -> float:
-    """How much more than Poisson their differences of this order clearly vary. At least 1."""
-    steps = np.diff(counts, order)
-    if not steps.any():
-        return 1.0
-    ratio = (steps**2).mean() / (math.comb(2 * order, order) * counts.mean())
-    return max(float(ratio) - math.sqrt(12 / len(steps)), 1.0)

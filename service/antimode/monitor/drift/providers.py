@@ -10,7 +10,6 @@ from antimode.monitor.drift.cause import families
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.cycles import DAYS, Cycles, at_mix
 from antimode.monitor.drift.detector import Comparison
-from antimode.monitor.drift.handover import Source
 from antimode.monitor.drift.history import DAY, HOUR, WEEK, History, pooled
 from antimode.monitor.drift.reference import References, Slices, Snapshot, Subject, events_in
 from antimode.monitor.lines import Lines, overlaps
@@ -19,6 +18,10 @@ from antimode.stats.shape import MIN_EVENTS
 TRAILING, SAME_HOURS, ANCHOR = "trailing", "the same hours of earlier days", "an earlier day"
 _SAME_USERS = 0.9
 """A newcomer serves an elder's users if this share of its requests is in the elder's slices."""
+_SURELY_TAKEN = 5.0
+"""A log likelihood ratio, which requests that came on top reach in under 1% of cases."""
+_PROBABLY_ADDED = -2.0
+"""A log likelihood ratio. Below it, the request rates outweigh like slices."""
 
 
 class Span(NamedTuple):
@@ -106,20 +109,15 @@ def _trailing(past: Past, span: Span) -> Reference | None:
 def _elders(past: Past, span: Span) -> Reference | None:
     """The worst of the older lines whose users a newcomer serves, if it is worse than they are.
 
-    Where nothing tells whose users it serves, only a gross fall counts. Where it serves other
-    users, it may do other work with other scores, and only gross errors count.
+    Any other newcomer may do other work with other scores, so only its gross errors count.
     """
     (line, metric), now = span.subject, span.current[ALL]
-    sources = past.lines.newcomers[line] if line in past.newcomers else {}
-    usual = {elder: past.trailing(span._replace(subject=(elder, metric))) for elder in sources}
-    shares = {
-        e: _shares_users(span.current, usual[e], sources[e]) for e in usual if events_in(usual[e])
-    }
-    peers = [elder for elder in shares if shares[elder] is not False]
-    if not (is_sure := any(shares.values())) and "too_early" in map(sources.get, peers):
-        peers = []
-    peers = peers or [elder for elder in shares if metric == "errors"]
-    config = past.config if is_sure and now.metric.kind != "amount" else past.config.gross
+    elders = past.lines.newcomers[line] if line in past.newcomers else {}
+    usual = {elder: past.trailing(span._replace(subject=(elder, metric))) for elder in elders}
+    usual = {elder: seen for elder, seen in usual.items() if events_in(seen)}
+    peers = [elder for elder in usual if _shares_users(span.current, usual[elder], elders[elder])]
+    config = past.config if peers and now.metric.kind != "amount" else past.config.gross
+    peers = peers or [elder for elder in usual if metric == "errors"]
 
     def fall(before: Slices) -> float:
         return Comparison(now, at_mix(before, span.current, ALL), config).mean_size
@@ -134,16 +132,12 @@ def _elders(past: Past, span: Span) -> Reference | None:
     return Reference(mixed, "the variants beside it")
 
 
-def _shares_users(new: Slices, old: Slices, source: Source) -> bool | None:
-    """By their request rates or else by their slices. None where neither tells."""
-    if source in ("taken", "added"):
-        return source == "taken"
-    if min(overlaps(new, old), default=len(new) == len(old) == 1) < _SAME_USERS:
-        return False
+def _shares_users(new: Slices, old: Slices, taken: float) -> bool:
+    """Its request rate or its slices must show it. That nothing speaks against it is not enough."""
     # An attribute with a single value, such as an environment's name, does not tell.
-    if any(len(names) > 1 for names in families(old).values()):
-        return True
-    return False if source == "probably_added" else None
+    tells = any(len(names) > 1 for names in families(old).values())
+    is_alike = tells and min(overlaps(new, old), default=0) >= _SAME_USERS
+    return taken >= (_PROBABLY_ADDED if is_alike else _SURELY_TAKEN)
 
 
 def _all_so_far(past: Past, span: Span) -> Reference:

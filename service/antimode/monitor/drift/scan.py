@@ -22,8 +22,9 @@ from antimode.monitor.drift.reference import Slices, Subject, events_in
 from antimode.stats.shape import MIN_EVENTS
 
 _HINT_Z = 3.5
-_INHERITED = 1.0
-"""A log likelihood ratio. This much evidence that a fault came first clears a deploy."""
+_BRIEF = 3.0
+"""The log likelihood ratio that a fault needs if it came only minutes before a deploy. A few
+events are easily bad by chance."""
 Due = tuple[float, float, Providers]
 """A span that is to be judged, and against what."""
 
@@ -56,6 +57,10 @@ class Scan(Past):
         for length in config.short_spans:
             if not quick or length <= 5 * config.tick:
                 yield now - length, now, FOR_A_FALL
+        # A deploy to a part of the traffic is too diluted for those, and must not wait for a step.
+        for deploy in self.lines.deploys[-1:]:
+            if 5 * config.tick < (age := now - deploy.time.timestamp()) < config.step:
+                yield now - age // config.tick * config.tick, now, FOR_A_FALL
         if quick:
             return
         yield now - config.window, now, FOR_A_FALL
@@ -117,10 +122,11 @@ class Scan(Past):
             backs = (5 * n * config.tick for n in range(1, 13))
             evidence = {
                 start: _evidence_of_one_fault(before, own, usual)
+                - _BRIEF * (deployed - start < config.step)
                 for start in {max(deployed - back, self.news_since(subject)) for back in backs}
                 if (before := by_variant(start).get(deploy.previous))
             }
-            if max(evidence.values(), default=0) >= _INHERITED:
+            if max(evidence.values(), default=0) > 0:
                 began = min(max(evidence, key=evidence.__getitem__), since)
                 return Origin(deploy.previous, began, True)
         return Origin(worst, since, 2 * sum(other.total for other in seen.values()) > own.total)
