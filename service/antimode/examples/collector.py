@@ -143,6 +143,9 @@ class Collector:
             pair=scored.shown_pair,
             slices=[label for label in scored.slices if label],
             features=features,
+            # Given, since pydantic's copy of a default is slow.
+            clipped=[],
+            comments=[],
             fingerprints=[*(scored.fingerprints or fingerprints(event))],
             scores=scores,
             # Of a score that was simply provided there is nothing to say.
