@@ -29,6 +29,10 @@ def in_folder(folder):
     return markers_in([*records, *(f.read_bytes() for f in folder.rglob("*.sqlite*"))])
 
 
+def in_memory(store):
+    return markers_in(record for table in store._tables.values() for record in table.values())
+
+
 def in_redis(server, name):
     keys = server.call("KEYS", f"antimode:{name}:*")
     tables = [server.call("HGETALL", key) for key in keys]

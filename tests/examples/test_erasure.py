@@ -149,6 +149,16 @@ def test_what_was_still_in_the_log_goes_too_but_not_what_the_person_asks_later()
     assert not ERASURES.read(stage.service.store)
 
 
+def test_it_reaches_the_sample_of_an_earlier_configuration():
+    stage = Stage(Config.parse(ROUTINE | {"examples": None}))
+    stage.send({"id": f"r{n}", "customer": "zqcustomer", "good": 1} for n in range(9))
+    stage.wait(1)
+    rubric = {"other": {"type": "provided"}}
+    stage.restart(Config.parse({"rubric": rubric, "drift": {"window": "6h"}}))
+    assert stage.service.erasures.erase(where=("customer", "zqcustomer")) == 9
+    assert not markers.in_memory(stage.service.store)
+
+
 def test_a_reason_that_a_producer_puts_on_the_log_is_not_stored():
     stage = Stage(Config.parse(ROUTINE | {"examples": None}))
     stage.start()
@@ -156,8 +166,7 @@ def test_a_reason_that_a_producer_puts_on_the_log_is_not_stored():
     score = {"kind": "late_score", "id": "a", "scores": {"good": 0}, "reasons": {"good": "zqwords"}}
     stage.service.log.append([("a", json.dumps(score).encode())])
     stage.wait(1)
-    tables = stage.service.store._tables.values()
-    assert not markers.markers_in(value for table in tables for value in table.values())
+    assert not markers.in_memory(stage.service.store)
 
 
 def test_an_attached_record_holds_its_example_and_goes_with_it(monkeypatch):

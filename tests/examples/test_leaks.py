@@ -11,7 +11,7 @@ import pytest
 import antimode
 from antimode.events.rules import parse_rule, rule_text
 from antimode.events.slices import without_values
-from tests.examples.markers import markers_in
+from tests.examples.markers import in_memory, markers_in
 from tests.servers.judge import JudgeEndpoint
 from tests.servers.receiver import HookReceiver
 from tests.servers.server import wait_until
@@ -144,8 +144,7 @@ def test_a_reviewer_sees_the_values_until_they_are_erased(scene):
     assert "zqanswer" in found[f"{HOME}v1/examples/judged"]
 
     def stored():
-        tables = scene.service.store._tables.values()
-        return markers_in(record for table in tables for record in table.values()) & named
+        return in_memory(scene.service.store) & named
 
     def erase(where):
         scene.api.post("/v1/examples/erase", json={"where": where}).raise_for_status()

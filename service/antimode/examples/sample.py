@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from antimode.backends.store import Change, Store
-from antimode.backends.table import Table
+from antimode.backends.table import StoredValue, Table
 from antimode.config import Config
 from antimode.examples.store import ExampleIndex, quoted_sample
 from antimode.monitor.discovery.sample import Sampled
@@ -17,6 +17,9 @@ from antimode.state.rubrics import criteria_of, other_rubrics
 
 SAMPLE = Table("sample", list[Sampled])
 SAMPLE_SCORES = Table("sample/scores", list[LateScore])
+_SPANS = StoredValue(Table("service", list[tuple[float, float]], "json"), "sample spans")
+"""The buckets' width and the retention, under each recent configuration."""
+_SPANS_REMEMBERED = 8
 MAX_READ = 50_000
 _ENOUGH_EXAMPLES = 2000
 
@@ -42,14 +45,26 @@ def sample_tables(store: Store, config: Config) -> list[Table[list[Sampled]]]:
 
 
 def score_tables(store: Store, config: Config) -> list[Table[list[LateScore]]]:
-    """Oldest first."""
+    """Oldest first, for each width of bucket."""
     return [SAMPLE_SCORES.part(bucket) for bucket in _buckets(store, config)]
 
 
-def _buckets(store: Store, config: Config) -> range:
+def note_span(store: Store, config: Config) -> None:
+    """So that an erasure still finds these tables once `drift` has been changed."""
+
+    def note(spans: list[tuple[float, float]], _: Change) -> None:
+        ours = bucket_width(config), retention(config)
+        spans[:] = [*(span for span in spans if span != ours), ours][-_SPANS_REMEMBERED:]
+
+    _SPANS.update(store, note)
+
+
+def _buckets(store: Store, config: Config) -> list[int]:
     """With one to spare at each end, since the clocks of the log and the replicas may differ."""
-    width, now = bucket_width(config), store.now()
-    return range(int((now - retention(config)) // width) - 1, int(now // width) + 2)
+    now, found = store.now(), set[int]()
+    for width, kept in (*_SPANS.read(store), (bucket_width(config), retention(config))):
+        found.update(range(int((now - kept) // width) - 1, int(now // width) + 2))
+    return sorted(found)
 
 
 def write_sample(change: Change, config: Config, key: str, batch: Batch, clock: float) -> None:

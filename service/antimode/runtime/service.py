@@ -16,7 +16,7 @@ from antimode.backups.first_start import complete_restore
 from antimode.config import Config
 from antimode.errors import UnavailableError
 from antimode.examples.job import PRUNE_SECONDS, Examples
-from antimode.examples.sample import read_sample
+from antimode.examples.sample import note_span, read_sample
 from antimode.hooks.dispatcher import Dispatcher
 from antimode.hooks.outbox import Outbox
 from antimode.hooks.records import OPEN
@@ -70,6 +70,7 @@ class Service:
         self._dispatcher = Dispatcher(store, config.hooks)
         migrate(store)
         note_rubric(store, config)
+        note_span(store, config)
         self.audit = audit or AuditLog(store)
         self.outbox = Outbox(store, config.hooks)
         self.ingest = Ingest(config, log, store, earlier)
