@@ -12,8 +12,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from antimode.errors import InputError
 from antimode.events.event import digest
-from antimode.events.mapping import Fields
 from antimode.events.otlp.config import OtlpConfig
+from antimode.events.plans import Fields
 from antimode.events.prices import PricesConfig
 from antimode.events.slices import TOPIC, Slicer, Slices
 from antimode.guard.config import GuardConfig

@@ -11,7 +11,8 @@ from pydantic import TypeAdapter, ValidationError
 from antimode.errors import InputError
 from antimode.events.event import Event, ToolCall
 from antimode.events.files.read import read_records
-from antimode.events.mapping import MAX_ATTRIBUTES, EventParser, Fields
+from antimode.events.mapping import MAX_ATTRIBUTES, EventParser
+from antimode.events.plans import Fields
 
 NOON = datetime(2025, 3, 14, 12, tzinfo=UTC).timestamp()
 

@@ -13,8 +13,8 @@ from ruamel.yaml import YAML
 
 from antimode.config import Config, parse_yaml, read_yaml
 from antimode.errors import InputError
-from antimode.events.mapping import is_text_name
 from antimode.events.paths import follow
+from antimode.events.plans import is_text_name
 from antimode.rubric.from_promptfoo import NotCarriedError, criterion_of
 from antimode.rubric.rubric import RESERVED
 
