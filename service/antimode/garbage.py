@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_REUSED_BYTES = 16 << 20
 
 
 def release_large_blocks() -> None:
@@ -23,6 +24,9 @@ def keep_what_is_loaded() -> None:
 @contextmanager
 def collecting_seldom() -> Iterator[None]:
     """Keeps the cycle collector from scanning a batch again and again while it is built."""
+    # Once glibc has freed a block, it keeps others up to that size for reuse. Otherwise it would
+    # hand back each batch's arrays, and fault their pages in again. This one is never touched.
+    bytes(_REUSED_BYTES)
     usual = gc.get_threshold()
     gc.set_threshold(100_000, 2, 2)
     try:

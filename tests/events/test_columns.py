@@ -5,10 +5,13 @@ import math
 import random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from antimode import FileEvents, score
 from antimode.config import Config
 from antimode.errors import InputError
+from antimode.events import columns
 from antimode.events.content import read_input
 from antimode.events.event import Event, ToolCall
 from antimode.events.files.chunks import chunked
@@ -83,6 +86,17 @@ def test_together_as_each_by_itself(seed):
             assert is_strict or dropped.get(row) == own.get(0)
     events = [event for event in together if isinstance(event, Event)]
     assert repr(scorer.score_all(events)) == repr([*map(scorer.score, events)])
+
+
+@pytest.mark.parametrize("read", columns._IS_TIDY)
+@given(
+    st.lists(st.floats() | st.floats(0, 1e11) | st.just(20250314.0), min_size=1, max_size=3)
+    | st.lists(st.text() | st.sampled_from(["a-1", "7.0", " a", "NaN", "x" * 300]), min_size=1)
+    | st.lists(st.sampled_from([*ODD, "a", 1.8e9]), min_size=1, max_size=2)
+)
+def test_a_column_that_passes_as_tidy_is_one_that_its_reader_would_not_change(read, column):
+    if columns._IS_TIDY[read](column):
+        assert repr([*map(read, column)]) == repr(column)
 
 
 @pytest.mark.parametrize("odd", ["", "\ufeff{}", '{"output": "\\ud83d"}'])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from antimode.stats.arrays import run_means
+from antimode.stats.arrays import numbered, run_means, stable_order
 
 
 @pytest.mark.filterwarnings("ignore:Mean of empty slice")
@@ -14,3 +14,12 @@ def test_run_means_are_those_of_each_run_by_itself(columns):
     assert {1, 8, 9} <= set(map(len, runs))
     expected = [np.nanmean(run, axis=0) for run in runs]
     np.testing.assert_allclose(run_means(values, starts), expected)
+
+
+@pytest.mark.parametrize("most", [1, 50, 2**16 + 1, 2**40])
+@pytest.mark.parametrize("size", [0, 1, 300_000])
+def test_the_quick_sorts_agree_with_numpys(most, size):
+    keys = np.random.default_rng(0).integers(most, size=size)
+    assert np.array_equal(stable_order(keys), np.argsort(keys, kind="stable"))
+    for ours, theirs in zip(numbered(keys), np.unique(keys, return_inverse=True), strict=True):
+        assert np.array_equal(ours, theirs)

@@ -1,10 +1,14 @@
 """Records as columns, so that a field is read for many records in one pass."""
 
+import math
+import string
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from antimode.events import content, values
+from antimode.events.times import read_time
 
 Reader = Callable[[Any], Any]
 Columns = dict[Any, Sequence[Any]]
@@ -22,6 +26,34 @@ _OFTEN_REPEATED = {
 """Readers of short values, whose results are immutable and so can be shared among events."""
 _TEXT_OR_FLAG = {str, bool, type(None)}
 """Among these types, equal values read alike. 1 and True do not, nor do a table's cells."""
+
+
+def _are_texts(column: Sequence[Any]) -> bool:
+    return {*map(type, column)} == {str} and all(column) and all(map(str.isascii, column))
+
+
+def _are_identifiers(column: Sequence[Any]) -> bool:
+    if {*map(type, column)} != {str} or max(map(len, column)) > values.MAX_IDENTIFIER_CHARS:
+        return False
+    joined = "".join(column).encode(errors="replace")
+    return not joined.translate(None, _ID_BYTES) and values.NO_IDENTIFIER.isdisjoint(column)
+
+
+def _are_within(low: float, high: float, column: Sequence[Any]) -> bool:
+    if {*map(type, column)} != {float} or math.isnan(sum(column)):
+        return False
+    return bool(low <= min(column) and max(column) <= high)
+
+
+_ID_BYTES = f"{string.ascii_letters}{string.digits}-_:/".encode()
+_IS_TIDY: dict[Reader, Callable[[Sequence[Any]], bool]] = {
+    content.read_input: _are_texts,
+    values.read_identifier: _are_identifiers,
+    values.read_amount: partial(_are_within, 0, values.MAX_AMOUNT),
+    values.read_milliseconds: partial(_are_within, 0, values.MAX_AMOUNT),
+    read_time: partial(_are_within, 1e8, 1e10),
+}
+"""For some readers, a quick test that they would change no value of a column."""
 
 
 def by_keys(records: Sequence[Any]) -> dict[tuple[Any, ...], Sequence[int]]:
@@ -43,7 +75,16 @@ def transposed(records: Sequence[dict[Any, Any]]) -> Columns:
 
 def read_column(read: Reader, column: Sequence[Any]) -> list[Any]:
     """What `read` makes of each value. None stays None."""
-    if read in _OFTEN_REPEATED and _repeats(column):
+    if read in _IS_TIDY and _IS_TIDY[read](column):
+        return list(column)
+    if read in _OFTEN_REPEATED:
+        return read_repeated(read, column)
+    return [None if value is None else read(value) for value in column]
+
+
+def read_repeated(read: Reader, column: Sequence[Any]) -> list[Any]:
+    """The same, but it reads each value once if they repeat. The results are shared."""
+    if _repeats(column):
         meanings = {value: read(value) for value in set(column) - {None}}
         return list(map(meanings.get, column))
     return [None if value is None else read(value) for value in column]

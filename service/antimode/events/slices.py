@@ -8,6 +8,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, StringConstraints
 
+from antimode.events.columns import read_repeated
 from antimode.events.event import MAX_LABEL_CHARS, Event, Scalar, attribute_text, shorten
 from antimode.events.features import LENGTHS, as_number
 from antimode.events.rules import Condition, Rule, is_rule, parse_rule, rule_text
@@ -118,4 +119,4 @@ class Slicer:
         if test := self._tests.get(name):
             return [name if test(event) else None for event in events]
         found = [event.attributes.get(name) for event in events]
-        return [None if value is None else _label(name, value) for value in found]
+        return read_repeated(partial(_label, name), found)

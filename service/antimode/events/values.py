@@ -31,7 +31,7 @@ BLANKS = frozenset(
 """How exports write a missing number, time or flag."""
 _NO = frozenset({"false", "f", "no", "n", "off", "falsch", "faux", "falso", "onwaar", "{}", "[]"})
 _SUCCESS = re.compile(r"(status_code_)?ok|success(ful)?|succeeded|completed|2\d\d(\.0+| ok)?")
-_NO_IDENTIFIER = frozenset({"", "null", "NULL", "None", "nan", "NaN", "undefined", "N/A", "\\N"})
+NO_IDENTIFIER = frozenset({"", "null", "NULL", "None", "nan", "NaN", "undefined", "N/A", "\\N"})
 """Taken at their word, these would make unrelated events resends of each other."""
 _GAP = " '\u2019\u00a0\u202f"
 _FULL_WIDTH = {0xFEE0 + code: code for code in range(0x21, 0x7F)}
@@ -194,7 +194,7 @@ def read_identifier(value: Any) -> str | None:
     text = value.strip() if type(value) is str and value.isprintable() else _name(value)
     if ".0" in text:
         text = without_zero_fraction(text)
-    if text in _NO_IDENTIFIER:
+    if text in NO_IDENTIFIER:
         return None
     return text if len(text) <= MAX_IDENTIFIER_CHARS else digest(text, 32)
 

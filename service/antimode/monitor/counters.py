@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from antimode.monitor.counts import Labelled
+from antimode.monitor.counts import Labelled, places_of
 from antimode.monitor.distribution import Metric
 from antimode.monitor.labels import ID_BITS
 from antimode.rubric.batch import memberships
@@ -55,7 +55,7 @@ def buckets_of(metric: Metric) -> Buckets:
 def increments(labelled: Labelled, instead_of: Floats | None = None) -> Sparse:
     """A score that replaces another adds nothing, but a late escalation is one more."""
     row, member_of = memberships(labelled.slices)
-    places, place = np.unique((labelled.variant[row] << ID_BITS) | member_of, return_inverse=True)
+    places, place = places_of(labelled.variant, row, member_of)
     added = np.zeros((CELLS, len(places), len(labelled.metrics)), np.int64)
     columns = np.argsort(labelled.metric_ids)
     for at, column in enumerate(columns.tolist()):

@@ -14,7 +14,18 @@ from antimode.events.slices import ALL
 from antimode.monitor.distribution import Distribution, Metric, Series
 from antimode.monitor.labels import ID_BITS, Labels
 from antimode.rubric.batch import Batch, memberships, recoded
-from antimode.stats.arrays import Flags, Floats, Hashes, Ints, finite, ratio, run_starts, summed
+from antimode.stats.arrays import (
+    Flags,
+    Floats,
+    Hashes,
+    Ints,
+    finite,
+    numbered,
+    ratio,
+    run_starts,
+    stable_order,
+    summed,
+)
 from antimode.stats.detail import Detail, pieces_of
 from antimode.stats.sparse import Ranges, Sparse
 
@@ -68,10 +79,10 @@ def count(labelled: Labelled, bucket: Ints) -> Iterator[tuple[int, Sparse]]:
     batch = labelled.batch
     row, member_of = memberships(labelled.slices)
     buckets, bucket_index = np.unique(bucket, return_inverse=True)
-    place = (((bucket_index << ID_BITS) | labelled.variant)[row] << ID_BITS) | member_of
-    places, place_index = np.unique(place, return_inverse=True)
+    places, place_index = places_of((bucket_index << ID_BITS) | labelled.variant, row, member_of)
     overall, grouped = place_index[: len(batch)], batch.has_unit[row]
-    group = (batch.unit[row] >> np.uint64(32)).astype(np.int64) % _GROUPS
+    group = (batch.unit >> np.uint64(32)).astype(np.int64) % _GROUPS
+    group = place_index * _GROUPS + group[row]
 
     keys, amounts, owners = [], [], []
     for column, metric in enumerate(labelled.metrics):
@@ -81,9 +92,9 @@ def count(labelled: Labelled, bucket: Ints) -> Iterator[tuple[int, Sparse]]:
         cells = pieces.of(present)
         offsets, cells = present - pieces.values[cells], np.where(known, cells, _MISSING)
         applies = (known | np.isnan(values))[row]
-        at, counted = np.unique(
-            ((place_index << _CELL_BITS) | cells[row])[applies], return_counts=True
-        )
+        used, cell_index = numbered(cells)
+        at, which = numbered((place_index * len(used) + cell_index[row])[applies])
+        at, counted = at // len(used) << _CELL_BITS | used[at % len(used)], np.bincount(which)
         has = known[row]
         sums_at, sums = _sums(place_index[has], values[row][has], grouped[has], group[has])
         if metric.gate_at is not None:
@@ -92,7 +103,7 @@ def count(labelled: Labelled, bucket: Ints) -> Iterator[tuple[int, Sparse]]:
             sums_at = np.append(sums_at, broken << _CELL_BITS | _VIOLATIONS)
             sums = np.append(sums, times)
         off = np.flatnonzero(known & (offsets != 0))
-        moved, which = np.unique(overall[off] << _CELL_BITS | cells[off], return_inverse=True)
+        moved, which = numbered(overall[off] << _CELL_BITS | cells[off])
         sums = np.append(sums, np.bincount(which, offsets[off]))
         at = np.concatenate([at, sums_at, moved + _OFFSETS])
         owner = places[at >> _CELL_BITS]
@@ -102,12 +113,19 @@ def count(labelled: Labelled, bucket: Ints) -> Iterator[tuple[int, Sparse]]:
         owners.append(owner >> (2 * ID_BITS))
 
     owner = np.concatenate(owners)
-    order = np.argsort(owner, kind="stable")
+    order = stable_order(owner)
     key, amount = np.concatenate(keys).astype(np.uint64)[order], np.concatenate(amounts)[order]
     bounds = np.searchsorted(owner[order], np.arange(len(buckets) + 1))
     for index, number in enumerate(buckets.tolist()):
         part = slice(bounds[index], bounds[index + 1])
         yield number, Sparse.of(key[part], amount[part].astype(float))
+
+
+def places_of(owner: Ints, row: Ints, member_of: Ints) -> tuple[Ints, Ints]:
+    """The distinct keys of a row's owner and a slice, and each membership's index among them."""
+    (owners, owner_index), slices = numbered(owner), int(member_of.max(initial=0)) + 1
+    places, index = numbered(owner_index[row] * slices + member_of)
+    return owners[places // slices] << ID_BITS | places % slices, index
 
 
 def _sums(place: Ints, value: Floats, grouped: Flags, group: Ints) -> tuple[Ints, Floats]:
@@ -116,7 +134,8 @@ def _sums(place: Ints, value: Floats, grouped: Flags, group: Ints) -> tuple[Ints
     moments = np.column_stack([summed(lone, value[~grouped] ** k, places) for k in range(3)])
     used = np.flatnonzero(moments[:, 0])
     lone_at = (used[:, None] << _CELL_BITS) | np.arange(_LONE_COUNT, _LONE_SQUARES + 1)
-    group_at, index = np.unique((place << _CELL_BITS | group)[grouped], return_inverse=True)
+    groups, index = numbered(group[grouped])
+    group_at = groups // _GROUPS << _CELL_BITS | groups % _GROUPS
     return (
         np.concatenate([lone_at.ravel(), group_at + _GROUP_COUNT, group_at + _GROUP_SUM]),
         np.concatenate(

@@ -30,7 +30,7 @@ from antimode.monitor.labels import Labels
 from antimode.monitor.profile import Profile, exact_rows, in_order
 from antimode.offline.harness import config_for, names_of_file
 from antimode.offline.panel import Panel
-from antimode.offline.spool import Shelf
+from antimode.offline.spool import Shelf, in_batches
 from antimode.rubric.batch import first_sightings
 from antimode.rubric.late import late_scores_among
 from antimode.rubric.scored import Scored
@@ -162,14 +162,19 @@ class DataHash:
     def __init__(self) -> None:
         self._sum = 0
 
-    def add(self, events: Iterable[Event]) -> None:
-        for event in events:
-            try:
-                encoded = _pack(event)
-            except (OverflowError, UnicodeEncodeError):
-                # A tool's arguments are kept as they came, and may hold any number or text.
-                encoded = ascii(event).encode()
-            self._sum += xxh3_128_intdigest(encoded)
+    def add(self, events: Sequence[Event]) -> Sequence[Event]:
+        """Gives them back."""
+        try:
+            encoded = [*map(_pack, events)]
+        except (OverflowError, UnicodeEncodeError):
+            # A tool's arguments are kept as they came, and may hold any number or text.
+            if len(events) > 1:
+                for event in events:
+                    self.add([event])
+                return events
+            encoded = [ascii(events[0]).encode()]
+        self._sum += sum(map(xxh3_128_intdigest, encoded))
+        return events
 
     def __str__(self) -> str:
         return f"{self._sum % 2**128:032x}"
@@ -208,7 +213,7 @@ def score(events: Events, config: Config) -> Iterator[ScoredEvent]:
 def profile(events: Events, config: Config) -> Profile:
     """Distributions by variant, slice and metric."""
     with closing(Shelf()) as shelf:
-        for _, records in Source(events, config).with_records():
+        for records in in_batches(Source(events, config).scored()):
             shelf.extend(records)
         batch = shelf.whole(zeroed=("time", "delay"))
     new = first_sightings(batch.attempts)
@@ -237,8 +242,8 @@ def compare(
     source, seen = Source(events, config, (baseline, canary)), dict[str, None]()
     data_hash = DataHash()
     with closing(Shelf()) as shelf:
-        for parsed, records in source.with_records():
-            data_hash.add(parsed)
+        parsed = (data_hash.add(chunk.records) for chunk in source.read())
+        for records in in_batches(chain.from_iterable(r for _, r in source.score(parsed))):
             seen |= {record.variant: None for record in records}
             if records := [r for r in records if r.variant in (baseline, canary)]:
                 shelf.extend(records)

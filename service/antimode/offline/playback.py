@@ -11,6 +11,7 @@ from antimode.guard.decision import HISTORY_GROWTH, Decision, Snapshot, remember
 from antimode.guard.intake.arms import Arms, Exclusion
 from antimode.guard.intake.arrivals import select_arrivals
 from antimode.guard.intake.eligibility import in_audiences
+from antimode.guard.report.findings import findings
 from antimode.guard.rollout import Rollout
 from antimode.guard.trial import DAY_BEFORE, Trial
 from antimode.guard.trial_state import View
@@ -114,8 +115,8 @@ class Playback:
         if self._history is not None:
             remembered = self._history[-1].canary_units if self._history else 0
             if self.trial.state.evidence.canary_units > HISTORY_GROWTH * remembered:
-                decision = self.trial.decision(self._view)
-                self._history = remember(self._history, decision, moment(clock))
+                found = findings(self.trial.assess(self._view))
+                self._history = remember(self._history, found, moment(clock))
 
 
 def _as_served(batch: Batch, rollout: Rollout) -> Batch:

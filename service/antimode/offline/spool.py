@@ -1,10 +1,11 @@
 """Scored events in temporary files, so that neither the input's order nor its size matters."""
 
 import math
+import os
 import tempfile
 from array import array
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import accumulate, count, islice, pairwise
+from itertools import accumulate, chain, count, islice, pairwise
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from antimode.rubric.scored import Scored
 from antimode.stats.arrays import Floats, Ints, run_starts
 
 BATCH = 4096
+_PACKED_AT_ONCE = 1024
 _READ_ACROSS = 32
 """Rows that lie closer than this are read in one go, with those between them."""
 _FEW_VARIANTS = 20
@@ -36,6 +38,11 @@ def _true_span(times: Floats) -> tuple[float, float]:
     return float(times[first]), float(times[gaps[gaps >= first].min(initial=len(times) - 1)])
 
 
+def in_batches(records: Iterator[Scored]) -> Iterator[list[Scored]]:
+    """More records at a time than are scored together, since each packing has a fixed cost."""
+    return iter(lambda: [*islice(records, _PACKED_AT_ONCE)], [])
+
+
 class Shelf(Sequence[Scored]):
     """Their numbers are read back as columns, and a whole record only where one is looked up."""
 
@@ -48,6 +55,7 @@ class Shelf(Sequence[Scored]):
         encoded, rows = [*map(_encode, records)], packed(records)
         self._ends.extend(islice(accumulate(map(len, encoded), initial=self._ends[-1]), 1, None))
         self._records.write(b"".join(encoded))
+        self._records.flush()
         self._rows.write(rows.tobytes())
         self._layout = rows.dtype
         return rows
@@ -56,8 +64,8 @@ class Shelf(Sequence[Scored]):
         return len(self._ends) - 1
 
     def __getitem__(self, index: Any) -> Any:
-        self._records.seek(start := self._ends[index])
-        return _decode(self._records.read(self._ends[index + 1] - start))
+        start = self._ends[index]
+        return _decode(os.pread(self._records.fileno(), self._ends[index + 1] - start, start))
 
     def whole(self, zeroed: Collection[str]) -> Batch:
         """The `zeroed` columns, which the caller has no use for, take no memory."""
@@ -99,14 +107,15 @@ class Spool:
         self.paired: set[str] = set()
         """The variants that have an event with a `pair`."""
         starts, arrivals, earliest = array("d"), array("d"), dict[str, float]()
-        for records in chunks:
+        for records in in_batches(chain.from_iterable(chunks)):
             self._give_times(records)
             rows = shelf.extend(records)
             starts.frombytes(rows["time"].tobytes())
             arrivals.frombytes((rows["time"] + rows["duration"]).tobytes())
-            for record in records:
-                if (time := record.time or 0.0) < earliest.get(record.variant, math.inf):
-                    earliest[record.variant] = time
+            order = np.argsort(rows["time"], kind="stable")
+            for row in order[np.unique(rows["variant"][order], return_index=True)[1]].tolist():
+                variant, time = records[row].variant, records[row].time or 0.0
+                earliest[variant] = min(time, earliest.get(variant, math.inf))
             self.paired |= {record.variant for record in records if record.pair}
         self._span = _true_span(np.frombuffer(starts))
         self._order = np.argsort(np.frombuffer(arrivals), kind="stable")

@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from antimode.events.event import Assignment
 from antimode.rubric.scored import ERRORS, Scored
-from antimode.stats.arrays import Flags, Floats, Hashes, Ints, hash_rows
+from antimode.stats.arrays import Flags, Floats, Hashes, Ints, hash_rows, stable_order
 
 NO_SLICE = -1
 OVERFLOW = "(other)"
@@ -68,8 +68,9 @@ class Batch:
         return len(self.time)
 
     def take(self, rows: Flags | Ints | slice) -> "Batch":
+        at = np.flatnonzero(rows) if isinstance(rows, np.ndarray) and rows.dtype == bool else rows
         columns: dict[str, Any] = {
-            k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)
+            k: v[at] for k, v in vars(self).items() if isinstance(v, np.ndarray)
         }
         return replace(self, **columns)
 
@@ -195,10 +196,9 @@ def recoded(slices: Ints, codes: Iterable[Sequence[int]]) -> Ints:
 def memberships(slices: Ints) -> tuple[Ints, Ints]:
     """Each (row, slice) pair, by slice and then by row. Every row is in slice 0, of everything."""
     with_all = np.column_stack([np.zeros(len(slices), np.int64), slices])
-    row, dimension = np.nonzero(with_all != NO_SLICE)
-    member_of = with_all[row, dimension]
-    order = np.argsort(member_of, kind="stable")
-    return row[order], member_of[order]
+    at = np.flatnonzero(with_all != NO_SLICE)
+    at = at[stable_order(with_all.take(at))]
+    return at // with_all.shape[1], with_all.take(at)
 
 
 def _hashes(texts: list[str | None], seed: int) -> Hashes:

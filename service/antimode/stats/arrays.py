@@ -13,6 +13,8 @@ Hashes = NDArray[np.uint64]
 Codes = NDArray[np.uint32]
 Flags = NDArray[np.bool_]
 Number = TypeVar("Number", bound=np.generic)
+_DENSE = 64
+"""Up to so many possible keys for each one given, a table of them is quicker than a sort."""
 
 
 def run_starts(*keys: NDArray[np.generic]) -> Flags:
@@ -32,12 +34,38 @@ def run_means(values: Floats, starts: Flags) -> Floats:
     sizes, columns = np.bincount(run), values.reshape(len(values), -1).T
     means = np.full((len(columns), len(sizes)), np.nan)
     for mean, column in zip(means, columns, strict=True):
-        if not (absent := np.isnan(column)).any():
+        if not column.any():
+            mean[:] = 0
+        elif not (absent := np.isnan(column)).any():
             mean[:] = np.bincount(run, column) / sizes
         elif not absent.all():
             totals = summed(run, np.where(absent, 0, column), len(sizes))
             mean[:] = ratio(totals, summed(run, ~absent, len(sizes)))
     return means.T.reshape(len(sizes), *values.shape[1:])
+
+
+def run_sums(values: Floats | Flags, starts: Ints) -> Floats:
+    """The sum of each run, given where the runs start."""
+    if len(starts) == len(values):
+        return values.astype(float, copy=False)
+    return np.add.reduceat(values, starts, dtype=float)
+
+
+def stable_order(keys: Ints) -> Ints:
+    """Of keys that are not negative. numpy sorts small ones by radix, in a fifth of the time."""
+    is_small = keys.max(initial=0) < 2**16
+    return np.argsort(keys.astype(np.uint16) if is_small else keys, kind="stable")
+
+
+def numbered(keys: Ints) -> tuple[Ints, Ints]:
+    """The distinct keys, ascending, and each key's index among them. None may be negative."""
+    size = int(keys.max(initial=0)) + 1
+    if size > _DENSE * len(keys):
+        return np.unique(keys, return_inverse=True)
+    is_used, index = np.zeros(size, bool), np.empty(size, np.int64)
+    is_used[keys] = True
+    index[distinct := np.flatnonzero(is_used)] = np.arange(np.count_nonzero(is_used))
+    return distinct, index[keys]
 
 
 def ratio(totals: Floats, counts: Floats) -> Floats:

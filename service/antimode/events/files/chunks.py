@@ -1,11 +1,11 @@
-"""Records a hundred or so at a time, which is how they are parsed and scored."""
+"""Records a few hundred at a time, which is how they are parsed and scored."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 Item = TypeVar("Item")
-_MOST_ITEMS, _MOST_BYTES = 128, 4 << 20
+_MOST_ITEMS, _MOST_BYTES = 256, 4 << 20
 """With more items, what is made of them no longer stays in the processor's cache."""
 _LONGEST_WAIT = 0.1
 """Seconds. It keeps the results of a slow source coming."""

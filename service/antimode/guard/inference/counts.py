@@ -18,7 +18,7 @@ from antimode.guard.plan import TAILS, Plan, Rule
 from antimode.rubric.batch import NO_SLICE
 from antimode.rubric.score import SKIPPED
 from antimode.rubric.scored import COST, ERRORS, LATENCY, OPERATIONAL_COLUMNS
-from antimode.stats.arrays import Floats, Ints, grown, ratio, run_starts, summed
+from antimode.stats.arrays import Flags, Floats, Ints, grown, ratio, run_starts, summed
 from antimode.stats.detail import centred
 from antimode.stats.grids import LinearGrid
 from antimode.stats.histogram import cells_within_bars
@@ -81,46 +81,44 @@ class ArmCounts(msgspec.Struct, dict=True):
     def add_units(self, rows: Rows, unit: Ints, row: Ints, member_of: Ints) -> None:
         """`row` and `member_of` pair each row with each slice that it is in."""
         canary = rows.canary[row]
-        run = np.cumsum(run_starts(member_of, unit[row])) - 1
-        first_of_arm = np.unique(run * 2 + canary, return_index=True)[1]
-        self.units += summed((member_of * 2 + canary)[first_of_arm], None, *self.units.shape)
+        run = np.cumsum(starts := run_starts(member_of, unit[row])) - 1
+        has_arm = np.zeros((len(first := np.flatnonzero(starts)), 2), bool)
+        has_arm.ravel()[run * 2 + canary] = True
+        for arm in (0, 1):
+            self.units[:, arm] += summed(member_of[first], has_arm[:, arm], len(self.units))
 
     def add_values(self, plan: Plan, rows: Rows, row: Ints, member_of: Ints) -> None:
-        place, values = member_of * 2 + rows.canary[row], rows.values.take(row, axis=0)
-        known = np.isfinite(values)
-        cell = (place[:, None] * values.shape[1] + np.arange(values.shape[1])).ravel()
-        for totals, amounts in (
-            (self.applies, values != SKIPPED),
-            (self.reported, known),
-            (self.sums, np.where(known, values, 0)),
-        ):
-            totals += summed(cell, amounts.ravel(), *totals.shape)
-        self.errors += rows.by_arm(rows.values[:, ERRORS] == 1)
-        sliced = (rows.slices != NO_SLICE) & np.isfinite(rows.values[:, ERRORS, None])
-        self.sliced += [sliced[rows.canary == arm].sum(axis=0) for arm in (0, 1)]
-        for column, grid, counts in (
-            (LATENCY, LATENCY_GRID, self.latency),
-            (COST, COST_GRID, self.cost),
-        ):
-            has = known[:, column]
-            np.add.at(
-                counts.reshape(-1), place[has] * grid.size + grid.cells(values[has, column]), 1.0
-            )
-        timed = np.isfinite(rows.values[:, LATENCY])
-        cells = LATENCY_GRID.cells(latency := rows.values[timed, LATENCY])
-        at = rows.canary[timed] * LATENCY_GRID.size + cells
+        place, columns = member_of * 2 + rows.canary[row], rows.values.T.copy()
+        known, events = np.isfinite(columns), summed(place, None, *self.units.shape)
+
+        def count(chosen: Flags) -> Floats:
+            return events if chosen.all() else summed(place[chosen[row]], None, *events.shape)
+
+        def add_cells(counts: Floats, first: Ints, column: int, cells: Ints) -> None:
+            np.add.at(counts.reshape(-1), (first + cells[row])[known[column][row]], 1.0)
+
+        for column, values in enumerate(present := np.where(known, columns, 0)):
+            self.applies[..., column] += count(columns[column] != SKIPPED)
+            self.reported[..., column] += count(known[column])
+            self.sums[..., column] += summed(place, values[row], *events.shape)
+        self.errors += rows.by_arm(columns[ERRORS] == 1)
+        for dimension, slices in enumerate(rows.slices.T):
+            self.sliced[:, dimension] += rows.by_arm((slices != NO_SLICE) & known[ERRORS])
+        add_cells(self.cost, place * COST_GRID.size, COST, COST_GRID.cells(present[COST]))
+        cells = LATENCY_GRID.cells(latency := present[LATENCY])
+        add_cells(self.latency, place * LATENCY_GRID.size, LATENCY, cells)
+        # An unknown latency stands as zero, which is its cell's own value.
+        at = rows.canary * LATENCY_GRID.size + cells
         self.latency_offsets += summed(at, latency - _LATENCIES[cells], 2, LATENCY_GRID.size)
         for column, scale in enumerate(plan.scales):
-            scored = known[:, column]
-            low = scored & scale.in_worst_third(values[:, column])
-            self.low[..., column] += summed(place[low], None, *self.units.shape)
-            cells = cells_within_bars(LinearGrid(scale.low, scale.high), values[scored, column])
-            first_cell = (place[scored] * len(plan.scales) + column) * _SCORE_CELLS
-            np.add.at(self.scores.reshape(-1), first_cell + cells, 1.0)
+            self.low[..., column] += count(known[column] & scale.in_worst_third(present[column]))
+            cells = cells_within_bars(LinearGrid(scale.low, scale.high), present[column])
+            first = (place * len(plan.scales) + column) * _SCORE_CELLS
+            add_cells(self.scores, first, column, cells)
 
     def add_runaways(self, rows: Rows, row: Ints, member_of: Ints, thresholds: Thresholds) -> None:
         """What the cap hides from the cost check, so that the costs shown are the real ones."""
-        beyond = rows.values[row, COST] - thresholds.cost_cap[member_of]
+        beyond = rows.values[:, COST][row] - thresholds.cost_cap[member_of]
         known = np.isfinite(beyond)
         place = (member_of * 2 + rows.canary[row])[known]
         for part, weights in enumerate((None, np.maximum(beyond[known], 0))):

@@ -53,12 +53,11 @@ class Tally(msgspec.Struct):
         shape = worst_cases.shape
         group = sets.slice * shape[1] + sets.series
         harm = (sets.values[:, 1] - sets.values[:, 0]) / worst_cases[sets.slice, sets.series]
-        by_arm = (group[:, None] * 2 + np.arange(2)).ravel()
-        return cls(
-            betting.histogram(group, harm, *shape),
-            summed(by_arm, sets.values.ravel(), *shape, 2),
-            summed(by_arm, sets.units.ravel(), *shape, 2),
+        values, units = (
+            np.stack([summed(group, arm, *shape) for arm in amounts.T], axis=-1)
+            for amounts in (sets.values, sets.units)
         )
+        return cls(betting.histogram(group, harm, *shape), values, units)
 
     def __add__(self, other: "Tally") -> "Tally":
         parts = zip(*map(msgspec.structs.astuple, (self, other)), strict=True)

@@ -1,19 +1,28 @@
 """The tests of a comparison, which looks once at pairs, clustered by unit."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from antimode.guard.decision import Check
 from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.inference.measures import Thresholds, measure
-from antimode.guard.intake.matching import Cohort, join_pairs
+from antimode.guard.intake.matching import Cohort
 from antimode.guard.plan import OVERALL_SHARE_OF_ALPHA, WEIGHT_OF_A_MEAN, Plan, by_slice
 from antimode.guard.report.checks import Estimates
 from antimode.guard.verdict import states_of
 from antimode.rubric.batch import memberships
-from antimode.stats.arrays import Flags, Floats, Ints, finite, ratio, run_starts
+from antimode.stats.arrays import (
+    Flags,
+    Floats,
+    Ints,
+    finite,
+    ratio,
+    run_means,
+    run_starts,
+    run_sums,
+)
 from antimode.stats.bounds import mean_upper_bound, t_margin
 from antimode.stats.exact import MOST_FLIPPED, many_flips_p, shares_of_alpha, sign_flip_p
 
@@ -33,27 +42,38 @@ class _Sums:
     def add(self, plan: Plan, cohort: Cohort, thresholds: Thresholds) -> None:
         row, member_of = memberships(cohort.rows.slices)
         canary, series = cohort.rows.canary[row], slice(self.by_pair.shape[2])
-        values = measure(plan, cohort.rows.values[row], canary, member_of, thresholds)[:, series]
-        joined, first = join_pairs(values, member_of, cohort.pair[row], canary)
-        slices, unit = member_of[first], cohort.unit[row][first]
-        harm = np.diff(joined, axis=1)[:, 0] / thresholds.worst_cases(plan)[slices, series]
-        known, units = ~np.isnan(harm), np.flatnonzero(run_starts(slices, unit))
-        scored = np.logical_or.reduceat(~np.isnan(values), first)
-        arms = np.where(known[:, None], joined, 0).transpose(1, 0, 2)
-        _add(self.by_pair, slices, known, scored, harm > _TIE, harm < -_TIE, *arms)
+        values = cohort.rows.values.take(row, axis=0)
+        measured = measure(plan, values, canary, member_of, thresholds).T[series]
+        halves = run_starts(member_of, cohort.pair[row], canary)
+        first = np.flatnonzero(halves)[::2]
+        slices = member_of[first]
+        units = np.flatnonzero(run_starts(slices, cohort.unit[row[first]]))
+        add_pairs, add_units = _adder(slices), _adder(unit_slices := slices[units])
+        worst_cases = thresholds.worst_cases(plan).T
+        for column, values in enumerate(measured):
+            before, after = run_means(values, halves).reshape(-1, 2).T
+            harm = (after - before) / worst_cases[column][slices]
+            known, scored = ~np.isnan(harm), ~(np.isnan(before) & np.isnan(after))
+            arms = (np.where(known, arm, 0) for arm in (before, after))
+            add_pairs(self.by_pair[..., column], known, scored, harm > _TIE, harm < -_TIE, *arms)
 
-        sums = np.add.reduceat(np.where(np.abs(harm) > _TIE, harm, 0), units)
-        sizes, slices = np.add.reduceat(known, units, dtype=float), slices[units]
-        differs = np.abs(sums) > _TIE
-        _add(self.by_unit, slices, sizes > 0, differs, sums, sums**2, sums * sizes, sizes**2)
-        for at, column in np.argwhere(differs & (self.by_unit[1] <= MOST_FLIPPED)[slices]).tolist():
-            self.few[int(slices[at]), column].append(sums[at, column])
+            sums = run_sums(np.where(np.abs(harm) > _TIE, harm, 0), units)
+            sizes, differs = run_sums(known, units), np.abs(sums) > _TIE
+            by_unit = self.by_unit[..., column]
+            add_units(by_unit, sizes > 0, differs, sums, sums**2, sums * sizes, sizes**2)
+            for at in np.flatnonzero(differs & (by_unit[1] <= MOST_FLIPPED)[unit_slices]).tolist():
+                self.few[int(unit_slices[at]), column].append(sums[at])
 
 
-def _add(totals: Floats, slices: Ints, *amounts: Floats | Flags) -> None:
+def _adder(slices: Ints) -> Callable[..., None]:
+    """A function that adds each of several amounts, by slice, to its row of totals."""
     starts = np.flatnonzero(run_starts(slices))
-    for total, amount in zip(totals, amounts, strict=True):
-        total[slices[starts]] += np.add.reduceat(amount, starts, dtype=float)
+
+    def add(totals: Floats, *amounts: Floats | Flags) -> None:
+        for total, amount in zip(totals, amounts, strict=True):
+            total[slices[starts]] += run_sums(amount, starts)
+
+    return add
 
 
 class FixedSample:

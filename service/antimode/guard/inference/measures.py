@@ -79,14 +79,28 @@ def measure(
 ) -> Floats:
     """One column a series. NaN where a series has nothing to say of a row."""
     measured, columns = np.full((len(plan.series), len(values)), np.nan), values.T.copy()
+    allowed: dict[tuple[int, float], Floats] = {}
     for series, rule in enumerate(plan.series):
         column = columns[rule.column]
         if not rule.relative:
             measured[series] = absolute(plan, rule, column)
         elif np.any(counts := warming == (series >= plan.warmup_series.start)):
-            allowed = np.where(canary, column / (1 + rule.tolerance), column)
-            measured[series] = _bounded(rule, np.where(counts, allowed, np.nan), slices, thresholds)
+            # The tails of latency mostly share a tolerance, and so the cells of their values.
+            if (key := (rule.column, rule.tolerance)) not in allowed:
+                allowed[key] = _allowed(rule, column, canary)
+            np.copyto(
+                measured[series], _bounded(rule, allowed[key], slices, thresholds), where=counts
+            )
     return measured.T
+
+
+def _allowed(rule: Rule, column: Floats, canary: Flags) -> Floats:
+    """After the canary's allowance: a cost, or a latency's cell. NaN where there is none."""
+    values = np.where(canary, column / (1 + rule.tolerance), column)
+    known = np.isfinite(values)
+    if rule.kind == "cost":
+        return np.where(known, values, np.nan)
+    return np.where(known, LATENCY_GRID.cells(np.where(known, values, 0)), np.nan)
 
 
 def absolute(plan: Plan, rule: Rule, column: Floats) -> Floats:
@@ -96,11 +110,9 @@ def absolute(plan: Plan, rule: Rule, column: Floats) -> Floats:
     return np.where(np.isfinite(column), value, np.nan)
 
 
-def _bounded(rule: Rule, column: Floats, slices: Ints, thresholds: Thresholds) -> Floats:
-    known = np.isfinite(column)
+def _bounded(rule: Rule, allowed: Floats, slices: Ints, thresholds: Thresholds) -> Floats:
     if rule.kind == "cost":
-        return np.where(known, np.minimum(column, thresholds.cost_cap[slices]), np.nan)
+        return np.minimum(allowed, thresholds.cost_cap[slices])
     tail = [*TAILS].index(rule.metric)
-    beyond = LATENCY_GRID.cells(np.where(known, column, 0)) - thresholds.slow_cell[:, tail][slices]
-    slow = np.where(beyond == 0, thresholds.tie[:, tail][slices], beyond > 0)
-    return np.where(known & ~np.isnan(beyond), slow, np.nan)
+    beyond = allowed - thresholds.slow_cell[:, tail][slices]
+    return np.where(beyond == 0, thresholds.tie[:, tail][slices], beyond.clip(0, 1))

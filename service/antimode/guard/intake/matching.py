@@ -109,8 +109,10 @@ def _indices(rows: Rows) -> tuple[Ints, Ints]:
     return np.cumsum(unit_starts) - 1, np.cumsum(pair_starts) - 1
 
 
-def join_pairs(values: Floats, slices: Ints, pair: Ints, canary: Flags) -> tuple[Floats, Ints]:
-    """Values by pair, arm and series, NaN unless both arms have one, and each pair's first row.
+def paired_sets(
+    values: Floats, slices: Ints, unit: Ints, pair: Ints, canary: Flags
+) -> Observations:
+    """One observation a unit: the mean over its pairs that have a value in both arms.
 
     Repeated runs of a pair are averaged. Rows are by slice, then as in a Cohort.
     """
@@ -118,14 +120,6 @@ def join_pairs(values: Floats, slices: Ints, pair: Ints, canary: Flags) -> tuple
     first = np.flatnonzero(halves)[::2]
     both = run_means(values, halves).reshape(len(first), 2, values.shape[1])
     joined = np.where(np.isnan(both).any(axis=1, keepdims=True), np.nan, both)
-    return joined, first
-
-
-def paired_sets(
-    values: Floats, slices: Ints, unit: Ints, pair: Ints, canary: Flags
-) -> Observations:
-    """One observation a unit: the mean over its pairs."""
-    joined, first = join_pairs(values, slices, pair, canary)
     units = run_starts(slices[first], unit[first])
     means = run_means(joined, units)
     row, series = np.nonzero(~np.isnan(means[:, 0]))

@@ -15,9 +15,8 @@ from antimode.guard.intake.matching import BLOCK
 from antimode.guard.plan import Plan
 from antimode.rubric.score import SKIPPED
 from antimode.rubric.scored import ERRORS
-from antimode.stats.arrays import Flags, Floats, Hashes, summed
+from antimode.stats.arrays import Flags, Floats, Hashes, run_starts, summed
 from antimode.stats.grids import LogGrid
-from antimode.stats.sparse import Sparse
 
 MAX_PENDING = 250_000
 """Past this many waiting events, half of the units are dropped by hash, until there is room."""
@@ -262,4 +261,7 @@ def _joined(parts: list[Rows]) -> Rows:
 
 def _least(keys: Hashes, values: Floats) -> Floats:
     """For each row, the least value among the rows that share its key."""
-    return Sparse.of(keys, values, np.minimum).get(keys) if len(keys) else values
+    order, least = np.argsort(keys), np.empty_like(values)
+    starts = run_starts(keys[order])
+    least[order] = np.minimum.reduceat(values[order], np.flatnonzero(starts))[starts.cumsum() - 1]
+    return least

@@ -1,6 +1,6 @@
 """Users' regular expressions, on RE2, whose time is linear in the text."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import re2
 from pydantic import AfterValidator, Field
@@ -35,23 +35,26 @@ class Pattern:
         # bound, one slower pass finds the last match in linear time.
         searches = _RESCAN_BYTES // (len(data) + 1)
         for found in self._regexp.finditer(data):
-            start, end = found.span()
-            if end > start:
-                last = found
+            start, end = self._answer_in(found)
+            if end > start or found[0]:
+                last = start, end
             if end == len(data):
                 break
             if (searches := searches - 1) <= 0:
+                start, end = found.span()
                 rest = self._to_the_end.fullmatch(data, end + (end == start))
-                # Matched again, since the groups of that pass may be left from earlier matches.
-                last = self._regexp.match(data, rest.start(1)) if rest[1] else last
+                if rest[1]:
+                    # Matched again, since that pass's groups may be left from earlier matches.
+                    last = self._answer_in(self._regexp.match(data, rest.start(1)))
                 break
-        if last is None:
-            return None
+        return data[last[0] : last[1]].decode(errors="replace") if last else None
+
+    def _answer_in(self, found: Any) -> tuple[int, int]:
         for group in self._groups:
-            start, end = last.span(group)
-            if start >= 0:
+            span: tuple[int, int] = found.span(group)
+            if span[0] >= 0:
                 break
-        return data[start:end].decode(errors="replace")
+        return span
 
 
 def _check(source: str) -> str:
