@@ -33,6 +33,7 @@ from antimode.web.settings import ServerSettings
 REFERENCE = Path(__file__).parent / "reference"
 NOTICE = "<!-- Generated from the code. Edit the code, then run `make docs`. -->"
 GUIDES = {
+    "review": "../how-to/review.md",
     "fields": "events.md#map-your-own-records",
     "slices": "events.md#attributes-and-slices",
     "prices": "events.md#cost",

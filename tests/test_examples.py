@@ -23,3 +23,14 @@ def test_the_support_bot_goes_from_an_alert_to_a_promoted_fix(tmp_path):
     assert shadow == 0 < quarter < half < 1, done.stdout
     assert "\nPROMOTE" in done.stdout, done.stdout
     assert done.stdout.endswith("Refunds take five working days. [help/refund]\n")
+
+
+def test_labels_catch_the_canary_that_fools_the_judge():
+    tour = TOUR.with_name("review_tour.py")
+    done = subprocess.run([sys.executable, tour], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "REVERT  Revert v3: the rating by people of faithful" in done.stdout
+    rates = dict(
+        re.findall(r"variant=(v\d): the judge passes 100%, simulated labels (\d+)", done.stdout)
+    )
+    assert (rates["v1"], 20 < int(rates["v3"]) < 80) == ("100", True), done.stdout

@@ -15,6 +15,7 @@ from antimode_client import AsyncClient, Call
 PROMPTS = {
     "v1": "You answer customers of a bicycle shop from its help pages.",
     "v2": "You answer customers of a bicycle shop from its help pages. Always cite the page.",
+    "v3": "You answer customers of a bicycle shop from its help pages. Be warm, sure and thorough.",
 }
 HELP_PAGES = {
     "refund": "Refunds take five working days.",

@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,8 @@ QUESTIONS = [
 ]
 PATIENCE = 300
 ORDERS = count(1000)
+UVICORN = f"uvicorn --log-level warning --app-dir {shlex.quote(str(HERE))}"
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
 @contextmanager
@@ -45,6 +47,14 @@ def serving(command: str, folder: Path) -> Iterator[httpx.Client]:
             process.terminate()
 
 
+def serving_bot(
+    folder: Path, antimode: httpx.Client, model: httpx.Client
+) -> AbstractContextManager[httpx.Client]:
+    os.environ["ANTIMODE_URL"] = str(antimode.base_url)
+    os.environ |= {"OPENAI_BASE_URL": str(model.base_url), "OPENAI_API_KEY": "none"}
+    return serving(f"{UVICORN} bot:app", folder)
+
+
 def run(command: str, folder: Path, into: str | None = None) -> None:
     print(f"\n$ {command}" + f" > {into}" * bool(into), flush=True)
     with ExitStack() as stack:
@@ -52,7 +62,7 @@ def run(command: str, folder: Path, into: str | None = None) -> None:
         subprocess.run(shlex.split(command), cwd=folder, stdout=output, check=True)
 
 
-def visit(bot: httpx.Client, until: Callable[[], object]) -> Counter[str]:
+def visit(bot: httpx.Client, until: Callable[[], object], votes: bool = True) -> Counter[str]:
     """Customers ask, and one in ten votes. Returns how many answers each variant gave them."""
     seen, end = Counter[str](), time.monotonic() + PATIENCE
     while time.monotonic() < end:
@@ -62,9 +72,9 @@ def visit(bot: httpx.Client, until: Callable[[], object]) -> Counter[str]:
             question = {"conversation": f"c{order}", "text": QUESTIONS[order % 3].format(order)}
             reply = bot.post("/ask", json=question).raise_for_status()
             batch[reply.headers["Variant"]] += 1
-        bot.post(
-            "/vote", json={"id": reply.headers["Answer-Id"], "helpful": "[help/" in reply.text}
-        )
+        if votes:
+            vote = {"id": reply.headers["Answer-Id"], "helpful": "[help/" in reply.text}
+            bot.post("/vote", json=vote)
         if until():
             return seen
         seen += batch
@@ -112,17 +122,13 @@ def tour(folder: Path, antimode: httpx.Client, model: httpx.Client, bot: httpx.C
 
 
 def main(folder: Path) -> None:
-    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     os.environ["ANTIMODE_CONFIG"] = str(HERE / "antimode.yaml")
-    uvicorn = f"uvicorn --log-level warning --app-dir {shlex.quote(str(HERE))}"
     with (
         serving("antimode serve --data-dir data", folder) as antimode,
-        serving(f"{uvicorn} model:app", folder) as model,
+        serving(f"{UVICORN} model:app", folder) as model,
+        serving_bot(folder, antimode, model) as bot,
     ):
-        os.environ["ANTIMODE_URL"] = str(antimode.base_url)
-        os.environ |= {"OPENAI_BASE_URL": str(model.base_url), "OPENAI_API_KEY": "none"}
-        with serving(f"{uvicorn} bot:app", folder) as bot:
-            tour(folder, antimode, model, bot)
+        tour(folder, antimode, model, bot)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.examples_config import ExamplesConfig, LinksConfig
 from antimode.monitor.limits.config import AlertsConfig, Limit
 from antimode.rubric.judge.settings import JudgingConfig
+from antimode.rubric.labelling import Question, ReviewConfig
 from antimode.rubric.rubric import Rubric, RubricConfig
 from antimode.schema import PLAIN_NAME, PositiveDuration, Section, explain
 from antimode.topics.topic import DiscoveryConfig, Encoder, load_topic, path_of
@@ -84,6 +85,8 @@ class Config(Section):
     """Fixed limits, which raise an alert however things were before."""
     examples: ExamplesConfig | None = None
     """Keeps a sample of requests with their text. Without it, no text is kept."""
+    review: ReviewConfig | None = None
+    """Draws answers at random from the examples, for people to label."""
     links: LinksConfig = LinksConfig()
     """Links from the page to your own tools."""
     discovery: DiscoveryConfig = DiscoveryConfig()
@@ -148,7 +151,15 @@ class Config(Section):
     def plan(self) -> Plan:
         """The checks that a decision begun now would make."""
         rubric, dimensions, cap = self.criteria, self.slicer.dimensions, self.limits.slice_values
-        return Plan.of(self.guard, rubric.fingerprint, rubric.scales, dimensions, cap)
+        labelled = [*self.questions]
+        return Plan.of(self.guard, rubric.fingerprint, rubric.scales, dimensions, cap, labelled)
+
+    @cached_property
+    def questions(self) -> dict[str, Question]:
+        """What people are asked, for each criterion that they label."""
+        if self.review and not self.examples:
+            raise InputError("review: it draws from kept text, so add `examples: {keep: 7d}`")
+        return self.review.asked(self.rubric, self.criteria.scales) if self.review else {}
 
     def files(self, base_dir: Path) -> list[Path]:
         """The scorers, schemas and topics that it names, whether or not they exist."""

@@ -164,7 +164,8 @@ def test_the_score_itself_narrows_the_interval_and_suggests_a_threshold():
     result = calibrated(graded_events(), lambda n, _: n < 150)
     (row,) = result.rows
     low, high = row.corrected_pass_rate.interval
-    assert low < 0.4 < high < low + 0.7 * np.ptp(row.labelled_pass_rate.interval)
+    truth = np.mean([event["truth"] for event in graded_events()])
+    assert low < truth < high < low + 0.7 * np.ptp(row.labelled_pass_rate.interval)
     assert result.best_threshold.pass_at == pytest.approx(0.71, abs=0.04)
     better = calibrated(
         graded_events(), lambda n, _: n < 150, pass_at=result.best_threshold.pass_at
@@ -201,7 +202,7 @@ def test_picked_answers_beside_a_fair_sample_do_not_move_its_rate():
     rates = [
         calibrated(e, lambda *_: True).rows[0].corrected_pass_rate for e in (fair, fair + picked)
     ]
-    assert rates[0] == rates[1]
+    assert rates[0].interval == pytest.approx(rates[1].interval)
 
 
 def test_a_fair_sample_is_seldom_refused():

@@ -1,6 +1,6 @@
 """Alerts in the service. Each change is conditional on one record, so it happens once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ from antimode.errors import ConflictError, InputError, NotFoundError
 from antimode.examples.sample import read_sample
 from antimode.hooks.message import Message
 from antimode.hooks.outbox import Outbox
+from antimode.monitor.agreement import Comparison, agreement_reports
 from antimode.monitor.alert import Alert, Deploy
 from antimode.monitor.alerting import Alerting, AlertState
 from antimode.monitor.discovery.findings import Discovery
@@ -115,6 +116,15 @@ class Alerts:
         wall, rollouts = self._store.now(), self._rollouts.attempts()
         self._update(lambda state: (self._watch.quick_look(state, now, wall, rollouts), None))
         self._next_quick_look = now + drift.tick
+
+    def look_at_labels(self, comparisons: Mapping[str, Sequence[Comparison]]) -> None:
+        def look(state: AlertState) -> tuple[list[Alert], None]:
+            now = self._store.now()
+            reports = [*agreement_reports(state.agreement, comparisons, state.alerts.open, now)]
+            return state.alerts.reconcile(reports, now), None
+
+        if comparisons or WATCH.read(self._store).agreement:
+            self._update(look)
 
     def all(self, with_values: bool = False) -> list[Alert]:
         """Those that fire, then the resolved ones, newest first."""

@@ -1,9 +1,10 @@
 """The commands on a service's kept examples."""
 
 import sys
+from collections.abc import Iterable
 from enum import StrEnum
 from itertools import count
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import typer
@@ -14,9 +15,13 @@ from antimode.cli.common import UnusedConfig, errors
 from antimode.cli.display import say
 from antimode.errors import InputError
 from antimode.examples.example import Erased, Example, ExampleList
+from antimode.review.results import LabelledAnswers
+from antimode.rubric.calibration import PICKED
 
 app = typer.Typer(help="Export or erase a service's kept examples.", no_args_is_help=True)
 _A_PAGE = 1000
+_Case = tuple[Example, dict[str, Any]]
+"""An example, and the event that is printed for it."""
 
 
 class Split(StrEnum):
@@ -39,6 +44,15 @@ def export(
     ] = None,
     variant: Annotated[str | None, typer.Option(help="Only this variant's failures.")] = None,
     window: Annotated[str | None, typer.Option(help="How far back to look. Default: all.")] = None,
+    random: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Not failures, but N at random, whatever their scores."
+        ),
+    ] = None,
+    labelled: Annotated[
+        bool, typer.Option("--labelled", help="Not failures, but what people have labelled.")
+    ] = False,
     split: Annotated[
         Split | None, typer.Option(help="Only development or decision cases, by hash.")
     ] = None,
@@ -46,31 +60,51 @@ def export(
     _app: Application = None,
     _: UnusedConfig = None,
 ) -> None:
-    """Print kept failures as events in JSON Lines."""
-    if not (metric or alert or rollout) or (alert and (metric or rollout)):
-        raise InputError("give one of --metric, --alert and --rollout")
-    wanted = {"metric": metric, "alert": alert, "rollout": rollout, "variant": variant}
-    seen: set[tuple[str, str]] = set()
+    """Print kept failures, a random sample or labelled answers, as events in JSON Lines."""
+    if random and labelled:
+        raise InputError("give --random or --labelled")
+    if (random or labelled) and (alert or rollout or (labelled and window)):
+        raise InputError("--random and --labelled go with --metric, --variant and --split")
+    wanted: dict[str, Any] = {"metric": metric, "variant": variant, "window": window}
+    if random:
+        examples = call(url, "/v1/examples", ExampleList, random=random, **wanted).examples
+        found: Iterable[_Case] = [(example, example.event()) for example in examples]
+        if 0 < len(examples) < random:
+            errors.print(f"Only {len(examples):,} are kept that make a fair sample.")
+    elif labelled:
+        found = (case for case in _labelled(url, metric) if variant in (None, case[0].variant))
+    elif not (metric or alert or rollout) or (alert and (metric or rollout)):
+        raise InputError("give one of --metric, --alert, --rollout, --random and --labelled")
+    else:
+        found = _failures(url, wanted | {"alert": alert, "rollout": rollout})
+    events = [event for example, event in found if split in (None, split_of(example))]
+    sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(events))
+    if not events:
+        errors.print(f"No such {'answer' if random or labelled else 'failure'} is kept.")
+
+
+def _failures(url: str, wanted: dict[str, Any]) -> Iterable[_Case]:
+    # New examples push some onto the next page too.
+    found: dict[tuple[str, str], _Case] = {}
     for offset in count(0, _A_PAGE):
-        page = call(
-            url,
-            "/v1/examples",
-            ExampleList,
-            None,
-            offset=offset,
-            limit=_A_PAGE,
-            window=window,
-            **wanted,
-        )
+        page = call(url, "/v1/examples", ExampleList, offset=offset, limit=_A_PAGE, **wanted)
         for example in page.examples:
-            # New examples push some onto the next page too.
-            if (example.id, example.variant) not in seen and split in (None, split_of(example)):
-                seen.add((example.id, example.variant))
-                sys.stdout.buffer.write(msgspec.json.encode(example.event()) + b"\n")
+            event = example.event()
+            event["attributes"][PICKED] = "failure"
+            found.setdefault((example.id, example.variant), (example, event))
         if len(page.examples) < _A_PAGE:
             break
-    if not seen:
-        errors.print("No such failure is kept.")
+    return found.values()
+
+
+def _labelled(url: str, criterion: str | None) -> Iterable[_Case]:
+    found: dict[tuple[str, str], _Case] = {}
+    for answer in call(url, "/v1/labels", LabelledAnswers, criterion=criterion).answers:
+        example = answer.example
+        _, event = found.setdefault((example.id, example.variant), (example, example.event()))
+        event.setdefault("labels", {})[answer.criterion] = answer.label
+        event.setdefault("labelled_by", {})[answer.criterion] = answer.reviewer
+    return found.values()
 
 
 @app.command()

@@ -24,6 +24,8 @@ from antimode.schema import moment
 
 _A_WINDOW = {"any": 5000, "failing": 2500, "remarks": 20_000}
 _STRATA = 8
+_ROOM, _ROOMY_A_DRAW = 8, 10
+"""With `review`, this many examples for each that is drawn get this many times the room."""
 _UNENCODABLE = ValueError, OverflowError, RecursionError
 _OPEN_PAIRS, _OPEN_PAIR_CHARS = 2000, 20_000
 
@@ -38,6 +40,8 @@ class _Answer(NamedTuple):
     arrived: float
     chance: float | None = None
     """With which it was drawn. None for one that is kept because it or its pair failed."""
+    a_day: float = 0.0
+    """How many events like it were coming."""
 
 
 class Collector:
@@ -48,6 +52,8 @@ class Collector:
         self._scales, self._keep = config.criteria.scales, config.examples.keep
         self._metrics = [metric.name for metric in config.metrics]
         self._screen, self._redactor = screen, redactor
+        self._rubric = config.criteria.fingerprint
+        self._roomy_a_day = _ROOMY_A_DRAW * config.review.per_day if config.review else 0
         self._answers: list[_Answer] = []
         self._remarks: list[_Chosen] = []
         self._span = max(config.drift.window, 60)
@@ -62,6 +68,7 @@ class Collector:
             0 if pair else xxh32_intdigest(event.variant.encode()) % _STRATA
         )
         chance = self._draw("any", stratum, pair or name, time)
+        a_day = self._loads["any", stratum][0] * 86400 / self._span
         failing = fails_any(self._scales, self._scores(scored))
         wanted = bool((failing and self._draw("failing", stratum, pair or name, time)) or chance)
         if pair:
@@ -75,7 +82,7 @@ class Collector:
             if len(self._pairs) > _OPEN_PAIRS:
                 self._pairs.popitem(last=False)
         if wanted:
-            self._answers.append(_Answer(event, scored, name, arrived, chance))
+            self._answers.append(_Answer(event, scored, name, arrived, chance, a_day))
 
     def add_score(self, score: LateScore, arrived: float) -> None:
         if self._draw("remarks", 0, score.subject, arrived):
@@ -134,8 +141,9 @@ class Collector:
         }
 
     def _example(self, answer: _Answer, features: dict[str, Feature]) -> _Chosen:
-        event, scored, name, arrived, chance = answer
+        event, scored, name, arrived, chance, a_day = answer
         time, scores = event.time or arrived, self._scores(scored)
+        by = scored.assigned_by
         example = StoredExample(
             id=name,
             time=moment(time),
@@ -147,6 +155,10 @@ class Collector:
             clipped=[],
             comments=[],
             fingerprints=[*(scored.fingerprints or fingerprints(event))],
+            rubric=self._rubric,
+            assigned_by=(by.name, by.attempt, by.fallback) if by else None,
+            audiences=[*scored.audiences],
+            shadow=scored.shadow,
             scores=scores,
             # Of a score that was simply provided there is nothing to say.
             reasons={
@@ -158,4 +170,6 @@ class Collector:
         tags = tag(name), tag(event.variant), tag(scored.shown_pair), tag(event.unit)
         draw = bool(chance), fails_any(self._scales, scores), chance or 1.0
         entry = Entry(arrived, arrived + self._keep, time, *tags, *draw)
-        return entry, example, partial(add_text, example, event)
+        # People must see all that the judge saw, so what they may be given is kept more fully.
+        is_roomy = chance and entry.priority * a_day < self._roomy_a_day
+        return entry, example, partial(add_text, example, event, _ROOM if is_roomy else 1)

@@ -97,6 +97,16 @@ class Example(BaseModel):
 class StoredExample(Example):
     fingerprints: list[int] = []
     """Of its unit and all its attributes, also those that are not kept. They are never served."""
+    rubric: str = ""
+    """The fingerprint of the one that scored it."""
+    assigned_by: tuple[str, str | None, bool] | None = None
+    """The name, attempt and fallback of its `Assignment`."""
+    audiences: list[str] = []
+    shadow: bool = False
+
+    @property
+    def is_answer(self) -> bool:
+        return not self.scores.get("errors") and bool(self.output is not None or self.tool_calls)
 
 
 class ExampleList(BaseModel):

@@ -1,8 +1,10 @@
 """Kept examples in the service: finding them, and keeping them within bounds."""
 
 import math
+import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Annotated, Self
 
 import numpy as np
@@ -15,7 +17,7 @@ from antimode.events.features import words_of
 from antimode.events.rules import is_rule, parse_rule
 from antimode.events.slices import ALL, TOPIC
 from antimode.examples.example import Example, fails_any
-from antimode.examples.retention import Entry, tag
+from antimode.examples.retention import Entry, recent, tag
 from antimode.examples.store import ATTACHED, EXAMPLES, HELD_EXAMPLES, REMARKS, ExampleIndex
 from antimode.monitor.alert import Alert
 from antimode.monitor.discovery.findings import FoundSlice
@@ -73,8 +75,15 @@ class Selection(Section):
 
 class Examples:
     def __init__(
-        self, store: Store, config: Config, rollouts: Rollouts, alert: Callable[[str], Alert]
+        self,
+        store: Store,
+        config: Config,
+        rollouts: Rollouts,
+        alert: Callable[[str], Alert],
+        candidates: Callable[[ExampleIndex, Change], set[str]],
     ) -> None:
+        """`candidates` gives the ids that the review queue wants kept."""
+        self._candidates = candidates
         self._store, self._config, self._rollouts, self._alert = store, config, rollouts, alert
         self._lease, self._windows = Lease(store, "examples"), Windows(store, config)
         self._next_pruning = 0.0
@@ -107,6 +116,21 @@ class Examples:
             found = filter(self._test(index, entries, wanted), index.read(entries))
         is_in = self._windows.membership()
         return (example for example in found if is_in(wanted.slice, example.slices))
+
+    def at_random(self, index: ExampleIndex, count: int, wanted: Selection) -> list[Example]:
+        """Each of the latest fair examples has the same chance, whatever its scores."""
+        if not self._config.examples:
+            raise InputError(NOT_KEPT)
+        if wanted.metric is not None:
+            column_of(wanted.metric, self._config.metrics)
+        start, variant = self._store.now() - (wanted.window or math.inf), tag(wanted.variant)
+        pool = [e for e in recent(index.entries) if e.time >= start and variant in ("", e.variant)]
+        # Above this bound, quiet hours and small variants would have more than their share.
+        bound = min((entry.chance for entry in pool), default=1.0)
+        drawn = [entry for entry in pool if entry.priority < bound]
+        random.shuffle(drawn)
+        found = (e for e in index.read(drawn) if wanted.metric in (None, *e.scores))
+        return [*islice(found, count)]
 
     def _test(
         self, index: ExampleIndex, entries: list[Entry], wanted: Selection
@@ -211,7 +235,7 @@ class Examples:
         def prune(held: list[str], change: Change) -> None:
             present = {name for entry in index.entries for name in (entry.id, entry.pair)}
             held[:] = sorted((lasting | set(held)) & present)
-            index.prune(change, passing | set(held))
+            index.prune(change, passing | set(held), self._candidates(index, change))
 
         HELD_EXAMPLES.update(self._store, prune)
 

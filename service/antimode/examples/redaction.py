@@ -29,11 +29,12 @@ def clip(text: str, limit: int) -> str:
     return encoded.decode(errors="ignore")
 
 
-def add_text(example: Example, event: Event, redact: Redact) -> None:
+def add_text(example: Example, event: Event, room: int, redact: Redact) -> None:
+    """Each field may have `room` times its usual size."""
     example.clipped = []
 
     def fit(field: str, text: str, parts: int = 1) -> str:
-        limit = MAX_BYTES[field] // parts
+        limit = room * MAX_BYTES[field] // parts
         if len(text.encode(errors="replace")) > limit and field not in example.clipped:
             example.clipped.append(field)
         return clip(text, limit)
@@ -48,7 +49,7 @@ def add_text(example: Example, event: Event, redact: Redact) -> None:
             example.clipped.append(field)
     if event.context is not None:
         passages = [redact(passage) for passage in event.context[:_MAX_ITEMS]]
-        whole = len("".join(passages).encode(errors="replace")) <= MAX_BYTES["context"]
+        whole = len("".join(passages).encode(errors="replace")) <= room * MAX_BYTES["context"]
         example.context = [fit("context", p, 1 if whole else len(passages)) for p in passages]
     if event.tool_calls is not None:
         calls, example.tool_calls = event.tool_calls[:_MAX_ITEMS], []

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from xxhash import xxh3_64_intdigest
+
 from antimode.events.event import digest
 
 MAX_RECENT, MAX_FAILING, MAX_HELD, MAX_REMARKS = 10_000, 5000, 5000, 30_000
@@ -36,6 +38,11 @@ class Entry(NamedTuple):
         return {self.id, self.unit} - {""}
 
     @property
+    def priority(self) -> float:
+        """For a drawn one. Those under any small bound are a simple random sample of all events."""
+        return self.chance * xxh3_64_intdigest((self.pair or self.id).encode()) / 2**64
+
+    @property
     def key(self) -> str:
         times = "/".join(f"{time:.6f}" for time in self[:3])
         chance = f"@{self.chance!r}" if self.chance < 1 else ""
@@ -64,9 +71,16 @@ def recent(latest_first: Sequence[Entry]) -> list[Entry]:
 
 
 def survivors(
-    examples: Sequence[Entry], remarks: Sequence[Entry], held: Collection[str], now: float
+    examples: Sequence[Entry],
+    remarks: Sequence[Entry],
+    held: Collection[str],
+    now: float,
+    candidates: Collection[str] = (),
 ) -> tuple[set[Entry], set[Entry]]:
-    """Both are given latest first. `held` is the ids and pairs that something points to."""
+    """Both are given latest first. `held` is the ids and pairs that something points to.
+
+    `candidates` is the ids that the review queue may yet draw.
+    """
     failed_later = {remark.id for remark in remarks if remark.failing}
     failing = [entry for entry in examples if entry.failing or entry.names & failed_later]
     pointed_to = [entry for entry in examples if entry.id in held or entry.pair in held]
@@ -74,6 +88,7 @@ def survivors(
         *recent(examples),
         *_with_mates(failing, examples)[:MAX_FAILING],
         *_with_mates(pointed_to, examples)[:MAX_HELD],
+        *_with_mates([entry for entry in examples if entry.id in candidates], examples)[:MAX_HELD],
     }
     ids = {name for entry in kept for name in entry.names}
     # A score may come before its event.

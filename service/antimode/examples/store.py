@@ -16,7 +16,8 @@ from antimode.monitor.discovery.sample import Sampled
 EXAMPLES, REMARKS = Table("examples", StoredExample), Table("examples/remarks", Remark)
 HELD_EXAMPLES = StoredValue(Table("service", list[str]), "held examples")
 """The tags of the ids and pairs that an alert or a verdict has pointed to."""
-ATTACHED: tuple[str, ...] = ()
+TICKETS_NAME = "review/tickets"
+ATTACHED = (TICKETS_NAME,)
 """The names of the tables whose keys begin with an example's `Entry.id`.
 
 Such a record holds its example as an alert does, and goes when the example expires or is erased.
@@ -67,6 +68,9 @@ class ExampleIndex:
             self._remarks_on[remark.id].append(remark.key)
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Example]:
+        return (example for _, example in self.by_entry(entries))
+
+    def by_entry(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, StoredExample]]:
         """With their late scores. A few at a time, since a reader often wants only the first."""
         entries = iter(entries)
         while some := {entry.key: entry for entry in islice(entries, _READ_AT_ONCE)}:
@@ -76,7 +80,7 @@ class ExampleIndex:
                 for remark in self._remarks_of(some[key]):
                     if remark in remarks:
                         example.add(remarks[remark])
-                yield example
+                yield some[key], example
 
     def _remarks_of(self, entry: Entry) -> list[str]:
         return sorted(key for name in entry.names for key in self._remarks_on.get(name, ()))
@@ -87,9 +91,12 @@ class ExampleIndex:
         wanted_ids, wanted_pairs = {*map(tag, ids)} - {""}, {*map(tag, pairs)} - {""}
         return [e for e in self.entries if e.id in wanted_ids or e.pair in wanted_pairs]
 
-    def prune(self, change: Change, held: Collection[str]) -> None:
+    def prune(
+        self, change: Change, held: Collection[str], candidates: Collection[str] = ()
+    ) -> None:
         attached = {key[:TAG_CHARS] for _, key in self._attached}
-        self._keep(change, *survivors(self.entries, self._remarks, {*held, *attached}, self._now))
+        held = {*held, *attached}
+        self._keep(change, *survivors(self.entries, self._remarks, held, self._now, candidates))
 
     def search(self, erasure: Erasure) -> list[Sampled]:
         """Adds the examples that the erasure covers to its tags. Gives all, expired or not."""

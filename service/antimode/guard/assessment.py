@@ -9,6 +9,7 @@ import numpy as np
 from antimode.guard.cause import Cause, Kind, Objection
 from antimode.guard.decision import Check, Verdict
 from antimode.guard.health.absence import absent_fields, out_of_range, ungated, unseen_tools
+from antimode.guard.inference import labels
 from antimode.guard.inference.checkpoints import SHARE_OF_ALPHA
 from antimode.guard.inference.contradictions import Contradictions
 from antimode.guard.inference.coverage import Coverage, coverage, has_been_checked
@@ -76,8 +77,11 @@ class Assessment:
     def _read(self, margins: Floats, missing_share: float) -> SequentialTests:
         plan, state = self.rollout.plan, self.state
         alphas = plan.alphas(np.array(state.slices.shares))
+        others = SHARE_OF_ALPHA * self.follows_units + labels.SHARE_OF_ALPHA * bool(
+            plan.label_rules
+        )
         # A shadow step and the steps after it are two experiments.
-        share = (1 - SHARE_OF_ALPHA * self.follows_units) / (1 + self.rollout.spec.has_shadow)
+        share = (1 - others) / (1 + self.rollout.spec.has_shadow)
         return SequentialTests(
             plan, state.evidence, alphas * share, margins, self._left_to_totals, missing_share
         )
@@ -154,6 +158,14 @@ class Assessment:
         return [*self.state.audience.checks(self.rollout.plan)] if self.stage.audience else []
 
     @cached_property
+    def label_checks(self) -> list[Check]:
+        """People label few answers, so only the step that gives the whole proof waits for them."""
+        plan, evidence = self.rollout.plan, self.state.labels
+        is_awaited = any(need.in_slices for need in self.stage.needs)
+        rules = (rule for rule in plan.label_rules if rule.metric in evidence)
+        return [evidence[rule.metric].check(plan, rule, is_awaited) for rule in rules]
+
+    @cached_property
     def has_passed(self) -> bool:
         plan, state = self.rollout.plan, self.state
         if self.view.stale or not self.is_long_enough:
@@ -165,6 +177,7 @@ class Assessment:
             and (state.checkpoints.could_pass or not self.follows_units)
             and not any(map(self.waits_for, state.checkpoints.tests))
             and not self.blocking.any()
+            and not any(check.blocking for check in self.label_checks)
         )
 
     @cached_property
@@ -182,7 +195,10 @@ class Assessment:
             for test in state.checkpoints.tests
             if test.is_beyond(plan)
         ]
-        checks += [(check.metric, check.slice, check.state) for check in self.gross_checks]
+        checks += [
+            (check.metric, check.slice, check.state)
+            for check in (*self.gross_checks, *self.label_checks)
+        ]
         searched = done and not self.stage.audience
         objections = [*self._objections(), *(self._contradictions() if searched else ())]
         since = rollout.held_since or np.inf

@@ -211,6 +211,8 @@ class Decision(BaseModel):
     canary_events: Accounts | None = None
     fallbacks: int = 0
     """Requests whose variant the application chose without the flag. They are no evidence."""
+    labelled: int | None = Field(default=None, exclude_if=lambda count: count is None)
+    """With `review`: how many labels people have given to answers of the two arms."""
     progress: StepProgress | None = None
     eta: datetime | None = None
     """When the promotion is expected, at the present traffic."""

@@ -1,6 +1,6 @@
 """The checks of one decision, with their tolerances and shares of alpha, fixed before any data."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -21,6 +21,8 @@ GROSS = 5
 TAILS = {"latency_p50": 0.5, "latency_p95": 0.05, "latency_p99": 0.01}
 PER_UNIT = "_per_unit"
 REQUESTS = "requests_per_unit"
+LABELS = ".labels"
+"""Ends the name of the check on what people say of a criterion."""
 GATING_SHARE = 0.02
 """A slice with less of the traffic than this can halt or hold a step, but needs no pass."""
 _OPERATIONAL: tuple[tuple[str, Kind, int, float], ...] = (
@@ -79,6 +81,8 @@ class Plan(Section):
     requests_per_unit: Rule | None = None
     strict_slices: bool = True
     """Each slice must rule out `slice_tolerance`, however small it is."""
+    labelled: list[str] = []
+    """The criteria that people label."""
 
     @classmethod
     def of(
@@ -88,9 +92,10 @@ class Plan(Section):
         scales: list[Scale],
         dimensions: list[str],
         max_slice_values: int,
+        labelled: Sequence[str] = (),
     ) -> "Plan":
-        rules = {rule.metric: rule for rule in _rules_of(settings, scales)}
-        return cls(
+        rules = {rule.metric: rule for rule in _rules_of(settings, scales, labelled)}
+        plan = cls(
             settings=settings,
             fingerprint=fingerprint,
             scales=scales,
@@ -100,7 +105,29 @@ class Plan(Section):
             requests_per_unit=rules.pop(REQUESTS, None),
             rules=list(rules.values()),
             strict_slices="slice_tolerance" in settings.model_fields_set,
+            labelled=list(labelled),
         )
+        _ = plan.label_rules
+        return plan
+
+    @cached_property
+    def label_rules(self) -> list[Rule]:
+        """Like feedback, labels can halt, but a promotion waits for them only if that is written.
+
+        Their values are shares of the criterion's range.
+        """
+        rules = []
+        for column, scale in enumerate(self.scales):
+            metric, usual = (
+                scale.name + LABELS,
+                _tolerance(self.settings, scale.name, 0.03, scale.span),
+            )
+            tolerance = _tolerance(self.settings, metric, usual, 1.0)
+            if scale.name in self.labelled and tolerance is not None:
+                rule = outcome_rule(metric, "mean", column, tolerance, self.settings)
+                worst_case = 1.0 if scale.lower_is_better else -1.0
+                rules.append(rule.model_copy(update={"worst_case": worst_case}))
+        return rules
 
     @property
     def gates(self) -> list[int]:
@@ -142,7 +169,12 @@ class Plan(Section):
         merged = self.settings.tolerances | dict(tolerances)
         settings = self.settings.model_copy(update={"tolerances": merged})
         return self.of(
-            settings, self.fingerprint, self.scales, self.dimensions, self.max_slice_values
+            settings,
+            self.fingerprint,
+            self.scales,
+            self.dimensions,
+            self.max_slice_values,
+            self.labelled,
         )
 
     def is_optional(self, rule: Rule) -> bool:
@@ -263,12 +295,18 @@ def by_slice(overall_then_slice: Floats, slices: int) -> Floats:
     return rows
 
 
-def _rules_of(settings: GuardConfig, scales: list[Scale]) -> list[Rule]:
+def _rules_of(settings: GuardConfig, scales: list[Scale], labelled: Sequence[str]) -> list[Rule]:
     """Every check that is not switched off. Refuses a tolerance that names nothing."""
     known = [f"{s.name}{suffix}" for s in scales for suffix in ("", ".low", ".missing")]
     known = [m for m in known if m not in [f"{s.name}.missing" for s in scales if s.is_feedback]]
-    known += [*(metric for metric, *_ in _OPERATIONAL), REQUESTS]
+    known += [
+        *(metric for metric, *_ in _OPERATIONAL),
+        REQUESTS,
+        *(name + LABELS for name in labelled),
+    ]
     for metric in settings.tolerances:
+        if metric not in known and metric.endswith(LABELS) and not labelled:
+            raise InputError(f"guard.tolerances.{metric}: it needs `review` in the configuration")
         if metric not in known:
             raise InputError(
                 f"guard.tolerances: unknown metric '{metric}'; {suggest(metric, known)}"

@@ -183,6 +183,9 @@ class Rollout(BaseModel):
     def in_shadow(self) -> bool:
         return self.spec.has_shadow and not self.step
 
+    def was_in_shadow(self, time: float) -> bool:
+        return self.spec.has_shadow and time < [*self.rises, math.inf][0]
+
     @property
     def audiences(self) -> list[str]:
         """The audiences that have the canary. Once given it, an audience keeps it."""

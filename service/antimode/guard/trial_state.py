@@ -17,6 +17,7 @@ from antimode.guard.health.routing import Routing
 from antimode.guard.inference.checkpoints import Checkpoints
 from antimode.guard.inference.evidence import Evidence
 from antimode.guard.inference.hidden import TraitSample
+from antimode.guard.inference.labels import LabelEvidence
 from antimode.guard.inference.slices import SliceTable
 from antimode.guard.inference.totals import Totals
 from antimode.guard.intake.pending import Progress
@@ -52,6 +53,8 @@ class TrialState(msgspec.Struct):
     routing: Routing = msgspec.field(default_factory=Routing)
     traits: TraitSample = msgspec.field(default_factory=TraitSample)
     audience: AudienceEvidence = msgspec.field(default_factory=AudienceEvidence)
+    labels: dict[str, LabelEvidence] = {}
+    """By check. A file has none."""
     audiences_seen: set[str] = set()
     hidden: list[Objection] = []
     """The hidden slices that the latest search has confirmed."""

@@ -53,7 +53,7 @@ class Deploy(BaseModel):
 
 class Alert(BaseModel):
     id: str
-    kind: DriftKind | Literal["no_data", "gate", "limit", "service", "still_serving"]
+    kind: DriftKind | Literal["no_data", "gate", "limit", "service", "still_serving", "agreement"]
     state: Literal["firing", "resolved"] = "firing"
     variant: str
     later_variants: list[str] = []
@@ -142,6 +142,8 @@ class Alert(BaseModel):
             return f"Antimode cannot see: {self.metric}"
         if self.kind == "still_serving":
             return f"Reverted {self.variant} still gets traffic"
+        if self.kind == "agreement":
+            return f"{(self.metric or '').partition('.')[0]} has drifted from people's labels"
         if self.kind == "no_data" and self.limit:
             return f"The limit on {self.limit} has nothing to judge: {self.slice}"
         subject = self.limit or self.metric or "data"
@@ -173,6 +175,8 @@ class Alert(BaseModel):
         """What to look at first."""
         if self.kind == "service":
             return ""
+        if self.kind == "agreement":
+            return "Check whether the judge's model, the traffic or the reviewers have changed."
         if self.suggests_going_back:
             command = f" `antimode rollout rollback {self.rollout}` does that." * bool(self.rollout)
             return f"Consider going back to {self.previous_variant}.{command}"

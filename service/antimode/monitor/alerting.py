@@ -7,6 +7,7 @@ from itertools import chain
 from pydantic import BaseModel
 
 from antimode.events.slices import ALL
+from antimode.monitor.agreement import AgreementWatch
 from antimode.monitor.alert import Alert
 from antimode.monitor.drift.cause import family
 from antimode.monitor.drift.config import DriftConfig
@@ -34,6 +35,7 @@ class AlertState(BaseModel):
     gates: list[GateBreach] = []
     limits: list[LimitBreach] = []
     traffic: Traffic = Traffic()
+    agreement: dict[str, AgreementWatch] = {}
     series: int = 0
     """How many series the last window held. The threshold rises with their number."""
     window_events: int = 0

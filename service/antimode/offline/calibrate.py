@@ -105,7 +105,7 @@ def _alone(config: Config, metric: str, labels: str) -> Config:
         settings = settings.model_copy(update={"sample": 1.0})
     fields = config.fields | {f"attributes.{_LABEL}": labels}
     return config.varied(
-        fields=fields, rubric={metric: settings}, guard=None, drift=None, alerts=None
+        fields=fields, rubric={metric: settings}, guard=None, drift=None, alerts=None, review=None
     )
 
 

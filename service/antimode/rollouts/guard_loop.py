@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from antimode.backends.store import Change, Store
 from antimode.guard.decision import Snapshot, remember
+from antimode.guard.inference.labels import label_evidence
 from antimode.guard.intake.arrivals import Arrivals, OtherRubric
 from antimode.guard.rollout import Rollout
 from antimode.guard.trial import Trial
@@ -18,7 +19,16 @@ from antimode.rollouts.withheld import keep_named
 from antimode.schema import moment
 from antimode.state.lease import Lease
 from antimode.state.positions import total_counts
-from antimode.state.tables import ATTEMPTS, BREACHES, EVIDENCE, FEED, LABELS, LOOKS, StoredEvidence
+from antimode.state.tables import (
+    ARM_LABELS,
+    ATTEMPTS,
+    BREACHES,
+    EVIDENCE,
+    FEED,
+    LABELS,
+    LOOKS,
+    StoredEvidence,
+)
 from antimode.state.watermark import read_losses, read_watermark
 
 _ENTRIES_AT_ONCE = 64
@@ -125,6 +135,9 @@ class Guard:
                 marks = self._marks(rollout_id)
                 self._admit(held, self._feed_keys(rollout_id))
 
+        if rollout.plan.label_rules:
+            labels = ARM_LABELS.part(rollout_id).read(self._store).values()
+            held.trial.state.labels = label_evidence(rollout.plan, labels)
         transition = held.trial.conclude(view)
         decision = held.trial.decision(view)
         decision.history = held.history = remember(held.history, decision, moment(view.now))

@@ -25,6 +25,7 @@ from antimode.rollouts.status import (
 from antimode.rollouts.withheld import NAMED_VALUES
 from antimode.schema import moment, suggest
 from antimode.state.tables import (
+    ARM_LABELS,
     ATTACHMENTS,
     ATTEMPTS,
     DECISIONS,
@@ -150,6 +151,7 @@ class Rollouts:
             for table in (RUNNING, LOOKS):
                 change.delete(table, rollout.id)
             change.expire(FEED.part(rollout.id).name, 0)
+            change.expire(ARM_LABELS.part(rollout.id).name, 0)
 
     def _release(self, change: Change, rollout: Rollout) -> None:
         before = self.releases.held(change, rollout.spec.name)

@@ -51,6 +51,8 @@ class Rated(NamedTuple):
     reason: str
     weight: float = 1.0
     """How many answers it stands for. Zero if it was picked for its scores."""
+    reviewer: str | None = None
+    comment: str | None = None
 
 
 class Traffic(NamedTuple):
@@ -92,6 +94,12 @@ class Threshold(BaseModel):
     """With the labels' pass or fail. It is a little flattered, since these labels chose it."""
 
 
+class Raters(BaseModel):
+    n: int
+    agreement: Figure | None
+    kappa: Figure | None
+
+
 class Disagreement(BaseModel):
     place: str
     id: str | None
@@ -129,6 +137,8 @@ class Calibration(BaseModel):
     probes: list[Probe] = []
     best_threshold: Threshold | None = None
     """For a score with more than two values: the pass mark that agrees most with the labels."""
+    between_reviewers: Raters | None = None
+    """For live labels: on the answers that two people have labelled."""
 
 
 class LabelReader:
@@ -149,19 +159,24 @@ class LabelReader:
         if self._passing:
             self.unseen.discard(text)
             return scale.high if (text in self._passing) != scale.lower_is_better else scale.low
-        if text in self._named:
-            return self._named[text]
-        value = read_score(label)
-        is_verdict = text.isalpha()
-        if is_verdict and ((scale.low, scale.high) != (0, 1) or scale.lower_is_better):
-            value = None
-        if value is None or not scale.low <= value <= scale.high:
+        if (value := self.score_of(label)) is None:
             known = f"one of {', '.join(self._named)}, or " if self._named else ""
             raise InputError(
                 f"the reference label is not {known}a score from {scale.low:g} to {scale.high:g}; "
                 "say which labels pass with --pass"
             )
         return value
+
+    def score_of(self, label: Scalar | None) -> float | None:
+        """None unless it is one of the named labels, or a score in range."""
+        scale, text = self._scale, "" if label is None else plain_label(attribute_text(label))
+        if text in self._named:
+            return self._named[text]
+        is_verdict = text.isalpha()
+        if is_verdict and ((scale.low, scale.high) != (0, 1) or scale.lower_is_better):
+            return None
+        value = read_score(label)
+        return value if value is not None and scale.low <= value <= scale.high else None
 
 
 class Grading:
@@ -180,6 +195,9 @@ class Grading:
 
     def verdicts(self, scores: Floats) -> Ints:
         return np.where(np.isnan(scores), _UNSCORED, self.sign * (scores - self.pass_at) >= 0)
+
+    def agree(self, score: float, label: float) -> bool:
+        return len({*self.verdicts(np.array([score, label])).tolist()}) == 1
 
     def fails_all(self, scores: Sequence[float]) -> bool:
         """By the rubric's own mark, which is the one that failures are exported by."""
@@ -223,6 +241,8 @@ def row_of(
     design = _design([row.unit for row in rated if not math.isnan(row.reference)])
 
     scores, counts = traffic or Traffic(judge, weight)
+    said = summed(grading.verdicts(scores), counts if counts.any() else None, len(_STRATA))
+    scores, counts = scores[counts > 0], counts[counts > 0]
     everyone, fair = Answers(grading.verdicts(scores), scores, counts), labelled & (weight > 0)
     sample = Answers(grading.verdicts(judge[fair]), judge[fair], weight[fair])
     passed = (grading.verdicts(reference) == _PASS).astype(float)
@@ -232,8 +252,7 @@ def row_of(
         worth, rate = effective_size(sample.weight), np.average(passed[fair], weights=sample.weight)
         alone = share_estimate(rate * worth, worth, design)
         strata = effective_counts(sample, passed[fair], everyone, len(_STRATA))
-        corrected = corrected_rate(*strata, design, _design([row.unit for row in rated]))
-    said = summed(everyone.stratum, counts if counts.any() else None, len(_STRATA))
+        corrected = corrected_rate(*strata, design, _design([r.unit for r in rated if r.weight]))
     scored = said[_FAIL] + said[_PASS]
     return CalibrationRow(
         slice=name,
@@ -258,7 +277,7 @@ def _why_unfair(sample: Answers, everyone: Answers, design: float) -> str | None
         return "These answers were picked for their scores, so they say nothing of a rate"
     for stratum, verdict in enumerate(_STRATA):
         ours = sample.score[sample.stratum == stratum]
-        theirs = everyone.score[(everyone.stratum == stratum) & (everyone.weight > 0)]
+        theirs = everyone.score[everyone.stratum == stratum]
         missed = (1 - len(theirs) / everyone.weight.sum()) ** (len(sample.score) / design)
         if not len(ours) and missed < _UNLIKELY:
             return f"None of the {len(theirs):,} answers that the judge {verdict} has a label"
@@ -268,6 +287,12 @@ def _why_unfair(sample: Answers, everyone: Answers, design: float) -> str | None
             if abs(midranks(ours, everyone).mean() - ranks.mean()) > _UNLIKELY_Z * error + 1e-9:
                 return f"Among those that the judge {verdict}, the labels went by the score"
     return None
+
+
+def between_raters(rated: Sequence[Rated], grading: Grading) -> Raters | None:
+    """One rater's labels stand as the `judge`'s."""
+    row = row_of(ALL, rated, grading)
+    return Raters(n=row.n, agreement=row.agreement, kappa=row.kappa) if rated else None
 
 
 def best_threshold(rated: Sequence[Rated], grading: Grading) -> Threshold | None:

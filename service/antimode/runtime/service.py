@@ -27,6 +27,7 @@ from antimode.late_scores.join import LateScoreJoin
 from antimode.late_scores.tables import LATE_INBOX
 from antimode.loop import Loop, stop_all
 from antimode.migrations import migrate
+from antimode.review.job import Review
 from antimode.rollouts.deploys import Deploys
 from antimode.rollouts.flags import Flags
 from antimode.rollouts.guard_loop import Guard
@@ -78,8 +79,13 @@ class Service:
         self.rollouts = Rollouts(store, config, self.outbox, self._rollout_changed, public_url)
         complete_restore(self.rollouts, log, inbox.topics if inbox else ())
         self.alerts = Alerts(store, config, self.rollouts, self.outbox, self.wake_hooks, public_url)
+        self.review = Review(store, config, self.rollouts, self.alerts.look_at_labels)
         self.examples = Examples(
-            store, config, self.rollouts, partial(self.alerts.get, with_values=True)
+            store,
+            config,
+            self.rollouts,
+            partial(self.alerts.get, with_values=True),
+            self.review.candidates,
         )
         self.erasures = Erasures(store, config)
         self.starts = Starts(
@@ -139,6 +145,7 @@ class Service:
                 self._guarding,
                 Loop("alerting", self.alerts.run_once, min(config.drift.step / 4, 1.0)),
                 Loop("pruning examples", self.examples.run_once, PRUNE_SECONDS),
+                Loop("comparing labels", self.review.run_once, 2.0),
                 Loop("erasing", self.erasures.run_once, 1.0),
                 *([self.judge.loop] if self.judge else []),
             ]
@@ -210,6 +217,7 @@ class Service:
 
     def _end_work(self, end: Callable[[Dispatcher], None]) -> None:
         self._worker.close()
+        self.review.close()
         if self.judge:
             self.judge.close()
         for dispatcher in self._dispatchers:

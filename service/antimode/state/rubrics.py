@@ -2,6 +2,7 @@
 
 from antimode.backends.store import Change, Store
 from antimode.config import Config
+from antimode.rubric.score import Scale
 from antimode.state.tables import RUBRICS
 
 _REMEMBERED = 8
@@ -9,7 +10,7 @@ _REMEMBERED = 8
 
 def criteria_of(config: Config) -> list[str]:
     """A criterion is the same only while its definition is."""
-    return [f"{scale.name}/{scale.fingerprint}" for scale in config.plan.scales]
+    return [*map(_named, config.plan.scales)]
 
 
 def note_rubric(store: Store, config: Config) -> None:
@@ -20,6 +21,15 @@ def note_rubric(store: Store, config: Config) -> None:
             del known[old]
 
     RUBRICS.update(store, note)
+
+
+def rubrics_with(store: Store, scale: Scale) -> set[str]:
+    """The fingerprints of the rubrics that have this criterion, defined alike."""
+    return {key for key, named in RUBRICS.read(store).items() if _named(scale) in named}
+
+
+def _named(scale: Scale) -> str:
+    return f"{scale.name}/{scale.fingerprint}"
 
 
 def other_rubrics(store: Store, config: Config) -> dict[str, list[str]]:

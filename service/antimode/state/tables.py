@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from antimode.backends.log import Cursor
 from antimode.backends.table import StoredValue, Table
 from antimode.guard.decision import Decision, Snapshot, VariantNotes
+from antimode.guard.inference.labels import ArmLabel
 from antimode.guard.intake.arrivals import Arrivals, OtherRubric
 from antimode.guard.release import Release
 from antimode.guard.rollout import Rollout
@@ -105,6 +106,8 @@ ALERTS = Table("alerts@3", Alert, "json")
 ATTEMPTS = Table("attempts@3", Rollout, "json")
 DECISIONS, ATTACHMENTS = Table("decisions", Decision), Table("attachments", Attachments)
 EVIDENCE, FEED = Table("evidence", StoredEvidence), Table("feed", FeedEntry)
+ARM_LABELS = Table("arm labels", ArmLabel)
+"""One for each running attempt, by ticket."""
 # These hold an attempt's id as text, a token, or only their keys.
 NAMES, RUNNING, LOOKS, BREACHES = "names@3", "running@3", "looks", "breaches"
 LAST_START = "service", "starts"

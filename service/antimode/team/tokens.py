@@ -102,7 +102,7 @@ class Tokens:
             names = sorted(token.name for token in in_force.values())
             hint = suggest(name, names) if names else "none is in force"
             raise NotFoundError(f"there is no token '{name}'; {hint}")
-        change = Change(urgent=True)
+        change = Change(urgent=True, deferrable=True)
         for hashed, token in named.items():
             token.revoked = moment(store.now())
             TOKENS.put(change, hashed, token)

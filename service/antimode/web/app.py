@@ -17,7 +17,7 @@ from antimode.errors import (
 )
 from antimode.runtime.service import Service
 from antimode.schema import explain
-from antimode.web import alerts, backups, events, examples, otlp, rollouts, team
+from antimode.web import alerts, backups, events, examples, otlp, review, rollouts, team
 from antimode.web.access.check import Access
 from antimode.web.access.credentials import Credentials
 from antimode.web.addressing import Addressing, Services, address_of
@@ -55,6 +55,7 @@ def create_app(served: Service | Services, settings: ServerSettings) -> FastAPI:
     app.include_router(rollouts.router)
     app.include_router(alerts.router)
     app.include_router(examples.router)
+    app.include_router(review.router)
     app.include_router(team.router)
     app.include_router(backups.router)
     app.include_router(argo.router)

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from antimode.errors import NotFoundError
 from antimode.examples.example import Erased, ExampleList
 from antimode.examples.job import Selection
+from antimode.examples.retention import MAX_RECENT
 from antimode.schema import Section, spelled
 from antimode.web.dependencies import Actor, TheService
 
@@ -18,6 +19,15 @@ router = APIRouter(prefix="/v1/examples")
 class Page(Selection):
     limit: int = Field(default=100, ge=1, le=1000)
     offset: int = Field(default=0, ge=0, le=1_000_000)
+    random: int | None = Field(default=None, ge=1, le=MAX_RECENT)
+    """In place of failures: so many at random, of any `metric`, `variant` and `window`."""
+
+    @model_validator(mode="after")
+    def _is_fair(self) -> Self:
+        narrowed = self.model_dump(exclude_defaults=True).keys() - {"metric", "variant", "window"}
+        if self.random and narrowed != {"random"}:
+            raise ValueError("random goes only with metric, variant and window")
+        return self
 
 
 class EraseRequest(Section):
@@ -39,7 +49,10 @@ class EraseRequest(Section):
 
 @router.get("")
 def list_examples(service: TheService, wanted: Annotated[Page, Query()]) -> ExampleList:
-    found = service.examples.find(service.examples.index(), wanted)
+    index = service.examples.index()
+    if wanted.random:
+        return ExampleList(examples=service.examples.at_random(index, wanted.random, wanted))
+    found = service.examples.find(index, wanted)
     return ExampleList(examples=list(islice(found, wanted.offset, wanted.offset + wanted.limit)))
 
 

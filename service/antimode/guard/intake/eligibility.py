@@ -40,6 +40,17 @@ def eligible(arms: Arms, rollout: Rollout) -> Arms:
     return arms._replace(batch=replace(batch, pair=np.where(mirrored, batch.pair, np.uint64(0))))
 
 
+def is_comparable(
+    rollout: Rollout, time: float, by: Assignment | None, audiences: Sequence[str], shadow: bool
+) -> bool:
+    """Whether one answer is of traffic that both arms serve alike. An audience's is not."""
+    if _cause_of(by, rollout) != Exclusion.NONE or rollout.in_audience_step(np.array(time)):
+        return False
+    if not set(audiences).isdisjoint(rollout.named_audiences):
+        return False
+    return rollout.was_in_shadow(time) or not (shadow and rollout.spec.has_shadow)
+
+
 def _of_its_flag(arms: Arms, rollout: Rollout) -> Arms:
     batch, spec = arms.batch, rollout.spec
     found = batch.by_tags(lambda tags: _cause_of(tags.assigned_by, rollout))

@@ -41,7 +41,10 @@ def findings(assessment: Assessment) -> Decision:
                 checks[-1].state = "pass"
     if assessment.stage.audience:
         checks, uncovered = assessment.gross_checks, dict(_unseen(assessment))
+    checks = checks + [c for c in assessment.label_checks if c.n_canary or c.blocking]
     decision = findings_of(plan, names, counts, checks, state.gates, uncovered)
+    if state.labels:
+        decision.labelled = round(sum(each.labelled.sum() for each in state.labels.values()))
     if assessment.stage.audience:
         decision.canary_units = state.evidence.step.units
     decision.cautions += [*_shifts(assessment), *unmatched_audiences(assessment)]
@@ -130,6 +133,10 @@ def decision_of(assessment: Assessment) -> Decision:
             check.units_needed = int(float(f"{max(units, 0.05 * step.units) + 1:.2g}"))
     unmeasured = any(c.blocking and not c.n_canary for c in decision.checks if c.slice == ALL)
     stuck = decision.holds or view.stale or (assessment.is_long_enough and unmeasured)
+    # Nothing tells how fast people will label.
+    required = {rule.metric for rule in rollout.plan.label_rules if rule.required}
+    unmet = [c for c in assessment.label_checks if c.metric in required and c.state != "pass"]
+    stuck = stuck or (bool(unmet) and not rollout.proven)
     if outlook.seconds < math.inf and rollout.plan.subjects and not stuck:
         decision.eta = moment(view.now + max(outlook.seconds, settings.interval))
     if rollout.passing:

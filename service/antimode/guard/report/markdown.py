@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from antimode.events.slices import ALL
 from antimode.guard.decision import Check, Decision, Gate, Transition
-from antimode.guard.report.wording import accounts, amount, dollars, span
+from antimode.guard.report.wording import accounts, amount, checked_by_people, dollars, span
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#@$]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\.")
 _ROWS_SHOWN = 40
@@ -108,6 +108,8 @@ def _manifest(decision: Decision) -> str:
             rows.append((f"Payload of the {arm}", json.dumps(payload, ensure_ascii=False)))
     if decision.canary_events:
         rows.append(("Events", accounts(decision.canary_events)))
+    if decision.labelled is not None:
+        rows.append(("Labels", checked_by_people(decision)))
     if decision.sample < 1:
         rows.append(("Share of units sampled", f"{decision.sample:.2%}"))
     for why, events in decision.left_out:

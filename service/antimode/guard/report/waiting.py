@@ -79,6 +79,8 @@ def obstacles(decision: Decision, assessment: Assessment, outlook: Outlook) -> I
     for objection in assessment.grounds.holds(rollout.accepted):
         unsure = "" if objection.stops else " until this clears or is confirmed"
         yield f"Promotion is held{unsure}: {objection.sentence}."
+    if decision.labelled:
+        yield wording.checked_by_people(decision)
     if decision.eta:
         yield wording.expected(decision.eta.timestamp() - view.now)
 

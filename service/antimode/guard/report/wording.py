@@ -8,7 +8,7 @@ from antimode.events.slices import ALL
 from antimode.guard.cause import BLINDING, Cause, Kind
 from antimode.guard.decision import Accounts, Check, Decision
 from antimode.guard.health.gates import Breach
-from antimode.guard.plan import PER_UNIT, subject_of
+from antimode.guard.plan import LABELS, PER_UNIT, subject_of
 from antimode.guard.ramp import Stage
 from antimode.guard.report.checks import excess_harm
 from antimode.guard.verdict import Grounds, cause_of
@@ -18,7 +18,12 @@ _NAMED = 3
 _HOPELESS = 1_000_000
 _WORTH_NAMING = 0.05
 """A change in the monthly cost, as a share of it."""
-_SHARES = {"low": "low-score share", "missing": "unscored share", "gate": "violation rate"}
+_SHARES = {
+    "low": "low-score share",
+    "missing": "unscored share",
+    "gate": "violation rate",
+    "labels": "rating by people",
+}
 _RATES = {"escalation": "the escalation rate", "errors": "the error rate"}
 
 
@@ -104,8 +109,13 @@ def failure(decision: Decision, breach: Breach | None) -> str:
     """Why the canary must go, without what to do about it."""
     if breach is None:
         lead, context = _harm(decision)
-        units = decision.lead.n_canary if decision.lead else 0
-        return f"{lead} (shown on {units:,} canary units).{context}"
+        assert decision.lead
+        what = (
+            "labelled answers of each arm"
+            if decision.lead.metric.endswith(LABELS)
+            else "canary units"
+        )
+        return f"{lead} (shown on {decision.lead.n_canary:,} {what}).{context}"
     gate = next(gate for gate in decision.gates if gate.criterion == breach.criterion)
     event = f" on event {breach.event}" if breach.event else ""
     why = f" ({breach.reason})" if breach.reason else ""
@@ -160,6 +170,7 @@ def success(decision: Decision, stage: Stage | None = None) -> str:
     elif stage and (slack := stage.needs[0].slack) > 1:
         claim = f"harm of {slack:.3g} times the tolerance is ruled out"
     parts = [f"{claim} on {decision.canary_units:,} canary units."]
+    parts += filter(None, [checked_by_people(decision)])
     parts += [f"But {caution}." for caution in decision.cautions]
     wide = [c for c in decision.checks if abs(c.ruled_out or 0) > 1.01 * abs(c.tolerance or 0)]
     if wide := [c for c in wide if c.metric == subject_of(c.metric)] * (slack == 1):
@@ -171,6 +182,23 @@ def success(decision: Decision, stage: Stage | None = None) -> str:
     return " ".join(
         parts + [f"Not covered: {listed(decision.not_covered)}."] * bool(decision.not_covered)
     )
+
+
+def checked_by_people(decision: Decision) -> str:
+    """How many answers have labels, and what those rule out. Empty without `review`."""
+    if not decision.labelled:
+        return "People have checked no answer." * (decision.labelled == 0)
+    limits = [
+        f"{subject_of(check.metric)} is more than {100 * harm:.0f} points worse"
+        if harm >= 0.005
+        else f"{subject_of(check.metric)} is any worse"
+        for check in decision.checks
+        if check.metric.endswith(LABELS) and check.interval
+        if (harm := check.interval[1] if check.lower_is_better else -check.interval[0]) < 0.995
+    ]
+    shown = f"rules out that {', or that '.join(limits)}" if limits else "rules out nothing yet"
+    answers = f"{decision.labelled:,} answer{'s' * (decision.labelled > 1)}"
+    return f"People have checked {answers}, which {shown}."
 
 
 def saving(decision: Decision) -> str:
@@ -198,6 +226,9 @@ def open_checks(decision: Decision, outlook: bool = True) -> str:
     if not blocking:
         return ""
     sentence = f"Still open: {listed([title(check) for check in blocking])}."
+    if all(check.metric.endswith(LABELS) for check in blocking):
+        return f"{sentence} That waits for people to label answers, on the page's Review view."
+    blocking = [check for check in blocking if not check.metric.endswith(LABELS)]
     if empty := [check for check in blocking if not check.n_canary]:
         advice = any(check.slice != ALL for check in empty) * (
             " If the canary will never serve such a slice, take its attribute out of `slices`."

@@ -47,6 +47,7 @@ _OF_PEOPLE = {
         "GET /",
         "GET /apps/*",
         "GET /alerts/*",
+        "GET /calibration",
         "GET /distributions",
         "GET /rollouts",
         "GET /rollouts/*",
@@ -55,6 +56,7 @@ _OF_PEOPLE = {
         "GET /v1/alerts",
         "GET /v1/alerts/*",
         "GET /v1/apps",
+        "GET /v1/calibration",
         "GET /v1/deliveries",
         "GET /v1/profile",
         "GET /v1/references",
@@ -67,11 +69,15 @@ _OF_PEOPLE = {
     ),
     Role.reviewer: Routes(
         "GET /examples",
+        "GET /review",
         "GET /v1/alerts/*/topics",
         "GET /v1/discover",
         "GET /v1/discover/topics",
         "GET /v1/examples",
         "GET /v1/examples/**",
+        "GET /v1/labels",
+        "GET /v1/review/next",
+        "POST /v1/review/**",
     ),
 }
 

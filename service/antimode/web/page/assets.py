@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.resources import files
 
-MEDIA_TYPES = {"page.css": "text/css", "live.js": "text/javascript"}
+MEDIA_TYPES = {"page.css": "text/css", "live.js": "text/javascript", "review.js": "text/javascript"}
 _NOTHING = "default-src 'none'; base-uri 'none'; img-src data:"
 LIVE_POLICY = (
     f"{_NOTHING}; script-src 'self'; style-src 'self'; connect-src 'self'; form-action 'self'; "

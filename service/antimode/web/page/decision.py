@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from antimode.events.slices import ALL
 from antimode.guard.decision import Check, Decision, Gate, Overlay, SliceCount, Transition
-from antimode.guard.plan import subject_of
+from antimode.guard.plan import LABELS, subject_of
 from antimode.guard.report.checks import excess_harm
 from antimode.web.page.charts import intervals_of
 from antimode.web.page.payloads import Comparison, compare
@@ -41,7 +41,9 @@ def gauge(check: Check) -> Gauge | None:
 
 
 def _is_headline(check: Check) -> bool:
-    return check.slice == ALL and ("." not in check.metric or check.metric.endswith(".gate"))
+    return check.slice == ALL and (
+        "." not in check.metric or check.metric.endswith((".gate", LABELS))
+    )
 
 
 @dataclass

@@ -33,6 +33,7 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> H
         "name": config.name if config else "",
         "links": config.links if config else LinksConfig(),
         "keeps_text": bool(config and config.examples),
+        "is_reviewed": bool(config and config.review),
         "person": address.person,
         "signed_in": address.person is not None and COOKIE in request.cookies,
         "reads_text": address.allows(Role.reviewer),

@@ -17,7 +17,7 @@ from antimode.team.audit import RETENTION
 from antimode.web import team
 from antimode.web.addressing import address_of
 from antimode.web.dependencies import TheService
-from antimode.web.page import rollouts, sign_in
+from antimode.web.page import review, rollouts, sign_in
 from antimode.web.page.applications import cards_of
 from antimode.web.page.assets import MEDIA_TYPES, asset
 from antimode.web.page.deliveries import hook_troubles
@@ -122,4 +122,5 @@ def static(name: str) -> Response:
 
 router.include_router(views)
 router.include_router(rollouts.views)
+router.include_router(review.views)
 router.include_router(sign_in.router)

@@ -12,7 +12,12 @@ _CHECKS = {
     "escalation": "escalation rate",
     "errors": "error rate",
 }
-_SHARES = {"low": "low scores", "missing": "unscored", "gate": "gate violations"}
+_SHARES = {
+    "low": "low scores",
+    "missing": "unscored",
+    "gate": "gate violations",
+    "labels": "people's labels",
+}
 _UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
 
 

@@ -1,0 +1,1 @@
+"""People label a random draw of live answers, to check the scorers."""

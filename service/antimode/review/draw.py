@@ -1,0 +1,73 @@
+"""Which answers are drawn. Nothing here looks at a score.
+
+Every example has a random priority, and the lowest that is not yet drawn comes next. So at any
+moment the drawn ones are a simple random sample, however the labels trickle in.
+"""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from antimode.examples.retention import Entry, tag
+from antimode.guard.rollout import Rollout
+
+DAY = 86400
+DAYS_BACK = 3
+"""Answers are drawn from this many days, so that Monday's labels cover the weekend."""
+_BLOCK_SECONDS = 3600
+
+Suitable = Callable[[Iterable[Entry]], Iterator[Entry]]
+"""Gives those of the entries that can be labelled, in their order."""
+
+
+def in_order(entries: Iterable[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda entry: entry.priority)
+
+
+def arm_of(rollout: Rollout, variant: str, pool: Iterable[Entry]) -> list[Entry]:
+    name = tag(variant)
+    return [entry for entry in pool if entry.variant == name and entry.time >= rollout.started]
+
+
+def matches(
+    rollout: Rollout, pool: Sequence[Entry], every: Sequence[Entry], suitable: Suitable
+) -> Iterator[tuple[Entry, Entry]]:
+    """An answer of the baseline's and one of the canary's, from a pool that is `in_order`.
+
+    The baseline's is the other half of the pair, or else from the same hour and step. So the two
+    arms are alike in time, whatever the weights have been.
+    """
+    mates = {e.pair: e for e in arm_of(rollout, rollout.spec.baseline, every) if e.pair}
+    blocks: dict[tuple[int, float], list[Entry]] = defaultdict(list)
+    for entry in arm_of(rollout, rollout.spec.baseline, pool):
+        blocks[_block_of(entry, rollout)].append(entry)
+    for canary in suitable(arm_of(rollout, rollout.spec.canary, pool)):
+        is_mirrored = rollout.was_in_shadow(canary.time)
+        if canary.pair in mates and (is_mirrored or not rollout.spec.has_shadow):
+            partners = [mates[canary.pair]]
+        else:
+            partners = [] if is_mirrored else blocks[_block_of(canary, rollout)]
+        if baseline := next(suitable(partners), None):
+            yield baseline, canary
+
+
+def worth_keeping(pool: Sequence[Entry], rollouts: Iterable[Rollout], per_day: int) -> list[Entry]:
+    """Those that a later draw could reach, whenever it comes. The pool is latest first."""
+    kept, lowest = [], defaultdict[str, list[float]](list)
+    for entry in pool:
+        # It can never be drawn if enough later answers of its variant come before it.
+        heap = lowest[entry.variant]
+        heapq.heappush(heap, -entry.priority)
+        if len(heap) <= DAYS_BACK * per_day or heapq.heappop(heap) != -entry.priority:
+            kept.append(entry)
+    partners = []
+    for rollout in rollouts:
+        wanted = Counter(_block_of(e, rollout) for e in arm_of(rollout, rollout.spec.canary, kept))
+        for entry in in_order(arm_of(rollout, rollout.spec.baseline, pool)):
+            wanted[block := _block_of(entry, rollout)] -= 1
+            partners += [entry] * (wanted[block] >= 0)
+    return kept + partners
+
+
+def _block_of(entry: Entry, rollout: Rollout) -> tuple[int, float]:
+    return sum(rise <= entry.time for rise in rollout.rises), entry.time // _BLOCK_SECONDS
