@@ -115,7 +115,7 @@ def _with_listed_calls(message: Any) -> Any:
     return message | {"tool_calls": [{"name": c.name, "arguments": c.arguments} for c in calls]}
 
 
-def _said(turn: Turn) -> str:
+def text_of(turn: Turn) -> str:
     """A model's parts may break in the middle of a sentence, as at a citation."""
     gap = "" if turn.role in _ANSWERING_ROLES else "\n"
     return _text(gap.join(filter(None, turn.said.texts))) or ""
@@ -142,8 +142,8 @@ def read_input(value: Any) -> str | None:
         return _text("\n".join(lines))
     turns = _turns(value)
     if len(turns) > 1:
-        return "\n".join(f"{turn.role}: {_said(turn)}" for turn in turns)
-    return (_said(turns[0]) if turns else _text(value)) or None
+        return "\n".join(f"{turn.role}: {text_of(turn)}" for turn in turns)
+    return (text_of(turns[0]) if turns else _text(value)) or None
 
 
 def read_answer(value: Any) -> str | Output:
@@ -167,7 +167,7 @@ def whole_output(value: Any) -> Output:
     for turn in reversed(turns):
         if turn.role in ("user", "human"):
             break
-        if turn.role in _ANSWERING_ROLES and (said := _said(turn)):
+        if turn.role in _ANSWERING_ROLES and (said := text_of(turn)):
             return Output(said, calls, reply)
     answered = turns[-1].role in _ANSWERING_ROLES and "output" in turns[-1].said.fields
     return Output("" if answered else None, calls, reply)
@@ -184,7 +184,7 @@ def calls_in_output(value: Any) -> list[ToolCall] | None:
 
 def last_said(value: Any, *roles: str) -> str | None:
     """The last text from one of these roles in a chat."""
-    said = (_said(turn) for turn in reversed(_turns(value)) if turn.role in roles)
+    said = (text_of(turn) for turn in reversed(_turns(value)) if turn.role in roles)
     return next(filter(None, said), None)
 
 

@@ -18,6 +18,8 @@ _NOT_STORED = ("{}", "redacted-by-litellm")
 _EXTRA_COUNTS = ("read", "written", "thoughts", "tool_results", "reasoning", "prompt", "cost")
 """Flat columns with none of these add nothing to the counts that have fields of their own."""
 
+_CALL_FIELDS = frozenset(ModelCall.__struct_fields__)
+
 Record = Mapping[Any, Any]
 
 
@@ -150,7 +152,10 @@ def read_model_calls(value: Any) -> list[ModelCall] | None:
     calls = []
     for record in records:
         counts = {name: read_count(record.get(name)) for name in ModelCall.__struct_fields__[1:-1]}
-        tokens = _usage_in(record | counts).tokens
+        if record.keys() <= _CALL_FIELDS:
+            tokens = counts | {"cache_write_tokens": counts["cache_write_tokens"] or None}
+        else:
+            tokens = {**_usage_in(record | counts).tokens}
         model, bill = read_identifier(record.get("model")), read_amount(record.get("cost_usd"))
         calls.append(ModelCall(model, **tokens, cost_usd=bill))
     return calls

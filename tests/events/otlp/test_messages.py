@@ -52,6 +52,7 @@ def all_that_is_read(chat):
 def test_the_quick_reader_agrees_with_the_tolerant_one(chat, escaped):
     text = json.dumps(chat, ensure_ascii=escaped)
     assert all_that_is_read(messages.read_messages(text)) == all_that_is_read(parsed(text))
+    assert messages.read_prompt(text) in (None, content.read_input(parsed(text)))
 
 
 def test_a_usual_chat_does_not_need_the_tolerant_reader(monkeypatch):
@@ -59,4 +60,5 @@ def test_a_usual_chat_does_not_need_the_tolerant_reader(monkeypatch):
     parts = [{"type": "text", "content": "Hi"}, {"type": "tool_call", "name": "search"}]
     chat = messages.read_messages(json.dumps([{"role": "assistant", "parts": parts}]))
     assert content.read_output(chat) == "Hi"
+    assert messages.read_prompt(json.dumps([{"role": "user", "parts": parts[:1]}] * 2))
     assert [call.name for call in content.calls_in_output(chat)] == ["search"]

@@ -6,7 +6,7 @@ from typing import Any
 from antimode.events import content
 from antimode.events.event import ToolCall
 from antimode.events.otlp.dialects import as_object, first, parsed, translated
-from antimode.events.otlp.messages import read_messages
+from antimode.events.otlp.messages import read_messages, read_prompt
 from antimode.events.otlp.piece import FLAG_EVENTS, Piece
 
 OWN = "antimode."
@@ -116,6 +116,8 @@ class Span:
             self.flags[str(attributes.get("feature_flag.key", ""))] = variant
 
     def input(self, dumps_too: bool) -> str | None:
+        if prompt := read_prompt(self.attributes.get("gen_ai.input.messages")):
+            return _unless_redacted(prompt)
         if given := self._messages("input") or self._old_input():
             return _unless_redacted(content.read_input(given))
         value = self._value("input")

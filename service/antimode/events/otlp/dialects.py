@@ -79,7 +79,7 @@ def _langchain(span: Piece, _: list[Piece]) -> Attributes:
     dump = first(span.attributes, *_LANGCHAIN_OUTPUTS)
     if not isinstance(dump, str) or not ('"additional_kwargs"' in dump or '"lc"' in dump):
         return {}
-    state = as_object(dump)
+    state = as_object(dump) if "structured_response" in dump else {}
     state = as_object(state.get("outputs")) or state
     if (answer := state.get("structured_response")) is not None:
         return {_OUTPUT: _answer(answer)}

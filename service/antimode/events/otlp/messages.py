@@ -54,6 +54,22 @@ def read_messages(attribute: Any) -> Any:
     return content.as_chat(parsed(attribute))
 
 
+def read_prompt(attribute: Any) -> str | None:
+    """As `content.read_input` would, with nothing made for each turn. None if it cannot."""
+    with suppress(ValueError, RecursionError, msgspec.DecodeError):
+        if type(attribute) is str and (chat := _decode(attribute)):
+            if len(chat) == 1:
+                return _text_of(chat[0]) or None
+            return "\n".join([f"{message.role}: {_text_of(message)}" for message in chat])
+    return None
+
+
+def _text_of(message: _Message) -> str:
+    if len(parts := message.parts) == 1 and type(part := parts[0]) is _Text:
+        return part.content
+    return content.text_of(_turn(message))
+
+
 def _turn(message: _Message) -> content.Turn:
     said = Reply()
     for part in message.parts or [_Text("")]:
