@@ -40,7 +40,7 @@ def labels_to_alert(rng, before, after, rates):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=400)
+    parser.add_argument("--runs", type=int, default=1000)
     runs, rng = parser.parse_args().runs, np.random.default_rng(0)
 
     def report(name, run):

@@ -73,15 +73,21 @@ def test_a_name_that_is_given_again_revives_neither_token_nor_session(stage):
 def test_a_session_has_the_role_of_its_token_and_the_page_offers_no_more(stage):
     api = stage.api
     api.post("/v1/rollouts", json=START).raise_for_status()
+    stage.send([{"variant": "old", "helpful": 1}] * 30)
+    stage.wait(1)
     sessions = {
         role: session_of(api, token_for(api, role, role)) for role in ("viewer", "operator")
     }
     del api.headers["Authorization"]
     for role, session in sessions.items():
         html = "".join(
-            api.get(view, headers=session).text for view in ("/rollouts", "/rollouts/r1")
+            api.get(view, headers=session).text
+            for view in ("/rollouts", "/rollouts/r1", "/distributions")
         )
-        offered = {bool(re.search(p, html)) for p in ("data-post", 'id="start"', "/examples")}
+        offered = {
+            bool(re.search(p, html))
+            for p in ("data-post", 'id="start"', "/examples", r"examples\?\S*metric=")
+        }
         assert (offered, f"{role}, {role}" in html) == ({role == "operator"}, True)
     stop = {"url": "/rollouts/r1/stop?attempt=1", "json": {"reason": "x"}}
     assert [api.post(**stop, headers=s).status_code for s in sessions.values()] == [403, 204]

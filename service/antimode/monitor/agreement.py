@@ -21,8 +21,9 @@ MOST_LABELS = 1400
 _FEWEST, _MOST_SINCE = 30, 400
 """The labels on each side of a change, and the most after it."""
 _LEAST_FALL = 0.1
-_THRESHOLD = 9.0
-"""Of the log ratio. At 50 labels a day, about one month in a hundred has a false alert."""
+_THRESHOLD, _THRESHOLD_RISES_FROM = 8.5, 200
+"""Of the log ratio. It rises with the labels, since more of them give chance more tries, and a
+real fall more evidence."""
 _TO_RECOVER = 100
 """An alert ends when so many of the latest labels agree within half of the least fall."""
 
@@ -106,7 +107,8 @@ def labels_since_fall(agrees: Floats) -> int:
     after = np.cumsum(agrees[::-1])[since - 1]
     ratios = _fit(after, since) + _fit(agreed - after, total - since) - _fit(agreed, total)
     ratios *= (agreed - after) / (total - since) - after / since >= _LEAST_FALL
-    return int(since[ratios.argmax()]) if ratios.max() >= _THRESHOLD else 0
+    threshold = _THRESHOLD + 2 * np.log(max(total / _THRESHOLD_RISES_FROM, 1))
+    return int(since[ratios.argmax()]) if ratios.max() >= threshold else 0
 
 
 def _fit(hits: Floats, trials: Ints | int) -> Floats:
