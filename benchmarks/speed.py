@@ -1,6 +1,6 @@
 """Speed and memory on 1 KB events, with three criteria, three slice attributes and a rollout.
 
-python -m benchmarks.speed [replay] [kafka] [gate] [growth] [look] [--events 300000]
+python -m benchmarks.speed [replay] [kafka] [gate] [gate-unkeyed] [growth] [look] [--events N]
 
 Rates are given by the wall clock and by CPU time. Only the second means much on a busy machine.
 Other processes are measured through /proc, so it needs Linux.
@@ -13,7 +13,9 @@ import os
 import re
 import threading
 import time
+from collections import deque
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import count, cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -193,18 +195,20 @@ def measure_kafka(bench):
     print(f"CPU an event, two workers to one: {keyed[1] / two[1]:.2f}")
 
 
-def measure_gate(bench):
-    for name, keyed in (("keyed by unit", True), ("unkeyed", False)):
-        with bench.deployment(1) as made:
-            rate = rates(bench.drain(made, bench.events, keyed))[0] / 2
-        hooked = LIVE | {"hooks": [{"type": "webhook", "url": (receiver := HookReceiver()).url}]}
-        with receiver, bench.deployment(1, hooked) as made, loaded(made, rate, keyed):
+def measure_gate(bench, keyed=True):
+    with bench.deployment(1) as made:
+        rate = rates(bench.drain(made, bench.events, keyed))[0] / 2
+    hooked = LIVE | {"hooks": [{"type": "webhook", "url": (receiver := HookReceiver()).url}]}
+    with receiver, bench.deployment(1, hooked) as made:
+        made.wait_for_members(1)
+        with loaded(made, rate, keyed):
             beside, own = gate_delays(made, receiver, "unit" if keyed else None)
-        median, p99 = np.percentile(beside + own, [50, 99])
-        print(
-            f"gate to webhook, {name}: p50 {median:.2f} s, p99 {p99:.2f} s; "
-            f"longest {max(beside):.2f} s beside the loaded rollout and {max(own):.2f} s in it"
-        )
+    median, p99 = np.percentile(beside + own, [50, 99])
+    print(
+        f"gate to webhook, {'keyed by unit' if keyed else 'unkeyed'}, {len(beside + own)} trials: "
+        f"p50 {median:.2f} s, p99 {p99:.2f} s; "
+        f"longest {max(beside):.2f} s beside the loaded rollout and {max(own):.2f} s in it"
+    )
 
 
 @contextmanager
@@ -235,38 +239,44 @@ def offer(address, topic, rate, keyed, began, done):
                 return
 
 
-def gate_delays(made, receiver, key):
-    """A gate breaks once, so each trial has a rollout of its own: 90 idle ones, then 10 loaded."""
-    sent = {}
+def gate_delays(made, receiver, key, lives=(20.3, 19.7, 20.8, 21.3, 10.2)):
+    """The delays of gates that break in idle rollouts, four a second, and in the loaded one.
 
-    def start(name, **arms):
-        return made.replicas[0].post("/v1/rollouts", {"name": name, **arms})["id"]
+    A gate breaks once, so each trial has a rollout of its own. The loaded one's breaks after each
+    of its `lives`, in seconds. They end around its looks, which are the worst moments.
+    """
+    # Started from here, or the service would spend much of its time on starts.
+    store, config = RedisStore(made.redis.url, f"antimode:{made.name}"), Config.parse(made.config)
+    rollouts, rng = (
+        Rollouts(store, config, Outbox(store, ()), lambda: None),
+        np.random.default_rng(0),
+    )
+    starts, sent = Starts(store, config, rollouts, Outbox(store, ()), lambda *_: []), {}
 
-    def break_gate(rollout, canary):
-        sent[rollout] = time.time()
-        made.produce([BREACH | {"variant": canary, "unit": rollout}], key)
+    def start(canary, baseline="idle"):
+        return starts.start(RolloutSpec(name=canary, baseline=baseline, canary=canary), force=True)
+
+    def break_gate(rollout):
+        sent[rollout.id] = time.time()
+        made.produce([BREACH | {"variant": rollout.canary, "unit": rollout.id}], key)
 
     def heard():
-        times = {r.json["data"]["id"]: r.time for r in reversed(receiver.requests)}
-        return sent.keys() <= times.keys() and times
+        return {r.json["data"]["id"]: r.time for r in reversed(receiver.requests)}
 
-    for first in range(0, 90, 15):
-        names = [f"gate-{trial}" for trial in range(first, first + 15)]
-        started = {name: start(name, baseline="idle", canary=name) for name in names}
-        time.sleep(2)
-        for name, rollout in started.items():
-            break_gate(rollout, name)
-            time.sleep(0.3)
-        wait_until(heard)
-    made.replicas[0].post("/v1/rollouts/v2/revert", {"reason": "to make room"})
-    for trial in range(10):
-        rollout = start("v2", **ARMS)
-        # Around its first look with evidence, which is the worst moment.
-        time.sleep(9 + trial / 3)
-        break_gate(rollout, "v2")
-        times = wait_until(heard)
-    delays = [times[rollout] - moment for rollout, moment in sent.items()]
-    return delays[:90], delays[90:]
+    names, own = (f"gate-{trial}" for trial in count()), []
+    idle = deque(map(start, islice(names, 3)))
+    made.replicas[0].post("/v1/rollouts/v2/revert", {"reason": "to time its looks"})
+    for life in lives:
+        busy, end = start("v2", "v1"), time.time() + life
+        while (left := end - time.time()) > 0:
+            break_gate(idle.popleft())
+            idle.append(start(next(names)))
+            time.sleep(min(rng.uniform(0.1, 0.35), left))
+        break_gate(busy)
+        own.append(busy.id)
+        wait_until(lambda: sent.keys() <= heard().keys() or time.sleep(0.2))
+    delays = {rollout: at - sent[rollout] for rollout, at in heard().items() if rollout in sent}
+    return [delays[r] for r in delays.keys() - own], [delays[r] for r in own]
 
 
 def measure_growth(bench):
@@ -315,6 +325,7 @@ PARTS = {
     "replay": measure_replay,
     "kafka": measure_kafka,
     "gate": measure_gate,
+    "gate-unkeyed": partial(measure_gate, keyed=False),
     "growth": measure_growth,
     "look": measure_look,
 }

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from antimode import Config
+from antimode.alerts.job import Alerts
 from antimode.backends.memory import MemoryStore
 from antimode.backends.sqlite.log import SqliteLog
 from antimode.packing import unpack
@@ -14,10 +15,10 @@ from antimode.runtime.service import Service
 from benchmarks.drift import mixed
 from tests.servers.antimode import Antimode
 from tests.servers.server import wait_until
+from tests.stage import Stage
 
 RUBRIC = {"rubric": {"faithful": {"type": "provided"}}, "slices": ["language"]}
 HOUR = 3600
-QUICK = {"interval": "0.2s"}
 
 
 def traffic(ago, until, broken=False, n=1500):
@@ -106,15 +107,29 @@ def test_replicas_announce_once_and_store_no_text(tmp_path, hook_receiver):
     assert "PRIVATE" not in sample + request.body.decode()
 
 
-def test_silence_counts_only_while_the_service_can_hear(tmp_path):
-    config = Config.parse(RUBRIC | {"drift": {"window": "2s", "reference": "1m"}, "guard": QUICK})
-    with Service.embedded(config, tmp_path) as service:
-        for _ in range(40):
-            send(service, [{"faithful": 0.9}] * 50)
-            time.sleep(0.2)
-    time.sleep(3)
-    with Service.embedded(config, tmp_path) as service:
-        restarted = time.time()
-        [alert] = wait_until(service.alerts.all)
+def test_silence_counts_only_while_the_service_can_hear():
+    stage = Stage(config := Config.parse(RUBRIC))
+    for _ in range(16):
+        stage.send({"faithful": 0.9, "time": stage.now - 9 * n} for n in range(100))
+        stage.wait(900)
+    stage.now += 1.5 * HOUR
+    stage.restart(config)
+    restarted = stage.now
+    for _ in range(6):
+        stage.wait(900)
+    [alert] = stage.service.alerts.all()
     assert alert.kind == "no_data"
-    assert alert.time.timestamp() >= restarted + 2
+    assert alert.time.timestamp() >= restarted + HOUR
+
+
+def test_a_look_gives_way_at_each_read_of_the_counts():
+    stage, taken = Stage(config := Config.parse(RUBRIC)), []
+    stage.send([{"faithful": 0.9}] * 50)
+    stage.wait(900)
+    service, stage.now = stage.service, stage.now + 900
+    alerts = Alerts(
+        service.store, config, service.rollouts, service.outbox, list, None, taken.append
+    )
+    alerts.run_once()
+    assert len(taken) > 10
+    assert taken == sorted(taken)

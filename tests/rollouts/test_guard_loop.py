@@ -9,6 +9,7 @@ from antimode.guard.spec import RolloutSpec
 from antimode.guard.trial import Trial
 from antimode.hooks.outbox import Outbox
 from antimode.ingest.scoring import Scorer
+from antimode.rollouts import guard_loop
 from antimode.rollouts.guard_loop import Guard
 from antimode.rollouts.starts import Starts
 from antimode.rollouts.store import Rollouts
@@ -85,6 +86,20 @@ def test_another_rollouts_gate_goes_first_and_the_look_loses_nothing(monkeypatch
     ]
     status, expected = scene.rollouts.get("busy"), undisturbed.rollouts.get("busy")
     assert (status.canary_units, status.checks) == (PAIRS, expected.checks)
+
+
+def test_the_feed_is_read_between_looks_and_counted_once(monkeypatch):
+    scene, admit, admitted = Scene(), Trial.admit, []
+    monkeypatch.setattr(guard_loop, "_READ_AHEAD_SECONDS", 0)
+    scene.guard.run_once()
+    monkeypatch.setattr(Trial, "admit", lambda *given: admitted.append(admit(*given)))
+    scene.send([("quiet", "fine", 1)])
+    scene.guard.run_once()
+    assert len(admitted) == 1
+    scene.send([("quiet", "unsafe", 0)])
+    scene.guard.run_once()
+    [gate] = scene.rollouts.get("quiet").gates
+    assert (len(admitted), gate.canary_violations, gate.n_canary) == (2, 1, 2)
 
 
 @pytest.mark.parametrize("action", ["revert", "promote"])

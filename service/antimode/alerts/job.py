@@ -1,5 +1,6 @@
 """Alerts in the service. Each change is conditional on one record, so it happens once."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import TypeVar
@@ -68,16 +69,26 @@ class Alerts:
         outbox: Outbox,
         on_change: Callable[[], None],
         public_url: str | None = None,
+        give_way: Callable[[float], None] = lambda _: None,
     ) -> None:
+        """`give_way` may hold up a look. It is told the seconds that the look has taken."""
+        self._give_way, self._began = give_way, 0.0
         self._store, self._config, self._rollouts, self._outbox = store, config, rollouts, outbox
         self._on_change, self._public_url = on_change, public_url
         self._windows, self._lease = Windows(store, config), Lease(store, "alerts")
         self.started = self._store.now()
         self._next_look, self._next_quick_look, self._next_count = 0.0, 0.0, 0
-        self._waits = {scale.name: scale.wait for scale in config.criteria.scales}
-        self._watch = Watch(store, config, self._waits)
+        self._watch = self._new_watch()
+
+    def _new_watch(self) -> Watch:
+        def pause() -> None:
+            self._give_way(time.monotonic() - self._began)
+
+        waits = {scale.name: scale.wait for scale in self._config.criteria.scales}
+        return Watch(self._store, self._config, waits, pause=pause)
 
     def run_once(self) -> None:
+        self._began = time.monotonic()
         watermark = read_watermark(self._store)
         if watermark.counted > 0:
             self._look(watermark)
@@ -92,7 +103,7 @@ class Alerts:
         if not ((settled >= self._next_look or burst) and self._lease.hold()):
             return
         if burst:
-            self._watch, self._next_quick_look = Watch(self._store, config, self._waits), 0.0
+            self._watch, self._next_quick_look = self._new_watch(), 0.0
         now, wall = settled - settled % drift.bucket, self._store.now()
         # Nothing could arrive while the service was down, and a backlog may hold anything.
         blind = watermark.stale or now - drift.window < self.started

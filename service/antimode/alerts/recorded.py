@@ -1,6 +1,6 @@
 """The rolling counts as the monitor reads them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from antimode.events.slices import ALL
 from antimode.monitor.distribution import UNSCORED_SHARE
@@ -13,9 +13,11 @@ from antimode.state.counts.windows import Windows
 class RecordedCounts:
     """Without the answers that nobody saw."""
 
-    def __init__(self, windows: Windows, waits: Mapping[str, float]) -> None:
+    def __init__(
+        self, windows: Windows, waits: Mapping[str, float], pause: Callable[[], None]
+    ) -> None:
         """A metric in `waits` is read that much earlier, or its newest events would lack scores."""
-        self._windows, self._waits = windows, waits
+        self._windows, self._waits, self._pause = windows, waits, pause
         self.retention, self.clock, self._settled = windows.retention, 0.0, 0.0
         self._requests: dict[tuple[float, float], dict[str, int]] = {}
 
@@ -28,6 +30,7 @@ class RecordedCounts:
     def read(
         self, start: float, end: float, metric: str | None, lines: Mapping[str, str]
     ) -> Distributions:
+        self._pause()
         # An unscored share is made from its criterion and the errors together.
         stored = None if metric is None or metric.endswith(UNSCORED_SHARE) else metric
         found = {}
@@ -45,6 +48,7 @@ class RecordedCounts:
 
     def requests(self, start: float, end: float) -> Mapping[str, int]:
         if (found := self._requests.get((start, end))) is None:
+            self._pause()
             seen = self._windows.read(start, end, self.clock, slice=ALL, metric="errors")
             found = {s.variant: d.n for s, d in seen.items() if not s.variant.endswith(SHADOW)}
             if end <= self._settled:

@@ -27,10 +27,18 @@ class Watch:
     """It remembers what it has read. Make a new one when events of the past may have arrived."""
 
     def __init__(
-        self, store: Store, config: Config, waits: Mapping[str, float], sample: Sample | None = None
+        self,
+        store: Store,
+        config: Config,
+        waits: Mapping[str, float],
+        sample: Sample | None = None,
+        pause: Callable[[], None] = lambda: None,
     ) -> None:
-        """`waits` says, by criterion, how long its scores may take to follow their events."""
-        self._store, self._config, self._waits = store, config, waits
+        """`waits` says, by criterion, how long its scores may take to follow their events.
+
+        `pause` is called before each read of the counts, and may hold the look up.
+        """
+        self._store, self._config, self._waits, self._pause = store, config, waits, pause
         self._windows, self._sample = (
             Windows(store, config),
             sample or partial(read_sample, store, config),
@@ -84,7 +92,7 @@ class Watch:
         }
         self._delays, self._counts = (
             delays,
-            RecordedCounts(self._windows, {**self._waits, **unscored}),
+            RecordedCounts(self._windows, {**self._waits, **unscored}, self._pause),
         )
         self._history = History(self._counts, self._config.drift)
 

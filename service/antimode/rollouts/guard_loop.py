@@ -32,6 +32,7 @@ from antimode.state.tables import (
 from antimode.state.watermark import read_losses, read_watermark
 
 _ENTRIES_AT_ONCE = 64
+_READ_AHEAD_SECONDS = 1.0
 
 
 @dataclass
@@ -45,6 +46,8 @@ class _Held:
     due: dict[str, float] = field(default_factory=dict)
     """For each feed entry still in the store, when the last of its rows settles."""
     looked: float = -math.inf
+    read: float = -math.inf
+    """When the feed was last read, by a look or ahead of one."""
 
 
 class Guard:
@@ -93,6 +96,16 @@ class Guard:
                 failure = error
         if failure:
             raise failure
+        for key, held in list(self._held.items()):
+            if self._store.now() - held.read >= _READ_AHEAD_SECONDS:
+                self._read_ahead(key)
+
+    def _read_ahead(self, rollout_id: str) -> None:
+        """So that a broken gate does not wait while all that came since the last look is read."""
+        held = self._held.pop(rollout_id)
+        held.trial.rollout = ATTEMPTS.decode(self._rollouts.stored(rollout_id))
+        self._admit(held, self._feed_keys(rollout_id))
+        self._held[rollout_id] = held
 
     def _is_due(self, rollout_id: str) -> bool:
         held = self._held.get(rollout_id)
@@ -169,6 +182,7 @@ class Guard:
         return sorted(keys, key=lambda key: feed.place(key)[::-1])
 
     def _admit(self, held: _Held, keys: list[str]) -> None:
+        held.read = self._store.now()
         for key, entry in self._entries(held, [key for key in keys if key not in held.due]):
             held.trial.admit(entry)
             shard, sequence = feed.place(key)

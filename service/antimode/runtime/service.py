@@ -78,7 +78,18 @@ class Service:
         self.windows = Windows(store, config)
         self.rollouts = Rollouts(store, config, self.outbox, self._rollout_changed, public_url)
         complete_restore(self.rollouts, log, inbox.topics if inbox else ())
-        self.alerts = Alerts(store, config, self.rollouts, self.outbox, self.wake_hooks, public_url)
+        self._worker = Worker(
+            config, log, store, self.rollouts, lambda: self._guarding.wake(), duties.workers
+        )
+        self.alerts = Alerts(
+            store,
+            config,
+            self.rollouts,
+            self.outbox,
+            self.wake_hooks,
+            public_url,
+            self._worker.give_way,
+        )
         self.review = Review(store, config, self.rollouts, self.alerts.look_at_labels)
         self.examples = Examples(
             store,
@@ -97,9 +108,6 @@ class Service:
         )
         self.rollbacks = Rollbacks(store, config, self.rollouts)
         self._reporting, self.reports_counts = Lease(store, "reporting"), False
-        self._worker = Worker(
-            config, log, store, self.rollouts, lambda: self._guarding.wake(), duties.workers
-        )
         guard = Guard(store, self.rollouts, self.wake_hooks, self._worker.give_way)
         self._guarding = Loop("the guard", guard.run_once, min(config.guard.interval / 2, 0.2))
         self._patient = True
