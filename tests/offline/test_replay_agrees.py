@@ -97,7 +97,7 @@ def test_on_thin_traffic_a_resend_in_the_next_batch_counts_once():
 def test_a_misdated_row_raises_no_alert(stray):
     events = [{"time": START + 5 * n, "good": 1} for n in range(5000)]
     result = antimode.replay([*events, {"time": stray, "good": 1}], config())
-    assert (result.events, result.alerts) == (5001, [])
+    assert (result.events, result.alerts, result.redated) == (5001, [], 1)
 
 
 @pytest.mark.parametrize("decide", [replay, compare])

@@ -52,6 +52,17 @@ def test_what_cannot_be_planned_is_refused(count, options, message):
         antimode.plan(split(np.random.default_rng(1), count, 0.1).events(), config(), **options)
 
 
+@pytest.mark.parametrize(("calls", "is_promoted"), [({"tool_calls": []}, True), ({}, False)])
+def test_a_rule_on_tools_holds_the_runs_only_if_the_sample_lists_none(
+    calls, is_promoted, monkeypatch
+):
+    monkeypatch.setattr("antimode.offline.sizing.RUNS", 1)
+    events = [{"output": "Hi"} | calls for _ in range(100)]
+    rubric = {"safe": {"type": "tools", "forbid": "delete_*", "gate": True}}
+    sizing = antimode.plan(events, antimode.Config.parse({"rubric": rubric}), weight=0.5)
+    assert (sizing.to_promote.median is not None) == is_promoted
+
+
 @pytest.mark.slow
 def test_the_days_of_a_ramp_are_those_of_fresh_rollouts_and_the_slowest_check_is_named():
     guard = {"tolerances": dict.fromkeys(OTHER_CHECKS) | {"good": 0.05}}

@@ -166,6 +166,11 @@ def replay_files(
         html.write_text(page, encoding="utf-8")
     present(result, as_json, report_path, result.transitions)
     _mention_resends(result.resends)
+    if result.redated:
+        errors.print(
+            f"{result.redated:,} rows are dated far from all others, "
+            "and were filed at the nearer end of the file."
+        )
     if not as_json:
         show_alerts(result.alerts)
     raise typer.Exit(EXIT_CODES[result.verdict])

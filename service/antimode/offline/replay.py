@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain, product
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -36,6 +37,8 @@ class Replay(Decision):
     events: int = 0
     """Counted, so without resends."""
     resends: int = 0
+    redated: int = 0
+    """Rows that were dated far from all others, and were filed at the nearer end of the file."""
 
 
 @collecting_seldom()
@@ -80,15 +83,14 @@ def replay(
             if replayed:
                 replayed.feed(batch, folded.arms)
             watch.feed(batch, rollouts)
-    alerts = watch.finish(rollouts)
+    found: dict[str, Any] = {"alerts": watch.finish(rollouts), "events": counted}
+    found |= {"resends": resends, "redated": spool.redated}
     if not replayed:
         reason = f"Replayed {counted:,} events with no rollout."
-        return Replay(verdict=None, reason=reason, alerts=alerts, events=counted, resends=resends)
+        return Replay(verdict=None, reason=reason, **found)
     decision, transitions = replayed.end(ended, sorted(spool.first_seen), resends > counted)
     decision.add_to_manifest(variants, str(data_hash))
-    return Replay(
-        **dict(decision), transitions=transitions, alerts=alerts, events=counted, resends=resends
-    )
+    return Replay(**dict(decision), transitions=transitions, **found)
 
 
 def _sampled(source: Source, config: Config, data_hash: DataHash) -> Iterator[list[Scored]]:

@@ -2,11 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from pydantic import BaseModel
 
 from antimode.config import Config
 from antimode.errors import InputError
@@ -25,59 +24,30 @@ from antimode.offline.files import Events
 from antimode.offline.replay import spec_of
 from antimode.offline.resampling import ARMS, Harm, Sample
 from antimode.offline.simulation import simulate
-from antimode.schema import format_duration, seconds_of, suggest
+from antimode.offline.sizing_report import (
+    DAY,
+    Need,
+    Sizing,
+    StepTime,
+    Tolerances,
+    advice,
+    step_label,
+    summary,
+)
+from antimode.schema import seconds_of, suggest
 from antimode.stats.arrays import finite, ratio
 
 RUNS, _RUNS_A_TRY = 20, 9
 MAX_UNITS = 100_000
 """Of both arms, in one run."""
-_DAY = 86400
 _GROWTH_BETWEEN_LOOKS = 0.07
 _QUICKEST, _LONGEST_WAIT = 0.2, 5000
 """Heavy traffic is played at this many units a second, and a least duration for this many units."""
 _TRIES, _WIDENING, _IN_TIME = 8, 1.1, 0.75
 """For `within`: the sets of tolerances tried, their spacing, and the runs that must be in time."""
+_DEEPEST_CUT = 0.3
+"""A try allows a check at least this share of the units that the one before allowed."""
 _LASTING = "its least duration"
-_OFF = "null   # no useful tolerance can be shown, so this switches the check off"
-Tolerances = dict[str, float | str | None]
-
-
-class Need(BaseModel):
-    """Canary units. None where the runs did not get there within the most that was simulated."""
-
-    median: int | None
-    p90: int | None
-
-
-class StepTime(BaseModel):
-    step: float | str
-    days: float | None
-    """The median."""
-    slowest: str
-    """The check, or the setting, that most often kept the step waiting last."""
-
-
-class Sizing(BaseModel):
-    traffic: str
-    metric: str
-    drop: float | None
-    sample_units: int
-    most_simulated: int
-    to_halt: Need | None = None
-    """Until a canary with the drop is stopped or reverted."""
-    to_revert: Need | None = None
-    to_promote: Need
-    """Until an equal canary is promoted."""
-    per_day: float | None = None
-    """Units of both arms. Without it there are no days."""
-    days: float | None = None
-    days_p90: float | None = None
-    steps: list[StepTime] = []
-    slowest: str | None = None
-    """What the longest step waits for."""
-    tolerances: Tolerances | None = None
-    """With `within`: those to write so that it is promoted in time. None if none would do."""
-    summary: str = ""
 
 
 @dataclass
@@ -107,7 +77,9 @@ class _Planner:
         wait, units = plan.settings.lateness + window, plan.settings.min_units
         return [(s.least + wait, units / self.rate / (s.weight or 1) + wait) for s in stages]
 
-    def runs(self, count: int, harm: Harm | None = None, units: float = MAX_UNITS) -> list[_Run]:
+    def runs(
+        self, count: int, harm: Harm | None = None, units: float = MAX_UNITS
+    ) -> Iterator[_Run]:
         """What heavy traffic would fill with more evidence than it needs is not played."""
         played, guard = min(self.rate, _QUICKEST), self.config.guard
 
@@ -122,7 +94,7 @@ class _Planner:
         ]
         lasting = {"min_duration": shortened(guard.min_duration), "warmup": 0}
         config = self.config.varied(guard=guard.model_copy(update=lasting))
-        spec, runs = self.spec.model_copy(update={"steps": steps}), []
+        spec = self.spec.model_copy(update={"steps": steps})
         for rng in map(np.random.default_rng, range(count)):
             traffic, waited_for = self.sample.traffic(rng, units, played, harm), dict[int, str]()
             note = None if harm else lambda look, noted=waited_for: _note_wait(look, noted)
@@ -135,8 +107,7 @@ class _Planner:
                 max(s, *least) for s, least in zip(taken, self.least_seconds(), strict=False)
             ]
             seconds += [math.inf] * (len(self._stages) - len(seconds))
-            runs.append(_Run(rollout, seconds, waited_for))
-        return runs
+            yield _Run(rollout, seconds, waited_for)
 
 
 def _note_wait(look: Assessment, waited_for: dict[int, str]) -> None:
@@ -182,15 +153,15 @@ def plan(
     shares = [step for step in written.steps if not read_step(step).audience]
     spec = written.model_copy(update={"steps": shares})
     sample = Sample.of(events, config, baseline, canary)
-    rate = per_day / _DAY if per_day else sample.units_a_second
+    rate = per_day / DAY if per_day else sample.units_a_second
     if not rate and (steps or limit):
         raise InputError("the events have no `time` to tell the traffic by; give --per-day")
     timed = config if rate else config.varied(guard=config.plan.untimed().settings)
     planner = _Planner(sample, timed, spec, rate or _QUICKEST)
     harm = None if drop is None else _harm(sample, config.plan, names.index(metric), drop)
-    equal, dropped = planner.runs(RUNS), planner.runs(RUNS, harm) if harm else []
+    equal, dropped = [*planner.runs(RUNS)], [*planner.runs(RUNS, harm)] if harm else []
     share = spec.guarded_steps[-1].weight or 1 if spec.steps else 1
-    ramp = ",".join(map(_label, written.steps))
+    ramp = ",".join(map(step_label, written.steps))
     sizing = Sizing(
         traffic=f"steps {ramp}" if steps else "paired" if canary else f"a {weight:.0%} split",
         metric=metric,
@@ -205,10 +176,10 @@ def plan(
     if rate:
         _add_days(sizing, planner, equal)
         audiences = _add_audiences(sizing, replace(planner, spec=written))
-    lines = _summary(sizing, dropped, equal)
+    lines = summary(sizing, [run.rollout for run in dropped], [run.rollout for run in equal])
     if limit:
         sizing.tolerances = _tolerances_within(planner, equal, limit - audiences)
-        lines += _advice(sizing.tolerances, planner, limit)
+        lines += advice(sizing.tolerances, limit, sum(map(max, planner.least_seconds())))
     sizing.summary = "\n".join(lines)
     return sizing
 
@@ -242,14 +213,14 @@ def _need(runs: list[_Run], *actions: str, least: float = 0) -> Need:
 
 
 def _add_days(sizing: Sizing, planner: _Planner, runs: list[_Run]) -> None:
-    days, sizing.per_day = [sum(run.seconds) / _DAY for run in runs], planner.rate * _DAY
+    days, sizing.per_day = [sum(run.seconds) / DAY for run in runs], planner.rate * DAY
     sizing.days, sizing.days_p90 = (finite(_quantile(days, share)) for share in (0.5, 0.9))
     for number, (lasting, _) in enumerate(planner.least_seconds()):
         seconds = _quantile([run.seconds[number] for run in runs], 0.5)
         waits = Counter(run.waited_for[number] for run in runs if number in run.waited_for)
         slowest = waits.most_common(1)[0][0] if waits and seconds > lasting else _LASTING
         step = (planner.spec.steps or ["paired"])[number]
-        sizing.steps.append(StepTime(step=step, days=finite(seconds / _DAY), slowest=slowest))
+        sizing.steps.append(StepTime(step=step, days=finite(seconds / DAY), slowest=slowest))
     sizing.slowest = max(sizing.steps, key=lambda step: step.days or math.inf).slowest
 
 
@@ -260,9 +231,9 @@ def _add_audiences(sizing: Sizing, planner: _Planner) -> float:
         zip(planner.spec.steps, planner.least_seconds(), strict=False)
     ):
         if read_step(step).audience:
-            sizing.steps.insert(number, StepTime(step=step, days=seconds / _DAY, slowest=_LASTING))
+            sizing.steps.insert(number, StepTime(step=step, days=seconds / DAY, slowest=_LASTING))
             total += seconds
-    sizing.days, sizing.days_p90 = (d and d + total / _DAY for d in (sizing.days, sizing.days_p90))
+    sizing.days, sizing.days_p90 = (d and d + total / DAY for d in (sizing.days, sizing.days_p90))
     return total
 
 
@@ -272,12 +243,16 @@ def _tolerances_within(planner: _Planner, runs: list[_Run], limit: float) -> Tol
         return None
     plan, baseline = planner.config.plan, planner.sample.batch.variant == 0
     counts, widened = counts_of(planner.sample.batch.take(baseline), plan), Tolerances()
-    most = math.inf
-    for _ in range(_TRIES):
-        if (taken := _quantile([sum(run.seconds) for run in runs], _IN_TIME)) <= limit:
+    most, taken = math.inf, _quantile([sum(run.seconds) for run in runs], _IN_TIME)
+    for tried in range(1, _TRIES + 1):
+        if taken <= limit:
             return widened
+        if tried == _TRIES:
+            break
         needs = _needs(plan, counts)
-        most = min(most, max(needs.values(), default=0)) * np.clip(limit / taken, 0.3, 0.85)
+        most = min(most, max(needs.values(), default=0)) * np.clip(
+            limit / taken, _DEEPEST_CUT, 0.85
+        )
         while rule := next(
             (rule for rule, units in needs.items() if units > most * _ceiling(rule)), None
         ):
@@ -288,8 +263,20 @@ def _tolerances_within(planner: _Planner, runs: list[_Run], limit: float) -> Tol
             needs = _needs(plan, counts)
         spec = planner.spec.model_copy(update={"tolerances": dict(widened)})
         units = min(3 * limit * planner.rate, MAX_UNITS)
-        runs = replace(planner, spec=spec).runs(_RUNS_A_TRY, units=units)
+        taken = _time_taken(replace(planner, spec=spec).runs(_RUNS_A_TRY, units=units), limit)
     return None
+
+
+def _time_taken(runs: Iterable[_Run], limit: float) -> float:
+    """By the runs that must be in time. It plays no more of them than could change the outcome."""
+    times: list[float] = []
+    for run in runs:
+        times.append(sum(run.seconds))
+        unplayed = _RUNS_A_TRY - len(times)
+        least, most = (_quantile(times + [end] * unplayed, _IN_TIME) for end in (0, math.inf))
+        if most <= limit or least >= limit / _DEEPEST_CUT:
+            break
+    return least
 
 
 def _needs(plan: Plan, counts: ArmCounts) -> dict[Rule, float]:
@@ -304,60 +291,3 @@ def _needs(plan: Plan, counts: ArmCounts) -> dict[Rule, float]:
 def _ceiling(rule: Rule) -> float:
     """A check at its widest may take somewhat longer than the rest, before it is switched off."""
     return 1.5 if rule.tolerance * _WIDENING > 1 else 1
-
-
-def _label(step: float | str) -> str:
-    return step if isinstance(step, str) else f"{100 * step:g}%"
-
-
-def _days(days: float | None) -> str:
-    if days is None:
-        return "longer than was simulated"
-    return f"{days:.1f} days" if days >= 0.1 else format_duration(round(days * _DAY, -1))
-
-
-def _summary(sizing: Sizing, dropped: list[_Run], equal: list[_Run]) -> list[str]:
-    most = f"over {sizing.most_simulated:,}"
-    lines = [
-        f"Canary units needed ({sizing.traffic}), from {RUNS} runs of the guard on "
-        f"resamples of {sizing.sample_units:,} units:"
-    ]
-    for what, need in (
-        (f"to halt a drop of {sizing.drop or 0:g} in {sizing.metric}", sizing.to_halt),
-        ("to revert it", sizing.to_revert),
-        ("to promote an equal canary", sizing.to_promote),
-    ):
-        if need:
-            median, p90 = (most if n is None else f"{n:,}" for n in (need.median, need.p90))
-            lines.append(f"  {what}: {median} in half of the runs, {p90} in nine of ten")
-    if promoted := sum(run.rollout.verdict == "promote" for run in dropped):
-        lines.append(f"The drop was promoted in {promoted} runs: compare it with the tolerance.")
-    if (
-        len(halted := [r.rollout for r in equal if r.rollout.verdict in ("stop", "revert")])
-        > RUNS / 2
-    ):
-        lines.append(f"An equal canary was mostly halted. One run said: {halted[0].halt_reason}")
-    if sizing.per_day:
-        lines.append(
-            f"At {sizing.per_day:,.0f} units a day, an equal canary takes {_days(sizing.days)} in "
-            f"half of the runs, and {_days(sizing.days_p90)} in the slowest tenth:"
-        )
-        lines += [
-            f"  {_label(s.step)}: {_days(s.days)}, waiting for {s.slowest}" for s in sizing.steps
-        ]
-    return lines
-
-
-def _advice(tolerances: Tolerances | None, planner: _Planner, limit: float) -> list[str]:
-    within = format_duration(limit)
-    if tolerances is None:
-        least = _days(sum(map(max, planner.least_seconds())) / _DAY)
-        return [
-            f"No tolerances can be shown within {within}. The steps' least durations and "
-            f"`guard.min_units` alone take {least}: try fewer or larger steps, such as "
-            "shadow,50%,100%."
-        ]
-    if not tolerances:
-        return [f"The present tolerances can be shown within {within}."]
-    heading = f"Within {within}, these can be shown. Write them under `guard.tolerances`:"
-    return [heading, *(f"  {metric}: {value or _OFF}" for metric, value in tolerances.items())]

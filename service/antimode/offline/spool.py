@@ -118,6 +118,8 @@ class Spool:
                 earliest[variant] = min(time, earliest.get(variant, math.inf))
             self.paired |= {record.variant for record in records if record.pair}
         self._span = _true_span(np.frombuffer(starts))
+        times = np.frombuffer(starts)
+        self.redated = int(((times < self._span[0]) | (times > self._span[1])).sum())
         self._order = np.argsort(np.frombuffer(arrivals), kind="stable")
         self.events = len(shelf)
         self.first_seen = {variant: max(time, self._span[0]) for variant, time in earliest.items()}

@@ -153,7 +153,6 @@ def select_arrivals(
         changed,
         late,
         any(scale.reads_tool_calls for scale in plan.scales)
-        and bool(batch.records)
         and bool(batch.by_tags(lambda tags: tags.lists_tools)[kept.canary].any()),
         sorted(audiences),
     )
