@@ -45,6 +45,10 @@ class AlertState(BaseModel):
     def firing(self) -> list[Alert]:
         return self.alerts.firing
 
+    @property
+    def episodes(self) -> list[Episode]:
+        return [*self.incidents, *self.gates, *self.limits]
+
 
 @dataclass(frozen=True)
 class Verdicts:
@@ -140,8 +144,7 @@ class Alerting:
         state.references.merge(line, older, {incident.subject for incident in state.incidents})
         state.traffic.merge(line, older)
         self._merged.add(older)
-        followed: list[Episode] = [*state.incidents, *state.gates, *state.limits]
-        for known in followed:
+        for known in state.episodes:
             known.line = older if known.line == line else known.line
 
     def _detect(
@@ -157,12 +160,11 @@ class Alerting:
 
     def _duplicates(self) -> Iterator[Cleared]:
         """Two lines that have become one may each have had an alert for the same thing."""
-        for followed in (self.state.incidents, self.state.gates, self.state.limits):
-            first: dict[tuple[Subject, str], str] = {}
-            for known in followed:
-                key = first.setdefault((known.subject, known.series.slice), known.key)
-                if key != known.key and known.line in self._merged:
-                    yield Cleared(known.key, f"It is the same as alert {key}.")
+        first: dict[tuple[type, Subject, str], str] = {}
+        for known in self.state.episodes:
+            key = first.setdefault((type(known), known.subject, known.series.slice), known.key)
+            if key != known.key and known.line in self._merged:
+                yield Cleared(known.key, f"It is the same as alert {key}.")
 
     def _triage(self, scan: Scan, patient: bool) -> Triage:
         firing = {alert.id for alert in self.state.firing}
@@ -185,17 +187,15 @@ class Alerting:
 
     def _close(self, key: str, now: float) -> None:
         state, config = self.state, self.config
-        for breach in (*state.gates, *state.limits):
-            if breach.key == key:
-                state.references.mark(breach.subject).cleared = now
+        for known in (known for known in state.episodes if known.key == key):
+            state.references.mark(known.subject).cleared = now
         state.gates = [breach for breach in state.gates if breach.key != key]
         state.limits = [breach for breach in state.limits if breach.key != key]
         for incident in [incident for incident in state.incidents if incident.key == key]:
             state.incidents.remove(incident)
-            subject, marks = incident.subject, state.references.mark(incident.subject)
-            marks.cleared, alert = now, state.alerts.open[key]
+            subject, alert = incident.subject, state.alerts.open[key]
             if now - alert.time.timestamp() > DAY and not alert.accepted:
-                marks.long_incident = (incident.since, now)
+                state.references.mark(subject).long_incident = (incident.since, now)
             if (hold := state.references.get(subject)) and hold.until is not None:
                 # Stay frozen until the incident's events have left the trailing reference.
                 hold.until = now + config.window + config.reference

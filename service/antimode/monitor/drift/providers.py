@@ -100,12 +100,6 @@ def _before_the_silence(past: Past, span: Span) -> Reference | None:
     return None
 
 
-def _trailing(past: Past, span: Span) -> Reference | None:
-    slices = past.trailing(span)
-    is_ample = ALL in slices and slices[ALL].n >= max(2 * span.current[ALL].n, MIN_EVENTS)
-    return Reference(slices, TRAILING) if is_ample else None
-
-
 def _elders(past: Past, span: Span) -> Reference | None:
     """The worst of the older lines whose users a newcomer serves, if it is worse than they are.
 
@@ -140,9 +134,11 @@ def _shares_users(new: Slices, old: Slices, taken: float) -> bool:
     return taken >= (_PROBABLY_ADDED if is_alike else _SURELY_TAKEN)
 
 
-def _all_so_far(past: Past, span: Span) -> Reference:
-    """A young line needs all of its history, up to the last whole step before the span."""
-    config = past.config
+def _trailing(past: Past, span: Span) -> Reference:
+    config, slices = past.config, past.trailing(span)
+    if events_in(slices) >= max(2 * span.current[ALL].n, MIN_EVENTS):
+        return Reference(slices, TRAILING)
+    # A young line needs all of its history, up to the last whole step before the span.
     end = span.start - span.start % config.step
     start = (end - config.reference) // config.period * config.period
     return Reference(past.history.between(start, end).get(span.subject, {}), TRAILING)
@@ -171,7 +167,7 @@ def _anchor(past: Past, span: Span) -> Reference | None:
 
 
 Providers = tuple[Callable[[Past, Span], Reference | None], ...]
-USUAL: Providers = (_pinned, _held, _before_the_silence, _elders, _trailing, _all_so_far)
+USUAL: Providers = (_pinned, _held, _before_the_silence, _elders, _trailing)
 FOR_A_FALL: Providers = (_level, *USUAL)
 FOR_THE_BEST_HOURS: Providers = (_same_hours,)
 FOR_A_CREEP: Providers = (_level, _pinned, _anchor)
