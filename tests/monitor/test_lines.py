@@ -159,3 +159,15 @@ def test_a_bad_deploy_after_a_gap_in_traffic_is_named_at_once(minutes):
 def test_another_service_is_not_taken_for_a_deploy(traffic, share, events):
     # These begin as the day's traffic peaks, and as it falls fastest.
     assert not any(deploys.other_service_alerts(seed, traffic, share, events) for seed in (5, 10))
+
+
+@pytest.mark.parametrize(("seed", "share", "events"), [(63, 0.7, 600), (87, 0.5, 60)])
+def test_a_steep_evening_is_no_handover_to_a_service_that_began_in_it(seed, share, events):
+    assert not deploys.other_service_alerts(seed, "two peaks", share, events)
+
+
+@pytest.mark.parametrize(("share", "line"), [(0.5, "v2"), (0.8, "v1")])
+def test_a_rollouts_canary_joins_the_line_only_with_most_of_the_traffic(share, line):
+    both = serving("v1", events=600 * (1 - share)) | serving("v2", events=600 * share)
+    stream = play(Stream(0), serving("v1"), 600).run(both, 2, guarded=["v2"])
+    assert stream.alerting.state.lines.of("v2") == line

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from antimode.monitor.alert import Alert, Deploy
 from antimode.monitor.drift.cause import families
 from antimode.monitor.drift.config import DriftConfig
-from antimode.monitor.drift.handover import MOST_COMPARED, Timeline
+from antimode.monitor.drift.handover import ALL_OF_IT, MOST_COMPARED, Timeline
 from antimode.monitor.drift.history import HOUR, History
 from antimode.monitor.drift.reference import Slices
 from antimode.schema import moment
@@ -167,7 +167,7 @@ class Lines(BaseModel):
         rows, now = self._rows(timeline, expected), timeline.edges[-1]
         newer = [line for line, row in rows.items() if row.any() and not row[0]]
         for line in nlargest(MOST_COMPARED, newer, key=lambda line: tuple(rows[line][::-1])):
-            new, least = rows[line], 1.0 if line in guarded else _LEAST_TAKEN
+            new, least = rows[line], ALL_OF_IT if line in guarded else _LEAST_TAKEN
             elders = timeline.elders(new, rows)
             if len(elders) > 1:
                 served = history.by_line("errors", now - 4 * timeline.config.window, now)

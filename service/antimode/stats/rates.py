@@ -17,7 +17,7 @@ _MODELS = np.array([*product(_BURSTS, _WANDER, _CYCLE)]).T[:, :, None, None]
 
 
 def split_evidence(old: Floats, new: Floats, hours: Floats) -> float:
-    """The log likelihood ratio of "`new` was taken from `old`" against "it came on top".
+    """The log likelihood ratio of "`new` was taken from `old`" against "it was not".
 
     Both are counts between the edges in `hours`. Demand is taken to be a Gaussian process, of which
     `old` is either the whole or what `new` has left. Each likelihood is averaged over how rough
@@ -32,7 +32,9 @@ def split_evidence(old: Floats, new: Floats, hours: Floats) -> float:
         + np.exp(cycle * (np.cos(2 * np.pi * apart / 24) - 1))
     )
     roots = np.linalg.cholesky(covariance)
-    residuals = np.linalg.solve(roots, (np.array([old + new, old]) / usual).T[None])
+    # A fall that is three times what `new` has is no more its doing than none at all.
+    stories = np.array([old + new, old, old + 3 * new]) / usual
+    residuals = np.linalg.solve(roots, stories.T[None])
     spreads = np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1, keepdims=True)
-    taken, added = logsumexp(-(residuals**2).sum(axis=1) / 2 - spreads, axis=0)
-    return float(taken - added)
+    taken, *others = logsumexp(-(residuals**2).sum(axis=1) / 2 - spreads, axis=0)
+    return float(taken - max(others))

@@ -19,8 +19,8 @@ _ALPHA = 1e-3
 """The chance of taking a lull in the older traffic for a loss."""
 _MOST_CHANGE = 4
 """The factor by which traffic may grow or shrink as all of it is handed over."""
-_ALL_OF_IT = 0.75
-"""The share of the older traffic that a whole handover takes."""
+ALL_OF_IT, _NEARLY_ALL = 0.75, 0.9
+"""The share of the older traffic that a whole handover takes: at once, and after an overlap."""
 _LONGEST_LULL = 4 * HOUR
 """A variant that is absent for longer from the start of the timeline counts as new."""
 MOST_COMPARED = 10
@@ -70,7 +70,7 @@ class Timeline:
         def is_elder(row: Floats) -> bool:
             # Among several that began together, one may seem newer only for a lull at its start.
             born = self.edges[np.argmax(row > 0)]
-            lead = self.config.window if row[period - 1] < _ALL_OF_IT * last else self.config.tick
+            lead = self.config.window if row[period - 1] < ALL_OF_IT * last else self.config.tick
             lead = lead if born > self.edges[0] else _LONGEST_LULL
             return bool(self.edges[period] >= born + lead)
 
@@ -96,9 +96,10 @@ class Timeline:
         own = (new / widths * beside).max(axis=1)
         gained = (taken / seconds - own).clip(1e-12)
         share, mismatch = lost / usual, np.abs(np.log(gained / lost))
-        is_whole = share >= _ALL_OF_IT
         # While both go on, every look is another chance to take a lull for the older one's end.
-        alpha = _ALPHA ** (1 + is_whole * old[first + 1 :].any())
+        overlaps = old[first + 1 :].any()
+        is_whole = share >= (_NEARLY_ALL if overlaps else ALL_OF_IT)
+        alpha = _ALPHA ** (1 + is_whole * overlaps)
         sure = pdtr(left / dispersion, usual * seconds / dispersion) < alpha
         # Requests that are still under way make the last minutes look like a partial loss.
         partly = (share >= least) & sure & (seconds >= min(5 * self.config.tick, self.config.step))
