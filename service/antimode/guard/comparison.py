@@ -24,7 +24,7 @@ from antimode.guard.report.checks import checks_of, findings_of
 from antimode.guard.verdict import PASS, Grounds, halting
 from antimode.rubric.batch import Batch, first_sightings, memberships
 from antimode.rubric.scored import Scored
-from antimode.stats.arrays import Flags, Floats, hash_rows
+from antimode.stats.arrays import Flags, Floats, hash_rows, stable_order
 
 _ROWS_AT_ONCE = 16_384
 
@@ -117,9 +117,10 @@ def _runs(batch: Batch) -> Flags:
 def _by_whole_units(batch: Batch, counted: Flags, plan: Plan, canary: str) -> Iterator[Arrivals]:
     """A part at a time, so that memory stays near the size of the columns."""
     parts = len(batch) // _ROWS_AT_ONCE + 1
-    part_of = np.where(counted, (batch.unit % np.uint64(parts)).astype(np.int32), -1)
-    for number in range(parts):
-        part = batch.take(np.flatnonzero(part_of == number))
+    part_of = np.where(counted, (batch.unit % np.uint64(parts)).astype(np.int64), parts)
+    ends = np.bincount(part_of, minlength=parts).cumsum()
+    for rows in np.split(stable_order(part_of), ends)[:parts]:
+        part = batch.take(rows)
         arrivals = select_arrivals(Arms.of(part, part.of_variant(canary)), plan)
         arrivals.rows.note = part.source
         yield arrivals

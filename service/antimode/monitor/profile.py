@@ -10,13 +10,13 @@ from pydantic import BaseModel
 
 from antimode.errors import InputError
 from antimode.events.slices import ALL
-from antimode.monitor.counts import Labelled, design_effect
+from antimode.monitor.counts import Labelled, design_effect, places_of
 from antimode.monitor.distribution import OPERATIONAL, Distribution, Metric, Series
 from antimode.monitor.labels import ID_BITS, Labels
 from antimode.rubric.batch import OVERFLOW, memberships
 from antimode.rubric.score import SKIPPED
 from antimode.schema import format_duration
-from antimode.stats.arrays import Floats, Hashes, finite, run_starts, summed
+from antimode.stats.arrays import Floats, Hashes, finite, run_starts, stable_order, summed
 from antimode.stats.bounds import clustered_error
 from antimode.stats.detail import pieces_of, tidy
 from antimode.stats.figures import figure
@@ -205,23 +205,22 @@ def series_at(cursor: str) -> Series:
         raise InputError("`after` must be the `next` of an earlier page") from None
 
 
-def exact_rows(batches: Sequence[Labelled], labels: Labels) -> Iterator[ProfileRow]:
+def exact_rows(labelled: Labelled, labels: Labels) -> Iterator[ProfileRow]:
     """Rows from the values themselves, with exact percentiles and exact clusters."""
-    variant = np.concatenate([part.variant for part in batches])
-    row, member_of = memberships(np.concatenate([part.slices for part in batches]))
-    values = np.concatenate([part.batch.values for part in batches])
-    unit = np.concatenate([part.batch.unit for part in batches])
-    place = (variant[row] << ID_BITS) | member_of
-    order = np.lexsort((unit[row], place))
-    row, place = row[order], place[order]
-    first = np.flatnonzero(run_starts(place))
+    # By unit, as the rows of each slice are wanted in that order.
+    order = np.argsort(labelled.batch.unit, kind="stable")
+    unit, values = labelled.batch.unit[order], labelled.batch.values[order]
+    row, member_of = memberships(labelled.slices[order])
+    places, place = places_of(labelled.variant[order], row, member_of)
+    row, ends = row[stable_order(place)], np.bincount(place).cumsum()
     variants: Mapping[int, str] = labels.variants()
     slices = labels.slices()
-    for key, rows in zip(place[first].tolist(), np.split(row, first[1:]), strict=True):
-        for column, metric in enumerate(batches[0].metrics):
-            series = Series(variants[key >> ID_BITS], slices[key % 2**ID_BITS], metric.name)
-            if (column_values := values[rows, column]).max() != SKIPPED:
-                yield _exact_row(series, metric, column_values, unit[rows])
+    for key, rows in zip(places.tolist(), np.split(row, ends[:-1]), strict=True):
+        units, columns = unit[rows], values.take(rows, axis=0).T
+        for metric, column in zip(labelled.metrics, columns, strict=True):
+            if column.max() != SKIPPED:
+                series = Series(variants[key >> ID_BITS], slices[key % 2**ID_BITS], metric.name)
+                yield _exact_row(series, metric, column, units)
 
 
 def _exact_row(series: Series, metric: Metric, values: Floats, unit: Hashes) -> ProfileRow:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 from pydantic import BaseModel
 from xxhash import xxh3_128_intdigest
 
@@ -217,12 +216,10 @@ def profile(events: Events, config: Config) -> Profile:
             shelf.extend(records)
         batch = shelf.whole(zeroed=("time", "delay"))
     new = first_sightings(batch.attempts)
-    # By unit, as the rows of each slice are wanted in that order.
-    order = np.argsort(batch.unit, kind="stable")
-    batch, labels = batch.take(order[new[order]]), Labels()
+    batch, labels = batch if new.all() else batch.take(new), Labels()
     dimensions, cap = config.slicer.dimensions, config.limits.slice_values
     labelled = Labelled.of(batch, labels, config.metrics, dimensions, cap, 0)
-    rows = in_order(list(exact_rows([labelled], labels)), config.metrics)
+    rows = in_order(list(exact_rows(labelled, labels)), config.metrics)
     return Profile(rubric=config.criteria.fingerprint, rows=rows, resends=int((~new).sum()))
 
 
@@ -244,8 +241,10 @@ def compare(
     with closing(Shelf()) as shelf:
         parsed = (data_hash.add(chunk.records) for chunk in source.read())
         for records in in_batches(chain.from_iterable(r for _, r in source.score(parsed))):
-            seen |= {record.variant: None for record in records}
-            if records := [r for r in records if r.variant in (baseline, canary)]:
+            seen |= dict.fromkeys([record.variant for record in records])
+            if seen.keys() - {baseline, canary}:
+                records = [r for r in records if r.variant in (baseline, canary)]
+            if records:
                 shelf.extend(records)
         for name in (baseline, canary):
             if name not in seen:

@@ -16,7 +16,7 @@ from antimode.rubric.scored import Scored
 from antimode.stats.arrays import Floats, Ints, run_starts
 
 BATCH = 4096
-_PACKED_AT_ONCE = 1024
+_PACKED_AT_ONCE = 512
 _READ_ACROSS = 32
 """Rows that lie closer than this are read in one go, with those between them."""
 _FEW_VARIANTS = 20

@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from antimode.events.event import Assignment
 from antimode.rubric.scored import ERRORS, Scored
-from antimode.stats.arrays import Flags, Floats, Hashes, Ints, hash_rows, stable_order
+from antimode.stats.arrays import Flags, Floats, Hashes, Ints, hash_rows, run_starts, stable_order
 
 NO_SLICE = -1
 OVERFLOW = "(other)"
@@ -181,6 +181,9 @@ def overflow_slice(dimension: str) -> str:
 def first_sightings(identity: Hashes) -> Flags:
     """False for each row that repeats an earlier row's identity."""
     first: Flags = identity == 0
+    # Most files have no repeat, which a plain sort shows in a tenth of the time.
+    if run_starts(np.sort(identity[~first])).all():
+        return np.ones_like(first)
     first[np.unique(identity, return_index=True)[1]] = True
     return first
 
