@@ -211,3 +211,13 @@ def test_files_without_variants_are_one_each(tmp_path, monkeypatch, arguments, a
 def test_a_number_typed_in_full_width(tmp_path):
     (path := tmp_path / "wide.csv").write_text("id,good\n1,\uff10\uff0e\uff15\n", "utf-8")
     assert events(path)[0].scores == {"good": 0.5}
+
+
+@pytest.mark.parametrize("output", ["Yes, sure\nbye", 'Yes, "sure"\nbye', "a, b\nc, d\ne, f"])
+@pytest.mark.parametrize("title", ["", "Answers of May\n"])
+@pytest.mark.parametrize("count", [3, 49, 50, 60])
+def test_semicolons_win_over_the_commas_in_long_cells_and_decimals(output, title, count):
+    rows = [["id", "output", "ok"], *([n, output, "0,5"] for n in range(count))]
+    csv.writer(text := io.StringIO(), delimiter=";").writerows(rows)
+    found = [record for _, record in read_csv(io.BytesIO((title + text.getvalue()).encode()))]
+    assert [record["output"] for record in found] == [output] * count

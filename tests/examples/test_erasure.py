@@ -196,3 +196,12 @@ def test_the_chances_of_the_drawn_examples_account_for_all_the_traffic(monkeypat
     assert sum(1 / entry.chance for entry in entries) == pytest.approx(5000, rel=0.1)
     assert {entry.key for entry in entries} == set(stage.service.store.keys("examples"))
     assert Entry.of("1.0/2.0/1.0/a/b/c/d/10").chance == 1
+
+
+def test_the_turns_of_a_conversation_go_with_the_one_that_names_the_person():
+    stage = Stage(Config.parse({"rubric": {"ok": {"type": "provided"}}, "examples": {}}))
+    turns = [{"unit": "a", "email": "ann@example.com"}, {"unit": "a"}, {"unit": "b"}]
+    stage.send({"id": str(n), "output": "Hi", "ok": 1} | turn for n, turn in enumerate(turns))
+    stage.wait(1)
+    assert stage.service.erasures.erase(where=("email", "ann@example.com")) == 2
+    assert (len(kept(stage)), len(sampled(stage))) == (1, 1)

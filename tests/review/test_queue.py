@@ -26,9 +26,9 @@ def test_the_draw_ignores_scores_and_stops_at_the_days_number(monkeypatch):
         assert len(seen) == len({*seen}) == 100
         assert 7 <= sum(text.startswith("wrong") for text in seen) <= 26
         row = rows(stage.api)["old"]
-        assert (row["events"], 10 <= row["unscored"] <= 33) == (1900, True)
+        assert (row["events"], 10 <= row["unscored"] <= 33) == (pytest.approx(1900, rel=0.15), True)
         chances = {each["chance"] for each in stage.api.get("/v1/labels").json()["answers"]}
-        assert [*chances] == pytest.approx([100 / 1900])
+        assert [*chances] == pytest.approx([100 / row["events"]], rel=0.001)
         stage.wait(DAY)
         assert {*label(stage.api, 20)}.isdisjoint(seen)
 
@@ -45,15 +45,24 @@ def test_a_morning_s_labels_cover_the_whole_day_before_on_heavy_traffic(monkeypa
         assert (len(hours), kstest(hours, "uniform", (0, 24)).pvalue > 0.01) == (50, True)
 
 
-def test_the_corrected_rate_weighs_each_day_and_variant_by_its_traffic():
-    with staged(per_day=60) as stage:
-        stage.wait(DAY - stage.now % DAY)
-        for count, wrong in ((1200, 0.0), (100, 1.0)):
-            play(stage, answers(stage.draw, count, wrong=wrong, faithful=1), 600)
-            label(stage.api)
-            stage.wait(DAY)
+@pytest.mark.parametrize(("kept", "pause"), [(10_000, 1), (10_000, DAY), (100, 3600)])
+def test_the_corrected_rate_is_for_the_answers_that_had_a_chance(monkeypatch, kept, pause):
+    monkeypatch.setattr(retention, "MAX_RECENT", kept)
+
+    def rate():
         row = rows(stage.api)["all"]
-        assert row["corrected_pass_rate"]["value"] == pytest.approx(12 / 13)
+        return row["corrected_pass_rate"]["value"], row["events"]
+
+    with staged(per_day=200) as stage:
+        play(stage, answers(stage.draw, 150, wrong=0, faithful=1), 600)
+        stage.wait(pause)
+        label(stage.api, 60)
+        stage.wait(pause)
+        play(stage, answers(stage.draw, 1350, wrong=1, faithful=1), 600)
+        assert rate() == pytest.approx((1, 150), rel=0.02)
+        stage.wait(pause)
+        label(stage.api, 60)
+        assert rate() == pytest.approx((0.1, 1500), rel=0.02)
 
 
 def test_only_answers_that_the_criterion_applies_to_are_drawn():
@@ -93,6 +102,7 @@ def test_two_reviewers_share_only_a_tenth_and_labels_have_their_names():
         found = api.get("/v1/calibration").json()
         assert (found["between_reviewers"]["n"], found["rows"][0]["labelled"]) == (5, 95)
         assert {each["reviewer"] for each in found["disagreements"]} == {"ann", "bo"}
+        assert api.post(f"/v1/review/{held[0]}", json={"label": 1}).status_code == 409
         stage.wait(601)
         assert ask(api, people["bo"])["ticket"] == held[0]
 

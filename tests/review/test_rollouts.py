@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+import antimode
 from antimode.guard.inference.labels import ArmLabel, label_evidence
 from benchmarks.labels import PLAN, labels_to_halt
 from tests.rates import is_at_most
@@ -36,6 +37,23 @@ def test_a_canary_that_fools_the_scorer_is_reverted_by_even_labels():
         assert stage.service.rollouts.audit("r").agrees
         for view in ("/rollouts/r", "/v1/rollouts/r/report"):
             assert "People have checked 300 answers" in stage.api.get(view).text
+
+
+def test_the_rates_cover_only_the_rollout_and_survive_an_export():
+    with staged() as stage:
+        play(stage, arms(stage, 600, 0, (1, 1)))
+        stage.start(weight=0.1)
+        play(stage, arms(stage, 900, 100, (0, 1)))
+        label(stage.api)
+        live = rows(stage.api)
+        assert (live["old"]["events"], live["old"]["corrected_pass_rate"]["value"]) == (900, 1)
+        exported = [
+            {"faithful": 1, "human": each["label"], "draw_chance.faithful": each["chance"]}
+            for each in stage.api.get("/v1/labels").json()["answers"]
+        ]
+        found = antimode.calibrate(exported, stage.service.config, labels="human").rows[0]
+        assert found.corrected_pass_rate.value == pytest.approx(0.9)
+        assert live["all"]["corrected_pass_rate"]["value"] == pytest.approx(0.9)
 
 
 def test_a_hard_day_at_a_higher_weight_does_not_count_against_an_equal_canary():

@@ -4,8 +4,11 @@ import pytest
 
 from antimode.config import load_config
 from antimode.errors import UnavailableError
+from antimode.runtime.applications import Applications
+from antimode.runtime.duties import ROLES, Duties
+from antimode.runtime.folders import Folders
 from antimode.team.audit import RETENTION
-from tests.team.support import START, logged, staged, token_for
+from tests.team.support import START, client_of, logged, staged, token_for
 from tests.web.page.support import MARKUP
 
 WHY = {"reason": "known", "by": "someone else"}
@@ -96,3 +99,19 @@ def test_the_page_shows_a_reason_as_text(stage):
     stage.api.post("/v1/rollouts/r1/stop", json={"reason": MARKUP}).raise_for_status()
     html = stage.api.get("/audit").text
     assert ("&lt;img src=x" in html, "<img" in html, "400 days" in html) == (True, False, True)
+
+
+def test_an_application_that_comes_or_goes_is_logged_but_not_for_another_s_operator(tmp_path):
+    def write(name):
+        (tmp_path / f"{name}.yaml").write_text(f"name: {name}\nrubric: {{ok: {{type: provided}}}}")
+
+    for name in "ab":
+        write(name)
+    with Applications([tmp_path], Folders(tmp_path / "data", ROLES).open, Duties()) as running:
+        api = client_of(running.current)
+        own = token_for(api, "ann", "operator", "/apps/a")
+        (tmp_path / "b.yaml").unlink()
+        write("c")
+        running.reload()
+        assert {("service", "add", "c.yaml"), ("service", "remove", "b.yaml")} <= {*logged(api)}
+        assert [entry[1] for entry in logged(api, headers=own)] == ["configure", "create token"]

@@ -49,7 +49,7 @@ def test_a_token_is_given_once_and_stored_as_a_hash(stage):
         ("ANN", "viewer", 409, "revoke it first"),
         ("Guard", "viewer", 422, "choose another"),
         ("antimode_token", "viewer", 422, "choose another"),
-        ("a\nb", "viewer", 422, "letters and digits"),
+        ("a\nb", "viewer", 422, "one line"),
         ("bo", "admin", 422, "'viewer', 'reviewer' or 'operator'"),
     ],
 )
@@ -57,6 +57,12 @@ def test_a_bad_token_is_refused(stage, name, role, status, said):
     token_for(stage.api, "ann", "viewer")
     reply = stage.api.post("/v1/tokens", json={"name": name, "role": role})
     assert (reply.status_code, said in reply.json()["detail"]) == (status, True)
+
+
+@pytest.mark.parametrize("name", ["प्रिया", "สมศักดิ์", "Jose\u0301", "o'neil+ops@example.com"])
+def test_a_name_may_be_in_any_script(stage, name):
+    token_for(stage.api, name, "viewer")
+    assert stage.api.post(f"/v1/tokens/{name}/revoke").is_success
 
 
 def test_a_name_that_is_given_again_revives_neither_token_nor_session(stage):

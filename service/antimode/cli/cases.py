@@ -16,7 +16,7 @@ from antimode.cli.display import say
 from antimode.errors import InputError
 from antimode.examples.example import Erased, Example, ExampleList
 from antimode.review.results import LabelledAnswers
-from antimode.rubric.calibration import PICKED
+from antimode.rubric.calibration import CHANCE, PICKED
 
 app = typer.Typer(help="Export or erase a service's kept examples.", no_args_is_help=True)
 _A_PAGE = 1000
@@ -104,6 +104,7 @@ def _labelled(url: str, criterion: str | None) -> Iterable[_Case]:
         _, event = found.setdefault((example.id, example.variant), (example, example.event()))
         event.setdefault("labels", {})[answer.criterion] = answer.label
         event.setdefault("labelled_by", {})[answer.criterion] = answer.reviewer
+        event["attributes"][f"{CHANCE}.{answer.criterion}"] = answer.chance
     return found.values()
 
 
@@ -124,3 +125,8 @@ def erase(
         raise InputError("give --id, --unit or --where")
     result = call(url, "/v1/examples/erase", Erased, {"id": event_id, "unit": unit, "where": where})
     say(f"Erased {result.erased:,}.")
+    if where and not result.erased:
+        errors.print(
+            "No kept request has that attribute and value. A nested field or a long text is no "
+            "attribute unless the configuration names it: then erase by --unit or --id."
+        )

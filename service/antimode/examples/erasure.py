@@ -20,7 +20,7 @@ class Erasure(msgspec.Struct):
     owners: set[int] = set()
     """The fingerprints of the attribute and the unit whose requests go."""
     units: set[int] = set()
-    """That unit as the sample hashes it, for what was stored before there were fingerprints."""
+    """The units of the owners' requests, as the sample hashes them."""
     values: set[int] = set()
     """The fingerprints of values and phrases that no finding may name any more."""
     until: float = math.inf
@@ -58,6 +58,9 @@ class Erasure(msgspec.Struct):
     def covers(self, event: Sampled) -> bool:
         if self.names(event.id) or (event.unit in self.units and event.time <= self.until):
             return True
+        return self.is_of_an_owner(event)
+
+    def is_of_an_owner(self, event: Sampled) -> bool:
         return self.owns(event.fingerprints or values_of(event), event.time)
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -98,21 +99,22 @@ class ExampleIndex:
         held = {*held, *attached}
         self._keep(change, *survivors(self.entries, self._remarks, held, self._now, candidates))
 
-    def search(self, erasure: Erasure) -> list[Sampled]:
-        """Adds the examples that the erasure covers to its tags. Gives all, expired or not."""
-        entries, read, own = self._stored[EXAMPLES.name], list[Sampled](), set[Entry]()
-        for start in range(0, len(entries), _READ_AT_ONCE):
-            some = {entry.key: entry for entry in entries[start : start + _READ_AT_ONCE]}
-            for key, example in EXAMPLES.get(self._store, some).items():
-                event = example.sampled(())
-                event.fingerprints = example.fingerprints
-                read.append(event)
-                if erasure.covers(event):
-                    own.add(some[key])
+    @cached_property
+    def sampled(self) -> dict[Entry, Sampled]:
+        """Every stored example, expired or not, as an erasure sees it."""
+        found: dict[Entry, Sampled] = {}
+        for entry, example in self.by_entry(self._stored[EXAMPLES.name]):
+            found[entry] = example.sampled(())
+            found[entry].fingerprints = example.fingerprints
+        return found
+
+    def search(self, erasure: Erasure) -> None:
+        """Adds the examples that the erasure covers to its tags."""
+        entries = self._stored[EXAMPLES.name]
+        own = {entry for entry, event in self.sampled.items() if erasure.covers(event)}
         # The other answer of a pair repeats the question.
         pairs = {entry.pair for entry in own if entry.pair}
         erasure.tags.update(*(e.names for e in entries if e in own or e.pair in pairs))
-        return read
 
     def erase(self, change: Change, erasure: Erasure) -> int:
         """Deletes what has one of the erasure's tags, and counts the examples among that."""

@@ -9,10 +9,19 @@ from typing import NamedTuple
 from antimode.config import Config
 from antimode.errors import InputError, TooLargeError
 from antimode.events.event import Event, Scalar
+from antimode.events.features import as_number
 from antimode.offline.files import Events, Source
 from antimode.offline.panel import Panel
 from antimode.rubric import calibration
-from antimode.rubric.calibration import PICKED, Calibration, Grading, LabelReader, Probe, Rated
+from antimode.rubric.calibration import (
+    CHANCE,
+    PICKED,
+    Calibration,
+    Grading,
+    LabelReader,
+    Probe,
+    Rated,
+)
 from antimode.rubric.judge.criterion import Judge
 from antimode.rubric.judge.probes import PROBES
 from antimode.rubric.judge.settings import JudgeSettings
@@ -67,12 +76,13 @@ def calibrate(
             unit = event.unit or event.pair or f"\0{len(rated)}"
             who = row.place, event.id or event.pair, event.variant, unit
             slices = [name for name in record.slices if name]
-            weight = float(not event.attributes.get(PICKED))
+            weight = _weight(row, metric)
             rated.append(Rated(*who, slices, value, row.reference, record.reasons[0], weight))
             scored += [] if math.isnan(value) else [(event, value)]
     if not rated:
         raise InputError(f"{metric} applies to none of the events; see its `when`")
     grading = Grading(scale, pass_at, rated)
+    rated = calibration.without_picked(rated, grading)
     chosen = random.Random(0).sample(scored, min(max(probes, 0), len(scored)))
     probed = _probe(source.panel, judge, chosen, grading) if judge and chosen else []
     return Calibration(
@@ -86,6 +96,15 @@ def calibrate(
         probes=probed,
         best_threshold=calibration.best_threshold(rated, grading),
     )
+
+
+def _weight(row: _Read, metric: str) -> float:
+    chance = as_number(row.event.attributes.get(f"{CHANCE}.{metric}", 1))
+    if not 0 < chance <= 1:
+        raise InputError(
+            f"{row.place}: {CHANCE}.{metric} must be a probability, over 0 and at most 1"
+        )
+    return 0.0 if row.event.attributes.get(PICKED) else 1 / chance
 
 
 def _chosen(metric: str | None, config: Config) -> str:

@@ -1,15 +1,18 @@
 """Which answers are drawn. Nothing here looks at a score.
 
-Every example has a random priority, and the lowest that is not yet drawn comes next. So at any
-moment the drawn ones are a simple random sample, however the labels trickle in.
+Every example has a random priority, and the lowest that is not yet drawn comes next. So among the
+answers that the same draws could reach, the drawn ones are a simple random sample.
 """
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from antimode.examples.retention import Entry, tag
 from antimode.guard.rollout import Rollout
+from antimode.review.tickets import Draw
 
 DAY = 86400
 DAYS_BACK = 3
@@ -38,15 +41,15 @@ def matches(
     arms are alike in time, whatever the weights have been.
     """
     mates = {e.pair: e for e in arm_of(rollout, rollout.spec.baseline, every) if e.pair}
-    blocks: dict[tuple[int, float], list[Entry]] = defaultdict(list)
+    blocks: dict[tuple[float, float], list[Entry]] = defaultdict(list)
     for entry in arm_of(rollout, rollout.spec.baseline, pool):
-        blocks[_block_of(entry, rollout)].append(entry)
+        blocks[block_of(entry, rollout)].append(entry)
     for canary in suitable(arm_of(rollout, rollout.spec.canary, pool)):
         is_mirrored = rollout.was_in_shadow(canary.time)
         if canary.pair in mates and (is_mirrored or not rollout.spec.has_shadow):
             partners = [mates[canary.pair]]
         else:
-            partners = [] if is_mirrored else blocks[_block_of(canary, rollout)]
+            partners = [] if is_mirrored else blocks[block_of(canary, rollout)]
         if baseline := next(suitable(partners), None):
             yield baseline, canary
 
@@ -62,12 +65,39 @@ def worth_keeping(pool: Sequence[Entry], rollouts: Iterable[Rollout], per_day: i
             kept.append(entry)
     partners = []
     for rollout in rollouts:
-        wanted = Counter(_block_of(e, rollout) for e in arm_of(rollout, rollout.spec.canary, kept))
+        wanted = Counter(block_of(e, rollout) for e in arm_of(rollout, rollout.spec.canary, kept))
         for entry in in_order(arm_of(rollout, rollout.spec.baseline, pool)):
-            wanted[block := _block_of(entry, rollout)] -= 1
+            wanted[block := block_of(entry, rollout)] -= 1
             partners += [entry] * (wanted[block] >= 0)
     return kept + partners
 
 
-def _block_of(entry: Entry, rollout: Rollout) -> tuple[int, float]:
-    return sum(rise <= entry.time for rise in rollout.rises), entry.time // _BLOCK_SECONDS
+def block_of(entry: Entry, rollout: Rollout) -> tuple[float, float]:
+    """The hour in which it arrived, cut short where a step began or ended."""
+    hour, edges = entry.arrived // _BLOCK_SECONDS * _BLOCK_SECONDS, rollout.epochs
+    return (
+        max([hour, *(edge for edge in edges if edge <= entry.arrived)]),
+        min([hour + _BLOCK_SECONDS, *(edge for edge in edges if edge > entry.arrived)]),
+    )
+
+
+def even_spans(draws: Iterable[Draw]) -> list[tuple[float, float]]:
+    """The spans of time within which each of one variant's answers has had the same chance.
+
+    That chance is the highest priority that any draw has reached there.
+    """
+    waiting = sorted(draws, key=lambda draw: -draw.since)
+    edges = sorted({edge for draw in waiting for edge in (draw.since, draw.until)})
+    reaching: list[tuple[float, float]] = []
+    spans: list[tuple[float, float]] = []
+    before = math.nan
+    for start, end in pairwise(edges):
+        while waiting and waiting[-1].since <= start:
+            heapq.heappush(reaching, (-waiting[-1].priority, waiting.pop().until))
+        while reaching and reaching[0][1] <= start:
+            heapq.heappop(reaching)
+        chance = -reaching[0][0] if reaching else math.nan
+        if reaching:
+            spans.append((spans.pop()[0] if chance == before else start, end))
+        before = chance
+    return spans

@@ -180,6 +180,8 @@ class Review:
             if queue.now > own.time + HOLD_SECONDS:
                 raise ConflictError("a label can be changed only for ten minutes")
             ticket.labels.remove(own)
+        elif ticket.holder_at(queue.now) not in (None, reviewer):
+            raise ConflictError("another reviewer has this answer now")
         return queue, ticket
 
     def _value(self, ticket: Ticket, label: Scalar) -> float:

@@ -16,7 +16,7 @@ from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.intake.eligibility import is_comparable
 from antimode.guard.rollout import Rollout
 from antimode.review import draw
-from antimode.review.tickets import CANDIDATES, TICKETS, Match, Ticket, answer_key
+from antimode.review.tickets import CANDIDATES, TICKETS, Draw, Match, Ticket, answer_key
 from antimode.rubric.score import Scale
 from antimode.state.rubrics import rubrics_with
 
@@ -42,15 +42,15 @@ class Queue:
     def __init__(self, store: Store, config: Config) -> None:
         self._store, self._config, self.now = store, config, store.now()
         self._stored = store.read(TICKETS.name)
-        self._index = ExampleIndex(store, config, self.now)
-        self._entries = {answer_key(entry): entry for entry in self._index.entries}
+        self.index = ExampleIndex(store, config, self.now)
+        self.entries = {answer_key(entry): entry for entry in self.index.entries}
         self._examples: dict[Entry, StoredExample] = {}
         found = map(TICKETS.decode, self._stored.values())
-        self.tickets = sorted((t for t in found if t.answer in self._entries), key=_oldest_first)
+        self.tickets = sorted((t for t in found if t.answer in self.entries), key=_oldest_first)
 
     def examples_of(self, tickets: Sequence[Ticket]) -> Iterator[tuple[Ticket, StoredExample]]:
         """But for any that has just been erased."""
-        entries = [self._entries[ticket.answer] for ticket in tickets]
+        entries = [self.entries[ticket.answer] for ticket in tickets]
         self._read(entries)
         for ticket, entry in zip(tickets, entries, strict=True):
             if example := self._examples.get(entry):
@@ -95,7 +95,7 @@ class Queue:
         full = {name for name, drawn in today.items() if drawn >= self._config.review.per_day}
         taken = {ticket.answer for ticket in ours}
         pool = draw.in_order(entry for entry in self._pool if answer_key(entry) not in taken)
-        every = [entry for key, entry in self._entries.items() if key not in taken]
+        every = [entry for key, entry in self.entries.items() if key not in taken]
         rubrics = rubrics_with(self._store, scale)
         for rollout in sorted(rollouts, key=lambda rollout: today[tag(rollout.spec.canary)]):
             suitable = partial(self._suitable, scale, rubrics, rollout)
@@ -105,11 +105,12 @@ class Queue:
         # A canary's answer that was drawn alone would be no evidence for its rollout.
         closed = full | {tag(rollout.spec.canary) for rollout in rollouts}
         alone = self._suitable(scale, rubrics, None, (e for e in pool if e.variant not in closed))
-        return [self._ticket(scale, entry) for entry in islice(alone, 1)]
+        since = self.now - draw.DAYS_BACK * draw.DAY
+        return [self._ticket(scale, e, Draw(since, self.now, e.priority)) for e in islice(alone, 1)]
 
     @cached_property
     def _pool(self) -> list[Entry]:
-        return pool_of(self._store, self._index)
+        return pool_of(self._store, self.index)
 
     def _suitable(
         self, scale: Scale, rubrics: set[str], rollout: Rollout | None, entries: Iterable[Entry]
@@ -135,17 +136,26 @@ class Queue:
         units = {t.unit for t in earlier if t.match and t.match.rollout == rollout.id} - {""}
         counts, identity = units.isdisjoint(entry.unit for entry in arms), secrets.token_hex(8)
         is_pair = bool(arms[CANARY].pair) and arms[BASELINE].pair == arms[CANARY].pair
+        since = max(rollout.started, self.now - draw.DAYS_BACK * draw.DAY)
+        draws = [Draw(since, self.now, arms[CANARY].priority)] * 2
+        if not is_pair:
+            start, end = draw.block_of(arms[BASELINE], rollout)
+            draws[BASELINE] = Draw(start, min(end, self.now), arms[BASELINE].priority)
+        elif rollout.spec.has_shadow and rollout.rises:
+            draws[BASELINE] = Draw(since, rollout.rises[0], arms[CANARY].priority)
         return [
-            self._ticket(scale, arms[arm], Match(identity, rollout.id, arm, counts, is_pair))
+            self._ticket(
+                scale, arms[arm], draws[arm], Match(identity, rollout.id, arm, counts, is_pair)
+            )
             for arm in (BASELINE, CANARY)
         ]
 
-    def _ticket(self, scale: Scale, entry: Entry, match: Match | None = None) -> Ticket:
+    def _ticket(self, scale: Scale, entry: Entry, how: Draw, match: Match | None = None) -> Ticket:
         about = answer_key(entry), scale.name, scale.fingerprint, entry.variant, entry.unit
-        return Ticket(secrets.token_hex(12), *about, self.now, match)
+        return Ticket(secrets.token_hex(12), *about, self.now, how, match)
 
     def _read(self, entries: Sequence[Entry]) -> None:
-        self._examples.update(self._index.by_entry(e for e in entries if e not in self._examples))
+        self._examples.update(self.index.by_entry(e for e in entries if e not in self._examples))
 
 
 def _oldest_first(ticket: Ticket) -> tuple[float, str, str]:

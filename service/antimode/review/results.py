@@ -1,9 +1,7 @@
 """What the live labels say of a criterion. The figures are `calibrate`'s own."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
-from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
@@ -12,16 +10,12 @@ from antimode.backends.store import Store
 from antimode.config import Config
 from antimode.events.slices import ALL
 from antimode.examples.example import Example
-from antimode.monitor.distribution import unscored_answers
-from antimode.review.draw import DAY
-from antimode.review.queue import Queue
+from antimode.review.strata import Stratum, strata_of
 from antimode.review.tickets import Ticket
 from antimode.rubric import calibration
-from antimode.rubric.batch import SHADOW
 from antimode.rubric.calibration import Calibration, Grading, Rated, Traffic
 from antimode.rubric.score import UNSCORED, Scale
 from antimode.schema import moment
-from antimode.state.counts.windows import Windows
 
 
 class LabelledAnswer(BaseModel):
@@ -32,29 +26,17 @@ class LabelledAnswer(BaseModel):
     time: datetime
     comment: str | None
     chance: float
-    """The probability with which an answer of its variant and day was drawn and labelled."""
+    """The probability with which it was drawn and labelled."""
 
 
 class LabelledAnswers(BaseModel):
     answers: list[LabelledAnswer]
 
 
-class _Day(NamedTuple):
-    """One variant's answers on one UTC day, within which each had the same chance."""
-
-    variant: str
-    labelled: list[tuple[Ticket, Example]]
-    traffic: Traffic
-
-    @property
-    def weight(self) -> float:
-        return float(self.traffic.counts.sum() / len(self.labelled))
-
-
 def labelled_answers(store: Store, config: Config, scale: Scale) -> Iterator[LabelledAnswer]:
     """Also those that were drawn before the criterion last changed, to test its new form on."""
-    for day in _days(store, config, scale, only_current=False):
-        for ticket, example in day.labelled:
+    for stratum in strata_of(store, config, scale, only_current=False):
+        for ticket, example in stratum.labelled:
             first = ticket.given[0]
             yield LabelledAnswer(
                 example=example,
@@ -63,23 +45,23 @@ def labelled_answers(store: Store, config: Config, scale: Scale) -> Iterator[Lab
                 reviewer=first.reviewer,
                 time=moment(first.time),
                 comment=first.comment,
-                chance=1 / day.weight,
+                chance=1 / stratum.weight,
             )
 
 
 def calibration_of(store: Store, config: Config, scale: Scale) -> Calibration:
-    days = _days(store, config, scale, only_current=True)
-    rated = [_rated(*each, day.weight) for day in days for each in day.labelled]
+    strata = strata_of(store, config, scale, only_current=True)
+    rated = [_rated(*each, stratum.weight) for stratum in strata for each in stratum.labelled]
     grading = Grading(scale, None, rated)
-    rows = [calibration.row_of(ALL, rated, grading, _together(days))]
-    for variant in sorted({day.variant for day in days}):
+    rows = [calibration.row_of(ALL, rated, grading, _together(strata))]
+    for variant in sorted({stratum.variant for stratum in strata}):
         own = [row for row in rated if row.variant == variant]
-        traffic = _together([day for day in days if day.variant == variant])
+        traffic = _together([stratum for stratum in strata if stratum.variant == variant])
         rows.append(calibration.row_of(f"variant={variant}", own, grading, traffic))
     twice = [
         _rated(ticket, example)._replace(judge=ticket.given[1].value or 0.0)
-        for day in days
-        for ticket, example in day.labelled
+        for stratum in strata
+        for ticket, example in stratum.labelled
         if len(ticket.given) > 1
     ]
     return Calibration(
@@ -111,38 +93,5 @@ def _rated(ticket: Ticket, example: Example, weight: float = 1.0) -> Rated:
     )
 
 
-def _days(store: Store, config: Config, scale: Scale, only_current: bool) -> list[_Day]:
-    queue, windows = Queue(store, config), Windows(store, config)
-    tickets = [
-        ticket
-        for ticket in queue.tickets
-        if ticket.criterion == scale.name and ticket.given
-        if ticket.fingerprint == scale.fingerprint or not only_current
-    ]
-    groups: dict[tuple[str, float], list[tuple[Ticket, Example]]] = defaultdict(list)
-    for ticket, example in queue.examples_of(tickets):
-        groups[example.variant, example.time.timestamp() // DAY * DAY].append((ticket, example))
-    # Answers that came after the last draw had no chance.
-    last = max((ticket.drawn for ticket in tickets), default=0.0)
-    days = []
-    for (variant, start), labelled in sorted(groups.items()):
-        span = start, min(start + DAY, last), queue.now
-        counted = [windows.of_variant(name, *span) for name in (variant, variant + SHADOW)]
-        counted = [seen for seen in counted if scale.name in seen]
-        parts = [
-            Traffic(
-                np.append(seen[scale.name].metric.grid.values(), UNSCORED),
-                np.append(seen[scale.name].counts, unscored_answers(seen, scale.name)),
-            )
-            for seen in counted
-        ]
-        if sum(part.counts.sum() for part in parts) < len(labelled):
-            # Its counts are no longer kept, so the labelled answers stand for themselves.
-            scores = np.array([_rated(*each).judge for each in labelled])
-            parts = [Traffic(scores, np.ones(len(scores)))]
-        days.append(_Day(variant, labelled, Traffic(*np.hstack(parts))))
-    return days
-
-
-def _together(days: list[_Day]) -> Traffic:
-    return Traffic(*np.hstack([np.zeros((2, 0)), *(day.traffic for day in days)]))
+def _together(strata: list[Stratum]) -> Traffic:
+    return Traffic(*np.hstack([np.zeros((2, 0)), *(stratum.traffic for stratum in strata)]))

@@ -20,6 +20,14 @@ class Label(msgspec.Struct):
     comment: str | None = None
 
 
+class Draw(msgspec.Struct):
+    """Of its variant's answers that arrived in this span, all up to this priority are drawn."""
+
+    since: float
+    until: float
+    priority: float
+
+
 class Match(msgspec.Struct):
     """What ties a ticket to another, of the other arm of a rollout."""
 
@@ -43,6 +51,7 @@ class Ticket(msgspec.Struct):
     unit: str
     """Both are tags, as in the example's entry."""
     drawn: float
+    draw: Draw
     match: Match | None = None
     labels: list[Label] = []
     holder: str = ""

@@ -29,6 +29,8 @@ from antimode.stats.arrays import Floats, Ints, summed
 
 PICKED = "picked_for"
 """An event with this attribute was chosen for its scores, so it says nothing of a rate."""
+CHANCE = "draw_chance"
+"""With a dot and a criterion, the attribute that has an event's chance of being labelled."""
 _MOST_GRADES = 11
 _FAIL, _PASS, _UNSCORED = range(3)
 _STRATA = "failed", "passed", "left unscored"
@@ -210,12 +212,15 @@ class Grading:
         return nearest
 
 
+def without_picked(rated: list[Rated], grading: Grading) -> list[Rated]:
+    """An export of failures is known even after a spreadsheet has dropped its mark."""
+    scores = [row.judge for row in rated if not math.isnan(row.judge)]
+    is_picked = len(scores) >= _FEWEST_ALL_FAILING and grading.fails_all(scores)
+    return [row._replace(weight=0.0) for row in rated] if is_picked else rated
+
+
 def rows_of(rated: Sequence[Rated], grading: Grading, most_slices: int) -> list[CalibrationRow]:
     """Everything, then each variant if there are several, then the largest slices."""
-    scores = [row.judge for row in rated if not math.isnan(row.judge)]
-    if len(scores) >= _FEWEST_ALL_FAILING and grading.fails_all(scores):
-        # So an export of failures is known even after a spreadsheet has dropped its mark.
-        rated = [row._replace(weight=0.0) for row in rated]
     members: dict[str, list[Rated]] = defaultdict(list)
     several = len({row.variant for row in rated}) > 1
     for row in rated:
@@ -240,7 +245,9 @@ def row_of(
     n, agreed, labels = int(both.sum()), int(confusion.trace()), int(labelled.sum())
     design = _design([row.unit for row in rated if not math.isnan(row.reference)])
 
-    scores, counts = traffic or Traffic(judge, weight)
+    # Unequal weights say which rows count for more, and never that there are more rows.
+    worth = effective_size(weight[weight > 0]) / (weight.sum() or 1)
+    scores, counts = traffic or Traffic(judge, weight * worth)
     said = summed(grading.verdicts(scores), counts if counts.any() else None, len(_STRATA))
     scores, counts = scores[counts > 0], counts[counts > 0]
     everyone, fair = Answers(grading.verdicts(scores), scores, counts), labelled & (weight > 0)
@@ -278,7 +285,7 @@ def _why_unfair(sample: Answers, everyone: Answers, design: float) -> str | None
     for stratum, verdict in enumerate(_STRATA):
         ours = sample.score[sample.stratum == stratum]
         theirs = everyone.score[everyone.stratum == stratum]
-        missed = (1 - len(theirs) / everyone.weight.sum()) ** (len(sample.score) / design)
+        missed = (1 - len(theirs) / len(everyone.score)) ** (len(sample.score) / design)
         if not len(ours) and missed < _UNLIKELY:
             return f"None of the {len(theirs):,} answers that the judge {verdict} has a label"
         if stratum != _UNSCORED and len(ours):

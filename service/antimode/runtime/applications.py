@@ -17,6 +17,8 @@ from antimode.loop import Loop, stop_all
 from antimode.runtime.config_files import Stamp, check_apart, files_in, stamp
 from antimode.runtime.duties import Duties
 from antimode.runtime.service import Service
+from antimode.team.audit import entry_of
+from antimode.team.people import SERVICE
 from antimode.team.tokens import Tokens
 
 logger = logging.getLogger(__name__)
@@ -171,6 +173,7 @@ class Applications(Mapping[str, Service]):
             service.start()
             self._services = self._services | {config.name: service}
             self._tokens.spread()
+            self._log("add", config.name, path)
         self._configs[path] = config
         logger.warning("%s now runs with %s", config.name, path)
 
@@ -198,7 +201,16 @@ class Applications(Mapping[str, Service]):
             self._services = {n: other for n, other in self._services.items() if n != name}
         del self._configs[path]
         service.__exit__()
+        self._log("remove", name, path)
         logger.warning("%s is no longer served; its data is kept", name)
+
+    def _log(self, action: str, name: str, path: Path) -> None:
+        """In the others' audit logs, since an application's own comes and goes with it."""
+        others = [service for other, service in self.items() if other != name]
+        entry = entry_of(others[0].store.now(), SERVICE, action, path.name)
+        entry.application = name
+        for service in others:
+            service.audit.add(entry)
 
     def _new(self, config: Config, among: Sequence[Config]) -> Service:
         log, store, inbox = self._open(config, among)

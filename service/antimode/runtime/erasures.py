@@ -69,10 +69,17 @@ class Erasures:
         store, config = self._store, self._config
         index, tables = ExampleIndex(store, config, store.now()), sample_tables(store, config)
         sample = [e for table in tables for events in table.read(store).values() for e in events]
+        # The other turns of a person's conversation may lack the attribute that names them.
+        erasure.units |= {
+            e.unit
+            for e in (*index.sampled.values(), *sample)
+            if e.unit and erasure.is_of_an_owner(e)
+        }
         erasure.tags |= {tag(event.id) for event in sample if event.id and erasure.covers(event)}
         erased: list[Sampled] = []
         left: list[Sampled] = []
-        for event in (*index.search(erasure), *sample):
+        index.search(erasure)
+        for event in (*index.sampled.values(), *sample):
             (erased if erasure.covers(event) else left).append(event)
         erasure.values |= self._only_in(erased, left)
         return index, sum(not isinstance(event, Quoted) for event in erased)

@@ -31,7 +31,7 @@ class AuditEntry(BaseModel):
     subject: str
     detail: str = ""
     application: str | None = None
-    """None if it concerns the whole service."""
+    """None if it concerns the whole service. It is stored only in another application's log."""
 
 
 class AuditPage(BaseModel):
@@ -116,12 +116,18 @@ def record_configuration(store: Store, config: Config) -> None:
     _APPLIED.update(store, note)
 
 
-def read_audit(stores: Mapping[str, Store], limit: int, before: str | None = None) -> AuditPage:
-    """Of these applications. An entry that several of them have is given once."""
+def read_audit(
+    stores: Mapping[str, Store], limit: int, before: str | None, is_limited: bool
+) -> AuditPage:
+    """Of these applications. An entry that several of them have is given once.
+
+    A reader who `is_limited` to one application learns nothing of the others.
+    """
     found: dict[str, AuditEntry] = {}
     for name, store in stores.items():
-        for entry in itertools.islice(_newest_first(store, before), limit + 1):
-            entry.application = None if entry.id in found else name
+        own = (e for e in _newest_first(store, before) if not (is_limited and e.application))
+        for entry in itertools.islice(own, limit + 1):
+            entry.application = entry.application or (None if entry.id in found else name)
             found[entry.id] = entry
     entries = [found[identity] for identity in sorted(found, reverse=True)]
     more = len(entries) > limit

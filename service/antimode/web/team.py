@@ -1,5 +1,6 @@
 """People's tokens, and the audit log. With no application in the path, they are the service's."""
 
+import unicodedata
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -20,16 +21,18 @@ class TokenRequest(Section):
     name: Annotated[
         str,
         StringConstraints(strip_whitespace=True, min_length=1, max_length=100),
-        spelled(r"\w[\w .@+'-]*", "letters and digits, with a space or . @ + ' - after the first"),
+        spelled(r"\w[^/\\]*", "a name that begins with a letter or a digit, and has no slash"),
     ]
     role: Role = Field(description="viewer, reviewer or operator")
 
     @field_validator("name")
     @classmethod
     def _is_free(cls, name: str) -> str:
+        if not name.isprintable():
+            raise ValueError("expected one line of visible characters")
         if is_reserved(name):
             raise ValueError(f"the audit log uses '{name}' already; choose another")
-        return name
+        return unicodedata.normalize("NFC", name)
 
 
 def _tokens(request: Request) -> Tokens:
@@ -75,7 +78,7 @@ def list_tokens(request: Request) -> TokenList:
 def revoke_token(request: Request, actor: Actor, name: str) -> Token:
     """It stops working at once on every replica, and its sessions end."""
     address = address_of(request)
-    token = _tokens(request).revoke(name, address.only)
+    token = _tokens(request).revoke(unicodedata.normalize("NFC", name), address.only)
     _log(request, actor.name, "revoke token", token)
     return token
 
@@ -86,4 +89,4 @@ def get_audit(
 ) -> AuditPage:
     """Newest first. The reply's `next` is the `before` of the following page."""
     stores = {name: service.store for name, service in address_of(request).meant.items()}
-    return read_audit(stores, limit, before)
+    return read_audit(stores, limit, before, is_limited=bool(address_of(request).only))

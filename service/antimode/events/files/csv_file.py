@@ -46,16 +46,23 @@ def _lines(stream: IO[bytes]) -> Iterator[str]:
 
 def _fit(head: list[str], separator: str) -> tuple[float, int, bool]:
     """How well a separator makes a table of the first lines. A single column is comma-separated."""
-    widths: Counter[int] = Counter()
+    rows: list[tuple[int, int]] = []
     with suppress(csv.Error):
-        for cells in csv.reader(head, delimiter=separator, skipinitialspace=True):
+        reader, start = csv.reader(head, delimiter=separator, skipinitialspace=True), 0
+        for cells in reader:
             if any(cells):
-                widths[len(cells)] += 1
+                rows.append((len(cells), reader.line_num - start))
+            start = reader.line_num
+    # The sample may end in the middle of its last row.
+    rows = rows[:-1] if len(head) == _SAMPLE and len(rows) > 1 else rows
+    widths = Counter(width for width, _ in rows)
     count, width = max(((n, width) for width, n in widths.items() if width > 1), default=(0, 0))
     # The header must be part of the table, or one stray separator would make one.
     if count < min(2, widths.total()) and count * 2 < widths.total():
         count = width = 0
-    return count / (widths.total() or 1), width, separator == ","
+    # It counts lines and not rows, since a wrong separator makes a row of each line of a long cell.
+    fitting = sum(lines for own, lines in rows if own == width)
+    return fitting / (sum(lines for _, lines in rows) or 1), width, separator == ","
 
 
 def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:

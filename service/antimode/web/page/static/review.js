@@ -66,8 +66,8 @@ async function answer(button) {
     await (button.id === "skip" ? call(`${ticket}/skip`, said) : call(ticket, { ...said, label: Number(button.value) }));
     done.push(ticket);
   } catch (error) {
-    // An answer that has expired or been erased needs no label.
-    if (error.status !== 404) throw error;
+    // An answer that is gone, or is now another reviewer's, needs no label.
+    if (![404, 409].includes(error.status)) throw error;
   }
   comment.value = "";
   waiting.shift();
