@@ -7,6 +7,7 @@ import numpy as np
 from antimode import Config
 from antimode.guard.inference.labels import ArmLabel, label_evidence
 from antimode.monitor.agreement import MOST_LABELS, labels_since_fall
+from tests.review.support import answers, label, play, rows, staged
 
 CRITERIA = {name: {"type": "provided"} for name in ("faithful", "helpful", "polite")}
 PLAN = Config.parse({"rubric": CRITERIA, "examples": {}, "review": {}}).plan
@@ -38,6 +39,21 @@ def labels_to_alert(rng, before, after, rates):
     return np.inf
 
 
+def live_rate_covers(seed):
+    """Through the service: quality and traffic swing, and labels come in uneven sittings."""
+    with staged(per_day=200) as stage:
+        draw, right = stage.draw, []
+        draw.seed(seed)
+        for _ in range(6):
+            events = answers(draw, draw.randint(50, 500), wrong=draw.uniform(0.05, 0.6), agrees=0.8)
+            right += [event["output"].startswith("right") for event in events]
+            play(stage, events, 300)
+            label(stage.api, draw.choice([0, 5, 30]))
+        label(stage.api, 20)
+        low, high = rows(stage.api)["all"]["corrected_pass_rate"]["interval"]
+        return low <= np.mean(right) <= high
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000)
@@ -63,6 +79,8 @@ def main():
             f"steady at {rate:.0%}, alert in a month",
             lambda rate=rate: labels_to_alert(rng, 0, A_MONTH, (rate, rate)),
         )
+    covered = [live_rate_covers(seed) for seed in range(runs // 10)]
+    print(f"the live corrected rate covers in {sum(covered)} of {len(covered)}")
 
 
 if __name__ == "__main__":
