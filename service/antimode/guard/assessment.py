@@ -14,7 +14,7 @@ from antimode.guard.inference.checkpoints import SHARE_OF_ALPHA
 from antimode.guard.inference.contradictions import Contradictions
 from antimode.guard.inference.coverage import Coverage, coverage, has_been_checked
 from antimode.guard.inference.sequential import SequentialTests
-from antimode.guard.inference.totals import BEGAN, SCOPES
+from antimode.guard.inference.totals import BEGAN
 from antimode.guard.inference.totals_tests import TotalsTest, TotalsTests
 from antimode.guard.intake.arms import CANARY
 from antimode.guard.intake.pending import Pending
@@ -149,8 +149,7 @@ class Assessment:
         return blocking
 
     def waits_for(self, test: TotalsTest) -> bool:
-        plan, stage = self.rollout.plan, self.stage
-        return test.is_needed(plan, stage) and not test.clears(plan, stage.needs[0].slack)
+        return test.blocks(self.rollout.plan, self.stage)
 
     @cached_property
     def gross_checks(self) -> list[Check]:
@@ -161,9 +160,8 @@ class Assessment:
     def label_checks(self) -> list[Check]:
         """People label few answers, so only the step that gives the whole proof waits for them."""
         plan, evidence = self.rollout.plan, self.state.labels
-        is_awaited = any(need.in_slices for need in self.stage.needs)
         rules = (rule for rule in plan.label_rules if rule.metric in evidence)
-        return [evidence[rule.metric].check(plan, rule, is_awaited) for rule in rules]
+        return [evidence[rule.metric].check(plan, rule, self.stage.needs_slices) for rule in rules]
 
     @cached_property
     def has_passed(self) -> bool:
@@ -190,10 +188,9 @@ class Assessment:
     def grounds(self) -> Grounds:
         rollout, plan, state = self.rollout, self.rollout.plan, self.state
         done = self.is_waiting_in_vain
-        checks = [*halting(plan, state.slices.names, self.sequential.states(passes=False))] + [
-            (plan.total_rules[test.rule].metric, SCOPES[test.scope], test.state(plan))
-            for test in state.checkpoints.tests
-            if test.is_beyond(plan)
+        checks = [*halting(plan, state.slices.names, self.sequential.states(passes=False))]
+        checks += [
+            (*test.name, test.state(plan)) for test in state.checkpoints.tests if test.is_beyond
         ]
         checks += [
             (check.metric, check.slice, check.state)

@@ -65,6 +65,11 @@ class Rule(Section):
         return self.kind == "mean" or (self.kind, self.column) == ("rate", ERRORS)
 
     @property
+    def is_only_watched(self) -> bool:
+        """Requests per unit are always measured, but are a check only under a written tolerance."""
+        return self.kind == "requests" and not self.required
+
+    @property
     def accumulates(self) -> bool:
         """A unit has more of it the longer it goes on, so it is no mean over the unit's events."""
         return self.kind in ("cost", "requests") or self.column == ESCALATION
@@ -180,6 +185,10 @@ class Plan(Section):
     def is_optional(self, rule: Rule) -> bool:
         """Feedback can halt a rollout, but a promotion waits for it only if that is written."""
         return rule.column in self.feedback and not rule.required
+
+    def is_owed(self, rule: Rule) -> bool:
+        """It counts scores that a judge or evaluator has yet to send, by no fault of the canary."""
+        return rule.kind == "missing" and self.scales[rule.column].wait > 0
 
     @property
     def follows_single_requests(self) -> bool:

@@ -102,8 +102,17 @@ class Stage(NamedTuple):
     audience: str | None = None
 
     @property
+    def needs_slices(self) -> bool:
+        return any(need.in_slices for need in self.needs)
+
+    @property
     def is_proof(self) -> bool:
-        return not self.is_shadow and any(need.in_slices for need in self.needs)
+        return self.needs_slices and not self.is_shadow
+
+    @property
+    def slack(self) -> float:
+        """How many times its tolerance each overall check must rule out."""
+        return self.needs[0].slack if self.needs else 1.0
 
     def asks(self, plan: Plan, rule: Rule) -> bool:
         """Cost harms no user, so it waits for the whole proof."""

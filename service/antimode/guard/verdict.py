@@ -24,12 +24,13 @@ def states_of(plan: Plan, counts: ArmCounts, passed: Flags, worse: Flags, failed
     still owes are the evaluator's: grounds for a stop, but no verdict on the canary. Scores that
     the baseline mostly lacks too are grounds for neither.
     """
-    missing = [(i, rule.column) for i, rule in enumerate(plan.rules) if rule.kind == "missing"]
     states = np.where(failed, FAIL, np.where(worse, WORSE, np.where(passed, PASS, OPEN)))
-    for index, column in missing:
-        if not counts.reported[0, CANARY, column] or counts.mostly_lacks(column):
+    for index, rule in enumerate(plan.rules):
+        if rule.kind != "missing":
+            continue
+        if not counts.reported[0, CANARY, rule.column] or counts.mostly_lacks(rule.column):
             states[:, index] = np.minimum(states[:, index], OPEN)
-        elif plan.scales[column].wait:
+        elif plan.is_owed(rule):
             states[:, index] = np.minimum(states[:, index], WORSE)
     return states
 

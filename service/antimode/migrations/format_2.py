@@ -17,7 +17,7 @@ from antimode.guard.health.missing import (
 )
 from antimode.guard.inference.evidence import Tally, returns_of, winnings_of
 from antimode.guard.inference.periods import Periods
-from antimode.guard.inference.totals import BEGAN, SCOPES
+from antimode.guard.inference.totals import BEGAN
 from antimode.guard.intake.matching import WAITING
 from antimode.guard.release import Release
 from antimode.guard.rollout import Rollout
@@ -121,8 +121,9 @@ def upgrade_trial(trial: Raw, rollout: Rollout) -> None:
     chances = checkpoints.get("chances", 0)
     checkpoints["could_pass"], checkpoints["unspent"] = bool(chances) or rollout.final, {}
     for test in checkpoints.get("tests", []):
-        test["pass_margin"] = test["margin"]
-        checkpoints["unspent"][test["rule"] * len(SCOPES) + test["scope"]] = 4 / (4 + chances)
+        rule = plan.total_rules[test["rule"]]
+        test["rule"], test["pass_margin"] = rule, test["margin"]
+        checkpoints["unspent"][rule.kind, rule.column, test["scope"]] = 4 / (4 + chances)
     for gate in trial["gates"].values():
         for name in gate.keys() & {"breaks", "misses"}:
             gate[name] = _rates(gate[name], array_of(gate["counts"])[:, SCORED])

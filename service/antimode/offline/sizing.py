@@ -15,7 +15,6 @@ from antimode.guard.comparison import counts_of
 from antimode.guard.config import percent_as_share
 from antimode.guard.forecast import LEAST_VARIANCE, Pace
 from antimode.guard.inference.counts import ArmCounts
-from antimode.guard.inference.totals import SCOPES
 from antimode.guard.plan import Plan, Rule
 from antimode.guard.ramp import Stage, read_step
 from antimode.guard.rollout import Rollout
@@ -121,7 +120,7 @@ def _note_wait(look: Assessment, waited_for: dict[int, str]) -> None:
             (plan.rules[i].metric, state.slices.names[row]) for row, i in np.argwhere(look.blocking)
         ]
         tests = filter(look.waits_for, state.checkpoints.tests)
-        checks += [(plan.total_rules[test.rule].metric, SCOPES[test.scope]) for test in tests]
+        checks += [test.name for test in tests]
         for metric, name in checks[:1]:
             waited_for[look.rollout.step] = metric if name == ALL else f"{metric} in {name}"
 

@@ -6,7 +6,7 @@ Schultzberg, "The Peeking Problem 2.0", 2023).
 
 import msgspec
 
-from antimode.guard.inference.totals import SCOPES, Totals
+from antimode.guard.inference.totals import Totals
 from antimode.guard.inference.totals_tests import TotalsTest, TotalsTests
 from antimode.guard.plan import WEIGHT_OF_A_MEAN
 from antimode.guard.ramp import Stage
@@ -28,11 +28,13 @@ class Checkpoints(msgspec.Struct):
     taken: int = 0
     could_pass: bool = False
     """At the latest checkpoint, the step had the units and the time to pass."""
-    unspent: dict[int, float] = {}
-    """By rule and scope: the share of alpha that this step's passes have left."""
+    unspent: dict[tuple[str, int, int], float] = {}
+    """By kind of rule, column and scope: the share of alpha that this step's passes have left."""
     earlier_events: float = 0.0
+    """The canary's events before this step."""
     events: float = 0.0
     age: float = 0.0
+    """This step's events and its span in seconds, at the latest checkpoint."""
 
     def begin_step(self, totals: Totals) -> None:
         self.could_pass, self.unspent, self.events, self.age = False, {}, 0, 0
@@ -58,16 +60,15 @@ class Checkpoints(msgspec.Struct):
         turn = self.taken + _EARLY_CHECKPOINTS
         halting = alpha * SHARE_OF_ALPHA * _EARLY_CHECKPOINTS / (turn * (turn + 1))
         weights = [
-            (WEIGHT_OF_A_MEAN if plan.total_rules[test.rule].kind == "mean" else 1)
-            / (1 + test.scope) ** 2
+            (WEIGHT_OF_A_MEAN if test.rule.kind == "mean" else 1) / (1 + test.scope) ** 2
             for test in self.tests
         ]
         for test, weight in zip(self.tests, weights, strict=True):
             test.alpha = halting * weight / sum(weights)
-            left = self.unspent.get(key := test.rule * len(SCOPES) + test.scope, 1.0)
+            left = self.unspent.get(key := (test.rule.kind, test.rule.column, test.scope), 1.0)
             reach = test.bound((0, test.excess[1]), 1, alpha * left * _SPENT)
-            soon = 0.9 * reach > test.room * (stage.needs[0].slack if stage.needs else 1)
-            spent = left * (_SPENT_TOO_SOON if soon else _SPENT) * long_enough
+            too_soon = 0.9 * reach > test.room * stage.slack
+            spent = left * (_SPENT_TOO_SOON if too_soon else _SPENT) if long_enough else 0.0
             test.pass_alpha, self.unspent[key] = alpha * spent, left - spent
         self.taken, self.could_pass = self.taken + 1, long_enough
         self.events, self.age = events, age

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from antimode.events.slices import ALL
 from antimode.guard.cause import Cause, Kind, Objection
 from antimode.guard.inference.evidence import Evidence
 from antimode.guard.inference.measures import measure
-from antimode.guard.inference.totals import SCOPES, Totals
+from antimode.guard.inference.totals import Totals
 from antimode.guard.inference.totals_tests import TotalsTests
 from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.intake.arrivals import Rows
@@ -89,9 +90,7 @@ class Contradictions:
 
     def in_unsettled(self, rows: Rows) -> Iterator[Objection]:
         """`rows` are in order of time, and a collapse may have begun with any of them."""
-        owed = [
-            r.kind == "missing" and self._plan.scales[r.column].wait > 0 for r in self._plan.rules
-        ]
+        owed = [self._plan.is_owed(rule) for rule in self._plan.rules]
         found = np.zeros_like(self._usual)
         while len(rows) >= 4:
             found = np.maximum(found, self._surprise(sums_of(self._plan, self._evidence, rows)))
@@ -141,9 +140,8 @@ class Contradictions:
         views = [once] if np.array_equal(once, latest) else [once, latest]
         tests = [test for chosen in views for test in testing.tests(chosen)]
         for test in tests:
-            if test.is_beyond(self._plan) and test.p_worse * _OVERALL_BAR * len(tests) <= 1:
-                metric = self._plan.total_rules[test.rule].metric
-                yield _objection(metric, SCOPES[test.scope], "units' totals so far")
+            if test.is_beyond and test.p_worse * _OVERALL_BAR * len(tests) <= 1:
+                yield _objection(*test.name, "units' totals so far")
         yield from self._in_heavy_units(testing.totals)
 
     def _in_heavy_units(self, totals: Totals) -> Iterator[Objection]:
@@ -195,6 +193,6 @@ def _is_alongside(sums: Floats) -> Flags:
 
 
 def _objection(metric: str, slice_name: str, where: str) -> Objection:
-    title = metric if slice_name == SCOPES[0] else f"{metric} in {slice_name}"
+    title = metric if slice_name == ALL else f"{metric} in {slice_name}"
     sentence = f"{title} looks beyond tolerance in {where}"
     return Objection(cause_of(metric, slice_name), sentence, stops=False)

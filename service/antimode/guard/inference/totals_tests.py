@@ -28,12 +28,13 @@ _UNSEEN_TIMES = 10
 class TotalsTest(msgspec.Struct):
     """One rule in one scope. Harms are differences over `size`, from -1 to 1."""
 
-    rule: int
+    rule: Rule
     scope: int
     figures: list[float]
+    """By arm, the mean over its units."""
     units: list[int]
-    """Like `figures`, one for each arm."""
     sets: int
+    """The number of pairs and matched sets."""
     size: float
     harm: tuple[float, float]
     """The mean and its standard error."""
@@ -44,6 +45,11 @@ class TotalsTest(msgspec.Struct):
     required: bool
     alpha: float = 0.0
     pass_alpha: float = 0.0
+
+    @property
+    def name(self) -> tuple[str, str]:
+        """The metric and the slice of its check."""
+        return self.rule.metric, SCOPES[self.scope]
 
     @property
     def room(self) -> float:
@@ -64,28 +70,26 @@ class TotalsTest(msgspec.Struct):
         mean, error, sets = np.array([side * moments[0], moments[1], self.sets])[:, None]
         return side * float(mean_upper_bound(mean, error, sets, alpha)[0])
 
-    def clears(self, plan: Plan, slack: float = 1.0) -> bool:
-        free = plan.total_rules[self.rule].relative and not any(self.figures)
+    def clears(self, slack: float = 1.0) -> bool:
+        free = self.rule.relative and not any(self.figures)
         margin = self.pass_margin + (slack - 1) * self.room
         return self.pass_alpha > 0 and (
             free or self.bound(self.excess, 1, self.pass_alpha) <= margin
         )
 
-    def is_beyond(self, plan: Plan) -> bool:
-        rule = plan.total_rules[self.rule]
-        return self.excess[0] > self.margin and (rule.kind != "requests" or rule.required)
+    @property
+    def is_beyond(self) -> bool:
+        return self.excess[0] > self.margin and not self.rule.is_only_watched
 
     def state(self, plan: Plan) -> State:
         """Which units go on depends on the arm, so their later events can stop but not revert."""
-        rule = plan.total_rules[self.rule]
-        if self.is_beyond(plan) and self.p_worse <= self.alpha:
-            owed = rule.kind == "missing" and plan.scales[rule.column].wait
-            may_fail = not (self.scope or owed or rule.kind == "latency")
+        if self.is_beyond and self.p_worse <= self.alpha:
+            may_fail = not (self.scope or plan.is_owed(self.rule) or self.rule.kind == "latency")
             return "fail" if may_fail and self.p_fail <= self.alpha else "worse"
-        return "pass" if self.clears(plan) else "open"
+        return "pass" if self.clears() else "open"
 
     def check(self, plan: Plan) -> Check:
-        rule, state = plan.total_rules[self.rule], self.state(plan)
+        rule, state = self.rule, self.state(plan)
         sides = (-1, self.alpha), (1, self.pass_alpha or self.alpha)
         ends = [self.size * np.clip(self.bound(self.harm, *side), -1, 1) for side in sides]
         allowance = rule.tolerance * self.figures[BASELINE] * np.sign(self.size) * rule.relative
@@ -106,15 +110,15 @@ class TotalsTest(msgspec.Struct):
             p_value=self.p_worse if state == "worse" else self.p_fail,
         )
 
-    def is_needed(self, plan: Plan, stage: Stage) -> bool:
-        """Before the whole proof, first windows stand for all but what accumulates."""
-        rule, whole = plan.total_rules[self.rule], any(need.in_slices for need in stage.needs)
-        asked = self.required and bool(stage.needs) and stage.asks(plan, rule)
-        return asked and (whole or rule.accumulates)
+    def blocks(self, plan: Plan, stage: Stage) -> bool:
+        """Before the whole proof, a step waits only for the totals that accumulate."""
+        asked = self.required and bool(stage.needs) and stage.asks(plan, self.rule)
+        needed = asked and (stage.needs_slices or self.rule.accumulates)
+        return needed and not self.clears(stage.slack)
 
 
 class _Column(NamedTuple):
-    rule: int
+    rule: Rule
     arms: list[Floats]
     """Each arm's values."""
     harms: Floats
@@ -171,21 +175,21 @@ class TotalsTests:
                 arms = [values[~np.isnan(values) & (canary == arm)] for arm in (0, 1)]
                 if _is_comparable(rule, arms):
                     bounded, size = _bounded(rule, values, canary, arms)
-                    yield _Column(index, arms, bounded / size, size)
+                    yield _Column(rule, arms, bounded / size, size)
 
     def _test(self, column: _Column, scope: int, shares: Floats, *compared: Floats) -> TotalsTest:
         """`shares` gives each scope's part of the canary's events."""
-        plan, rule = self.plan, self.plan.total_rules[column.rule]
+        plan, rule = self.plan, column.rule
         margin = 0 if rule.relative else rule.slice_tolerance if scope else rule.tolerance
         if rule.accumulates:
-            required = rule.kind != "requests" or rule.required
+            required = not rule.is_only_watched
         elif scope:
             required = rule.kind == "mean" and scope == 1 and shares[1] > _MANY_LATER
         else:
             required = rule.shows_collapse and shares[1] > GATING_SHARE
         (sets, harm, error), (_, excess, excess_error) = (part.tolist() for part in compared)
         return TotalsTest(
-            rule=column.rule,
+            rule=rule,
             scope=scope,
             figures=[float(arm.mean()) for arm in column.arms],
             units=[len(arm) for arm in column.arms],

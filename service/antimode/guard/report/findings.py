@@ -9,7 +9,6 @@ from antimode.guard.cause import Cause, Kind, names_of
 from antimode.guard.decision import Accounts, Decision, LeftOut, Manifest, StepProgress
 from antimode.guard.inference.coverage import gaps
 from antimode.guard.intake.arms import BASELINE, CANARY
-from antimode.guard.plan import REQUESTS
 from antimode.guard.report import wording
 from antimode.guard.report.cases import telling_cases
 from antimode.guard.report.checks import checks_of, findings_of
@@ -34,10 +33,10 @@ def findings(assessment: Assessment) -> Decision:
     sequential.annotate(bets, states)
     checks = [*bets.values()]
     for test in state.checkpoints.tests:
-        if (rule := plan.total_rules[test.rule]).metric != REQUESTS or rule.required:
+        if not test.rule.is_only_watched:
             checks.append(test.check(plan))
             checks[-1].blocking = assessment.waits_for(test)
-            if rollout.proven and test.required and not test.is_beyond(plan):
+            if rollout.proven and test.required and not test.is_beyond:
                 checks[-1].state = "pass"
     if assessment.stage.audience:
         checks, uncovered = assessment.gross_checks, dict(_unseen(assessment))

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from antimode.events.slices import ALL
 from antimode.guard.assessment import Assessment
 from antimode.guard.decision import Decision, MonthlyCost
 from antimode.guard.forecast import Estimate, Pace, Prospects, estimate_of, forecast
-from antimode.guard.inference.totals import SCOPES
 from antimode.guard.intake.arms import BASELINE, CANARY
-from antimode.guard.plan import GATING_SHARE, REQUESTS
+from antimode.guard.plan import GATING_SHARE
 from antimode.guard.ramp import HALF, Need
 
 _FEWEST_UNITS = 30
@@ -84,7 +84,7 @@ def _prospects(
         is_mean = np.array([rule.kind == "mean" for rule in plan.rules], bool)
         required = (shares[:, None] > GATING_SHARE) & is_mean
     tests = [test for test in state.checkpoints.tests if test.required]
-    tested = {plan.total_rules[test.rule].metric for test in tests}
+    tested = {test.rule.metric for test in tests}
     wanted = [not plan.is_optional(rule) and rule.metric not in tested for rule in plan.rules]
     required[0] = (required[0] | (pace.coverage > 0)) & np.array(wanted, bool)
     row, index = np.nonzero(required)
@@ -109,9 +109,9 @@ def _prospects(
     names = [
         (rule.metric, state.slices.names[at * own]) for rule, at in zip(rules, row, strict=True)
     ]
-    names += [(plan.total_rules[test.rule].metric, SCOPES[test.scope]) for test in tests]
+    names += [test.name for test in tests]
     return names, Prospects(
-        rules + [plan.total_rules[test.rule] for test in tests],
+        rules + [test.rule for test in tests],
         np.append(row, [test.scope for test in tests]) > 0,
         np.append(np.where(row, margin, pace.rooms[index]), [test.room for test in tests]),
         np.append(share, followed),
@@ -125,7 +125,7 @@ def monthly_cost(assessment: Assessment, decision: Decision) -> MonthlyCost | No
     rollout, state = assessment.rollout, assessment.state
     since = rollout.rises[0] if state.shadow_requests.any() else rollout.started
     seconds = assessment.view.now - since
-    plain = next((c for c in decision.checks if (c.metric, c.slice) == ("cost", SCOPES[0])), None)
+    plain = next((c for c in decision.checks if (c.metric, c.slice) == ("cost", ALL)), None)
     if not plain or plain.baseline is None or plain.canary is None or seconds <= 0:
         return None
     lengths = np.array(shifted_lengths(assessment) or (1, 1))
@@ -139,7 +139,7 @@ def shifted_lengths(assessment: Assessment) -> tuple[float, float] | None:
     """Each arm's requests per unit, where they differ by more than chance."""
     for test in assessment.state.checkpoints.tests:
         baseline, canary = test.figures
-        is_length = assessment.rollout.plan.total_rules[test.rule].metric == REQUESTS
+        is_length = test.rule.kind == "requests"
         if is_length and abs(canary / baseline - 1) > _SHIFT and test.p_worse <= _SHIFT_P_VALUE:
             return baseline, canary
     return None

@@ -162,12 +162,12 @@ def accounts(events: Accounts) -> str:
 
 def success(decision: Decision, stage: Stage | None = None) -> str:
     """What the evidence rules out, and what it does not cover. A comparison has no `stage`."""
-    claim, slack = "every required check is shown within tolerance", 1.0
+    claim, slack = "every required check is shown within tolerance", stage.slack if stage else 1
     if stage and stage.audience:
         claim = f"{stage.audience} has met no broken gate and no gross harm"
     elif stage and not stage.needs:
         claim += " by an earlier step, and nothing has contradicted that"
-    elif stage and (slack := stage.needs[0].slack) > 1:
+    elif slack > 1:
         claim = f"harm of {slack:.3g} times the tolerance is ruled out"
     parts = [f"{claim} on {decision.canary_units:,} canary units."]
     parts += filter(None, [checked_by_people(decision)])
