@@ -17,7 +17,6 @@ from antimode.guard.inference.measures import COST_GRID
 from antimode.guard.intake.arms import BASELINE
 from antimode.guard.plan import TAILS, Plan, Rule
 from antimode.guard.ramp import Need, Stage
-from antimode.guard.report.blame import moments
 from antimode.rubric.scored import ESCALATION
 from antimode.stats.arrays import Flags, Floats, ratio
 from antimode.stats.betting import POINTS
@@ -69,7 +68,7 @@ def _variance(plan: Plan, rule: Rule, counts: ArmCounts) -> float:
         shares, costs = cells / max(cells.sum(), 1), np.minimum(COST_GRID.values() / cap, 1)
         variance = shares @ costs**2 - (shares @ costs) ** 2
     else:
-        count, total, squares = moments(plan, rule, counts)[0, BASELINE]
+        count, total, squares = counts.moments(plan, rule)[0, BASELINE]
         variance = squares / max(count, 1) - (total / max(count, 1)) ** 2
     power = 1 if rule.column == ESCALATION else -0.5
     return float(variance * counts.events_a_unit**power)

@@ -16,7 +16,7 @@ from antimode.guard.rollout import Rollout
 from antimode.guard.trial_state import TrialState
 from antimode.rubric.score import SKIPPED
 from antimode.rubric.scored import COST, ERRORS, LATENCY
-from antimode.stats.arrays import Flags, Floats, grown, run_starts
+from antimode.stats.arrays import Flags, grown, run_starts
 
 _LEAST_PAIRS, _MOST_UNITS, _GROWTH = 8, 4096, 16
 """Evidence enters in portions of a sixteenth of what is already in, within these bounds."""
@@ -27,8 +27,6 @@ class Observer:
     rollout: Rollout
     state: TrialState
     pending: Pending
-    returns: Floats
-    """The log returns of each bet, from `returns_of`."""
 
     def take_in(self, rows: Rows, first_wait: bool) -> Iterator[None]:
         """Takes new and returning units' first windows apart, and then their later events."""
@@ -136,7 +134,7 @@ class Observer:
         # After a rise within a step, its units are already in that step's evidence.
         again = visitor == REPEATED and rollout.epochs[-1] > rollout.step_started
         in_step = bool(rows.began[0] >= rollout.step_started) and not again
-        state.evidence.add(rollout.plan, self.returns, portion, first_wait, in_step)
+        state.evidence.add(rollout.plan, portion, first_wait, in_step)
         self._note(portion)
 
     def _take_in_later(self, cohort: Cohort, first_wait: bool) -> None:

@@ -1,6 +1,6 @@
 """The checks of one decision, with their tolerances and shares of alpha, fixed before any data."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -12,9 +12,10 @@ from antimode.guard.config import GuardConfig, Tolerance, percent_as_share
 from antimode.rubric.score import Scale
 from antimode.rubric.scored import COST, ERRORS, ESCALATION, LATENCY, OPERATIONAL_COLUMNS
 from antimode.schema import Section, suggest
+from antimode.stats import betting
 from antimode.stats.arrays import Flags, Floats, Ints
 
-Kind = Literal["mean", "low", "missing", "latency", "cost", "rate", "requests"]
+RuleKind = Literal["mean", "low", "missing", "latency", "cost", "rate", "requests"]
 OVERALL_SHARE_OF_ALPHA = 0.6
 GROSS = 5
 """No cold start explains a latency or cost of this many times the baseline's."""
@@ -25,7 +26,9 @@ LABELS = ".labels"
 """Ends the name of the check on what people say of a criterion."""
 GATING_SHARE = 0.02
 """A slice with less of the traffic than this can halt or hold a step, but needs no pass."""
-_OPERATIONAL: tuple[tuple[str, Kind, int, float], ...] = (
+_OF_A_CRITERION = 0.03
+"""The default tolerance of a criterion's mean, and of its share of low scores."""
+_OPERATIONAL: tuple[tuple[str, RuleKind, int, float], ...] = (
     ("latency_p95", "latency", LATENCY, 0.2),
     ("cost", "cost", COST, 0.2),
     ("escalation", "rate", ESCALATION, 0.02),
@@ -38,6 +41,8 @@ _FOLLOWS = {"latency_p50": "latency_p95", "latency_p99": "latency_p95", "cost_pe
 """Unless it is written, each moves in proportion to the other's tolerance, and is off with it."""
 WEIGHT_OF_A_MEAN = 6
 """At a fixed time, a criterion's mean gets this many times the alpha of another check."""
+WORSE_FROM = 0.5
+"""The share of its tolerance beyond which a check's harm must be shown for it to be `worse`."""
 WARMUP_SHARE = 0.1
 """A check's warm-up gets this share of its alpha besides."""
 
@@ -46,7 +51,7 @@ class Rule(Section):
     """One metric's check, which is made overall and in every slice."""
 
     metric: str
-    kind: Kind
+    kind: RuleKind
     column: int
     tolerance: float
     """A share: of the range, or for latency and cost of the baseline's value."""
@@ -88,6 +93,7 @@ class Plan(Section):
     """Each slice must rule out `slice_tolerance`, however small it is."""
     labelled: list[str] = []
     """The criteria that people label."""
+    label_rules: list[Rule] = []
 
     @classmethod
     def of(
@@ -100,7 +106,7 @@ class Plan(Section):
         labelled: Sequence[str] = (),
     ) -> "Plan":
         rules = {rule.metric: rule for rule in _rules_of(settings, scales, labelled)}
-        plan = cls(
+        return cls(
             settings=settings,
             fingerprint=fingerprint,
             scales=scales,
@@ -111,28 +117,8 @@ class Plan(Section):
             rules=list(rules.values()),
             strict_slices="slice_tolerance" in settings.model_fields_set,
             labelled=list(labelled),
+            label_rules=[*_label_rules(settings, scales, labelled)],
         )
-        _ = plan.label_rules
-        return plan
-
-    @cached_property
-    def label_rules(self) -> list[Rule]:
-        """Like feedback, labels can halt, but a promotion waits for them only if that is written.
-
-        Their values are shares of the criterion's range.
-        """
-        rules = []
-        for column, scale in enumerate(self.scales):
-            metric, usual = (
-                scale.name + LABELS,
-                _tolerance(self.settings, scale.name, 0.03, scale.span),
-            )
-            tolerance = _tolerance(self.settings, metric, usual, 1.0)
-            if scale.name in self.labelled and tolerance is not None:
-                rule = outcome_rule(metric, "mean", column, tolerance, self.settings)
-                worst_case = 1.0 if scale.lower_is_better else -1.0
-                rules.append(rule.model_copy(update={"worst_case": worst_case}))
-        return rules
 
     @property
     def gates(self) -> list[int]:
@@ -158,6 +144,17 @@ class Plan(Section):
     def checked(self) -> list[int]:
         """The criteria that a check or a gate depends on."""
         return sorted({rule.column for rule in self.rules if rule.column >= 0} | set(self.gates))
+
+    @cached_property
+    def always_scored(self) -> set[int]:
+        """The checked criteria that every answer should have a score on, which feedback is not."""
+        return set(self.checked).difference(self.feedback)
+
+    def tolerance_of(self, kind: RuleKind, column: int, if_off: float = 0.0) -> float:
+        found = (
+            rule.tolerance for rule in self.rules if (rule.kind, rule.column) == (kind, column)
+        )
+        return next(found, if_off)
 
     @cached_property
     def subjects(self) -> dict[int, str]:
@@ -266,7 +263,7 @@ class Plan(Section):
     @cached_property
     def total_rules(self) -> list[Rule]:
         """`unit_rules`, and last a unit's number of requests, which is always watched."""
-        unchecked = outcome_rule(REQUESTS, "requests", ERRORS, 0, self.settings)
+        unchecked = _plain_rule(REQUESTS, "requests", ERRORS, 0, self.settings)
         return [*self.unit_rules, self.requests_per_unit or unchecked]
 
     @cached_property
@@ -283,6 +280,11 @@ class Plan(Section):
         """
         pairs = [(0, 0) if r.relative else (r.tolerance, r.slice_tolerance) for r in self.rules]
         return np.array(pairs, dtype=float).reshape(-1, 2).transpose()
+
+    @cached_property
+    def returns(self) -> Floats:
+        """What the bets on harm pay, by the rows of `margins`: first `fail`, and then `worse`."""
+        return betting.log_returns(np.hstack([self.margins, WORSE_FROM * self.margins]))
 
     def alphas(self, slice_shares: Floats) -> Floats:
         """By slice, as a column: the chance of a false halt that each of its checks may spend."""
@@ -328,16 +330,16 @@ def _rules_of(settings: GuardConfig, scales: list[Scale], labelled: Sequence[str
         tolerance = _tolerance(settings, metric, default, 1.0 if kind == "rate" else None)
         moved[metric] = None if tolerance is None else tolerance / usual
         if tolerance is not None:
-            rules.append(outcome_rule(metric, kind, column, tolerance, settings))
+            rules.append(_plain_rule(metric, kind, column, tolerance, settings))
     if (tolerance := _tolerance(settings, REQUESTS, None, None)) is not None:
         if tolerance >= 1:
             raise InputError(f"guard.tolerances.{REQUESTS}: it must be under 100%")
-        rules.append(outcome_rule(REQUESTS, "requests", ERRORS, tolerance, settings))
+        rules.append(_plain_rule(REQUESTS, "requests", ERRORS, tolerance, settings))
     return rules
 
 
-def outcome_rule(
-    metric: str, kind: Kind, column: int, tolerance: float, settings: GuardConfig
+def _plain_rule(
+    metric: str, kind: RuleKind, column: int, tolerance: float, settings: GuardConfig
 ) -> Rule:
     tolerances = {"tolerance": tolerance, "slice_tolerance": tolerance}
     required = settings.tolerances.get(metric) is not None
@@ -345,11 +347,11 @@ def outcome_rule(
 
 
 def _criterion_rules(settings: GuardConfig, scale: Scale, column: int) -> list[Rule]:
-    mean = _tolerance(settings, scale.name, 0.03, scale.span)
+    mean = _tolerance(settings, scale.name, _OF_A_CRITERION, scale.span)
     # On a pass/fail score the low share is the mean again, and must not undo a wider tolerance.
-    low = None if mean is None else max(0.03, mean) if scale.pass_fail else 0.03
+    low = None if mean is None else max(_OF_A_CRITERION, mean if scale.pass_fail else 0)
     missing = None if mean is None or scale.is_feedback else 0.02
-    tolerances: dict[Kind, float | None] = {
+    tolerances: dict[RuleKind, float | None] = {
         "mean": mean,
         "low": _tolerance(settings, f"{scale.name}.low", low, 1.0),
         "missing": _tolerance(settings, f"{scale.name}.missing", missing, 1.0),
@@ -369,6 +371,18 @@ def _criterion_rules(settings: GuardConfig, scale: Scale, column: int) -> list[R
         for kind, tolerance in tolerances.items()
         if tolerance is not None
     ]
+
+
+def _label_rules(
+    settings: GuardConfig, scales: list[Scale], names: Sequence[str]
+) -> Iterator[Rule]:
+    """Their values are shares of the range. A promotion waits for them only if that is written."""
+    for column, scale in enumerate(scales):
+        usual = _tolerance(settings, scale.name, _OF_A_CRITERION, scale.span)
+        tolerance = _tolerance(settings, scale.name + LABELS, usual, 1.0)
+        if scale.name in names and tolerance is not None:
+            rule = _plain_rule(scale.name + LABELS, "mean", column, tolerance, settings)
+            yield rule.model_copy(update={"worst_case": 1.0 if scale.lower_is_better else -1.0})
 
 
 def _tolerance(

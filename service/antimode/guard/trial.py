@@ -13,7 +13,7 @@ from antimode.guard.decision import Action, Decision, Transition
 from antimode.guard.health.absence import Absence
 from antimode.guard.health.gates import GateRecord, gate_events
 from antimode.guard.health.missing import Missing
-from antimode.guard.inference.evidence import Step, returns_of
+from antimode.guard.inference.evidence import Step
 from antimode.guard.intake.arms import BASELINE, Arms
 from antimode.guard.intake.arrivals import Arrivals, OtherRubric, Rows
 from antimode.guard.intake.matching import BLOCK
@@ -42,12 +42,11 @@ class Trial:
         self._promotes = promotes
         self.rollout, self.state = rollout, state or TrialState.empty(rollout.plan)
         self.pending = Pending(rollout.plan, rollout.started, self.state.progress)
-        self._returns = returns_of(rollout.plan)
         self._unsorted: list[Arrivals] = []
 
     @property
     def _observer(self) -> Observer:
-        return Observer(self.rollout, self.state, self.pending, self._returns)
+        return Observer(self.rollout, self.state, self.pending)
 
     def remember(self, batch: Batch) -> None:
         """Takes the baseline's events from the day before the start."""

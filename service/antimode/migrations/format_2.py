@@ -15,7 +15,7 @@ from antimode.guard.health.missing import (
     Missing,
     with_odds,
 )
-from antimode.guard.inference.evidence import Tally, returns_of, winnings_of
+from antimode.guard.inference.evidence import Tally, winnings_of
 from antimode.guard.inference.periods import Periods
 from antimode.guard.inference.totals import BEGAN
 from antimode.guard.intake.matching import WAITING
@@ -107,10 +107,7 @@ def upgrade_trial(trial: Raw, rollout: Rollout) -> None:
         np.pad(array_of(h)[..., None, :], places) for h in evidence["leftovers"]
     ]
     # `worse` was bet against no harm at all. The histograms give the bet against a part of it.
-    wealth, won = (
-        array_of(evidence["bets"]["log_wealth"]),
-        winnings_of(plan, harms, returns_of(plan)),
-    )
+    wealth, won = array_of(evidence["bets"]["log_wealth"]), winnings_of(plan, harms)
     afresh = won[0][:, rules:] + betting.LOG_SHARES + np.log(1 - betting.DEFERRED)
     wealth[:, rules:] = np.maximum(wealth[:, :rules], afresh)
     evidence["bets"]["log_wealth"] = wealth

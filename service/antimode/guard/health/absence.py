@@ -70,7 +70,7 @@ class Absence(msgspec.Struct):
 
     def watch_scores(self, plan: Plan, rows: Rows) -> None:
         rows = rows.take(np.argsort(rows.time, kind="stable"))
-        for column in set(plan.checked).difference(plan.feedback):
+        for column in plan.always_scored:
             # A request that failed has nothing to score.
             due = (rows.values[:, column] != SKIPPED) & (rows.values[:, ERRORS] != 1)
             scored = np.isfinite(rows.values[due, column])
@@ -119,8 +119,7 @@ def absent_fields(
     fields = [
         (name, counts.reported[0, :, column], due[:, column])
         for column, name in plan.subjects.items()
-        if column >= 0
-        and column not in plan.feedback
+        if column in plan.always_scored
         and not (counts.mostly_lacks(column) and counts.reported[0, BASELINE, column])
     ]
     # A rule, such as input_chars>2000, may well hold in one arm alone.
@@ -141,12 +140,10 @@ def absent_fields(
 
 def ungated(plan: Plan, counts: ArmCounts, gates: Mapping[str, GateRecord]) -> Iterator[Objection]:
     """A judge that is behind in both arms alike may still hold the answer that breaks a gate."""
-    allowed = {rule.column: rule.tolerance for rule in plan.rules if rule.kind == "missing"}
     for column in plan.gates:
-        scale = plan.scales[column]
-        due = counts.applies[0, CANARY, column] - counts.errors[CANARY]
+        scale, due = plan.scales[column], counts.answers(column)[CANARY]
         unscored = due - gates[scale.name].counts[CANARY, SCORED]
-        if scale.wait and unscored > max(allowed.get(column, LOST_SHARE) * due, 0):
+        if scale.wait and unscored > max(plan.tolerance_of("missing", column, LOST_SHARE) * due, 0):
             yield Objection(
                 Cause(Kind.UNSCORED, scale.name),
                 f"the hard gate {scale.name} has no score for {unscored:,.0f} of the canary's "

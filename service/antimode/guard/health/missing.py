@@ -145,12 +145,11 @@ class Missing(msgspec.Struct):
                 hits = lost.get(kind, np.zeros(2))
                 follow(self._rate(kind, arm=arm), arm, hits, received, LOST_SHARE)
         for column, name in plan.subjects.items():
-            # A request that failed need not have a score, a latency or a cost.
             reported = counts.reported[0, :, column]
-            due = np.maximum(counts.applies[0, :, column] - counts.errors, reported)
+            due = np.maximum(counts.answers(column), reported)
             for arm in (CANARY, BASELINE) if column in (LATENCY, COST) else ():
                 follow(self._rate(Kind.UNREPORTED, name, arm), arm, due - reported, due, LOST_SHARE)
-            if column >= 0 and column not in plan.feedback:
+            if column in plan.always_scored:
                 row = self._rate(Kind.SELDOM_SCORED, name, BASELINE)
                 follow(row, BASELINE, reported, due, _RARE_SHARE)
 
@@ -217,7 +216,7 @@ class Missing(msgspec.Struct):
     def _matters(self, cause: Cause, plan: Plan, counts: ArmCounts) -> bool:
         rates = self.rates[cause]
         if cause.kind == Kind.RUNAWAY_COSTS:
-            tolerance = next(rule.tolerance for rule in plan.rules if rule.metric == "cost")
+            tolerance = plan.tolerance_of("cost", COST)
             baseline, canary = self.overspent / np.maximum(rates.events, 1)
             return bool(canary - baseline > tolerance * counts.thresholds().cost_cap[0] / COST_CAP)
         column = next((c for c, name in plan.subjects.items() if name == cause.subject), 0)

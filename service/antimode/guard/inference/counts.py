@@ -152,6 +152,22 @@ class ArmCounts(msgspec.Struct, dict=True):
             return 1 - ratio(reported, self.applies[..., rule.column])
         return ratio((self.low if rule.kind == "low" else self.sums)[..., rule.column], reported)
 
+    def moments(self, plan: Plan, rule: Rule) -> Floats:
+        """By slice and arm: the number of values, their sum and their sum of squares, as badness."""
+        if rule.kind == "mean":
+            scale = plan.scales[rule.column]
+            cells = self.scores[:, :, rule.column]
+            values = scale.badness(LinearGrid(scale.low, scale.high).values())
+        elif rule.relative:
+            is_cost = rule.kind == "cost"
+            grid, cells = (COST_GRID, self.cost) if is_cost else (LATENCY_GRID, self.latency)
+            values = np.log(np.maximum(grid.values(), grid.smallest))
+        else:
+            events = (self.applies if rule.kind == "missing" else self.reported)[..., rule.column]
+            bad = np.nan_to_num(self.plain(rule)) * events
+            cells, values = np.dstack([events - bad, bad]), np.arange(2.0)
+        return np.dstack([cells @ values**power for power in range(3)])
+
     def room(self, rule: Rule) -> float:
         """How far within its overall margin an equal canary's mean harm lies."""
         if rule.kind == "cost":
@@ -166,8 +182,16 @@ class ArmCounts(msgspec.Struct, dict=True):
     def events_a_unit(self) -> float:
         return float((self.reported[0, :, ERRORS].sum() + 1) / (self.units[0].sum() + 1))
 
-    def is_same(self, rule: Rule) -> bool:
-        """Both arms have had the very same latencies or costs, such as none but zero."""
+    def answers(self, column: int) -> Floats:
+        """By arm: the events that should have this value. A request that failed need have none."""
+        due: Floats = self.applies[0, :, column] - self.errors
+        return due
+
+    def constant(self, plan: Plan) -> Flags:
+        """By rule: both arms have had the very same latencies or costs, such as none but zero."""
+        return np.array([rule.relative and self._is_same(rule) for rule in plan.rules], bool)
+
+    def _is_same(self, rule: Rule) -> bool:
         reported = self.reported[0, :, rule.column]
         baseline, canary = ratio(self.sums[0, :, rule.column], reported)
         if not math.isclose(baseline, canary, rel_tol=1e-9):

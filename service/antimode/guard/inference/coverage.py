@@ -82,16 +82,13 @@ def gaps(
 
 def unscored(plan: Plan, counts: ArmCounts) -> Iterator[tuple[str, str]]:
     """The criteria whose unscored answers could hide more harm than their tolerance."""
-    tolerances = {rule.column: rule.tolerance for rule in plan.rules if rule.kind == "mean"}
-    for column in set(plan.checked).difference(plan.feedback):
+    for column in plan.always_scored:
         scale, scored = plan.scales[column], counts.reported[0, CANARY, column]
-        answers = counts.applies[0, CANARY, column] - counts.errors[CANARY]
-        allowed = tolerances.get(column, 0) * (scale.gate_at is None)
+        answers = counts.answers(column)[CANARY]
+        allowed = 0 if column in plan.gates else plan.tolerance_of("mean", column)
         if scored and (lacking := answers - scored) > allowed * answers:
-            share = (
-                f"{lacking:,.0f} of the canary's {answers:,.0f} answers ({lacking / answers:.1%})"
-            )
-            yield scale.name, f"{share} are unscored on {scale.name}"
+            share = f"{lacking:,.0f} of the canary's {answers:,.0f} answers"
+            yield scale.name, f"{share} ({lacking / answers:.1%}) are unscored on {scale.name}"
 
 
 def _blind_spots(plan: Plan, counts: ArmCounts) -> Iterator[tuple[str, str]]:

@@ -11,28 +11,23 @@ from antimode.guard.inference.periods import Periods
 from antimode.guard.intake.arms import BASELINE, CANARY, NEW, REPEATED, RETURNING
 from antimode.guard.intake.arrivals import Rows
 from antimode.guard.intake.matching import WAITING, Cohort, Observations, matched_sets, paired_sets
-from antimode.guard.plan import Plan, by_slice
+from antimode.guard.plan import WORSE_FROM, Plan, by_slice
 from antimode.rubric.batch import memberships
 from antimode.stats import betting
 from antimode.stats.arrays import Flags, Floats, grown, summed
 
-WORSE_FROM = 0.5
-"""The share of its tolerance beyond which a check's harm must be shown for it to be `worse`."""
+EXCESS, COUNT, VALUES, HARMS = 0, 1, slice(2, 4), slice(4, None)
+"""The parts of `Evidence.streak`."""
 
 
-def returns_of(plan: Plan) -> Floats:
-    """What `Evidence.bets` pay: overall in row 0, within a slice in row 1."""
-    return betting.log_returns(np.hstack([plan.margins, WORSE_FROM * plan.margins]))
-
-
-def winnings_of(plan: Plan, harms: Floats, returns: Floats) -> tuple[Floats, Floats]:
+def winnings_of(plan: Plan, harms: Floats) -> tuple[Floats, Floats]:
     """What the bets make of a tally's harms, and from how many observations."""
     allowed = harms[:, : len(plan.rules)]
     # Latency and cost carry their allowance, so part of it is a blend with the plain series.
     blend = WORSE_FROM * allowed + (1 - WORSE_FROM) * harms[:, plan.plain_series]
     both = np.hstack([allowed, blend])
-    won = betting.winnings(both, returns[1])
-    won[0] = betting.winnings(both[0], returns[0])
+    won = betting.winnings(both, plan.returns[1])
+    won[0] = betting.winnings(both[0], plan.returns[0])
     return won, both.sum(axis=-1)
 
 
@@ -169,9 +164,7 @@ class Evidence(msgspec.Struct):
         for array in (self.streak, self.ruled_out, *self.leftovers, *tallies):
             array[row] = 0
 
-    def add(
-        self, plan: Plan, returns: Floats, cohort: Cohort, first_wait: bool, in_step: bool
-    ) -> None:
+    def add(self, plan: Plan, cohort: Cohort, first_wait: bool, in_step: bool) -> None:
         """Take in the first windows of the next units, which are all one kind of visitor."""
         rows, step, visitor = cohort.rows, self.step, int(cohort.rows.visitor[0])
         row, member_of = memberships(rows.slices)
@@ -209,11 +202,11 @@ class Evidence(msgspec.Struct):
         # A unit that was bet on at an earlier weight is no independent observation.
         if visitor != REPEATED:
             self.whole += new
-            self.bets.settle(*winnings_of(plan, new.harms, returns))
+            self.bets.settle(*winnings_of(plan, new.harms))
 
     def _follow_streak(self, plan: Plan, new: Tally) -> None:
         harms, plain = new.harms[:, : len(plan.rules)], plan.plain_series
         count = harms.sum(axis=-1)
         excess = harms @ betting.POINTS - by_slice(plan.margins, len(count)) * count
         self.streak += np.dstack([excess, count, new.values[:, plain], new.harms[:, plain]])
-        self.streak[self.streak[..., 0] <= 0] = 0
+        self.streak[self.streak[..., EXCESS] <= 0] = 0

@@ -130,7 +130,7 @@ class FixedSample:
         moments = error[:, rules], clusters[:, rules]
         at_least = -mean_upper_bound(-harm[:, rules], *moments, alphas)
         at_most = mean_upper_bound(harm[:, rules], *moments, plan.settings.alpha)
-        same = np.array([rule.relative and counts.is_same(rule) for rule in plan.rules], bool)
+        same = counts.constant(plan)
         beyond = np.where(plan.relative, self._p_beyond <= self._alphas, at_least > margins)
         states = states_of(
             plan,

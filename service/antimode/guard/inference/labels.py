@@ -8,9 +8,8 @@ import numpy as np
 
 from antimode.events.slices import ALL
 from antimode.guard.decision import Check, State
-from antimode.guard.inference.evidence import WORSE_FROM
 from antimode.guard.intake.arms import BASELINE, CANARY
-from antimode.guard.plan import Plan, Rule
+from antimode.guard.plan import WORSE_FROM, Plan, Rule
 from antimode.stats import betting
 from antimode.stats.arrays import Floats
 

@@ -142,11 +142,9 @@ class SequentialTests:
     @cached_property
     def _constant(self) -> Flags:
         """A latency or cost that has always been equal in both arms leaves nothing to bet on."""
-        plan, evidence = self.plan, self.evidence
-        same = [rule.relative and evidence.counts.is_same(rule) for rule in plan.rules]
-        count = evidence.live.harms[:, : self._rules].sum(axis=-1)
-        constant: Flags = np.array(same, bool) & (count + 1e-6 >= plan.settings.min_units)
-        return constant
+        count = self.evidence.live.harms[:, : self._rules].sum(axis=-1)
+        enough: Flags = count + 1e-6 >= self.plan.settings.min_units
+        return self.evidence.counts.constant(self.plan) & enough
 
     def estimates(self, states: Ints) -> Estimates:
         """A halt rests on the live steps or on their late break, and the rest on all steps."""

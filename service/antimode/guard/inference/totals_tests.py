@@ -8,12 +8,11 @@ import msgspec
 import numpy as np
 
 from antimode.guard.decision import Check, State
-from antimode.guard.inference.evidence import WORSE_FROM
 from antimode.guard.inference.measures import COST_CAP, COST_GRID, cost_caps
 from antimode.guard.inference.totals import BEGAN, PAIRED, SCOPES, VISITOR, Totals
 from antimode.guard.intake.arms import BASELINE, CANARY, REPEATED
 from antimode.guard.intake.matching import matched_sets
-from antimode.guard.plan import GATING_SHARE, Plan, Rule
+from antimode.guard.plan import GATING_SHARE, WORSE_FROM, Plan, Rule
 from antimode.guard.ramp import Stage
 from antimode.rubric.scored import ESCALATION
 from antimode.stats.arrays import Flags, Floats, finite, ratio, summed

@@ -7,11 +7,9 @@ from scipy.special import ndtri
 
 from antimode.guard.decision import Check
 from antimode.guard.inference.counts import ArmCounts
-from antimode.guard.inference.measures import COST_GRID, LATENCY_GRID
 from antimode.guard.inference.totals import SCOPES
 from antimode.guard.plan import Plan, Rule
 from antimode.stats.arrays import Floats, ratio
-from antimode.stats.grids import LinearGrid
 
 _ALPHA = 0.005
 _FEWEST_UNITS = 3
@@ -34,27 +32,9 @@ def blamed(plan: Plan, names: list[str], counts: ArmCounts, checks: Sequence[Che
     return sorted(found, key=lambda name: -found[name]) + list(dict.fromkeys(later))
 
 
-def moments(plan: Plan, rule: Rule, counts: ArmCounts) -> Floats:
-    """By slice and arm: the number of values, their sum and their sum of squares, as badness."""
-    if rule.kind == "mean":
-        scale = plan.scales[rule.column]
-        cells = counts.scores[:, :, rule.column]
-        values = scale.badness(LinearGrid(scale.low, scale.high).values())
-    elif rule.relative:
-        grid, cells = (
-            (COST_GRID, counts.cost) if rule.kind == "cost" else (LATENCY_GRID, counts.latency)
-        )
-        values = np.log(np.maximum(grid.values(), grid.smallest))
-    else:
-        events = (counts.applies if rule.kind == "missing" else counts.reported)[..., rule.column]
-        bad = np.nan_to_num(counts.plain(rule)) * events
-        cells, values = np.dstack([events - bad, bad]), np.arange(2.0)
-    return np.dstack([cells @ values**power for power in range(3)])
-
-
 def _apart(plan: Plan, rule: Rule, counts: ArmCounts) -> tuple[Floats, Floats]:
     """By slice: by how many standard errors its harm exceeds the rest's, and the rest's harm."""
-    own = moments(plan, rule, counts)
+    own = counts.moments(plan, rule)
     harms, variance = [], np.zeros(len(own))
     overall = ratio(own[0, :, 2], own[0, :, 0]) - ratio(own[0, :, 1], own[0, :, 0]) ** 2
     for part in (own, own[0] - own):
