@@ -94,12 +94,12 @@ class Trial:
 
     def restore(self, admitted: Iterable[Arrivals | OtherRubric]) -> None:
         """Take back, after a restart, arrivals that the state has already counted."""
-        late = self.state.progress.late.copy()
+        counted = dict(self.state.progress.set_aside)
         for arrivals in admitted:
             if isinstance(arrivals, Arrivals):
                 self.pending.hold(self._numbered(arrivals))
         self.pending.drop_settled()
-        self.state.progress.late = late
+        self.state.progress.set_aside = counted
 
     def last_due(self, arrivals: Arrivals | OtherRubric) -> float:
         """Once the frontier has passed this, a restart no longer needs these arrivals."""
@@ -168,8 +168,9 @@ class Trial:
     def _test_afresh(self, assessment: Assessment) -> None:
         """Repeats the tests that cannot follow each event: on running totals, and the searches."""
         plan, state, progress = self.rollout.plan, self.state, self.state.progress
-        lost = progress.set_aside | {"late": progress.late}
-        state.missing.catch_up(plan, state.evidence.counts, lost, progress.in_question)
+        state.missing.catch_up(
+            plan, state.evidence.counts, progress.set_aside, progress.used_or_lost
+        )
         state.evidence.ruled_out = assessment.sequential.ruled_out
         age, ended = state.evidence.step.span, assessment.view.ended
         state.checkpoints.take_if_due(

@@ -112,6 +112,9 @@ def upgrade_trial(trial: Raw, rollout: Rollout) -> None:
     wealth[:, rules:] = np.maximum(wealth[:, :rules], afresh)
     evidence["bets"]["log_wealth"] = wealth
 
+    progress = trial["progress"]
+    progress.setdefault("set_aside", {})["late"] = progress.pop("late", np.zeros(2))
+
     facts = array_of(trial["totals"]["facts"])
     trial["totals"]["facts"] = np.column_stack([facts[:, :3], facts[:, BEGAN]])
     checkpoints = trial.setdefault("checkpoints", {})

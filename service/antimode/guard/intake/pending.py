@@ -29,7 +29,7 @@ _MEDIANS_AWAITED, _LATENESSES_AWAITED = 20, 3
 _LOOKS_TO_FILL_A_BLOCK = 6
 _SHARE_OF_AGE, _LONGEST_FILL = 1 / 32, 1800
 """An older rollout waits longer for a block to fill: this share of its age, up to these seconds."""
-_IN_QUESTION = "refused", "misdated", "id_reused", "unmatched", "not_followed"
+_LOST = "late", "refused", "misdated", "id_reused", "unmatched", "not_followed"
 _NOT_SINCE_THE_START = "resend", "other_rollout", "before_start", "misdated"
 
 
@@ -41,30 +41,29 @@ class Progress(msgspec.Struct):
     durations: Floats = msgspec.field(default_factory=lambda: np.zeros((2, _DURATIONS.size)))
     received: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
     used: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
-    late: Floats = msgspec.field(default_factory=lambda: np.zeros(2))
     with_unit: Floats = msgspec.field(default_factory=lambda: np.zeros((2, 2)))
     """By arm, the unpaired events without a `unit`, and with one."""
     set_aside: dict[str, Floats] = {}
-    """By cause and arm, of the events received. What is not here, `used` or `late` is waiting."""
+    """By cause and arm, of the events received. What is neither here nor `used` is waiting."""
     least_sample: float = 1.0
     sample: float = 1.0
     widened: float = -math.inf
     earlier_sample: float = 1.0
     """For units that began before `widened`, whose events outside it may be partly gone."""
 
+    def aside(self, *causes: str) -> Floats:
+        """By arm: the events that were set aside for any of these causes."""
+        return sum((self.set_aside.get(cause, 0) for cause in causes), np.zeros(2))
+
     @property
-    def in_question(self) -> Floats:
+    def used_or_lost(self) -> Floats:
         """By arm: the events that were taken in, or lost on the way there."""
-        lost = [self.set_aside.get(cause, 0) for cause in _IN_QUESTION]
-        total: Floats = self.used + self.late + sum(lost)
-        return total
+        return self.used + self.aside(*_LOST)
 
     @property
     def requests(self) -> Floats:
         """By arm: the requests that were made since the start."""
-        others = [self.set_aside.get(cause, 0) for cause in _NOT_SINCE_THE_START]
-        total: Floats = self.received - sum(others)
-        return total
+        return self.received - self.aside(*_NOT_SINCE_THE_START)
 
     def leave(self, cause: str, events: Floats) -> None:
         if events.any():
@@ -112,7 +111,7 @@ class Pending:
             cell = rows.canary * _DURATIONS.size + _DURATIONS.cells(arrivals.durations)
             progress.durations += summed(cell, None, *progress.durations.shape)
             progress.received += rows.by_arm() + sum(arrivals.set_aside.values())
-            progress.late += rows.by_arm(late)
+            progress.leave("late", rows.by_arm(late))
             kinds = (rows.canary * 2 + rows.has_unit)[rows.pair == 0]
             progress.with_unit += summed(kinds, None, 2, 2)
             progress.leave(
@@ -155,9 +154,8 @@ class Pending:
             waited = self.due(rows) >= self.progress.frontiers[0]
             rows.began, rows.time = _least(rows.unit, rows.began), rows.time.copy()
             rows.time[paired] = _least((rows.pair ^ rows.unit)[paired], rows.time[paired])
-            self.progress.late += rows.by_arm(
-                waited & (self.due(rows) < self.progress.frontiers[0])
-            )
+            late = waited & (self.due(rows) < self.progress.frontiers[0])
+            self.progress.leave("late", rows.by_arm(late))
             self._grouped = rows
         return rows
 

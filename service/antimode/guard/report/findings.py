@@ -50,14 +50,14 @@ def findings(assessment: Assessment) -> Decision:
     decision.monthly_cost = monthly_cost(assessment, decision)
     decision.baseline, decision.canary = rollout.spec.baseline, rollout.spec.canary
     decision.cases, decision.sample = telling_cases(decision, state.cases), progress.least_sample
-    aside = {cause: int(events.sum()) for cause, events in progress.set_aside.items()}
     decision.left_out = LeftOut(
-        before_start=sum(aside.get(c, 0) for c in ("before_start", "misdated", "visit_under_way")),
-        beyond_unit_window=aside.get("not_followed", 0),
-        late_baseline=int(progress.late[BASELINE]),
-        late_canary=int(progress.late[CANARY]),
+        before_start=int(progress.aside("before_start", "misdated", "visit_under_way").sum()),
+        beyond_unit_window=int(progress.aside("not_followed").sum()),
+        late_baseline=int(progress.aside("late")[BASELINE]),
+        late_canary=int(progress.aside("late")[CANARY]),
     )
-    decision.canary_events, decision.fallbacks = _accounts(assessment), aside.get("fallback", 0)
+    decision.canary_events = _accounts(assessment)
+    decision.fallbacks = int(progress.aside("fallback").sum())
     decision.manifest = Manifest(
         rubric=plan.fingerprint,
         data_hash=f"{state.digest:016x}",
@@ -71,7 +71,6 @@ def _accounts(assessment: Assessment) -> Accounts:
     progress = assessment.state.progress
     received, used = int(progress.received[CANARY]), int(progress.used[CANARY])
     aside = {cause: int(events[CANARY]) for cause, events in progress.set_aside.items()}
-    aside["late"] = int(progress.late[CANARY])
     return Accounts(
         received=received,
         evidence=used,

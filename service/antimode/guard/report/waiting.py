@@ -22,8 +22,7 @@ def obstacles(decision: Decision, assessment: Assessment, outlook: Outlook) -> I
     if view.stale:
         lag = format_duration(view.now - view.clock) if math.isfinite(view.clock) else "still"
         yield f"The guard is {lag} behind the log, and never promotes on a stale view."
-    others = sum(progress.set_aside.get(cause, 0) for cause in ("before_start", "other_rollout"))
-    if not all(heard := progress.received - others):
+    if not all(heard := progress.received - progress.aside("before_start", "other_rollout")):
         arms = zip((decision.baseline, decision.canary), heard, strict=True)
         unseen = " or ".join(str(name) for name, received in arms if not received)
         seen = wording.listed(view.variants, _VARIANTS_NAMED) or "none"
