@@ -8,8 +8,7 @@ from antimode.errors import InputError
 from antimode.guard.cause import Cause, Kind, Objection, names_of
 from antimode.guard.decision import Case, Decision, Manifest, Verdict
 from antimode.guard.health.absence import absent_fields, out_of_range, unseen_tools
-from antimode.guard.health.gates import GateRecord
-from antimode.guard.health.missing import LOST_SHARE, Missing
+from antimode.guard.health.missing import LOST_SHARE
 from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.inference.coverage import coverage, gaps, has_been_checked
 from antimode.guard.inference.fixed_sample import FixedSample
@@ -21,6 +20,7 @@ from antimode.guard.plan import Plan
 from antimode.guard.report import wording
 from antimode.guard.report.cases import telling_cases, worst_cases
 from antimode.guard.report.checks import checks_of, findings_of
+from antimode.guard.trial_state import TrialState
 from antimode.guard.verdict import PASS, Grounds, halting
 from antimode.rubric.batch import Batch, first_sightings, memberships
 from antimode.rubric.scored import Scored
@@ -37,22 +37,18 @@ def decide(
     trouble: Sequence[Objection] = (),
 ) -> Decision:
     """`batch` holds the two arms' events, all at one time. `trouble` befell their scoring."""
-    table, ranged = SliceTable.empty(plan), np.zeros((len(plan.scales), 2))
-    gates = {plan.scales[column].name: GateRecord() for column in plan.gates}
     arrived, records = [*_by_whole_units(batch, _runs(batch), plan, canary)], batch.records
     del batch  # Its columns have been copied, and may be large.
+    state, cohorts, unpaired = TrialState.empty(plan), [], 0
+    table, gates, missing = state.slices, state.gates, state.missing
     table.allot(plan, arrived)
-    lists_tools = any(arrivals.lists_tools for arrivals in arrived)
-    cohorts, unpaired, missing = [], 0, Missing()
     while arrived:
-        arrivals = arrived.pop()
-        for name, events in arrivals.gates.items():
-            gates[name].add(events)
-        rows, ranged = arrivals.rows, ranged + arrivals.ranged
-        rows.slices = table.numbered(plan, rows.slices, arrivals.slice_names)
+        state.note(arrivals := arrived.pop())
+        rows = table.numbered(plan, arrivals.rows, arrivals.slice_names)
         unpaired += int((rows.pair == 0).sum())
         missing.watch_pairs(rows, len(table.names), mirror=1)
-        cohorts += [cohort_of(rows.take(rows.pair > 0))] if rows.pair.any() else []
+        if rows.pair.any():
+            cohorts.append(cohort_of(rows.take(rows.pair > 0)))
     items = sum(int(cohort.members.requests.sum()) for cohort in cohorts)
     unanswered = sum((cohort.members.unanswered() for cohort in cohorts), np.zeros(2))
     if not (cohorts := [cohort for cohort in cohorts if len(cohort.rows)]):
@@ -81,8 +77,8 @@ def decide(
     arms = baseline, canary
     objections = [
         *trouble,
-        *out_of_range(plan, ranged),
-        *unseen_tools(plan, counts.reported[0, CANARY], lists_tools),
+        *out_of_range(plan, state.ranged),
+        *unseen_tools(plan, counts.reported[0, CANARY], state.lists_tools),
         *absent_fields(plan, arms, counts),
         *(objection for name, gate in gates.items() for objection in gate.objections(name, arms)),
         *_unanswered(items, unanswered, unpaired, baseline, canary),
@@ -129,9 +125,9 @@ def _by_whole_units(batch: Batch, counted: Flags, plan: Plan, canary: str) -> It
 def counts_of(batch: Batch, plan: Plan) -> ArmCounts:
     """Of unpaired events, all taken to be the baseline's."""
     arrivals = select_arrivals(Arms.of(batch, np.zeros(len(batch), bool)), plan)
-    table, rows = SliceTable.empty(plan), arrivals.rows
+    table = SliceTable.empty(plan)
     table.allot(plan, [arrivals])
-    rows.slices = table.numbered(plan, rows.slices, arrivals.slice_names)
+    rows = table.numbered(plan, arrivals.rows, arrivals.slice_names)
     rows.began = np.zeros(len(rows))
     return _count(plan, [cohort_of(rows)], len(table.names))
 

@@ -11,11 +11,11 @@ from antimode.guard.audience import AudienceEvidence
 from antimode.guard.control import abandon_if_left, confirmed
 from antimode.guard.decision import Action, Decision, Transition
 from antimode.guard.health.absence import Absence
-from antimode.guard.health.gates import GateRecord, gate_events
+from antimode.guard.health.gates import gate_events
 from antimode.guard.health.missing import Missing
 from antimode.guard.inference.evidence import Step
 from antimode.guard.intake.arms import BASELINE, Arms
-from antimode.guard.intake.arrivals import Arrivals, OtherRubric, Rows
+from antimode.guard.intake.arrivals import Arrivals, OtherRubric
 from antimode.guard.intake.matching import BLOCK
 from antimode.guard.intake.pending import Pending
 from antimode.guard.intake.traits import traits_of
@@ -60,13 +60,7 @@ class Trial:
         if isinstance(arrivals, OtherRubric):
             state.other_rubric = arrivals.fingerprint
             return
-        for name, events in arrivals.gates.items():
-            state.gates.setdefault(name, GateRecord()).add(events)
-        state.ranged += arrivals.ranged
-        state.changed = sorted({*state.changed, *arrivals.changed})
-        state.has_units |= bool(arrivals.rows.has_unit.any())
-        state.lists_tools |= arrivals.lists_tools
-        state.audiences_seen.update(arrivals.audiences)
+        state.note(arrivals)
         if not self.rollout.in_audience_step(arrivals.rows.time).any():
             state.routing.add(arrivals.rows, arrivals.traits)
         state.traits.name(arrivals.traits)
@@ -86,11 +80,9 @@ class Trial:
             if state.suspect is not None:
                 state.suspect[slot : slot + 1] = 0
         for arrivals in arrived:
-            suspect = [self.pending.admit(self._numbered(arrivals))]
-            if arrivals.suspect:
-                suspect.append(self._numbered(arrivals, arrivals.suspect).rows)
-            for rows in suspect:
-                self._observer.suspect(rows)
+            self._observer.suspect(self.pending.admit(self._numbered(arrivals)))
+            if rows := arrivals.suspect:
+                self._observer.suspect(state.slices.numbered(plan, rows, arrivals.slice_names))
 
     def restore(self, admitted: Iterable[Arrivals | OtherRubric]) -> None:
         """Take back, after a restart, arrivals that the state has already counted."""
@@ -107,10 +99,9 @@ class Trial:
             return -math.inf
         return float(self.pending.due(arrivals.rows).max(initial=-math.inf))
 
-    def _numbered(self, arrivals: Arrivals, rows: Rows | None = None) -> Arrivals:
-        rows = rows or arrivals.rows
-        slices = self.state.slices.numbered(self.rollout.plan, rows.slices, arrivals.slice_names)
-        return msgspec.structs.replace(arrivals, rows=msgspec.structs.replace(rows, slices=slices))
+    def _numbered(self, arrivals: Arrivals) -> Arrivals:
+        rows = self.state.slices.numbered(self.rollout.plan, arrivals.rows, arrivals.slice_names)
+        return msgspec.structs.replace(arrivals, rows=rows)
 
     def look(self, view: View) -> Transition | None:
         """Take in what has settled, and move the rollout on if the evidence says so."""

@@ -20,6 +20,7 @@ from antimode.guard.inference.hidden import TraitSample
 from antimode.guard.inference.labels import LabelEvidence
 from antimode.guard.inference.slices import SliceTable
 from antimode.guard.inference.totals import Totals
+from antimode.guard.intake.arrivals import Arrivals
 from antimode.guard.intake.pending import Progress
 from antimode.guard.plan import Plan
 from antimode.stats.arrays import Floats
@@ -77,6 +78,16 @@ class TrialState(msgspec.Struct):
     """By arm: the requests that had come when the shadow step ended."""
     view: View | None = None
     """What was known of the stream at the latest look."""
+
+    def note(self, arrivals: Arrivals) -> None:
+        """Keeps what a batch tells at once, without waiting for its events to settle."""
+        for name, events in arrivals.gates.items():
+            self.gates.setdefault(name, GateRecord()).add(events)
+        self.ranged += arrivals.ranged
+        self.changed = sorted({*self.changed, *arrivals.changed})
+        self.has_units |= bool(arrivals.rows.has_unit.any())
+        self.lists_tools |= arrivals.lists_tools
+        self.audiences_seen.update(arrivals.audiences)
 
     def forget_units(self) -> None:
         """Call it once the attempt has ended: an audit needs only the last checkpoint's tests."""

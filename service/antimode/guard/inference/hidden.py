@@ -16,9 +16,9 @@ from antimode.events.features import LENGTHS
 from antimode.events.rules import Condition, Operator
 from antimode.events.slices import WITHHELD_VALUE
 from antimode.guard.cause import Cause, Kind, Objection
-from antimode.guard.inference.totals import unit_keys
+from antimode.guard.inference.totals import is_sampled, shares_within, unit_keys
 from antimode.guard.intake.arms import BASELINE, CANARY
-from antimode.guard.intake.arrivals import Rows, in_sample
+from antimode.guard.intake.arrivals import Rows
 from antimode.guard.intake.traits import NO_TRAIT, Trait
 from antimode.guard.plan import Plan, Rule
 from antimode.rubric.scored import ESCALATION
@@ -80,7 +80,7 @@ class TraitSample(msgspec.Struct):
     def add(self, plan: Plan, rows: Rows, unseen: bool) -> None:
         """If no user has seen the canary's answers, what users did says nothing."""
         keys = unit_keys(rows)
-        taken = rows.traits.any(axis=1) & in_sample(keys, self.shares[rows.canary.astype(int)])
+        taken = rows.traits.any(axis=1) & is_sampled(keys, self.shares)
         if not taken.any():
             return
         values = rows.values[taken][:, [rule.column for rule in _searched(plan)]]
@@ -88,10 +88,8 @@ class TraitSample(msgspec.Struct):
         self.keys, self.added = np.append(self.keys, keys[taken]), self.added + len(values)
         self.values = stacked([self.values, cast(Floats, values.astype(np.float32))])
         self.codes = stacked([self.codes, rows.traits[taken]])
-        arm = (self.keys & np.uint64(1)).astype(int)
-        if (events := np.bincount(arm, minlength=2)).max() > MAX_EVENTS:
-            self.shares *= np.where(events > MAX_EVENTS, 0.9 * MAX_EVENTS / events.clip(1), 1)
-            kept = in_sample(self.keys, self.shares[arm])
+        if ((shares := shares_within(MAX_EVENTS, self.keys, self.shares)) < self.shares).any():
+            kept, self.shares = is_sampled(self.keys, shares), shares
             self.keys, self.values = self.keys[kept], self.values[kept]
             self.codes = self.codes[kept]
 

@@ -7,10 +7,9 @@ import msgspec
 import numpy as np
 
 from antimode.events.slices import ALL
-from antimode.guard.intake.arrivals import Arrivals
+from antimode.guard.intake.arrivals import Arrivals, Rows
 from antimode.guard.plan import Plan
 from antimode.rubric.batch import NO_SLICE, overflow_slice, recoded
-from antimode.stats.arrays import Ints
 
 _EARLY_SLICES = 10
 _CONTENDERS_A_SLOT = 20
@@ -73,10 +72,10 @@ class SliceTable(msgspec.Struct):
         self.shares[slot - 1 : slot] = [share_of_slot(dimension.issued) / len(self.dimensions)]
         dimension.slots[name], dimension.issued = slot, dimension.issued + 1
 
-    def numbered(self, plan: Plan, slices: Ints, names: list[list[str]]) -> Ints:
-        """A batch's slice columns in slots."""
+    def numbered(self, plan: Plan, rows: Rows, names: list[list[str]]) -> Rows:
+        """The rows with slots in place of their batch's own codes for these `names`."""
         tables = []
         for dimension, title, local in zip(self.dimensions, plan.dimensions, names, strict=True):
             overflow = dimension.slots.get(overflow_slice(title), NO_SLICE)
             tables.append([dimension.slots.get(name, overflow) for name in local])
-        return recoded(slices, tables)
+        return msgspec.structs.replace(rows, slices=recoded(rows.slices, tables))

@@ -54,8 +54,7 @@ class Totals(msgspec.Struct):
         """Gives the rows that were taken: those of sampled units that are still on their arm."""
         self.thin(np.minimum(self.shares, sample))
         keys, crossed = unit_keys(rows), self.began_on_other_arm(rows)
-        sampled = in_sample(keys, self.shares[rows.canary.astype(int)])
-        taken: Flags = sampled & ~crossed
+        taken: Flags = is_sampled(keys, self.shares) & ~crossed
         order = np.flatnonzero(taken)[np.lexsort((rows.time[taken], keys[taken]))]
         if len(order):
             self._add(plan, rows.take(order), keys[order], later, warming[order])
@@ -106,7 +105,7 @@ class Totals(msgspec.Struct):
             if chosen.any():
                 counted = amounts if chosen.all() else amounts * chosen[:, None, None]
                 self.sums[unit, scope] += np.add.reduceat(counted, first)
-        self._bound()
+        self.thin(shares_within(MAX_UNITS, self.keys, self.shares))
 
     def _find(self, keys: Hashes) -> Ints:
         """Each key's place, or -1."""
@@ -115,19 +114,24 @@ class Totals(msgspec.Struct):
         at = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
         return np.where(self.keys[at] == keys, at, -1)
 
-    def _bound(self) -> None:
-        units = np.bincount(self.canary, minlength=2)
-        self.thin(
-            np.where(units > MAX_UNITS, 0.9 * MAX_UNITS / np.maximum(units, 1), 1) * self.shares
-        )
-
     def thin(self, shares: Floats) -> None:
         """A share only ever falls, so the units that stay have lost none of their events."""
         if (shares < self.shares).any():
-            kept, self.shares = in_sample(self.keys, shares[self.canary.astype(int)]), shares
+            kept, self.shares = is_sampled(self.keys, shares), shares
             self.keys, self.facts, self.sums = self.keys[kept], self.facts[kept], self.sums[kept]
 
 
 def unit_keys(rows: Rows) -> Hashes:
+    """Each row's unit, with its arm in the last bit."""
     keys: Hashes = rows.unit & ~np.uint64(1) | rows.canary.astype(np.uint64)
     return keys
+
+
+def is_sampled(keys: Hashes, shares: Floats) -> Flags:
+    return in_sample(keys, shares[(keys & np.uint64(1)).astype(int)])
+
+
+def shares_within(most: int, keys: Hashes, shares: Floats) -> Floats:
+    """Each arm's share of a sample, lowered with room to spare if it has over `most` keys."""
+    held = np.bincount((keys & np.uint64(1)).astype(int), minlength=2)
+    return np.where(held > most, 0.9 * most / np.maximum(held, 1), 1) * shares
