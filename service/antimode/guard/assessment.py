@@ -13,19 +13,18 @@ from antimode.guard.inference import labels
 from antimode.guard.inference.checkpoints import SHARE_OF_ALPHA
 from antimode.guard.inference.contradictions import Contradictions
 from antimode.guard.inference.coverage import Coverage, coverage, has_been_checked
-from antimode.guard.inference.sequential import SequentialTests
+from antimode.guard.inference.sequential import HarmTests, SequentialTests
 from antimode.guard.inference.totals import BEGAN
 from antimode.guard.inference.totals_tests import TotalsTest, TotalsTests
 from antimode.guard.intake.arms import CANARY
 from antimode.guard.intake.pending import Pending
-from antimode.guard.plan import by_slice
-from antimode.guard.ramp import Stage
+from antimode.guard.ramp import Need, Stage
 from antimode.guard.rollout import Rollout
 from antimode.guard.trial_state import TrialState, View
 from antimode.guard.verdict import FAIL, WORSE, Grounds, halting
 from antimode.rubric.scored import ESCALATION
 from antimode.schema import format_duration
-from antimode.stats.arrays import Flags, Floats, Ints
+from antimode.stats.arrays import Flags, Ints
 
 _UNSETTLED_READ = 32_768
 _LONGEST_HOLD = 86400
@@ -70,21 +69,19 @@ class Assessment:
         return found._replace(required=found.required & ~self._left_to_totals)
 
     @cached_property
+    def harm(self) -> HarmTests:
+        plan, state = self.rollout.plan, self.state
+        of_totals = SHARE_OF_ALPHA if self.follows_units else 0
+        of_labels = labels.SHARE_OF_ALPHA if plan.label_rules else 0
+        # A shadow step and the steps after it are two experiments.
+        share = (1 - (of_totals + of_labels)) / (2 if self.rollout.spec.has_shadow else 1)
+        alphas = plan.alphas(np.array(state.slices.shares)) * share
+        return HarmTests(plan, state.evidence, alphas, self._left_to_totals)
+
+    @cached_property
     def sequential(self) -> SequentialTests:
         missing_share = self.state.missing.missing_share(self.rollout.corrections)
-        return self._read(self.covered.margins(self.rollout.plan), missing_share)
-
-    def _read(self, margins: Floats, missing_share: float) -> SequentialTests:
-        plan, state = self.rollout.plan, self.state
-        alphas = plan.alphas(np.array(state.slices.shares))
-        others = SHARE_OF_ALPHA * self.follows_units + labels.SHARE_OF_ALPHA * bool(
-            plan.label_rules
-        )
-        # A shadow step and the steps after it are two experiments.
-        share = (1 - others) / (1 + self.rollout.spec.has_shadow)
-        return SequentialTests(
-            plan, state.evidence, alphas * share, margins, self._left_to_totals, missing_share
-        )
+        return SequentialTests(self.harm, self.covered.margins(self.rollout.plan), missing_share)
 
     @cached_property
     def totals_tests(self) -> TotalsTests:
@@ -105,17 +102,15 @@ class Assessment:
 
     @cached_property
     def states(self) -> Ints:
-        return np.minimum(self.sequential.states(), FAIL if self._is_trusted else WORSE)
+        states = self.harm.states(passed=self.sequential.clears(Need(in_slices=True)))
+        return np.minimum(states, FAIL if self._is_trusted else WORSE)
 
     @property
     def must_revert(self) -> bool:
         """It is quicker than `verdict`, so a long look can ask it after each portion."""
         if not self.rollout.spec.auto_revert:
             return False
-        sequential = self._read(
-            by_slice(self.rollout.plan.margins, len(self.state.slices.names)), 0
-        )
-        failed = sequential.failed.any() and (sequential.states(passes=False) == FAIL).any()
+        failed = self.harm.failed.any() and (self.harm.states() == FAIL).any()
         broken = any(gate.failure for gate in self.state.gates.values())
         return broken or bool(failed and self._is_trusted)
 
@@ -188,7 +183,7 @@ class Assessment:
     def grounds(self) -> Grounds:
         rollout, plan, state = self.rollout, self.rollout.plan, self.state
         done = self.is_waiting_in_vain
-        checks = [*halting(plan, state.slices.names, self.sequential.states(passes=False))]
+        checks = [*halting(plan, state.slices.names, self.harm.states())]
         checks += [
             (*test.name, test.state(plan)) for test in state.checkpoints.tests if test.is_beyond
         ]

@@ -17,7 +17,9 @@ PASS, OPEN, WORSE, FAIL = range(4)
 STATES: tuple[State, ...] = get_args(State)
 
 
-def states_of(plan: Plan, counts: ArmCounts, passed: Flags, worse: Flags, failed: Flags) -> Ints:
+def states_of(
+    plan: Plan, counts: ArmCounts, passed: Flags | bool, worse: Flags, failed: Flags
+) -> Ints:
     """By slice and rule, from what the tests have shown.
 
     Scores that the canary has never sent are a fault in reporting, and those that an evaluator
@@ -45,10 +47,8 @@ def cause_of(metric: str, slice_name: str, state: State = "worse") -> Cause:
 
 
 class Grounds(NamedTuple):
-    failures: set[Cause]
-    """Each reason to revert: checks that have failed, and hard gates that are broken."""
     causes: set[Cause]
-    """Each reason to halt: the failures, checks that are worse, and objections that stop."""
+    """Each reason to halt: a check that fails or is worse, a broken gate, a sure objection."""
     objections: list[Objection]
     passed: bool
     """The checks have shown all that this step needs, on enough units and time."""
@@ -68,15 +68,18 @@ class Grounds(NamedTuple):
         """`checks` gives each one's metric, slice and state."""
         causes = {cause_of(*check) for check in checks if check[-1] in ("worse", "fail")}
         breaches = {name: gate for name, gate in gates.items() if gate.failure}
-        failures = {cause for cause in causes if cause.kind == Kind.FAILED} | {
+        causes |= {
             Cause(Kind.GATE_BROKEN, name, occasion=int(gate.counts[CANARY, BROKEN]))
             for name, gate in breaches.items()
         }
-        causes |= failures | {
-            objection.cause for objection in objections if objection.stops or overdue
-        }
+        causes |= {objection.cause for objection in objections if objection.stops or overdue}
         breach = next((gate.failure for gate in breaches.values()), None)
-        return cls(failures, causes, objections, passed, breach, overdue)
+        return cls(causes, objections, passed, breach, overdue)
+
+    @property
+    def failures(self) -> set[Cause]:
+        """Each reason to revert."""
+        return {cause for cause in self.causes if cause.kind in (Kind.FAILED, Kind.GATE_BROKEN)}
 
     def holds(self, accepted: Collection[Cause] = ()) -> list[Objection]:
         """`accepted` are the causes on which a person has resumed."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from antimode.events.slices import ALL
 from antimode.guard.cause import Cause, Kind, Objection
-from antimode.guard.inference.evidence import Evidence
+from antimode.guard.inference.evidence import COUNT, EXCESS, Evidence
 from antimode.guard.inference.measures import measure
 from antimode.guard.inference.totals import Totals
 from antimode.guard.inference.totals_tests import TotalsTests
@@ -84,7 +84,7 @@ class Contradictions:
 
     def in_evidence(self) -> Iterator[Objection]:
         """The latest stretch of every check, required or not, in every slice."""
-        excess, count = self._evidence.streak[..., 0], self._evidence.streak[..., 1]
+        excess, count = self._evidence.streak[..., EXCESS], self._evidence.streak[..., COUNT]
         found = surprise(ratio(excess, count), count, self._variance, self._jump)
         yield from self._objections(found, "the latest evidence")
 

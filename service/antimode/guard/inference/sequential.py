@@ -1,13 +1,12 @@
 """Each check's state and interval from the bets so far, valid at every look."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from antimode.guard.decision import Check, Recent
-from antimode.guard.inference.evidence import Evidence, Tally
+from antimode.guard.inference.evidence import COUNT, HARMS, VALUES, Evidence, Tally
 from antimode.guard.plan import WARMUP_SHARE, Plan, Rule, by_slice
 from antimode.guard.ramp import Need
 from antimode.guard.report.checks import Estimates
@@ -33,56 +32,66 @@ def _best_stake(rule: Rule, margins: Floats) -> Floats:
     return np.maximum(margins, 0.01) / (_OF_A_SCORE if rule.kind in ("mean", "low") else rate)
 
 
-@dataclass
-class SequentialTests:
-    """The evidence as it stands. Arrays are by slice and rule."""
+class HarmTests:
+    """The bets that can halt a rollout. Arrays are by slice and rule."""
 
-    plan: Plan
-    evidence: Evidence
-    alphas: Floats
-    """Each slice's chance of a false halt for one check."""
-    margins: Floats
-    """The harm that a pass rules out."""
-    left_to_totals: Flags
-    """By rule: it is judged on units' totals instead."""
-    missing_share: float
-    """The share of the canary's units that may be missing."""
+    def __init__(
+        self, plan: Plan, evidence: Evidence, alphas: Floats, left_to_totals: Flags
+    ) -> None:
+        """`alphas` gives each slice's chance of a false halt for one check.
 
-    def __post_init__(self) -> None:
-        plan, step = self.plan, self.evidence.step
-        self._rules = len(plan.rules)
-        self._halt_target = -np.log(self.alphas)
-        # A promotion needs every pass at once, so each may spend the whole of alpha.
-        self._pass_target = -math.log(plan.settings.alpha)
-        self._log_e_values = self.evidence.bets.total()
+        The rules that are `left_to_totals` are judged on units' totals instead.
+        """
+        self.plan, self.evidence, self.left_to_totals = plan, evidence, left_to_totals
+        self.target, step = -np.log(alphas), evidence.step
         # Each step's warm-up has its own part of what warming up may spend.
         part = WARMUP_SHARE / ((step.number + 1) * (step.number + 2))
-        gross = np.full((len(self.alphas), self._rules), -np.inf)
-        gross[:, plan.relative] = step.warmup.total() + math.log(part)
-        self._gross = gross >= self._halt_target
-        self._log_e_values[:, : self._rules] = np.fmax(self._log_e_values[:, : self._rules], gross)
-        won = np.hsplit(self._log_e_values >= self._halt_target, 2)
-        self.failed, self._surely_worse = (
-            won[0] & ~self.left_to_totals,
-            won[1] & ~self.left_to_totals,
-        )
+        warmup = np.full((len(alphas), len(plan.rules)), -np.inf)
+        warmup[:, plan.relative] = step.warmup.total() + math.log(part)
+        self.failed_warming = warmup >= self.target
+        log_fail, self.log_worse = np.hsplit(evidence.bets.total(), 2)
+        self.log_fail = np.fmax(log_fail, warmup)
+        self.failed = (self.log_fail >= self.target) & ~left_to_totals
 
-    def states(self, passes: bool = True) -> Ints:
-        """Without `passes` no check is marked as passed, which is much quicker."""
-        passed = self.clears(Need(in_slices=True)) if passes else np.zeros_like(self.failed)
-        worse = self._surely_worse & self.beyond if self._surely_worse.any() else self._surely_worse
+    def states(self, passed: Flags | bool = False) -> Ints:
+        won = (self.log_worse >= self.target) & ~self.left_to_totals
+        worse = won & self.beyond if won.any() else won
         return states_of(self.plan, self.evidence.counts, passed, worse, self.failed)
+
+    @cached_property
+    def beyond(self) -> Flags:
+        """Estimated over the tolerance on the whole run, and for latency in milliseconds too."""
+        whole = self.evidence.whole.harms[:, : len(self.plan.rules)]
+        margins = by_slice(self.plan.margins, len(whole))
+        beyond: Flags = whole @ betting.POINTS > margins * whole.sum(axis=-1)
+        for index, rule in enumerate(self.plan.rules):
+            if rule.kind == "latency" and beyond[:, index].any():
+                baseline, canary = self.evidence.counts.plain(rule).T
+                beyond[:, index] &= canary > (1 + rule.tolerance) * baseline
+        return beyond
+
+
+class SequentialTests:
+    """The bets that can pass a step, and each check's figures. Arrays are by slice and rule."""
+
+    def __init__(self, harm: HarmTests, margins: Floats, missing_share: float) -> None:
+        """A pass rules out `margins`, though `missing_share` of the canary's units may be lost."""
+        self.harm, self.plan, self.evidence = harm, harm.plan, harm.evidence
+        self.margins, self.missing_share = margins, missing_share
+        self._rules = len(self.plan.rules)
+        # A promotion needs every pass at once, so each may spend the whole of alpha.
+        self._pass_target = -math.log(self.plan.settings.alpha)
 
     def tally(self, need: Need) -> Tally:
         return self.evidence.live if need.live_only else self._with_shadow
 
     def clears(self, need: Need) -> Flags:
-        """Without the need's slices, it has the overall row alone."""
+        """The checks that meet the need. Unless it is `in_slices`, there is only row 0."""
         if need.slack == 1 and not need.live_only:
             cleared = (self._pass_log_e_values >= self._pass_target) | (self.ruled_out > 0)
         else:
             cleared = self._safety(need) >= self._pass_target
-        cleared = (cleared | self._constant[: len(cleared)]) & ~self.left_to_totals
+        cleared = (cleared | self._constant[: len(cleared)]) & ~self.harm.left_to_totals
         return cleared if need.in_slices else cleared[:1]
 
     @cached_property
@@ -149,22 +158,19 @@ class SequentialTests:
     def estimates(self, states: Ints) -> Estimates:
         """A halt rests on the live steps or on their late break, and the rest on all steps."""
         evidence, plain = self.evidence, self.plan.plain_series
-        halted = (states >= WORSE)[..., None]
-        harms, values, units = (
-            np.where(
-                halted, *[getattr(t, part)[:, plain] for t in (evidence.whole, self._with_shadow)]
-            )
-            for part in ("harms", "values", "units")
-        )
-        late, unread = self._broke_late(states), self._gross | self.left_to_totals
-        harms[late], values[late] = evidence.streak[late, 4:], evidence.streak[late, 2:4]
+        halted, live, every = (states >= WORSE)[..., None], evidence.whole, self._with_shadow
+        harms = np.where(halted, live.harms[:, plain], every.harms[:, plain])
+        values = np.where(halted, live.values[:, plain], every.values[:, plain])
+        units = np.where(halted, live.units[:, plain], every.units[:, plain])
+        late, unread = self._broke_late(states), self.harm.failed_warming | self.harm.left_to_totals
+        harms[late], values[late] = evidence.streak[late, HARMS], evidence.streak[late, VALUES]
         harms[unread], values[unread] = 0, 0
         units[unread] = np.broadcast_to(evidence.counts.units[:, None], units.shape)[unread]
         count, kept = np.rint(harms.sum(axis=-1)), (self.ruled_out > 0) & (states < WORSE)
         safety = betting.Bets(harms[..., ::-1], self._stakes(self.margins))
         # A report may name many gains, so each needs a halt's evidence. Latency and cost are
         # few, so a pass's is enough.
-        claimed = np.broadcast_to(self._halt_target, count.shape).copy()
+        claimed = np.broadcast_to(self.harm.target, count.shape).copy()
         claimed[0, self.plan.relative] = self._pass_target
         return Estimates(
             states=states,
@@ -173,7 +179,7 @@ class SequentialTests:
             units=units,
             worst_cases=self._worst_cases,
             harm=ratio(harms @ betting.POINTS, count),
-            low=betting.Bets(harms).lower_bound(self._halt_target - math.log(1 - betting.DEFERRED)),
+            low=betting.Bets(harms).lower_bound(self.harm.target - math.log(1 - betting.DEFERRED)),
             high=np.minimum(
                 -safety.lower_bound(self._pass_target), np.where(kept, self.ruled_out, 1)
             ),
@@ -182,37 +188,24 @@ class SequentialTests:
 
     def _broke_late(self, states: Ints) -> Flags:
         """Checks that failed on their latest stretch, which the whole run's figures would hide."""
-        whole, count = self.evidence.whole.harms[:, : self._rules], self.evidence.streak[..., 1]
-        diluted = (count < whole.sum(axis=-1) / 2) | ~self.beyond
-        late: Flags = (states == FAIL) & (count > 0) & diluted & ~self._gross
+        whole, count = self.evidence.whole.harms[:, : self._rules], self.evidence.streak[..., COUNT]
+        diluted = (count < whole.sum(axis=-1) / 2) | ~self.harm.beyond
+        late: Flags = (states == FAIL) & (count > 0) & diluted & ~self.harm.failed_warming
         return late
-
-    @cached_property
-    def beyond(self) -> Flags:
-        """Estimated over the tolerance on the whole run, and for latency in milliseconds too."""
-        whole = self.evidence.whole.harms[:, : self._rules]
-        margins = by_slice(self.plan.margins, len(whole))
-        beyond: Flags = whole @ betting.POINTS > margins * whole.sum(axis=-1)
-        for index, rule in enumerate(self.plan.rules):
-            if rule.kind == "latency" and beyond[:, index].any():
-                baseline, canary = self.evidence.counts.plain(rule).T
-                beyond[:, index] &= canary > (1 + rule.tolerance) * baseline
-        return beyond
 
     def annotate(self, checks: dict[tuple[int, int], Check], states: Ints) -> None:
         """Add the e-values, and the recent past of late failures."""
         late = self._broke_late(states)
         for at, check in checks.items():
-            bet = at[1] + self._rules * (states[at] == WORSE)
-            check.threshold = math.exp(self._halt_target[at[0], 0])
+            log_e_values = self.harm.log_worse if states[at] == WORSE else self.harm.log_fail
+            check.threshold = math.exp(self.harm.target[at[0], 0])
             check.alpha = 1 / check.threshold
-            check.e_value = math.exp(min(self._log_e_values[at[0], bet], _LARGEST_LOG))
+            check.e_value = math.exp(min(log_e_values[at], _LARGEST_LOG))
             check.pass_e_value = math.exp(min(self._pass_log_e_values[at], _LARGEST_LOG))
-            _, count, baseline, canary = self.evidence.streak[at][:4]
             if late[at] and self.plan.rules[at[1]].kind != "latency":
-                check.recent = Recent(
-                    observations=round(count), baseline=baseline / count, canary=canary / count
-                )
+                count = self.evidence.streak[at][COUNT]
+                baseline, canary = self.evidence.streak[at][VALUES] / count
+                check.recent = Recent(observations=round(count), baseline=baseline, canary=canary)
             if states[at] == FAIL and check.interval and check.tolerance is not None:
                 # The bet has ruled out every harm within the tolerance, whichever stake won it.
                 beyond = max if check.lower_is_better else min

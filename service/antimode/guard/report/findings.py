@@ -27,7 +27,7 @@ def findings(assessment: Assessment) -> Decision:
     required = assessment.covered.required.copy()
     required[:, [rollout.in_shadow and not plan.shows_unseen(rule) for rule in plan.rules]] = False
     if rollout.proven:
-        states[0, required[0] & (states[0] == OPEN) & ~sequential.beyond[0]] = PASS
+        states[0, required[0] & (states[0] == OPEN) & ~assessment.harm.beyond[0]] = PASS
     uncovered = dict(_unseen(assessment)) | gaps(plan, names, counts, required, states == PASS)
     bets = checks_of(plan, names, counts, sequential.estimates(states), assessment.blocking)
     sequential.annotate(bets, states)
