@@ -32,8 +32,6 @@ LOST_SHARE = 0.02
 """One arm may have this much more of its traffic missing or unusable than the other."""
 _RARE_SHARE = 0.002
 """The arms may differ this much in hangs, and in the scores of a criterion that most lack."""
-_ABANDONED_SHARE = 0.01
-"""The canary may have this much more of its answers abandoned than the baseline."""
 _LOST_IN_A_SLICE = 0.1
 """The canary may leave this share of a slice's pairs unanswered, beyond what it leaves overall."""
 _CROSSING_SHARE = 0.1
@@ -46,6 +44,11 @@ _DOUBTFUL = 1.6
 """The standard deviations at which a shortfall of units may explain a canary's gain."""
 _RECENT_UNITS = 256
 _UNUSABLE = Kind.LATE, Kind.MISDATED, Kind.REFUSED, Kind.ID_REUSED
+_EVENT_MARGINS = dict.fromkeys((*_UNUSABLE, Kind.UNREPORTED), LOST_SHARE) | {
+    Kind.SELDOM_SCORED: _RARE_SHARE,
+    Kind.ABANDONED: 0.01,
+}
+"""By how much the arms may differ, in each rate that counts events. The other rates count units."""
 
 
 class Missing(msgspec.Struct):
@@ -112,7 +115,7 @@ class Missing(msgspec.Struct):
         """Counts what no bounded check weighs: hangs, runaway costs, abandons and complaints."""
         ended = rows.values[:, ERRORS] != SKIPPED
         left = rows.by_arm(ended & (rows.values[:, LATENCY] == SKIPPED))
-        self._rate(Kind.ABANDONED).compare(left, rows.by_arm(ended), _ABANDONED_SHARE)
+        self._rate(Kind.ABANDONED).compare(left, rows.by_arm(ended), _EVENT_MARGINS[Kind.ABANDONED])
         for rule in plan.rules:
             values = rows.values[:, rule.column]
             if rule.metric == "latency_p99":
@@ -135,23 +138,22 @@ class Missing(msgspec.Struct):
     ) -> None:
         """Brings the rows up to the totals of what each arm lost, or sent without a field."""
 
-        def follow(row: Rates, arm: int, hits: Floats, events: Floats, margin: float) -> None:
-            sides = [1 - arm, arm]
-            row.compare(hits[sides] - row.hits, events[sides] - row.events, margin)
+        def follow(kind: Kind, subject: str, arm: int, hits: Floats, events: Floats) -> None:
+            row, sides = self._rate(kind, subject, arm), [1 - arm, arm]
+            row.compare(hits[sides] - row.hits, events[sides] - row.events, _EVENT_MARGINS[kind])
 
         for kind in _UNUSABLE:
             # A backfill of the baseline's past is dated before the start, and hides nothing.
             for arm in (CANARY,) if kind == Kind.MISDATED else (CANARY, BASELINE):
-                hits = lost.get(kind, np.zeros(2))
-                follow(self._rate(kind, arm=arm), arm, hits, received, LOST_SHARE)
+                follow(kind, "", arm, lost.get(kind, np.zeros(2)), received)
         for column, name in plan.subjects.items():
             reported = counts.reported[0, :, column]
             due = np.maximum(counts.answers(column), reported)
-            for arm in (CANARY, BASELINE) if column in (LATENCY, COST) else ():
-                follow(self._rate(Kind.UNREPORTED, name, arm), arm, due - reported, due, LOST_SHARE)
-            if column in plan.always_scored:
-                row = self._rate(Kind.SELDOM_SCORED, name, BASELINE)
-                follow(row, BASELINE, reported, due, _RARE_SHARE)
+            if column in (LATENCY, COST):
+                for arm in (CANARY, BASELINE):
+                    follow(Kind.UNREPORTED, name, arm, due - reported, due)
+            elif column in plan.always_scored:
+                follow(Kind.SELDOM_SCORED, name, BASELINE, reported, due)
 
     def set_by_variant(self, plan: Plan, table: SliceTable) -> Flags:
         """By slice: its attribute is declared so, or units that seem dropped turn up elsewhere."""
@@ -199,15 +201,10 @@ class Missing(msgspec.Struct):
                 found = cause._replace(slice=table.names[slot])
                 yield Objection(found, of_shares(found, row.totals[slot], arms), sure[slot] >= STOP)
         for cause, rates in self.rates.items():
-            # These count events, and the events of one unit tend to go the same way.
-            clustered = cause.kind in (
-                *_UNUSABLE,
-                Kind.UNREPORTED,
-                Kind.SELDOM_SCORED,
-                Kind.ABANDONED,
-            )
             if rates.rates[1] > rates.rates[0] and self._matters(cause, plan, counts):
-                (sure,), (suspected,) = rates.evidence(max(counts.events_a_unit * clustered, 1))
+                # The events of one unit tend to go the same way.
+                design_effect = max(counts.events_a_unit, 1) if cause.kind in _EVENT_MARGINS else 1
+                (sure,), (suspected,) = rates.evidence(design_effect)
                 # One runaway can cost more than all the rest, so it holds if the baseline has none.
                 if suspected >= HOLD or (cause.kind == Kind.RUNAWAY_COSTS and not rates.hits[0]):
                     stops = sure >= STOP and cause.kind != Kind.SELDOM_SCORED
@@ -225,8 +222,8 @@ class Missing(msgspec.Struct):
             return bool(2 * counts.low[0, CANARY, column] > counts.reported[0, CANARY, column])
         if cause.kind == Kind.SELDOM_SCORED:
             return counts.mostly_lacks(column)
-        allowed = _ABANDONED_SHARE if cause.kind == Kind.ABANDONED else LOST_SHARE
-        return cause.kind == Kind.HANGS or bool(rates.rates[1] - rates.rates[0] > allowed)
+        excess = rates.rates[1] - rates.rates[0]
+        return cause.kind == Kind.HANGS or bool(excess > _EVENT_MARGINS[cause.kind])
 
 
 def _counts(rows: Ints, member_of: Ints | None, slices: int, *columns: Floats | Flags) -> Floats:
