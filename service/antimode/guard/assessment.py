@@ -48,6 +48,11 @@ class Assessment:
         return self.state.has_units or self.rollout.plan.follows_single_requests
 
     @property
+    def window(self) -> float:
+        """The seconds that a unit's first observation takes to complete."""
+        return self.rollout.plan.settings.unit_window if self.state.has_units else 0
+
+    @property
     def is_paired(self) -> bool:
         if self.rollout.spec.has_shadow:
             return self.rollout.in_shadow
@@ -81,7 +86,7 @@ class Assessment:
     @cached_property
     def sequential(self) -> SequentialTests:
         missing_share = self.state.missing.missing_share(self.rollout.corrections)
-        return SequentialTests(self.harm, self.covered.margins(self.rollout.plan), missing_share)
+        return SequentialTests(self.harm, self.covered.margins, missing_share)
 
     @cached_property
     def totals_tests(self) -> TotalsTests:
@@ -218,8 +223,7 @@ class Assessment:
         yield from ungated(plan, counts, state.gates)
         yield from unseen_tools(plan, counts.reported[0, CANARY], state.lists_tools)
         yield from out_of_range(plan, state.ranged)
-        window = plan.settings.unit_window * state.has_units
-        settled = min(state.progress.frontiers[0] - window, view.clock)
+        settled = min(state.progress.frontiers[0] - self.window, view.clock)
         yield from state.absence.objections(rollout, settled, view.ended)
         yield from absent_fields(plan, arms, counts, state.progress.with_unit)
         yield from state.missing.objections(plan, arms, counts, state.slices, rollout.corrections)
@@ -231,7 +235,7 @@ class Assessment:
 
     def _contradictions(self) -> Iterator[Objection]:
         state, plan = self.state, self.rollout.plan
-        found = Contradictions(plan, state.evidence, state.slices.names, self._left_to_totals)
+        found = Contradictions(self.harm, state.slices.names)
         yield from found.in_evidence()
         yield from found.in_own_slices()
         if self.follows_units:

@@ -12,6 +12,7 @@ from antimode.events.slices import ALL
 from antimode.guard.cause import Cause, Kind, Objection
 from antimode.guard.inference.evidence import COUNT, EXCESS, Evidence
 from antimode.guard.inference.measures import measure
+from antimode.guard.inference.sequential import HarmTests
 from antimode.guard.inference.totals import Totals
 from antimode.guard.inference.totals_tests import TotalsTests
 from antimode.guard.intake.arms import BASELINE, CANARY
@@ -59,10 +60,8 @@ def sums_of(plan: Plan, evidence: Evidence, rows: Rows) -> Floats:
 
 
 class Contradictions:
-    def __init__(
-        self, plan: Plan, evidence: Evidence, slice_names: list[str], left_to_totals: Flags
-    ) -> None:
-        """The `left_to_totals` rules are judged on units' totals alone."""
+    def __init__(self, harm: HarmTests, slice_names: list[str]) -> None:
+        plan, evidence, left_to_totals = harm.plan, harm.evidence, harm.left_to_totals
         self._plan, self._evidence, self._names = plan, evidence, slice_names
         lacks = evidence.counts.mostly_lacks
         self._ignored = np.logical_or(

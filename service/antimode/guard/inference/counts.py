@@ -153,7 +153,7 @@ class ArmCounts(msgspec.Struct, dict=True):
         return ratio((self.low if rule.kind == "low" else self.sums)[..., rule.column], reported)
 
     def moments(self, plan: Plan, rule: Rule) -> Floats:
-        """By slice and arm: the number of values, their sum and their sum of squares, as badness."""
+        """By slice and arm: the count, the sum and the sum of squares of the values' badness."""
         if rule.kind == "mean":
             scale = plan.scales[rule.column]
             cells = self.scores[:, :, rule.column]

@@ -19,15 +19,8 @@ class Coverage(NamedTuple):
     """By slice and rule."""
 
     required: Flags
-    shares: Floats
-    """The slice's share of the events that the rule applies to."""
-
-    def margins(self, plan: Plan) -> Floats:
-        margins = np.zeros_like(self.shares)
-        for index, rule in enumerate(plan.rules):
-            margins[:, index] = plan.pass_margin(rule, self.shares[:, index])
-        margins[0] = plan.margins[0]
-        return margins
+    margins: Floats
+    """The harm that a pass must rule out."""
 
 
 def coverage(plan: Plan, counts: ArmCounts, optional: Flags | bool = False) -> Coverage:
@@ -37,11 +30,14 @@ def coverage(plan: Plan, counts: ArmCounts, optional: Flags | bool = False) -> C
     least = (applies / np.maximum(applies[0], 1)).min(axis=1)
     shares = np.where(np.reshape(optional, (-1, 1)), least, pooled)
     required = (shares > GATING_SHARE) & (counts.units[:, BASELINE, None] > 0)
+    margins = np.zeros_like(shares)
     for index, rule in enumerate(plan.rules):
+        margins[:, index] = plan.pass_margin(rule, shares[:, index])
         reported, wanted = counts.reported[0, :, rule.column].any(), not plan.is_optional(rule)
         required[:, index] &= wanted and reported and rule.kind == "mean"
         required[0, index] = wanted and (rule.required or reported)
-    return Coverage(required, shares)
+    margins[0] = plan.margins[0]
+    return Coverage(required, margins)
 
 
 def has_been_checked(plan: Plan, counts: ArmCounts, gates: Mapping[str, GateRecord]) -> bool:

@@ -53,7 +53,7 @@ class Progress(msgspec.Struct):
 
     def aside(self, *causes: str) -> Floats:
         """By arm: the events that were set aside for any of these causes."""
-        return sum((self.set_aside.get(cause, 0) for cause in causes), np.zeros(2))
+        return sum((self.set_aside[c] for c in causes if c in self.set_aside), np.zeros(2))
 
     @property
     def used_or_lost(self) -> Floats:

@@ -27,36 +27,30 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _checks(checks: Sequence[Check]) -> str:
-    counted = any(check.lost is not None for check in checks)
-    header = [
-        "Check",
-        "Slice",
-        "State",
-        "Baseline",
-        "Canary",
-        "Difference",
-        "Interval",
-        "Tolerance",
-        "Ruled out",
-    ]
-    rows = [
-        [
-            check.metric,
-            check.slice,
-            check.state,
-            amount(check.metric, check.baseline),
-            amount(check.metric, check.canary),
-            amount(check.metric, check.difference, "+"),
-            span(check),
-            *[amount(check.metric, harm, "+") for harm in (check.tolerance, check.ruled_out)],
-            f"{check.n_canary:,}"
-            + f" (and {check.half_scored} with one answer unscored)" * bool(check.half_scored),
-            *["" if check.lost is None else f"{check.lost} / {check.won}"] * counted,
-        ]
-        for check in checks[:_ROWS_SHOWN]
-    ]
-    more = f"\n\nAnd {len(checks) - _ROWS_SHOWN} more." if len(checks) > _ROWS_SHOWN else ""
-    return table([*header, "n", *["Lost / won"] * counted], rows) + more
+    rows = [_cells(check) for check in checks]
+    header = [*dict.fromkeys(heading for row in rows for heading in row)]
+    shown = table(header, ([row.get(name, "") for name in header] for row in rows[:_ROWS_SHOWN]))
+    return f"{shown}\n\nAnd {len(rows) - _ROWS_SHOWN} more." if len(rows) > _ROWS_SHOWN else shown
+
+
+def _cells(check: Check) -> dict[str, str]:
+    cells = {
+        "Check": check.metric,
+        "Slice": check.slice,
+        "State": check.state,
+        "Baseline": amount(check.metric, check.baseline),
+        "Canary": amount(check.metric, check.canary),
+        "Difference": amount(check.metric, check.difference, "+"),
+        "Interval": span(check),
+        "Tolerance": amount(check.metric, check.tolerance, "+"),
+        "Ruled out": amount(check.metric, check.ruled_out, "+"),
+        "n": f"{check.n_canary:,}",
+    }
+    if check.half_scored:
+        cells["n"] += f" (and {check.half_scored} with one answer unscored)"
+    if check.lost is not None:
+        cells["Lost / won"] = f"{check.lost} / {check.won}"
+    return cells
 
 
 def _cost(decision: Decision) -> str:
@@ -119,6 +113,7 @@ def _manifest(decision: Decision) -> str:
 
 
 def wear(decision: Decision) -> str | None:
+    """A warning, where several canaries have been tried on the same offline set."""
     tried = decision.manifest.canaries_tried if decision.manifest else None
     if not tried or tried == 1:
         return None

@@ -54,7 +54,7 @@ def outlook_of(assessment: Assessment) -> Outlook:
         stages[0] = stages[0]._replace(weight=float(seen))
     paired = assessment.is_paired and not rollout.spec.has_shadow
     shares = [mirror if stage.is_shadow or paired else stage.weight for stage in stages]
-    wait = assessment.pending.wait() + max(plan.waits) + plan.settings.unit_window * state.has_units
+    wait = assessment.pending.wait() + max(plan.waits) + assessment.window
     done = [(units, span), *[(0, 0.0)] * (len(stages) - 1)]
     least = [
         max(

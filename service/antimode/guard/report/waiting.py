@@ -42,8 +42,7 @@ def obstacles(decision: Decision, assessment: Assessment, outlook: Outlook) -> I
         span, asked = map(format_duration, (step.span, least))
         yield f"The evidence spans {span} of the {asked} that {asker} asks."
     if len(assessment.pending) and step.units < least_units:
-        window = settings.unit_window * assessment.state.has_units
-        wait = format_duration(assessment.pending.wait() + window)
+        wait = format_duration(assessment.pending.wait() + assessment.window)
         yield f"{len(assessment.pending):,} events are settling, which takes {wait}."
     if (late := left_out.late_baseline + left_out.late_canary) > units:
         repeats = ", or repeat a `pair` that is already in" * paired
