@@ -27,8 +27,10 @@ from antimode.schema import format_duration
 from antimode.stats.arrays import Flags, Ints
 
 _UNSETTLED_READ = 32_768
+"""Before a pass, this many of the newest unsettled events are searched for harm."""
 _LONGEST_HOLD = 86400
-_FEWEST_RETURNS, _DRYING_UP = 30, 0.6
+_FEWEST_RETURNS = 30
+_DRYING_UP = 0.6
 """New units are running out if the second half of a step brings under this share of the first's."""
 
 
@@ -60,7 +62,7 @@ class Assessment:
 
     @cached_property
     def _left_to_totals(self) -> Flags:
-        """Where there are units, escalation is a unit's, and a first window may not show it."""
+        """Escalation is judged on units' totals, if any, since it may come after a first window."""
         rules = self.rollout.plan.rules
         return np.array([r.column == ESCALATION and self.state.has_units for r in rules], bool)
 
@@ -102,7 +104,7 @@ class Assessment:
 
     @property
     def _is_trusted(self) -> bool:
-        """Where events are not independent, the tests show nothing."""
+        """Routing by an attribute voids the tests, unless a person has accepted it."""
         return not self._misrouted or Cause(Kind.ROUTING) in self.rollout.accepted
 
     @cached_property
@@ -112,7 +114,7 @@ class Assessment:
 
     @property
     def must_revert(self) -> bool:
-        """It is quicker than `verdict`, so a long look can ask it after each portion."""
+        """Whether a bet or a gate has failed: quicker than `verdict`, for use within a look."""
         if not self.rollout.spec.auto_revert:
             return False
         failed = self.harm.failed.any() and (self.harm.states() == FAIL).any()
@@ -180,27 +182,24 @@ class Assessment:
 
     @cached_property
     def is_waiting_in_vain(self) -> bool:
-        """Only a hold can be in the way, or the step will never have its units."""
+        """More traffic will not help: the checks have passed, or the units will never come."""
         lacking = self.stage.least_units - self.state.evidence.step.units
         return self.has_passed or (lacking > 0 and self.units_left < lacking)
 
     @cached_property
     def grounds(self) -> Grounds:
         rollout, plan, state = self.rollout, self.rollout.plan, self.state
-        done = self.is_waiting_in_vain
         checks = [*halting(plan, state.slices.names, self.harm.states())]
-        checks += [
-            (*test.name, test.state(plan)) for test in state.checkpoints.tests if test.is_beyond
-        ]
-        checks += [
-            (check.metric, check.slice, check.state)
-            for check in (*self.gross_checks, *self.label_checks)
-        ]
-        searched = done and not self.stage.audience
-        objections = [*self._objections(), *(self._contradictions() if searched else ())]
+        checks += [(*t.name, t.state(plan)) for t in state.checkpoints.tests if t.is_beyond]
+        checks += [(c.metric, c.slice, c.state) for c in (*self.gross_checks, *self.label_checks)]
+        objections = [*self._objections()]
+        if self.is_waiting_in_vain and not self.stage.audience:
+            objections += self._contradictions()
+        # A hold may last as long as the step took until it began.
         since = rollout.held_since or np.inf
         patience = min(since - rollout.step_started, _LONGEST_HOLD)
-        trusted, overdue = checks * self._is_trusted, done and self.view.now - since >= patience
+        overdue = self.is_waiting_in_vain and self.view.now - since >= patience
+        trusted = checks if self._is_trusted else []
         return Grounds.of(trusted, state.gates, objections, self.has_passed, overdue)
 
     @property

@@ -19,9 +19,10 @@ from antimode.rubric.scored import ERRORS
 from antimode.stats.arrays import Floats, summed
 from antimode.stats.bounds import share_lower_bound, share_upper_bound
 
-_GROSS_SHARE, _GROSS_ERRORS = 1 / 3, 0.1
-"""Harm is gross from this share of a score's range, or of the requests. The bar for errors is
-lower, since they depend less on who asks."""
+_GROSS_SHARE = 1 / 3
+"""Harm is gross from this share of a score's range, or of the requests."""
+_GROSS_ERRORS = 0.1
+"""The bar for errors is lower, since they depend less on who asks."""
 _ALPHA = 0.001
 """Each arm's bound may be wrong with this chance at each look."""
 UNITS, HARM, VALUE = range(3)
@@ -36,10 +37,8 @@ class AudienceEvidence(msgspec.Struct):
     def add(self, plan: Plan, rows: Rows, first_wait: bool) -> None:
         failed = rows.values[:, ERRORS] == 1
         for metric, rule in _rules(plan):
-            sums, values = (
-                self.sums.setdefault(metric, np.zeros((2, 3))),
-                rows.values[:, rule.column],
-            )
+            sums = self.sums.setdefault(metric, np.zeros((2, 3)))
+            values = rows.values[:, rule.column]
             if rule.column == ERRORS and not first_wait:
                 continue
             if rule.kind == "missing":
@@ -58,7 +57,7 @@ class AudienceEvidence(msgspec.Struct):
                 continue
             (ours, harm, _), (theirs, usual, _) = sums[[CANARY, BASELINE]].tolist()
             margin = _GROSS_ERRORS if rule.column == ERRORS else _GROSS_SHARE
-            margin = max(margin, rule.tolerance * (not rule.relative))
+            margin = margin if rule.relative else max(margin, rule.tolerance)
             least = share_lower_bound(harm, ours, _ALPHA) - share_upper_bound(usual, theirs, _ALPHA)
             state: State = "pass" if harm / ours - usual / theirs <= margin else "open"
             baseline, canary = (sums[:, VALUE] / sums[:, UNITS]).tolist()
@@ -79,7 +78,7 @@ class AudienceEvidence(msgspec.Struct):
 
 
 def _rules(plan: Plan) -> Iterator[tuple[str, Rule]]:
-    """One for each mean, which for latency stands in for its percentiles."""
+    """The rules that are checked, by name. One on mean latency stands for all its percentiles."""
     for rule in plan.rules:
         if rule.metric == "latency_p95":
             yield "latency", rule
@@ -88,7 +87,7 @@ def _rules(plan: Plan) -> Iterator[tuple[str, Rule]]:
 
 
 def _harms(plan: Plan, rule: Rule, values: Floats, sums: Floats) -> Floats:
-    """From 0 to 1."""
+    """Each value's harm, from 0 to 1. A latency or a cost has all of it if gross, or else none."""
     if rule.relative:
         usual = sums[BASELINE, VALUE] / sums[BASELINE, UNITS] if sums[BASELINE, UNITS] else np.inf
         return (values > GROSS * usual).astype(float)

@@ -48,6 +48,7 @@ class Kind(StrEnum):
 
 
 BLINDING = frozenset([*Kind][[*Kind].index(Kind.SILENT) :])
+"""The kinds for which the guard cannot judge: `SILENT`, and all that are listed after it."""
 FINAL = frozenset({Kind.RUBRIC, Kind.LOSS})
 """After one of these, only a new attempt can be promoted."""
 _OUTLASTS_A_RESUME = FINAL | {Kind.SILENT, Kind.GATE_RATE}
@@ -56,7 +57,7 @@ _OUTLASTS_A_RESUME = FINAL | {Kind.SILENT, Kind.GATE_RATE}
 class Cause(NamedTuple):
     kind: Kind
     subject: str = ""
-    """The criterion or field concerned."""
+    """The criterion or field that it is about."""
     slice: str = ALL
     arm: int = CANARY
     occasion: int = 0
@@ -66,7 +67,7 @@ class Cause(NamedTuple):
         return ":".join(part for part in self[:3] if part not in ("", ALL))
 
     def is_among(self, accepted: Collection["Cause"]) -> bool:
-        """What a person has accepted of all traffic, they have accepted of each slice."""
+        """Accepting a check that is worse overall also accepts it in each slice."""
         overall = self.kind == Kind.WORSE and self._replace(slice=ALL) in accepted
         return overall or self in accepted
 

@@ -19,7 +19,7 @@ from antimode.guard.intake.matching import Cohort, cohort_of
 from antimode.guard.plan import Plan
 from antimode.guard.report import wording
 from antimode.guard.report.cases import telling_cases, worst_cases
-from antimode.guard.report.checks import checks_of, findings_of
+from antimode.guard.report.checks import checks_of, draft_decision
 from antimode.guard.trial_state import TrialState
 from antimode.guard.verdict import PASS, Grounds, halting
 from antimode.rubric.batch import Batch, first_sightings, memberships
@@ -70,7 +70,7 @@ def decide(
         uncovered["unanswered pairs"] = f"{alone:,} items have an answer from one arm only"
     checks = checks_of(plan, table.names, counts, estimates, required & ~passed)
     tests.annotate(checks)
-    decision = findings_of(plan, table.names, counts, [*checks.values()], gates, uncovered)
+    decision = draft_decision(plan, table.names, counts, [*checks.values()], gates, uncovered)
     decision.cases = telling_cases(decision, _cases(plan, cohorts, records, table.names))
     decision.baseline, decision.canary = baseline, canary
     decision.manifest = Manifest(rubric=plan.fingerprint, alpha=plan.settings.alpha)
@@ -102,7 +102,7 @@ def decide(
 
 
 def _runs(batch: Batch) -> Flags:
-    """All but resends. Where rows of one id differ, ids name items, and every row is a run."""
+    """The rows that are no resends. If rows of one id differ, every row is a run of its own."""
     first, named = first_sightings(batch.identity), batch.identity > 0
     if first.all():
         return first
@@ -123,7 +123,7 @@ def _by_whole_units(batch: Batch, counted: Flags, plan: Plan, canary: str) -> It
 
 
 def counts_of(batch: Batch, plan: Plan) -> ArmCounts:
-    """Of unpaired events, all taken to be the baseline's."""
+    """Counts unpaired events as if all were the baseline's, for a forecast."""
     arrivals = select_arrivals(Arms.of(batch, np.zeros(len(batch), bool)), plan)
     table = SliceTable.empty(plan)
     table.allot(plan, [arrivals])

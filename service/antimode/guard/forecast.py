@@ -30,7 +30,7 @@ Both are fitted to simulated rollouts. A step also waits for holds and for check
 _PRIOR_SPREAD = 0.15
 """A canary is taken to be equal to within this share of its room, until its data say otherwise."""
 LEAST_VARIANCE = 0.68
-"""Times the room. No stake is over one, so even values that never vary take a while to pass."""
+"""A variance counts as at least this times the room: no stake is over one, however steady."""
 _ASTRAY = 3
 """Its data say otherwise once its estimate is this many standard errors from an equal one's."""
 
@@ -40,8 +40,9 @@ class Pace(msgspec.Struct):
 
     units_a_second: float
     rooms: Floats
+    """How far within its margin an equal canary's mean harm lies."""
     variances: Floats
-    """Of one unit's value."""
+    """The variance of one unit's value."""
     coverage: Floats
     """The share of the units that have a value."""
     slices: list[float]
@@ -74,14 +75,14 @@ def _variance(plan: Plan, rule: Rule, counts: ArmCounts) -> float:
     return float(variance * counts.events_a_unit**power)
 
 
-class Estimate(NamedTuple):
+class Standing(NamedTuple):
     """Where some checks stand, on the evidence of all steps or of the live ones alone."""
 
     lead: Floats
     """How far each is estimated to be within its margin."""
     observations: Floats
     variance: Floats
-    """Of one observation."""
+    """The variance of one observation."""
 
 
 class Prospects(NamedTuple):
@@ -91,10 +92,10 @@ class Prospects(NamedTuple):
     in_slice: Flags
     room: Floats
     share: Floats
-    """Of the units, that give it an observation."""
+    """The share of the units that give it an observation."""
     unit_variance: Floats
-    whole: Estimate
-    live: Estimate
+    whole: Standing
+    live: Standing
 
     def precision(self, observations: Floats | float, variance: Floats) -> Floats:
         least = LEAST_VARIANCE * self.room + variance / 2
@@ -109,7 +110,10 @@ class Prospects(NamedTuple):
         return self.precision(self.share * mirror, seen)
 
     def log_chances(self, need: Need, added: Floats, errors: float) -> Floats:
-        """That each check is so many standard errors within its margin, with precision `added`."""
+        """The log chance that each check is `errors` standard errors within its margin.
+
+        That is once further evidence has `added` so much precision.
+        """
         known, whole = self.live if need.live_only else self.whole, self.whole
         held = self.precision(whole.observations, whole.variance)
         astray = (whole.lead - self.room) ** 2 - _ASTRAY**2 / np.maximum(held, 1e-9)
@@ -158,7 +162,8 @@ def forecast(
         logs = chances(stage, asked, gain, _COST_OF_A_STEP)
         # A pass/fail score's mean and its low share are one check.
         together = np.unique(logs.round(6), axis=1).sum(axis=1, keepdims=True)
-        each = each if units else _first_likely(chances(stage, asked, gain, _COST_OF_ONE))
+        if not units:
+            each = _first_likely(chances(stage, asked, gain, _COST_OF_ONE))
         units.append(max(float(_first_likely(together)[0]), least))
         if math.isinf(units[-1]):
             break
@@ -172,8 +177,7 @@ def _first_likely(log_chances: Floats) -> Floats:
     return np.where(likely.any(axis=0), _UNITS[likely.argmax(axis=0), 0], np.inf)
 
 
-def estimate_of(harms: Floats, margins: Floats) -> Estimate:
-    """From histograms of harm."""
+def standing_of(harms: Floats, margins: Floats) -> Standing:
     count = harms.sum(axis=-1)
     mean, square = (np.nan_to_num(ratio(harms @ POINTS**power, count)) for power in (1, 2))
-    return Estimate(margins - mean, count, square - mean**2)
+    return Standing(margins - mean, count, square - mean**2)

@@ -20,6 +20,8 @@ from antimode.stats.arrays import Flags, grown, run_starts
 
 _LEAST_PAIRS, _MOST_UNITS, _GROWTH = 8, 4096, 16
 """Evidence enters in portions of a sixteenth of what is already in, within these bounds."""
+_LATER = REPEATED + 1
+"""Stands beside the kinds of visitor, for the events after a unit's first window."""
 
 
 @dataclass
@@ -29,7 +31,10 @@ class Observer:
     pending: Pending
 
     def take_in(self, rows: Rows, first_wait: bool) -> Iterator[None]:
-        """Takes new and returning units' first windows apart, and then their later events."""
+        """Takes in the first windows of each kind of visitor, and then units' later events.
+
+        Rows come once for each of the plan's waits, but are counted only at the `first_wait`.
+        """
         plan, state = self.rollout.plan, self.state
         if self.rollout.spec.has_shadow and self.rollout.step:
             state.progress.leave("other_step", rows.by_arm(rows.pair > 0) * first_wait)
@@ -42,17 +47,17 @@ class Observer:
         later = self.pending.is_later(rows)
         if not first_wait:
             rows.values[:, ERRORS] = SKIPPED
-        kinds = np.where(later, REPEATED + 1, rows.visitor)
+        kinds = np.where(later, _LATER, rows.visitor)
         for kind in np.unique(kinds).tolist():
             part = rows.take(kinds == kind)
             cohort = cohort_of(part)
             if first_wait:
                 state.progress.leave("unmatched", part.by_arm() - cohort.served)
-                self._watch_pairs(part, later=kind > REPEATED)
+                self._watch_pairs(part, later=kind == _LATER)
             self._watch_moved(cohort)
             if cohort.unmatched:
                 self.suspect(cohort.unmatched)
-            if kind > REPEATED:
+            if kind == _LATER:
                 self._take_in_later(cohort, first_wait)
                 continue
             least = _LEAST_PAIRS if cohort.members.paired.all() else BLOCK
@@ -75,7 +80,7 @@ class Observer:
             state.audience.add(self.rollout.plan, rows, first_wait)
 
     def _watch_pairs(self, rows: Rows, later: bool) -> None:
-        """A `mirror` may be drawn by the request or by the unit, so later pairs need it whole."""
+        """Counts unanswered pairs. A unit's later ones count only if every pair is mirrored."""
         state, mirror = self.state, self.rollout.spec.mirror or 1.0
         if not state.absence.arms[CANARY].came:
             # A canary that is still starting up has dropped nothing: until it speaks, it is silent.
@@ -93,6 +98,7 @@ class Observer:
         if visitor != NEW and heard and not (state.serves_returning or units.paired.any()):
             return
         weight, cut_off = rollout.weights_at(units.began), rollout.near_outage(units.began)
+        # By arm and unit: the chance that the arm should have answered.
         due = np.where(units.paired, np.c_[[1, rollout.spec.mirror or 1]], [1 - weight, weight])
         state.absence.watch_arms(units.began, units.answered, np.where(cut_off, 0, due).T)
         went_on = ~units.paired & canary & (units.requests > 1) & ~cut_off

@@ -20,6 +20,7 @@ OVERALL_SHARE_OF_ALPHA = 0.6
 GROSS = 5
 """No cold start explains a latency or cost of this many times the baseline's."""
 TAILS = {"latency_p50": 0.5, "latency_p95": 0.05, "latency_p99": 0.01}
+"""The share of requests that are slower than each percentile."""
 PER_UNIT = "_per_unit"
 REQUESTS = "requests_per_unit"
 LABELS = ".labels"
@@ -67,6 +68,7 @@ class Rule(Section):
 
     @property
     def shows_collapse(self) -> bool:
+        """A criterion's mean or the error rate, which move most when a slice stops working."""
         return self.kind == "mean" or (self.kind, self.column) == ("rate", ERRORS)
 
     @property
@@ -193,7 +195,7 @@ class Plan(Section):
         return bool(self.cost_per_unit and self.cost_per_unit.required)
 
     def shows_unseen(self, rule: Rule) -> bool:
-        """Nobody reacts to a shadow answer: no feedback, no escalation and no further turn."""
+        """Whether a shadow step measures it. Nobody rates, escalates or follows up its answers."""
         reaction = rule.column in (ESCALATION, *self.feedback)
         return not reaction and rule.metric not in ("cost_per_unit", REQUESTS)
 
@@ -207,12 +209,12 @@ class Plan(Section):
         At the tolerance over the root of its share, it needs no more time than all traffic does.
         """
         reach = rule.tolerance / np.sqrt(np.maximum(share, GATING_SHARE))
-        scales = rule.kind in ("mean", "low", "missing") and not self.strict_slices
-        margin: Floats = np.maximum(rule.slice_tolerance, np.minimum(reach, 1) * scales)
+        widens = rule.kind in ("mean", "low", "missing") and not self.strict_slices
+        margin: Floats = np.maximum(rule.slice_tolerance, np.minimum(reach, 1) * widens)
         return margin * (not rule.relative)
 
     def untimed(self) -> "Plan":
-        """For events whose times are made up."""
+        """The plan without its least duration and warm-up, for events whose times are made up."""
         settings = self.settings.model_copy(update={"min_duration": 0, "warmup": 0})
         return self.model_copy(update={"settings": settings})
 
@@ -234,7 +236,11 @@ class Plan(Section):
 
     @cached_property
     def series(self) -> list[Rule]:
-        """What is measured: each rule, then latency and cost with no allowance, then warming up."""
+        """All that is measured of an event: first each rule, and then latency and cost twice more.
+
+        The canary's latency and cost are first divided by 1 + tolerance, its allowance. The report
+        needs them with no allowance too, and the warm-up with a gross one.
+        """
         relative = [rule for rule in self.rules if rule.relative]
         plain = [rule.model_copy(update={"tolerance": 0.0}) for rule in relative]
         gross = [r.model_copy(update={"tolerance": max(GROSS - 1, r.tolerance)}) for r in relative]

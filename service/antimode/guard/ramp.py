@@ -30,7 +30,7 @@ class RampStep(NamedTuple):
     weight: float
     """Zero for a shadow step, and for an audience."""
     least: float | None
-    """Its own least duration."""
+    """The least seconds that it must last, if the step gives its own."""
     audience: str | None = None
 
     @property
@@ -94,6 +94,8 @@ class Need(NamedTuple):
 
 
 class Stage(NamedTuple):
+    """A step, with all that it must show: its least seconds and units, and its needs."""
+
     weight: float
     least: float
     is_shadow: bool
@@ -132,18 +134,18 @@ def stages_of(
     for (weight, least, audience), goal in zip(
         steps, [*(s.weight for s in steps[1:]), 1.0], strict=True
     ):
-        needs: tuple[Need, ...] = ()
-        units, is_shadow = settings.min_units, shadowed and not (weight or audience)
-        if audience:
-            units = min(units, _AUDIENCE_UNITS)
+        is_shadow = shadowed and not (weight or audience)
+        units = min(settings.min_units, _AUDIENCE_UNITS) if audience else settings.min_units
+        if audience or proven:
+            needs: tuple[Need, ...] = ()
         elif is_shadow:
-            needs = (Need(in_slices=goal > HALF),) * (not proven)
-        elif goal <= HALF and not proven:
+            needs = (Need(in_slices=goal > HALF),)
+        elif goal <= HALF:
             # Harm to users as a whole then stays within the tolerance at the next weight.
             needs = (Need(1 / goal, live_only=True),)
-        elif not proven:
-            needs = (Need(in_slices=True), *[Need(_LIVE_SLACK, live_only=True)] * shadowed)
-            proven = True
+        else:
+            live = [Need(_LIVE_SLACK, live_only=True)] if shadowed else []
+            needs, proven = (Need(in_slices=True), *live), True
         seconds = settings.min_duration if least is None else least
         stages.append(Stage(weight, seconds, is_shadow, needs, units, audience))
     return stages

@@ -38,7 +38,7 @@ class Release(msgspec.Struct, frozen=True):
     changed: float = 0.0
 
     def following(self, rollout: Rollout, payloads: Payloads) -> "Release":
-        """Once that attempt has started, or has taken the last action in its trail."""
+        """The release as it is after the last entry in that attempt's trail."""
         spec, entry, replace = rollout.spec, rollout.trail[-1], msgspec.structs.replace
         baseline = Version(spec.baseline, payloads.baseline or {})
         reverted = [*self.reverted, rollout.id][-_REVERTS_NAMED:]
@@ -82,7 +82,7 @@ def split_of(rollout: Rollout, payloads: Payloads, release: Release, now: float)
 
 
 def live_flag_of(release: Release, latest: Rollout | None) -> Flag | None:
-    """With the arms of the latest attempt, where its verdict is what made the variant live."""
+    """The flag between rollouts. It has the arms of the attempt that made the variant live."""
     live, promotion = release.live, release.promotion
     if live is None or release.by_controller:
         return None

@@ -147,7 +147,7 @@ class Rollout(BaseModel):
 
     @property
     def abandoned(self) -> bool:
-        """Something else has taken its place, which acting on this revert would undo."""
+        """It was reverted because something replaced it, so nobody should act on the revert."""
         moved_on = self.control is not None and self.control.over
         return self.verdict == "revert" and (moved_on or self.superseded) and not self.rolled_back
 
@@ -169,7 +169,7 @@ class Rollout(BaseModel):
 
     @property
     def waits_for_controller(self) -> bool:
-        """A controller asks nothing of an observed rollout, which so ends at its first pass."""
+        """An observed rollout does not, and ends at its first pass: no controller will ask it."""
         return self.control is not None and not self.spec.observe_only
 
     @property
@@ -227,7 +227,7 @@ class Rollout(BaseModel):
         if self.final or self.withdrawn:
             return 0.0
         if self.spec.has_shadow:
-            return (self.spec.mirror or 1.0) * self.in_shadow
+            return (self.spec.mirror or 1.0) if self.in_shadow else 0.0
         return 0.0 if self.weight else self.spec.mirror or 0.0
 
     @property
@@ -256,7 +256,7 @@ class Rollout(BaseModel):
         return next((weight for _, weight in reversed(self.weights) if weight is not None), None)
 
     def weights_at(self, times: Floats) -> Floats:
-        """NaN where none is declared, and while the router may be catching up or cut off."""
+        """The declared weights. NaN with none, or while the router may be behind or cut off."""
         since, weight = np.array(self.weights, dtype=float).T
         current = np.maximum(np.searchsorted(since, times, side="right") - 1, 0)
         caught_up = times >= since[current] + self.plan.settings.lateness * (current > 0)
@@ -275,7 +275,8 @@ class Rollout(BaseModel):
             steps = [RampStep(self.declared_weight or 0.0, None)]
             # A controller does not say where it goes next, so it is cleared for half.
             early = self.control and not self.control.asked_to_promote and steps[0].weight < HALF
-            steps += [RampStep(HALF, None)] * bool(early and self.waits_for_controller)
+            if early and self.waits_for_controller:
+                steps.append(RampStep(HALF, None))
         return stages_of(steps, self.plan.settings, self.spec.has_shadow, self.proven)
 
     def record(
@@ -337,7 +338,7 @@ class Rollout(BaseModel):
         self.weights = [*self.weights, (now, weight)][-_MAX_TRAIL:]
 
     def begin_step(self, weight: float | None, now: float) -> None:
-        """The step must last, and contradict nothing, since some failures come only with load."""
+        """The evidence so far is kept, but the step's time and its holds begin anew."""
         self.declare_weight(weight, now)
         self._note_rise(now)
         self.step, self.step_started, self.passing = self.step + 1, now, False
@@ -348,11 +349,12 @@ class Rollout(BaseModel):
 
     def _must_be_running(self) -> None:
         if self.final:
+            name, ways = self.spec.name, []
+            if self.verdict == "promote" and not self.spec.observe_only:
+                ways.append(f"`antimode rollout rollback {name}` undoes a promotion")
+            if self.splits and not self.control:
+                ways.append(f"`antimode rollout forget {name}` ends its split")
+            advice = ", or ".join([*ways, "start it again for a new attempt"])
             raise ConflictError(
-                f"rollout '{self.spec.name}' ended in {self.verdict}, which is final; "
-                + f"`antimode rollout rollback {self.spec.name}` undoes a promotion, or "
-                * (self.verdict == "promote" and not self.spec.observe_only)
-                + f"`antimode rollout forget {self.spec.name}` ends its split, or "
-                * (self.splits and not self.control)
-                + "start it again for a new attempt"
+                f"rollout '{name}' ended in {self.verdict}, which is final; {advice}"
             )

@@ -17,7 +17,7 @@ _MAX_PAYLOAD_DEPTH = 32
 
 
 def _as_in_events(name: str, info: ValidationInfo) -> str:
-    """Or the rollout would wait for a variant that can never come."""
+    """Reads a variant's name as events do, or the rollout could wait for one that never comes."""
     if info.context == STORED:
         return name
     if not (read := read_label(name)):
@@ -28,7 +28,7 @@ def _as_in_events(name: str, info: ValidationInfo) -> str:
 
 
 def as_payload(given: Any) -> dict[str, Any]:
-    """As JSON will bring it to the application."""
+    """Checks a payload's size, and gives it as the application will read it from JSON."""
     if not isinstance(given, dict):
         raise ValueError("expected keys and values, such as `prompt:` and `model:`")
     # A level at a time, since YAML's aliases let a small file stand for a huge one.
@@ -119,7 +119,7 @@ class RolloutSpec(Section):
 
     @property
     def unsplit_steps(self) -> int:
-        """How many come before the first share."""
+        """The number of shadow and audience steps, which come before the first share."""
         return sum(not step.weight for step in self.ramp)
 
     @property

@@ -30,6 +30,7 @@ from antimode.rubric.batch import Batch
 DAY_BEFORE = 86400
 _CHECKS_ON_RECORD = 10
 _MOST_UNSORTED = 50_000
+"""Past this many events, arrivals are sorted into slices without waiting for a look."""
 _SEARCH_GROWTH = 1.5
 """The search for a hidden slice is made again whenever its events have grown this much."""
 
@@ -38,7 +39,7 @@ class Trial:
     def __init__(
         self, rollout: Rollout, state: TrialState | None = None, promotes: bool = True
     ) -> None:
-        """One that never `promotes` goes on through a pass, and can still halt after it."""
+        """With `promotes=False` it runs on after its last pass, so that it can still halt."""
         self._promotes = promotes
         self.rollout, self.state = rollout, state or TrialState.empty(rollout.plan)
         self.pending = Pending(rollout.plan, rollout.started, self.state.progress)
@@ -129,6 +130,7 @@ class Trial:
                         return
 
     def conclude(self, view: View) -> Transition | None:
+        """The second half of a look, which acts on the evidence."""
         rollout, state = self.rollout, self.state
         self._sort_into_slices()
         self.pending.drop_settled()
@@ -144,14 +146,15 @@ class Trial:
             return abandoned
         if rollout.interruption == "over" and not view.stale and verdict in ("wait", "promote"):
             return self._act("resume", assessment)
-        # A new cause is announced if the stop is only for the service's trouble, and then stays.
+        # A stop stays until it becomes a revert. Only one for the service's own trouble gives way
+        # to a new stop, which the guard then does not lift.
         is_news = verdict == "revert" or (verdict == "stop" and rollout.interruption)
         if rollout.verdict == "stop" and not is_news:
             verdict = "wait"
-        passed, goes_on = verdict == "promote", rollout.waits_for_controller or not self._promotes
-        if passed and (goes_on or rollout.next_step):
+        passed, stays = verdict == "promote", rollout.waits_for_controller or not self._promotes
+        if passed and (stays or rollout.next_step):
             rollout.proven |= assessment.stage.is_proof
-        rollout.passing = passed and goes_on
+        rollout.passing = passed and stays
         if verdict == "wait" or rollout.passing:
             return None
         return self._act("step" if passed and rollout.next_step else verdict, assessment)
@@ -176,7 +179,8 @@ class Trial:
         rollout, grounds, now = self.rollout, assessment.grounds, assessment.view.now
         if rollout.verdict == "stop":
             # A resume accepts the holds that stopped it, even if the pass has lapsed meanwhile.
-            rollout.causes = sorted({*grounds.causes, *rollout.causes * bool(rollout.held_since)})
+            earlier = rollout.causes if rollout.held_since else []
+            rollout.causes = sorted({*grounds.causes, *earlier})
         else:
             held = assessment.is_waiting_in_vain and grounds.holds(rollout.accepted)
             rollout.held_since = (rollout.held_since or now) if held else None
@@ -204,7 +208,7 @@ class Trial:
     def _act(self, action: Action, assessment: Assessment) -> Transition:
         rollout, spec, now = self.rollout, self.rollout.spec, assessment.view.now
         decision, grounds = findings(assessment), assessment.grounds
-        causes = [check for check in decision.checks if check.halts][:_CHECKS_ON_RECORD]
+        halting = [check for check in decision.checks if check.halts][:_CHECKS_ON_RECORD]
         if action == "revert":
             why = wording.failure(decision, grounds.breach)
             reason = f"Revert {spec.canary}: {why} Send all traffic back to {spec.baseline}."
@@ -216,14 +220,13 @@ class Trial:
             reason = f"Resume {spec.canary}: the guard has caught up, and nothing was lost."
         elif action == "step" and (step := rollout.next_step):
             why = wording.success(decision, assessment.stage)
-            raised = f"Raise {spec.canary} to {100 * step.weight:.3g}%"
-            reason = (
-                f"{f'Give {spec.canary} to {step.audience}' if step.audience else raised}: {why}"
-            )
+            verb = "Give" if step.audience else "Raise"
+            goal = step.audience or f"{100 * step.weight:.3g}%"
+            reason = f"{verb} {spec.canary} to {goal}: {why}"
             # Nothing acts on an observed pass, so the traffic stays as it is.
             rollout.begin_step(rollout.weight if spec.observe_only else step.weight, now)
             self._follow_step()
         else:
             why = wording.success(decision, assessment.stage) + wording.saving(decision)
             reason = f"Promote {spec.canary}: {why}"
-        return rollout.record(action, reason, now, "guard", decision.canary_units, causes)
+        return rollout.record(action, reason, now, "guard", decision.canary_units, halting)

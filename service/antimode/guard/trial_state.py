@@ -47,6 +47,7 @@ class TrialState(msgspec.Struct):
     totals: Totals
     gates: dict[str, GateRecord]
     ranged: Floats
+    """By criterion: the numbers given for it, and those outside its range."""
     progress: Progress
     checkpoints: Checkpoints = msgspec.field(default_factory=Checkpoints)
     missing: Missing = msgspec.field(default_factory=Missing)
@@ -55,14 +56,14 @@ class TrialState(msgspec.Struct):
     traits: TraitSample = msgspec.field(default_factory=TraitSample)
     audience: AudienceEvidence = msgspec.field(default_factory=AudienceEvidence)
     labels: dict[str, LabelEvidence] = {}
-    """By check. A file has none."""
+    """People's labels, by the name of their check. A replay has none."""
     audiences_seen: set[str] = set()
     hidden: list[Objection] = []
     """The hidden slices that the latest search has confirmed."""
     pace: Pace | None = None
     """The baseline's traffic before the start, for the first forecast."""
     suspect: Floats | None = None
-    """The sums of what was set aside for a cause that may hide harm."""
+    """Sums over the events that are no evidence but may hide harm, such as late ones."""
     changed: list[str] = []
     other_rubric: str | None = None
     cases: list[Case] = []

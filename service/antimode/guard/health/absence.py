@@ -48,7 +48,7 @@ class Gap(msgspec.Struct):
     latest_chance: float = -np.inf
 
     def watch(self, times: Floats, came: Flags, chance: Floats, unheard: float = 0.0) -> None:
-        """In order of time. Where `chance` is NaN it is the usual one, or at first `unheard`."""
+        """Takes chances in order of time. For a NaN it uses the rate so far, or else `unheard`."""
         self.chances += len(came)
         self.latest_chance = float(times.max(initial=self.latest_chance))
         if len(at := np.flatnonzero(came)):
@@ -78,7 +78,7 @@ class Absence(msgspec.Struct):
             gap.watch(rows.time[due], scored, np.full(len(scored), np.nan))
 
     def objections(self, rollout: Rollout, frontier: float, ended: bool) -> Iterator[Objection]:
-        """Units that began before `frontier` have settled. After the end, no deploy comes."""
+        """Units that began before `frontier` have settled. If `ended`, no deploy is awaited."""
         plan, names = rollout.plan, rollout.spec.arms
         began = rollout.step_started if rollout.spec.unsplit_steps else rollout.started
         patience = plan.settings.silence or max(5 * plan.settings.lateness, _LEAST_SILENCE)
@@ -89,13 +89,13 @@ class Absence(msgspec.Struct):
                 gap.came or rollout.control or rollout.step or ended
             )
             if gap.overdue >= _OVERDUE and not (is_awaited and frontier - began < _DEPLOY_SECONDS):
+                never_mirrored = rollout.in_shadow and arm == CANARY and not gap.came
                 yield Objection(
                     Cause(Kind.SILENT, arm=arm, occasion=gap.came),
                     f"{names[arm]} is silent: {names[1 - arm]} has served {gap.since:,} units "
                     f"since it last sent an event. Check that {names[arm]} is up, gets traffic "
                     "and reports under that variant name"
-                    + f". {NOT_MIRRORED}"
-                    * (rollout.in_shadow and arm == CANARY and not gap.came),
+                    + (f". {NOT_MIRRORED}" if never_mirrored else ""),
                     stops=frontier - max(gap.last, began) >= patience,
                 )
         for name, gap in self.scores.items():

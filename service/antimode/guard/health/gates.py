@@ -17,6 +17,7 @@ from antimode.stats.bounds import share_upper_bound
 from antimode.stats.imbalance import EXPECTED, TRIALS, Rates
 
 SCORED, BROKEN, UNREAD, READ_LATE, MISDATED = range(5)
+"""What a gate counts. The last are violations in events that are dated before the start."""
 _CONFIRMED, _SUSPECTED = math.log(100), math.log(5)
 """The log e-values at which the canary's rate is higher, and at which it may be."""
 _UNREAD_BY_CHANCE = 0.04
@@ -85,7 +86,7 @@ def _log_e_value(rates: Rates) -> float:
 class GateRecord(msgspec.Struct):
     counts: Floats = msgspec.field(default_factory=lambda: np.zeros((2, 5)))
     day_before: Floats = msgspec.field(default_factory=lambda: np.zeros(5))
-    """The baseline's counts."""
+    """The baseline's counts in the day before the start."""
     breaks: Rates = msgspec.field(default_factory=Rates)
     misses: Rates = msgspec.field(default_factory=Rates)
     breach: Breach | None = None
@@ -122,7 +123,9 @@ class GateRecord(msgspec.Struct):
 
     def warning(self, name: str, baseline: str) -> str:
         broken, scored = self.day_before[BROKEN], self.day_before[SCORED]
-        return bool(broken) * (
+        if not broken:
+            return ""
+        return (
             f" Warning: {baseline} broke the hard gate {name} on {broken:,.0f} of {scored:,.0f} "
             "events in the last day. So a violation will stop the canary once, and revert it only "
             "if its rate is shown to be higher."

@@ -74,7 +74,7 @@ class Missing(msgspec.Struct):
             row.totals[slot : slot + 1] = row.stretch[slot : slot + 1] = 0
 
     def watch_pairs(self, rows: Rows, slices: int, mirror: float) -> None:
-        """Each unit gives the share of its pairs that the canary left unanswered."""
+        """Counts unanswered pairs. A unit weighs one, however many pairs it has."""
         asked = rows.take(np.flatnonzero((rows.pair > 0) & ~rows.canary))
         if not len(asked):
             return
@@ -136,7 +136,7 @@ class Missing(msgspec.Struct):
     def catch_up(
         self, plan: Plan, counts: ArmCounts, lost: Mapping[str, Floats], received: Floats
     ) -> None:
-        """Brings the rows up to the totals of what each arm lost, or sent without a field."""
+        """Adds what is new in the running totals of lost events, and of values left out."""
 
         def follow(kind: Kind, subject: str, arm: int, hits: Floats, events: Floats) -> None:
             row, sides = self._rate(kind, subject, arm), [1 - arm, arm]
@@ -188,7 +188,7 @@ class Missing(msgspec.Struct):
         table: SliceTable,
         occasion: int = 0,
     ) -> Iterator[Objection]:
-        """Only the present `occasion` of a declared weight counts: it may correct the last."""
+        """`occasion` numbers the declared weights. Only the latest counts: it corrects the rest."""
         for cause, row in self.shares.items():
             if cause.kind in (Kind.TOO_FEW, Kind.TOO_MANY) and cause.occasion != occasion:
                 continue
@@ -211,6 +211,7 @@ class Missing(msgspec.Struct):
                     yield Objection(cause, of_rates(cause, rates, arms), bool(stops))
 
     def _matters(self, cause: Cause, plan: Plan, counts: ArmCounts) -> bool:
+        """Whether the estimated excess in this rate would be worth a hold, if it were real."""
         rates = self.rates[cause]
         if cause.kind == Kind.RUNAWAY_COSTS:
             tolerance = plan.tolerance_of("cost", COST)

@@ -82,7 +82,7 @@ def of_rates(cause: Cause, row: Rates, arms: tuple[str, str]) -> str:
 
 
 def unreported(cause: Cause, share: float, other_share: float, arms: tuple[str, str]) -> str:
-    hint = ", and give each model a price" * (cause.subject == "cost")
+    hint = ", and give each model a price" if cause.subject == "cost" else ""
     if cause.subject == "unit":
         return (
             f"`unit` is reported by {arms[1 - cause.arm]} but not by {arms[cause.arm]}, so the two "

@@ -1,1 +1,1 @@
-"""The tests on those units."""
+"""The statistical tests on matched units, and the evidence that they read."""

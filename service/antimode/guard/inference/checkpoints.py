@@ -14,12 +14,14 @@ from antimode.guard.ramp import Stage
 SHARE_OF_ALPHA = 0.25
 """Where events have units, the checkpoints get this share of the chance of a false halt."""
 _GROWTH, _GROWTH_ONCE_LONG_ENOUGH = 1.5, 1.25
+"""The next checkpoint is due once a step's events or its span have grown by this factor."""
 _FEWEST_UNITS = 20
 _EARLY_CHECKPOINTS = 15
 """The first so many checkpoints share half of the alpha for halting."""
-_SPENT, _SPENT_TOO_SOON = 1 / 6, 1 / 60
-"""The share of what is left of a pass's alpha that a checkpoint spends, and that one spends at
-which not even an equal canary could pass."""
+_SPENT = 1 / 6
+"""A checkpoint spends this share of what is left of a pass's alpha."""
+_SPENT_TOO_SOON = 1 / 60
+"""It spends only this while not even an equal canary could pass."""
 
 
 class Checkpoints(msgspec.Struct):
@@ -50,7 +52,8 @@ class Checkpoints(msgspec.Struct):
         fewest = min(_FEWEST_UNITS, plan.settings.min_units)
         older = age >= growth * self.age
         grown = events > self.events and (older or events >= growth * self.events)
-        if not (grown or last or long_enough > self.could_pass) or totals.canary.sum() < fewest:
+        is_first_chance = long_enough and not self.could_pass
+        if not (grown or last or is_first_chance) or totals.canary.sum() < fewest:
             return
         summing = (rule for rule in plan.total_rules if rule.accumulates)
         long_enough &= all(testing.whole_visits(r)[totals.canary].sum() >= fewest for r in summing)

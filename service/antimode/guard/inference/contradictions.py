@@ -97,7 +97,7 @@ class Contradictions:
         yield from self._objections(np.where(owed, 0, found), "events that have not settled")
 
     def in_set_aside(self, sums: Floats) -> Iterator[Objection]:
-        """These never grow old, so a handful is outweighed once there is enough evidence.
+        """Events that were set aside are never dropped, so a negligible share holds nothing.
 
         They may be late because they hung, in either arm. So a slice's hold a promotion only if
         they are also worse, or more, than the baseline's over all slices.

@@ -117,7 +117,7 @@ class ArmCounts(msgspec.Struct, dict=True):
             add_cells(self.scores, first, column, cells)
 
     def add_runaways(self, rows: Rows, row: Ints, member_of: Ints, thresholds: Thresholds) -> None:
-        """What the cap hides from the cost check, so that the costs shown are the real ones."""
+        """Counts what the cap takes off costs, so that a report can give the real ones."""
         beyond = rows.values[:, COST][row] - thresholds.cost_cap[member_of]
         known = np.isfinite(beyond)
         place = (member_of * 2 + rows.canary[row])[known]
@@ -129,7 +129,7 @@ class ArmCounts(msgspec.Struct, dict=True):
         return self.over_cap[row, :, 1] / np.maximum(self.over_cap[row, :, 0], 1)
 
     def thresholds(self, fewest: int = FEWEST_VALUES) -> Thresholds:
-        # A look asks several times between changes, each of which alters these counts.
+        # A look asks several times, so they are cached until the baseline reports another value.
         key = fewest, self.reported[:, BASELINE].tobytes()
         if vars(self).get("known_for") != key:
             found = Thresholds.of(self.latency[:, BASELINE], self.cost[:, BASELINE], fewest)

@@ -21,9 +21,9 @@ EXCESS, COUNT, VALUES, HARMS = 0, 1, slice(2, 4), slice(4, None)
 
 
 def winnings_of(plan: Plan, harms: Floats) -> tuple[Floats, Floats]:
-    """What the bets make of a tally's harms, and from how many observations."""
+    """The log winnings of `Evidence.bets` on these histograms, and their numbers of values."""
     allowed = harms[:, : len(plan.rules)]
-    # Latency and cost carry their allowance, so part of it is a blend with the plain series.
+    # Latency and cost come with their allowance. A blend with the plain series gives part of it.
     blend = WORSE_FROM * allowed + (1 - WORSE_FROM) * harms[:, plan.plain_series]
     both = np.hstack([allowed, blend])
     won = betting.winnings(both, plan.returns[1])
@@ -35,6 +35,7 @@ class Tally(msgspec.Struct):
     """Sums over observations, by slice and series."""
 
     harms: Floats
+    """A histogram on `betting.POINTS`."""
     values: Floats
     """By arm, in the metric's units."""
     units: Floats
@@ -156,7 +157,7 @@ class Evidence(msgspec.Struct):
             self.step.tally += nothing
 
     def clear(self, row: int) -> None:
-        """For a slot that has gone to another slice."""
+        """Empties a slot that has gone to another slice."""
         self.counts.clear(row)
         self.bets.reopen(row)
         self.step.warmup.reopen(row)

@@ -31,11 +31,13 @@ _PLAIN_TAIL = 0.025
 
 
 class _Sums:
-    """By slice and series. Each unit gives the sum of its pairs' harms, and their number."""
+    """Six sums over pairs and six over units, each by slice and series."""
 
     def __init__(self, slices: int, series: int) -> None:
         self.by_pair = np.zeros((6, slices, series))
+        """The pairs with both values, with any, lost and won; then each arm's sum."""
         self.by_unit = np.zeros((6, slices, series))
+        """For a unit with harm `h` over `n` pairs: n > 0, h != 0, h, h * h, h * n and n * n."""
         self.few: dict[tuple[int, int], list[float]] = defaultdict(list)
         """The units' sums that are not zero, for as long as an exact test needs them."""
 

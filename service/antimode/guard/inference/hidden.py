@@ -27,15 +27,16 @@ from antimode.stats.bounds import surprise
 from antimode.stats.proportions import excess_z
 
 MAX_EVENTS = 12_000
-"""Of each arm."""
+"""The most events of each arm that are kept for the search."""
 _MOST_TRAITS = 20_000
 _MOST_WITHHELD = 100
 _FEWEST_UNITS = 4
 _LEAST_VARIANCE = 0.01
 _UNLIKE = 3
 """A trait that one arm has this many times as often says what it did, and not who asked."""
-_ODDS_TO_HOLD, _ODDS_TO_CONFIRM = 5, 1000
-"""Against chance. The first is multiplied by the number of slices and checks that were tried."""
+_ODDS_TO_HOLD = 5
+"""A slice holds the step at these odds against chance, times the slices and checks tried."""
+_ODDS_TO_CONFIRM = 1000
 
 
 def _searched(plan: Plan) -> list[Rule]:
@@ -78,7 +79,7 @@ class TraitSample(msgspec.Struct):
         self.traits |= traits
 
     def add(self, plan: Plan, rows: Rows, unseen: bool) -> None:
-        """If no user has seen the canary's answers, what users did says nothing."""
+        """In a shadow step the canary is `unseen`, so feedback and escalation are left out."""
         keys = unit_keys(rows)
         taken = rows.traits.any(axis=1) & is_sampled(keys, self.shares)
         if not taken.any():
@@ -108,9 +109,8 @@ class TraitSample(msgspec.Struct):
         suspected = pooled >= math.log(_ODDS_TO_HOLD * max(tried, 1))
         for index in np.flatnonzero(suspected.any(axis=0)).tolist():
             best = int(halves[0][:, index].argmax())
-            confirmed = suspected[best, index] and halves[1][best, index] >= math.log(
-                _ODDS_TO_CONFIRM
-            )
+            held_out = halves[1][best, index]
+            confirmed = suspected[best, index] and held_out >= math.log(_ODDS_TO_CONFIRM)
             best, rule = best if confirmed else int(pooled[:, index].argmax()), rules[index]
             units, badness, _ = sums[best, :, :, index].sum(axis=0).T
             baseline, canary = _best_value(plan, rule) + rule.worst_case * badness / units
@@ -119,9 +119,8 @@ class TraitSample(msgspec.Struct):
                 f"{rule.metric} is {canary:.3g} against the baseline's {baseline:.3g} where "
                 f"{self._named(conditions[best])}, which is {share:.1%} of the traffic"
             )
-            sentence += (
-                ". A search found that slice, and other units confirm it" if confirmed else ""
-            )
+            if confirmed:
+                sentence += ". A search found that slice, and other units confirm it"
             yield Objection(Cause(Kind.HIDDEN_SLICE, rule.metric), sentence, bool(confirmed))
 
     def _rule(self, found: HiddenSlice) -> str:
@@ -129,7 +128,7 @@ class TraitSample(msgspec.Struct):
         return found.where(WITHHELD_VALUE if trait.is_private else attribute_text(trait.value))
 
     def _named(self, found: HiddenSlice) -> str:
-        """A private one gets a number, by which the service can show readers its value."""
+        """A private value is replaced by a number, by which a reviewer can look it up."""
         is_new = self.traits[found.code].is_private and found not in self.withheld
         if is_new and len(self.withheld) < _MOST_WITHHELD:
             self.withheld.append(found)

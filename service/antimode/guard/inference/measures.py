@@ -22,8 +22,8 @@ _TAILS = np.array([*TAILS.values()])
 
 
 def cost_caps(counts: Floats) -> Floats:
-    """For each histogram on COST_GRID. The dearest few are first held to the next, so that one
-    absurd cost cannot raise the cap until every difference looks like none."""
+    """The cap for each histogram on COST_GRID. The dearest few costs first count as the next, or
+    one absurd cost would raise the cap until every difference looked like none."""
     paid = np.cumsum(counts[:, :0:-1], axis=1)
     ignored = np.minimum(np.maximum(0.01 * paid[:, -1:], 2), paid[:, -1:] / 2)
     dearest = COST_GRID.values()[::-1][np.argmax(paid > ignored, axis=1)]
@@ -104,6 +104,7 @@ def _allowed(rule: Rule, column: Floats, canary: Flags) -> Floats:
 
 
 def absolute(plan: Plan, rule: Rule, column: Floats) -> Floats:
+    """The rule's number for each value, with no allowance or cap. NaN where it has none."""
     if rule.kind == "missing":
         return np.where(column == SKIPPED, np.nan, np.isnan(column))
     value = plan.scales[rule.column].in_worst_third(column) if rule.kind == "low" else column

@@ -20,16 +20,17 @@ _MARGIN_DRIFT = 1.1
 """A slice's margin follows its share, and a pass on one this much wider still stands."""
 _STAKES = {"latency_p50": 0.18, "latency_p95": 0.25, "latency_p99": 0.7, "cost": 0.95}
 """The best stakes for an equal canary under the default tolerances, where the tail is heavy."""
-_OF_A_SCORE, _OF_ESCALATION, _OF_FAILURES = 0.25, 0.1, 0.014
-"""The variances of differences for which a pass is staked: the noisiest that are common."""
+_SCORE_VARIANCE, _ESCALATION_VARIANCE, _FAILURE_VARIANCE = 0.25, 0.1, 0.014
+"""A pass is staked for differences with these variances, which are the largest that are common."""
 
 
 def _best_stake(rule: Rule, margins: Floats) -> Floats:
-    """Kelly's, for an equal canary: the margin over the variance."""
+    """Kelly's stake for an equal canary, which is the margin over the variance."""
     if rule.relative:
         return np.full_like(margins, _STAKES[rule.metric])
-    rate = _OF_ESCALATION if rule.column == ESCALATION else _OF_FAILURES
-    return np.maximum(margins, 0.01) / (_OF_A_SCORE if rule.kind in ("mean", "low") else rate)
+    variance = _ESCALATION_VARIANCE if rule.column == ESCALATION else _FAILURE_VARIANCE
+    variance = _SCORE_VARIANCE if rule.kind in ("mean", "low") else variance
+    return np.maximum(margins, 0.01) / variance
 
 
 class HarmTests:
@@ -96,7 +97,10 @@ class SequentialTests:
 
     @cached_property
     def ruled_out(self) -> Floats:
-        """A slice keeps its pass while it looks as good, or many would seldom pass at once."""
+        """The margin on which each slice has passed, or zero.
+
+        A slice keeps its pass while it looks as good, or many would seldom all pass at once.
+        """
         harms, earlier = self._with_shadow.harms[:, : self._rules], self.evidence.ruled_out
         good = 2 * harms @ betting.POINTS <= self.margins * harms.sum(axis=-1)
         kept = earlier * (good & (earlier <= _MARGIN_DRIFT * self.margins))
@@ -124,12 +128,12 @@ class SequentialTests:
         stakes = np.zeros_like(margins)
         for index, rule in enumerate(self.plan.rules):
             stakes[:, index] = _best_stake(rule, margins[:, index])
-        # Of many slices the unluckiest counts, and it does better with less at stake.
+        # A step waits for its unluckiest slice, which passes sooner with less at stake.
         stakes[1:] *= 0.7
         return stakes
 
     def _safety(self, need: Need) -> Floats:
-        """The bet that harm is under the margin is the bet that its negative is over minus it.
+        """The log e-values of harm under the margin, from bets on the histograms reversed.
 
         Overall it must also win without the periods in which the baseline was broken, and without
         any gain that missing units could explain.
@@ -156,7 +160,7 @@ class SequentialTests:
         return self.evidence.counts.constant(self.plan) & enough
 
     def estimates(self, states: Ints) -> Estimates:
-        """A halt rests on the live steps or on their late break, and the rest on all steps."""
+        """A check that halts is told by the live steps or its late break, the rest by all."""
         evidence, plain = self.evidence, self.plan.plain_series
         halted, live, every = (states >= WORSE)[..., None], evidence.whole, self._with_shadow
         harms = np.where(halted, live.harms[:, plain], every.harms[:, plain])

@@ -57,7 +57,7 @@ class TotalsTest(msgspec.Struct):
 
     @property
     def p_worse(self) -> float:
-        """Of harm beyond half the tolerance. Only the baseline's unseen failures could undo it."""
+        """The p-value of harm beyond half the tolerance, allowing for rare baseline failures."""
         half = WORSE_FROM * (self.margin + self.harm[0] - self.excess[0])
         return mean_p_value(*self.harm, self.sets, half, self.units[BASELINE])
 
@@ -145,7 +145,7 @@ class TotalsTests:
         return self.totals.facts[:, BEGAN] >= self.last_rise
 
     def whole_visits(self, rule: Rule) -> Flags:
-        """The units that show all of a quantity that accumulates."""
+        """The units whose total can be trusted: their visit has ended, and was not a shadow's."""
         plan, totals = self.plan, self.totals
         unseen = (totals.facts[:, PAIRED] > 0) & self.after_shadow & (not plan.shows_unseen(rule))
         return totals.has_ended(plan, self.settled - plan.column_waits[rule.column]) & ~unseen

@@ -1,4 +1,4 @@
-"""The part of a batch that concerns one rollout, and why some of it cannot be evidence."""
+"""The part of a batch that belongs to one rollout, and why some of it cannot be evidence."""
 
 from dataclasses import replace
 from enum import IntEnum
@@ -59,7 +59,7 @@ class Arms(NamedTuple):
         return Arms(self.batch.take(rows), *columns)
 
     def without(self, chosen: Flags, cause: Exclusion) -> "Arms":
-        """With those set aside, unless they are already."""
+        """Sets the chosen events aside for this cause, unless they have one already."""
         return self._replace(cause=np.where(chosen & (self.cause == 0), cause, self.cause))
 
     def by_arm(self, chosen: Flags) -> Floats:

@@ -95,7 +95,7 @@ class Arrivals(msgspec.Struct):
 
 
 class OtherRubric(msgspec.Struct):
-    """From a judge whose model has changed."""
+    """Sent in place of scores by a judge whose model has changed."""
 
     fingerprint: str
 

@@ -55,7 +55,7 @@ def _of_its_flag(arms: Arms, rollout: Rollout) -> Arms:
     batch, spec = arms.batch, rollout.spec
     found = batch.by_tags(lambda tags: _cause_of(tags.assigned_by, rollout))
     if found.any():
-        # Whatever else is wrong with another rollout's event is not this one's concern.
+        # Another rollout's event is set aside as that, whatever else is wrong with it.
         theirs = (found == Exclusion.OTHER_ROLLOUT) | (arms.cause == Exclusion.NONE)
         arms = arms._replace(cause=np.where(theirs, found, arms.cause))
     if rollout.named_audiences:

@@ -9,12 +9,12 @@ from antimode.guard.rollout import Rollout
 from antimode.stats.arrays import Flags, Floats, Ints
 
 LONGEST_VISIT = 6
-"""In unit windows. A unit that never pauses takes part after this."""
+"""A unit that never pauses takes part after this many unit windows."""
 _LONG_AFTER = 60
 
 
 def by_epoch(arms: Arms, previous: Floats, rollout: Rollout) -> tuple[Arms, Ints, Flags]:
-    """With early events set aside; each event's epoch; and whether it opens a visit."""
+    """Sets aside what began too early. Also gives each event's epoch, and if it opens a visit."""
     batch, settings, epochs = arms.batch, rollout.plan.settings, np.array(rollout.epochs)
     arrived = batch.time + batch.duration + batch.delay
     misdated = (arrived >= rollout.started) & (batch.delay > max(settings.lateness, _LONG_AFTER))
@@ -36,7 +36,7 @@ def by_epoch(arms: Arms, previous: Floats, rollout: Rollout) -> tuple[Arms, Ints
 def exposed(arms: Arms, began: Floats, epoch: Ints) -> Arms:
     """`began` is when each event's unit began to take part."""
     under_way = (arms.cause == Exclusion.NONE) & (arms.visitor != NEW) & (arms.batch.time < began)
-    # Another unit in each epoch. The low bits stay, because units are sampled by them.
+    # A unit gets a new hash in each epoch. The low bits stay, as units are sampled by them.
     unit = arms.batch.unit ^ ((epoch * (arms.visitor != NEW)).astype(np.uint64) << np.uint64(32))
     return arms._replace(
         batch=replace(arms.batch, unit=unit),

@@ -107,7 +107,7 @@ def _urgency(check: Check) -> tuple[int, bool, bool, bool, float]:
     )
 
 
-def findings_of(
+def draft_decision(
     plan: Plan,
     slice_names: list[str],
     counts: ArmCounts,
@@ -115,7 +115,7 @@ def findings_of(
     gates: Mapping[str, GateRecord],
     gaps: dict[str, str],
 ) -> Decision:
-    """A decision with all of its evidence, and no verdict yet."""
+    """The part of a decision that a rollout and a comparison share. It has no verdict yet."""
     canary_units = int(counts.units[0, CANARY])
     checks = sorted([*checks, *(gate.check(name) for name, gate in gates.items())], key=_urgency)
     return Decision(

@@ -11,7 +11,7 @@ from antimode.guard.inference.coverage import gaps
 from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.report import wording
 from antimode.guard.report.cases import telling_cases
-from antimode.guard.report.checks import checks_of, findings_of
+from antimode.guard.report.checks import checks_of, draft_decision
 from antimode.guard.report.outlook import monthly_cost, outlook_of, shifted_lengths
 from antimode.guard.report.waiting import obstacles, unmatched_audiences
 from antimode.guard.verdict import OPEN, PASS
@@ -20,13 +20,14 @@ from antimode.stats.imbalance import HITS
 
 
 def findings(assessment: Assessment) -> Decision:
-    """All of the evidence, and no verdict yet."""
+    """A rollout's decision with all of its evidence, and no verdict yet."""
     rollout, plan, state = assessment.rollout, assessment.rollout.plan, assessment.state
     counts, names, progress = state.evidence.counts, state.slices.names, state.progress
     sequential, states = assessment.sequential, assessment.states
     required = assessment.covered.required.copy()
     required[:, [rollout.in_shadow and not plan.shows_unseen(rule) for rule in plan.rules]] = False
     if rollout.proven:
+        # A later step need not pass again, so an earlier pass stands unless it is contradicted.
         states[0, required[0] & (states[0] == OPEN) & ~assessment.harm.beyond[0]] = PASS
     uncovered = dict(_unseen(assessment)) | gaps(plan, names, counts, required, states == PASS)
     bets = checks_of(plan, names, counts, sequential.estimates(states), assessment.blocking)
@@ -41,7 +42,7 @@ def findings(assessment: Assessment) -> Decision:
     if assessment.stage.audience:
         checks, uncovered = assessment.gross_checks, dict(_unseen(assessment))
     checks = checks + [c for c in assessment.label_checks if c.n_canary or c.blocking]
-    decision = findings_of(plan, names, counts, checks, state.gates, uncovered)
+    decision = draft_decision(plan, names, counts, checks, state.gates, uncovered)
     if state.labels:
         decision.labelled = round(sum(each.labelled.sum() for each in state.labels.values()))
     if assessment.stage.audience:
@@ -106,6 +107,7 @@ def _unseen(assessment: Assessment) -> Iterator[tuple[str, str]]:
 
 
 def decision_of(assessment: Assessment) -> Decision:
+    """The findings, with the verdict, its reason and the forecast."""
     rollout, decision = assessment.rollout, findings(assessment)
     step, settings = assessment.state.evidence.step, rollout.plan.settings
     decision.verdict = rollout.verdict

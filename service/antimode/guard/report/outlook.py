@@ -8,10 +8,11 @@ import numpy as np
 from antimode.events.slices import ALL
 from antimode.guard.assessment import Assessment
 from antimode.guard.decision import Decision, MonthlyCost
-from antimode.guard.forecast import Estimate, Pace, Prospects, estimate_of, forecast
+from antimode.guard.forecast import Pace, Prospects, Standing, forecast, standing_of
 from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.plan import GATING_SHARE
 from antimode.guard.ramp import HALF, Need
+from antimode.stats.betting import POINTS
 
 _FEWEST_UNITS = 30
 """From this many units, the forecast uses the rollout's own traffic and not the baseline's past."""
@@ -68,16 +69,18 @@ def outlook_of(assessment: Assessment) -> Outlook:
     seconds = before + sum(found.units) / pace.units_a_second + wait * waits
     left = assessment.units_left
     reachable = found.units[0] * shares[0] <= left
-    needed = (
-        {} if assessment.stage.audience else dict(zip(names, found.each * shares[0], strict=True))
-    )
+    each = zip(names, found.each * shares[0], strict=True)
+    needed = {} if assessment.stage.audience else dict(each)
     return Outlook(seconds if reachable else math.inf, needed, left)
 
 
 def _prospects(
     assessment: Assessment, pace: Pace, own: bool
 ) -> tuple[list[tuple[str, str]], Prospects]:
-    """With no evidence of its `own` yet, the checks are those that the baseline's traffic needs."""
+    """The required checks with their names: first the bets, and then the tests on totals.
+
+    Until the rollout has evidence of its `own`, they are those that the baseline's traffic needs.
+    """
     plan, state = assessment.rollout.plan, assessment.state
     shares, required = np.append(1.0, pace.slices), assessment.covered.required.copy()
     if not own:
@@ -95,9 +98,9 @@ def _prospects(
     estimates = []
     for need in (Need(), Need(live_only=True)):
         harms = assessment.sequential.tally(need).harms
-        bets = estimate_of(harms[row * own, index] * own, margin)
+        bets = standing_of(harms[row, index] if own else np.zeros((len(row), len(POINTS))), margin)
         totals = [(t.pass_margin - t.excess[0], t.sets, t.excess[1] ** 2 * t.sets) for t in tests]
-        estimates.append(Estimate(*np.hstack([bets, np.reshape(totals, (-1, 3)).T])))
+        estimates.append(Standing(*np.hstack([bets, np.reshape(totals, (-1, 3)).T])))
     units = state.evidence.counts.units[0] + 1
     live, larger = estimates[1], units.max() / units.sum()
     usual = np.append(pace.variances[index], live.variance[len(row) :] * larger)
@@ -106,9 +109,8 @@ def _prospects(
     followed = [
         t.units[CANARY] / max(state.totals.canary.sum(), 1) if t.scope else 1 for t in tests
     ]
-    names = [
-        (rule.metric, state.slices.names[at * own]) for rule, at in zip(rules, row, strict=True)
-    ]
+    slices = [state.slices.names[at] if own else ALL for at in row]
+    names = [(rule.metric, name) for rule, name in zip(rules, slices, strict=True)]
     names += [test.name for test in tests]
     return names, Prospects(
         rules + [test.rule for test in tests],
@@ -121,7 +123,7 @@ def _prospects(
 
 
 def monthly_cost(assessment: Assessment, decision: Decision) -> MonthlyCost | None:
-    """By the unit where one arm is shown to need fewer requests for it, and else by the request."""
+    """Each arm's cost for the present requests, or for the units if their lengths have shifted."""
     rollout, state = assessment.rollout, assessment.state
     since = rollout.rises[0] if state.shadow_requests.any() else rollout.started
     seconds = assessment.view.now - since

@@ -45,7 +45,7 @@ def obstacles(decision: Decision, assessment: Assessment, outlook: Outlook) -> I
         wait = format_duration(assessment.pending.wait() + assessment.window)
         yield f"{len(assessment.pending):,} events are settling, which takes {wait}."
     if (late := left_out.late_baseline + left_out.late_canary) > units:
-        repeats = ", or repeat a `pair` that is already in" * paired
+        repeats = ", or repeat a `pair` that is already in" if paired else ""
         yield f"{late:,} events came later than `guard.lateness` allows{repeats}."
     if left_out.before_start > units:
         yield (
@@ -84,7 +84,7 @@ def obstacles(decision: Decision, assessment: Assessment, outlook: Outlook) -> I
 
 
 def unmatched_audiences(assessment: Assessment) -> Iterator[str]:
-    """An exception that is misspelt protects nobody, and one that events lack skews the split."""
+    """Warns of an excepted audience that no event is in. If misspelt, it protects nobody."""
     state = assessment.state
     unmatched = [a for a in assessment.rollout.spec.excepted if a not in state.audiences_seen]
     if unmatched and state.progress.requests.any():

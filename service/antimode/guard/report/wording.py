@@ -17,7 +17,7 @@ from antimode.schema import format_duration
 _NAMED = 3
 _HOPELESS = 1_000_000
 _WORTH_NAMING = 0.05
-"""A change in the monthly cost, as a share of it."""
+"""A promotion's reason gives the monthly cost if it moves by over this share."""
 _SHARES = {
     "low": "low-score share",
     "missing": "unscored share",
@@ -60,7 +60,7 @@ def listed(names: Sequence[str], most: int = _NAMED) -> str:
 def _movement(check: Check) -> str:
     criterion, _, share = check.metric.removesuffix(PER_UNIT).partition(".")
     what = f"the {_SHARES[share]} of {criterion}" if share else _RATES.get(criterion, criterion)
-    what += " per unit" * check.metric.endswith(PER_UNIT)
+    what += " per unit" if check.metric.endswith(PER_UNIT) else ""
     where = "overall" if check.slice == ALL else f"in {check.slice}"
     baseline, canary, difference = check.baseline, check.canary, check.difference or 0.0
     if check.recent:
@@ -110,11 +110,8 @@ def failure(decision: Decision, breach: Breach | None) -> str:
     if breach is None:
         lead, context = _harm(decision)
         assert decision.lead
-        what = (
-            "labelled answers of each arm"
-            if decision.lead.metric.endswith(LABELS)
-            else "canary units"
-        )
+        by_people = decision.lead.metric.endswith(LABELS)
+        what = "labelled answers of each arm" if by_people else "canary units"
         return f"{lead} (shown on {decision.lead.n_canary:,} {what}).{context}"
     gate = next(gate for gate in decision.gates if gate.criterion == breach.criterion)
     event = f" on event {breach.event}" if breach.event else ""
@@ -141,7 +138,7 @@ def stoppage(
     if blind := [objection.sentence for objection in stops if objection.cause.kind in BLINDING]:
         return f"{who} cannot see, because {'. Also, '.join(blind[:2])}."
     if stops:
-        still_open = open_checks(decision) * (stops[0].cause.kind == Kind.DEADLINE)
+        still_open = open_checks(decision) if stops[0].cause.kind == Kind.DEADLINE else ""
         return f"{stops[0].sentence}. {still_open}".strip()
     checks = [c for c in decision.checks if c.state != "fail"]
     checks = [c for c in checks if not c.halts or cause_of(c.metric, c.slice) in new]
@@ -173,21 +170,21 @@ def success(decision: Decision, stage: Stage | None = None) -> str:
     parts += filter(None, [checked_by_people(decision)])
     parts += [f"But {caution}." for caution in decision.cautions]
     wide = [c for c in decision.checks if abs(c.ruled_out or 0) > 1.01 * abs(c.tolerance or 0)]
-    if wide := [c for c in wide if c.metric == subject_of(c.metric)] * (slack == 1):
+    if slack == 1 and (wide := [c for c in wide if c.metric == subject_of(c.metric)]):
         least = max(wide, key=lambda check: abs((check.ruled_out or 0) / (check.tolerance or 1)))
         parts.append(
             f"Slices with little evidence rule out less: for {title(least)}, only a change beyond "
             f"{amount(least.metric, least.ruled_out, '+')}."
         )
-    return " ".join(
-        parts + [f"Not covered: {listed(decision.not_covered)}."] * bool(decision.not_covered)
-    )
+    if decision.not_covered:
+        parts.append(f"Not covered: {listed(decision.not_covered)}.")
+    return " ".join(parts)
 
 
 def checked_by_people(decision: Decision) -> str:
     """How many answers have labels, and what those rule out. Empty without `review`."""
     if not decision.labelled:
-        return "People have checked no answer." * (decision.labelled == 0)
+        return "" if decision.labelled is None else "People have checked no answer."
     limits = [
         f"{subject_of(check.metric)} is more than {100 * harm:.0f} points worse"
         if harm >= 0.005
@@ -230,10 +227,11 @@ def open_checks(decision: Decision, outlook: bool = True) -> str:
         return f"{sentence} That waits for people to label answers, on the page's Review view."
     blocking = [check for check in blocking if not check.metric.endswith(LABELS)]
     if empty := [check for check in blocking if not check.n_canary]:
-        advice = any(check.slice != ALL for check in empty) * (
-            " If the canary will never serve such a slice, take its attribute out of `slices`."
-        )
-        return f"{sentence} No data yet for {listed([title(check) for check in empty])}.{advice}"
+        sentence += f" No data yet for {listed([title(check) for check in empty])}."
+        if any(check.slice != ALL for check in empty):
+            advice = "take its attribute out of `slices`"
+            sentence += f" If the canary will never serve such a slice, {advice}."
+        return sentence
     if astray := [title(c) for c in blocking if excess_harm(c) >= 1 and not c.units_needed]:
         return f"{sentence} Estimated beyond tolerance: {listed(astray)}."
     if strict := [title(check) for check in blocking if check.tolerance == 0]:
