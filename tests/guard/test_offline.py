@@ -54,7 +54,7 @@ def test_equal_variants_are_rarely_halted_across_many_slices_and_a_worse_one_rar
 
 def test_skipped_items_stop_and_a_set_without_pairs_is_refused():
     decision = compare(pairs(900, new=lambda n: {} if n % 10 else None))
-    assert decision.verdict == "stop"
+    assert (decision.verdict, decision.causes) == ("stop", ["unanswered"])
     assert "new has no answer to 90 of the 900 items" in decision.reason
     with pytest.raises(antimode.InputError, match="no `pair` is shared"):
         compare(split(100, 0.5))

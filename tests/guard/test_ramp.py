@@ -109,6 +109,20 @@ def test_no_saving_is_claimed_from_chats_whose_lengths_differ_by_chance():
     assert cost.canary == pytest.approx(cost.baseline)
 
 
+def test_a_criterion_named_requests_is_not_taken_for_the_length_of_a_chat():
+    events = [
+        chat | {"unit": unit, "time": chat["time"] + turn, "requests": score}
+        for unit, chat in enumerate(split(600, 0.5))
+        for score in [0.4 if chat["variant"] == "new" else 0.7]
+        for turn in range(2)
+    ]
+    result = replay(
+        events, config({"requests": {"type": "provided"}}, tolerances={"requests": 0.4})
+    )
+    assert check(result, "requests_per_unit").canary == pytest.approx(0.4)
+    assert result.cautions == []
+
+
 def test_the_baselines_forecast_stands_during_the_warm_up():
     stage = Stage(antimode.Config.parse({"rubric": {"good": {"type": "provided"}}}))
 

@@ -50,6 +50,7 @@ def test_a_slice_that_nobody_declared_is_searched_for(fields, named, fails):
         event["good"] = 0
     result = replay(events, settings())
     assert result.verdict == ("stop" if fails else "promote")
+    assert ("hidden_slice:good" in result.causes) == fails
     assert (named in result.reason) == fails
 
 
@@ -73,6 +74,7 @@ def test_the_canarys_answers_to_the_baselines_units_are_not_overlooked(gap, good
         events.append(first | {"time": first["time"] + gap} | moved)
     result = replay(events, settings())
     assert result.verdict == verdict
+    assert ("worse:good" in result.causes) == (not good)
     assert ("the baseline's units" in result.reason) == (not good)
 
 
@@ -109,7 +111,8 @@ def test_feedback_that_is_only_ever_a_complaint_is_compared_by_its_number(rate, 
         event | {"thumbs": 0} if draw() < (rate if is_new(event) else 0.02) else event
         for event in split(2500, 0.5)
     ]
-    assert replay(events, settings(THUMBS)).verdict == verdict
+    result = replay(events, settings(THUMBS))
+    assert (result.verdict, "complaints:thumbs" in result.causes) == (verdict, verdict == "stop")
 
 
 def test_a_comparison_does_not_ship_a_few_costs_that_dwarf_all_the_rest():
@@ -118,7 +121,7 @@ def test_a_comparison_does_not_ship_a_few_costs_that_dwarf_all_the_rest():
 
     events = pairs(3000, new=runaway, both=lambda n: {"cost_usd": 0.002 + n % 7 / 10_000})
     result = compare(events)
-    assert result.verdict == "wait"
+    assert (result.verdict, result.causes) == ("wait", ["runaway_costs"])
     assert "3 of its 3,000 requests cost over 50 times" in result.reason
 
 
@@ -151,7 +154,7 @@ def test_wrong_answers_with_nothing_to_compare_hold_a_promotion(apart, good, ver
     ]
     result = replay(events, settings(slices=["route"]))
     assert result.verdict == verdict
-    assert ("looks beyond tolerance" in result.reason) == (not good)
+    assert any(cause.startswith("worse:good") for cause in result.causes) == (not good)
 
 
 @pytest.mark.parametrize(
@@ -185,6 +188,7 @@ def test_requests_that_time_out_in_both_arms_hold_no_slice_by_chance(more, verdi
         event |= timed_out
     result = replay(events, settings(slices=["tenant"]))
     assert result.verdict == verdict, result.reason
+    assert ("worse:good" in result.causes) == (verdict == "wait")
     assert ("in events that are late" in result.reason) == (verdict == "wait")
 
 

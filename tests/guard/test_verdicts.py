@@ -75,11 +75,12 @@ def test_one_violation_of_a_gate_reverts_at_once_or_stops_if_the_baseline_has_th
         }
 
     result = replay(pairs(100, deleting(None), deleting(7)), config(GATED))
-    assert result.verdict == "revert"
+    assert (result.verdict, result.causes) == ("revert", ["gate_broken:safe"])
     assert result.transitions[0].time.timestamp() == 1.7e9 + 7
     assert "hard gate safe on event r7" in result.reason
     shared = replay(pairs(100, deleting(3), deleting(7)), config(GATED))
     assert (shared.verdict, shared.transitions[0].time) == ("stop", result.transitions[0].time)
+    assert "gate_shared:safe" in shared.causes
     assert "old breaks it too, on 1 of 8 events" in shared.reason
 
 
@@ -130,6 +131,7 @@ def test_no_data_never_passes(settings):
 def test_promotion_waits_for_min_units_and_says_what_is_open():
     early = replay(pairs(250))
     assert early.verdict == "wait"
+    assert check(early, "errors").blocking
     assert "Still open: " in early.reason
     promoted = replay(pairs(900))
     assert 250 + check(early, "errors").units_needed == pytest.approx(
@@ -143,7 +145,7 @@ def test_a_large_slice_gates_promotion_and_a_small_one_is_not_covered():
         return {"language": "xx" if n % 100 == 0 else "de" if n % 25 == 1 else "en"}
 
     settings = config(slices=["language"])
-    assert "good in language=de" in replay(pairs(900, both=language), settings).reason
+    assert check(replay(pairs(900, both=language), settings), "good", "language=de").blocking
     result = replay(pairs(3000, both=language), settings)
     assert result.verdict == "promote"
     assert "language=xx" in result.not_covered
@@ -166,6 +168,7 @@ def test_a_late_break_is_described_by_its_own_stretch():
     result = replay(events, config(min_units=10**6))
     assert result.verdict == "revert"
     assert result.canary_units < 4150
+    assert result.lead.recent.canary < result.lead.canary / 2
     assert "over the latest" in result.reason
 
 
@@ -252,6 +255,7 @@ class TestBothDecisions:
         )
         result = decide(events)
         assert result.verdict in ("wait", "stop")
+        assert "unreported:cost" in result.causes
         assert "give each model a price" in result.reason
 
 
