@@ -183,12 +183,12 @@ class Rollout(BaseModel):
     def in_shadow(self) -> bool:
         return self.spec.has_shadow and not self.step
 
-    def _step_began(self, number: int) -> float:
+    def step_began(self, number: int) -> float:
         """Infinite until it has. Up to the first share, nothing but a step begins an epoch."""
         return self.epochs[number] if number < len(self.epochs) else math.inf
 
     def was_in_shadow(self, time: float) -> bool:
-        return self.spec.has_shadow and time < self._step_began(1)
+        return self.spec.has_shadow and time < self.step_began(1)
 
     @property
     def audiences(self) -> list[str]:
@@ -203,10 +203,10 @@ class Rollout(BaseModel):
     @property
     def split_since(self) -> float:
         """When the first step with a share began. Infinite until then."""
-        return self._step_began(self.spec.unsplit_steps)
+        return self.step_began(self.spec.unsplit_steps)
 
     def in_audience_step(self, times: Floats) -> Flags:
-        began = self._step_began(1 if self.spec.has_shadow else 0)
+        began = self.step_began(1 if self.spec.has_shadow else 0)
         return (times >= began) & (times < self.split_since)
 
     def near_outage(self, began: Floats) -> Flags:

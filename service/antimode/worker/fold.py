@@ -11,8 +11,7 @@ from antimode.backends.store import Change, Store
 from antimode.config import Config
 from antimode.examples.sample import write_sample
 from antimode.guard.intake.arms import Arms, Exclusion
-from antimode.guard.intake.eligibility import eligible, with_shadows
-from antimode.guard.intake.exposure import by_epoch, exposed
+from antimode.guard.intake.eligibility import by_epoch, eligible, exposed, with_shadows
 from antimode.guard.rollout import Rollout
 from antimode.monitor.counts import Labelled
 from antimode.rubric.batch import Batch

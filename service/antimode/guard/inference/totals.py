@@ -8,7 +8,7 @@ import numpy as np
 from antimode.guard.inference.measures import absolute
 from antimode.guard.intake.arms import CANARY, NEW
 from antimode.guard.intake.arrivals import Rows, in_sample
-from antimode.guard.intake.exposure import LONGEST_VISIT
+from antimode.guard.intake.eligibility import LONGEST_VISIT
 from antimode.guard.plan import Plan
 from antimode.rubric.scored import ERRORS
 from antimode.stats.arrays import Flags, Floats, Hashes, Ints, run_starts

@@ -1,6 +1,7 @@
 """Which of its two variants' events a rollout is judged on.
 
-A shadow step is judged on pairs, and a share on the units whose arm this attempt has drawn.
+A shadow step is judged on pairs, and a share on the units whose arm this attempt has drawn. A
+visit that is under way at the start, or at a rise in weight, is left out.
 """
 
 from collections.abc import Sequence
@@ -9,12 +10,17 @@ from dataclasses import replace
 import numpy as np
 
 from antimode.events.event import Assignment
-from antimode.guard.intake.arms import Arms, Exclusion
+from antimode.guard.intake.arms import NEW, NO_REQUEST, REPEATED, RETURNING, Arms, Exclusion
 from antimode.guard.plan import Plan
 from antimode.guard.rollout import Rollout
 from antimode.rubric.batch import Batch
 from antimode.rubric.score import SKIPPED
-from antimode.stats.arrays import Flags
+from antimode.stats.arrays import Flags, Floats, Ints
+
+LONGEST_VISIT = 6
+"""A unit that never pauses takes part after this many unit windows."""
+_LONG_AFTER = 60
+"""An event from before the start is misdated if it took over this many seconds to arrive."""
 
 
 def with_shadows(batch: Batch, rollouts: Sequence[Rollout], plan: Plan) -> Batch:
@@ -35,7 +41,7 @@ def eligible(arms: Arms, rollout: Rollout) -> Arms:
     if not rollout.spec.has_shadow:
         return arms
     batch = arms.batch
-    mirrored = batch.time < (rollout.rises[0] if rollout.rises else np.inf)
+    mirrored = batch.time < rollout.step_began(1)
     arms = arms.without(np.where(mirrored, batch.pair == 0, batch.shadow), Exclusion.OTHER_STEP)
     return arms._replace(batch=replace(batch, pair=np.where(mirrored, batch.pair, np.uint64(0))))
 
@@ -80,3 +86,33 @@ def in_audiences(batch: Batch, audiences: Sequence[str]) -> Flags:
     if not (audiences and batch.records):
         return np.zeros(len(batch), bool)
     return batch.by_tags(lambda tags: not set(audiences).isdisjoint(tags.audiences))
+
+
+def by_epoch(arms: Arms, previous: Floats, rollout: Rollout) -> tuple[Arms, Ints, Flags]:
+    """Sets aside what began too early. Also gives each event's epoch, and if it opens a visit."""
+    batch, settings, epochs = arms.batch, rollout.plan.settings, np.array(rollout.epochs)
+    arrived = batch.time + batch.duration + batch.delay
+    misdated = (arrived >= rollout.started) & (batch.delay > max(settings.lateness, _LONG_AFTER))
+    early = (batch.time < rollout.started) & ~np.isin(arms.cause, NO_REQUEST)
+    cause = np.where(
+        early, np.where(misdated, Exclusion.MISDATED, Exclusion.BEFORE_START), arms.cause
+    )
+    epoch = np.maximum(np.searchsorted(epochs, batch.time, side="right") - 1, 0)
+    known = batch.has_unit & (arms.began < epochs[epoch])
+    visitor = np.where(
+        known, np.where(epoch > rollout.spec.unsplit_steps, REPEATED, RETURNING), NEW
+    )
+    opens = (batch.time - previous > settings.unit_window) | (
+        batch.time >= epochs[epoch] + LONGEST_VISIT * settings.unit_window
+    )
+    return arms._replace(cause=cause, visitor=visitor), epoch, opens
+
+
+def exposed(arms: Arms, began: Floats, epoch: Ints) -> Arms:
+    """`began` is when each event's unit began to take part."""
+    under_way = (arms.visitor != NEW) & (arms.batch.time < began)
+    # A unit gets a new hash in each epoch. The low bits stay, as units are sampled by them.
+    unit = arms.batch.unit ^ ((epoch * (arms.visitor != NEW)).astype(np.uint64) << np.uint64(32))
+    arms = arms.without(under_way, Exclusion.VISIT_UNDER_WAY)
+    batch = replace(arms.batch, unit=unit)
+    return arms._replace(batch=batch, began=np.minimum(began, batch.time))
