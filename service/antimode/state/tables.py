@@ -91,8 +91,8 @@ POSITIONS = Table("positions@3", Position)
 TOPIC_STARTS = Table("topics", dict[str, int], "json")
 INGESTED = StoredValue(Table("service", dict[str, int], "json"), "ingested")
 HEALTH = StoredValue(Table("service", Health, "json"), "health")
-SESSIONS = Table("sessions", tuple[float, str], "json")
-"""For each session of the page: when it ends, and the hash of the token that began it."""
+SESSIONS = Table("sessions", float, "json")
+"""One for each session of the page: by the hash of the token that began it, when it ends."""
 
 RUBRICS = StoredValue(Table("service", dict[str, list[str]], "json"), "rubrics")
 LABELS = StoredValue(Table("service", Labels, "json"), "labels")

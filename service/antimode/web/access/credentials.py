@@ -7,11 +7,8 @@ from antimode.team.people import SHARED_TOKEN, Person
 from antimode.team.tokens import Stores, Tokens, hash_of
 from antimode.web.access.machines import Machine, MachineTokens, matches
 from antimode.web.access.proxy import ProxySettings
-from antimode.web.access.session import COOKIE, Sessions
+from antimode.web.access.session import COOKIE, SHARED, Sessions
 from antimode.web.settings import ServerSettings
-
-_SHARED = "shared"
-"""In a session, it stands for the hash of ANTIMODE_TOKEN, which may be short enough to guess."""
 
 
 class Credentials:
@@ -43,7 +40,7 @@ class Credentials:
     def sign_in(self, token: str) -> str | None:
         """The cookie of a new session, if that is a person's token."""
         if matches(token, self._shared):
-            return self.sessions.issue(_SHARED)
+            return self.sessions.issue(SHARED)
         return self.sessions.issue(hash_of(token)) if self.tokens.holder_of(token) else None
 
     def _configured(self, token: str) -> Person | Machine | None:
@@ -55,7 +52,7 @@ class Credentials:
         """The token is looked up anew, so that its sessions end with it."""
         if (hashed := self.sessions.token_hash(cookie)) is None:
             return None
-        return SHARED_TOKEN if hashed == _SHARED else self.tokens.holder(hashed)
+        return SHARED_TOKEN if hashed == SHARED else self.tokens.holder(hashed)
 
 
 def _cookie(request: Request) -> str | None:

@@ -9,7 +9,8 @@ from antimode.team.tokens import Stores
 
 COOKIE = "antimode_session"
 LIFETIME = 12 * 3600
-_KEY = "session"
+SHARED = "ends"
+"""In a session, it stands for the hash of ANTIMODE_TOKEN, which may be short enough to guess."""
 
 
 class Sessions:
@@ -22,7 +23,7 @@ class Sessions:
         # On a full disk, a person must still be able to sign in and revert.
         cookie, change = secrets.token_urlsafe(32), Change(urgent=True, deferrable=True)
         store, table = next(iter(self._stores().values())), SESSIONS.part(self._name(cookie))
-        table.put(change, _KEY, (store.now() + LIFETIME, token_hash))
+        table.put(change, token_hash, store.now() + LIFETIME)
         change.expire(table.name, LIFETIME)
         store.commit(change)
         return cookie
@@ -31,15 +32,15 @@ class Sessions:
         """Of the token that began the session. None if the session has ended."""
         table = SESSIONS.part(self._name(cookie))
         for store in self._stores().values():
-            for ends, token_hash in table.get(store, [_KEY]).values():
+            for token_hash, ends in table.read(store).items():
                 if store.now() < ends:
                     return token_hash
         return None
 
     def end(self, cookie: str) -> None:
-        if self.token_hash(cookie) is not None:
+        if (token_hash := self.token_hash(cookie)) is not None:
             change = Change(urgent=True, deferrable=True)
-            change.delete(SESSIONS.part(self._name(cookie)).name, _KEY)
+            change.delete(SESSIONS.part(self._name(cookie)).name, token_hash)
             for store in self._stores().values():
                 store.commit(change)
 
