@@ -171,3 +171,7 @@ def test_a_rollouts_canary_joins_the_line_only_with_most_of_the_traffic(share, l
     both = serving("v1", events=600 * (1 - share)) | serving("v2", events=600 * share)
     stream = play(Stream(0), serving("v1"), 600).run(both, 2, guarded=["v2"])
     assert stream.alerting.state.lines.of("v2") == line
+
+
+def test_a_deploy_in_thin_traffic_is_no_overlap_for_sharing_a_period():
+    assert not deploys.harmless(1, 1, events=20)

@@ -12,6 +12,7 @@ from antimode.events.slices import ALL
 from antimode.monitor.distribution import Distribution
 from antimode.monitor.drift.detector import Tally, tally, worst_first
 from antimode.stats.arrays import Floats
+from antimode.stats.shape import MIN_EVENTS
 
 Cause = Literal["slice_worse", "traffic_moved", "unlocated"]
 _NOTHING = Tally(0.0, 0.0)
@@ -104,7 +105,8 @@ def is_general(
     factor = max(tally(own[0], cut).share / max(tally(own[1], cut).share, 1e-9), 1)
     shares = [(tally(now, cut), tally(before, cut).share) for now, before in sides]
     alike = sorted(seen.log_ratio(factor * usual, usual) for seen, usual in shares)
-    if sum(alike) > _GENERAL_Z**2 / 2 and sum(alike[:-1]) >= 0:
+    is_ample = sum(seen.total for seen, _ in shares) >= MIN_EVENTS
+    if is_ample and sum(alike) > _GENERAL_Z**2 / 2 and sum(alike[:-1]) >= 0:
         return True
     others = sorted((_pairs(*side) for side in sides), key=_log_odds)
     worse, better = rest = sum(others[:-1] or others, np.zeros(2))

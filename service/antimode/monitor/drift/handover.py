@@ -89,15 +89,14 @@ class Timeline:
         # Each span that ends now is tried, as the handover may be minutes or hours old.
         seconds, left, taken = (row[first:][::-1].cumsum() for row in (widths, old, new))
         lost = (usual - left / seconds).clip(1e-12)
+        overlaps = old[self.edges[:-1] >= self.edges[first + 1] + self.config.step].any()
         # What the newcomer had before the older one had lost half as much, it did not take from it.
-        beside = (widths >= min(self.config.step, HOUR / 4)) & (
-            old / widths >= usual - lost[:, None] / 2
-        )
-        own = (new / widths * beside).max(axis=1)
+        beside = widths >= min(self.config.step, HOUR / 4)
+        beside[first] &= overlaps  # Otherwise the older one's requests in it came first.
+        own = (new / widths * beside * (old / widths >= usual - lost[:, None] / 2)).max(axis=1)
         gained = (taken / seconds - own).clip(1e-12)
         share, mismatch = lost / usual, np.abs(np.log(gained / lost))
         # While both go on, every look is another chance to take a lull for the older one's end.
-        overlaps = old[first + 1 :].any()
         is_whole = share >= (_NEARLY_ALL if overlaps else ALL_OF_IT)
         alpha = _ALPHA ** (1 + is_whole * overlaps)
         sure = pdtr(left / dispersion, usual * seconds / dispersion) < alpha
