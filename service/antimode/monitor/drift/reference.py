@@ -19,7 +19,7 @@ Subject = tuple[str, str]
 """A line and a metric."""
 
 Count = Annotated[float, Field(ge=0, le=1e15)]
-SILENCE = "before the silence"
+SILENCE, ACCEPTED = "before the silence", "the accepted level"
 _MEMORY = 9 * 86400  # longer than any look reaches back
 _DORMANT_SECONDS, _MAX_DORMANT_LINES = 90 * 86400, 100
 
@@ -246,9 +246,7 @@ class References(BaseModel):
                     slices[ALL] = whole.with_counts(np.maximum(counts, 0))
             elif name in old.unaccepted:
                 slices[name] = usual
-        self.put(
-            subject, Hold.of(slices, "the accepted level", None if old.until is None else until)
-        )
+        self.put(subject, Hold.of(slices, ACCEPTED, None if old.until is None else until))
         return [name for name in level if name not in old.unaccepted]
 
     def freeze(self, subject: Subject, reference: Slices, source: str, now: float) -> None:
@@ -282,10 +280,13 @@ class References(BaseModel):
                     del self.holds[line][metric]
 
     def merge(self, line: str, older: str, firing: Collection[Subject]) -> None:
-        """The older line's references stand, unless the newer has a pin or needs its own."""
+        """The older line's references stand, unless the newer needs its own or a person set it."""
         self.dormant.pop(line, None)
         for metric, hold in self.holds.pop(line, {}).items():
-            if hold.until is None or ((line, metric) in firing and not self.get((older, metric))):
+            is_accepted = hold.source == ACCEPTED or hold.adopt_at is not None
+            stays = is_accepted and not self.is_pinned((older, metric))
+            is_needed = (line, metric) in firing and not self.get((older, metric))
+            if hold.until is None or stays or is_needed:
                 self.put((older, metric), hold)
         if marks := self.marks.pop(line, {}):
             self.marks[older] = marks | self.marks.get(older, {})
