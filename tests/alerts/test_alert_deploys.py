@@ -107,6 +107,7 @@ def tenants(variant_of, fails=lambda variant: 0.03, hours=29):
 
 
 @pytest.mark.parametrize("bad", [False, True])
+@pytest.mark.slow
 def test_a_deploy_to_one_tenant_alerts_only_if_it_is_broken(bad):
     alerts = tenants(
         lambda hour, tenant, _: "v2" if hour > 26 and tenant == "a" else "v1",

@@ -45,6 +45,7 @@ def test_a_gap_is_one_alert_however_long_and_the_end_of_the_file_is_none():
     assert (alert.kind, alert.slice, alert.state) == ("no_data", "all", "resolved")
 
 
+@pytest.mark.slow
 def test_a_promoted_variant_inherits_its_baselines_reference():
     events = traffic(0, 6) + traffic(3, 6, variant="v2") + traffic(6, 9, acme_in_german, "v2")
     result = antimode.replay(events, CONFIG, "v1", "v2")
@@ -52,6 +53,7 @@ def test_a_promoted_variant_inherits_its_baselines_reference():
     assert [(a.variant, a.reference_source) for a in result.alerts] == [("v2", "inherited from v1")]
 
 
+@pytest.mark.slow
 def test_a_reverted_canary_may_fall_silent():
     events = traffic(0, 8) + traffic(0, 4, lambda tenant, _: tenant == "a", "v2", rate=300)
     assert [alert.kind for alert in antimode.replay(events, CONFIG).alerts] == ["no_data"]
@@ -73,6 +75,7 @@ def two_tenants(tenant, language):
 
 
 @pytest.mark.parametrize("rate", [8, 240])
+@pytest.mark.slow
 def test_a_collapse_after_a_long_silence_is_seen(rate):
     events = traffic(0, 26, rate=rate) + traffic(78, 81, two_tenants, rate=240)
     drifts = [a for a in antimode.replay(events, CONFIG).alerts if a.kind != "no_data"]
@@ -82,6 +85,7 @@ def test_a_collapse_after_a_long_silence_is_seen(rate):
 
 
 @pytest.mark.parametrize("bad", [False, True])
+@pytest.mark.slow
 def test_a_plain_deploy_alerts_only_if_it_is_worse(bad):
     old, new = traffic(0, 27, rate=240), traffic(27, 30, lambda t, _: bad and t < "c", "v2", 240)
     new[0]["variant"] = "v1"  # alone in v1's last window
@@ -89,6 +93,7 @@ def test_a_plain_deploy_alerts_only_if_it_is_worse(bad):
     assert [(a.variant, a.reference_source) for a in alerts] == [("v2", "inherited from v1")] * bad
 
 
+@pytest.mark.slow
 def test_a_nightly_lull_is_no_outage():
     events, fine = [], {"faithful": 0.9, "language": "en"}
     for midnight in (0, 24, 48):
@@ -141,12 +146,14 @@ def test_a_collapse_is_seen_within_minutes_and_dated():
     assert abs(alert.since.timestamp() - START - 0.61 * 3600) <= 60
 
 
+@pytest.mark.slow
 def test_a_fall_in_thin_traffic_is_seen_within_twelve_hours():
     events = passes(0, 70, 20, lambda hour, _: 0.85 if hour < 55 else 0.6)
     [alert] = antimode.replay(events, CONFIG).alerts
     assert 0 < minutes_after(alert, 55) <= 12 * 60
 
 
+@pytest.mark.slow
 def test_weak_nights_are_learnt_and_a_collapse_in_one_is_named():
     def share(hour, language):
         return 0.92 if language == "en" else 0.6 if hour < 91 else 0.05

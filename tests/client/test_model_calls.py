@@ -47,19 +47,16 @@ def told(event):
     return [call["name"] for call in event["tool_calls"]], event.get("input_tokens")
 
 
-def judged(event, tmp_path):
+def judged(event):
     """Its score on the gate, and its cost."""
-    (tmp_path / "antimode.yaml").write_text(json.dumps(CONFIG))
-    rows = json.loads(run_cli("profile", "-", "--json", cwd=tmp_path, input=event).stdout)["rows"]
-    means = {row["metric"]: row["mean"] for row in rows}
+    rows = antimode.profile([json.loads(event)], antimode.Config.parse(CONFIG)).rows
+    means = {row.metric: row.mean for row in rows}
     return means["no_delete"], means["cost"]
 
 
-def test_a_loop_that_returns_its_last_reply_breaks_the_gate_at_its_whole_cost(
-    service, create, tmp_path
-):
+def test_a_loop_that_returns_its_last_reply_breaks_the_gate_at_its_whole_cost(service, create):
     event = event_of(service, lambda call: [create(0), create(1)][-1])
-    assert judged(json.dumps(event), tmp_path) == (0, pytest.approx((230 + 10 * 30) / 1e6))
+    assert judged(json.dumps(event)) == (0, pytest.approx((230 + 10 * 30) / 1e6))
 
 
 def test_run_sees_the_same(provider_url, tmp_path):
@@ -69,7 +66,7 @@ def test_run_sees_the_same(provider_url, tmp_path):
     env = {"OPENAI_BASE_URL": provider_url, "OPENAI_API_KEY": "none"}
     command = "run", "cases.jsonl", "--function", "agent:answer", "--variant", "v2"
     event = run_cli(*command, cwd=tmp_path, env=env).stdout
-    assert judged(event, tmp_path) == (0, pytest.approx((230 + 10 * 30) / 1e6))
+    assert judged(event) == (0, pytest.approx((230 + 10 * 30) / 1e6))
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -168,11 +165,11 @@ def test_what_cannot_be_read_leaves_tools_unscored_and_the_cost_unknown(service,
     assert "cannot be read" in caplog.text
 
 
-def test_a_gateways_bill_and_our_price_add_up_over_a_loop(service, tmp_path):
+def test_a_gateways_bill_and_our_price_add_up_over_a_loop(service):
     billed, plain = chat(0, "other", False), chat(1, "m", False)
     billed["usage"]["cost"] = 0.5
     event = event_of(service, lambda call: call.record(billed) and plain)
-    assert judged(json.dumps(event), tmp_path)[1] == pytest.approx(0.5 + 330 / 1e6)
+    assert judged(json.dumps(event))[1] == pytest.approx(0.5 + 330 / 1e6)
 
 
 def embed(reply, path=""):
@@ -189,23 +186,23 @@ def embed(reply, path=""):
     ],
     ids=["openai", "reranker", "ollama"],
 )
-def test_embeddings_are_in_the_cost_once(service, create, tmp_path, reply):
+def test_embeddings_are_in_the_cost_once(service, create, reply):
     def answer(call):
         call.record(embed(reply | {"model": "m"}))
         embed(reply | {"model": "m"})
         embed({"ids": [["a"]], "embeddings": None, "usage": {"read_units": 5}})
         return call.record(create(1))
 
-    assert judged(json.dumps(event_of(service, answer)), tmp_path) == (
+    assert judged(json.dumps(event_of(service, answer))) == (
         1,
         pytest.approx((7 + 7 + 130 + 10 * 20) / 1e6),
     )
 
 
 @pytest.mark.parametrize("reply", [{"data": [{"embedding": [0.5]}]}, {"embeddings": [[0.5]]}])
-def test_an_embedding_without_counts_leaves_the_cost_unknown(service, create, tmp_path, reply):
+def test_an_embedding_without_counts_leaves_the_cost_unknown(service, create, reply):
     event = event_of(service, lambda call: embed(reply | {"model": "m"}) and create(1))
-    assert judged(json.dumps(event), tmp_path) == (1, None)
+    assert judged(json.dumps(event)) == (1, None)
 
 
 @pytest.mark.parametrize("recorded", [False, True])
@@ -218,13 +215,13 @@ def test_an_embedding_without_counts_leaves_the_cost_unknown(service, create, tm
     ],
 )
 def test_an_embedding_that_names_no_model_leaves_only_the_cost_unknown(
-    service, create, tmp_path, path, reply, recorded
+    service, create, path, reply, recorded
 ):
     def answer(call):
         call.record(reply) if recorded else embed(reply, path)
         return create(1)
 
-    assert judged(json.dumps(event_of(service, answer)), tmp_path) == (1, None)
+    assert judged(json.dumps(event_of(service, answer))) == (1, None)
 
 
 def test_a_vector_stores_embeddings_cost_nothing(service, create):
@@ -347,9 +344,7 @@ def test_an_embedding_shows_neither_the_tools_nor_the_cost_of_an_unseen_call(ser
         ("a-tool", httpx.ReadTimeout, pytest.approx(330 / 1e6)),
     ],
 )
-def test_a_model_call_that_got_no_reply_leaves_the_cost_unknown(
-    service, tmp_path, path, error, cost
-):
+def test_a_model_call_that_got_no_reply_leaves_the_cost_unknown(service, path, error, cost):
     def reply(request):
         if request.content:
             raise error("")
@@ -362,7 +357,7 @@ def test_a_model_call_that_got_no_reply_leaves_the_cost_unknown(
                 http.post(path, content="again")
         return answered
 
-    assert judged(json.dumps(event_of(service, answer)), tmp_path) == (1, cost)
+    assert judged(json.dumps(event_of(service, answer))) == (1, cost)
 
 
 @pytest.mark.parametrize(("header", "bill"), [("0.25", 0.25), ("0.0", None), ("None", None)])

@@ -45,6 +45,7 @@ def test_what_is_forbidden_in_it_still_breaks_its_gate(gate, fields):
 
 
 @pytest.mark.parametrize(("old", "new"), [(0, 0.04), (0.1, 0.2)])
+@pytest.mark.slow
 def test_a_canary_that_drives_users_away_is_stopped(old, new):
     decision = replay(traffic(old, new), config(RUBRIC))
     assert (decision.verdict, "abandoned" in decision.causes) == ("stop", True)

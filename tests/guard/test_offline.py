@@ -39,6 +39,7 @@ def test_a_few_equal_items_prove_nothing():
     assert (decision.verdict, check(decision, "good").state) == ("wait", "open")
 
 
+@pytest.mark.slow
 def test_equal_variants_are_rarely_halted_across_many_slices_and_a_worse_one_rarely_ships():
     rng = np.random.default_rng(2)
     strict = config(slices=["task"], slice_tolerance=0, tolerances=OTHER_CHECKS_OFF | {"good": 0})

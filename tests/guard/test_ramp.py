@@ -41,6 +41,7 @@ def test_a_step_that_cannot_be_read_is_refused(step):
         replay(pairs(10), steps=[step])
 
 
+@pytest.mark.slow
 def test_a_replayed_ramp_shows_the_guard_only_what_the_flag_would_serve():
     result = replay(pairs(9000), steps=["shadow", "10%", "50%", "95%:1h", "100%"])
     assert [t.action for t in result.transitions] == ["step"] * 3 + ["promote"]
@@ -54,6 +55,7 @@ def test_a_replayed_ramp_shows_the_guard_only_what_the_flag_would_serve():
     assert {c.state for c in result.checks} == {"pass"}
 
 
+@pytest.mark.slow
 def test_a_good_shadow_does_not_carry_a_canary_that_fails_live():
     draw = random.Random(0).random
     events = pairs(20_000, new=lambda n: {"good": 0} if n > 2000 and draw() < 0.1 else {})

@@ -259,6 +259,7 @@ class TestBothDecisions:
         assert "give each model a price" in result.reason
 
 
+@pytest.mark.slow
 def test_a_gate_whose_evaluator_is_behind_in_both_arms_holds_and_then_stops():
     rubric = GOOD | {"safe": {"type": "provided", "gate": True, "wait": "10s"}}
     result = replay(pairs(2000, both=lambda n: {"safe": 1 if n % 3 else None}), config(rubric))

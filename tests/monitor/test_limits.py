@@ -65,6 +65,7 @@ def test_three_requests_at_night_page_nobody():
     assert not replayed(lambda *_: {"error": True, "faithful": 0}, 3, limits)
 
 
+@pytest.mark.slow
 def test_errors_at_the_limit_raise_no_alert_in_weeks():
     assert not [alert for seed in range(4) for alert in deploys.limited(seed, 0.02, 600, 96)]
 
@@ -189,6 +190,7 @@ def test_a_limit_on_a_slice_that_comes_late_or_pauses_is_told_of_once():
 
 
 @pytest.mark.parametrize("errors", [0.05, 0.1, 1])
+@pytest.mark.slow
 def test_a_limit_is_not_dated_before_the_first_event(errors):
     [alert] = replayed(lambda r, _: {"error": r < errors}, 3000)
     assert alert.since.timestamp() >= START // 60 * 60

@@ -12,6 +12,7 @@ from benchmarks.drift_traffic import Source, Stream, passes
 
 
 @pytest.mark.parametrize("name", deploys.FALLS)
+@pytest.mark.slow
 def test_a_bad_deploy_is_named_within_a_quarter_of_an_hour(name):
     assert [deploys.FALLS[name](seed)[0] for seed in range(5)] == [True] * 5
 
@@ -22,11 +23,13 @@ def test_a_bad_variant_with_half_of_the_traffic_is_named():
     assert (alert.variant, alert.previous_variant) == ("v2", "v1")
 
 
+@pytest.mark.slow
 def test_deploys_hide_no_creep():
     assert deploys.creep(0, deploys=True) <= deploys.creep(0, deploys=False) < 7 * DAY
 
 
 @pytest.mark.parametrize(("events", "beside"), [(600, BESIDE), (20, None)])
+@pytest.mark.slow
 def test_harmless_deploys_are_quiet(events, beside):
     assert not deploys.harmless(0, 2, events, beside)
 
@@ -86,6 +89,7 @@ def test_a_pin_and_an_outage_follow_the_line():
     assert told == [("bimodal_drift", "v3", "launch"), ("no_data", "v3", None)]
 
 
+@pytest.mark.slow
 def test_variants_are_forgotten_with_their_counts():
     stream = Stream(0)
     for number in range(4 * 12):

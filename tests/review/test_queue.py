@@ -16,6 +16,7 @@ from tests.team.support import TOKEN, client_of, token_for
 DAY = 86400
 
 
+@pytest.mark.slow
 def test_the_draw_ignores_scores_and_stops_at_the_days_number(monkeypatch):
     # Few are kept at random, and all that fail.
     monkeypatch.setitem(collector._A_WINDOW, "any", 150)
@@ -33,6 +34,7 @@ def test_the_draw_ignores_scores_and_stops_at_the_days_number(monkeypatch):
         assert {*label(stage.api, 20)}.isdisjoint(seen)
 
 
+@pytest.mark.slow
 def test_a_morning_s_labels_cover_the_whole_day_before_on_heavy_traffic(monkeypatch):
     monkeypatch.setattr(retention, "MAX_RECENT", 60)
     with staged() as stage:
@@ -46,6 +48,7 @@ def test_a_morning_s_labels_cover_the_whole_day_before_on_heavy_traffic(monkeypa
 
 
 @pytest.mark.parametrize(("kept", "pause"), [(10_000, 1), (10_000, DAY), (100, 3600)])
+@pytest.mark.slow
 def test_the_corrected_rate_is_for_the_answers_that_had_a_chance(monkeypatch, kept, pause):
     monkeypatch.setattr(retention, "MAX_RECENT", kept)
 
@@ -104,7 +107,7 @@ def test_two_reviewers_share_only_a_tenth_and_labels_have_their_names():
         assert {each["reviewer"] for each in found["disagreements"]} == {"ann", "bo"}
         assert api.post(f"/v1/review/{held[0]}", json={"label": 1}).status_code == 409
         stage.wait(601)
-        assert ask(api, people["bo"])["ticket"] == held[0]
+        assert {ask(api, people["bo"])["ticket"] for _ in held} == {*held}
 
 
 def test_skip_and_undo():

@@ -23,6 +23,7 @@ def on_labels(stage):
     return next(check for check in stage.rollout.checks if check.metric == "faithful.labels")
 
 
+@pytest.mark.slow
 def test_a_canary_that_fools_the_scorer_is_reverted_by_even_labels():
     with staged(per_day=150) as stage:
         play(stage, arms(stage, 300, 0))
@@ -39,6 +40,7 @@ def test_a_canary_that_fools_the_scorer_is_reverted_by_even_labels():
             assert "People have checked 300 answers" in stage.api.get(view).text
 
 
+@pytest.mark.slow
 def test_the_rates_cover_only_the_rollout_and_survive_an_export():
     with staged() as stage:
         play(stage, arms(stage, 600, 0, (1, 1)))
@@ -56,6 +58,7 @@ def test_the_rates_cover_only_the_rollout_and_survive_an_export():
         assert live["all"]["corrected_pass_rate"]["value"] == pytest.approx(0.9)
 
 
+@pytest.mark.slow
 def test_a_hard_day_at_a_higher_weight_does_not_count_against_an_equal_canary():
     with staged(per_day=100) as stage:
         stage.start(weight=0.05)
@@ -81,6 +84,7 @@ def test_a_few_heavy_users_count_once_each():
         assert (on_labels(stage).n_canary, stage.rollout.labelled) == (1, 100)
 
 
+@pytest.mark.slow
 def test_users_whom_only_one_arm_serves_are_not_compared():
     with staged() as stage:
         stage.start(weight=0.5, excepted=["plan=big"])
@@ -113,6 +117,7 @@ def test_a_shadow_pair_comes_together_in_either_order():
 
 
 @pytest.mark.parametrize("written", [{}, {"faithful.labels": 0.3}])
+@pytest.mark.slow
 def test_a_promotion_waits_for_labels_only_if_that_is_written(written):
     tolerances = {"faithful": 0.2, "faithful.low": 0.2, "faithful.missing": 0.2, "errors": 0.2}
     guard = QUICK | {"tolerances": tolerances | {"escalation": 0.2} | written}

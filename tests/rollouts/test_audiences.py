@@ -86,6 +86,7 @@ def test_an_audience_that_does_well_cannot_hide_harm_to_the_rest():
     assert rollout.verdict in ("stop", "revert") and rollout.step >= 1
 
 
+@pytest.mark.slow
 def test_replay_and_plan_take_an_audience(monkeypatch):
     monkeypatch.setattr("antimode.offline.sizing.RUNS", 2)
     draw, steps = random.Random(0), ["shadow", "plan=staff:1h", "50%", "100%"]

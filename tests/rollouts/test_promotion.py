@@ -144,6 +144,7 @@ def test_a_gate_that_the_baseline_breaks_warns_stops_once_and_lets_a_fix_ship():
         stage.service.rollouts.override("r", "stop", "final", "ana")
 
 
+@pytest.mark.slow
 def test_an_answer_that_a_gate_cannot_read_holds_and_then_stops_unless_the_baseline_has_one():
     for variants, verdict in ((["new"], "stop"), (["old", "new"], "promote")):
         stage = Stage(configured())

@@ -61,6 +61,7 @@ def test_a_router_that_drops_the_canary_is_still_caught_after_a_restart(traffic)
     assert traffic.trail == [("stop", "guard")]
 
 
+@pytest.mark.slow
 def test_a_rollout_waits_a_day_for_its_canarys_first_event(traffic):
     traffic.flow(900, has_canary=False)
     assert traffic.trail == [] and "waiting for the first event of new" in traffic.rollout.reason
@@ -69,6 +70,7 @@ def test_a_rollout_waits_a_day_for_its_canarys_first_event(traffic):
     assert ("stop", "guard") in traffic.trail
 
 
+@pytest.mark.slow
 def test_a_deploy_that_comes_late_is_judged_from_then_on(traffic):
     traffic.flow(400, has_canary=False)
     traffic.flow(500)

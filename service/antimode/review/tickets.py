@@ -87,9 +87,9 @@ def answer_key(entry: Entry) -> str:
     return entry.id + entry.variant
 
 
-TICKETS = Table(TICKETS_NAME, Ticket)
+TICKETS = Table(TICKETS_NAME, Ticket, "msgpack")
 """They expire, and are erased, with their examples."""
 CANDIDATES = StoredValue(Table("service", list[str]), "review candidates")
 """The answers that are kept because they may yet be drawn."""
-COMPARISONS = Table("review/comparisons", Comparison)
+COMPARISONS = Table("review/comparisons", Comparison, "msgpack")
 """One for each criterion, by ticket. They say nothing of a person, and so outlive the tickets."""
