@@ -15,6 +15,7 @@ RUBRIC = {"rubric": {"good": {"type": "provided"}}}
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_random_mixes_of_weak_broken_and_healthy_slices(seed):
     faults, minutes = blame.faults(seed)
     assert faults == []

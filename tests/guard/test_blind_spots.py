@@ -39,6 +39,7 @@ def answers_every(count):
         (pairs(900), {"deadline": "2m"}, "deadline"),
     ],
 )
+@pytest.mark.slow
 def test_the_guard_stops_when_it_cannot_see(events, declared, cause):
     result = replay(events, **declared)
     assert result.verdict == "stop"

@@ -23,12 +23,14 @@ def test_learnt_cycles_raise_no_drift_alert(datasets):
 
 
 @pytest.mark.parametrize("name", drift.CASES)
+@pytest.mark.slow
 def test_real_days(name):
     seeds = [1] if drift.runs_of(name) < 60 else range(3)
     assert all(drift.CASES[name](seed)[0] for seed in seeds)
 
 
 @pytest.mark.parametrize("name", drift.DRIFTS)
+@pytest.mark.slow
 def test_a_drift_is_one_timely_alert(name):
     assert drift.caught_once(name, runs=20)[0] >= 0.95
 

@@ -126,6 +126,7 @@ def test_a_variant_with_a_small_random_share_is_compared(share, fails, hours, tr
         (900, LANGUAGES),
     ],
 )
+@pytest.mark.slow
 def test_another_service_with_worse_scores_is_not_compared(events, slices):
     chat = sharing("chat", 600, slices=LANGUAGES)
     stream = Stream(0).fill(chat, 24).run(chat, 2)
@@ -160,6 +161,7 @@ def test_a_bad_deploy_after_a_gap_in_traffic_is_named_at_once(minutes):
 
 @pytest.mark.parametrize("traffic", deploys.SHAPES)
 @pytest.mark.parametrize(("share", "events"), deploys.OTHERS)
+@pytest.mark.slow
 def test_another_service_is_not_taken_for_a_deploy(traffic, share, events):
     # These begin as the day's traffic peaks, and as it falls fastest.
     assert not any(deploys.other_service_alerts(seed, traffic, share, events) for seed in (5, 10))

@@ -39,7 +39,7 @@ app = typer.Typer(help="Start, watch and override rollouts.", no_args_is_help=Tr
 Name = Annotated[str, typer.Argument(help="The rollout's name.")]
 _OVERRIDE_HELP = {
     "stop": "Hold the canary's weight until someone resumes.",
-    "resume": "Lift a stop. Only a failed check or a new cause will halt it again.",
+    "resume": "Lift a stop, and accept its cause.",
     "revert": "Send all traffic back to the baseline. This is final.",
     "promote": "Send all traffic to the canary, and make it the live variant.",
     "rollback": "Make the variant before the last promotion live again.",

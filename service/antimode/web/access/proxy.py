@@ -28,7 +28,7 @@ class ProxySettings(BaseSettings):
     proxy_secret: SecretStr | None = None
     """Switches on single sign-on. The proxy sends it as the password of basic authentication, or
     in the header `X-Antimode-Proxy-Secret`."""
-    proxy_roles: str = ""
+    proxy_roles: str | None = None
     """The role of each group, as in `sre=operator,support=reviewer,*=viewer`."""
     proxy_user_header: str = "X-Forwarded-User"
     """The header in which the proxy names the user."""
@@ -50,7 +50,7 @@ class ProxySettings(BaseSettings):
 
     def roles(self) -> dict[str, Role]:
         roles = {}
-        for part in filter(str.strip, self.proxy_roles.split(",")):
+        for part in filter(str.strip, (self.proxy_roles or "").split(",")):
             group, _, role = (text.strip() for text in part.rpartition("="))
             if not group:
                 raise InputError(f"ANTIMODE_PROXY_ROLES: expected GROUP=ROLE, and not '{role}'")
