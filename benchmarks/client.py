@@ -29,6 +29,7 @@ LONG = 1000
 """Pieces of a long stream, which are all there at once."""
 LONG_WAIT = 0.02
 """Seconds that its model takes. That is 50,000 pieces a second for the background to read."""
+TURNS = 20
 ROLLOUTS = {"split": {"weight": 0.5}, "shadow": {"steps": ["shadow", 0.5]}}
 
 
@@ -96,13 +97,14 @@ def time_to_learn(service, client):
 
 
 def main(requests):
+    requests -= requests % TURNS
     with tempfile.TemporaryDirectory() as folder, Antimode(folder, config=CONFIG) as service:
         for name, options in ROLLOUTS.items():
             arms = {"name": name, "baseline": f"{name}-1", "canary": f"{name}-2"}
             service.post("/v1/rollouts", arms | options)
         chunk = chat(1, "m", streamed=True)[0]
         chunks = [ChatCompletionChunk(**chunk) for _ in range(LONG)]
-        few = requests // 3
+        few = requests // 3 // TURNS * TURNS
         loops = {
             "two model calls": (requests, model(False)),
             "two streams": (requests, model(True)),
@@ -112,10 +114,8 @@ def main(requests):
         }
 
         def directly(*load):
-            spent = overheads(lambda answer, _: answer(Call("v1", CHAT)), *load)
-            return np.percentile(spent, [50, 99])
+            return overheads(lambda answer, _: answer(Call("v1", CHAT)), *load)
 
-        floors = {name: directly(*load) for name, load in loops.items()}
         client = Client(service.url, state_dir=Path(folder, "flags"))
 
         def through(name, *load):
@@ -125,9 +125,20 @@ def main(requests):
 
             return overheads(ask, *load)
 
-        floor = directly(requests)
+        def in_turns(count, *load):
+            """Both ways in short turns, so that the machine's slow spells meet them alike."""
+            turns = []
+            for _ in range(TURNS):
+                spent = through("split", count // TURNS, *load)
+                client.flush(60)
+                turns.append((spent, directly(count // TURNS, *load)))
+            return np.hstack(turns)
+
+        floor, floors = np.percentile(directly(requests), [50, 99]), {}
         measured = {name: through(name, requests) for name in ROLLOUTS}
-        measured |= {name: through("split", *load) for name, load in loops.items()}
+        for name, load in loops.items():
+            measured[name], direct = in_turns(*load)
+            floors[name] = np.percentile(direct, [50, 99])
         client.flush(60)
         print(client.stats)
         assert client.stats.sent + client.stats.shadows_skipped == 5 * requests + 3 * few

@@ -46,7 +46,8 @@ def test_an_alert_from_firing_to_acceptance(service, hook_receiver):
     [alert] = service.get("/v1/alerts")["alerts"]
     assert (alert["kind"], alert["slice"]) == ("bimodal_drift", "language=de")
     assert message["link"] == f"https://antimode.example/alerts/{alert['id']}"
-    assert "tenant=acme" in message["text"]
+    assert ("tenant=(withheld)" in message["text"], "acme" in str(message)) == (True, False)
+    assert "tenant=acme" in service.cli("alerts", "show", alert["id"]).stdout
     assert alert["examples"][0] in service.cli("alerts", "show", alert["id"]).stdout
     assert "tenant=acme" in service.cli("discover").stdout
 

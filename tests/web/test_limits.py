@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from antimode import Config
 from antimode.events import decode
 from antimode.events.otlp import wire
-from antimode.ingest import ingest
+from antimode.ingest import scoring
 from antimode.runtime.service import Service
 from antimode.web import bodies, connections
 from antimode.web.server import Server
@@ -79,7 +79,8 @@ def test_a_flood_of_tiny_values_is_refused_before_any_is_decoded(serve, monkeypa
     def decoded(*_):
         pytest.fail("work came before the limit")
 
-    monkeypatch.setattr(ingest, "decode_record", decoded)
+    monkeypatch.setattr(scoring, "decode_record", decoded)
+    monkeypatch.setattr(scoring, "decode_objects", decoded)
     monkeypatch.setattr(wire, "from_json", decoded)
     monkeypatch.setattr(wire, "sourced_pieces", decoded)
     api, many = serve(), b"{}," * 700_000
