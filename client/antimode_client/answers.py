@@ -6,7 +6,7 @@
 import contextvars
 import dataclasses
 import json
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import date
 from typing import Any, TypeVar
@@ -33,6 +33,13 @@ class Call:
     model_calls: ModelCalls = dataclasses.field(
         default_factory=ModelCalls, repr=False, compare=False
     )
+    is_lent: bool = dataclasses.field(default=False, repr=False, compare=False)
+    """It has been carried into a thread, which may go on to serve other requests."""
+
+    @property
+    def casts_shadow(self) -> bool:
+        """Whether what is run within it now is unseen too."""
+        return self.shadow and not (self.is_lent and self.model_calls.is_over)
 
     def record(self, reply: _Reply) -> _Reply:
         """Counts a model's reply, or its stream, that the client cannot see for itself."""
@@ -89,11 +96,13 @@ class Answer:
 
     def add(self, piece: Any) -> None:
         """Keeps it to be read later, unless its function may fill it again for the next piece."""
-        self._pieces.append(piece)
-        if type(piece) is not str:
-            if piece is self._last or self._last is None or isinstance(piece, dict):
-                self.catch_up()
-            self._last = piece
+        if (kind := type(piece)) is str:
+            self._pieces.append((piece, None))
+            return
+        self._pieces.append((piece, (_TEXT_READERS.get(kind) or _text_reader(piece))(piece)))
+        if piece is self._last or self._last is None or issubclass(kind, dict):
+            self.catch_up()
+        self._last = piece
 
     def catch_up(self, pause: Pause = no_pause) -> None:
         self._pieces.read(self._try_piece, pause)
@@ -104,9 +113,13 @@ class Answer:
         if self._reply and self.stream is None:
             self._reply.calls = [*map(snapshot, self._reply.calls)]
 
-    def _try_piece(self, piece: Any) -> None:
+    def _try_piece(self, kept: tuple[Any, Any]) -> None:
+        """The text that a piece had when it passed counts, whatever was done to it since."""
+        (piece, text), known = kept, len(self._reply.texts) if self._reply else 0
         try:
             self._add_piece(piece)
+            if self._reply and _text_reader(piece)(piece) is not text:
+                self._reply.texts[known:] = [text] * isinstance(text, str)
         except Exception as error:
             self._fault = type(error).__name__
 
@@ -168,6 +181,33 @@ class Answer:
             return False
         self._reply, self._from_model = reply, True
         return True
+
+
+def _text_of_choices(piece: Any) -> Any:
+    try:
+        return piece.choices[0].delta.content
+    except (AttributeError, LookupError, TypeError):
+        return None
+
+
+def _text_of_delta(piece: Any) -> Any:
+    delta = getattr(piece, "delta", None)
+    return delta if isinstance(delta, str) else getattr(delta, "text", None)
+
+
+_TEXT_READERS: dict[type, Callable[[Any], Any]] = {}
+
+
+def _text_reader(piece: Any) -> Callable[[Any], Any]:
+    """The quick way to a piece's text, for its class. All the rest is read later."""
+    if type(piece) not in _TEXT_READERS:
+        reader = _text_of_delta if hasattr(piece, "delta") else _text_of_content
+        _TEXT_READERS[type(piece)] = _text_of_choices if hasattr(piece, "choices") else reader
+    return _TEXT_READERS[type(piece)]
+
+
+def _text_of_content(piece: Any) -> Any:
+    return getattr(piece, "content", None)
 
 
 def merged(request: Fields, outcome: Fields) -> Fields:

@@ -87,7 +87,7 @@ class BaseClient:
             record["time"] = time.time() - (
                 latency / 1000 if isinstance(latency, int | float) else 0
             )
-        if (call := current.get()) and call.shadow:
+        if (call := current.get()) and call.casts_shadow:
             record["shadow"] = True
         self._here.events.put(record)
         return str(record["id"])
@@ -145,7 +145,7 @@ class BaseClient:
         identity = {"id": event_id, "time": time.time(), "variant": variant, "unit": unit}
         outer = current.get()
         calls = ModelCalls(outer.model_calls if outer else None)
-        is_unseen = bool(outer and outer.shadow)
+        is_unseen = bool(outer and outer.casts_shadow)
         call = Call(variant, input, is_unseen, unit, fields, choice.config_of(variant), calls)
         # What a shadow call asks for is not traffic, and counts only in that call's event.
         report = (lambda _: None) if call.shadow else self._here.events.put

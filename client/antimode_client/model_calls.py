@@ -54,7 +54,7 @@ class ModelCalls:
         self._seen: list[Seen] = []
         self._recorded: list[Reply] = []
         self._missed: str | None = None
-        self._is_over = False
+        self.is_over = False
         self.lacks_an_answer = False
         """One that only its SDK can read was neither recorded nor returned. `fields` finds out."""
 
@@ -69,7 +69,7 @@ class ModelCalls:
 
     def see(self, request: Seen) -> None:
         # A thread or a task may outlive the answer that started it.
-        if not self._is_over:
+        if not self.is_over:
             self._seen.append(request)
         if self._outer:
             self._outer.see(request)
@@ -118,7 +118,7 @@ class ModelCalls:
 
     def fields(self, answer: Fields, returned: Reply | None, own: Fields) -> Fields:
         """The `answer`'s fields, completed. `own` are those that its function spelt out."""
-        self._is_over = True
+        self.is_over = True
         self.catch_up()
         seen = [reply for request in self._seen for reply in request.replies]
         paid = _once(seen, [r for r in self._recorded if not (r.is_answer and r.is_empty)])

@@ -14,6 +14,7 @@ from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, contextmanager, suppress
 from functools import wraps
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from .answers import answering, current
@@ -224,13 +225,13 @@ def _watch_others(connection: Any) -> None:
 
 
 def _watch_threads(thread: Any) -> None:
-    """A new thread gets no context. It may outlive its request, so it is never a shadow call."""
+    """A new thread gets no context. It may outlive its request, and is then no shadow call."""
     start = thread.start
 
     @wraps(start)
     def carried(self: Any) -> Any:
         if call := current.get():
-            self.run = answering(dataclasses.replace(call, shadow=False))(self.run)
+            self.run = answering(dataclasses.replace(call, is_lent=True))(self.run)
         return start(self)
 
     thread.start = carried
@@ -238,28 +239,34 @@ def _watch_threads(thread: Any) -> None:
 
 def _watch_pools(pool: Any) -> None:
     """A pool's threads get no context, so calls that fan out would go unseen."""
-    submit = pool.submit
 
-    @wraps(submit)
-    def carried(self: Any, job: Any, /, *arguments: Any, **options: Any) -> Any:
-        if (call := current.get()) is None:
-            return submit(self, job, *arguments, **options)
+    def carrying(submit: Any) -> Any:
+        @wraps(submit)
+        def carried(self: Any, /, *arguments: Any, **options: Any) -> Any:
+            if (call := current.get()) is None or not arguments:
+                return submit(self, *arguments, **options)
 
-        def within() -> Any:
-            with answering(call):
-                return job(*arguments, **options)
+            def within(*given: Any, **named: Any) -> Any:
+                with answering(call):
+                    return arguments[0](*given, **named)
 
-        # The pool may start a thread here, which will serve other requests too.
-        with answering(None):
-            return submit(self, within)
+            # The pool may start a thread here, which will serve other requests too.
+            with answering(None):
+                return submit(self, within, *arguments[1:], **options)
 
-    pool.submit = carried
+        return carried
+
+    # Every other way to give either kind of pool a job goes through one of these.
+    for name in ("submit", "apply_async", "_map_async", "imap", "imap_unordered"):
+        if hasattr(pool, name):
+            setattr(pool, name, carrying(getattr(pool, name)))
 
 
 def install() -> None:
     """Once for the process, however often it is called."""
     watched: list[tuple[Any, Any]] = [
         (ThreadPoolExecutor, _watch_pools),
+        (ThreadPool, _watch_pools),
         (threading.Thread, _watch_threads),
         (http.client.HTTPConnection, _watch_others),
     ]

@@ -3,7 +3,8 @@
 import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
-from threading import Thread, get_ident
+from multiprocessing.pool import ThreadPool
+from threading import Event, Thread, get_ident
 from urllib.request import urlopen
 
 import httpx
@@ -11,7 +12,7 @@ import pytest
 from openai import OpenAI
 
 import antimode
-from antimode_client.answers import current
+from antimode_client.answers import Answer, Call, answering, current
 from antimode_client.reader import Reader
 from antimode_client.replies import Reply
 from tests.client.provider import TEXT, TOOL, chat
@@ -278,6 +279,44 @@ def test_calls_on_a_thread_of_the_functions_own_are_seen(service, create):
         return create(1)
 
     assert told(event_of(service, answer)) == ([TOOL], 230)
+
+
+@pytest.mark.parametrize("way", ["apply", "map", "imap"])
+def test_calls_in_a_thread_pool_of_multiprocessing_are_seen(service, create, way):
+    def answer(call):
+        list(getattr(pool, way)(create, [0]))
+        return create(1)
+
+    with ThreadPool(1) as pool:
+        assert told(event_of(service, answer)) == ([TOOL], 230)
+
+
+@pytest.mark.parametrize("later", ["X", None])
+def test_a_piece_that_is_changed_after_it_has_passed_counts_as_it_was(service, create, later):
+    read = ""
+    with service.client() as client:
+        for chunk in client.run("new", lambda call: create(1, stream=True), default="v1").output:
+            for choice in chunk.choices:
+                read, choice.delta.content = read + (choice.delta.content or ""), later
+    assert service.events[-1]["output"] == read == TEXT
+
+
+def test_a_thread_of_a_shadow_call_runs_unseen_until_that_call_ends(service):
+    seen, ended = [], Event()
+
+    def work():
+        client.run("tool", lambda call: seen.append(call.shadow) or "Done", default="v1")
+        ended.wait()
+        client.run("tool", lambda call: seen.append(call.shadow) or "Done", default="v1")
+
+    with service.client() as client:
+        with answering(shadow := Call("v2", shadow=True)):
+            (thread := Thread(target=work)).start()
+        wait_until(lambda: seen)
+        Answer("Hi").with_calls(shadow.model_calls)
+        ended.set()
+        thread.join()
+    assert (seen, len(service.events)) == ([True, False], 1)
 
 
 def test_a_stream_is_read_in_the_background_while_it_runs(service, monkeypatch):
