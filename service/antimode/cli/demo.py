@@ -120,8 +120,7 @@ class _Show:
     def _incident(self) -> None:
         def raised() -> Alert | None:
             new = (alert for alert in self.stage.alerts() if alert.id not in earlier)
-            explained = (a for a in new if a.discovery and a.discovery.unexplained < 0.25)
-            return next((alert for alert in explained if alert.kind == "bimodal_drift"), None)
+            return next(filter(_is_split_by_a_topic, new), None)
 
         healthy, window = self.production, self._config.drift.window
         broken = replace(healthy, lost_in=frozenset({"billing"}))
@@ -168,6 +167,13 @@ class _Show:
                 raise AntimodeError("the demo's receiver got no webhook") from None
             say(f"The receiver got a signed webhook: {hook['verdict']} {hook['rollout']}.", "bold")
         say("")
+
+
+def _is_split_by_a_topic(alert: Alert) -> bool:
+    """With few examples, discovery may find only a symptom, such as the answers' length."""
+    found = alert.discovery
+    is_explained = found is not None and found.has_topics and found.unexplained < 0.25
+    return alert.kind == "bimodal_drift" and is_explained
 
 
 def _show_verdict(status: RolloutStatus) -> None:
