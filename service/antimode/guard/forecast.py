@@ -29,7 +29,7 @@ _COST_OF_ONE, _COST_OF_A_STEP = 0.85, 1.2
 Both are fitted to simulated rollouts. A step also waits for holds and for checkpoints."""
 _PRIOR_SPREAD = 0.15
 """A canary is taken to be equal to within this share of its room, until its data say otherwise."""
-LEAST_VARIANCE = 0.68
+_LEAST_VARIANCE = 0.68
 """A variance counts as at least this times the room: no stake is over one, however steady."""
 _ASTRAY = 3
 """Its data say otherwise once its estimate is this many standard errors from an equal one's."""
@@ -58,6 +58,17 @@ class Pace(msgspec.Struct):
             np.minimum(reported[[rule.column for rule in plan.rules]] / max(units[0], 1), 1),
             (units[1:] / max(units[0], 1)).tolist(),
         )
+
+    @property
+    def efforts(self) -> Floats:
+        """By rule, in proportion to the pairs that an equal canary needs. NaN without values."""
+        variances = _as_staked(2 * self.variances, self.rooms)
+        return ratio(variances / np.maximum(self.rooms, 1e-9) ** 2, self.coverage)
+
+
+def _as_staked(variance: Floats, room: Floats) -> Floats:
+    """The variance that sets a bet's speed, given that no stake is over one."""
+    return np.maximum(variance, _LEAST_VARIANCE * room + variance / 2)
 
 
 def _variance(plan: Plan, rule: Rule, counts: ArmCounts) -> float:
@@ -98,8 +109,7 @@ class Prospects(NamedTuple):
     live: Standing
 
     def precision(self, observations: Floats | float, variance: Floats) -> Floats:
-        least = LEAST_VARIANCE * self.room + variance / 2
-        return observations / np.maximum(np.maximum(variance, least), 1e-9)
+        return observations / np.maximum(_as_staked(variance, self.room), 1e-9)
 
     def gain(self, weight: float, mirror: float) -> Floats:
         """The precision that one more unit adds."""

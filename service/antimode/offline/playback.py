@@ -8,11 +8,14 @@ import numpy as np
 from antimode.guard.assessment import Assessment
 from antimode.guard.cause import Kind
 from antimode.guard.decision import HISTORY_GROWTH, Decision, Snapshot, remember
+from antimode.guard.flag import Flag
 from antimode.guard.intake.arms import Arms, Exclusion
 from antimode.guard.intake.arrivals import select_arrivals
 from antimode.guard.intake.eligibility import in_audiences
+from antimode.guard.release import Release, live_flag_of, split_of
 from antimode.guard.report.findings import findings
 from antimode.guard.rollout import Rollout
+from antimode.guard.spec import Payloads, RolloutSpec
 from antimode.guard.trial import DAY_BEFORE, Trial
 from antimode.guard.trial_state import View
 from antimode.rubric.batch import Batch
@@ -36,22 +39,20 @@ class Playback:
         self._history: list[Snapshot] | None = [] if keep_history else None
         self._view = View(trial.rollout.started, trial.rollout.started)
         self._events = self._events_at_next_look = 0
+        self._flags = [(self._view.now, _flag_of(trial.rollout, self._view.now))]
 
     def serve(self, batch: Batch) -> Iterator[Batch]:
         """What the application would have sent of these events. Feed each before taking the next.
 
         With steps, a look may move the weight, so the events are dealt out a look at a time.
         """
-        rollout, served = self.trial.rollout, 0
-        for rows in self._between_looks(batch) if rollout.spec.steps else ():
-            yield _as_served(batch.take(rows), rollout)
+        spec, served = self.trial.rollout.spec, 0
+        for rows in self._between_looks(batch) if spec.steps else ():
+            yield _as_served(batch.take(rows), spec, self._flags)
             served = rows.stop
         if served < len(batch):
-            yield (
-                _as_served(batch.take(slice(served, None)), rollout)
-                if rollout.spec.steps
-                else batch
-            )
+            rest = batch.take(slice(served, None)) if served else batch
+            yield _as_served(rest, spec, self._flags) if spec.steps else rest
 
     def feed(self, arms: Arms) -> None:
         """Events in order of arrival, which is when each request ended."""
@@ -107,7 +108,8 @@ class Playback:
 
     def _look(self, clock: float) -> None:
         self._view = View(clock, clock)
-        self.trial.look(self._view)
+        if self.trial.look(self._view):
+            self._flags.append((clock, _flag_of(self.trial.rollout, clock)))
         if self._on_look:
             self._on_look(self.trial.assess(self._view))
         gap = min(int(self._events * self._growth), _MOST_EVENTS_BETWEEN_LOOKS)
@@ -119,21 +121,28 @@ class Playback:
                 self._history = remember(self._history, found, moment(clock))
 
 
-def _as_served(batch: Batch, rollout: Rollout) -> Batch:
-    """Both halves of a mirrored pair, and otherwise the unit's own arm without its `pair`."""
-    ended = [(rollout.last_changed, rollout.weight)] * rollout.final
-    since, weights = np.array([(-np.inf, 0), *rollout.weights, *ended], dtype=float).T
-    step = np.searchsorted(since, batch.time, side="right") - 1
-    in_shadow = (step == 1) & rollout.spec.has_shadow
-    mirrored = in_shadow & (_draw(batch.unit, 2) < (rollout.spec.mirror or 1))
-    on_canary = _draw(batch.unit, 1) < weights[step]
-    running = batch.time < (rollout.last_changed if rollout.final else np.inf)
-    for number, ramp_step in enumerate(rollout.spec.ramp, 1):
-        if ramp_step.audience:
-            on_canary |= running & (step >= number) & in_audiences(batch, [ramp_step.audience])
-    excepted = running & in_audiences(batch, rollout.spec.excepted)
-    on_canary, mirrored, in_shadow = (rows & ~excepted for rows in (on_canary, mirrored, in_shadow))
-    baseline, canary = map(batch.of_variant, (rollout.spec.baseline, rollout.spec.canary))
+def _flag_of(rollout: Rollout, now: float) -> Flag:
+    """The flag that the service would be serving."""
+    release = Release().following(rollout, Payloads())
+    return live_flag_of(release, rollout) or split_of(rollout, Payloads(), release, now)
+
+
+def _as_served(batch: Batch, spec: RolloutSpec, flags: Sequence[tuple[float, Flag]]) -> Batch:
+    """Both halves of a mirrored pair, and otherwise the unit's own arm without its `pair`.
+
+    A request follows the flag of its start. Units are hashes here, so they are drawn as columns.
+    """
+    on_canary, in_shadow, mirrored = np.zeros((3, len(batch)), bool)
+    period = np.searchsorted([since for since, _ in flags], batch.time, side="right") - 1
+    for number in np.unique(period[period >= 0]).tolist():
+        _, flag = flags[number]
+        rows = (period == number) & ~in_audiences(batch, flag.excepted)
+        is_drawn = _draw(batch.unit, 1) < flag.weight
+        on_canary |= rows & (is_drawn | in_audiences(batch, flag.audiences))
+        if flag.mirror and spec.has_shadow:
+            in_shadow |= rows
+            mirrored |= rows & (_draw(batch.unit, 2) < flag.mirror)
+    baseline, canary = map(batch.of_variant, spec.arms)
     served = replace(
         batch, pair=np.where(in_shadow, batch.pair, np.uint64(0)), shadow=canary & mirrored
     )

@@ -13,7 +13,7 @@ from antimode.events.slices import ALL
 from antimode.guard.assessment import Assessment
 from antimode.guard.comparison import counts_of
 from antimode.guard.config import percent_as_share
-from antimode.guard.forecast import LEAST_VARIANCE, Pace
+from antimode.guard.forecast import Pace
 from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.plan import Plan, Rule
 from antimode.guard.ramp import Stage, read_step
@@ -34,7 +34,7 @@ from antimode.offline.sizing_report import (
     summary,
 )
 from antimode.schema import seconds_of, suggest
-from antimode.stats.arrays import finite, ratio
+from antimode.stats.arrays import finite
 
 RUNS, _RUNS_A_TRY = 20, 9
 MAX_UNITS = 100_000
@@ -280,10 +280,7 @@ def _time_taken(runs: Iterable[_Run], limit: float) -> float:
 
 def _needs(plan: Plan, counts: ArmCounts) -> dict[Rule, float]:
     """In proportion to the units that each required check needs."""
-    pace = Pace.of(plan, counts, 1)
-    variances = np.maximum(2 * pace.variances, LEAST_VARIANCE * pace.rooms + pace.variances)
-    units = ratio(variances / np.maximum(pace.rooms, 1e-9) ** 2, pace.coverage)
-    needs = zip(plan.rules, units.tolist(), strict=True)
+    needs = zip(plan.rules, Pace.of(plan, counts, 1).efforts.tolist(), strict=True)
     return {rule: n for rule, n in needs if not (math.isnan(n) or plan.is_optional(rule))}
 
 
