@@ -7,9 +7,11 @@ import pytest
 
 from antimode.errors import ConflictError
 from antimode.guard.cause import Kind
+from antimode.guard.forecast import Pace
 from antimode.guard.intake import pending
 from antimode.guard.intake.arms import Arms
 from antimode.guard.intake.arrivals import OtherRubric, select_arrivals
+from antimode.guard.report.outlook import outlook_of
 from antimode.guard.rollout import Rollout
 from antimode.guard.spec import RolloutSpec
 from antimode.guard.trial import Trial
@@ -166,3 +168,27 @@ def test_heavy_traffic_is_sampled_by_whole_pairs(monkeypatch):
     assert decision.sample == 0.25
     assert decision.canary_units == pytest.approx(1000, rel=0.1)
     assert np.isclose(check(decision, "good").difference, 0)
+
+
+def test_a_loss_stops_it_again_after_a_resume_and_only_a_restart_is_offered():
+    trial = begin()
+    assert play(trial, pairs(100), loss="a topic was emptied") == "stop"
+    trial.rollout.override("resume", "it looks fine", "ana", START + 400)
+    assert play(trial, later(pairs(1200), 1000), loss="a topic was emptied") == "wait"
+    assert play(trial, later(pairs(100), 9000), loss="a topic was emptied") == "stop"
+    assert trial.rollout.needs_new_attempt
+    assert "restart" in trial.rollout.halt_reason
+    assert "resume" not in trial.rollout.halt_reason
+
+
+def test_the_first_forecast_of_an_overall_check_is_not_that_of_a_slice():
+    def needed(slices):
+        settings = config(slices=["language"])
+        spec = RolloutSpec(name="r", baseline="old", canary="new", steps=[0.5, 1])
+        trial = Trial(Rollout.begin("r", spec, settings.plan, START))
+        rules = len(settings.plan.rules)
+        by_rule = (np.full(rules, value) for value in (0.03, 0.1, 1.0))
+        trial.state.pace = Pace(1.0, *by_rule, slices)
+        return outlook_of(trial.assess(View(START, START))).canary_units["good", "all"]
+
+    assert needed([0.9, 0.1]) == needed([]) < np.inf

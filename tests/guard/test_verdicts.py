@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from antimode.errors import InputError
 from tests.guard.support import GOOD, OTHER_CHECKS_OFF, check, compare, config, pairs, replay, split
 
 GATED = GOOD | {"safe": {"type": "tools", "forbid": ["delete_*"], "gate": True}}
@@ -266,3 +267,29 @@ def test_a_gate_whose_evaluator_is_behind_in_both_arms_holds_and_then_stops():
     assert result.verdict == "stop"
     assert "unscored:safe" in result.causes
     assert replay(pairs(2000, both=lambda _: {"safe": 1}), config(rubric)).verdict == "promote"
+
+
+@pytest.mark.parametrize("name", ["latency", "requests"])
+def test_a_criterion_named_like_a_built_in_check_is_judged_and_reported_as_any_other(name):
+    def decision(criterion):
+        events = pairs(600, new=lambda n: {} if n % 3 else {"good": 0})
+        events = [
+            event | {criterion: event["good"], "unit": event["pair"] // 2, "latency_ms": 100}
+            for event in events
+        ]
+        settings = config({criterion: {"type": "provided"}})
+        return compare(events, settings), settings.plan
+
+    (ours, plan), (usual, _) = decision(name), decision("helpful")
+    assert ours.causes == [f"failed:{name}"]
+    assert ours.reason == usual.reason.replace("helpful", name)
+    assert [c.metric for c in ours.checks] == [
+        c.metric.replace("helpful", name) for c in usual.checks
+    ]
+    assert len({rule.metric for rule in plan.unit_rules}) == len(plan.unit_rules)
+    assert all(plan.shows_unseen(rule) for rule in plan.unit_rules if rule.column == 0)
+
+
+def test_a_tolerance_that_would_name_two_checks_is_refused():
+    with pytest.raises(InputError, match=r"guard\.tolerances\.requests_per_unit"):
+        config({"requests": {"type": "provided"}}, tolerances={"requests_per_unit": "10%"})

@@ -194,3 +194,12 @@ def test_a_limit_on_a_slice_that_comes_late_or_pauses_is_told_of_once():
 def test_a_limit_is_not_dated_before_the_first_event(errors):
     [alert] = replayed(lambda r, _: {"error": r < errors}, 3000)
     assert alert.since.timestamp() >= START // 60 * 60
+
+
+def test_a_criterion_named_like_a_percentile_keeps_its_name():
+    limits = {"latency_p90": {"min": 0.8}}
+    config = Config.parse(
+        {"rubric": {"latency_p90": {"type": "provided"}}, "alerts": {"limits": limits}}
+    )
+    events = [{"time": START + 6 * n, "latency_p90": 0.2} for n in range(600)]
+    assert [alert.metric for alert in antimode.replay(events, config).alerts] == ["latency_p90"]

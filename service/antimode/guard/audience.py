@@ -13,7 +13,7 @@ from antimode.events.slices import ALL
 from antimode.guard.decision import Check, State
 from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.intake.arrivals import Rows
-from antimode.guard.plan import GROSS, Plan, Rule
+from antimode.guard.plan import GROSS, MEAN_LATENCY, Plan, Rule
 from antimode.rubric.score import SKIPPED
 from antimode.rubric.scored import ERRORS
 from antimode.stats.arrays import Floats, summed
@@ -81,7 +81,7 @@ def _rules(plan: Plan) -> Iterator[tuple[str, Rule]]:
     """The rules that are checked, by name. One on mean latency stands for all its percentiles."""
     for rule in plan.rules:
         if rule.metric == "latency_p95":
-            yield "latency", rule
+            yield MEAN_LATENCY, rule
         elif rule.kind not in ("low", "latency"):
             yield rule.metric, rule
 

@@ -51,7 +51,8 @@ BLINDING = frozenset([*Kind][[*Kind].index(Kind.SILENT) :])
 """The kinds for which the guard cannot judge: `SILENT`, and all that are listed after it."""
 FINAL = frozenset({Kind.RUBRIC, Kind.LOSS})
 """After one of these, only a new attempt can be promoted."""
-_OUTLASTS_A_RESUME = FINAL | {Kind.SILENT, Kind.GATE_RATE}
+OUTLASTS_A_RESUME = FINAL | {Kind.SILENT, Kind.GATE_RATE}
+"""Nobody can accept these. They hold a step for as long as they last."""
 
 
 class Cause(NamedTuple):
@@ -85,4 +86,4 @@ class Objection(NamedTuple):
     """It is sure enough to stop the rollout. Otherwise it only holds the step."""
 
     def holds(self, accepted: Collection[Cause]) -> bool:
-        return self.cause.kind in _OUTLASTS_A_RESUME or not self.cause.is_among(accepted)
+        return self.cause.kind in OUTLASTS_A_RESUME or not self.cause.is_among(accepted)

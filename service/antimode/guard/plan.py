@@ -21,6 +21,8 @@ GROSS = 5
 """No cold start explains a latency or cost of this many times the baseline's."""
 TAILS = {"latency_p50": 0.5, "latency_p95": 0.05, "latency_p99": 0.01}
 """The share of requests that are slower than each percentile."""
+MEAN_LATENCY = "latency_ms"
+"""Names the checks on mean latency. No criterion may have this name."""
 PER_UNIT = "_per_unit"
 REQUESTS = "requests_per_unit"
 LABELS = ".labels"
@@ -197,7 +199,7 @@ class Plan(Section):
     def shows_unseen(self, rule: Rule) -> bool:
         """Whether a shadow step measures it. Nobody rates, escalates or follows up its answers."""
         reaction = rule.column in (ESCALATION, *self.feedback)
-        return not reaction and rule.metric not in ("cost_per_unit", REQUESTS)
+        return not reaction and rule.kind != "requests" and rule != self.cost_per_unit
 
     def is_set_by_variant(self, dimension: str) -> bool:
         names = [c.feature for c in parse_rule(dimension)] if is_rule(dimension) else [dimension]
@@ -259,7 +261,7 @@ class Plan(Section):
             for rule in self.rules
             if not rule.relative and not (rule.kind == "low" and self.scales[rule.column].pass_fail)
         ]
-        rules += [rule.model_copy(update={"metric": "latency"}) for rule in latency[:1]]
+        rules += [rule.model_copy(update={"metric": MEAN_LATENCY}) for rule in latency[:1]]
         named = [
             rule if rule.accumulates else rule.model_copy(update={"metric": rule.metric + PER_UNIT})
             for rule in rules
@@ -303,7 +305,7 @@ class Plan(Section):
 def subject_of(metric: str) -> str:
     """The criterion or outcome behind a check's name."""
     subject = metric.removesuffix(PER_UNIT).partition(".")[0]
-    return "latency_p95" if subject in (*TAILS, "latency") else subject
+    return "latency_p95" if subject in (*TAILS, MEAN_LATENCY) else subject
 
 
 def by_slice(overall_then_slice: Floats, slices: int) -> Floats:
@@ -340,6 +342,11 @@ def _rules_of(settings: GuardConfig, scales: list[Scale], labelled: Sequence[str
     if (tolerance := _tolerance(settings, REQUESTS, None, None)) is not None:
         if tolerance >= 1:
             raise InputError(f"guard.tolerances.{REQUESTS}: it must be under 100%")
+        if any(scale.name + PER_UNIT == REQUESTS for scale in scales):
+            raise InputError(
+                f"guard.tolerances.{REQUESTS}: the criterion 'requests' has a check of that name "
+                "too; rename the criterion"
+            )
         rules.append(_plain_rule(REQUESTS, "requests", ERRORS, tolerance, settings))
     return rules
 

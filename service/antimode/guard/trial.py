@@ -8,6 +8,7 @@ import numpy as np
 
 from antimode.guard.assessment import Assessment
 from antimode.guard.audience import AudienceEvidence
+from antimode.guard.cause import FINAL
 from antimode.guard.control import abandon_if_left, confirmed
 from antimode.guard.decision import Action, Decision, Transition
 from antimode.guard.health.absence import Absence
@@ -215,7 +216,10 @@ class Trial:
         elif action == "stop":
             why = wording.stoppage(decision, grounds, "the guard", rollout.accepted)
             why += "".join(f" Note that {c}." for c in unmatched_audiences(assessment))
-            reason = f"Stop {spec.canary}: {why} Hold its weight until someone resumes or reverts."
+            goes_on = "restarts" if rollout.is_halted_for(*FINAL) else "resumes"
+            reason = (
+                f"Stop {spec.canary}: {why} Hold its weight until someone {goes_on} or reverts."
+            )
         elif action == "resume":
             reason = f"Resume {spec.canary}: the guard has caught up, and nothing was lost."
         elif action == "step" and (step := rollout.next_step):

@@ -70,13 +70,13 @@ def outlook_of(assessment: Assessment) -> Outlook:
     left = assessment.units_left
     reachable = found.units[0] * shares[0] <= left
     each = zip(names, found.each * shares[0], strict=True)
-    needed = {} if assessment.stage.audience else dict(each)
+    needed = {} if assessment.stage.audience else {name: n for name, n in each if name}
     return Outlook(seconds if reachable else math.inf, needed, left)
 
 
 def _prospects(
     assessment: Assessment, pace: Pace, own: bool
-) -> tuple[list[tuple[str, str]], Prospects]:
+) -> tuple[list[tuple[str, str] | None], Prospects]:
     """The required checks with their names: first the bets, and then the tests on totals.
 
     Until the rollout has evidence of its `own`, they are those that the baseline's traffic needs.
@@ -109,8 +109,11 @@ def _prospects(
     followed = [
         t.units[CANARY] / max(state.totals.canary.sum(), 1) if t.scope else 1 for t in tests
     ]
-    slices = [state.slices.names[at] if own else ALL for at in row]
-    names = [(rule.metric, name) for rule, name in zip(rules, slices, strict=True)]
+    # The baseline's past gives only the sizes of its slices, so their checks have no name.
+    names: list[tuple[str, str] | None] = [
+        (rule.metric, state.slices.names[at]) if own or not at else None
+        for rule, at in zip(rules, row, strict=True)
+    ]
     names += [test.name for test in tests]
     return names, Prospects(
         rules + [test.rule for test in tests],

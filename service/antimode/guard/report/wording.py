@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from antimode.events.slices import ALL
-from antimode.guard.cause import BLINDING, Cause, Kind
+from antimode.guard.cause import BLINDING, FINAL, OUTLASTS_A_RESUME, Cause, Kind
 from antimode.guard.decision import Accounts, Check, Decision
 from antimode.guard.health.gates import Breach
-from antimode.guard.plan import LABELS, PER_UNIT, subject_of
+from antimode.guard.plan import LABELS, MEAN_LATENCY, PER_UNIT, subject_of
 from antimode.guard.ramp import Stage
 from antimode.guard.report.checks import excess_harm
 from antimode.guard.verdict import Grounds, cause_of
@@ -25,6 +25,7 @@ _SHARES = {
     "labels": "rating by people",
 }
 _RATES = {"escalation": "the escalation rate", "errors": "the error rate"}
+_SPOKEN = _RATES | {MEAN_LATENCY: "latency"}
 
 
 def amount(metric: str, value: float | None, sign: str = "") -> str:
@@ -59,7 +60,7 @@ def listed(names: Sequence[str], most: int = _NAMED) -> str:
 
 def _movement(check: Check) -> str:
     criterion, _, share = check.metric.removesuffix(PER_UNIT).partition(".")
-    what = f"the {_SHARES[share]} of {criterion}" if share else _RATES.get(criterion, criterion)
+    what = f"the {_SHARES[share]} of {criterion}" if share else _SPOKEN.get(criterion, criterion)
     what += " per unit" if check.metric.endswith(PER_UNIT) else ""
     where = "overall" if check.slice == ALL else f"in {check.slice}"
     baseline, canary, difference = check.baseline, check.canary, check.difference or 0.0
@@ -145,8 +146,16 @@ def stoppage(
     if any(check.halts for check in checks):
         lead, context = _harm(decision.model_copy(update={"checks": checks}))
         return f"{lead}. It is surely worse, though perhaps by less than that.{context}"
-    held = ". Also, ".join(objection.sentence for objection in grounds.holds(accepted)[:2])
-    return f"a hold has not cleared: {held}. Look into it, and revert, or resume to accept it."
+    holds = grounds.holds(accepted)
+    kinds = {hold.cause.kind for hold in holds}
+    if kinds & FINAL:
+        advice = "This attempt can never be promoted"
+    elif kinds & OUTLASTS_A_RESUME:
+        advice = "A resume does not accept that: mend it first, or revert"
+    else:
+        advice = "Look into it, and revert, or resume to accept it"
+    held = ". Also, ".join(hold.sentence for hold in holds[:2])
+    return f"a hold has not cleared: {held}. {advice}."
 
 
 def accounts(events: Accounts) -> str:

@@ -51,7 +51,9 @@ class AlertsConfig(Section):
         known |= {
             rate.name: rate for m in metrics if m.kind == "score" for rate in [unscored_share(m)]
         }
-        known |= dict.fromkeys(_PERCENTILES, known["latency_ms"])
+        # A criterion that is named like a percentile keeps its name.
+        percentiles = {name: share for name, share in _PERCENTILES.items() if name not in known}
+        known |= dict.fromkeys(percentiles, known["latency_ms"])
         for name, limits in self.limits.items():
             if name not in known:
                 raise InputError(f"alerts.limits: unknown metric '{name}'; {suggest(name, known)}")
@@ -61,7 +63,7 @@ class AlertsConfig(Section):
             for limit in limits:
                 _check_slice(limit.slice or ALL, dimensions, f"{place}.slice")
                 value = _value(limit, known[name], name, place)
-                yield Limit(name, known[name], value, _PERCENTILES.get(name), limit.slice)
+                yield Limit(name, known[name], value, percentiles.get(name), limit.slice)
 
 
 def _check_slice(name: str, dimensions: Sequence[str], place: str) -> None:

@@ -99,7 +99,8 @@ class DecisionView:
     def split_overlays(self) -> tuple[list[Overlay], list[Overlay]]:
         """Those that show the harm, or without harm the first few, and the rest."""
         overlays = self.decision.histograms
-        harmed = {subject_of(check.metric).replace("_p95", "_ms") for check in self.halting}
+        subjects = {subject_of(check.metric) for check in self.halting}
+        harmed = {"latency_ms" if name == "latency_p95" else name for name in subjects}
         first = [overlay for overlay in overlays if overlay.metric in harmed] or overlays
         shown = first[:_OVERLAYS_IN_VIEW]
         return shown, [overlay for overlay in overlays if overlay not in shown]

@@ -6,6 +6,7 @@ from antimode.guard.plan import PER_UNIT
 from antimode.stats.figures import figure
 
 _CHECKS = {
+    "latency_ms": "latency",
     "latency_p50": "median latency",
     "latency_p95": "p95 latency",
     "latency_p99": "p99 latency",
