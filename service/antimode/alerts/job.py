@@ -20,7 +20,7 @@ from antimode.monitor.alerting import Alerting, AlertState
 from antimode.monitor.discovery.findings import Discovery
 from antimode.monitor.discovery.sample import check_ignored, chosen_metric, discover_in
 from antimode.monitor.drift.detector import Distributions
-from antimode.monitor.drift.reference import Run
+from antimode.monitor.drift.reference import OfflineRun
 from antimode.rollouts.store import Rollouts
 from antimode.schema import format_duration, moment
 from antimode.state.counts.windows import Windows
@@ -192,7 +192,7 @@ class Alerts:
         source = f"{of} from {moment(first):%Y-%m-%d %H:%M} to {moment(last):%Y-%m-%d %H:%M} UTC"
         self._pin(variant, {s: seen for s, seen in period.items() if s.variant == line}, source)
 
-    def pin_run(self, variant: str, run: Run) -> None:
+    def pin_run(self, variant: str, run: OfflineRun) -> None:
         self._pin(variant, run.distributions(self._config.metrics), f"the offline run {run.name}")
 
     def _pin(self, variant: str, reference: Distributions, source: str) -> None:

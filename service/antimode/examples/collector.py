@@ -63,7 +63,7 @@ class Collector:
 
     def add(self, event: Event, scored: Scored, name: str, arrived: float, judged: bool) -> None:
         """`name` is its id, or stands in for one. Those put to a judge are drawn apart."""
-        time, pair = event.time or arrived, scored.shown_pair
+        time, pair = event.time or arrived, scored.pair_label
         stratum = judged * _STRATA + (
             0 if pair else xxh32_intdigest(event.variant.encode()) % _STRATA
         )
@@ -148,7 +148,7 @@ class Collector:
             id=name,
             time=moment(time),
             variant=event.variant,
-            pair=scored.shown_pair,
+            pair=scored.pair_label,
             slices=[label for label in scored.slices if label],
             features=features,
             # Given, since pydantic's copy of a default is slow.
@@ -167,7 +167,7 @@ class Collector:
                 if not scale.takes_late_scores or scores.get(scale.name, 0) is None
             },
         )
-        tags = tag(name), tag(event.variant), tag(scored.shown_pair), tag(event.unit)
+        tags = tag(name), tag(event.variant), tag(scored.pair_label), tag(event.unit)
         draw = bool(chance), fails_any(self._scales, scores), chance or 1.0
         entry = Entry(arrived, arrived + self._keep, time, *tags, *draw)
         # People must see all that the judge saw, so what they may be given is kept more fully.

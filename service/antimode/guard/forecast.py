@@ -86,7 +86,7 @@ def _variance(plan: Plan, rule: Rule, counts: ArmCounts) -> float:
     return float(variance * counts.events_a_unit**power)
 
 
-class Standing(NamedTuple):
+class CheckStanding(NamedTuple):
     """Where some checks stand, on the evidence of all steps or of the live ones alone."""
 
     lead: Floats
@@ -105,8 +105,8 @@ class Prospects(NamedTuple):
     share: Floats
     """The share of the units that give it an observation."""
     unit_variance: Floats
-    whole: Standing
-    live: Standing
+    whole: CheckStanding
+    live: CheckStanding
 
     def precision(self, observations: Floats | float, variance: Floats) -> Floats:
         return observations / np.maximum(_as_staked(variance, self.room), 1e-9)
@@ -187,7 +187,7 @@ def _first_likely(log_chances: Floats) -> Floats:
     return np.where(likely.any(axis=0), _UNITS[likely.argmax(axis=0), 0], np.inf)
 
 
-def standing_of(harms: Floats, margins: Floats) -> Standing:
+def standing_of(harms: Floats, margins: Floats) -> CheckStanding:
     count = harms.sum(axis=-1)
     mean, square = (np.nan_to_num(ratio(harms @ POINTS**power, count)) for power in (1, 2))
-    return Standing(margins - mean, count, square - mean**2)
+    return CheckStanding(margins - mean, count, square - mean**2)

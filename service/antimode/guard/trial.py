@@ -14,7 +14,7 @@ from antimode.guard.decision import Action, Decision, Transition
 from antimode.guard.health.absence import Absence
 from antimode.guard.health.gates import gate_events
 from antimode.guard.health.missing import Missing
-from antimode.guard.inference.evidence import Step
+from antimode.guard.inference.evidence import StepEvidence
 from antimode.guard.intake.arms import BASELINE, Arms
 from antimode.guard.intake.arrivals import Arrivals, OtherRubric
 from antimode.guard.intake.matching import BLOCK
@@ -202,7 +202,7 @@ class Trial:
                 state.missing, state.absence = Missing(), Absence()
                 state.shadow_requests = state.progress.requests
             slices, started = len(state.slices.names), rollout.step_started
-            state.evidence.step = Step.begun(rollout.plan, slices, started, rollout.step)
+            state.evidence.step = StepEvidence.begun(rollout.plan, slices, started, rollout.step)
             state.checkpoints.begin_step(state.totals)
             state.audience = AudienceEvidence()
 

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from antimode.guard.health.gates import Breach, GateEvents
-from antimode.guard.inference.evidence import Step
+from antimode.guard.inference.evidence import StepEvidence
 from antimode.guard.inference.measures import COST_GRID, LATENCY_GRID
 from antimode.guard.inference.slices import Dimension, share_of_slot
 from antimode.guard.inference.totals import Totals
@@ -72,7 +72,7 @@ def upgrade_trial(trial: Raw, plan: Plan) -> None:
         )
         for slots in codes
     ]
-    step = Step.begun(plan, len(events), evidence.pop("step_started"))
+    step = StepEvidence.begun(plan, len(events), evidence.pop("step_started"))
     step.tally, step.units = evidence["step"], evidence.pop("step_units")
     if step.units:
         step.first, step.last = step.started, array_of(trial["health"]["last_heard"])[CANARY]

@@ -11,12 +11,12 @@ from antimode.monitor.agreement import AgreementWatch
 from antimode.monitor.alert import Alert
 from antimode.monitor.drift.cause import family
 from antimode.monitor.drift.config import DriftConfig
-from antimode.monitor.drift.detector import Comparison, z_threshold
+from antimode.monitor.drift.detector import DriftTest, z_threshold
 from antimode.monitor.drift.history import DAY, History, Subjects, pooled
 from antimode.monitor.drift.providers import TRAILING
 from antimode.monitor.drift.reference import SILENCE, Acceptance, References, Subject, events_in
 from antimode.monitor.drift.scan import Scan
-from antimode.monitor.drift.silence import Traffic
+from antimode.monitor.drift.silence import Flows
 from antimode.monitor.episode import Episode
 from antimode.monitor.gates import GateBreach, new_gate_breaches
 from antimode.monitor.lifecycle import Cleared, Lifecycle, Report
@@ -34,7 +34,7 @@ class AlertState(BaseModel):
     incidents: list[Incident] = []
     gates: list[GateBreach] = []
     limits: list[LimitBreach] = []
-    traffic: Traffic = Traffic()
+    traffic: Flows = Flows()
     agreement: dict[str, AgreementWatch] = {}
     series: int = 0
     """How many series the last window held. The threshold rises with their number."""
@@ -244,7 +244,7 @@ class Alerting:
         usual = pooled([history.of(subject, *span) for span in days])
         until = now + config.reference + max([config.window, *config.long_spans])
         sizes = {
-            name: max(Comparison(level[name], usual[name], config).mean_size, 0.0)
+            name: max(DriftTest(level[name], usual[name], config).mean_size, 0.0)
             for name in references.adopt(subject, level, until)
             if name in usual
         }

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from antimode.monitor.alert import Alert
 from antimode.monitor.distribution import Series
-from antimode.monitor.drift.detector import Tally
+from antimode.monitor.drift.detector import Proportion
 from antimode.monitor.drift.reference import Subject
 from antimode.monitor.lifecycle import Condition
 
@@ -35,17 +35,17 @@ class Episode(BaseModel):
         return Condition(self.key, alert)
 
 
-class Breach(Episode):
+class RuleEpisode(Episode):
     """A fixed rule is broken: a hard gate, or a limit."""
 
-    level: Tally | None = None
+    level: Proportion | None = None
     """The bad events of the first whole window after it was sent."""
 
     def answers_for(self, subject: Subject, new_lines: Collection[str]) -> bool:
         """A new variant may yet turn out to be of this line, and must not page again meanwhile."""
         return subject[1] == self.subject[1] and subject[0] in (self.line, *new_lines)
 
-    def gets_much_worse(self, window: Tally, now: float, length: float) -> bool:
+    def gets_much_worse(self, window: Proportion, now: float, length: float) -> bool:
         """Whether the bad share has doubled, and grown by ten points, since people were told."""
         if now < self.sent + length:
             return False

@@ -6,17 +6,17 @@ from antimode.events.slices import ALL
 from antimode.monitor import summary
 from antimode.monitor.alert import Alert, Level
 from antimode.monitor.distribution import Distribution, Series
-from antimode.monitor.drift.detector import Tally
+from antimode.monitor.drift.detector import Proportion
 from antimode.monitor.drift.reference import Slices
 from antimode.monitor.drift.scan import Scan
-from antimode.monitor.episode import Breach
+from antimode.monitor.episode import RuleEpisode
 from antimode.monitor.lifecycle import Cleared, Condition, Report
 
 _GAPS = 10
 """A spell is over after this many of its own usual gaps, so rare violations are one spell too."""
 
 
-class GateBreach(Breach):
+class GateBreach(RuleEpisode):
     violations: int
     counted_to: float
     last_violation: float
@@ -45,7 +45,7 @@ class GateBreach(Breach):
                 yield Cleared(self.key, "No answer has broken the gate for a while.")
         elif now >= self.sent + config.window:
             seen = window[ALL]
-            bad = Tally(seen.violations, seen.n, seen.design_effect)
+            bad = Proportion(seen.violations, seen.n, seen.design_effect)
             worse = self.gets_much_worse(bad, now, config.window)
             yield Condition(self.key, self.described(seen, now), worse)
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from antimode.events.slices import ALL
 from antimode.monitor.distribution import UNSCORED_SHARE, Distribution, Series
 from antimode.monitor.drift.cause import family
-from antimode.monitor.drift.detector import Comparison, cut_value, quantile, tally
+from antimode.monitor.drift.detector import DriftTest, cut_value, quantile, tally
 from antimode.monitor.limits.config import Limit
 from antimode.schema import moment, suggest
 from antimode.stats.figures import figure
@@ -13,7 +13,7 @@ from antimode.stats.figures import figure
 _RATES = {"errors": "end in an error", "escalation": "are escalated"}
 
 
-def of_drift(series: Series, comparison: Comparison, cut: int, since: float, shared: bool) -> str:
+def of_drift(series: Series, comparison: DriftTest, cut: int, since: float, shared: bool) -> str:
     """If `shared`, the figures include other variants' events."""
     before, now = comparison.reference, comparison.now
     metric, name = now.metric, series.metric

@@ -8,13 +8,13 @@ from antimode.monitor import summary
 from antimode.monitor.alert import MAX_ALSO_IN, Alert, Level
 from antimode.monitor.distribution import Series
 from antimode.monitor.drift.cause import CLEAR_Z, NOWHERE, Explanation, explain, family, is_general
-from antimode.monitor.drift.change import Change, is_creep, leader_of, measure
-from antimode.monitor.drift.detector import Comparison, Finding, cut_value, tally
+from antimode.monitor.drift.change import DetectedChange, is_creep, leader_of, measure
+from antimode.monitor.drift.detector import DriftTest, Finding, cut_value, tally
 from antimode.monitor.drift.history import DAY
 from antimode.monitor.drift.providers import SAME_HOURS, USUAL
-from antimode.monitor.drift.reference import Slices, Snapshot, Subject, snapshots
+from antimode.monitor.drift.reference import Slices, StoredDistribution, Subject, snapshots
 from antimode.monitor.drift.scan import Due, Scan, Signal
-from antimode.monitor.drift.silence import Traffic
+from antimode.monitor.drift.silence import Flows
 from antimode.monitor.episode import Episode
 from antimode.monitor.lifecycle import Cleared, Condition, Report
 from antimode.stats.shape import MIN_EVENTS
@@ -40,13 +40,13 @@ class Incident(Episode):
     """It shows only over a whole day, and so is followed over one."""
     shared: bool = False
     """That variant had only a part of the line's traffic."""
-    level: dict[str, Snapshot] | None = None
+    level: dict[str, StoredDistribution] | None = None
     """Every slice, as people were last told of it."""
     level_since: float
     level_due: float | None = None
     """When to measure the level again, since it was first taken from few events."""
 
-    def described(self, comparison: Comparison, now: float) -> Alert:
+    def described(self, comparison: DriftTest, now: float) -> Alert:
         series, (kind, cut, _), why = self.series, self.finding, self.why
         both = comparison.now.counts + comparison.reference.counts
         before, after = (
@@ -80,11 +80,11 @@ class Incident(Episode):
             if why.cause == "slice_worse":
                 self.series = self.series._replace(slice=why.slice)
 
-    def persists(self, comparison: Comparison, threshold: float) -> bool:
+    def persists(self, comparison: DriftTest, threshold: float) -> bool:
         kind, cut, _ = self.finding
         return comparison.z(cut) >= threshold and comparison.size(kind, cut) >= 1
 
-    def has_recovered(self, comparison: Comparison, threshold: float, weight: float) -> bool:
+    def has_recovered(self, comparison: DriftTest, threshold: float, weight: float) -> bool:
         """`weight` is the share of the comparison's events that the last look did not see."""
         kind, cut, _ = self.finding
         # A running sum, so that neither thin traffic nor one lucky window ends an alert.
@@ -115,7 +115,7 @@ class Triage:
                 is_known = signal.span.subject in levels
                 yield from triage._beside(change) if is_known else [triage._start(change)]
 
-    def follow(self, incident: Incident, traffic: Traffic) -> Report | None:
+    def follow(self, incident: Incident, traffic: Flows) -> Report | None:
         config, now, name = self.scan.config, self.scan.now, incident.series.slice
         if self.scan.references.get(incident.subject) is None:
             return Cleared(incident.key, "The criterion was changed.")
@@ -126,7 +126,7 @@ class Triage:
         if not current:
             gone = now - incident.last_measured > config.reference
             return Cleared(incident.key, "It is no longer measured.") if gone else None
-        comparison, incident.last_measured = Comparison(current[name], usual[name], config), now
+        comparison, incident.last_measured = DriftTest(current[name], usual[name], config), now
         if incident.has_recovered(comparison, self.scan.threshold, config.step / length):
             return Cleared(incident.key, "Back at the reference level.")
         if comparison.now.n >= MIN_EVENTS or incident.persists(comparison, self.scan.threshold):
@@ -164,7 +164,7 @@ class Triage:
         if len(self._of(incident.subject)) == 1:
             incident.reconsider(current, usual, is_final)
         name = incident.series.slice
-        comparison = Comparison(current[name], usual[name], config)
+        comparison = DriftTest(current[name], usual[name], config)
         incident.growth = max(incident.growth, comparison.growth(cut))
         yield Condition(incident.key, incident.described(comparison, now))
 
@@ -177,7 +177,7 @@ class Triage:
             return False
         name, finding = leader_of(signal)
         seen, usual = signal.span.current[name], signal.reference.slices[name]
-        growth = Comparison(seen, usual, self.scan.config).growth(finding.cut)
+        growth = DriftTest(seen, usual, self.scan.config).growth(finding.cut)
         return 2 * seen.violations >= growth * seen.n
 
     def _in_other_slices(self, due: Sequence[Due]) -> Iterator[Condition]:
@@ -194,38 +194,38 @@ class Triage:
             if change and change.why.cause == "slice_worse":
                 yield self._start(change)
 
-    def _beside(self, change: Change) -> Iterator[Condition]:
+    def _beside(self, change: DetectedChange) -> Iterator[Condition]:
         """A further fall is a second alert if it has another cause, and else may be a worse one."""
         signal, _, current, level, where, finding, _ = change
         config, incidents, cut = self.scan.config, self._of(signal.span.subject), finding.cut
         usual = self.scan.reference(signal.span, USUAL).slices
         if where not in usual:
             return
-        whole = Comparison(current[where], usual[where], config)
+        whole = DriftTest(current[where], usual[where], config)
         if whole.z(cut) < CLEAR_Z or whole.size(*finding[:2]) < 1:
             return
         if not (same := _with_the_cause_of(change, incidents)):
             yield self._start(change._replace(usual=usual))
             return
-        further = Comparison(current[where], level[where], config)
-        told = Comparison(level[where], usual[where], config).size(*finding[:2])
+        further = DriftTest(current[where], level[where], config)
+        told = DriftTest(level[where], usual[where], config).size(*finding[:2])
         gross = replace(further, config=config.gross).size("shift", cut) >= 1
         if gross or further.size(*finding[:2]) >= max(_MUCH_WORSE, told):
             yield from self._worsen(same[-1], change)
 
-    def _worsen(self, incident: Incident, change: Change) -> Iterator[Condition]:
+    def _worsen(self, incident: Incident, change: DetectedChange) -> Iterator[Condition]:
         config, now, name = self.scan.config, self.scan.now, incident.series.slice
         current, usual = self._sides(incident, change.since)
         if current:
             incident.level, incident.level_since = snapshots(current), change.since
             incident.sent, incident.level_due, incident.recovery = now, now + config.tick, 0.0
-            alert = incident.described(Comparison(current[name], usual[name], config), now)
+            alert = incident.described(DriftTest(current[name], usual[name], config), now)
             yield Condition(incident.key, alert, worse=True)
 
-    def _start(self, change: Change) -> Condition:
+    def _start(self, change: DetectedChange) -> Condition:
         scan, (signal, since, current, usual, where, finding, why) = self.scan, change
         subject, reference, creep = signal.span.subject, signal.reference, is_creep(scan, signal)
-        comparison = Comparison(current[where], usual[where], scan.config)
+        comparison = DriftTest(current[where], usual[where], scan.config)
         variant, began, shared = change.origin(scan)
         incident = Incident(
             line=subject[0],
@@ -253,7 +253,7 @@ class Triage:
         return incident.opened(alert, self.incidents)
 
 
-def _with_the_cause_of(change: Change, incidents: list[Incident]) -> list[Incident]:
+def _with_the_cause_of(change: DetectedChange, incidents: list[Incident]) -> list[Incident]:
     why = change.why
     if same := [i for i in incidents if (i.why.slice, i.why.cause) == (why.slice, why.cause)]:
         return same

@@ -7,14 +7,16 @@ import numpy as np
 from antimode.config import Config
 from antimode.errors import InputError
 from antimode.monitor.counts import Labelled, count, distributions
-from antimode.monitor.drift.reference import Run
+from antimode.monitor.drift.reference import OfflineRun
 from antimode.monitor.labels import Labels
 from antimode.offline.files import Events, Source
 from antimode.rubric.batch import columns_of, first_sightings
 from antimode.schema import suggest
 
 
-def offline_run(events: Events, config: Config, name: str, variant: str, of: str | None) -> Run:
+def offline_run(
+    events: Events, config: Config, name: str, variant: str, of: str | None
+) -> OfflineRun:
     """The counts of the variant `of`: by default the only one there, or else `variant`."""
     batch = columns_of(list(Source(events, config).scored()))
     names = batch.variant_names
@@ -27,4 +29,4 @@ def offline_run(events: Events, config: Config, name: str, variant: str, of: str
     dimensions, cap = config.slicer.dimensions, config.limits.slice_values
     labelled = Labelled.of(batch, labels, config.metrics, dimensions, cap, 0)
     _, counts = next(count(labelled, np.zeros(len(batch), np.int64)))
-    return Run.of(name, distributions(counts, labels, config.metrics))
+    return OfflineRun.of(name, distributions(counts, labels, config.metrics))

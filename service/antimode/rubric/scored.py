@@ -49,7 +49,7 @@ class Scored(msgspec.Struct, array_like=True, gc=False):
     """For an event sampled in the service: the hashes by which an erasure finds it."""
 
     @property
-    def shown_pair(self) -> str | None:
+    def pair_label(self) -> str | None:
         """People pair answers by their prompt, so only what is plainly an id is stored or sent."""
         if self.pair is None or (not self.pair_is_input and _IDENTIFIER.fullmatch(self.pair)):
             return self.pair

@@ -49,9 +49,9 @@ class Imbalance(msgspec.Struct):
         totals, stretch = self.totals / design_effect, self.stretch / design_effect
         # The latest stretch could have begun at any trial.
         lately = log_e_values(stretch, ALLOWED) - np.log1p(totals[:, TRIALS])
-        shown = np.maximum(log_e_values(totals, ALLOWED), lately)
+        excess = np.maximum(log_e_values(totals, ALLOWED), lately)
         beyond = totals[:, HITS] > totals[:, ALLOWED]
-        return shown, np.maximum(shown, np.where(beyond, log_e_values(totals, EXPECTED), -np.inf))
+        return excess, np.maximum(excess, np.where(beyond, log_e_values(totals, EXPECTED), -np.inf))
 
 
 class Rates(Imbalance):

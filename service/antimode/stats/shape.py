@@ -27,7 +27,7 @@ _WIDEST_STEP = 45
 _FINEST_DIP_STEP = 9  # a whole period of the pattern that hundredths leave on the grid
 
 
-class Mode(NamedTuple):
+class Peak(NamedTuple):
     center: float
     """The mean of the population."""
     share: float
@@ -35,7 +35,7 @@ class Mode(NamedTuple):
 
 class Shape(NamedTuple):
     kind: Literal["unimodal", "bimodal", "binary", "too_few"]
-    modes: list[Mode]
+    modes: list[Peak]
     """Ascending."""
     dip_p: float | None = None
     """Hartigan's dip test with ties spread, as for a sample of at most 5,000."""
@@ -57,7 +57,7 @@ def describe_shape(
     if total < MIN_EVENTS:
         return Shape("too_few", [])
     if bounded and len(counts) > 1 and not counts[1:-1].any():
-        ends = [Mode(float(values[i]), float(counts[i]) / total) for i in (0, -1) if counts[i]]
+        ends = [Peak(float(values[i]), float(counts[i]) / total) for i in (0, -1) if counts[i]]
         return Shape("binary", ends, None, 0.0, float(values[0] + values[-1]) / 2)
     if total / design_effect < MIN_EVENTS:
         return Shape("too_few", [])
@@ -71,7 +71,7 @@ def describe_shape(
     middle = counts[math.ceil(third) : math.floor(2 * third) + 1]
     return Shape(
         "bimodal" if len(valleys) else "unimodal",
-        [Mode(float(s / m), float(m / total)) for s, m in zip(moments, masses, strict=True)],
+        [Peak(float(s / m), float(m / total)) for s, m in zip(moments, masses, strict=True)],
         _dip_p(independent, step),
         float(middle.sum()) / total if bounded else None,
         float(values[valleys[0]]) if len(valleys) else None,

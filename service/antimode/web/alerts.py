@@ -10,7 +10,7 @@ from antimode.alerts.job import AlertList, ReferenceList
 from antimode.guard.spec import Variant
 from antimode.monitor.alert import Alert
 from antimode.monitor.discovery.findings import Discovery, WithTopics
-from antimode.monitor.drift.reference import Run
+from antimode.monitor.drift.reference import OfflineRun
 from antimode.runtime import alerts
 from antimode.schema import PositiveDuration, Section
 from antimode.state.topics import read_topics
@@ -32,7 +32,7 @@ class PinRequest(UnpinRequest):
     end: AwareDatetime | None = None
     of: Variant | None = None
     """Whose period it is, if not the variant's own."""
-    run: Run | None = None
+    run: OfflineRun | None = None
 
     @model_validator(mode="after")
     def _is_one_reference(self) -> Self:

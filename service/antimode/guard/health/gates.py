@@ -72,7 +72,7 @@ def gate_events(arms: Arms, scales: Sequence[Scale], late: bool = False) -> dict
         breach = Breach(scale.name, None, "") if counts[CANARY, BROKEN] else None
         if breach and batch.records:
             record = batch.records[batch.source[np.argmax(kinds[BROKEN] & arms.canary)]]
-            breach = Breach(scale.name, record.id or record.shown_pair, record.reasons[column])
+            breach = Breach(scale.name, record.id or record.pair_label, record.reasons[column])
         found[scale.name] = GateEvents(
             counts, units, arms.units(kinds[BROKEN]), arms.units(unread), breach
         )

@@ -60,7 +60,7 @@ class Tally(msgspec.Struct):
         return Tally(*[grown(ours, len(theirs)) + theirs for ours, theirs in parts])
 
 
-class Step(msgspec.Struct):
+class StepEvidence(msgspec.Struct):
     """The units that began in the present step."""
 
     started: float
@@ -74,7 +74,9 @@ class Step(msgspec.Struct):
     """The times of the canary's first and last events."""
 
     @classmethod
-    def begun(cls, plan: Plan, slices: int, started: float = -np.inf, number: int = 0) -> "Step":
+    def begun(
+        cls, plan: Plan, slices: int, started: float = -np.inf, number: int = 0
+    ) -> "StepEvidence":
         warmup = betting.RestartingBets.opened(slices, int(plan.relative.sum()))
         return cls(started, Tally.empty(slices, len(plan.series)), warmup, number)
 
@@ -98,7 +100,7 @@ class Evidence(msgspec.Struct):
     """Each unit's first observation, over all live steps."""
     shadow: Tally
     """The evidence of the shadow step, which counts toward later passes."""
-    step: Step
+    step: StepEvidence
     periods: Periods
     bets: betting.RestartingBets
     """By slice: each rule against its tolerance, then each rule against a part of it."""
@@ -117,7 +119,7 @@ class Evidence(msgspec.Struct):
             ArmCounts.empty(plan),
             Tally.empty(1, series),
             Tally.empty(1, series),
-            Step.begun(plan, 1),
+            StepEvidence.begun(plan, 1),
             Periods.empty(plan),
             betting.RestartingBets.opened(1, 2 * rules),
             np.zeros((1, rules, 4 + len(betting.POINTS))),

@@ -136,7 +136,7 @@ def select_arrivals(
     rows.note[noted], columns = np.arange(len(noted)), plan.columns_in(scored_as)
     notes = [
         Note(
-            record.id, record.shown_pair, ["" if c is None else record.reasons[c] for c in columns]
+            record.id, record.pair_label, ["" if c is None else record.reasons[c] for c in columns]
         )
         for record in map(batch.records.__getitem__, batch.source[noted])
     ]

@@ -9,7 +9,7 @@ from antimode.guard.decision import Check, Decision, Gate, Transition
 from antimode.guard.report.wording import accounts, amount, checked_by_people, dollars, span
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#@$]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\.")
-_ROWS_SHOWN = 40
+_MOST_ROWS = 40
 
 
 def escaped(value: object) -> str:
@@ -29,8 +29,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 def _checks(checks: Sequence[Check]) -> str:
     rows = [_cells(check) for check in checks]
     header = [*dict.fromkeys(heading for row in rows for heading in row)]
-    shown = table(header, ([row.get(name, "") for name in header] for row in rows[:_ROWS_SHOWN]))
-    return f"{shown}\n\nAnd {len(rows) - _ROWS_SHOWN} more." if len(rows) > _ROWS_SHOWN else shown
+    text = table(header, ([row.get(name, "") for name in header] for row in rows[:_MOST_ROWS]))
+    return f"{text}\n\nAnd {len(rows) - _MOST_ROWS} more." if len(rows) > _MOST_ROWS else text
 
 
 def _cells(check: Check) -> dict[str, str]:

@@ -8,7 +8,7 @@ import numpy as np
 from antimode.events.slices import ALL
 from antimode.guard.assessment import Assessment
 from antimode.guard.decision import Decision, MonthlyCost
-from antimode.guard.forecast import Pace, Prospects, Standing, forecast, standing_of
+from antimode.guard.forecast import CheckStanding, Pace, Prospects, forecast, standing_of
 from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.plan import GATING_SHARE
 from antimode.guard.ramp import HALF, Need
@@ -100,7 +100,7 @@ def _prospects(
         harms = assessment.sequential.tally(need).harms
         bets = standing_of(harms[row, index] if own else np.zeros((len(row), len(POINTS))), margin)
         totals = [(t.pass_margin - t.excess[0], t.sets, t.excess[1] ** 2 * t.sets) for t in tests]
-        estimates.append(Standing(*np.hstack([bets, np.reshape(totals, (-1, 3)).T])))
+        estimates.append(CheckStanding(*np.hstack([bets, np.reshape(totals, (-1, 3)).T])))
     units = state.evidence.counts.units[0] + 1
     live, larger = estimates[1], units.max() / units.sum()
     usual = np.append(pace.variances[index], live.variance[len(row) :] * larger)

@@ -202,9 +202,9 @@ def checked_by_people(decision: Decision) -> str:
         if check.metric.endswith(LABELS) and check.interval
         if (harm := check.interval[1] if check.lower_is_better else -check.interval[0]) < 0.995
     ]
-    shown = f"rules out that {', or that '.join(limits)}" if limits else "rules out nothing yet"
+    outcome = f"rules out that {', or that '.join(limits)}" if limits else "rules out nothing yet"
     answers = f"{decision.labelled:,} answer{'s' * (decision.labelled > 1)}"
-    return f"People have checked {answers}, which {shown}."
+    return f"People have checked {answers}, which {outcome}."
 
 
 def saving(decision: Decision) -> str:

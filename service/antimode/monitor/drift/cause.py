@@ -10,12 +10,12 @@ from scipy.special import ndtri, ndtri_exp
 
 from antimode.events.slices import ALL
 from antimode.monitor.distribution import Distribution
-from antimode.monitor.drift.detector import Tally, tally, worst_first
+from antimode.monitor.drift.detector import Proportion, tally, worst_first
 from antimode.stats.arrays import Floats
 from antimode.stats.shape import MIN_EVENTS
 
 Cause = Literal["slice_worse", "traffic_moved", "unlocated"]
-_NOTHING = Tally(0.0, 0.0)
+_NOTHING = Proportion(0.0, 0.0)
 CLEAR_Z = 3.0
 _GENERAL_Z = 2.0
 """Naming the wrong slice misleads more than naming none, so a general fall needs less evidence."""
@@ -70,7 +70,7 @@ def explain(
 
 
 def _apart_together(
-    slices: list[str], now: Mapping[str, Tally], before: Mapping[str, Tally]
+    slices: list[str], now: Mapping[str, Proportion], before: Mapping[str, Proportion]
 ) -> list[str]:
     """Values of one attribute that fell together, and so hide each other among the rest."""
     for values in families(name for name in slices if name in before).values():
@@ -83,10 +83,10 @@ def _apart_together(
     return []
 
 
-def _joined(names: list[str], tallies: Mapping[str, Tally]) -> dict[str, Tally]:
+def _joined(names: list[str], tallies: Mapping[str, Proportion]) -> dict[str, Proportion]:
     """With those slices as one, under the first one's name."""
     others = {name: seen for name, seen in tallies.items() if name not in names}
-    return others | {names[0]: reduce(Tally.plus, (tallies[name] for name in names))}
+    return others | {names[0]: reduce(Proportion.plus, (tallies[name] for name in names))}
 
 
 def is_general(
@@ -127,7 +127,7 @@ def _log_odds(pairs: Floats) -> float:
     return math.log((pairs[0] + 0.5) / (pairs[1] + 0.5))
 
 
-def _apart_z(name: str, now: Mapping[str, Tally], before: Mapping[str, Tally]) -> float:
+def _apart_z(name: str, now: Mapping[str, Proportion], before: Mapping[str, Proportion]) -> float:
     """How surely the slice's bad share grew by more than twice that of the rest."""
     rest = (now[ALL].without(now[name]), before[ALL].without(before[name]))
     common = now[ALL].share - before[ALL].share
@@ -170,7 +170,7 @@ def without(slices: Mapping[str, Distribution], names: Iterable[str]) -> Distrib
 
 
 def _traffic_moved(
-    slices: list[str], now: Mapping[str, Tally], before: Mapping[str, Tally]
+    slices: list[str], now: Mapping[str, Proportion], before: Mapping[str, Proportion]
 ) -> Explanation | None:
     """Would today's mix, at the reference's own rates, give most of the growth?"""
     whole, whole_before = now[ALL], before[ALL]

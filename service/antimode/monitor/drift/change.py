@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from antimode.events.slices import ALL
 from antimode.monitor.drift.cause import CLEAR_Z, NOT_YET, Explanation, explain
-from antimode.monitor.drift.detector import Comparison, Finding, tally
+from antimode.monitor.drift.detector import DriftTest, Finding, tally
 from antimode.monitor.drift.history import DAY
 from antimode.monitor.drift.reference import Slices
-from antimode.monitor.drift.scan import Origin, Scan, Signal
+from antimode.monitor.drift.scan import FaultOrigin, Scan, Signal
 
 _ALL_OF_IT = 0.9
 _FEW_EVENTS = 20
 
 
-class Change(NamedTuple):
+class DetectedChange(NamedTuple):
     signal: Signal
     since: float
     current: Slices
@@ -23,13 +23,13 @@ class Change(NamedTuple):
     finding: Finding
     why: Explanation
 
-    def origin(self, scan: Scan) -> Origin:
+    def origin(self, scan: Scan) -> FaultOrigin:
         span, cut, usual = self.signal.span, self.finding.cut, self.usual[self.where]
         since = day[1] if (day := self.signal.reference.day) else self.since
         if is_creep(scan, self.signal):
             # A creep is no one variant's doing, so it goes under the one that serves now.
             line = span.subject[0]
-            return Origin(scan.lines.head(line), since, bool(scan.lines.deploys_in(line)))
+            return FaultOrigin(scan.lines.head(line), since, bool(scan.lines.deploys_in(line)))
         return scan.origin(
             span.subject, since, lambda s: tally(s.get(self.where), cut), tally(usual, cut).share
         )
@@ -46,7 +46,7 @@ def leader_of(signal: Signal) -> tuple[str, Finding]:
     return name, findings[ALL if splits else name]
 
 
-def measure(scan: Scan, signal: Signal, patient: bool) -> Change | None:
+def measure(scan: Scan, signal: Signal, patient: bool) -> DetectedChange | None:
     """None if it is no change after all or, while `patient`, if it is too young to describe."""
     (subject, since, _, current), usual = signal.span, signal.reference.slices
     config, now, (leader, finding) = scan.config, scan.now, leader_of(signal)
@@ -61,9 +61,9 @@ def measure(scan: Scan, signal: Signal, patient: bool) -> Change | None:
     if young and why == NOT_YET:
         return None
     where = why.slice if why.cause == "slice_worse" else ALL
-    if Comparison(current[where], usual[where], config).size(*finding[:2]) < 1:
+    if DriftTest(current[where], usual[where], config).size(*finding[:2]) < 1:
         where = leader
-    comparison = Comparison(current[where], usual[where], config)
+    comparison = DriftTest(current[where], usual[where], config)
     is_cycle = usual is not signal.reference.slices
     if comparison.z(finding.cut) < (scan.threshold - 1 if is_cycle else CLEAR_Z):
         return None  # The hours since the onset are as they always are.
@@ -77,4 +77,4 @@ def measure(scan: Scan, signal: Signal, patient: bool) -> Change | None:
         finding = replace(comparison, latest=later.get(where)).refine(
             finding, current[ALL], later.get(ALL)
         )
-    return Change(signal, since, current, usual, where, finding, why)
+    return DetectedChange(signal, since, current, usual, where, finding, why)

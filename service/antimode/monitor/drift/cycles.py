@@ -11,7 +11,7 @@ from antimode.events.slices import ALL
 from antimode.monitor.distribution import Distribution
 from antimode.monitor.drift.cause import CLEAR_Z, families, family, without
 from antimode.monitor.drift.config import DriftConfig
-from antimode.monitor.drift.detector import Comparison, tally
+from antimode.monitor.drift.detector import DriftTest, tally
 from antimode.monitor.drift.history import DAY, HOUR, WEEK, History, pooled
 from antimode.monitor.drift.reference import Marks, Slices, Subject
 from antimode.stats.arrays import Floats
@@ -54,10 +54,10 @@ class Cycles:
         if not self.learnt:
             return False
         for precedent, allowance, spans in self._precedents(name, cut, reference):
-            raised = Comparison(precedent[name], reference[name], self.config).z(cut)
+            raised = DriftTest(precedent[name], reference[name], self.config).z(cut)
             is_cycle = raised >= _RAISED_Z
             usual = at_mix(precedent, current, name) if is_cycle else precedent[name]
-            excess = Comparison(current[name], usual, self.config)
+            excess = DriftTest(current[name], usual, self.config)
             # Hours that look like any others need not be beaten as surely, or their own noise
             # would cost thin traffic most of its power.
             least_z = min(_LEAST_Z + 1.25 * raised, threshold)
@@ -76,15 +76,15 @@ class Cycles:
         around = max((before.slices[name], after.slices[name]), key=lambda d: tally(d, cut).share)
         usual = 0.0
         for hour in within:
-            spike = Comparison(hour.slices[name], around, self.config)
+            spike = DriftTest(hour.slices[name], around, self.config)
             if len(hour.spans) > 1 and spike.z(cut) >= CLEAR_Z and spike.largest_size(cut) >= 0.25:
                 usual += spike.growth(cut) * spike.now.n / len(hour.spans)
-        excess = Comparison(current[name], around, self.config).growth(cut) * current[name].n
+        excess = DriftTest(current[name], around, self.config).growth(cut) * current[name].n
         return usual > 0 and excess <= 2 * usual
 
     def exceeds(
         self,
-        excess: Comparison,
+        excess: DriftTest,
         name: str,
         cut: int,
         past: Sequence[_Hours],
@@ -195,7 +195,7 @@ class Cycles:
 
     def _may_recur(self, usual: Distribution, name: str, cut: int, reference: Slices) -> bool:
         """Last week is seen only once, so it excuses no gross harm, nor a fault since mended."""
-        raised = Comparison(usual, reference[name], self.config.gross)
+        raised = DriftTest(usual, reference[name], self.config.gross)
         if raised.z(cut) < _RAISED_Z:
             return True
         if raised.size("shift", cut) >= 1:
@@ -204,7 +204,7 @@ class Cycles:
         then, now = (self.history.of(self.subject, at - DAY, at) for at in (end - WEEK, end))
         if name not in then or name not in now:
             return True
-        mended = Comparison(then[name], now[name], self.config)
+        mended = DriftTest(then[name], now[name], self.config)
         return mended.z(cut) < CLEAR_Z + 1 or mended.growth(cut) < raised.growth(cut) / 2
 
 

@@ -36,7 +36,7 @@ _NEARLY_ALL = 0.75
 _LEAST_GROWTH = 0.005
 
 
-class Tally(NamedTuple):
+class Proportion(NamedTuple):
     """Events beyond a cut, out of all."""
 
     bad: float
@@ -47,7 +47,7 @@ class Tally(NamedTuple):
     def share(self) -> float:
         return float(share(self.bad, self.total))
 
-    def z_over(self, other: "Tally") -> float:
+    def z_over(self, other: "Proportion") -> float:
         # A window of few units can underestimate its own clustering.
         effect = max(self.design_effect, other.design_effect)
         return float(excess_z(*np.array([self.bad, self.total, other.bad, other.total]) / effect))
@@ -58,23 +58,23 @@ class Tally(NamedTuple):
         bad, good = np.log(chances[:, 0] / chances[:, 1])
         return float(self.bad * bad + (self.total - self.bad) * good) / self.design_effect
 
-    def plus(self, other: "Tally") -> "Tally":
-        return Tally(self.bad + other.bad, self.total + other.total, max(self[2], other[2]))
+    def plus(self, other: "Proportion") -> "Proportion":
+        return Proportion(self.bad + other.bad, self.total + other.total, max(self[2], other[2]))
 
-    def without(self, part: "Tally") -> "Tally":
-        return Tally(max(self.bad - part.bad, 0), max(self.total - part.total, 0), self[2])
+    def without(self, part: "Proportion") -> "Proportion":
+        return Proportion(max(self.bad - part.bad, 0), max(self.total - part.total, 0), self[2])
 
 
 def worst_first(distribution: Distribution) -> Floats:
     return distribution.counts[::-1] if distribution.metric.lower_is_better else distribution.counts
 
 
-def tally(distribution: Distribution | None, cut: int) -> Tally:
+def tally(distribution: Distribution | None, cut: int) -> Proportion:
     """A cut is a number of cells, counted from the worst end of the grid."""
     if distribution is None:
-        return Tally(0.0, 0.0)
+        return Proportion(0.0, 0.0)
     counts = worst_first(distribution)
-    return Tally(float(counts[:cut].sum()), float(counts.sum()), distribution.design_effect)
+    return Proportion(float(counts[:cut].sum()), float(counts.sum()), distribution.design_effect)
 
 
 def cut_value(metric: Metric, cut: int) -> float:
@@ -90,7 +90,7 @@ class Finding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class DriftTest:
     now: Distribution
     reference: Distribution
     config: DriftConfig
@@ -164,7 +164,7 @@ class Comparison:
         error = math.sqrt(fresh.share * (total - bad)) / max(total, 1)
         if latest is None or latest_overall is None or fresh.share - error < _NEARLY_ALL:
             return finding
-        fall = Comparison(latest, self.reference, self.config).size("shift", cut)
+        fall = DriftTest(latest, self.reference, self.config).size("shift", cut)
         # A slice that falls this far from the rest is a population of its own.
         stands_apart = fall * self.config.min_shift > 1 / 3
         if (stands_apart and tally(latest_overall, cut).share < _NEARLY_ALL) or _valleys(latest):

@@ -9,9 +9,15 @@ from antimode.events.slices import ALL
 from antimode.monitor.drift.cause import families
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.cycles import DAYS, Cycles, at_mix
-from antimode.monitor.drift.detector import Comparison
+from antimode.monitor.drift.detector import DriftTest
 from antimode.monitor.drift.history import DAY, HOUR, WEEK, History, pooled
-from antimode.monitor.drift.reference import References, Slices, Snapshot, Subject, events_in
+from antimode.monitor.drift.reference import (
+    References,
+    Slices,
+    StoredDistribution,
+    Subject,
+    events_in,
+)
 from antimode.monitor.lines import Lines, overlaps
 from antimode.stats.shape import MIN_EVENTS
 
@@ -24,7 +30,7 @@ _PROBABLY_ADDED = -2.0
 """A log likelihood ratio. Below it, the request rates outweigh like slices."""
 
 
-class Span(NamedTuple):
+class TimeSpan(NamedTuple):
     subject: Subject
     start: float
     end: float
@@ -45,14 +51,14 @@ class Past:
     config: DriftConfig
     history: History
     references: References
-    levels: Mapping[Subject, tuple[Mapping[str, Snapshot], float]]
+    levels: Mapping[Subject, tuple[Mapping[str, StoredDistribution], float]]
     """Where an alert fires, only a further fall is news: its level, and when that began."""
     now: float
     lines: Lines
     newcomers: Collection[str]
     """The new lines that are compared with their elders. A rollout's canary is not."""
 
-    def reference(self, span: Span, providers: "Providers") -> Reference:
+    def reference(self, span: TimeSpan, providers: "Providers") -> Reference:
         offers = (provider(self, span) for provider in providers)
         return next(filter(None, offers), Reference({}, ""))
 
@@ -67,40 +73,40 @@ class Past:
         level = self.levels.get(subject)
         return level[1] if level else self.references.marks_of(subject).cleared
 
-    def trailing(self, span: Span) -> Slices:
+    def trailing(self, span: TimeSpan) -> Slices:
         before = min(span.start, self.now - self.config.window)
         return self.history.trailing(before).get(span.subject, {})
 
 
-def _level(past: Past, span: Span) -> Reference | None:
+def _level(past: Past, span: TimeSpan) -> Reference | None:
     if (level := past.levels.get(span.subject)) is None:
         return None
     slices = {name: kept.restore(span.current[ALL].metric) for name, kept in level[0].items()}
     return Reference(slices, past.reference(span, USUAL).source)
 
 
-def _pinned(past: Past, span: Span) -> Reference | None:
+def _pinned(past: Past, span: TimeSpan) -> Reference | None:
     """A slice that the pinned period lacks still has a trailing reference."""
     if past.references.is_pinned(span.subject) and (held := _held(past, span)):
         return held._replace(slices=past.trailing(span) | held.slices)
     return None
 
 
-def _held(past: Past, span: Span) -> Reference | None:
+def _held(past: Past, span: TimeSpan) -> Reference | None:
     if (hold := past.references.get(span.subject)) is None:
         return None
     slices = hold.restore(span.current[ALL].metric)
     return Reference(past.history.narrowed(span.subject, slices), hold.source)
 
 
-def _before_the_silence(past: Past, span: Span) -> Reference | None:
+def _before_the_silence(past: Past, span: TimeSpan) -> Reference | None:
     metric, hold = span.current[ALL].metric, past.references.dormant_for(span.subject)
     if hold and hold.fingerprint == metric.fingerprint and hold.outweighs(past.trailing(span)):
         return Reference(hold.restore(metric), hold.source)
     return None
 
 
-def _elders(past: Past, span: Span) -> Reference | None:
+def _elders(past: Past, span: TimeSpan) -> Reference | None:
     """The worst of the older lines whose users a newcomer serves, if it is worse than they are.
 
     Any other newcomer may do other work with other scores, so only its gross errors count.
@@ -114,7 +120,7 @@ def _elders(past: Past, span: Span) -> Reference | None:
     peers = peers or [elder for elder in usual if metric == "errors"]
 
     def fall(before: Slices) -> float:
-        return Comparison(now, at_mix(before, span.current, ALL), config).mean_size
+        return DriftTest(now, at_mix(before, span.current, ALL), config).mean_size
 
     # What befalls its elders at the same time is not the newcomer's doing.
     beside = [past.history.of((elder, metric), span.start, span.end) for elder in peers]
@@ -134,7 +140,7 @@ def _shares_users(new: Slices, old: Slices, taken: float) -> bool:
     return taken >= (_PROBABLY_ADDED if is_alike else _SURELY_TAKEN)
 
 
-def _trailing(past: Past, span: Span) -> Reference:
+def _trailing(past: Past, span: TimeSpan) -> Reference:
     config, slices = past.config, past.trailing(span)
     if events_in(slices) >= max(2 * span.current[ALL].n, MIN_EVENTS):
         return Reference(slices, TRAILING)
@@ -144,7 +150,7 @@ def _trailing(past: Past, span: Span) -> Reference:
     return Reference(past.history.between(start, end).get(span.subject, {}), TRAILING)
 
 
-def _same_hours(past: Past, span: Span) -> Reference | None:
+def _same_hours(past: Past, span: TimeSpan) -> Reference | None:
     """A fall in the best hours of the day may still beat the day's average."""
     subject, accepted = span.subject, past.references.marks_of(span.subject).accepted
     is_new_level = accepted and span.start < accepted.since + (DAYS + 1) * DAY
@@ -154,7 +160,7 @@ def _same_hours(past: Past, span: Span) -> Reference | None:
     return Reference(pooled([day.get(subject, {}) for day in days]), SAME_HOURS)
 
 
-def _anchor(past: Past, span: Span) -> Reference | None:
+def _anchor(past: Past, span: TimeSpan) -> Reference | None:
     """The same day a week ago, or the first day there is. A whole day holds a whole cycle."""
     accepted = past.references.marks_of(span.subject).accepted
     floor = math.ceil(accepted.since / HOUR) * HOUR if accepted else -math.inf
@@ -166,7 +172,7 @@ def _anchor(past: Past, span: Span) -> Reference | None:
     return Reference(slices, ANCHOR, (first, first + DAY)) if is_ample else None
 
 
-Providers = tuple[Callable[[Past, Span], Reference | None], ...]
+Providers = tuple[Callable[[Past, TimeSpan], Reference | None], ...]
 USUAL: Providers = (_pinned, _held, _before_the_silence, _elders, _trailing)
 FOR_A_FALL: Providers = (_level, *USUAL)
 FOR_THE_BEST_HOURS: Providers = (_same_hours,)

@@ -31,7 +31,7 @@ def by_subject(distributions: Distributions) -> dict[Subject, Slices]:
     return grouped
 
 
-class Snapshot(BaseModel):
+class StoredDistribution(BaseModel):
     """A distribution that can be stored."""
 
     cells: list[NonNegativeInt]
@@ -57,18 +57,18 @@ class Snapshot(BaseModel):
         return Distribution(metric, counts, self.missing, self.mean, None, self.design_effect)
 
 
-def snapshots(slices: Slices) -> dict[str, Snapshot]:
-    return {name: Snapshot.of(seen) for name, seen in slices.items()}
+def snapshots(slices: Slices) -> dict[str, StoredDistribution]:
+    return {name: StoredDistribution.of(seen) for name, seen in slices.items()}
 
 
 class RunSeries(BaseModel):
     slice: Annotated[str, Field(max_length=1024)]
     criterion: str
     fingerprint: str
-    counts: Snapshot
+    counts: StoredDistribution
 
 
-class Run(BaseModel):
+class OfflineRun(BaseModel):
     """One variant's scores in an offline run. Its latency and errors say nothing of live ones."""
 
     name: Annotated[str, Field(max_length=200)]
@@ -81,7 +81,7 @@ class Run(BaseModel):
                 slice=series.slice,
                 criterion=series.metric,
                 fingerprint=seen.metric.fingerprint,
-                counts=Snapshot.of(seen),
+                counts=StoredDistribution.of(seen),
             )
             for series, seen in distributions.items()
             if seen.metric.kind == "score"
@@ -111,7 +111,7 @@ class Hold(BaseModel):
 
     fingerprint: str
     source: str
-    slices: dict[str, Snapshot]
+    slices: dict[str, StoredDistribution]
     until: float | None
     """When the trailing reference is fit to take over. None for a pin."""
     adopt_at: float | None = None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from antimode.events.slices import ALL
 from antimode.monitor.distribution import UNSCORED_SHARE, Distribution, Series
 from antimode.monitor.drift.config import DriftConfig
-from antimode.monitor.drift.detector import Comparison, Finding, Tally, significant_cuts
+from antimode.monitor.drift.detector import DriftTest, Finding, Proportion, significant_cuts
 from antimode.monitor.drift.history import DAY, HOUR, Subjects
 from antimode.monitor.drift.providers import (
     FOR_A_CREEP,
@@ -16,7 +16,7 @@ from antimode.monitor.drift.providers import (
     Past,
     Providers,
     Reference,
-    Span,
+    TimeSpan,
 )
 from antimode.monitor.drift.reference import Slices, Subject, events_in
 from antimode.stats.shape import MIN_EVENTS
@@ -32,12 +32,12 @@ Due = tuple[float, float, Providers]
 class Signal(NamedTuple):
     """One line's metric is worse over a span, in the slices of `findings`."""
 
-    span: Span
+    span: TimeSpan
     reference: Reference
     findings: dict[str, Finding]
 
 
-class Origin(NamedTuple):
+class FaultOrigin(NamedTuple):
     """The variant with which a fault began, and when."""
 
     variant: str
@@ -77,13 +77,13 @@ class Scan(Past):
         for start, end, providers in due:
             seen = self.history.between(start, end).items()
             spans = [
-                Span(subject, start, end, now) for subject, now in seen if subject not in found
+                TimeSpan(subject, start, end, now) for subject, now in seen if subject not in found
             ]
             references = [(s, self.reference(s, providers)) for s in spans if self._is_open(s)]
             found |= {s.span.subject: s for s in self._signals(references, end - start)}
         return list(found.values())
 
-    def onset(self, span: Span, clarity: Callable[[Slices], float]) -> float:
+    def onset(self, span: TimeSpan, clarity: Callable[[Slices], float]) -> float:
         """The start from which a fault is clearest, which is its likeliest beginning."""
         config, subject, now = self.config, span.subject, self.now
         earliest = max(now - max(2 * (now - span.start), config.step), self.news_since(subject))
@@ -105,17 +105,17 @@ class Scan(Past):
         return self.history.first_tick(subject, since, now, events_in)
 
     def origin(
-        self, subject: Subject, since: float, bad: Callable[[Slices], Tally], usual: float
-    ) -> Origin:
+        self, subject: Subject, since: float, bad: Callable[[Slices], Proportion], usual: float
+    ) -> FaultOrigin:
         """The variant with most bad events beyond the `usual` share, unless it inherited them."""
         config, now = self.config, self.now
 
-        def by_variant(start: float) -> dict[str, Tally]:
+        def by_variant(start: float) -> dict[str, Proportion]:
             return {v: bad(s) for v, s in self.history.by_variant(subject, start, now).items()}
 
         seen = by_variant(since)
         worst = max(seen, key=lambda v: seen[v].bad - usual * seen[v].total, default=subject[0])
-        own = seen.pop(worst, Tally(0.0, 0.0))
+        own = seen.pop(worst, Proportion(0.0, 0.0))
         recently = since - max(now - since, 5 * config.tick)
         for deploy in self.lines.deploys_of(worst, recently)[-1:]:
             deployed = deploy.time.timestamp() // config.tick * config.tick
@@ -128,10 +128,12 @@ class Scan(Past):
             }
             if max(evidence.values(), default=0) > 0:
                 began = min(max(evidence, key=evidence.__getitem__), since)
-                return Origin(deploy.previous, began, True)
-        return Origin(worst, since, 2 * sum(other.total for other in seen.values()) > own.total)
+                return FaultOrigin(deploy.previous, began, True)
+        return FaultOrigin(
+            worst, since, 2 * sum(other.total for other in seen.values()) > own.total
+        )
 
-    def _signals(self, judged: list[tuple[Span, Reference]], length: float) -> Iterator[Signal]:
+    def _signals(self, judged: list[tuple[TimeSpan, Reference]], length: float) -> Iterator[Signal]:
         config, short = self.config.for_span(length), length < self.config.window
         signals = {
             s.subject: Signal(s, against, {}) for s, against in judged if ALL in against.slices
@@ -142,11 +144,11 @@ class Scan(Past):
             for name, now in span.current.items()
             if (before := reference.slices.get(name))
             # Only a large change counts in a short span, so the means save most of the work.
-            and (not short or Comparison(now, before, config).mean_size >= 0.5)
+            and (not short or DriftTest(now, before, config).mean_size >= 0.5)
         }
         for series, cut in significant_cuts(pairs, self.threshold).items():
             span, reference, findings = signals[series.variant, series.metric]
-            name, comparison = series.slice, Comparison(*pairs[series], config)
+            name, comparison = series.slice, DriftTest(*pairs[series], config)
             if comparison.largest_size(cut) < 1 or self._is_usual(span, name, cut, reference):
                 continue
             latest = self.history.of(span.subject, span.end - min(config.step, length), span.end)
@@ -156,7 +158,7 @@ class Scan(Past):
                 findings[name] = found
         return (signal for signal in signals.values() if signal.findings)
 
-    def _is_open(self, span: Span) -> bool:
+    def _is_open(self, span: TimeSpan) -> bool:
         (subject, start, end, current), config = span, self.config
         if not _may_be_worse(current.get(ALL)):
             return False
@@ -173,10 +175,10 @@ class Scan(Past):
             return 10 * current[ALL].n >= longer[subject][ALL].n
         return True
 
-    def _is_usual(self, span: Span, name: str, cut: int, reference: Reference) -> bool:
+    def _is_usual(self, span: TimeSpan, name: str, cut: int, reference: Reference) -> bool:
         """Whether the excess has a precedent, or is over."""
         subject, start, end, current = span
-        comparison = Comparison(current[name], reference.slices[name], self.config)
+        comparison = DriftTest(current[name], reference.slices[name], self.config)
         growth, cycles = comparison.growth(cut), self.cycles(subject, start, end)
         if day := reference.day:
             # A creep also shows in the latest hours, and against the days since the anchor.
@@ -196,7 +198,7 @@ class Scan(Past):
         return cycles.explain(name, cut, current, reference.slices, self.threshold)
 
 
-def _evidence_of_one_fault(before: Tally, after: Tally, usual: float) -> float:
+def _evidence_of_one_fault(before: Proportion, after: Proportion, usual: float) -> float:
     """The log likelihood ratio of "both are as bad" against "the first was still as usual"."""
     both = before.plus(after).share
     return before.log_ratio(both, usual) + after.log_ratio(both, after.share)
@@ -212,7 +214,7 @@ def is_calm(coming: Subjects, before: Subjects, config: DriftConfig) -> bool:
                 now.n >= MIN_EVENTS / 3 and not (usual and usual.n >= MIN_EVENTS)
             ):
                 return False
-            if usual and Comparison(now, usual, config).mean_size >= 0.5:
+            if usual and DriftTest(now, usual, config).mean_size >= 0.5:
                 pairs[Series(subject[0], name, subject[1])] = now, usual
     return not significant_cuts(pairs, _HINT_Z)
 

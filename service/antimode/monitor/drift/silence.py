@@ -122,7 +122,7 @@ class Flow(BaseModel):
         return surprise > -math.log(_SILENCE_ALPHA) and silence > 2 * self.longest_lull
 
 
-class Traffic(BaseModel):
+class Flows(BaseModel):
     flows: dict[str, dict[str, Flow]] = {}
     """By line and slice. Traffic that has ended for good has no entry."""
     outages: dict[str, tuple[str, str]] = {}

@@ -9,11 +9,11 @@ from antimode.monitor import summary
 from antimode.monitor.alert import MAX_ALSO_IN, Alert, Level
 from antimode.monitor.distribution import UNSCORED_SHARE, Distribution, Series
 from antimode.monitor.drift.cause import family, without
-from antimode.monitor.drift.detector import Tally, tally
-from antimode.monitor.drift.providers import Span
+from antimode.monitor.drift.detector import Proportion, tally
+from antimode.monitor.drift.providers import TimeSpan
 from antimode.monitor.drift.reference import Subject
 from antimode.monitor.drift.scan import Scan
-from antimode.monitor.episode import Breach
+from antimode.monitor.episode import RuleEpisode
 from antimode.monitor.lifecycle import Cleared, Condition, Report
 from antimode.monitor.limits.config import Limit
 from antimode.stats.arrays import Floats
@@ -27,7 +27,7 @@ _WITHIN_Z = 2.5
 """An alert ends on less evidence than it begins with, or it would outlast its cause by hours."""
 
 
-class LimitBreach(Breach):
+class LimitBreach(RuleEpisode):
     limit: str
     """Its name, and the slice that it is written for."""
     covers: list[str]
@@ -100,7 +100,7 @@ def new_limit_breaches(
                 kin = [other for other in own if other.name == limit.name]
                 unclaimed = (n for n in current if not any(other.names(n) for other in kin))
                 names = [*(filter(limit.names, current) if limit.slice else unclaimed)]
-                span = Span(subject, start, end, current)
+                span = TimeSpan(subject, start, end, current)
                 if slices := _past(scan, limit, span, names, known):
                     yield _start(scan, limit, span, slices, known)
 
@@ -146,7 +146,7 @@ def _is_met(limit: Limit, measured: Collection[str]) -> bool:
 
 
 def _past(
-    scan: Scan, limit: Limit, span: Span, names: list[str], known: list[LimitBreach]
+    scan: Scan, limit: Limit, span: TimeSpan, names: list[str], known: list[LimitBreach]
 ) -> list[str]:
     """The slices that are newly past the limit, worst first, or else all traffic alone."""
     subject, current = (span.subject[0], limit.key), span.current
@@ -174,7 +174,7 @@ def _past(
 
 
 def _start(
-    scan: Scan, limit: Limit, span: Span, slices: list[str], known: list[LimitBreach]
+    scan: Scan, limit: Limit, span: TimeSpan, slices: list[str], known: list[LimitBreach]
 ) -> Condition:
     name = slices[0]
     since = scan.onset(span, lambda seen: _z(limit, seen[name]) if name in seen else 0.0)
@@ -182,7 +182,7 @@ def _start(
     variant, since, _ = scan.origin(
         span.subject,
         since,
-        lambda seen: _bad(limit, seen[name]) if name in seen else Tally(0.0, 0.0),
+        lambda seen: _bad(limit, seen[name]) if name in seen else Proportion(0.0, 0.0),
         _bad(limit, span.current[name]).share / 2,
     )
     series = Series(variant, name, limit.metric.name)
@@ -197,7 +197,7 @@ def _start(
     return breach.opened(breach.described(limit, span.current[name], scan.now), known)
 
 
-def _bad(limit: Limit, seen: Distribution) -> Tally:
+def _bad(limit: Limit, seen: Distribution) -> Proportion:
     """The events whose own value is past the limit. Those in the limit's own cell are not."""
     metric = seen.metric
     (cell,) = metric.grid.cells(np.array([0.0 if metric.kind == "rate" else limit.value]))
