@@ -84,7 +84,7 @@ def test_a_running_rollout_serves_its_baseline_until_a_person_decides(stage, hoo
     for seconds in (1, 5, 5, 600, 86400):
         stage.wait(seconds)
     assert (stage.rollout.verdict, stage.rollout.weight, arms(stage)) == ("stop", 0, {"old"})
-    assert heard(hook_receiver) == ["revert", "stop"]
+    assert heard(hook_receiver) == ["revert", "revert", "stop"]
     assert [alert.metric for alert in stage.service.alerts.all() if alert.kind == "service"] == [
         "loss"
     ]
@@ -117,8 +117,84 @@ def test_the_stop_is_no_repeat_of_a_message_that_came_after_the_backup(stage, ho
     for _ in range(2):
         stage.wait(1)
         come_back(stage, taken)
+        stage.wait(1)
     stage.wait(1)
-    assert len({request.json["id"] for request in hook_receiver.requests}) == 3
+    assert heard(hook_receiver) == ["stop", "revert", "stop", "revert", "stop"]
+    assert len({request.json["id"] for request in hook_receiver.requests}) == 5
+
+
+def test_a_router_that_hooks_move_is_sent_a_revert_before_any_restart(stage, hook_receiver):
+    stage.start(weight=0.5, auto_revert=False)
+    come_back(stage, backup(stage))
+    early = stage.api.post("/v1/rollouts/r/restart")
+    assert (early.status_code, "has not reached the hook" in early.text) == (409, True)
+    for _ in range(2):
+        stage.wait(1)
+    revert = hook_receiver.requests[0].json
+    assert (revert["type"], revert["verdict"]) == ("rollout.revert", "revert")
+    assert (revert["data"]["verdict"], revert["data"]["weight"]) == ("revert", 0)
+    assert stage.rollout.verdict == "stop"
+    assert stage.api.post("/v1/rollouts/r/restart").json()["weight"] == 0.5
+
+
+def argo(stage, at):
+    deploy = {"namespace": "shop", "name": "bot", "revision": "1", "step": 1, "weight": 25}
+    asked = deploy | {"baseline": "old", "canary": "new", "stage": at}
+    return stage.api.post("/v1/argo", json=asked).raise_for_status().json()["verdict"]
+
+
+def flagger(stage, hook):
+    token = stage.api.headers["authorization"].split()[1]
+    asked = {"namespace": "shop", "name": "bot", "checksum": "1", "metadata": {"token": token}}
+    return stage.api.post(f"/v1/flagger/{hook}", json=asked).status_code
+
+
+def deployed(stage):
+    status = stage.api.get("/v1/rollouts/shop.bot").json()
+    return status["attempt"], status["verdict"]
+
+
+@pytest.mark.parametrize("at", ["watch", "step", "last"])
+def test_argo_is_told_to_take_the_traffic_away(stage, hook_receiver, at):
+    assert (argo(stage, "step"), argo(stage, at)) == ("wait", "wait")
+    come_back(stage, backup(stage))
+    stage.wait(1)
+    assert deployed(stage) == (1, "stop")
+    assert (argo(stage, at), argo(stage, at), deployed(stage)) == (
+        "revert",
+        "revert",
+        (1, "revert"),
+    )
+    stage.wait(1)
+    assert heard(hook_receiver) == ["stop", "revert"]
+    assert stage.api.post("/v1/rollouts/shop.bot/resume", json=WHY).status_code == 409
+    assert (argo(stage, "start"), argo(stage, "step")) == ("promote", "wait")
+    assert deployed(stage) == (2, "wait")
+
+
+@pytest.mark.parametrize("first", ["confirm-traffic-increase", "confirm-promotion", "rollback"])
+def test_flagger_is_told_to_take_the_traffic_away(stage, first):
+    flagger(stage, "confirm-rollout")
+    assert (flagger(stage, "confirm-traffic-increase"), flagger(stage, "rollback")) == (200, 409)
+    come_back(stage, backup(stage))
+    assert flagger(stage, first) == (200 if first == "rollback" else 409)
+    assert (flagger(stage, "rollback"), deployed(stage)) == (200, (1, "revert"))
+
+
+@pytest.mark.parametrize("decision", ["resume", "restart"])
+def test_a_person_who_decides_before_the_controller_asks_keeps_the_deploy(stage, decision):
+    argo(stage, "step")
+    come_back(stage, backup(stage))
+    stage.api.post(f"/v1/rollouts/shop.bot/{decision}", json=WHY).raise_for_status()
+    assert argo(stage, "step") == "wait"
+
+
+def test_a_deploy_that_is_only_observed_is_not_moved(stage, hook_receiver):
+    argo(stage, "observe")
+    come_back(stage, backup(stage))
+    stage.wait(1)
+    assert (argo(stage, "observe"), deployed(stage)) == ("wait", (1, "stop"))
+    assert heard(hook_receiver) == []
 
 
 @pytest.mark.parametrize("action", ["promote", "revert"])

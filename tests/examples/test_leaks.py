@@ -161,6 +161,40 @@ def test_a_reviewer_sees_the_values_until_they_are_erased(scene):
     assert not [address for address, text in texts.items() if "Internal Server Error" in text]
 
 
+def test_an_audience_on_an_undeclared_attribute_is_withheld(hook_receiver):
+    events = ["step", "stop", "resume", "revert", "alert"]
+    hooks = [{"type": "webhook", "url": hook_receiver.url, "events": events}]
+    guard = {"interval": 1, "min_duration": 0, "warmup": 0, "lateness": 1, "unit_window": 1}
+    with staged({"slices": ["plan"], "hooks": hooks, "guard": guard}) as stage:
+        steps = ["email=zqfirst@x.org", "email=zqsecond@x.org:1h", "50%"]
+        asked = {"name": "r", "baseline": "old", "canary": "new", "steps": steps}
+        asked["except"] = ["customer=zqkept", "plan=paid"]
+        assert stage.api.post("/v1/rollouts", json=asked).json()["steps"][:2] == steps[:2]
+        stage.wait(1)
+        stage.send(
+            {"id": f"{n}{variant}", "variant": variant, "email": email, "scores": {"helpful": 1}}
+            for n in range(200)
+            for variant, email in (("old", "other"), ("new", "zqfirst@x.org"))
+        )
+        viewer, reviewer = (token_for(stage.api, role, role) for role in ("viewer", "reviewer"))
+        markers = {"zqfirst", "zqsecond", "zqkept"}
+        for action in ("stop", "restart"):
+            for _ in range(6):
+                stage.wait(1)
+            assert leaks(seen_by(stage, viewer)) == {}
+            found = leaks(seen_by(stage, reviewer))
+            for path in ("rollouts/r", "v1/rollouts/r", "v1/rollouts/r/report"):
+                assert found[HOME + path] == markers
+            stage.api.post(f"/v1/rollouts/r/{action}", json={"reason": "x"}).raise_for_status()
+        stage.wait(1)
+        assert leaks(seen_by(stage, viewer)) == {}
+        heard = b"\n".join(request.body for request in hook_receiver.requests).decode()
+        assert "Give new to email=(withheld audience 2)" in heard
+        assert '["customer=(withheld audience 3)","plan=paid"]' in heard
+        assert leaks({"hook": heard}) == {}
+        assert leaks({"flag": stage.api.get("/v1/flags").text}) == {"flag": markers}
+
+
 def test_a_replay_of_ones_own_file_names_the_value():
     events = [e | {"time": 1.7e9 + n / 15} for n, e in enumerate(tried(random.Random(0), 3600))]
     config = antimode.Config.parse(CONFIG | {"rubric": {"right": {"type": "provided"}}})

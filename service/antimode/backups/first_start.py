@@ -47,6 +47,7 @@ def complete_restore(rollouts: Rollouts, log: Log, otlp_topics: Sequence[str]) -
         for rollout_id in rollouts.running_ids():
             with rollouts.editing(change, rollout_id) as (rollout, decision):
                 _stop(rollout, restore, now, decision.canary_units)
+                rollouts.announce_withdrawal(change, rollout, decision)
 
     transact(store, attempt)
 
@@ -92,5 +93,5 @@ def _stop(rollout: Rollout, restore: Restore, now: float, canary_units: int) -> 
     )
     rollout.record("stop", reason, now, canary_units=canary_units)
     rollout.causes = sorted({*rollout.causes, Cause(Kind.LOSS)})
-    # A controller keeps its own weight, which only a revert takes away.
-    rollout.withdrawn = rollout.control is None
+    # A controller that is only observed asks nothing, and keeps its own weight.
+    rollout.withdrawn = rollout.control is None or rollout.waits_for_controller

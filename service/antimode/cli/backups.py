@@ -95,7 +95,8 @@ def _to_check(restored: Restored, keep_tokens: bool) -> Iterator[str]:
     if restored.running:
         yield (
             f"These rollouts were running: {', '.join(restored.running)}. At the first start they "
-            "stop, their flags serve the baseline, and the hooks are told. Restart or revert each."
+            "stop, their flags serve the baseline, and hooks and controllers are told to revert. "
+            "Restart or revert each, or retry its deploy in its controller."
         )
     if restored.live:
         live = ", ".join(f"{variant} for {name}" for name, variant in restored.live.items())

@@ -21,6 +21,10 @@ from antimode.schema import explain
 _LOOKS_A_PASS_LASTS, _GRACE_SECONDS = 2, 3.0
 _PATIENCE = 60.0
 """The seconds without a call after which Argo has left: six of the template's intervals."""
+_WITHDRAWN = (
+    "Revert {1}: the store was restored from a backup, and it may have been reverted since. Send "
+    "all traffic back to {0}. To try it again, retry the deploy in {2}."
+)
 
 
 class Answer(BaseModel):
@@ -90,6 +94,9 @@ class Call:
             return Answer(
                 verdict="wait", reason=f"Only observing; the guard says {rollout.verdict}."
             )
+        if rollout.withdrawn and not rollout.final:
+            # A controller takes traffic away only by ending its deploy, so the attempt ends too.
+            self._record("revert", _WITHDRAWN.format(*rollout.spec.arms, self._control.controller))
         return Answer(verdict=rollout.verdict, reason=rollout.halt_reason or self.decision.reason)
 
     def note(self) -> None:

@@ -78,11 +78,26 @@ def refuse_shared_undo(spec: RolloutSpec, others: Sequence[Rollout], hooks: Hook
 
 def refuse_undelivered_revert(deliveries: Sequence[Delivery], hooks: Hooks) -> None:
     """`deliveries` are the last attempt's. Its revert could still come, and undo the new deploy."""
-    acting = {hook.identity for hook in hooks if hook.type in ("webhook", "command")}
-    for delivery in deliveries:
-        if delivery.event == "revert" and delivery.hook in acting and not delivery.delivered_at:
-            refusal = ForceableError if delivery.last_error else RevertUnderWayError
-            raise refusal(
-                f"the last attempt's revert has not reached the hook {delivery.hook}, and could "
-                f"still undo this one. See `antimode hooks list`; {FORCE}"
+    for delivery in _undelivered_reverts(deliveries, hooks):
+        refusal = ForceableError if delivery.last_error else RevertUnderWayError
+        raise refusal(
+            f"the last attempt's revert has not reached the hook {delivery.hook}, and could "
+            f"still undo this one. See `antimode hooks list`; {FORCE}"
+        )
+
+
+def refuse_waiting_withdrawal(deliveries: Sequence[Delivery], hooks: Hooks) -> None:
+    """`deliveries` are a stopped attempt's, for which only a restore sends a revert."""
+    for delivery in _undelivered_reverts(deliveries, hooks):
+        if delivery.state != "failed":
+            raise ConflictError(
+                f"the restore's revert has not reached the hook {delivery.hook}, and could still "
+                "undo a new attempt. See `antimode hooks list`"
             )
+
+
+def _undelivered_reverts(deliveries: Sequence[Delivery], hooks: Hooks) -> list[Delivery]:
+    acting = {hook.identity for hook in hooks if hook.type in ("webhook", "command")}
+    return [
+        d for d in deliveries if d.event == "revert" and d.hook in acting and not d.delivered_at
+    ]

@@ -118,6 +118,8 @@ class Starts:
         stopped = self._rollouts.latest(name)
         if stopped.verdict != "stop":
             raise ConflictError(f"rollout '{name}' is not stopped")
+        deliveries = self._outbox.deliveries(subject_of(stopped))
+        admission.refuse_waiting_withdrawal(deliveries, self._config.hooks)
         attached = self._rollouts.attachments(stopped.id).model_copy(update={"offline": None})
         control = stopped.control and stopped.control.model_copy(update={"pass_taken": False})
         return self.start(stopped.remainder, attached, control, Restart(stopped.id, reason, by))

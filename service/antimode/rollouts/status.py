@@ -9,6 +9,7 @@ from antimode.guard.decision import Action, Decision, Transition, Verdict
 from antimode.guard.release import Release
 from antimode.guard.rollout import Rollout
 from antimode.hooks.message import Event, Message
+from antimode.rollouts.withheld import without_audiences
 from antimode.schema import moment
 
 _CHECKS_IN_A_MESSAGE = 50
@@ -114,11 +115,11 @@ def summary_of(rollout: Rollout, decision: Decision | None) -> RolloutSummary:
         started=moment(rollout.started),
         weight=rollout.weight,
         step=rollout.step,
-        steps=rollout.spec.steps,
+        steps=without_audiences(rollout, rollout.spec.steps),
         mirroring=rollout.mirroring,
         observe_only=rollout.spec.observe_only,
         auto_revert=rollout.spec.auto_revert,
-        excepted=rollout.spec.excepted,
+        excepted=without_audiences(rollout, rollout.spec.excepted),
         interrupted=rollout.interruption is not None,
         rolled_back=rollout.rolled_back,
     )
@@ -133,15 +134,24 @@ def event_of(action: Action) -> Event | None:
 
 
 def message_of(
-    rollout: Rollout, decision: Decision, application: str, public_url: str | None
+    rollout: Rollout,
+    decision: Decision,
+    application: str,
+    public_url: str | None,
+    as_revert: bool = False,
 ) -> Message | None:
+    """It tells of the last entry in the trail. `as_revert` has hooks act on that as on a revert."""
     spec, latest = rollout.spec, rollout.trail[-1]
+    if as_revert:
+        latest = latest.model_copy(update={"action": "revert"})
     event = event_of(latest.action)
     if event == "revert" and rollout.abandoned:
         event = "resume" if rollout.trail[-2].verdict == "stop" else None
     if event is None:
         return None
     summary = summary_of(rollout, decision).model_copy(update={"reason": latest.reason})
+    if as_revert:
+        summary.verdict = "revert"
     action = "abandoned" if rollout.abandoned else latest.action
     page = f"rollouts/{spec.name}?attempt={rollout.attempt}"
     checks = [check.model_dump(mode="json") for check in decision.checks[:_CHECKS_IN_A_MESSAGE]]

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 from antimode.backends.store import Change, Store, transact
 from antimode.config import Config
@@ -22,7 +23,7 @@ from antimode.rollouts.status import (
     message_of,
     summary_of,
 )
-from antimode.rollouts.withheld import NAMED_VALUES
+from antimode.rollouts.withheld import NAMED_VALUES, with_audiences, with_slices, without_audiences
 from antimode.schema import moment, suggest
 from antimode.state.tables import (
     ARM_LABELS,
@@ -38,6 +39,7 @@ from antimode.state.tables import (
     Attachments,
 )
 
+Told = TypeVar("Told")
 MAX_RUNNING = 32
 MAX_ATTEMPTS = 500
 _RETENTION = 400 * 86400
@@ -135,6 +137,7 @@ class Rollouts:
         announces: bool = True,
     ) -> None:
         """Add the rollout, its decision and its hook message, on condition of `stored`."""
+        rollout.trail, decision = without_audiences(rollout, (rollout.trail, decision))
         change.expect(ATTEMPTS.name, rollout.id, stored)
         ATTEMPTS.put(change, rollout.id, rollout)
         if evidence_changed:
@@ -153,6 +156,17 @@ class Rollouts:
             change.expire(FEED.part(rollout.id).name, 0)
             change.expire(ARM_LABELS.part(rollout.id).name, 0)
 
+    def announce_withdrawal(self, change: Change, rollout: Rollout, decision: Decision) -> None:
+        """A hook that moves traffic takes it away only on a revert, so it is sent one.
+
+        Under a controller, hooks hear of the revert when the controller does.
+        """
+        if rollout.control or rollout.spec.observe_only:
+            return
+        name, url = self._config.name, self._public_url
+        if message := message_of(rollout, decision, name, url, as_revert=True):
+            self._outbox.enqueue(change, message)
+
     def _release(self, change: Change, rollout: Rollout) -> None:
         before = self.releases.held(change, rollout.spec.name)
         payloads = (
@@ -168,6 +182,13 @@ class Rollouts:
             if (rollout.spec.name, rollout.attempt) == (name, attempt):
                 return self.status(rollout)
         raise NotFoundError(f"rollout '{name}' has no attempt {attempt}")
+
+    def revealed(self, rollout_id: str, told: Told) -> Told:
+        """What is told of an attempt, with users' values in place of their placeholders."""
+        (stored,) = self.store.get(ATTEMPTS.name, [rollout_id])
+        if stored:
+            told = with_audiences(self._kept.get(stored) or ATTEMPTS.decode(stored), told)
+        return with_slices(self.store, rollout_id, told)
 
     def audit(self, name: str, attempt: int | None = None) -> Audit:
         status = self.get(name, attempt)

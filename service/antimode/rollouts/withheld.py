@@ -1,19 +1,24 @@
-"""The values of undeclared attributes, which the guard never learns.
+"""The values of undeclared attributes, in what is told of a rollout.
 
-Its sentences hold a placeholder, so they can go to hooks, controllers and viewers as they are.
-The values wait in these two tables, which only a reviewer's request and an erasure read.
+Its stored sentences hold placeholders, so they can go to hooks, controllers and viewers as they
+are. The values of hidden slices wait in these two tables, which only a reviewer's request and an
+erasure read. Those of audiences are in the rollout's spec, since its flag needs them.
 """
 
+import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
 
 from antimode.backends.store import Change, Store, transact
 from antimode.backends.table import Table
+from antimode.events.rules import Condition
+from antimode.events.slices import is_public
 from antimode.guard.inference.hidden import HiddenSlice
+from antimode.guard.rollout import Rollout
 
-Model = TypeVar("Model", bound=BaseModel)
+Told = TypeVar("Told")
 _Named = list[tuple[HiddenSlice, str | None]]
 
 RECENT_VALUES = Table("values", str, "json")
@@ -50,21 +55,52 @@ def keep_named(store: Store, change: Change, attempt: str, slices: Sequence[Hidd
         NAMED_VALUES.put(change, attempt, named + [(s, values.get(str(s.code))) for s in new])
 
 
-def revealed(store: Store, attempt: str, told: Model) -> Model:
-    """What is told of an attempt, with the values in place of their placeholders."""
+def with_slices(store: Store, attempt: str, told: Told) -> Told:
     named = NAMED_VALUES.get(store, [attempt]).get(attempt, [])
-    for index, (found, value) in enumerate(named):
-        if value is not None:
-            told = _replaced(told, found.placeholder(index), found.where(value))
-    return told
+    values = {
+        found.placeholder(index): found.where(value)
+        for index, (found, value) in enumerate(named)
+        if value is not None
+    }
+    return _replaced(told, values)
 
 
-def _replaced(told: Any, old: str, new: str) -> Any:
-    if isinstance(told, BaseModel):
-        return told.model_copy(update={name: _replaced(part, old, new) for name, part in told})
-    if isinstance(told, list):
-        return [_replaced(part, old, new) for part in told]
-    return told.replace(old, new) if isinstance(told, str) else told
+def without_audiences(rollout: Rollout, told: Told) -> Told:
+    placeholders = _placeholders(rollout)
+    return _replaced(told, {kept: kept for kept in placeholders.values()} | placeholders)
+
+
+def with_audiences(rollout: Rollout, told: Told) -> Told:
+    return _replaced(told, {withheld: name for name, withheld in _placeholders(rollout).items()})
+
+
+def _placeholders(rollout: Rollout) -> dict[str, str]:
+    """By audience. Its number tells it from the attempt's others on the same attribute."""
+    placeholders = {}
+    for number, audience in enumerate(dict.fromkeys(rollout.named_audiences), 1):
+        attribute, _, value = audience.partition("=")
+        if not is_public(Condition(attribute, "=", value), rollout.plan.dimensions):
+            placeholders[audience] = f"{attribute}=(withheld audience {number})"
+    return placeholders
+
+
+def _replaced(told: Told, new: Mapping[str, str]) -> Told:
+    """A copy, with the phrases replaced in all of its text."""
+    if not new:
+        return told
+    phrases = "|".join(map(re.escape, sorted(new, key=len, reverse=True)))
+    pattern = re.compile(rf"(?<!\w)(?:{phrases})(?!\w)")
+
+    def copy(part: Any) -> Any:
+        if isinstance(part, BaseModel):
+            return part.model_copy(update={name: copy(field) for name, field in part})
+        if isinstance(part, dict):
+            return {copy(key): copy(value) for key, value in part.items()}
+        if type(part) in (list, tuple):
+            return type(part)(map(copy, part))
+        return pattern.sub(lambda found: new[found[0]], part) if type(part) is str else part
+
+    return cast(Told, copy(told))
 
 
 def erase_values(store: Store, fingerprints: Collection[int]) -> None:

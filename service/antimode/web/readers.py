@@ -5,9 +5,10 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
 
+from antimode.guard.rollout import Rollout
 from antimode.monitor.alert import Alert
 from antimode.rollouts.status import RolloutSummary
-from antimode.rollouts.withheld import revealed
+from antimode.rollouts.withheld import without_audiences
 from antimode.runtime.alerts import all_alerts
 from antimode.web.addressing import address_of
 from antimode.web.dependencies import reads_text
@@ -26,8 +27,14 @@ class Reader:
         return address_of(self.request).service.alerts.get(alert_id, reads_text(self.request))
 
     def rollout(self, told: Told) -> Told:
-        store = address_of(self.request).service.store
-        return revealed(store, told.id, told) if reads_text(self.request) else told
+        rollouts = address_of(self.request).service.rollouts
+        return rollouts.revealed(told.id, told) if reads_text(self.request) else told
+
+    def attempt(self, rollout: Rollout) -> Rollout:
+        """For a view that works from the record itself, whose spec holds the audiences."""
+        if reads_text(self.request):
+            return address_of(self.request).service.rollouts.revealed(rollout.id, rollout)
+        return without_audiences(rollout, rollout)
 
     def rollouts(self) -> list[RolloutSummary]:
         return [*map(self.rollout, address_of(self.request).service.rollouts.summaries())]

@@ -69,7 +69,11 @@ def spec_of(service: TheService, request: StartRequest) -> RolloutSpec:
 def start_rollout(service: TheService, actor: Actor, request: StartRequest) -> RolloutStatus:
     started = _start(service, request, actor.in_trail("user"))
     actor.did("start", started.name, started.arms + " It was forced." * request.force)
-    return started
+    return _for_an_operator(service, started)
+
+
+def _for_an_operator(service: TheService, status: RolloutStatus) -> RolloutStatus:
+    return service.rollouts.revealed(status.id, status)
 
 
 def _start(service: TheService, request: StartRequest, by: str) -> RolloutStatus:
@@ -118,7 +122,7 @@ def declare_weight(
     """Tell the guard that the canary's share of traffic has been changed."""
     status = service.rollouts.declare_weight(name, request.weight, actor.in_trail(request.by))
     actor.did("weight", name, f"{request.weight:.1%}")
-    return status
+    return _for_an_operator(service, status)
 
 
 @router.post("/rollouts/{name}/restart", status_code=201)
@@ -129,7 +133,7 @@ def restart_rollout(
     request = request or ActorRequest()
     started = service.starts.restart(name, request.reason, actor.in_trail(request.by))
     actor.did("restart", name, request.reason)
-    return started
+    return _for_an_operator(service, started)
 
 
 @router.post("/rollouts/{name}/rollback")
@@ -146,7 +150,7 @@ def roll_back(
     """
     undone = service.rollbacks.roll_back(name, request.reason, actor.in_trail(request.by), attempt)
     actor.did("rollback", name, request.reason)
-    return service.rollouts.get(name, undone)
+    return _for_an_operator(service, service.rollouts.get(name, undone))
 
 
 @router.post("/rollouts/{name}/forget")
@@ -166,7 +170,7 @@ def override(
 ) -> RolloutStatus:
     status = service.rollouts.override(name, action, request.reason, actor.in_trail(request.by))
     actor.did(action, name, request.reason)
-    return status
+    return _for_an_operator(service, status)
 
 
 @router.get("/deliveries")

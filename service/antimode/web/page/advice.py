@@ -55,6 +55,15 @@ def _after_the_end(standing: Standing, heard: Told) -> Advice:
 
 def _while_stopped(standing: Standing, heard: Told) -> Advice:
     rollout = standing.rollout
+    if rollout.withdrawn and rollout.control:
+        detail = f"When {rollout.control.controller} next asks, it is told to revert."
+        return Advice("Retry the deploy once it is reverted", detail)
+    if rollout.withdrawn and not rollout.spec.observe_only:
+        detail = (
+            "It came back from a backup, so its flag serves the baseline and hooks were sent a "
+            "revert. If a hook undid the deploy, deploy it again before you restart."
+        )
+        return Advice("Restart or revert", detail)
     if rollout.needs_new_attempt:
         return Advice("Restart or revert", "No further evidence can promote this attempt.")
     if rollout.interruption:

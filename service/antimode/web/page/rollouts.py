@@ -51,9 +51,10 @@ def rollout(
     shown = latest = rollouts.latest(name)
     if attempt not in (None, latest.attempt):
         shown = ATTEMPTS.decode(rollouts.stored(rollouts.get(name, attempt).id))
-    status = Reader(request).rollout(rollouts.status(shown))
+    reader = Reader(request)
+    status = reader.rollout(rollouts.status(shown))
     is_read = rollouts.releases.defaults_of(name) is not None
-    standing = Standing(shown, status, latest.attempt, status.live, is_read)
+    standing = Standing(reader.attempt(shown), status, latest.attempt, status.live, is_read)
     deliveries = service.outbox.deliveries(subject_of(shown))
     heard = told(deliveries, now, standing.announced)
     return page(
