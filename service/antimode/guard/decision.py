@@ -61,11 +61,11 @@ class Check(BaseModel):
     alpha: float | None = None
     """Its share of the chance of a false halt."""
     e_value: float | None = None
-    """Of harm beyond the tolerance; for a check that is `worse`, beyond half of it."""
+    """The evidence of harm beyond the tolerance, or beyond half of it if the check is `worse`."""
     threshold: float | None = None
     """The e-value at which it halts."""
     pass_e_value: float | None = None
-    """Of harm within the tolerance. It passes at one over the decision's whole alpha."""
+    """The evidence that harm is within the tolerance. The check passes at one over alpha."""
     p_value: float | None = None
     """In place of an e-value, for a test at a fixed time. It halts at `alpha` or less."""
 
@@ -135,7 +135,7 @@ class Accounts(BaseModel):
     evidence: int
     waiting: int
     set_aside: dict[str, int]
-    """By cause."""
+    """The number of events that are no evidence, by cause."""
 
 
 class StepProgress(BaseModel):

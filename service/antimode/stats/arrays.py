@@ -52,7 +52,7 @@ def run_sums(values: Floats | Flags, starts: Ints) -> Floats:
 
 
 def stable_order(keys: Ints) -> Ints:
-    """Of keys that are not negative. numpy sorts small ones by radix, in a fifth of the time."""
+    """Orders keys that are not negative. numpy sorts small ones by radix, five times as fast."""
     is_small = keys.max(initial=0) < 2**16
     return np.argsort(keys.astype(np.uint16) if is_small else keys, kind="stable")
 

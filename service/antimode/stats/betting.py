@@ -18,8 +18,8 @@ POINTS = np.linspace(-1, 1, 41) * np.abs(np.linspace(-1, 1, 41))
 STAKES = np.array([0.95, 0.7, 0.45, 0.26, 0.14, 0.07, 0.03, 0.01])
 LOG_SHARES = np.log([0.18, 0.17, 0.17, 0.17, 0.14, 0.09, 0.05, 0.03])
 _MULTIPLES = np.array([0.12, 0.4, 1, 2, 5, 20])
-"""Of the best stake. The small ones win where the mean is near the margin, the large ones where
-it is far beyond, or the values hardly vary."""
+"""The stakes, as multiples of the best one. The small ones win where the mean is near the margin,
+the large ones where it is far beyond, or the values hardly vary."""
 _LOG_MULTIPLE_SHARES = np.log([0.01, 0.03, 0.86, 0.05, 0.03, 0.02])
 DEFERRED = 0.1
 """The share of wealth kept for later starts. Half of it is staked within DEFERRED_HALF values."""

@@ -14,7 +14,7 @@ def share(hits: Counts, total: Counts) -> Floats:
 
 
 def _log_likelihood(hits: Counts, total: Counts) -> Floats:
-    """Of binomial counts, at their own share."""
+    """The binomial log likelihood of the counts, at their own share."""
     misses = np.maximum(np.subtract(total, hits), 0)
     return np.asarray(xlogy(hits, hits) + xlogy(misses, misses) - xlogy(total, total))
 

@@ -43,7 +43,7 @@ class Gap(msgspec.Struct):
     since: int = 0
     """The chances since it last came."""
     overdue: float = 0.0
-    """How many of those it should have taken."""
+    """How often it was expected to come in those chances."""
     last: float = -np.inf
     latest_chance: float = -np.inf
 

@@ -134,7 +134,7 @@ class Contradictions:
         yield from self._objections(found, "traffic that only the canary has")
 
     def in_totals(self, testing: TotalsTests) -> Iterator[Objection]:
-        """As they stand between checkpoints, and in the present step alone."""
+        """Tests units' totals between checkpoints: all of them, and the present step's alone."""
         once, latest = testing.each_once(), testing.since_last_rise()
         views = [once] if np.array_equal(once, latest) else [once, latest]
         tests = [test for chosen in views for test in testing.tests(chosen)]

@@ -54,7 +54,7 @@ class HiddenSlice(NamedTuple):
         return str(Condition(self.attribute, self.operator, value))
 
     def placeholder(self, index: int) -> str:
-        """How a sentence names the one that is at this index of `TraitSample.withheld`."""
+        """Names it in a sentence, with its index in `TraitSample.withheld` for its value."""
         return self.where(f"(withheld {index + 1})")
 
 

@@ -16,7 +16,7 @@ _CONTENDERS_A_SLOT = 20
 
 
 def share_of_slot(rank: int) -> float:
-    """Of its dimension's alpha. The shares of all ranks from 0 add up to one."""
+    """A slice's share of its dimension's alpha. The shares of all ranks from 0 add up to one."""
     return _EARLY_SLICES / ((rank + _EARLY_SLICES) * (rank + _EARLY_SLICES + 1))
 
 

@@ -30,7 +30,7 @@ class Totals(msgspec.Struct):
     sums: Floats
     """By unit, scope and rule, and then for the events themselves: a sum and a count."""
     shares: Floats
-    """By arm, of the units."""
+    """The share of each arm's units that is in the sample."""
 
     @classmethod
     def empty(cls, plan: Plan) -> "Totals":
@@ -43,11 +43,11 @@ class Totals(msgspec.Struct):
 
     @property
     def events(self) -> Floats:
-        """By unit and scope."""
+        """The number of events, by unit and scope."""
         return self.sums[:, :, -1, 1]
 
     def canary_events(self) -> float:
-        """As if every unit were in the sample."""
+        """The canary's events, scaled up as if every unit were in the sample."""
         return float(self.events[self.canary, 0].sum() / (self.shares[CANARY] or 1))
 
     def add(self, plan: Plan, rows: Rows, later: bool, warming: Flags, sample: float) -> Flags:

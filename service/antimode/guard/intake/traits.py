@@ -50,7 +50,7 @@ def without_private_values(
 
 
 def traits_in(features: Mapping[str, object], plan: Plan) -> dict[int, Trait]:
-    """By code. An empty text stands for a value that was withheld."""
+    """An event's traits, by their codes. An empty text stands for a value that was withheld."""
     return dict(
         _coded(name, value)
         for name, value in features.items()

@@ -163,7 +163,7 @@ _UNMARKED = Marks()
 
 class References(BaseModel):
     holds: dict[str, dict[str, Hold]] = {}
-    """By line and metric, as are the others."""
+    """The held references, by line and metric. The other fields have the same keys."""
     dormant: dict[str, dict[str, Dormant]] = {}
     marks: dict[str, dict[str, Marks]] = {}
 
