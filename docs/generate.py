@@ -17,7 +17,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from antimode import cli
-from antimode.backends.kafka.cluster import KafkaSettings
+from antimode.backends.kafka.settings import KafkaSettings
 from antimode.config import Config
 from antimode.events.prices import Price
 from antimode.hooks.config import AnyHook

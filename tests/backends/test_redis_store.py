@@ -7,7 +7,7 @@ import redis
 
 from antimode import Config
 from antimode.backends import redis as redis_store
-from antimode.backends.kafka.cluster import KafkaSettings
+from antimode.backends.kafka.settings import KafkaSettings
 from antimode.backends.redis import RedisStore
 from antimode.backends.store import Change
 from antimode.errors import InputError, UnavailableError

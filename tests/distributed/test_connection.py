@@ -3,8 +3,9 @@
 import pytest
 from kafka import KafkaConsumer, TopicPartition
 
-from antimode.backends.kafka.cluster import Cluster, KafkaSettings
+from antimode.backends.kafka.cluster import Cluster
 from antimode.backends.kafka.log import KafkaLog
+from antimode.backends.kafka.settings import KafkaSettings
 from antimode.errors import UnavailableError
 from tests.servers.deployment import fresh_name
 from tests.servers.server import PASSWORD
@@ -39,7 +40,7 @@ def test_a_client_certificate(kafka_server):
 
 
 def test_a_missing_client_certificate_is_refused(kafka_server, monkeypatch):
-    monkeypatch.setattr("antimode.backends.kafka.cluster.TIMEOUT_MS", 300)
+    monkeypatch.setattr("antimode.backends.kafka.settings.TIMEOUT_MS", 300)
     with pytest.raises(UnavailableError, match=r"cannot connect to Kafka at .* by SSL"):
         round_trip(kafka_server, kafka_server.mutual_tls, ca_file=kafka_server.certificate)
 

@@ -8,7 +8,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 from pydantic import ValidationError
 
 import antimode
-from antimode.backends.kafka.cluster import KafkaSettings
+from antimode.backends.kafka.settings import KafkaSettings
 from antimode.config import Config
 from antimode.errors import AntimodeError
 from antimode.runtime.distributed import connect

@@ -14,7 +14,8 @@ from kafka.admin import (
     ResourceType,
 )
 
-from antimode.backends.kafka.cluster import Cluster, KafkaSettings
+from antimode.backends.kafka.cluster import Cluster
+from antimode.backends.kafka.settings import KafkaSettings
 from antimode.errors import UnavailableError
 from tests.servers.deployment import fresh_name
 from tests.servers.fixtures import starter

@@ -7,8 +7,8 @@ import pytest
 import redis
 from kafka import TopicPartition
 
-from antimode.backends.kafka.cluster import KafkaSettings
 from antimode.backends.kafka.partitioner import shards_of
+from antimode.backends.kafka.settings import KafkaSettings
 from antimode.config import Config
 from antimode.errors import UnavailableError
 from antimode.guard.spec import RolloutSpec

@@ -115,7 +115,7 @@ def serve(
     ] = None,
 ) -> None:
     """Run the service. Each option can also be set as ANTIMODE_ and its name."""
-    from antimode.backends.kafka.cluster import KafkaSettings
+    from antimode.backends.kafka.settings import KafkaSettings
     from antimode.runtime.applications import Applications
     from antimode.runtime.distributed import connect, open_inbox
     from antimode.runtime.folders import Folders

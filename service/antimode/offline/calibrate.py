@@ -18,13 +18,13 @@ from antimode.rubric.calibration import (
     PICKED,
     Calibration,
     Grading,
-    LabelReader,
     Probe,
     Rated,
 )
 from antimode.rubric.judge.criterion import Judge
 from antimode.rubric.judge.probes import PROBES
 from antimode.rubric.judge.settings import JudgeSettings
+from antimode.rubric.label_reader import LabelReader
 from antimode.schema import suggest
 
 MAX_EVENTS = 200_000

@@ -28,7 +28,8 @@ from antimode.review.tickets import (
     answer_key,
 )
 from antimode.rollouts.store import Rollouts
-from antimode.rubric.calibration import Grading, LabelReader
+from antimode.rubric.calibration import Grading
+from antimode.rubric.label_reader import LabelReader
 from antimode.rubric.labelling import Question
 from antimode.schema import suggest
 from antimode.state.tables import ARM_LABELS

@@ -2,9 +2,10 @@
 
 from contextlib import ExitStack
 
-from antimode.backends.kafka.cluster import Cluster, KafkaSettings, source_name
+from antimode.backends.kafka.cluster import Cluster, source_name
 from antimode.backends.kafka.inbox import KafkaInbox
 from antimode.backends.kafka.log import KafkaLog
+from antimode.backends.kafka.settings import KafkaSettings
 from antimode.backends.redis import RedisStore
 from antimode.backends.store import Store
 from antimode.backends.table import StoredValue

@@ -6,7 +6,7 @@ from typing import Any
 from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import CorruptRecordError, KafkaError, KafkaTimeoutError, UnsupportedCodecError
 
-from antimode.backends.kafka.cluster import TIMEOUT_MS
+from antimode.backends.kafka.settings import TIMEOUT_MS
 
 _POLL_MS = 100
 

@@ -14,7 +14,6 @@ from kafka.structs import OffsetAndMetadata
 from antimode.backends.kafka.cluster import (
     MAX_RECORD_BYTES,
     NO_ANSWER,
-    TIMEOUT_MS,
     Cluster,
     partition_of,
     reaching_kafka,
@@ -24,6 +23,7 @@ from antimode.backends.kafka.eraser import Eraser
 from antimode.backends.kafka.group import Membership
 from antimode.backends.kafka.partitioner import shards_of
 from antimode.backends.kafka.reader import Reader
+from antimode.backends.kafka.settings import TIMEOUT_MS
 from antimode.backends.log import Cursor, Cursors, Fetch
 from antimode.errors import UnavailableError
 from antimode.loop import Loop
