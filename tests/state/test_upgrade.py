@@ -235,6 +235,8 @@ def test_running_rollouts_keep_their_evidence_and_their_verdicts(upgraded):
         # Where there are units, there is now one check on escalation, which is the units'.
         if "escalation_per_unit" in counts:
             counts["escalation"] = counts.pop("escalation_per_unit")
+        if "latency_per_unit" in counts:
+            counts["latency_ms_per_unit"] = counts.pop("latency_per_unit")
         return counts
 
     for seconds in (1, SETTLED, 1):
