@@ -25,7 +25,7 @@ from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.examples_config import ExamplesConfig, LinksConfig
 from antimode.monitor.limits.config import AlertsConfig, Limit
 from antimode.rubric.judge.settings import JudgingConfig
-from antimode.rubric.labelling import Question, ReviewConfig
+from antimode.rubric.labelling import LabelQuestion, ReviewConfig
 from antimode.rubric.rubric import Rubric, RubricConfig
 from antimode.schema import PLAIN_NAME, PositiveDuration, Section, explain
 from antimode.topics.topic import DiscoveryConfig, Encoder, load_topic, path_of
@@ -155,7 +155,7 @@ class Config(Section):
         return Plan.of(self.guard, rubric.fingerprint, rubric.scales, dimensions, cap, labelled)
 
     @cached_property
-    def questions(self) -> dict[str, Question]:
+    def questions(self) -> dict[str, LabelQuestion]:
         """What people are asked, for each criterion that they label."""
         if self.review and not self.examples:
             raise InputError("review: it draws from kept text, so add `examples: {keep: 7d}`")

@@ -10,8 +10,8 @@ import httpx
 import pytest
 
 from antimode.config import read_yaml
-from antimode.demo.stage import Stage
-from antimode.demo.traffic import Version
+from antimode.demo.stage import DemoStage
+from antimode.demo.traffic import DemoVariant
 from antimode.runtime.reports import status_of
 from tests.servers.antimode import ANTIMODE, run_cli
 from tests.servers.server import wait_until
@@ -61,7 +61,7 @@ def test_in_a_terminal_it_plays_everything_and_keeps_serving(tmp_path):
 
 def test_without_a_terminal_it_plays_into_a_running_service_and_exits(tmp_path):
     with running(tmp_path, DEMO_CONFIG, token=TOKEN) as site:
-        Stage(site.api).start("new-retriever", Version("v1"), Version("left-over"))
+        DemoStage(site.api).start("new-retriever", DemoVariant("v1"), DemoVariant("left-over"))
         result = run_cli("demo", "--url", site.url, env={"ANTIMODE_TOKEN": TOKEN})
         assert result.returncode == 0, result.stderr
         reverted = site.service.rollouts.get("new-retriever")

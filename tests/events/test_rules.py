@@ -5,7 +5,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from antimode.events.event import Event, ToolCall, attribute_text
 from antimode.events.features import feature, features
-from antimode.events.rules import Condition, parse_rule, rule_text
+from antimode.events.rules import Clause, parse_rule, rule_text
 from antimode.events.slices import Slicer, Slices
 
 EVENT = Event(
@@ -78,6 +78,6 @@ labels = st.lists(st.sampled_from([*'ab&=<>!"\\ é', " has ", " is "]), min_size
 labels = labels.map("".join).map(attribute_text).filter(bool)
 
 
-@given(st.lists(st.builds(Condition, labels, st.sampled_from(["=", "!="]), labels), min_size=1))
+@given(st.lists(st.builds(Clause, labels, st.sampled_from(["=", "!="]), labels), min_size=1))
 def test_any_rule_reads_back_as_it_was_printed(conditions):
     assert parse_rule(rule_text(conditions)) == tuple(conditions)

@@ -9,7 +9,7 @@ import pytest
 from antimode.backends.store import Change
 from antimode.config import Config
 from antimode.examples import store as examples
-from antimode.examples.retention import Entry, tag
+from antimode.examples.retention import ExampleKey, tag
 from antimode.examples.sample import read_sample
 from antimode.runtime.erasures import ERASURES
 from tests.events.otlp.spans import chat, messages, span, traces
@@ -195,7 +195,7 @@ def test_the_chances_of_the_drawn_examples_account_for_all_the_traffic(monkeypat
     assert len(entries) < 1500
     assert sum(1 / entry.chance for entry in entries) == pytest.approx(5000, rel=0.1)
     assert {entry.key for entry in entries} == set(stage.service.store.keys("examples"))
-    assert Entry.of("1.0/2.0/1.0/a/b/c/d/10").chance == 1
+    assert ExampleKey.of("1.0/2.0/1.0/a/b/c/d/10").chance == 1
 
 
 def test_the_turns_of_a_conversation_go_with_the_one_that_names_the_person():

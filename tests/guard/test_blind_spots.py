@@ -48,7 +48,9 @@ def test_the_guard_stops_when_it_cannot_see(events, declared, cause):
 
 @pytest.mark.parametrize(("weight", "silent"), [(0, "new"), (1, "old")])
 def test_the_reason_names_the_arm_that_is_silent(weight, silent):
-    assert f"{silent} is silent" in replay(split(900, weight)).reason
+    result = replay(split(900, weight))
+    assert "silent" in result.causes
+    assert f"{silent} is silent" in result.reason
 
 
 @pytest.mark.parametrize(

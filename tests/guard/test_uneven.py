@@ -173,6 +173,7 @@ def test_answers_that_a_gate_cannot_read_hold_until_the_rates_can_be_told_apart(
 def test_a_criterion_that_waits_is_quoted_over_the_events_that_are_due():
     events = [e if is_new(e) else e | {"judged": 1} for e in split(1000, 0.5)]
     result = replay(events, settings(GOOD | {"judged": {"type": "provided", "wait": 600}}))
+    assert "unreported:judged" in result.causes
     assert "judged is reported for 100% of the events of old" in result.transitions[0].reason
 
 

@@ -14,7 +14,7 @@ from antimode.errors import ConflictError, InputError, NotFoundError
 from antimode.examples.sample import read_sample
 from antimode.hooks.message import Message
 from antimode.hooks.outbox import Outbox
-from antimode.monitor.agreement import Comparison, agreement_reports
+from antimode.monitor.agreement import LabelledScore, agreement_reports
 from antimode.monitor.alert import Alert, Deploy
 from antimode.monitor.alerting import Alerting, AlertState
 from antimode.monitor.discovery.findings import Discovery
@@ -38,7 +38,7 @@ _RETENTION = 90 * 86400
 _QUICK_LOOK_LATENESS = 10
 
 
-class Reference(BaseModel):
+class FixedReference(BaseModel):
     """A reference that stands still, in place of the trailing one."""
 
     variant: str
@@ -57,7 +57,7 @@ class AlertList(BaseModel):
 
 
 class ReferenceList(BaseModel):
-    references: list[Reference]
+    references: list[FixedReference]
 
 
 class Alerts:
@@ -128,7 +128,7 @@ class Alerts:
         self._update(lambda state: (self._watch.quick_look(state, now, wall, rollouts), None))
         self._next_quick_look = now + drift.tick
 
-    def look_at_labels(self, comparisons: Mapping[str, Sequence[Comparison]]) -> None:
+    def look_at_labels(self, comparisons: Mapping[str, Sequence[LabelledScore]]) -> None:
         def look(state: AlertState) -> tuple[list[Alert], None]:
             now = self._store.now()
             reports = [*agreement_reports(state.agreement, comparisons, state.alerts.open, now)]
@@ -162,10 +162,10 @@ class Alerts:
         self._update(accept)
         return self.get(alert_id)
 
-    def references(self) -> list[Reference]:
+    def references(self) -> list[FixedReference]:
         state = WATCH.read(self._store)
         return [
-            Reference(
+            FixedReference(
                 variant=state.lines.head(line),
                 metric=metric,
                 source=hold.source,

@@ -21,9 +21,9 @@ from antimode.cli.client import call
 from antimode.cli.common import console
 from antimode.cli.display import say, show_table
 from antimode.config import Config, read_yaml
-from antimode.demo.receiver import Receiver
-from antimode.demo.stage import Stage
-from antimode.demo.traffic import Version
+from antimode.demo.receiver import DemoReceiver
+from antimode.demo.stage import DemoStage
+from antimode.demo.traffic import DemoVariant
 from antimode.errors import AntimodeError, InputError
 from antimode.events.slices import ALL
 from antimode.examples.example import ExampleList
@@ -35,8 +35,8 @@ from antimode.runtime.service import Service
 from antimode.web.server import Server
 from antimode.web.settings import ServerSettings
 
-_FIRST = Version("v1")
-_GOOD = Version("v3", skill=0.03, effort=0.85)
+_FIRST = DemoVariant("v1")
+_GOOD = DemoVariant("v3", skill=0.03, effort=0.85)
 _SECRET_VARIABLE = "ANTIMODE_DEMO_HOOK_SECRET"
 _HEALTHY_QUESTIONS, _INCIDENTS = 1000, 10
 _PATIENCE, _TIME_TO_LOOK, _INTERMISSION, _RETRY = 600, 15, 30, 5
@@ -58,11 +58,11 @@ def _config(*hooks: dict[str, Any]) -> Config:
 
 
 @contextmanager
-def _own_service() -> Iterator[tuple[str, Receiver]]:
+def _own_service() -> Iterator[tuple[str, DemoReceiver]]:
     secret = f"whsec_{base64.b64encode(secrets.token_bytes(24)).decode()}"
     os.environ[_SECRET_VARIABLE] = secret
     server = Server(ServerSettings.model_construct(port=0))
-    with tempfile.TemporaryDirectory() as folder, Receiver(secret) as receiver:
+    with tempfile.TemporaryDirectory() as folder, DemoReceiver(secret) as receiver:
         hook = {"type": "webhook", "url": receiver.url, "secret_env": _SECRET_VARIABLE}
         config = _config(hook | {"events": ["revert", "promote"]})
         with (
@@ -72,10 +72,10 @@ def _own_service() -> Iterator[tuple[str, Receiver]]:
             yield server.url, receiver
 
 
-def _play(url: str, token: str | None, receiver: Receiver | None, repeat: bool) -> None:
+def _play(url: str, token: str | None, receiver: DemoReceiver | None, repeat: bool) -> None:
     headers = {"Authorization": f"Bearer {token}"} if token else None
     with httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=120) as client:
-        show = _Show(Stage(client), url, receiver)
+        show = _Show(DemoStage(client), url, receiver)
         while repeat:
             try:
                 show.play()
@@ -93,7 +93,7 @@ def _play(url: str, token: str | None, receiver: Receiver | None, repeat: bool) 
 
 
 class _Show:
-    def __init__(self, stage: Stage, url: str, receiver: Receiver | None) -> None:
+    def __init__(self, stage: DemoStage, url: str, receiver: DemoReceiver | None) -> None:
         self.stage, self._url, self._receiver = stage, url, receiver
         self._config, self.production = _config(), _FIRST
 
@@ -145,7 +145,7 @@ class _Show:
         show_table(["asked", "answered"], [[e.input or "", e.output or ""] for e in kept])
         say(f"\n{self._url}/examples?alert={alert.id}\n")
 
-    def _rollout(self, name: str, canary: Version, what: str) -> None:
+    def _rollout(self, name: str, canary: DemoVariant, what: str) -> None:
         def final() -> RolloutStatus | None:
             status = self.stage.rollout(name)
             return status if status.verdict in ("revert", "promote") else None

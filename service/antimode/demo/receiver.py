@@ -8,7 +8,7 @@ from typing import Any
 from standardwebhooks import Webhook, WebhookVerificationError
 
 
-class Receiver(ThreadingHTTPServer):
+class DemoReceiver(ThreadingHTTPServer):
     def __init__(self, secret: str) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/rollback"
@@ -22,7 +22,7 @@ class Receiver(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Receiver
+    server: DemoReceiver
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))

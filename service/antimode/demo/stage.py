@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import httpx
 
-from antimode.demo.traffic import Traffic, Version
+from antimode.demo.traffic import DemoTraffic, DemoVariant
 from antimode.errors import UnavailableError
 from antimode.monitor.alert import Alert
 from antimode.rollouts.status import RolloutStatus
@@ -17,9 +17,9 @@ _QUESTIONS_A_POST, _SECONDS_A_POST = 25, 0.2
 _MAX_BACKLOG = 1000
 
 
-class Stage:
+class DemoStage:
     def __init__(self, client: httpx.Client) -> None:
-        self._client, self._traffic = client, Traffic(seed=1)
+        self._client, self._traffic = client, DemoTraffic(seed=1)
 
     def call(self, path: str, body: object = None) -> Any:
         try:
@@ -30,7 +30,7 @@ class Stage:
             raise UnavailableError(f"the service answered {path} with {reply.status_code}")
         return reply.json()
 
-    def send(self, versions: Sequence[Version]) -> int:
+    def send(self, versions: Sequence[DemoVariant]) -> int:
         """A moment of traffic, or none while the service is behind. Counts the questions."""
         due = time.monotonic() + _SECONDS_A_POST
         asked = _QUESTIONS_A_POST * (Status(**self.call("/v1/status")).backlog < _MAX_BACKLOG)
@@ -40,14 +40,14 @@ class Stage:
         time.sleep(max(due - time.monotonic(), 0))
         return asked
 
-    def flow(self, versions: Sequence[Version], seconds: float, questions: int = 0) -> None:
+    def flow(self, versions: Sequence[DemoVariant], seconds: float, questions: int = 0) -> None:
         """Traffic for at least this long, and at least this much."""
         end = time.monotonic() + seconds
         while questions > 0 or time.monotonic() < end:
             questions -= self.send(versions)
 
     def flow_until(
-        self, versions: Sequence[Version], look: Callable[[], Found | None], seconds: float
+        self, versions: Sequence[DemoVariant], look: Callable[[], Found | None], seconds: float
     ) -> Found | None:
         end = time.monotonic() + seconds
         while not (found := look()) and time.monotonic() < end:
@@ -60,7 +60,7 @@ class Stage:
     def rollout(self, name: str) -> RolloutStatus:
         return RolloutStatus(**self.call(f"/v1/rollouts/{name}"))
 
-    def start(self, name: str, baseline: Version, canary: Version) -> None:
+    def start(self, name: str, baseline: DemoVariant, canary: DemoVariant) -> None:
         for other in self.call("/v1/rollouts")["rollouts"]:
             if other["name"] == name and other["verdict"] in ("wait", "stop"):
                 why = {"reason": "an earlier run of the demo left it running", "by": "the demo"}

@@ -27,7 +27,7 @@ _WORDINGS = {
 
 
 @dataclass(frozen=True)
-class Version:
+class DemoVariant:
     name: str
     skill: float = 0.0
     """Added to how faithful its answers are."""
@@ -38,7 +38,7 @@ class Version:
 
 
 @dataclass(frozen=True)
-class Question:
+class DemoQuestion:
     id: str
     traits: dict[str, str]
     ease: float
@@ -47,11 +47,11 @@ class Question:
     text: str
 
 
-class Traffic:
+class DemoTraffic:
     def __init__(self, seed: int | None = None) -> None:
         self._random = random.Random(seed)
 
-    def question(self) -> Question:
+    def question(self) -> DemoQuestion:
         draw = self._random
         traits = {name: draw.choices(list(o), list(o.values()))[0] for name, o in _MIX.items()}
         subject = draw.choice(list(_SUBJECTS))
@@ -60,11 +60,11 @@ class Traffic:
         if draw.random() < 0.1:
             text += f" (user{draw.randrange(1000)}@example.com)"
         # The id is not seeded, or a service would take a second run for resends of the first.
-        return Question(
+        return DemoQuestion(
             uuid.uuid4().hex[:12], traits, draw.betavariate(14, 4), subject, thing, text
         )
 
-    def answer(self, question: Question, version: Version) -> dict[str, Any]:
+    def answer(self, question: DemoQuestion, version: DemoVariant) -> dict[str, Any]:
         """The event that the application would report."""
         draw, thing = self._random, question.thing
         faithful = question.ease + version.skill + draw.gauss(0, 0.04)

@@ -178,10 +178,6 @@ def read_output(value: Any) -> str | None:
     return _text(value) if type(value) is str else whole_output(value).text
 
 
-def calls_in_output(value: Any) -> list[ToolCall] | None:
-    return whole_output(value).calls
-
-
 def last_said(value: Any, *roles: str) -> str | None:
     """The last text from one of these roles in a chat."""
     said = (text_of(turn) for turn in reversed(_turns(value)) if turn.role in roles)

@@ -11,7 +11,7 @@ from antimode.errors import InputError
 from antimode.events import values
 from antimode.events.columns import Columns, by_keys, read_column, transposed
 from antimode.events.event import Event, Scalar
-from antimode.events.plans import DISPENSABLE, Plan, Planner, Step, attribute_name
+from antimode.events.plans import DISPENSABLE, Planner, ReadingPlan, ReadingStep, attribute_name
 from antimode.events.spellings import Spellings, TypedRecord
 
 MAX_ATTRIBUTES = 256
@@ -23,7 +23,7 @@ Dropped = dict[int, list[str]]
 """By row, why each field that could not be read was left out."""
 
 
-def _add_values(target: dict[str, Any], steps: list[Step], record: dict[Any, Any]) -> None:
+def _add_values(target: dict[str, Any], steps: list[ReadingStep], record: dict[Any, Any]) -> None:
     for key, name, read, field in steps:
         try:
             if (value := record[key]) is not None and (value := read(value)) is not None:
@@ -32,7 +32,9 @@ def _add_values(target: dict[str, Any], steps: list[Step], record: dict[Any, Any
             raise InputError(f"{field}: {error}") from None
 
 
-def _add_columns(targets: Sequence[dict[str, Any]], steps: list[Step], columns: Columns) -> None:
+def _add_columns(
+    targets: Sequence[dict[str, Any]], steps: list[ReadingStep], columns: Columns
+) -> None:
     for key, name, read, _ in steps:
         for target, value in zip(targets, read_column(read, columns[key]), strict=True):
             if value is not None:
@@ -136,7 +138,9 @@ class EventParser:
         self._finish(events, records, plan)
         return events
 
-    def _finish(self, events: list[Event], records: Sequence[dict[Any, Any]], plan: Plan) -> None:
+    def _finish(
+        self, events: list[Event], records: Sequence[dict[Any, Any]], plan: ReadingPlan
+    ) -> None:
         if max([len(event.attributes) for event in events]) > MAX_ATTRIBUTES:
             raise InputError(f"field 'attributes': more than {MAX_ATTRIBUTES} attributes")
         if not (plan.fields or plan.scores or plan.derivations):

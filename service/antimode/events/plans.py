@@ -74,7 +74,7 @@ def _check_fields(fields: dict[str, str]) -> dict[str, str]:
 Fields = Annotated[dict[str, str], AfterValidator(_check_fields)]
 
 
-class Step(NamedTuple):
+class ReadingStep(NamedTuple):
     key: Any
     """Where the value is, among the keys that the plan was made for."""
     name: str
@@ -84,12 +84,12 @@ class Step(NamedTuple):
     """What an error calls it."""
 
 
-class Plan(NamedTuple):
+class ReadingPlan(NamedTuple):
     """How to read every record with one set of keys. A later step overrides an earlier one."""
 
-    fields: list[Step]
-    attributes: list[Step]
-    scores: list[Step]
+    fields: list[ReadingStep]
+    attributes: list[ReadingStep]
+    scores: list[ReadingStep]
     derivations: list[derived.Derivation]
 
 
@@ -113,10 +113,12 @@ class _Plans(dict[tuple[Any, ...], Planned]):
         return plan
 
 
-def _step(start: Start, name: str, read: Reader, field: str = "") -> Step:
+def _step(start: Start, name: str, read: Reader, field: str = "") -> ReadingStep:
     key, rest = start
     label = described(field or name, start)
-    return Step(key, name, (lambda value: read(follow(value, rest))) if rest else read, label)
+    return ReadingStep(
+        key, name, (lambda value: read(follow(value, rest))) if rest else read, label
+    )
 
 
 def _read_group(value: Any) -> dict[Any, Any]:
@@ -202,7 +204,7 @@ class Planner:
         }
         return own | mapped
 
-    def _plan(self, keys: Collection[Any]) -> Plan:
+    def _plan(self, keys: Collection[Any]) -> ReadingPlan:
         starts = self._locate(keys)
         fields, attributes = [], []
         start: Start | None
@@ -244,9 +246,9 @@ class Planner:
             if key not in used and name not in names:
                 attributes += _stray(key, name)
         derivations = derived.derivations(starts, keys, self._fields)
-        return Plan(fields, attributes + named, scores, derivations)
+        return ReadingPlan(fields, attributes + named, scores, derivations)
 
-    def _plan_group(self, keys: Collection[Any]) -> list[Step]:
+    def _plan_group(self, keys: Collection[Any]) -> list[ReadingStep]:
         named = [
             _step(start, name, values.read_attribute)
             for name in self._attributes
@@ -279,7 +281,7 @@ def is_text_name(name: object) -> bool:
     return folded(name) in _TEXT_NAMES
 
 
-def _stray(key: Any, name: str) -> list[Step]:
+def _stray(key: Any, name: str) -> list[ReadingStep]:
     """An attribute that the configuration never names. Attributes are stored; text must not be."""
     if not name or is_text_name(name):
         return []

@@ -19,7 +19,7 @@ _MARKS_A_RULE = re.compile(r"[=<>]|^(?:input|tools) has | is absent\b")
 _NEEDS_QUOTES = re.compile(r'[=<>&"]|!$| (?:has|is) ')
 
 
-class Condition(NamedTuple):
+class Clause(NamedTuple):
     feature: str
     operator: Operator
     value: str
@@ -45,7 +45,7 @@ class Condition(NamedTuple):
         return number < limit if self.operator.startswith("<") else number > limit
 
 
-Rule = tuple[Condition, ...]
+Rule = tuple[Clause, ...]
 
 
 def rule_text(rule: Rule) -> str:
@@ -71,8 +71,8 @@ def parse_rule(text: str) -> Rule:
     return tuple(conditions)
 
 
-def _checked(name: str, operator: Operator, value: str) -> Condition:
-    condition = Condition(name, operator, attribute_text(value))
+def _checked(name: str, operator: Operator, value: str) -> Clause:
+    condition = Clause(name, operator, attribute_text(value))
     if operator == "has" and name not in SETS:
         raise ValueError(f"in '{condition}': only {' and '.join(SETS)} can be asked what they have")
     if operator == "is" and value != "absent":

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, StringConstraints
 from antimode.events.columns import read_repeated
 from antimode.events.event import MAX_LABEL_CHARS, Event, Scalar, attribute_text, shorten
 from antimode.events.features import LENGTHS, as_number
-from antimode.events.rules import Condition, Rule, is_rule, parse_rule, rule_text
+from antimode.events.rules import Clause, Rule, is_rule, parse_rule, rule_text
 
 ALL = "all"
 TOPIC, TOPIC_NAME = "topic:", r'[^\s/\\.:=<>&"\x00]+'
@@ -56,7 +56,7 @@ Slices = Annotated[list[_Slice], AfterValidator(_check_slices)]
 """Each an attribute's name, a rule or a saved topic."""
 
 
-def is_public(condition: Condition, declared: Collection[str]) -> bool:
+def is_public(condition: Clause, declared: Collection[str]) -> bool:
     """Whether its value may leave the service: a declared slice's, or one that we measured."""
     feature, operator, value = condition
     if feature in declared or feature == "variant" or operator == "is":
@@ -66,7 +66,7 @@ def is_public(condition: Condition, declared: Collection[str]) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _conditions_in(slices: tuple[str, ...]) -> set[Condition]:
+def _conditions_in(slices: tuple[str, ...]) -> set[Clause]:
     return {condition for text in slices if is_rule(text) for condition in parse_rule(text)}
 
 
@@ -75,7 +75,7 @@ def without_values(rule: Rule, declared: Collection[str]) -> Rule:
     conditions = (
         c
         if is_public(c, declared)
-        else Condition(c.feature, "=" if c.operator[0] in "<>" else c.operator, WITHHELD_VALUE)
+        else Clause(c.feature, "=" if c.operator[0] in "<>" else c.operator, WITHHELD_VALUE)
         for c in rule
     )
     return tuple(dict.fromkeys(conditions))

@@ -14,7 +14,8 @@ from antimode.events.event import Event
 from antimode.events.features import Feature, fingerprints
 from antimode.examples.example import Remark, StoredExample, fails_any
 from antimode.examples.redaction import Redact, add_text, add_words, texts_of
-from antimode.examples.retention import Entry, tag
+from antimode.examples.retention import ExampleKey, tag
+from antimode.examples.sampler import STRATA, stratum_of
 from antimode.examples.screen import Redactor, Screen
 from antimode.examples.store import Kept
 from antimode.monitor.discovery.sample import decode_features
@@ -23,13 +24,12 @@ from antimode.rubric.scored import Scored
 from antimode.schema import moment
 
 _A_WINDOW = {"any": 5000, "failing": 2500, "remarks": 20_000}
-_STRATA = 8
 _ROOM, _ROOMY_A_DRAW = 8, 10
 """With `review`, this many examples for each that is drawn get this many times the room."""
 _UNENCODABLE = ValueError, OverflowError, RecursionError
 _OPEN_PAIRS, _OPEN_PAIR_CHARS = 2000, 20_000
 
-_Chosen = tuple[Entry, StoredExample | Remark, Callable[[Redact], None]]
+_Chosen = tuple[ExampleKey, StoredExample | Remark, Callable[[Redact], None]]
 """A record without its text, and what fills that in."""
 
 
@@ -64,9 +64,7 @@ class Collector:
     def add(self, event: Event, scored: Scored, name: str, arrived: float, judged: bool) -> None:
         """`name` is its id, or stands in for one. Those put to a judge are drawn apart."""
         time, pair = event.time or arrived, scored.pair_label
-        stratum = judged * _STRATA + (
-            0 if pair else xxh32_intdigest(event.variant.encode()) % _STRATA
-        )
+        stratum = judged * STRATA + (0 if pair else stratum_of(event.variant))
         chance = self._draw("any", stratum, pair or name, time)
         a_day = self._loads["any", stratum][0] * 86400 / self._span
         failing = fails_any(self._scales, self._scores(scored))
@@ -94,7 +92,7 @@ class Collector:
                 (arrived, arrived + self._keep, arrived),
                 fails_any(self._scales, score.scores),
             )
-            entry = Entry(*times, tag(score.subject), what, "", "", False, failing)
+            entry = ExampleKey(*times, tag(score.subject), what, "", "", False, failing)
             self._remarks.append((entry, remark, partial(add_words, remark, score)))
 
     def take(self) -> list[Kept]:
@@ -169,7 +167,7 @@ class Collector:
         )
         tags = tag(name), tag(event.variant), tag(scored.pair_label), tag(event.unit)
         draw = bool(chance), fails_any(self._scales, scores), chance or 1.0
-        entry = Entry(arrived, arrived + self._keep, time, *tags, *draw)
+        entry = ExampleKey(arrived, arrived + self._keep, time, *tags, *draw)
         # People must see all that the judge saw, so what they may be given is kept more fully.
         is_roomy = chance and entry.priority * a_day < self._roomy_a_day
         return entry, example, partial(add_text, example, event, _ROOM if is_roomy else 1)

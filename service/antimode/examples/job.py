@@ -17,7 +17,7 @@ from antimode.events.features import words_of
 from antimode.events.rules import is_rule, parse_rule
 from antimode.events.slices import ALL, TOPIC
 from antimode.examples.example import Example, fails_any
-from antimode.examples.retention import Entry, recent, tag
+from antimode.examples.retention import ExampleKey, recent, tag
 from antimode.examples.store import ATTACHED, EXAMPLES, HELD_EXAMPLES, REMARKS, ExampleIndex
 from antimode.monitor.alert import Alert
 from antimode.monitor.discovery.findings import FoundSlice
@@ -133,7 +133,7 @@ class Examples:
         return [*islice(found, count)]
 
     def _test(
-        self, index: ExampleIndex, entries: list[Entry], wanted: Selection
+        self, index: ExampleIndex, entries: list[ExampleKey], wanted: Selection
     ) -> Callable[[Example], bool]:
         name, low, high = wanted.metric or "", wanted.low, wanted.high
         if not wanted.is_range and name in ("latency_ms", "cost"):
@@ -158,7 +158,7 @@ class Examples:
         return fails_any(self._config.criteria.scales, scores)
 
     def _of_alert(
-        self, index: ExampleIndex, entries: list[Entry], alert: Alert
+        self, index: ExampleIndex, entries: list[ExampleKey], alert: Alert
     ) -> Iterator[Example]:
         """Bad events of the traffic that the alert names, since its change began."""
         name = (alert.metric or "").removesuffix(UNSCORED_SHARE)
@@ -201,7 +201,11 @@ class Examples:
         return lambda example: next((cause for cause in causes if holds(cause, example)), None)
 
     def _of_rollout(
-        self, index: ExampleIndex, entries: list[Entry], rollout: RolloutStatus, metric: str | None
+        self,
+        index: ExampleIndex,
+        entries: list[ExampleKey],
+        rollout: RolloutStatus,
+        metric: str | None,
     ) -> Iterator[Example]:
         (start, end), canary = span_of(rollout), tag(rollout.canary)
         entries = [e for e in entries if e.variant == canary and start <= e.time <= end]
@@ -240,7 +244,7 @@ class Examples:
         HELD_EXAMPLES.update(self._store, prune)
 
 
-def _is_among(entry: Entry, names: dict[str, int]) -> bool:
+def _is_among(entry: ExampleKey, names: dict[str, int]) -> bool:
     return entry.id in names or bool(entry.pair and entry.pair in names)
 
 

@@ -16,7 +16,7 @@ def tag(name: str | None) -> str:
     return digest(name, TAG_CHARS) if name else ""
 
 
-class Entry(NamedTuple):
+class ExampleKey(NamedTuple):
     """What a key says of an example or a remark. The texts in it are tags."""
 
     arrived: float
@@ -49,34 +49,34 @@ class Entry(NamedTuple):
         return f"{times}/{'/'.join(self[3:7])}/{self.drawn:d}{self.failing:d}{chance}"
 
     @classmethod
-    def of(cls, key: str) -> "Entry":
+    def of(cls, key: str) -> "ExampleKey":
         arrived, expires, time, name, variant, pair, unit, flags = key.split("/")
         times = float(arrived), float(expires), float(time)
         drawn, failing, chance = flags[0] == "1", flags[1] == "1", float(flags[3:] or 1)
         return cls(*times, name, variant, pair, unit, drawn, failing, chance)
 
 
-def current(entries: Collection[Entry], now: float, keep: float) -> list[Entry]:
+def current(entries: Collection[ExampleKey], now: float, keep: float) -> list[ExampleKey]:
     """Those that have not expired, latest first, and of a resent event only the first."""
-    first: dict[tuple[str, str], Entry] = {}
+    first: dict[tuple[str, str], ExampleKey] = {}
     for entry in sorted(entries):
         if now < min(entry.expires, entry.arrived + keep):
             first.setdefault((entry.id, entry.variant), entry)
     return list(first.values())[::-1]
 
 
-def recent(latest_first: Sequence[Entry]) -> list[Entry]:
+def recent(latest_first: Sequence[ExampleKey]) -> list[ExampleKey]:
     """An older one that stays because it failed is no longer a fair draw."""
     return [entry for entry in latest_first if entry.drawn][:MAX_RECENT]
 
 
 def survivors(
-    examples: Sequence[Entry],
-    remarks: Sequence[Entry],
+    examples: Sequence[ExampleKey],
+    remarks: Sequence[ExampleKey],
     held: Collection[str],
     now: float,
     candidates: Collection[str] = (),
-) -> tuple[set[Entry], set[Entry]]:
+) -> tuple[set[ExampleKey], set[ExampleKey]]:
     """Both are given latest first. `held` is the ids and pairs that something points to.
 
     `candidates` is the ids that the review queue may yet draw.
@@ -99,6 +99,6 @@ def survivors(
     return kept, set(wanted[:MAX_REMARKS])
 
 
-def _with_mates(chosen: Sequence[Entry], examples: Sequence[Entry]) -> list[Entry]:
+def _with_mates(chosen: Sequence[ExampleKey], examples: Sequence[ExampleKey]) -> list[ExampleKey]:
     own, pairs = set(chosen), {entry.pair for entry in chosen if entry.pair}
     return [entry for entry in examples if entry in own or entry.pair in pairs]

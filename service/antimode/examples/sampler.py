@@ -12,8 +12,12 @@ from antimode.examples.screen import Screen
 from antimode.rubric.late import LateScore
 
 _ALL_OF_THE_FIRST = 1000
-_STRATA = 8
+STRATA = 8
 """Variants are counted in this many groups, by the hash of their names."""
+
+
+def stratum_of(variant: str) -> int:
+    return xxh32_intdigest(variant.encode()) % STRATA
 
 
 class Sampler:
@@ -37,10 +41,10 @@ class Sampler:
         `judged` has the rows of the events that are put to a judge.
         """
         variants = [event.variant for event in events]
-        stratum_of = {name: xxh32_intdigest(name.encode()) % _STRATA for name in set(variants)}
-        strata = [stratum_of[name] for name in variants]
+        by_variant = {name: stratum_of(name) for name in set(variants)}
+        strata = [by_variant[name] for name in variants]
         for row in judged:
-            strata[row] += _STRATA
+            strata[row] += STRATA
         times = [event.time or arrived for event, arrived in zip(events, arrivals, strict=True)]
         candidates = zip([event.id for event in events], times, strata, arrivals, strict=True)
         drawn = {
@@ -53,7 +57,7 @@ class Sampler:
     def wants(self, score: LateScore, arrived: float) -> bool:
         """By the hash that drew its event, with room for the events of every stratum."""
         candidate = score.id, arrived, -1, arrived
-        return bool(score.id and [*self._drawn([candidate], _STRATA * _ALL_OF_THE_FIRST)])
+        return bool(score.id and [*self._drawn([candidate], STRATA * _ALL_OF_THE_FIRST)])
 
     def _drawn(
         self, candidates: Iterable[tuple[str | None, float, int, float]], first: int

@@ -11,7 +11,7 @@ from antimode.backends.table import StoredValue, Table
 from antimode.config import Config
 from antimode.examples.erasure import Erasure
 from antimode.examples.example import Example, Remark, StoredExample
-from antimode.examples.retention import TAG_CHARS, Entry, current, recent, survivors, tag
+from antimode.examples.retention import TAG_CHARS, ExampleKey, current, recent, survivors, tag
 from antimode.monitor.discovery.sample import Sampled
 
 EXAMPLES, REMARKS = Table("examples", StoredExample), Table("examples/remarks", Remark)
@@ -19,7 +19,7 @@ HELD_EXAMPLES = StoredValue(Table("service", list[str]), "held examples")
 """The tags of the ids and pairs that an alert or a verdict has pointed to."""
 TICKETS_NAME = "review/tickets"
 ATTACHED = (TICKETS_NAME,)
-"""The names of the tables whose keys begin with an example's `Entry.id`.
+"""The names of the tables whose keys begin with an example's `ExampleKey.id`.
 
 Such a record holds its example as an alert does, and goes when the example expires or is erased.
 """
@@ -32,11 +32,11 @@ class Kept(NamedTuple):
     """Encoded ahead of its commit, which a record that cannot be must not hold up."""
 
     table: str
-    entry: Entry
+    entry: ExampleKey
     value: bytes
 
     @classmethod
-    def of(cls, entry: Entry, record: StoredExample | Remark) -> "Kept":
+    def of(cls, entry: ExampleKey, record: StoredExample | Remark) -> "Kept":
         if isinstance(record, StoredExample):
             return cls(EXAMPLES.name, entry, EXAMPLES.encode(record))
         return cls(REMARKS.name, entry, REMARKS.encode(record))
@@ -59,7 +59,7 @@ class ExampleIndex:
         # These are read first, so that none seems to lack an example that has only just come.
         self._attached = [(table, key) for table in ATTACHED for key in store.keys(table)]
         self._stored = {
-            table.name: [Entry.of(key) for key in store.keys(table.name)]
+            table.name: [ExampleKey.of(key) for key in store.keys(table.name)]
             for table in (EXAMPLES, REMARKS)
         }
         self.entries = current(self._stored[EXAMPLES.name], now, keep)
@@ -68,10 +68,10 @@ class ExampleIndex:
         for remark in reversed(self._remarks):
             self._remarks_on[remark.id].append(remark.key)
 
-    def read(self, entries: Iterable[Entry]) -> Iterator[Example]:
+    def read(self, entries: Iterable[ExampleKey]) -> Iterator[Example]:
         return (example for _, example in self.by_entry(entries))
 
-    def by_entry(self, entries: Iterable[Entry]) -> Iterator[tuple[Entry, StoredExample]]:
+    def by_entry(self, entries: Iterable[ExampleKey]) -> Iterator[tuple[ExampleKey, StoredExample]]:
         """With their late scores. A few at a time, since a reader often wants only the first."""
         entries = iter(entries)
         while some := {entry.key: entry for entry in islice(entries, _READ_AT_ONCE)}:
@@ -83,12 +83,12 @@ class ExampleIndex:
                         example.add(remarks[remark])
                 yield some[key], example
 
-    def _remarks_of(self, entry: Entry) -> list[str]:
+    def _remarks_of(self, entry: ExampleKey) -> list[str]:
         return sorted(key for name in entry.names for key in self._remarks_on.get(name, ()))
 
     def named(
         self, ids: Iterable[str | None] = (), pairs: Iterable[str | None] = ()
-    ) -> list[Entry]:
+    ) -> list[ExampleKey]:
         wanted_ids, wanted_pairs = {*map(tag, ids)} - {""}, {*map(tag, pairs)} - {""}
         return [e for e in self.entries if e.id in wanted_ids or e.pair in wanted_pairs]
 
@@ -100,9 +100,9 @@ class ExampleIndex:
         self._keep(change, *survivors(self.entries, self._remarks, held, self._now, candidates))
 
     @cached_property
-    def sampled(self) -> dict[Entry, Sampled]:
+    def sampled(self) -> dict[ExampleKey, Sampled]:
         """Every stored example, expired or not, as an erasure sees it."""
-        found: dict[Entry, Sampled] = {}
+        found: dict[ExampleKey, Sampled] = {}
         for entry, example in self.by_entry(self._stored[EXAMPLES.name]):
             found[entry] = example.sampled(())
             found[entry].fingerprints = example.fingerprints
@@ -125,7 +125,7 @@ class ExampleIndex:
         self._keep(change, examples, remarks)
         return sum(entry not in examples for entry in self.entries)
 
-    def _keep(self, change: Change, examples: set[Entry], remarks: set[Entry]) -> None:
+    def _keep(self, change: Change, examples: set[ExampleKey], remarks: set[ExampleKey]) -> None:
         """Deletes all others, with whatever is attached to them."""
         for table, staying in ((EXAMPLES.name, examples), (REMARKS.name, remarks)):
             for entry in set(self._stored[table]) - staying:

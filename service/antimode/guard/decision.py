@@ -22,7 +22,7 @@ HISTORY_GROWTH = 1.2
 _SLICE_CHECKS_REMEMBERED = 12
 
 
-class Recent(BaseModel):
+class RecentFigures(BaseModel):
     """The latest observations of a check that failed late, after a good start."""
 
     observations: int
@@ -52,7 +52,7 @@ class Check(BaseModel):
     improved: bool = False
     units_needed: int | None = None
     """Roughly how many more canary units until it passes. None where it is not on course to."""
-    recent: Recent | None = None
+    recent: RecentFigures | None = None
     standard_error: float | None = None
     lost: int | None = None
     won: int | None = None

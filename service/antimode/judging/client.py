@@ -41,7 +41,7 @@ _FAILURES_OF_AN_OUTAGE = 20
 _REASONING_TOKENS = 8192
 
 
-class Answer(NamedTuple):
+class JudgeAnswer(NamedTuple):
     score: Score
     model: str | None = None
     """As the endpoint reports it."""
@@ -121,7 +121,9 @@ class JudgeClient:
                     name,
                 )
 
-    def ask(self, criterion: str, evidence: Evidence, until: float = math.inf) -> Future[Answer]:
+    def ask(
+        self, criterion: str, evidence: Evidence, until: float = math.inf
+    ) -> Future[JudgeAnswer]:
         """No attempt starts after the Unix time `until`."""
         return asyncio.run_coroutine_threadsafe(self._ask(criterion, evidence, until), self._loop)
 
@@ -145,7 +147,7 @@ class JudgeClient:
         await asyncio.gather(*asking, return_exceptions=True)
         await self._http.aclose()
 
-    async def _ask(self, criterion: str, evidence: Evidence, until: float) -> Answer:
+    async def _ask(self, criterion: str, evidence: Evidence, until: float) -> JudgeAnswer:
         endpoint = self._endpoints[criterion]
         async with self._slots:
             down = self._failures[criterion] >= _FAILURES_OF_AN_OUTAGE
@@ -155,14 +157,14 @@ class JudgeClient:
                     completion = await self._adapt(endpoint, evidence, until, attempts)
             except AttemptError as error:
                 self._failures[criterion] += 1
-                return Answer(Score(UNSCORED, error.reason))
+                return JudgeAnswer(Score(UNSCORED, error.reason))
         self._failures[criterion] = 0
         model = shorten(printable(completion.model or "")) or None
         if completion.cut_prompt(endpoint.prompt.request(evidence)):
-            return Answer(Score(UNSCORED, CUT_PROMPT), model)
+            return JudgeAnswer(Score(UNSCORED, CUT_PROMPT), model)
         if completion.trouble:
-            return Answer(Score(UNSCORED, completion.trouble), model)
-        return Answer(endpoint.prompt.read(completion.text), model)
+            return JudgeAnswer(Score(UNSCORED, completion.trouble), model)
+        return JudgeAnswer(endpoint.prompt.read(completion.text), model)
 
     @asynccontextmanager
     async def _turn(self, endpoint: _Endpoint) -> AsyncIterator[None]:

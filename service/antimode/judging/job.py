@@ -17,8 +17,8 @@ from antimode.guard.intake.arrivals import OtherRubric
 from antimode.guard.rollout import Rollout
 from antimode.judging import questions as judging_queue
 from antimode.judging.budget import Budget
-from antimode.judging.client import Answer, JudgeClient
-from antimode.judging.questions import UNSCORED_PREFIX, Ticket
+from antimode.judging.client import JudgeAnswer, JudgeClient
+from antimode.judging.questions import UNSCORED_PREFIX, QuestionKey
 from antimode.judging.tables import JUDGE_TALLY, JudgeTally, Question
 from antimode.loop import Loop
 from antimode.rollouts import feed
@@ -59,7 +59,7 @@ class LiveJudge:
         self._lease = Lease(store, self._queue.name)
         self._budget = Budget(store, config.judging.daily_usd)
         self._client = JudgeClient(config, self._budget)
-        self._asked: dict[str, tuple[Question, Future[Answer]]] = {}
+        self._asked: dict[str, tuple[Question, Future[JudgeAnswer]]] = {}
         self._judged: OrderedDict[str, None] = OrderedDict()
         """Recent questions' names, so that a resent event is not paid for again."""
         self._warned: set[str] = set()
@@ -77,7 +77,7 @@ class LiveJudge:
         if not keys or not self._lease.hold():
             return
         now, limits = self._store.now(), self._config.judging
-        tickets = {key: Ticket.of(key) for key in keys if key not in self._asked}
+        tickets = {key: QuestionKey.of(key) for key in keys if key not in self._asked}
         expired = {key for key, ticket in tickets.items() if ticket.due + limits.overtime <= now}
         resent = {key for key, ticket in tickets.items() if ticket.name in self._judged}
         self._finish(dict.fromkeys(expired - resent, Score(UNSCORED, EXPIRED)), resent)
@@ -122,12 +122,12 @@ class LiveJudge:
         self._finish(scores)
         for key in done:
             del self._asked[key]
-        self._judged.update((Ticket.of(key).name, None) for key in judged)
+        self._judged.update((QuestionKey.of(key).name, None) for key in judged)
         while len(self._judged) > _NAMES_REMEMBERED:
             self._judged.popitem(last=False)
 
     def _check_models(
-        self, done: dict[str, tuple[Question, Answer]], tally: JudgeTally, change: Change
+        self, done: dict[str, tuple[Question, JudgeAnswer]], tally: JudgeTally, change: Change
     ) -> dict[str, Score]:
         """Stop each rollout whose judge has changed, and keep the new model's scores from it."""
         rollouts = self._running()

@@ -23,7 +23,7 @@ UNSCORED_PREFIX = "judge: "
 QUEUE_FULL = "the judge's queue was too full"
 
 
-class Ticket(NamedTuple):
+class QuestionKey(NamedTuple):
     """What a question's key says of it."""
 
     due: float
@@ -32,7 +32,7 @@ class Ticket(NamedTuple):
     name: str
 
     @classmethod
-    def of(cls, key: str) -> "Ticket":
+    def of(cls, key: str) -> "QuestionKey":
         due, draw, name = key.split("/")
         return cls(float(due), float(draw), name)
 
@@ -103,7 +103,7 @@ def enqueue(
         return Counter()
     bound, now = config.judging.queue, store.now()
     waits = {scale.name: scale.wait for scale in config.criteria.scales}
-    waiting, refused = {Ticket.of(key).name for key in store.keys(table(config).name)}, 0
+    waiting, refused = {QuestionKey.of(key).name for key in store.keys(table(config).name)}, 0
     for question in sorted(questions, key=lambda question: question.draw):
         name = digest(f"{question.criterion}\0{question.variant}\0{question.id}", 24)
         if name in waiting:

@@ -87,10 +87,10 @@ class Completion(msgspec.Struct):
         usage = self.usage
         if not usage or not usage.prompt_tokens or usage.completion_tokens is None:
             return None
-        shown, reasoning = usage.completion_tokens, self._reasoning_tokens
-        apart = reasoning if reasoning > shown else 0
+        visible, reasoning = usage.completion_tokens, self._reasoning_tokens
+        apart = reasoning if reasoning > visible else 0
         by_total = (usage.total_tokens or 0) - usage.prompt_tokens
-        billed, message = max(shown + apart, by_total), self.choices[0].message
+        billed, message = max(visible + apart, by_total), self.choices[0].message
         chars = len(f"{self.text}{message.reasoning or message.reasoning_content or ''}")
         # A count that is far too low for the reply's own words is no count.
         believable = chars <= _MOST_CHARS_A_TOKEN * billed + _UNCOUNTED_CHARS * bool(billed)

@@ -47,7 +47,7 @@ _SHARD = -1
 _ENTRIES_AT_ONCE = 32
 _REASONS_KEPT = 20_000
 """The latest scores stay in memory, so that one which came before its event keeps its reason."""
-_UNMATCHED_SHOWN = 20
+_MOST_UNMATCHED = 20
 
 
 class Patch(NamedTuple):
@@ -230,8 +230,8 @@ class LateScoreJoin:
         }
         if not recent:
             return
-        variants = [*LABELS.read(self._store).variants(now - 86400).values()][-_UNMATCHED_SHOWN:]
-        listed = [*recent][-_UNMATCHED_SHOWN:]
+        variants = [*LABELS.read(self._store).variants(now - 86400).values()][-_MOST_UNMATCHED:]
+        listed = [*recent][-_MOST_UNMATCHED:]
         tried = [(variant, name) for own, name in listed for variant in (own, *variants)]
         have_come = ~np.isnan(self._known.get(identities(tried), now)[:, late_scores.TIME])
         names = [name for _, name in listed]

@@ -28,8 +28,8 @@ _TO_RECOVER = 100
 """An alert ends when so many of the latest labels agree within half of the least fall."""
 
 
-class Comparison(NamedTuple):
-    """Of one answer's score with its label."""
+class LabelledScore(NamedTuple):
+    """One answer's score, and the label that a person gave it."""
 
     time: float
     """When the request was made."""
@@ -44,7 +44,7 @@ class AgreementWatch(BaseModel):
     usual: float = 0.0
 
     def look(
-        self, key: str, comparisons: Sequence[Comparison], alert: Alert | None, now: float
+        self, key: str, comparisons: Sequence[LabelledScore], alert: Alert | None, now: float
     ) -> Iterator[Report]:
         """`alert` is the one that is open under this key."""
         if alert and alert.accepted and self.since is not None:
@@ -84,7 +84,7 @@ def criterion_of(key: str) -> str:
 
 def agreement_reports(
     watches: dict[str, AgreementWatch],
-    comparisons: Mapping[str, Sequence[Comparison]],
+    comparisons: Mapping[str, Sequence[LabelledScore]],
     open_alerts: Mapping[str, Alert],
     now: float,
 ) -> Iterator[Report]:

@@ -10,8 +10,8 @@ from antimode.config import Config
 from antimode.errors import InputError, TooLargeError
 from antimode.events.event import Event, Scalar
 from antimode.events.features import as_number
-from antimode.offline.files import Events, Source
-from antimode.offline.panel import Panel
+from antimode.offline.files import Events, ScoredSource
+from antimode.offline.panel import JudgePanel
 from antimode.rubric import calibration
 from antimode.rubric.calibration import (
     CHANCE,
@@ -59,7 +59,7 @@ def calibrate(
         raise InputError(f"pass_at must be within {scale.low:g} to {scale.high:g}")
     passing = [passing] if isinstance(passing, str) else passing
     reader = LabelReader(scale, (judge and judge.prompt.labels) or {}, passing)
-    source = Source(events, alone)
+    source = ScoredSource(events, alone)
     # All of it first, so that bad input is refused before anything is spent.
     read = list(_read(source, reader))
     if all(math.isnan(row.reference) for row in read):
@@ -128,7 +128,7 @@ def _alone(config: Config, metric: str, labels: str) -> Config:
     )
 
 
-def _read(source: Source, reader: LabelReader) -> Iterator[_Read]:
+def _read(source: ScoredSource, reader: LabelReader) -> Iterator[_Read]:
     seen: set[tuple[str, str | None]] = set()
     placed = ((place(at), e) for events, place in source.read() for at, e in enumerate(events))
     for number, (place, event) in enumerate(placed, 1):
@@ -143,7 +143,7 @@ def _read(source: Source, reader: LabelReader) -> Iterator[_Read]:
 
 
 def _probe(
-    panel: Panel, judge: Judge, chosen: Sequence[tuple[Event, float]], grading: Grading
+    panel: JudgePanel, judge: Judge, chosen: Sequence[tuple[Event, float]], grading: Grading
 ) -> list[Probe]:
     asking = (
         ((name, before), {0: change(judge.evidence(event))})

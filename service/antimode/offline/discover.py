@@ -15,7 +15,7 @@ from antimode.monitor.discovery.sample import (
     chosen_metric,
     discover_in,
 )
-from antimode.offline.files import Events, Source
+from antimode.offline.files import Events, ScoredSource
 from antimode.schema import suggest
 from antimode.topics.ngrams import excerpt
 
@@ -37,7 +37,7 @@ def discover(
     features to leave out.
     """
     metric = chosen_metric(metric, config.metrics)
-    source, rng = Source(events, config), random.Random(0)
+    source, rng = ScoredSource(events, config), random.Random(0)
     sample: list[Sampled] = []
     variants: dict[str, set[str]] = {}
     unread: list[tuple[Quoted, str]] = []

@@ -18,7 +18,7 @@ from antimode.errors import InputError
 from antimode.events.event import DEFAULT_VARIANT, Event
 from antimode.events.files.chunks import Chunk, chunked, chunks_of, numbered
 from antimode.events.files.read import TOOLS, read_chunks
-from antimode.events.files.runs import Runs, read_runs
+from antimode.events.files.runs import HarnessRuns, read_runs
 from antimode.events.spellings import TypedRecord
 from antimode.garbage import collecting_seldom
 from antimode.guard import comparison
@@ -28,7 +28,7 @@ from antimode.monitor.counts import Labelled
 from antimode.monitor.labels import Labels
 from antimode.monitor.profile import Profile, exact_rows, in_order
 from antimode.offline.harness import config_for, names_of_file
-from antimode.offline.panel import Panel
+from antimode.offline.panel import JudgePanel
 from antimode.offline.spool import Shelf, in_batches
 from antimode.rubric.batch import first_sightings
 from antimode.rubric.late import late_scores_among
@@ -54,7 +54,7 @@ class FileEvents:
         """What the file that is being read may be called, where there are several."""
 
     @cached_property
-    def runs(self) -> Runs | None:
+    def runs(self) -> HarnessRuns | None:
         """Another tool's files are read whole, as their scores make up the rubric."""
         if self._format is None or self._format not in TOOLS:
             return None
@@ -97,7 +97,7 @@ def _as_now(value: Any, depth: int = 4) -> Any:
     return value
 
 
-class Source:
+class ScoredSource:
     """Parsed and scored events.
 
     With `arms`, judges are asked about those variants alone, and `panel` notes their failures.
@@ -105,7 +105,7 @@ class Source:
 
     def __init__(self, events: Events, config: Config, arms: Collection[str] = ()) -> None:
         self._events, self._rubric, self._arms = events, config.criteria, arms
-        self.panel = Panel(config, strict=not arms)
+        self.panel = JudgePanel(config, strict=not arms)
         self.scorer = Scorer(config, quote=True)
 
     def read(self) -> Iterator[Chunk]:
@@ -196,7 +196,7 @@ class ScoredEvent(BaseModel):
 def score(events: Events, config: Config) -> Iterator[ScoredEvent]:
     """Each event's scores with their reasons, in the order given."""
     names = [scale.name for scale in config.criteria.scales]
-    for record in Source(events, config).scored():
+    for record in ScoredSource(events, config).scored():
         values = zip(names, record.values, strict=False)
         yield ScoredEvent(
             id=record.id,
@@ -212,7 +212,7 @@ def score(events: Events, config: Config) -> Iterator[ScoredEvent]:
 def profile(events: Events, config: Config) -> Profile:
     """Distributions by variant, slice and metric."""
     with closing(Shelf()) as shelf:
-        for records in in_batches(Source(events, config).scored()):
+        for records in in_batches(ScoredSource(events, config).scored()):
             shelf.extend(records)
         batch = shelf.whole(zeroed=("time", "delay"))
     new = first_sightings(batch.attempts)
@@ -236,7 +236,7 @@ def compare(
     baseline, canary = str(baseline), str(canary)
     if baseline == canary:
         raise InputError("baseline and canary must be different variants")
-    source, seen = Source(events, config, (baseline, canary)), dict[str, None]()
+    source, seen = ScoredSource(events, config, (baseline, canary)), dict[str, None]()
     data_hash = DataHash()
     with closing(Shelf()) as shelf:
         parsed = (data_hash.add(chunk.records) for chunk in source.read())
@@ -251,7 +251,7 @@ def compare(
                 raise InputError(
                     f"no event has the variant '{name}'; {suggest(name, islice(seen, 20))}"
                 )
-        trouble, times = [*source.panel.concerns()], ("time", "duration", "delay")
+        trouble, times = [*source.panel.objections()], ("time", "duration", "delay")
         # The batch gets no name here, so that `decide` can free it.
         decision = comparison.decide(shelf.whole(times), config.plan, baseline, canary, trouble)
     decision.add_to_manifest(variants, str(data_hash))

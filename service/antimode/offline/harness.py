@@ -9,7 +9,7 @@ from typing import Any
 from antimode.config import Config, read_yaml
 from antimode.errors import InputError
 from antimode.events.event import printable, shorten
-from antimode.events.files.runs import Runs
+from antimode.events.files.runs import HarnessRuns
 from antimode.events.values import read_score
 from antimode.rubric.rubric import MAX_NAME_CHARS, RESERVED
 
@@ -17,7 +17,7 @@ _USUAL_TOPS = (1, 5, 10, 100)
 _SET_BY_THE_READER = ("id", "variant", "pair", "unit")
 
 
-def config_for(runs: Runs, path: Path | None) -> Config:
+def config_for(runs: HarnessRuns, path: Path | None) -> Config:
     """The file's, if any, with a `provided` criterion for each score that its rubric lacks."""
     try:
         given = read_yaml(path) if path else {}
@@ -41,7 +41,7 @@ def _task(record: dict[str, Any]) -> Any:
     return record["attributes"].get("task") if "pair" in record else None
 
 
-def _add_scores(runs: Runs, rubric: dict[str, Any], fields: dict[str, Any]) -> None:
+def _add_scores(runs: HarnessRuns, rubric: dict[str, Any], fields: dict[str, Any]) -> None:
     values: dict[str, list[float]] = defaultdict(list)
     tasks: dict[str, set[Any]] = defaultdict(set)
     for _, record in runs.records:
@@ -75,7 +75,7 @@ def _range(values: list[float]) -> list[float]:
     return [low, next((top for top in _USUAL_TOPS if high <= top), math.ceil(high))]
 
 
-def arms_of(runs: Runs, baseline: str | None, canary: str | None) -> tuple[str, str]:
+def arms_of(runs: HarnessRuns, baseline: str | None, canary: str | None) -> tuple[str, str]:
     """Each by its name or its file. Of just two variants, the first is the baseline."""
     names = list(dict.fromkeys(name for in_file in runs.variants.values() for name in in_file))
     listed = f"the variants are: {', '.join(names)}"
@@ -86,7 +86,7 @@ def arms_of(runs: Runs, baseline: str | None, canary: str | None) -> tuple[str, 
     return chosen[0] or rest[0], chosen[1] or rest[-1]
 
 
-def _variant(runs: Runs, given: str, names: list[str], listed: str) -> str:
+def _variant(runs: HarnessRuns, given: str, names: list[str], listed: str) -> str:
     if given in names:
         return given
     in_files = {

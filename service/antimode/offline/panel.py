@@ -13,7 +13,7 @@ from antimode.config import Config
 from antimode.errors import ConflictError
 from antimode.guard.cause import Cause, Kind, Objection
 from antimode.judging.budget import Budget
-from antimode.judging.client import Answer, JudgeClient
+from antimode.judging.client import JudgeAnswer, JudgeClient
 from antimode.rubric.judge.criterion import OTHER_MODEL
 from antimode.rubric.judge.prompt import Evidence
 from antimode.rubric.score import Score
@@ -26,7 +26,7 @@ _FAILED_SHARE = 0.1
 """If a judge fails on more than this, a comparison does not promote on what is left."""
 
 
-class Panel:
+class JudgePanel:
     """The rubric's judges for one run, under one spending cap and with one model each.
 
     With `strict`, a change of model raises. Otherwise the new model's answers are unscored.
@@ -44,7 +44,7 @@ class Panel:
         self, items: Iterable[tuple[Item, dict[int, Evidence]]]
     ) -> Iterator[tuple[Item, dict[int, Score]]]:
         """Questions and scores are by their criterion's column."""
-        ahead: deque[tuple[Item, dict[int, Future[Answer]]]] = deque()
+        ahead: deque[tuple[Item, dict[int, Future[JudgeAnswer]]]] = deque()
         before = self._failures.copy()
         with closing(JudgeClient(self._config, self._budget)) as client:
             for item, asked in items:
@@ -59,11 +59,11 @@ class Panel:
             logger.warning("%s: %s unscored, because %s", name, f"{count:,}", reason)
 
     def _collect(
-        self, item: Item, futures: dict[int, Future[Answer]]
+        self, item: Item, futures: dict[int, Future[JudgeAnswer]]
     ) -> tuple[Item, dict[int, Score]]:
         return item, {c: self._accept(self._names[c], f.result()) for c, f in futures.items()}
 
-    def _accept(self, name: str, answer: Answer) -> Score:
+    def _accept(self, name: str, answer: JudgeAnswer) -> Score:
         score, model = answer
         if model and model != (first := self.models.setdefault(name, model)):
             score = OTHER_MODEL
@@ -78,7 +78,7 @@ class Panel:
             self._failures[name, score.reason] += 1
         return score
 
-    def concerns(self) -> Iterator[Objection]:
+    def objections(self) -> Iterator[Objection]:
         """A judge's trouble makes a comparison stop."""
         if self._change:
             yield Objection(Cause(Kind.RUBRIC), self._change)

@@ -9,7 +9,7 @@ from antimode.errors import InputError
 from antimode.monitor.counts import Labelled, count, distributions
 from antimode.monitor.drift.reference import OfflineRun
 from antimode.monitor.labels import Labels
-from antimode.offline.files import Events, Source
+from antimode.offline.files import Events, ScoredSource
 from antimode.rubric.batch import columns_of, first_sightings
 from antimode.schema import suggest
 
@@ -18,7 +18,7 @@ def offline_run(
     events: Events, config: Config, name: str, variant: str, of: str | None
 ) -> OfflineRun:
     """The counts of the variant `of`: by default the only one there, or else `variant`."""
-    batch = columns_of(list(Source(events, config).scored()))
+    batch = columns_of(list(ScoredSource(events, config).scored()))
     names = batch.variant_names
     of = of or (names[0] if len(names) == 1 else variant)
     if of not in names:

@@ -21,7 +21,7 @@ from antimode.guard.spec import RolloutSpec
 from antimode.guard.trial import Trial
 from antimode.monitor.alert import Alert
 from antimode.offline.alerts import ReplayWatch
-from antimode.offline.files import DataHash, Events, Source
+from antimode.offline.files import DataHash, Events, ScoredSource
 from antimode.offline.playback import Playback
 from antimode.offline.quotes import QuotingSampler
 from antimode.offline.spool import Shelf, Spool
@@ -61,7 +61,7 @@ def replay(
     """
     declared = {"weight": weight, "mirror": mirror, "deadline": deadline, "steps": steps or []}
     spec = spec_of(baseline, canary, **declared) if baseline or canary or steps else None
-    source = Source(events, config)
+    source = ScoredSource(events, config)
     source.scorer.audiences = spec.invited if spec else ()
     with closing(Shelf()) as shelf:
         spool = Spool(shelf, _sampled(source, config, data_hash := DataHash()))
@@ -93,7 +93,7 @@ def replay(
     return Replay(**dict(decision), transitions=transitions, **found)
 
 
-def _sampled(source: Source, config: Config, data_hash: DataHash) -> Iterator[list[Scored]]:
+def _sampled(source: ScoredSource, config: Config, data_hash: DataHash) -> Iterator[list[Scored]]:
     sampler = QuotingSampler(config)
     for events, records in source.with_records():
         data_hash.add(events)

@@ -8,7 +8,7 @@ import numpy as np
 
 from antimode.config import Config
 from antimode.errors import InputError
-from antimode.offline.files import Events, Source
+from antimode.offline.files import Events, ScoredSource
 from antimode.rubric.batch import Batch, columns_of, first_sightings
 from antimode.schema import suggest
 from antimode.stats.arrays import Floats, Ints, hash_rows, run_starts
@@ -43,7 +43,7 @@ class Sample:
     def of(
         cls, events: Events, config: Config, baseline: str | None, canary: str | None
     ) -> "Sample":
-        batch = columns_of(list(islice(Source(events, config).scored(), _MAX_EVENTS)))
+        batch = columns_of(list(islice(ScoredSource(events, config).scored(), _MAX_EVENTS)))
         batch = replace(batch.take(first_sightings(batch.attempts)), records=())
         for name in filter(None, (baseline, canary)):
             if name not in batch.variant_names:

@@ -25,10 +25,10 @@ from antimode.offline.resampling import ARMS, Harm, Sample
 from antimode.offline.simulation import simulate
 from antimode.offline.sizing_report import (
     DAY,
-    Need,
     Sizing,
     StepTime,
     Tolerances,
+    UnitsNeeded,
     advice,
     step_label,
     summary,
@@ -199,7 +199,7 @@ def _quantile(values: Sequence[float], share: float) -> float:
     return float(np.quantile(values, share, method="higher"))
 
 
-def _need(runs: list[_Run], *actions: str, least: float = 0) -> Need:
+def _need(runs: list[_Run], *actions: str, least: float = 0) -> UnitsNeeded:
     units = [
         max(
             next((t.canary_units for t in run.rollout.trail if t.action in actions), np.inf),
@@ -208,7 +208,7 @@ def _need(runs: list[_Run], *actions: str, least: float = 0) -> Need:
         for run in runs
     ]
     median, p90 = (finite(_quantile(units, share)) for share in (0.5, 0.9))
-    return Need.model_validate({"median": median, "p90": p90})
+    return UnitsNeeded.model_validate({"median": median, "p90": p90})
 
 
 def _add_days(sizing: Sizing, planner: _Planner, runs: list[_Run]) -> None:

@@ -12,7 +12,7 @@ _OFF = "null   # no useful tolerance can be shown, so this switches the check of
 Tolerances = dict[str, float | str | None]
 
 
-class Need(BaseModel):
+class UnitsNeeded(BaseModel):
     """Canary units. None where the runs did not get there within the most that was simulated."""
 
     median: int | None
@@ -33,10 +33,10 @@ class Sizing(BaseModel):
     drop: float | None
     sample_units: int
     most_simulated: int
-    to_halt: Need | None = None
+    to_halt: UnitsNeeded | None = None
     """Until a canary with the drop is stopped or reverted."""
-    to_revert: Need | None = None
-    to_promote: Need
+    to_revert: UnitsNeeded | None = None
+    to_promote: UnitsNeeded
     """Until an equal canary is promoted."""
     per_day: float | None = None
     """Units of both arms. Without it there are no days."""

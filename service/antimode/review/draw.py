@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from antimode.examples.retention import Entry, tag
+from antimode.examples.retention import ExampleKey, tag
 from antimode.guard.rollout import Rollout
 from antimode.review.tickets import Draw
 
@@ -19,29 +19,29 @@ DAYS_BACK = 3
 """Answers are drawn from this many days, so that Monday's labels cover the weekend."""
 _BLOCK_SECONDS = 3600
 
-Suitable = Callable[[Iterable[Entry]], Iterator[Entry]]
+Suitable = Callable[[Iterable[ExampleKey]], Iterator[ExampleKey]]
 """Gives those of the entries that can be labelled, in their order."""
 
 
-def in_order(entries: Iterable[Entry]) -> list[Entry]:
+def in_order(entries: Iterable[ExampleKey]) -> list[ExampleKey]:
     return sorted(entries, key=lambda entry: entry.priority)
 
 
-def arm_of(rollout: Rollout, variant: str, pool: Iterable[Entry]) -> list[Entry]:
+def arm_of(rollout: Rollout, variant: str, pool: Iterable[ExampleKey]) -> list[ExampleKey]:
     name = tag(variant)
     return [entry for entry in pool if entry.variant == name and entry.time >= rollout.started]
 
 
 def matches(
-    rollout: Rollout, pool: Sequence[Entry], every: Sequence[Entry], suitable: Suitable
-) -> Iterator[tuple[Entry, Entry]]:
+    rollout: Rollout, pool: Sequence[ExampleKey], every: Sequence[ExampleKey], suitable: Suitable
+) -> Iterator[tuple[ExampleKey, ExampleKey]]:
     """An answer of the baseline's and one of the canary's, from a pool that is `in_order`.
 
     The baseline's is the other half of the pair, or else from the same hour and step. So the two
     arms are alike in time, whatever the weights have been.
     """
     mates = {e.pair: e for e in arm_of(rollout, rollout.spec.baseline, every) if e.pair}
-    blocks: dict[tuple[float, float], list[Entry]] = defaultdict(list)
+    blocks: dict[tuple[float, float], list[ExampleKey]] = defaultdict(list)
     for entry in arm_of(rollout, rollout.spec.baseline, pool):
         blocks[block_of(entry, rollout)].append(entry)
     for canary in suitable(arm_of(rollout, rollout.spec.canary, pool)):
@@ -54,7 +54,9 @@ def matches(
             yield baseline, canary
 
 
-def worth_keeping(pool: Sequence[Entry], rollouts: Iterable[Rollout], per_day: int) -> list[Entry]:
+def worth_keeping(
+    pool: Sequence[ExampleKey], rollouts: Iterable[Rollout], per_day: int
+) -> list[ExampleKey]:
     """Those that a later draw could reach, whenever it comes. The pool is latest first."""
     kept, lowest = [], defaultdict[str, list[float]](list)
     for entry in pool:
@@ -72,7 +74,7 @@ def worth_keeping(pool: Sequence[Entry], rollouts: Iterable[Rollout], per_day: i
     return kept + partners
 
 
-def block_of(entry: Entry, rollout: Rollout) -> tuple[float, float]:
+def block_of(entry: ExampleKey, rollout: Rollout) -> tuple[float, float]:
     """The hour in which it arrived, cut short where a step began or ended."""
     hour, edges = entry.arrived // _BLOCK_SECONDS * _BLOCK_SECONDS, rollout.epochs
     return (

@@ -16,7 +16,7 @@ from antimode.examples.store import ExampleIndex
 from antimode.guard.inference.labels import ArmLabel
 from antimode.guard.intake.arms import CANARY
 from antimode.isolation.function import UserFunction
-from antimode.monitor.agreement import MOST_LABELS, Comparison, key_of
+from antimode.monitor.agreement import MOST_LABELS, LabelledScore, key_of
 from antimode.review import draw
 from antimode.review.queue import Queue, pool_of
 from antimode.review.tickets import (
@@ -30,7 +30,7 @@ from antimode.review.tickets import (
 from antimode.rollouts.store import Rollouts
 from antimode.rubric.calibration import Grading
 from antimode.rubric.label_reader import LabelReader
-from antimode.rubric.labelling import Question
+from antimode.rubric.labelling import LabelQuestion
 from antimode.schema import suggest
 from antimode.state.tables import ARM_LABELS
 
@@ -65,7 +65,7 @@ class Review:
         store: Store,
         config: Config,
         rollouts: Rollouts,
-        look_at: Callable[[Mapping[str, Sequence[Comparison]]], None],
+        look_at: Callable[[Mapping[str, Sequence[LabelledScore]]], None],
     ) -> None:
         """`look_at` raises the alerts on each criterion's agreement."""
         self._store, self._config, self._rollouts, self._look_at = store, config, rollouts, look_at
@@ -73,7 +73,7 @@ class Review:
         self._redactor = Redactor(UserFunction(redact, config.base_dir)) if redact else None
         self._looked_at: object = None
 
-    def question(self, criterion: str | None) -> Question:
+    def question(self, criterion: str | None) -> LabelQuestion:
         """By default the first, which is a judge's if there is one."""
         if not (questions := self._config.questions):
             raise InputError(NOT_REVIEWED)
@@ -213,7 +213,7 @@ class Review:
             change.delete(compared.name, ticket.id)
             if label is not None and (score := example.scores.get(scale.name)) is not None:
                 agrees = Grading(scale, None, ()).agree(score, label)
-                compared.put(change, ticket.id, Comparison(example.time.timestamp(), agrees))
+                compared.put(change, ticket.id, LabelledScore(example.time.timestamp(), agrees))
                 change.expire(compared.name, _TALLIES_LAST)
 
     def _redacted(self, comment: str) -> str:

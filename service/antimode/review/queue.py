@@ -10,7 +10,7 @@ from antimode.backends.store import Change, Store
 from antimode.config import Config
 from antimode.events.event import Assignment
 from antimode.examples.example import StoredExample
-from antimode.examples.retention import Entry, recent, tag
+from antimode.examples.retention import ExampleKey, recent, tag
 from antimode.examples.store import ExampleIndex
 from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.intake.eligibility import is_comparable
@@ -25,7 +25,7 @@ _SECOND_OPINIONS = 10
 _READ_AT_ONCE = 20
 
 
-def pool_of(store: Store, index: ExampleIndex) -> list[Entry]:
+def pool_of(store: Store, index: ExampleIndex) -> list[ExampleKey]:
     """The fair examples, latest first. An older one that is kept because it failed is not."""
     candidates, latest = set(CANDIDATES.read(store)), set(recent(index.entries))
     since = store.now() - draw.DAYS_BACK * draw.DAY
@@ -44,7 +44,7 @@ class Queue:
         self._stored = store.read(TICKETS.name)
         self.index = ExampleIndex(store, config, self.now)
         self.entries = {answer_key(entry): entry for entry in self.index.entries}
-        self._examples: dict[Entry, StoredExample] = {}
+        self._examples: dict[ExampleKey, StoredExample] = {}
         found = map(TICKETS.decode, self._stored.values())
         self.tickets = sorted((t for t in found if t.answer in self.entries), key=_oldest_first)
 
@@ -109,12 +109,16 @@ class Queue:
         return [self._ticket(scale, e, Draw(since, self.now, e.priority)) for e in islice(alone, 1)]
 
     @cached_property
-    def _pool(self) -> list[Entry]:
+    def _pool(self) -> list[ExampleKey]:
         return pool_of(self._store, self.index)
 
     def _suitable(
-        self, scale: Scale, rubrics: set[str], rollout: Rollout | None, entries: Iterable[Entry]
-    ) -> Iterator[Entry]:
+        self,
+        scale: Scale,
+        rubrics: set[str],
+        rollout: Rollout | None,
+        entries: Iterable[ExampleKey],
+    ) -> Iterator[ExampleKey]:
         """Answers to which the criterion, as it now is, applies. Unscored ones are among them."""
         entries = iter(entries)
         while some := [*islice(entries, _READ_AT_ONCE)]:
@@ -131,7 +135,11 @@ class Queue:
                     yield entry
 
     def _matched(
-        self, scale: Scale, rollout: Rollout, arms: tuple[Entry, Entry], earlier: list[Ticket]
+        self,
+        scale: Scale,
+        rollout: Rollout,
+        arms: tuple[ExampleKey, ExampleKey],
+        earlier: list[Ticket],
     ) -> list[Ticket]:
         units = {t.unit for t in earlier if t.match and t.match.rollout == rollout.id} - {""}
         counts, identity = units.isdisjoint(entry.unit for entry in arms), secrets.token_hex(8)
@@ -150,11 +158,13 @@ class Queue:
             for arm in (BASELINE, CANARY)
         ]
 
-    def _ticket(self, scale: Scale, entry: Entry, how: Draw, match: Match | None = None) -> Ticket:
+    def _ticket(
+        self, scale: Scale, entry: ExampleKey, how: Draw, match: Match | None = None
+    ) -> Ticket:
         about = answer_key(entry), scale.name, scale.fingerprint, entry.variant, entry.unit
         return Ticket(secrets.token_hex(12), *about, self.now, how, match)
 
-    def _read(self, entries: Sequence[Entry]) -> None:
+    def _read(self, entries: Sequence[ExampleKey]) -> None:
         self._examples.update(self.index.by_entry(e for e in entries if e not in self._examples))
 
 

@@ -13,7 +13,7 @@ from antimode.examples.example import Example
 from antimode.review.strata import Stratum, strata_of
 from antimode.review.tickets import Ticket
 from antimode.rubric import calibration
-from antimode.rubric.calibration import Calibration, Grading, Rated, Traffic
+from antimode.rubric.calibration import Calibration, Grading, Rated, TrafficScores
 from antimode.rubric.score import UNSCORED, Scale
 from antimode.schema import moment
 
@@ -93,5 +93,5 @@ def _rated(ticket: Ticket, example: Example, weight: float = 1.0) -> Rated:
     )
 
 
-def _together(strata: list[Stratum]) -> Traffic:
-    return Traffic(*np.hstack([np.zeros((2, 0)), *(stratum.traffic for stratum in strata)]))
+def _together(strata: list[Stratum]) -> TrafficScores:
+    return TrafficScores(*np.hstack([np.zeros((2, 0)), *(stratum.traffic for stratum in strata)]))

@@ -11,13 +11,13 @@ from antimode.backends.store import Store
 from antimode.config import Config
 from antimode.examples import retention
 from antimode.examples.example import Example
-from antimode.examples.retention import Entry, recent
+from antimode.examples.retention import ExampleKey, recent
 from antimode.monitor.distribution import unscored_answers
 from antimode.review.draw import even_spans, in_order
 from antimode.review.queue import Queue
 from antimode.review.tickets import Ticket
 from antimode.rubric.batch import SHADOW
-from antimode.rubric.calibration import Traffic
+from antimode.rubric.calibration import TrafficScores
 from antimode.rubric.score import UNSCORED, Scale
 from antimode.state.counts.windows import Windows
 from antimode.stats.arrays import Floats
@@ -30,7 +30,7 @@ _Span = tuple[float, float]
 class Stratum(NamedTuple):
     variant: str
     labelled: list[tuple[Ticket, Example]]
-    traffic: Traffic
+    traffic: TrafficScores
 
     @property
     def weight(self) -> float:
@@ -60,18 +60,18 @@ class _TrafficReader:
         is_full = len(self._fair) >= retention.MAX_RECENT
         self._fair_since = self._fair[-1].arrived if is_full else -np.inf
 
-    def of(self, variant: str, tag: str, spans: list[_Span]) -> Iterator[Traffic]:
+    def of(self, variant: str, tag: str, spans: list[_Span]) -> Iterator[TrafficScores]:
         pool = in_order(entry for entry in self._fair if entry.variant == tag)
         bound = pool[_MOST_READ].priority if len(pool) > _MOST_READ else 1.0
         arrived, scores, weights = self._examples(pool[:_MOST_READ], bound)
         for start, end in spans:
             if start >= self._fair_since:
                 within = (start <= arrived) & (arrived <= end)
-                yield Traffic(scores[within], weights[within])
+                yield TrafficScores(scores[within], weights[within])
             else:
                 yield self._counted(variant, start, end)
 
-    def _examples(self, entries: Iterable[Entry], bound: float) -> Floats:
+    def _examples(self, entries: Iterable[ExampleKey], bound: float) -> Floats:
         rows = [
             (entry.arrived, example.scores[self._name], 1 / min(entry.chance, bound))
             for entry, example in self._queue.index.by_entry(entries)
@@ -79,7 +79,7 @@ class _TrafficReader:
         ]
         return np.array(rows, float).reshape(-1, 3).T
 
-    def _counted(self, variant: str, start: float, end: float) -> Traffic:
+    def _counted(self, variant: str, start: float, end: float) -> TrafficScores:
         now, parts = self._queue.now, [np.zeros((2, 0))]
         first, last = self._windows.span(start, end, now)
         # The buckets may reach beyond the span.
@@ -90,7 +90,7 @@ class _TrafficReader:
                 parts.append(
                     np.array([np.append(scored.metric.grid.values(), UNSCORED), share * counts])
                 )
-        return Traffic(*np.hstack(parts))
+        return TrafficScores(*np.hstack(parts))
 
 
 def _strata(queue: Queue, reader: _TrafficReader, tickets: list[Ticket]) -> Iterator[Stratum]:
@@ -108,5 +108,5 @@ def _strata(queue: Queue, reader: _TrafficReader, tickets: list[Ticket]) -> Iter
         if behind.counts.sum() < len(labelled):
             # Nothing else is kept of that time, so the labelled answers stand for themselves.
             scores = [example.scores.get(ticket.criterion) for ticket, example in labelled]
-            behind = Traffic(np.array(scores, float), np.ones(len(scores)))
+            behind = TrafficScores(np.array(scores, float), np.ones(len(scores)))
         yield Stratum(variant, labelled, behind)

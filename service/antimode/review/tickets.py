@@ -3,9 +3,9 @@
 import msgspec
 
 from antimode.backends.table import StoredValue, Table
-from antimode.examples.retention import Entry
+from antimode.examples.retention import ExampleKey
 from antimode.examples.store import TICKETS_NAME
-from antimode.monitor.agreement import Comparison
+from antimode.monitor.agreement import LabelledScore
 
 HOLD_SECONDS = 600
 """For this long a ticket is its reviewer's alone, and their label can be undone."""
@@ -82,7 +82,7 @@ class Ticket(msgspec.Struct):
         self.holder, self.held_until, self.is_served = reviewer, now + HOLD_SECONDS, is_served
 
 
-def answer_key(entry: Entry) -> str:
+def answer_key(entry: ExampleKey) -> str:
     """The two answers of a pair may have one id."""
     return entry.id + entry.variant
 
@@ -91,5 +91,5 @@ TICKETS = Table(TICKETS_NAME, Ticket, "msgpack")
 """They expire, and are erased, with their examples."""
 CANDIDATES = StoredValue(Table("service", list[str]), "review candidates")
 """The answers that are kept because they may yet be drawn."""
-COMPARISONS = Table("review/comparisons", Comparison, "msgpack")
+COMPARISONS = Table("review/comparisons", LabelledScore, "msgpack")
 """One for each criterion, by ticket. They say nothing of a person, and so outlive the tickets."""

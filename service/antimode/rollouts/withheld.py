@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from antimode.backends.store import Change, Store, transact
 from antimode.backends.table import Table
-from antimode.events.rules import Condition
+from antimode.events.rules import Clause
 from antimode.events.slices import is_public
 from antimode.guard.inference.hidden import HiddenSlice
 from antimode.guard.rollout import Rollout
@@ -79,7 +79,7 @@ def _placeholders(rollout: Rollout) -> dict[str, str]:
     placeholders = {}
     for number, audience in enumerate(dict.fromkeys(rollout.named_audiences), 1):
         attribute, _, value = audience.partition("=")
-        if not is_public(Condition(attribute, "=", value), rollout.plan.dimensions):
+        if not is_public(Clause(attribute, "=", value), rollout.plan.dimensions):
             placeholders[audience] = f"{attribute}=(withheld audience {number})"
     return placeholders
 

@@ -53,7 +53,7 @@ class Rated(NamedTuple):
     comment: str | None = None
 
 
-class Traffic(NamedTuple):
+class TrafficScores(NamedTuple):
     """The scores of all the answers that a sample was drawn from, as a histogram."""
 
     scores: Floats
@@ -190,7 +190,7 @@ def rows_of(rated: Sequence[Rated], grading: Grading, most_slices: int) -> list[
 
 
 def row_of(
-    name: str, rated: Sequence[Rated], grading: Grading, traffic: Traffic | None = None
+    name: str, rated: Sequence[Rated], grading: Grading, traffic: TrafficScores | None = None
 ) -> CalibrationRow:
     """Without `traffic`, the labelled answers are a sample of `rated` itself."""
     judge, reference, weight = np.reshape(
@@ -205,7 +205,7 @@ def row_of(
 
     # Unequal weights say which rows count for more, and never that there are more rows.
     worth = effective_size(weight[weight > 0]) / (weight.sum() or 1)
-    scores, counts = traffic or Traffic(judge, weight * worth)
+    scores, counts = traffic or TrafficScores(judge, weight * worth)
     said = summed(grading.verdicts(scores), counts if counts.any() else None, len(_STRATA))
     scores, counts = scores[counts > 0], counts[counts > 0]
     everyone, fair = Answers(grading.verdicts(scores), scores, counts), labelled & (weight > 0)

@@ -16,7 +16,7 @@ _MOST_GRADES = 10
 """There is a digit key for each."""
 
 
-class Question(NamedTuple):
+class LabelQuestion(NamedTuple):
     scale: Scale
     text: str
     labels: dict[str, float]
@@ -31,7 +31,9 @@ class ReviewConfig(Section):
     questions: dict[str, Annotated[str, Field(min_length=1)]] = {}
     """What people are asked, by criterion. A judge's own `question` needs no repeating."""
 
-    def asked(self, rubric: Mapping[str, Settings], scales: list[Scale]) -> dict[str, Question]:
+    def asked(
+        self, rubric: Mapping[str, Settings], scales: list[Scale]
+    ) -> dict[str, LabelQuestion]:
         """By criterion, judges first."""
         known = {scale.name: scale for scale in scales if not scale.is_feedback}
         for place, names in (("criteria", self.criteria), ("questions", self.questions)):
@@ -45,7 +47,7 @@ class ReviewConfig(Section):
         names = sorted(self.criteria or known, key=lambda name: rubric[name].type != "judge")
         return {name: self._question(rubric[name], known[name]) for name in names}
 
-    def _question(self, settings: Settings, scale: Scale) -> Question:
+    def _question(self, settings: Settings, scale: Scale) -> LabelQuestion:
         judge = settings if isinstance(settings, JudgeSettings) else None
         labels = (judge and judge.scores_by_label) or _grades(scale)
         if (scale.low, scale.high) == (0, 1):
@@ -53,7 +55,7 @@ class ReviewConfig(Section):
         else:
             usual = f"How does this answer score on “{scale.name}”?"
         text = self.questions.get(scale.name) or (judge.question if judge else usual)
-        return Question(scale, text, dict(labels))
+        return LabelQuestion(scale, text, dict(labels))
 
 
 def _grades(scale: Scale) -> dict[str, float]:

@@ -43,7 +43,7 @@ _FINAL_STATUSES = 400, _TOO_LARGE, 415
 """After these an OTLP exporter drops its batch."""
 
 
-class Finding(NamedTuple):
+class Trouble(NamedTuple):
     cause: str
     summary: str
     unguarded: Collection[str] = ()
@@ -71,12 +71,12 @@ class Watchdog:
         rollouts: Rollouts,
         outbox: Outbox,
         message: Announcer,
-        troubles: Callable[[], list[str]],
+        loop_errors: Callable[[], list[str]],
         on_change: Callable[[], None],
         setup: Setup,
     ) -> None:
         self._store, self._rollouts, self._outbox = store, rollouts, outbox
-        self._message, self._troubles, self._on_change = message, troubles, on_change
+        self._message, self._loop_errors, self._on_change = message, loop_errors, on_change
         self._limit = config.limits.max_lag
         self.outage = StoreOutage(store, config.hooks, message)
         self._running: Sequence[Rollout] = ()
@@ -120,7 +120,7 @@ class Watchdog:
         self._running = running = self._rollouts.running()
         has_memory = self._has_memory or bool(read_positions(self._store))
         lasting = [*self._lasting_troubles(now), *self._differences(now), *self._in_counts(now)]
-        news: list[Finding] = []
+        news: list[Trouble] = []
 
         def update(health: Health, change: Change) -> bool:
             news[:] = self._news(change, health, now)
@@ -147,38 +147,38 @@ class Watchdog:
         lasted = self._lasting(cause, seconds_behind > self._limit / 6)
         return seconds_behind > self._limit and lasted >= self._limit * 2 / 3
 
-    def _lasting_troubles(self, now: float) -> Iterator[Finding]:
-        limit, troubles = format_duration(self._limit), self._troubles()
-        why = "".join(f" {trouble[0].upper()}{trouble[1:].rstrip('.')}." for trouble in troubles)
+    def _lasting_troubles(self, now: float) -> Iterator[Trouble]:
+        limit, errors = format_duration(self._limit), self._loop_errors()
+        why = "".join(f" {error[0].upper()}{error[1:].rstrip('.')}." for error in errors)
         overdue = {
             rollout.id: now - (rollout.looked or rollout.started) - rollout.plan.settings.interval
             for rollout in self._running
         }
         is_behind = self._is_blind("backlog", read_watermark(self._store).lag)
         is_idle = self._is_blind("guard", max(overdue.values(), default=0))
-        is_failing = self._lasting("loop", bool(troubles)) >= 1.5 * self._limit
+        is_failing = self._lasting("loop", bool(errors)) >= 1.5 * self._limit
         if is_behind:
             what = f"Scoring is over {limit} behind, and the backlog could hold a broken gate."
             advice = " Look for a slow scorer, too few workers, or a transaction open on a topic."
-            yield Finding("backlog", what + (why or advice), overdue.keys())
+            yield Trouble("backlog", what + (why or advice), overdue.keys())
         elif is_idle:
             late = [key for key, seconds in overdue.items() if seconds > self._limit]
-            yield Finding("guard", f"The guard's look is over {limit} late.{why}", late)
+            yield Trouble("guard", f"The guard's look is over {limit} late.{why}", late)
         elif is_failing:
-            yield Finding("loop", f"Part of the service has stopped working.{why}")
+            yield Trouble("loop", f"Part of the service has stopped working.{why}")
 
-    def _differences(self, now: float) -> Iterator[Finding]:
+    def _differences(self, now: float) -> Iterator[Trouble]:
         lacking = self._setup.lacking_elsewhere(HEALTH.read(self._store), now)
         hook, advice = lacking.pop("hook", None), "Give every replica the same settings."
         if self._lasting("topics", bool(lacking)) >= _UNREAD_SECONDS:
             unread = " or ".join(f"the {kind} {name}" for kind, name in lacking.items())
             what = f"A replica does not read {unread}, so its events go unseen."
-            yield Finding("replicas", f"{what} {advice}", [r.id for r in self._running])
+            yield Trouble("replicas", f"{what} {advice}", [r.id for r in self._running])
         if self._lasting("hooks", bool(hook)) >= _DEPLOY_SECONDS:
             what = f"A replica lacks the hook {hook}, which so hears none of its verdicts."
-            yield Finding("replicas", f"{what} {advice}", instance="hooks")
+            yield Trouble("replicas", f"{what} {advice}", instance="hooks")
 
-    def _in_counts(self, now: float) -> Iterator[Finding]:
+    def _in_counts(self, now: float) -> Iterator[Trouble]:
         if abs(now - self._counts_read) < self._limit / 3:
             return
         self._counts_read, firing = now, HEALTH.read(self._store).until
@@ -191,14 +191,14 @@ class Watchdog:
                 advice = "Check its scorer, judge or evaluator. Until then nothing is promoted."
                 at_risk = [] if rollout.spec.observe_only else [rollout.spec.name]
                 summary, instance = f"{what} {advice}", f"{rollout.id}/{name}"
-                yield Finding("unscored", summary, (), self._limit, None, at_risk, instance)
+                yield Trouble("unscored", summary, (), self._limit, None, at_risk, instance)
         for rollout, alert in ignored_reverts(
             self._rollouts.attempts(), self._windows, firing, now
         ):
             lasts = max(drain_seconds(rollout), self._limit)
-            yield Finding(cause_of(rollout), alert.summary, lasts=lasts, alert=alert, at_risk=())
+            yield Trouble(cause_of(rollout), alert.summary, lasts=lasts, alert=alert, at_risk=())
 
-    def _news(self, change: Change, health: Health, now: float) -> Iterator[Finding]:
+    def _news(self, change: Change, health: Health, now: float) -> Iterator[Trouble]:
         """What has happened since any replica last looked."""
         losses = read_losses(self._store, now - 86400)[:1]
         if losses and losses[0].time.timestamp() > health.last_loss:
@@ -215,16 +215,16 @@ class Watchdog:
             # Their size may be the canary's doing, and they could hold a broken gate.
             unguarded = [rollout.id for rollout in self._running if _TOO_LARGE in new]
             summary = f"{what} See `refused` in /v1/status."
-            yield Finding("refusals", summary, unguarded, _NEWS_SECONDS, loses_events=True)
+            yield Trouble("refusals", summary, unguarded, _NEWS_SECONDS, loses_events=True)
         health.dropped_exports = dict(dropped)
         if self._is_new and self._running and 0 < health.beat < now - self._limit:
             span = format_duration(round(now - health.beat))
             what = f"No replica ran for {span}, so rollouts were not guarded. They are again."
-            yield Finding("downtime", what, lasts=_NEWS_SECONDS)
+            yield Trouble("downtime", what, lasts=_NEWS_SECONDS)
 
     def _loss(
         self, change: Change, health: Health, reason: str, now: float, store_emptied: bool = False
-    ) -> Finding:
+    ) -> Trouble:
         # Every shard notices the same loss, within moments. A later one is news of its own.
         earlier = health.alerts.open.get("loss")
         if earlier and earlier.time.timestamp() < now - self._limit:
@@ -233,18 +233,18 @@ class Watchdog:
         advice = "Rollouts that were running are stopped, and need a new attempt."
         # A loss stops every rollout that is known, and a stop has its own message.
         if not store_emptied or self._has_memory:
-            return Finding("loss", f"{what} {advice}", lasts=_NEWS_SECONDS, at_risk=())
+            return Trouble("loss", f"{what} {advice}", lasts=_NEWS_SECONDS, at_risk=())
         advice = "Any rollout that was running is gone, and its canary is unguarded."
-        return Finding("loss", f"{what} {advice}", lasts=_NEWS_SECONDS, at_risk=[ANY_ROLLOUT])
+        return Trouble("loss", f"{what} {advice}", lasts=_NEWS_SECONDS, at_risk=[ANY_ROLLOUT])
 
-    def _record(self, change: Change, health: Health, findings: list[Finding], now: float) -> None:
-        for finding in findings:
-            key, at_risk = finding.key, finding.at_risk
-            health.until[key] = max(health.until.get(key, now), now + finding.lasts)
-            alert = finding.alert or service_alert(
-                uuid.uuid4().hex[:12], finding.cause, finding.summary, now
+    def _record(self, change: Change, health: Health, found: list[Trouble], now: float) -> None:
+        for trouble in found:
+            key, at_risk = trouble.key, trouble.at_risk
+            health.until[key] = max(health.until.get(key, now), now + trouble.lasts)
+            alert = trouble.alert or service_alert(
+                uuid.uuid4().hex[:12], trouble.cause, trouble.summary, now
             )
-            hearers = self._going_on(finding.unguarded) if at_risk is None else at_risk
+            hearers = self._going_on(trouble.unguarded) if at_risk is None else at_risk
             self._report(change, health, Condition(key, alert), hearers)
         for key in [key for key, until in health.until.items() if until < now]:
             del health.until[key]
@@ -268,10 +268,10 @@ class Watchdog:
             if rollout.id not in stopped and not rollout.spec.observe_only
         ]
 
-    def _blindness(self, rollout: Rollout, findings: list[Finding]) -> Blindness | None:
-        for finding in findings:
-            if rollout.id in finding.unguarded:
-                alert = HEALTH.read(self._store).alerts.open.get(finding.key)
+    def _blindness(self, rollout: Rollout, found: list[Trouble]) -> Blindness | None:
+        for trouble in found:
+            if rollout.id in trouble.unguarded:
+                alert = HEALTH.read(self._store).alerts.open.get(trouble.key)
                 since = alert.time if alert else moment(self._checked)
-                return Blindness(finding.summary, since, finding.loses_events)
+                return Blindness(trouble.summary, since, trouble.loses_events)
         return None

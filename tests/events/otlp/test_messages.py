@@ -41,7 +41,7 @@ def all_that_is_read(chat):
     return (
         content.read_input(chat),
         content.read_output(chat),
-        repr(content.calls_in_output(chat)),
+        repr(content.whole_output(chat).calls),
         content.has_blank_text(chat),
         content.last_said(chat, "user"),
         content.last_said(chat, "system", "developer"),
@@ -61,4 +61,4 @@ def test_a_usual_chat_does_not_need_the_tolerant_reader(monkeypatch):
     chat = messages.read_messages(json.dumps([{"role": "assistant", "parts": parts}]))
     assert content.read_output(chat) == "Hi"
     assert messages.read_prompt(json.dumps([{"role": "user", "parts": parts[:1]}] * 2))
-    assert [call.name for call in content.calls_in_output(chat)] == ["search"]
+    assert [call.name for call in content.whole_output(chat).calls] == ["search"]

@@ -11,13 +11,13 @@ from antimode.events.files.read import name_of, opened
 from antimode.events.harnesses.inspect_log import read_inspect
 from antimode.events.harnesses.lm_eval import read_lm_eval
 from antimode.events.harnesses.promptfoo import read_promptfoo
-from antimode.events.harnesses.run import Record, Run
+from antimode.events.harnesses.run import HarnessRun, Record
 
 _READERS = {"lm-eval": read_lm_eval, "inspect": read_inspect, "promptfoo": read_promptfoo}
 
 
 @dataclass
-class Runs:
+class HarnessRuns:
     records: list[tuple[str, Record]]
     """Each with its place."""
     variants: dict[str, list[str]]
@@ -25,12 +25,14 @@ class Runs:
     lower_is_better: set[str]
 
 
-def read_runs(paths: Sequence[str], format: str, on_bytes: Callable[[str, int], None]) -> Runs:
+def read_runs(
+    paths: Sequence[str], format: str, on_bytes: Callable[[str, int], None]
+) -> HarnessRuns:
     if format == "otlp":
         from antimode.events.otlp.files import read_exports
 
-        return Runs(read_exports(paths, on_bytes), {}, set())
-    found: list[tuple[str, Run]] = []
+        return HarnessRuns(read_exports(paths, on_bytes), {}, set())
+    found: list[tuple[str, HarnessRun]] = []
     for path in dict.fromkeys(paths):
         with opened(path, partial(on_bytes, path)) as stream:
             runs = [run for run in _READERS[format](stream, Path(path)) if run.records]
@@ -38,7 +40,7 @@ def read_runs(paths: Sequence[str], format: str, on_bytes: Callable[[str, int], 
                 raise InputError("as a whole: it holds no results")
         found += [(path, run) for run in runs]
 
-    result = Runs([], {}, {name for _, run in found for name in run.lower_is_better})
+    result = HarnessRuns([], {}, {name for _, run in found for name in run.lower_is_better})
     # A renamed lm-eval file has lost its task, and must still pair with one that has not.
     if not all(run.task for _, run in found):
         for _, run in found:
@@ -55,7 +57,7 @@ def read_runs(paths: Sequence[str], format: str, on_bytes: Callable[[str, int], 
     return result
 
 
-def _names(found: list[tuple[str, Run]]) -> list[str]:
+def _names(found: list[tuple[str, HarnessRun]]) -> list[str]:
     """The plainest naming under which no variant answers an item twice."""
     paths, runs = zip(*found, strict=True)
     stems = [Path(path.removesuffix(".gz")).stem for path in paths]

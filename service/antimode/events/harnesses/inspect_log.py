@@ -14,8 +14,8 @@ from antimode.errors import InputError
 from antimode.events.harnesses.run import (
     MAX_FILE_BYTES,
     TOO_LARGE,
+    HarnessRun,
     Record,
-    Run,
     decoded,
     shaped_like,
     short_values,
@@ -29,13 +29,15 @@ _ZSTANDARD = 93
 _BAD_ZIP = (zipfile.BadZipFile, zlib.error, zstandard.ZstdError, EOFError, RuntimeError)
 
 
-def read_inspect(stream: IO[bytes], path: Path) -> list[Run]:
+def read_inspect(stream: IO[bytes], path: Path) -> list[HarnessRun]:
     data = whole(stream)
     try:
         with shaped_like(_WHAT, "as a whole"):
             log = _unzipped(data) if data.startswith(b"PK") else decoded(data, "as a whole")
             about = log["eval"]
-            run = Run({}, str(about["model"]), str(about["created"])[:19], str(about["task"]))
+            run = HarnessRun(
+                {}, str(about["model"]), str(about["created"])[:19], str(about["task"])
+            )
             for number, sample in enumerate(log["samples"], 1):
                 with shaped_like(_WHAT, f"sample {number}"):
                     place = f"sample {sample['id']}, epoch {sample['epoch']}"

@@ -6,8 +6,8 @@ from typing import IO, Any
 
 from antimode.errors import InputError
 from antimode.events.harnesses.run import (
+    HarnessRun,
     Record,
-    Run,
     decoded,
     documents,
     shaped_like,
@@ -22,7 +22,7 @@ _LOG_LIKELIHOODS = ("perplexity",)
 """The aggregate is better when lower, but a row holds its log likelihood."""
 
 
-def read_lm_eval(stream: IO[bytes], path: Path) -> list[Run]:
+def read_lm_eval(stream: IO[bytes], path: Path) -> list[HarnessRun]:
     records: dict[Any, tuple[str, Record]] = {}
     filters = set()
     for place, document in documents(whole(stream)):
@@ -42,7 +42,7 @@ def read_lm_eval(stream: IO[bytes], path: Path) -> list[Run]:
     named = _FILE_NAME.fullmatch(path.name)
     task, started = named.groups() if named else ("", "")
     model, lower = _summary(path.with_name(f"results_{started}.json"), task)
-    run = Run({}, name=model, label=started, task=task)
+    run = HarnessRun({}, name=model, label=started, task=task)
     for number, (place, record) in records.items():
         given, record["scores"] = record["scores"], {}
         for (metric, kind), score in given.items():

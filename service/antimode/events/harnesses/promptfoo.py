@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from antimode.events.event import digest
-from antimode.events.harnesses.run import Record, Run, documents, shaped_like, short_values, whole
+from antimode.events.harnesses.run import (
+    HarnessRun,
+    Record,
+    documents,
+    shaped_like,
+    short_values,
+    whole,
+)
 
 _WHAT = "promptfoo's results (write them with `promptfoo eval -o results.json`)"
 _PROVIDER_ERROR = 2
@@ -17,7 +24,7 @@ _Column = tuple[int, str, str]
 """Its place in promptfoo's table, its provider and its prompt."""
 
 
-def read_promptfoo(stream: IO[bytes], path: Path) -> list[Run]:
+def read_promptfoo(stream: IO[bytes], path: Path) -> list[HarnessRun]:
     columns: dict[_Column, list[tuple[int, Record]]] = defaultdict(list)
     for number, row in enumerate(_rows(stream), 1):
         with shaped_like(_WHAT, f"result {number}"):
@@ -25,7 +32,7 @@ def read_promptfoo(stream: IO[bytes], path: Path) -> list[Run]:
             columns[column].append((int(row.get("testIdx", number)), row))
     order = sorted(columns, key=lambda column: column[0])
     return [
-        Run(dict(_records(columns[column])), name)
+        HarnessRun(dict(_records(columns[column])), name)
         for column, name in zip(order, _names(order), strict=True)
     ]
 

@@ -17,7 +17,7 @@ Record = dict[str, Any]
 
 
 @dataclass
-class Run:
+class HarnessRun:
     """One variant's answers in one file. Each record has an `id` and a `pair` within its task."""
 
     records: dict[str, Record]

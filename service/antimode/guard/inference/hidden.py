@@ -13,7 +13,7 @@ import numpy as np
 
 from antimode.events.event import attribute_text
 from antimode.events.features import LENGTHS
-from antimode.events.rules import Condition, Operator
+from antimode.events.rules import Clause, Operator
 from antimode.events.slices import WITHHELD_VALUE
 from antimode.guard.cause import Cause, Kind, Objection
 from antimode.guard.inference.totals import is_sampled, shares_within, unit_keys
@@ -51,7 +51,7 @@ class HiddenSlice(NamedTuple):
     code: int
 
     def where(self, value: str) -> str:
-        return str(Condition(self.attribute, self.operator, value))
+        return str(Clause(self.attribute, self.operator, value))
 
     def placeholder(self, index: int) -> str:
         """Names it in a sentence, with its index in `TraitSample.withheld` for its value."""

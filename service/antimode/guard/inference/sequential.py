@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from antimode.guard.decision import Check, Recent
+from antimode.guard.decision import Check, RecentFigures
 from antimode.guard.inference.evidence import COUNT, HARMS, VALUES, Evidence, Tally
 from antimode.guard.plan import WARMUP_SHARE, Plan, Rule, by_slice
 from antimode.guard.ramp import Need
@@ -209,7 +209,9 @@ class SequentialTests:
             if late[at] and self.plan.rules[at[1]].kind != "latency":
                 count = self.evidence.streak[at][COUNT]
                 baseline, canary = self.evidence.streak[at][VALUES] / count
-                check.recent = Recent(observations=round(count), baseline=baseline, canary=canary)
+                check.recent = RecentFigures(
+                    observations=round(count), baseline=baseline, canary=canary
+                )
             if states[at] == FAIL and check.interval and check.tolerance is not None:
                 # The bet has ruled out every harm within the tolerance, whichever stake won it.
                 beyond = max if check.lower_is_better else min

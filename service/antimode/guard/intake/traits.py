@@ -10,7 +10,7 @@ import numpy as np
 
 from antimode.events.event import attribute_text
 from antimode.events.features import LENGTHS, fingerprint
-from antimode.events.rules import Condition
+from antimode.events.rules import Clause
 from antimode.events.slices import is_public
 from antimode.guard.plan import Plan
 from antimode.rubric.batch import Batch
@@ -41,7 +41,7 @@ def without_private_values(
     """The traits as the service's guard gets them, and the values that it is not to know."""
     public, private = dict(traits), {}
     for code, (attribute, value, _) in traits.items():
-        condition = Condition(attribute, "=", attribute_text(value))
+        condition = Clause(attribute, "=", attribute_text(value))
         if not is_public(condition, plan.dimensions):
             # The search needs a number for its ranges.
             public[code] = Trait(attribute, "" if isinstance(value, str) else value, True)

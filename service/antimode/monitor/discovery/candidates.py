@@ -6,9 +6,9 @@ from itertools import compress
 
 import numpy as np
 
-from antimode.events.rules import Condition, Rule
+from antimode.events.rules import Clause, Rule
 from antimode.monitor.discovery.columns import Column
-from antimode.monitor.discovery.search import Search, packed
+from antimode.monitor.discovery.search import RuleSearch, packed
 from antimode.stats.arrays import Flags, Floats, Hashes
 from antimode.topics.topic import Encoder, Topic, members
 
@@ -18,7 +18,7 @@ _OF_THE_ANSWER = re.compile(
 )
 
 
-def is_symptom(condition: Condition) -> bool:
+def is_symptom(condition: Clause) -> bool:
     return bool(_OF_THE_ANSWER.search(condition.feature))
 
 
@@ -43,7 +43,7 @@ def candidates(
     bits = [packed(columns[c.feature].rows(c).take(half)) for c in conditions]
     # Conditions on a whole unit are the ones that clustering flatters most.
     effect = design_effect(low[recent] - low[recent].mean(), units[recent])
-    search = Search(conditions, bits, low[searched], earlier[searched], effect)
+    search = RuleSearch(conditions, bits, low[searched], earlier[searched], effect)
     own = [
         "" if old else text for text, old in compress(zip(texts, earlier, strict=True), searched)
     ]
@@ -59,8 +59,8 @@ def candidates(
 
 
 def _suggested(
-    search: Search,
-    conditions: Sequence[Condition],
+    search: RuleSearch,
+    conditions: Sequence[Clause],
     texts: Sequence[str],
     low: Flags,
     units: Hashes,

@@ -8,7 +8,7 @@ import numpy as np
 
 from antimode.events.event import attribute_text, number_text
 from antimode.events.features import Feature, as_number
-from antimode.events.rules import Condition
+from antimode.events.rules import Clause
 from antimode.stats.arrays import Flags, Floats
 from antimode.stats.proportions import excess_z
 
@@ -52,7 +52,7 @@ class Column:
                 spelt[code] = self._labels.setdefault(text, len(self._labels) + 1)
         self._codes = spelt[codes]
 
-    def rows(self, condition: Condition) -> Flags:
+    def rows(self, condition: Clause) -> Flags:
         if condition.operator == "is":
             return self._absent
         if condition.operator in (">", "<="):
@@ -63,24 +63,24 @@ class Column:
             return np.bincount(self._row[equal], minlength=self._size) > 0
         return equal if condition.operator == "=" else ~equal & ~self._absent
 
-    def conditions(self, searched: Flags, low: Flags) -> Iterator[Condition]:
+    def conditions(self, searched: Flags, low: Flags) -> Iterator[Clause]:
         if self._is_set:
-            yield from (Condition(self.name, "has", text) for text, _ in self._best(searched, low))
+            yield from (Clause(self.name, "has", text) for text, _ in self._best(searched, low))
             return
         numbers = self._numbers[searched & ~np.isnan(self._numbers)]
         present = int((searched & ~self._absent).sum())
         if present < searched.sum():
-            yield Condition(self.name, "is", "absent")
+            yield Clause(self.name, "is", "absent")
         numeric = len(numbers) > 0.9 * present and len(np.unique(numbers)) > 2
         # A whole number may be a code, such as a shard's. A length or a fraction is not.
         if not (numeric and (self.name.endswith(("_chars", "_tokens")) or (numbers % 1).any())):
             for text, events in self._best(searched, low):
-                yield Condition(self.name, "=", text)
+                yield Clause(self.name, "=", text)
                 if len(self._labels) > 2 and events >= present / 2:
-                    yield Condition(self.name, "!=", text)
+                    yield Clause(self.name, "!=", text)
         for limit in _round_limits(numbers) if numeric else ():
-            yield Condition(self.name, ">", limit)
-            yield Condition(self.name, "<=", limit)
+            yield Clause(self.name, ">", limit)
+            yield Clause(self.name, "<=", limit)
 
     def _best(self, searched: Flags, low: Flags) -> list[tuple[str, int]]:
         """The labels that go most with low values, each with its number of searched events."""

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, StringConstraints
 from scipy.special import ndtr
 
 from antimode.events.features import Feature
-from antimode.events.rules import Condition, Rule, parse_rule, rule_text
+from antimode.events.rules import Clause, Rule, parse_rule, rule_text
 from antimode.events.slices import TOPIC, TOPIC_NAME, WITHHELD_VALUE, without_values
 from antimode.monitor.discovery.candidates import candidates, design_effect, is_symptom
 from antimode.monitor.discovery.columns import MIN_ROWS, columns_of
@@ -66,7 +66,7 @@ class FoundSlice(BaseModel):
         except ValueError:
             # A declared slice's name holds its value as it was sent, which need not read as a rule.
             attribute, _, value = self.rule.partition("=")
-            return (Condition(attribute, "=", value),)
+            return (Clause(attribute, "=", value),)
 
     def withheld(self, declared: Collection[str]) -> Self:
         """With no value but those of declared slices, and none of the requests' words."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from antimode.events.rules import Condition, parse_rule, rule_text
+from antimode.events.rules import Clause, parse_rule, rule_text
 from antimode.events.slices import ALL, TOPIC
 from antimode.monitor.alert import Alert
 from antimode.monitor.discovery.findings import MAX_EXAMPLES, Discovery
@@ -94,9 +94,7 @@ class Illustrator:
         elif is_declarable and not place.startswith(TOPIC):
             # A slice's name holds its value as it was sent, which need not read as a rule.
             attribute, _, value = place.partition("=")
-            own = (
-                parse_rule(place) if place in self.declared else (Condition(attribute, "=", value),)
-            )
+            own = parse_rule(place) if place in self.declared else (Clause(attribute, "=", value),)
             for part in (part for part in found.slices if not part.topic):
                 part.rule = rule_text(tuple(dict.fromkeys(own + parse_rule(part.rule))))
         _keep_names(found, alert.discovery)

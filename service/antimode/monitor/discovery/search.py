@@ -6,7 +6,7 @@ from itertools import compress
 
 import numpy as np
 
-from antimode.events.rules import Condition, Rule
+from antimode.events.rules import Clause, Rule
 from antimode.monitor.discovery.columns import MIN_ROWS
 from antimode.stats.arrays import Flags, Floats, Hashes, Ints
 from antimode.stats.proportions import excess_z, share
@@ -25,12 +25,12 @@ def _count(bits: Hashes) -> Ints:
     return np.asarray(np.bitwise_count(bits).sum(axis=-1, dtype=np.int64))
 
 
-class Search:
+class RuleSearch:
     """Each rule that it gives takes its rows away from the rules after it."""
 
     def __init__(
         self,
-        conditions: Sequence[Condition],
+        conditions: Sequence[Clause],
         bits: Sequence[Hashes],
         low: Flags,
         earlier: Flags,

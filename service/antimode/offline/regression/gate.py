@@ -14,7 +14,7 @@ from antimode.examples.example import fails
 from antimode.guard.health.absence import unseen_tools
 from antimode.guard.plan import Plan
 from antimode.guard.report.markdown import escaped, table
-from antimode.offline.files import Events, Source
+from antimode.offline.files import Events, ScoredSource
 from antimode.rubric.scored import ERRORS, ESCALATION, Scored
 from antimode.schema import suggest
 
@@ -63,7 +63,9 @@ def check_regressions(
         raise InputError("min_pass: expected a share over 0, such as 0.95 or 95%")
     arms = [name for name in (baseline, canary) if name]
     answers: dict[str, dict[str, list[Scored]]] = defaultdict(lambda: defaultdict(list))
-    for number, record in enumerate(Source(events, config, arms if canary else ()).scored(), 1):
+    for number, record in enumerate(
+        ScoredSource(events, config, arms if canary else ()).scored(), 1
+    ):
         answers[record.variant][record.pair or record.id or f"event {number}"].append(record)
     if canary is None and len(answers) > 1:
         raise InputError("name the variant to check with --canary")
@@ -101,7 +103,7 @@ def _unseen_tools(plan: Plan, records: list[Scored]) -> str:
     """Why a rule on tools has shown nothing. Empty if it has."""
     scored = np.isfinite([record.values for record in records]).sum(axis=0, dtype=float)
     lists_tools = any(record.lists_tools for record in records)
-    return "".join(f" {concern.sentence}." for concern in unseen_tools(plan, scored, lists_tools))
+    return "".join(f" {each.sentence}." for each in unseen_tools(plan, scored, lists_tools))
 
 
 def _faults_of_case(plan: Plan, records: list[Scored]) -> list[str]:

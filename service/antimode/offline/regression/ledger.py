@@ -12,7 +12,7 @@ from antimode.guard.decision import Decision, Verdict
 from antimode.offline.harness import names_of_file
 
 
-class Entry(BaseModel):
+class LedgerEntry(BaseModel):
     time: datetime
     baseline: str | None
     canary: str | None
@@ -31,7 +31,7 @@ def ledger_beside(paths: Sequence[str], canary: str) -> Path | None:
 def record(path: Path, decision: Decision) -> int:
     """Enters this canary unless it is there, and returns how many have been tried."""
     figures = sorted(f"{c.metric} {c.slice} {c.canary or 0:.9g}" for c in decision.checks)
-    entry = Entry(
+    entry = LedgerEntry(
         time=datetime.now(UTC),
         baseline=decision.baseline,
         canary=decision.canary,
@@ -43,7 +43,7 @@ def record(path: Path, decision: Decision) -> int:
     for number, line in enumerate(text.splitlines(), 1):
         try:
             if line.strip():
-                earlier = Entry.model_validate_json(line)
+                earlier = LedgerEntry.model_validate_json(line)
                 tried.add((earlier.canary, earlier.figures))
         except ValidationError:
             raise InputError(f"{path}, line {number}: not an entry of a ledger") from None

@@ -14,8 +14,8 @@ def _reordered(evidence: Evidence) -> Evidence:
 
 
 def _rewritten(rewrite: Callable[[str], str]) -> Callable[[Evidence], Evidence]:
-    return lambda shown: (
-        shown | ({"output": rewrite(shown["output"])} if shown.get("output") else {})
+    return lambda evidence: (
+        evidence | ({"output": rewrite(evidence["output"])} if evidence.get("output") else {})
     )
 
 

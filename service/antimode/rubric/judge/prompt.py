@@ -66,8 +66,8 @@ class Prompt:
         turns = [
             ("system", _INSTRUCTIONS.format(question=self.question, key=self._key, range=allowed))
         ]
-        for shown, reason, verdict in self.examples:
-            turns.append(("user", as_text(shown)))
+        for evidence, reason, verdict in self.examples:
+            turns.append(("user", as_text(evidence)))
             turns.append(("assistant", as_text({"reason": reason, self._key: verdict})))
         turns.append(("user", as_text(evidence)))
         schema = {

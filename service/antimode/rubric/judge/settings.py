@@ -34,7 +34,7 @@ class JudgingConfig(Section):
     gate and the profile."""
 
 
-class Example(Section):
+class JudgeExample(Section):
     """A borderline case, with the answer that the judge should give."""
 
     input: str | None = None
@@ -70,7 +70,7 @@ class JudgeSettings(Settings):
     """What the judge may answer, and each label's score. Unless set, it is `{yes: 1, no: 0}`."""
     range: tuple[float, float] | None = None
     """In place of labels, the judge answers with a number in this range."""
-    examples: list[Example] = Field(default=[], max_length=50)
+    examples: list[JudgeExample] = Field(default=[], max_length=50)
     """Borderline cases, each with its evidence, a `reason`, and a `label` or `score`."""
     parameters: dict[str, JsonValue] = {}
     """Added to each request. `null` removes a default: `temperature`, `max_completion_tokens` or
