@@ -30,7 +30,7 @@ def in_folder(folder):
 
 
 def in_memory(store):
-    return markers_in(record for table in store._tables.values() for record in table.values())
+    return markers_in(record.value for record in store.snapshot())
 
 
 def in_redis(server, name):

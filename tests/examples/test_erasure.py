@@ -8,6 +8,7 @@ import pytest
 
 from antimode.backends.store import Change
 from antimode.config import Config
+from antimode.errors import InputError
 from antimode.examples import store as examples
 from antimode.examples.retention import ExampleKey, tag
 from antimode.examples.sample import read_sample
@@ -136,6 +137,50 @@ def test_it_takes_that_persons_requests_and_no_others(whose, gone, keeps_text):
     stage.wait(10)
     others = {f"r{n}" for n in range(40)} - gone
     assert (sampled(stage), kept(stage)) == (others, others if keeps_text else set())
+
+
+LONG = "zqlong " * 40 + "\nend"
+
+
+@pytest.mark.parametrize(
+    ("sent", "where"),
+    [
+        ({"user": {"email": "zqaddress"}}, ("user.email", "zqaddress")),
+        ({"attributes": {"user": {"account": {"id": 16}}}}, ("user.account.id", "16")),
+        ({"attributes": '{"user": {"id": 16}}'}, ("user.id", "16")),
+        ({"to": ["someone", "zqaddress"]}, ("to", "zqaddress")),
+        ({"to": [{"name": "zqaddress"}]}, ("to.name", "zqaddress")),
+        ({"postal": LONG}, ("postal", LONG)),
+        ({"attributes": {"postal": LONG}}, ("postal", LONG)),
+        ({"person": "zqperson"}, ("person", "zqperson")),
+        ({"model": "zqmodel"}, ("model", "zqmodel")),
+    ],
+)
+@pytest.mark.parametrize("is_sampled", [False, True])
+def test_a_field_that_is_no_attribute_selects_it_too(sent, where, is_sampled, judge, monkeypatch):
+    if not is_sampled:
+        monkeypatch.setattr("antimode.examples.sampler.Sampler.features", lambda *_: [])
+    judge.gate.clear()
+    rubric = {"rubric": {"kind": judge.criterion()}, "fields": {"unit": "person"}}
+    stage = Stage(Config.parse(ROUTINE | rubric))
+    other = {"output": "zqstranger", "user": {"email": "x"}, "postal": f"{LONG}s"}
+    stage.send([{"id": "zqident", "output": "zqoutput"} | sent, {"id": "r1"} | other])
+    stage.wait(1)
+    assert markers.in_memory(stage.service.store) >= {"zqident", "zqoutput"}
+    assert stage.service.erasures.erase(where=where) == 1
+    assert markers.in_memory(stage.service.store) == {"zqstranger"}
+    judge.gate.set()
+    stage.service.close()
+
+
+@pytest.mark.parametrize("attribute", ["input", "request.message"])
+def test_a_field_of_text_is_refused_unless_it_is_declared(attribute):
+    with pytest.raises(InputError, match="nothing was erased"):
+        Stage(Config.parse(ROUTINE)).service.erasures.erase(where=(attribute, "hi"))
+    stage = Stage(Config.parse(ROUTINE | {"slices": [attribute]}))
+    stage.send([{"id": "r1", "input": "hi", "request": {"message": "hi"}}])
+    stage.wait(1)
+    assert stage.service.erasures.erase(where=(attribute, "hi")) == 1
 
 
 def test_what_was_still_in_the_log_goes_too_but_not_what_the_person_asks_later():

@@ -127,6 +127,6 @@ def erase(
     say(f"Erased {result.erased:,}.")
     if where and not result.erased:
         errors.print(
-            "No kept request has that attribute and value. A nested field or a long text is no "
-            "attribute unless the configuration names it: then erase by --unit or --id."
+            "No kept request has that attribute and value. Spell both as they were sent, and a "
+            "nested field as a dotted path, such as user.email."
         )

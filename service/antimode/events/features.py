@@ -84,12 +84,6 @@ def fingerprint(attribute: str, value: Scalar) -> int:
     return xxh32_intdigest(f"{attribute}={attribute_text(value)}".encode(errors="replace"))
 
 
-def fingerprints(event: Event) -> tuple[int, ...]:
-    """Of all that may say whose request it is: each attribute, and the unit."""
-    own = [fingerprint(name, value) for name, value in event.attributes.items()]
-    return (*own, fingerprint("unit", event.unit)) if event.unit else tuple(own)
-
-
 def as_number(value: Feature | None) -> float:
     """NaN for anything but a finite number, or the text of one."""
     try:

@@ -11,7 +11,8 @@ from xxhash import xxh32_intdigest
 
 from antimode.config import Config
 from antimode.events.event import Event
-from antimode.events.features import Feature, fingerprints
+from antimode.events.features import Feature
+from antimode.events.owners import fingerprints
 from antimode.examples.example import Remark, StoredExample, fails_any
 from antimode.examples.redaction import Redact, add_text, add_words, texts_of
 from antimode.examples.retention import ExampleKey, tag
@@ -38,6 +39,7 @@ class _Answer(NamedTuple):
     scored: Scored
     name: str
     arrived: float
+    sent: bytes
     chance: float | None = None
     """With which it was drawn. None for one that is kept because it or its pair failed."""
     a_day: float = 0.0
@@ -61,7 +63,9 @@ class Collector:
         self._pairs: OrderedDict[str, _Answer | None] = OrderedDict()
         """The first answer of a pair, in case the second is kept. None once either has been."""
 
-    def add(self, event: Event, scored: Scored, name: str, arrived: float, judged: bool) -> None:
+    def add(
+        self, event: Event, scored: Scored, name: str, arrived: float, judged: bool, sent: bytes
+    ) -> None:
         """`name` is its id, or stands in for one. Those put to a judge are drawn apart."""
         time, pair = event.time or arrived, scored.pair_label
         stratum = judged * STRATA + (0 if pair else stratum_of(event.variant))
@@ -76,11 +80,15 @@ class Collector:
                 self._answers.append(mate)
             texts = (event.input, event.output, *(event.context or ()))
             if wanted or sum(len(text or "") for text in texts) <= _OPEN_PAIR_CHARS:
-                self._pairs[pair] = None if wanted else _Answer(event, scored, name, arrived)
+                # The record of one that waits may be large for other fields than its texts.
+                if not wanted and len(sent) > _OPEN_PAIR_CHARS:
+                    scored.fingerprints = scored.fingerprints or fingerprints(event, sent)
+                    sent = b""
+                self._pairs[pair] = None if wanted else _Answer(event, scored, name, arrived, sent)
             if len(self._pairs) > _OPEN_PAIRS:
                 self._pairs.popitem(last=False)
         if wanted:
-            self._answers.append(_Answer(event, scored, name, arrived, chance, a_day))
+            self._answers.append(_Answer(event, scored, name, arrived, sent, chance, a_day))
 
     def add_score(self, score: LateScore, arrived: float) -> None:
         if self._draw("remarks", 0, score.subject, arrived):
@@ -139,7 +147,7 @@ class Collector:
         }
 
     def _example(self, answer: _Answer, features: dict[str, Feature]) -> _Chosen:
-        event, scored, name, arrived, chance, a_day = answer
+        event, scored, name, arrived, sent, chance, a_day = answer
         time, scores = event.time or arrived, self._scores(scored)
         by = scored.assigned_by
         example = StoredExample(
@@ -152,7 +160,7 @@ class Collector:
             # Given, since pydantic's copy of a default is slow.
             clipped=[],
             comments=[],
-            fingerprints=[*(scored.fingerprints or fingerprints(event))],
+            fingerprints=[*(scored.fingerprints or fingerprints(event, sent))],
             rubric=self._rubric,
             assigned_by=(by.name, by.attempt, by.fallback) if by else None,
             audiences=[*scored.audiences],

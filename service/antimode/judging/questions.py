@@ -9,7 +9,7 @@ from antimode.backends.store import Change, Store
 from antimode.backends.table import Table
 from antimode.config import Config
 from antimode.events.event import Event, digest
-from antimode.events.features import fingerprints
+from antimode.events.owners import fingerprints
 from antimode.judging.tables import QUESTIONS, Question
 from antimode.monitor.examples_config import STAND_IN
 from antimode.rubric.batch import Batch
@@ -78,7 +78,9 @@ def stand_in_id(place: str) -> str:
     return STAND_IN + digest(place, 24)
 
 
-def questions_of(config: Config, event: Event, record: Scored, place: str) -> list[Question]:
+def questions_of(
+    config: Config, event: Event, record: Scored, place: str, sent: bytes
+) -> list[Question]:
     """An event with no id is named after its `place` in the log, so that its score can find it."""
     scales, asked = config.criteria.scales, config.criteria.questions(event)
     if not asked:
@@ -86,7 +88,7 @@ def questions_of(config: Config, event: Event, record: Scored, place: str) -> li
     record.id = record.id or stand_in_id(place)
     about = record.id, record.variant, record.time or 0, draw_of(event)
     return [
-        Question(scales[column].name, *about, as_text(evidence), fingerprints(event))
+        Question(scales[column].name, *about, as_text(evidence), fingerprints(event, sent))
         for column, evidence in asked.items()
     ]
 

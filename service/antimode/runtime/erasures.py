@@ -9,7 +9,9 @@ import msgspec
 from antimode.backends.store import Change, Store, transact
 from antimode.backends.table import Table
 from antimode.config import Config
+from antimode.errors import InputError
 from antimode.events.features import fingerprint
+from antimode.events.owners import holds_text
 from antimode.examples.erasure import Erasure, values_of
 from antimode.examples.retention import tag
 from antimode.examples.sample import sample_tables, score_tables
@@ -45,12 +47,24 @@ class Erasures:
         where: tuple[str, str] | None = None,
     ) -> int:
         """Counts the examples that it erases or, where there are none, the sampled requests."""
+        if where:
+            self._refuse_text(where[0])
         erasure = Erasure.of(event_id, unit, where)
         index, sampled = self._search(erasure)
         # It is stored before anything is deleted, so that a crash cannot leave it half done.
         pending = msgspec.structs.replace(erasure, until=self._store.now())
         transact(self._store, lambda change: ERASURES.put(change, uuid.uuid4().hex, pending))
         return self._delete(erasure, index) or sampled
+
+    def _refuse_text(self, attribute: str) -> None:
+        config = self._config
+        mapped = {field.removeprefix("attributes.") for field in config.fields if "." in field}
+        named = config.slicer.attributes | config.criteria.attributes | mapped
+        if holds_text(attribute) and attribute not in named:
+            raise InputError(
+                f"where: '{attribute}' holds text, by which no request can be found, so nothing "
+                "was erased; give another attribute, a unit or an id"
+            )
 
     def run_once(self) -> None:
         if not (pending := ERASURES.read(self._store)) or not self._lease.hold():

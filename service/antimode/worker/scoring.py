@@ -11,7 +11,7 @@ from antimode.backends.log import Fetch, Record
 from antimode.config import Config
 from antimode.errors import InputError
 from antimode.events.event import Event
-from antimode.events.features import fingerprints
+from antimode.events.owners import fingerprints
 from antimode.examples.collector import Collector
 from antimode.examples.sampler import Sampler
 from antimode.examples.screen import Redactor, Screen
@@ -116,6 +116,7 @@ class Scoring:
     def _scored(self, logged: Sequence[_Logged], fetch: Fetch, portion: Portion) -> list[Scored]:
         events, records, known = zip(*logged, strict=True)
         scored, arrivals = self._scorer.score_all(events, known), [r.time for r in records]
+        sent = [record.value for record in records]
         for each, arrived in zip(scored, arrivals, strict=True):
             delay = arrived - (each.time or 0) - each.duration
             each.delay = delay if delay > 0 else 0.0
@@ -130,15 +131,18 @@ class Scoring:
         asked = {
             row: questions
             for row, event in enumerate(events if self._config.criteria.judges else ())
-            if (questions := questions_of(self._config, event, scored[row], place(row)))
+            if (questions := questions_of(self._config, event, scored[row], place(row), sent[row]))
         }
         for row, features in self._sampler.features(events, arrivals, asked):
-            scored[row].features, scored[row].fingerprints = features, fingerprints(events[row])
+            scored[row].features, scored[row].fingerprints = (
+                features,
+                fingerprints(events[row], sent[row]),
+            )
         # Questions and examples stay with this shard, since a relayed event has no text.
         if self._collector:
             for row, each in enumerate(scored):
                 name = each.id or stand_in_id(place(row))
-                self._collector.add(events[row], each, name, arrivals[row], row in asked)
+                self._collector.add(events[row], each, name, arrivals[row], row in asked, sent[row])
         portion.questions += chain.from_iterable(asked.values())
         return scored
 
