@@ -116,6 +116,31 @@ def test_a_shadow_pair_comes_together_in_either_order():
         assert (stage.rollout.verdict, rows(stage.api)["new"]["events"]) == ("revert", 40)
 
 
+@pytest.mark.parametrize("then", ["", "/skip"])
+def test_a_label_does_not_give_away_the_variant_of_its_match(then):
+    def told():
+        stage.wait(11)
+        found = stage.api.get("/v1/calibration").json()
+        labelled = [
+            each["example"]["variant"] for each in stage.api.get("/v1/labels").json()["answers"]
+        ]
+        checks = [c for c in stage.rollout.checks if c.metric == "faithful.labels"]
+        arms = [(c.n_baseline, c.n_canary) for c in checks if c.n_baseline or c.n_canary]
+        return sorted(labelled), len(found["rows"][1:]), len(found["disagreements"]), arms
+
+    with staged() as stage:
+        stage.start()
+        play(stage, arms(stage, 20, 20, (1, 1)))
+        label(stage.api, most=1)
+        assert told() == ([], 0, 0, [])
+        given = {} if then else {"label": 0}
+        stage.api.post(
+            f"/v1/review/{ask(stage.api)['ticket']}{then}", json=given
+        ).raise_for_status()
+        labelled, variants, disagreements, _ = told()
+        assert len(labelled) == variants == disagreements == (1 if then else 2)
+
+
 @pytest.mark.parametrize("written", [{}, {"faithful.labels": 0.3}])
 @pytest.mark.slow
 def test_a_promotion_waits_for_labels_only_if_that_is_written(written):

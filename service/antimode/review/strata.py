@@ -41,9 +41,12 @@ class Stratum(NamedTuple):
 def strata_of(store: Store, config: Config, scale: Scale, only_current: bool) -> list[Stratum]:
     """With `only_current`, without the answers that were drawn before the criterion changed."""
     queue, by_variant = Queue(store, config), defaultdict[str, list[Ticket]](list)
+    # One answer's variant would give away that of its match, which is still to be labelled blind.
+    awaited = {ticket.match.id for ticket in queue.tickets if ticket.match and not ticket.labels}
     for ticket in queue.tickets:
         is_current = ticket.fingerprint == scale.fingerprint
-        if ticket.criterion == scale.name and ticket.given and (is_current or not only_current):
+        is_shown = ticket.given and not (is_current and ticket.match and ticket.match.id in awaited)
+        if ticket.criterion == scale.name and is_shown and (is_current or not only_current):
             by_variant[ticket.variant].append(ticket)
     traffic = _TrafficReader(queue, Windows(store, config), scale)
     return [
