@@ -81,3 +81,24 @@ def test_a_setting_that_the_broker_forbids_is_left_out(kafka_server, monkeypatch
             "segment.ms": "600000",
         }
     assert f"forbids max.message.bytes=-1, so {cluster.events}" in caplog.text
+
+
+def test_a_topic_with_one_copy_is_named_where_there_could_be_two(start_server, caplog):
+    first, name = start_server(Kafka), fresh_name()
+
+    def warnings(name):
+        caplog.clear()
+        Cluster(first.address, KafkaSettings(shards=1), name, None).close()
+        return [message for message in caplog.messages if "only one copy" in message]
+
+    assert warnings(name) == []
+    start_server(Kafka, joins=first)
+    (warning,) = wait_until(lambda: warnings(name))
+    assert all(f"antimode.{name}.{kind}" in warning for kind in ("events", "scored", "spans"))
+
+    copied = fresh_name()
+    topics = [f"antimode.{copied}.{kind}" for kind in ("events", "scored", "spans")]
+    with KafkaAdminClient(bootstrap_servers=first.address) as admin:
+        layout = {"num_partitions": 1, "replication_factor": 2}
+        admin.create_topics(dict.fromkeys(topics, layout), wait_for_metadata=True)
+    assert warnings(copied) == []

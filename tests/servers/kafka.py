@@ -34,14 +34,14 @@ class Kafka(Server):
 
     With `sasl_ssl` it has a second listener, and `secure_client` holds kafka-python's arguments
     for it. A third, at `mutual_tls`, wants `certificate` from its clients.
-    `settings` are further broker properties.
+    `settings` are further broker properties. With `joins`, it is that node's second broker.
     """
 
-    def __init__(self, folder, *, sasl_ssl=False, settings=None):
+    def __init__(self, folder, *, sasl_ssl=False, settings=None, joins=None):
         super().__init__(folder)
         if not any(_JARS.glob("kafka_*.jar")):
             raise MissingProgramError("Apache Kafka")
-        controller = f"{HOST}:{free_port()}"
+        self.controller = controller = joins.controller if joins else f"{HOST}:{free_port()}"
         listeners = f"PLAINTEXT://{self.address}"
         security = {}
         if sasl_ssl:
@@ -63,6 +63,8 @@ class Kafka(Server):
             **security,
             **(settings or {}),
         }
+        if joins:
+            properties |= {"process.roles": "broker", "node.id": 2, "listeners": listeners}
         lines = (f"{key}={value}\n" for key, value in properties.items())
         (self.folder / "server.properties").write_text("".join(lines))
         storage = "kafka.tools.StorageTool format -t YW50aW1vZGUtdGVzdHMtMQ -c server.properties"
