@@ -103,7 +103,7 @@ class Starts:
             decision.add_to_manifest(attached.variants)
             # After the slow part: each look rewrites the old attempt, and would undo this change.
             for superseded in running:
-                self._supersede(change, superseded.id, restart)
+                self._supersede(change, superseded.id, restart, start.by)
             kept = attached.model_copy(update={"config": payloads})
             self._rollouts.add(change, rollout, decision, kept)
             self._rollouts.delete_old(change, attempts)
@@ -172,13 +172,13 @@ class Starts:
             release = self._releases.held(change, name)
             self._releases.put(change, name, replace(release, live=Version(served[0])))
 
-    def _supersede(self, change: Change, rollout_id: str, restart: Restart | None) -> None:
+    def _supersede(self, change: Change, rollout_id: str, restart: Restart | None, by: str) -> None:
         with self._rollouts.editing(change, rollout_id) as (rollout, decision):
             _check_replaceable(rollout, asked=bool(restart))
             rollout.superseded = True
-            reason, by = "Abandoned for a new attempt, which has taken over its traffic.", "user"
+            reason = "Abandoned for a new attempt, which has taken over its traffic."
             if restart:
-                reason, by = f"{reason} {restart.sentence}", restart.by
+                reason += f" {restart.sentence}"
             rollout.record("revert", reason, self._store.now(), by, decision.canary_units)
 
     def _check_offline(self, offline: Decision | None) -> None:
