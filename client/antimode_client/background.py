@@ -66,14 +66,22 @@ class Background:
     def _send_when_terminated(self) -> None:
         """A pool ends its workers by this signal, as soon as their results are in."""
 
-        def send_and_end(number: int, _: object) -> None:
+        told = threading.Event()
+
+        def on_signal(*_: object) -> None:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            told.set()
+
+        # Not in the handler, since the code that it interrupts may be holding an event.
+        def send_and_end() -> None:
+            told.wait()
             self._send(_LAST_SECONDS)
-            signal.signal(number, signal.SIG_DFL)
-            os.kill(os.getpid(), number)
+            os.kill(os.getpid(), signal.SIGTERM)
 
         with suppress(ValueError):  # Only the main thread may.
             if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-                signal.signal(signal.SIGTERM, send_and_end)
+                signal.signal(signal.SIGTERM, on_signal)
+                threading.Thread(target=send_and_end, name="antimode-exit", daemon=True).start()
 
     def flush(self, timeout: float) -> bool:
         self.shadows.wait()

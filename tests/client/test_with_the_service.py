@@ -48,6 +48,18 @@ if __name__ == "__main__":
     with context.Pool(2) as pool:
         pool.map(ask, range(9))
 """
+TERMINATED = """
+import multiprocessing, os, signal, sys
+from antimode_client import Client, outbox, reader
+
+client, put = Client(sys.argv[1], "ingest"), outbox.Outbox.put
+reader.Reader.work = lambda self: None
+outbox.Outbox.put = lambda *given: os.kill(os.getpid(), signal.SIGTERM) or put(*given)
+ask = lambda: client.run("pool", lambda call: "good", default="v0")
+child = multiprocessing.get_context("fork").Process(target=ask, daemon=True)
+child.start()
+child.join()
+"""
 FROZEN = """
 import sys, time
 from antimode_client import Client
@@ -136,6 +148,12 @@ def test_the_children_of_multiprocessing_lose_no_event(live, method, tmp_path):
         [sys.executable, tmp_path / "pool.py", live.url, method], check=True, timeout=120
     )
     assert live.api.get("/v1/status").json()["accepted"] == before + 10
+
+
+def test_a_worker_that_is_terminated_while_it_makes_an_event_still_sends_it(live):
+    before = live.api.get("/v1/status").json()["accepted"]
+    subprocess.run([sys.executable, "-c", TERMINATED, live.url], check=True, timeout=120)
+    assert live.api.get("/v1/status").json()["accepted"] == before + 1
 
 
 def test_a_frozen_process_does_not_blame_the_canary(live):
