@@ -143,6 +143,7 @@ class BaseClient:
         request = snapshot(fields | {"input": input})
         origin = (flag or _NO_FLAG).origin(rollout, choice.audiences, choice.is_fallback)
         identity = {"id": event_id, "time": time.time(), "variant": variant, "unit": unit}
+        watch.install()
         outer = current.get()
         calls = ModelCalls(outer.model_calls if outer else None)
         is_unseen = bool(outer and outer.casts_shadow)

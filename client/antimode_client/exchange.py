@@ -5,7 +5,6 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from antimode_client.answers import Answer, Call, Fields, merged
@@ -15,6 +14,8 @@ from antimode_client.reader import Reader
 
 _LEAVING = (asyncio.CancelledError, GeneratorExit, KeyboardInterrupt)
 """The caller has stopped waiting, and the function has not failed."""
+_LONGEST_WAIT = 10.0
+"""Seconds for which an event waits for a model call that has outlasted its function."""
 
 
 class _Ending(NamedTuple):
@@ -39,6 +40,7 @@ class Exchange:
         self._request, self._report, self._reader = request, report, reader
         self.answer, self._started = Answer(None), time.perf_counter()
         self._open = threading.Lock()
+        self._ending: _Ending
         self.shadow: Exchange | None = None
         self.outrun_since = math.inf
         """For a shadow call: when the user's own answer ended."""
@@ -51,7 +53,7 @@ class Exchange:
         return self._open.locked()
 
     def begin(self) -> None:
-        self._reader.follow(self.catch_up)
+        self._reader.follow(self)
         self._started = time.perf_counter()
 
     def read(self, returned: object) -> Answer:
@@ -70,18 +72,24 @@ class Exchange:
             self.shadow.outrun_since = time.monotonic()
         left = isinstance(error, _LEAVING) or self.was_frozen()
         latency_ms = (time.perf_counter() - self._started) * 1000
-        ending = _Ending(
+        self._ending = _Ending(
             latency_ms, None if error is None else type(error).__name__, left, abandoned
         )
         self.answer.detach()
-        self._reader.later(self.catch_up, partial(self._conclude, ending))
+        self._reader.later(self)
         return True
 
     def catch_up(self, pause: Pause) -> None:
         self.answer.catch_up(pause)
         self.call.model_calls.catch_up(pause)
 
-    def _conclude(self, ending: _Ending) -> None:
+    @property
+    def awaits_a_model(self) -> bool:
+        waited = time.perf_counter() - self._started - self._ending.latency_ms / 1000
+        return waited < _LONGEST_WAIT and self.call.model_calls.is_under_way
+
+    def conclude(self) -> None:
+        ending = self._ending
         outcome = {"latency_ms": ending.latency_ms} | self._outcome()
         if ending.caller_left or (ending.closed_early and not self.answer.is_whole):
             outcome["abandoned"] = True

@@ -43,6 +43,8 @@ class Seen(Protocol):
     def replies(self) -> list[Reply]: ...
     @property
     def is_opaque(self) -> bool: ...
+    @property
+    def is_under_way(self) -> bool: ...
     def catch_up(self, pause: Pause) -> None: ...
 
 
@@ -52,16 +54,26 @@ class ModelCalls:
     def __init__(self, outer: "ModelCalls | None" = None) -> None:
         self._outer = outer
         self._seen: list[Seen] = []
-        self._recorded: list[Reply] = []
+        self._recorded: dict[Reply, int] = {}
+        """Each with the number of requests that had been seen before it."""
         self._missed: str | None = None
         self.is_over = False
         self.lacks_an_answer = False
-        """One that only its SDK can read was neither recorded nor returned. `fields` finds out."""
+        """There are signs of a model's answer that was not read. `fields` finds out."""
 
     @property
     def unread(self) -> str | None:
         """Something that may have been a reply, and could not be read."""
         return self._missed or next((seen.unread for seen in self._seen if seen.unread), None)
+
+    @property
+    def is_open(self) -> bool:
+        """A call that is made now counts for this answer, or for one that it is part of."""
+        return not self.is_over or bool(self._outer and self._outer.is_open)
+
+    @property
+    def is_under_way(self) -> bool:
+        return any(seen.is_under_way for seen in self._seen)
 
     def catch_up(self, pause: Pause = no_pause) -> None:
         for seen in self._seen:
@@ -76,7 +88,7 @@ class ModelCalls:
 
     def _keep(self, reply: Reply) -> None:
         """A stream's reply goes on growing after this."""
-        self._recorded.append(reply)
+        self._recorded.setdefault(reply, len(self._seen))
         if self._outer:
             self._outer._keep(reply)
 
@@ -90,7 +102,9 @@ class ModelCalls:
 
         def add(piece: Any) -> bool:
             try:
-                return reply.add(piece)
+                if is_known := reply.add(piece):
+                    self._keep(reply)
+                return is_known
             except Exception as error:
                 self.miss(error)
                 return False
@@ -99,12 +113,10 @@ class ModelCalls:
             if reply.is_empty:
                 self.miss(given)
 
-        is_reply = add(given)
-        if not is_reply and (metered := Reply.metered(given)):
-            self._keep(metered)
+        if add(given):
             return given
-        self._keep(reply)
-        if is_reply:
+        if metered := Reply.metered(given):
+            self._keep(metered)
             return given
         # An SDK's models are iterable too, over their fields.
         is_whole = isinstance(given, str | Mapping) or hasattr(given, "model_dump")
@@ -124,12 +136,17 @@ class ModelCalls:
         paid = _once(seen, [r for r in self._recorded if not (r.is_answer and r.is_empty)])
         replies = [reply for reply in paid if reply.is_answer]
         saw_calls = bool(replies or self.unread)
-        if returned and not any(map(returned.is_same_as, replies)):
+        opaque = self._count_opaque(replies)
+        is_from_elsewhere = False
+        if returned and not returned.repeats(replies):
             replies.append(returned)
+            # A billed reply to no request that was seen may be the last of a whole loop.
+            is_from_elsewhere = (
+                saw_calls and bool(returned.usage) and not (opaque or self._recorded)
+            )
+            opaque -= 1
+        self.lacks_an_answer = opaque > 0 or is_from_elsewhere or self.is_under_way
         charges = [reply for reply in paid if not reply.is_answer]
-        handed_over = len(replies) - sum(reply.is_answer for reply in seen)
-        opaque = sum(request.is_opaque for request in self._seen)
-        self.lacks_an_answer = opaque > handed_over
         charges += [Reply(is_answer=False)] * self.lacks_an_answer
         found = dict(answer)
         if saw_calls or (replies and charges):
@@ -148,6 +165,14 @@ class ModelCalls:
         # A call with no name leaves a rule on tools unscored, unless another call breaks it.
         is_partial = self.unread or (self.lacks_an_answer and "tool_calls" not in own)
         return found | {"tool_calls": calls + [{"name": ""}] * bool(is_partial)}
+
+    def _count_opaque(self, counted: list[Reply]) -> int:
+        """Answers that only an SDK could read. A recorded reply stands for one that came before."""
+        recorded_at = Counter(self._recorded.get(reply) for reply in counted)
+        opaque = 0
+        for place, request in enumerate(self._seen, start=1):
+            opaque = max(0, opaque + request.is_opaque - recorded_at[place])
+        return opaque
 
 
 def _once(seen: list[Reply], recorded: list[Reply]) -> list[Reply]:

@@ -116,6 +116,18 @@ class Reply:
         text = "".join(self.texts)
         return "".join(other.texts).startswith(text) and bool(text or ours == theirs)
 
+    def repeats(self, others: list["Reply"]) -> bool:
+        """It is one of them, or passes several on in one stream, as LangGraph does for a loop."""
+        if any(map(self.is_same_as, others)):
+            return True
+        names = {call["name"] for other in others for call in other.calls}
+        said = "".join(text for other in others for text in other.texts)
+        return (
+            len(others) > 1
+            and all(call["name"] in names for call in self.calls)
+            and all(text in said for text in self.texts)
+        )
+
     def add_message(self, message: Any, streamed: bool = False) -> None:
         # Most messages and deltas are only text.
         is_plain = type(message) is dict and message.keys() <= _PLAIN_KEYS

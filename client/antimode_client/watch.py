@@ -4,139 +4,44 @@ It reads only while a function is answering. Of a request it reads the method, h
 `antimode run` links to this file, so it imports only the standard library and its neighbours.
 """
 
+import asyncio
 import dataclasses
-import http.client
 import importlib
-import json
-import re
+import queue
+import sys
 import threading
-from collections.abc import AsyncIterator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
+from contextvars import ContextVar
 from functools import wraps
-from multiprocessing.pool import ThreadPool
 from typing import Any
+from weakref import WeakValueDictionary
 
 from .answers import answering, current
-from .model_calls import Pause, Pieces
-from .replies import Reply, is_reply
+from .model_calls import ModelCalls, Pieces
+from .sent import Sent
 
-_LIBRARIES = ("httpx", "httpx2")
 _MARK = "_antimode_sent"
-_MOST_BYTES = 32 << 20
-"""Of a whole reply, or of one line of a stream."""
-_ANSWERING_PATH = re.compile(
-    r"(/completions|/(v1|openai)/responses|/v1/messages|/(v[12]|api)/chat|/api/generate"
-    r"|:(stream)?(generateContent|rawPredict)|/model/.+/(converse|invoke)[a-z-]*)/?$",
-    re.IGNORECASE,
-)
-_METERED_PATH = re.compile(
-    r"(/embed|/embeddings|/rerank|:(batch)?embedContents?|/models/.+:predict"
-    r"|/images/(generations|edits)|/audio/(speech|transcriptions|translations))/?$",
-    re.IGNORECASE,
-)
-_GATEWAY_TIMEOUTS = (504, 524)
-_MOST_ENDPOINTS = 1000
-_endpoints: set[tuple[str, str]] = set()
-"""The hosts and paths at which a model has replied."""
 _installing = threading.Lock()
+_is_in_httpx = ContextVar("antimode_in_httpx", default=False)
+_served: ContextVar[ModelCalls | None] = ContextVar("antimode_served", default=None)
+"""The answer that put into a queue what this thread or task last took out of one."""
 
 
-class _Sent:
-    """A POST that may be a model call. No fault in reading its reply reaches the caller.
-
-    It is one if its reply has a model's shape, if its path is a model API's, or if it gets no
-    reply where a model has replied before. Unless it is refused, it may be billed.
-    """
-
-    def __init__(self, host: str, path: str) -> None:
-        self._host, self._path = host, path
-        self.chunks = Pieces()
-        """Of the reply's body, with None after the last."""
-        self.was_refused, self._has_ended = False, False
-        self._by_line, self._bill = False, None
-        self._held: bytearray | None = bytearray()
-        self._replies: list[Reply] = []
-        self._answer: Reply | None = None
-        self.unread: str | None = None
-
-    def pass_over(self, status: int) -> None:
-        """A reply whose body is not read."""
-        self._has_ended = 200 <= status < 300
-        self.was_refused = not (self._has_ended or status in _GATEWAY_TIMEOUTS)
-
-    def follow(self, response: Any, streamed: bool) -> None:
-        kind = response.headers.get("content-type", "json").lower()
-        self._by_line = "event-stream" in kind or "ndjson" in kind
-        if not (response.is_success and (self._by_line or "json" in kind or "text/plain" in kind)):
-            self.pass_over(response.status_code)
-            return
-        self._bill = None if self._by_line else response.headers.get("x-litellm-response-cost")
-        if streamed and not response.is_stream_consumed:
-            setattr(response, _MARK, self)
-        else:
-            self.chunks.extend((response.content, None))
-
-    @property
-    def replies(self) -> list[Reply]:
-        """A model call that gave nothing to read has one reply, of unknown cost."""
-        if self._replies or self.was_refused or self.is_opaque:
-            return self._replies
-        is_lost = not self._has_ended and (self._host, self._path) in _endpoints
-        if is_lost or _ANSWERING_PATH.search(self._path) or _METERED_PATH.search(self._path):
-            return [Reply(is_answer=False)]
-        return []
-
-    @property
-    def is_opaque(self) -> bool:
-        """A model has answered, in a form that only its SDK can read."""
-        unreadable = self._has_ended and not self._replies
-        return unreadable and bool(_ANSWERING_PATH.search(self._path))
-
-    def catch_up(self, pause: Pause) -> None:
-        self.chunks.read(lambda chunk: self._add(chunk, pause))
-
-    def _add(self, chunk: bytes | None, pause: Pause) -> None:
-        if self._held is None:
-            return
-        lines = []
-        if chunk is None:
-            lines, self._held, self._has_ended = [self._held], None, True
-        else:
-            self._held += chunk
-            if self._by_line and b"\n" in chunk:
-                *lines, self._held = self._held.split(b"\n")
-            elif len(self._held) > _MOST_BYTES:
-                self._held, self.unread = None, "too long" if self._answer else None
-        for line in filter(None, lines):
-            self._read(line.removeprefix(b"data:"))
-            pause()
-
-    def _read(self, text: bytearray) -> None:
-        if not text.lstrip().startswith((b"{", b"[")) or text.strip() == b"[DONE]":
-            return
-        try:
-            value = json.loads(text.decode(errors="replace"))
-            for piece in value if isinstance(value, list) else (value,):
-                if not self._answer and is_reply(piece):
-                    self._answer = self._found(Reply())
-                if self._answer:
-                    self._answer.add(piece)
-                # A vector store also sends embeddings, but names no model.
-                elif not self._by_line and (metered := Reply.metered(piece)) and metered.model:
-                    self._found(metered)
-        except Exception as error:
-            if self._answer:
-                self.unread = type(error).__name__
-
-    def _found(self, reply: Reply) -> Reply:
-        if len(_endpoints) < _MOST_ENDPOINTS:
-            _endpoints.add((self._host, self._path))
-        with suppress(ValueError):
-            # A LiteLLM proxy bills zero for a model that it has no price for.
-            reply.usage.add({"cost": float(self._bill or 0) or None})
-        self._replies.append(reply)
-        return reply
+@contextmanager
+def _sending(method: str, host: str, path: str) -> Iterator[Sent | None]:
+    """Gives the request to the answer that it is part of, if any, until its reply begins."""
+    call = current.get()
+    own = call.model_calls if call and call.model_calls.is_open else None
+    if method != "POST" or (calls := own or _served.get()) is None:
+        yield None
+        return
+    # A queue's worker may serve several answers with one call, so its reply is nobody's to read.
+    calls.see(sent := Sent(host, path, is_readable=own is not None))
+    try:
+        yield sent
+    finally:
+        sent.is_awaited = False
 
 
 def _kept(source: Any, chunks: Pieces) -> Iterator[bytes]:
@@ -154,37 +59,37 @@ async def _kept_async(source: Any, chunks: Pieces) -> AsyncIterator[bytes]:
     chunks.append(None)
 
 
-def _watch(library: Any) -> None:
+def _watch_httpx(library: Any) -> None:
     send, send_async = library.Client.send, library.AsyncClient.send
     never_sent = library.ConnectError, library.ConnectTimeout, library.PoolTimeout
 
     @contextmanager
-    def sending(request: Any) -> Iterator[_Sent | None]:
-        if (call := current.get()) is None or request.method != "POST":
-            yield None
-            return
-        call.model_calls.see(sent := _Sent(request.url.host, request.url.path))
-        try:
-            yield sent
-        except never_sent:
-            sent.was_refused = True
-            raise
+    def sending(request: Any, streamed: bool) -> Iterator[Callable[[Any], Any]]:
+        def follow(response: Any) -> Any:
+            if sent and sent.follow(response, streamed):
+                setattr(response, _MARK, sent)
+            return response
+
+        with _sending(request.method, request.url.host, request.url.path) as sent:
+            _is_in_httpx.set(True)
+            try:
+                yield follow
+            except never_sent:
+                if sent:
+                    sent.was_refused = True
+                raise
+            finally:
+                _is_in_httpx.set(False)
 
     @wraps(send)
     def watched(self: Any, request: Any, **options: Any) -> Any:
-        with sending(request) as sent:
-            response = send(self, request, **options)
-        if sent:
-            sent.follow(response, options.get("stream", False))
-        return response
+        with sending(request, options.get("stream", False)) as follow:
+            return follow(send(self, request, **options))
 
     @wraps(send_async)
     async def watched_async(self: Any, request: Any, **options: Any) -> Any:
-        with sending(request) as sent:
-            response = await send_async(self, request, **options)
-        if sent:
-            sent.follow(response, options.get("stream", False))
-        return response
+        with sending(request, options.get("stream", False)) as follow:
+            return follow(await send_async(self, request, **options))
 
     def keeping(read: Any, kept: Any) -> Any:
         @wraps(read)
@@ -199,29 +104,68 @@ def _watch(library: Any) -> None:
         setattr(library.Response, name, keeping(getattr(library.Response, name), kept))
 
 
-def _watch_others(connection: Any) -> None:
+def _watch_http_client(library: Any) -> None:
     """boto3, requests and urllib send through this. Only the status of their replies is read."""
+    connection = library.HTTPConnection
     put, get = connection.putrequest, connection.getresponse
 
     @wraps(put)
     def putrequest(self: Any, method: str, url: str, *arguments: Any, **options: Any) -> Any:
-        sent = None
-        if (call := current.get()) and method == "POST":
-            call.model_calls.see(sent := _Sent(self.host, url.partition("?")[0]))
-            sent.was_refused = True  # Until it is out, and waits for its reply.
-        setattr(self, _MARK, sent)
+        setattr(self, _MARK, (method, self.host, url.partition("?")[0]))
         return put(self, method, url, *arguments, **options)
 
     @wraps(get)
     def getresponse(self: Any) -> Any:
-        if (sent := vars(self).pop(_MARK, None)) is None:
-            return get(self)
-        sent.was_refused = False
-        response = get(self)
-        sent.pass_over(response.status)
+        with _sending(*vars(self).pop(_MARK, ("", "", ""))) as sent:
+            response = get(self)
+            if sent:
+                sent.pass_over(response.status)
         return response
 
     connection.putrequest, connection.getresponse = putrequest, getresponse
+
+
+def _watch_aiohttp(library: Any) -> None:
+    """Only the status of its replies is read."""
+    start = library.ClientResponse.start
+
+    @wraps(start)
+    async def watched(self: Any, *arguments: Any, **options: Any) -> Any:
+        # LiteLLM makes it the transport of httpx, where the request has been seen already.
+        if _is_in_httpx.get():
+            return await start(self, *arguments, **options)
+        with _sending(self.method, self.url.host, self.url.path) as sent:
+            started = await start(self, *arguments, **options)
+            if sent:
+                sent.pass_over(self.status)
+        return started
+
+    library.ClientResponse.start = watched
+
+
+def _watch_grpc(library: Any) -> None:
+    """A call that raises nothing at once counts as answered."""
+
+    def watching(invoke: Any) -> Any:
+        @wraps(invoke)
+        def watched(self: Any, *arguments: Any, **options: Any) -> Any:
+            # An interceptor has the name as text, and passes the call on to one that has bytes.
+            if not isinstance(name := getattr(self, "_method", None), bytes):
+                return invoke(self, *arguments, **options)
+            with _sending("POST", "", name.decode()) as sent:
+                result = invoke(self, *arguments, **options)
+                if sent:
+                    sent.pass_over(200)
+            return result
+
+        return watched
+
+    importlib.import_module("grpc._channel")  # It is otherwise loaded with the first channel.
+    for api in (library, library.aio):
+        for base in (api.UnaryUnaryMultiCallable, api.UnaryStreamMultiCallable):
+            for kind in base.__subclasses__():
+                for name in vars(kind).keys() & {"__call__", "with_call", "future"}:
+                    setattr(kind, name, watching(getattr(kind, name)))
 
 
 def _watch_threads(thread: Any) -> None:
@@ -262,19 +206,55 @@ def _watch_pools(pool: Any) -> None:
             setattr(pool, name, carrying(getattr(pool, name)))
 
 
+def _watch_queues(kind: Any, put_name: str, get_name: str) -> None:
+    """Shows for which answer a queue's worker calls a model."""
+    put, get = getattr(kind, put_name), getattr(kind, get_name)
+    senders: WeakValueDictionary[tuple[int, int], ModelCalls] = WeakValueDictionary()
+
+    @wraps(put)
+    def noting(self: Any, item: Any, *arguments: Any, **options: Any) -> Any:
+        # A stack is a pool of connections, whose next taker serves somebody else.
+        if (call := current.get()) and not isinstance(self, queue.LifoQueue | asyncio.LifoQueue):
+            senders[id(self), id(item)] = call.model_calls
+        return put(self, item, *arguments, **options)
+
+    @wraps(get)
+    def serving(self: Any, *arguments: Any, **options: Any) -> Any:
+        item = get(self, *arguments, **options)
+        if not isinstance(self, queue.LifoQueue | asyncio.LifoQueue):
+            _served.set(senders.pop((id(self), id(item)), None))
+        return item
+
+    with suppress(TypeError):  # gevent's own queue cannot be changed.
+        setattr(kind, put_name, noting)
+        setattr(kind, get_name, serving)
+
+
+_unwatched: dict[str, Callable[[Any], None]] = {
+    "httpx": _watch_httpx,
+    "httpx2": _watch_httpx,
+    "http.client": _watch_http_client,
+    "aiohttp": _watch_aiohttp,
+    "grpc": _watch_grpc,
+    "threading": lambda library: _watch_threads(library.Thread),
+    "concurrent.futures.thread": lambda library: _watch_pools(library.ThreadPoolExecutor),
+    "multiprocessing.pool": lambda library: _watch_pools(library.ThreadPool),
+    "queue": lambda library: _watch_queues(library.Queue, "put", "get"),
+    "asyncio": lambda library: _watch_queues(library.Queue, "put_nowait", "get_nowait"),
+}
+_SLOW_TO_IMPORT = ("aiohttp", "grpc")
+"""These are watched once the application has imported them."""
+
+
 def install() -> None:
-    """Once for the process, however often it is called."""
-    watched: list[tuple[Any, Any]] = [
-        (ThreadPoolExecutor, _watch_pools),
-        (ThreadPool, _watch_pools),
-        (threading.Thread, _watch_threads),
-        (http.client.HTTPConnection, _watch_others),
-    ]
-    for name in _LIBRARIES:
+    """Watches each library once for the process. It is quick to call again."""
+    for name, watch in _unwatched.copy().items():
+        if name in _SLOW_TO_IMPORT and name not in sys.modules:
+            continue
         with suppress(ImportError):
-            watched.append((importlib.import_module(name), _watch))
-    with _installing:
-        for target, watch in watched:
-            if not hasattr(target, "_antimode_watched"):
-                target._antimode_watched = True
-                watch(target)
+            library = importlib.import_module(name)
+            with _installing:
+                if not hasattr(library, "_antimode_watched"):
+                    vars(library)["_antimode_watched"] = True
+                    watch(library)
+        _unwatched.pop(name, None)

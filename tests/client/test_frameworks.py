@@ -54,8 +54,14 @@ def test_every_call_of_a_loop_is_seen_once(agents):
         return event["output"], tools, event.get("input_tokens"), event.get("output_tokens")
 
     found = {name: told(agents["events"][name]) for name in agents["agents"]}
-    assert len(found) == 18
+    assert len(found) == 22
     assert found == dict.fromkeys(found, (TEXT, [TOOL], sum(INPUT_TOKENS), sum(OUTPUT_TOKENS)))
+
+
+@pytest.mark.parametrize("way", ["by_aiohttp", "by_grpc", "by_async_grpc"])
+def test_a_call_on_another_transport_that_is_not_recorded_passes_nothing(agents, way):
+    event = agents["events"][f"unrecorded {way}"]
+    assert (event["tool_calls"], event.get("input_tokens")) == ([{"name": ""}], None)
 
 
 def test_langgraph_streams_no_token_of_a_shadow_call(agents):

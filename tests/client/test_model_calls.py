@@ -1,9 +1,11 @@
 """What the client sees of the model calls inside `run`, and what the guard makes of it."""
 
+import asyncio
 import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
+from queue import LifoQueue, Queue
 from threading import Event, Thread, get_ident
 from urllib.request import urlopen
 
@@ -12,6 +14,7 @@ import pytest
 from openai import OpenAI
 
 import antimode
+from antimode_client import AsyncClient
 from antimode_client.answers import Answer, Call, answering, current
 from antimode_client.reader import Reader
 from antimode_client.replies import Reply
@@ -270,6 +273,101 @@ def test_a_call_by_another_library_must_be_recorded(service, create, provider_ur
         return create(1)
 
     assert told(event_of(service, answer)) == seen
+
+
+def test_a_reply_that_was_recorded_earlier_hides_no_later_call(service, provider_url):
+    def answer(call):
+        call.record(chat(1, "m", streamed=False))
+        asked = json.dumps({"model": "m", "messages": ASKED}).encode()
+        urlopen(f"{provider_url}/chat/completions", asked).close()
+        return "Done"
+
+    assert told(event_of(service, answer)) == ([""], None)
+
+
+def test_a_last_reply_from_elsewhere_is_not_cleared_by_a_call_that_was_seen(service, create):
+    last = chat(1, "m", False)
+    last["choices"][0]["message"]["content"] = "Another service has deleted it."
+    event = event_of(service, lambda call: create(1) and last)
+    assert told(event) == ([""], None)
+
+
+@pytest.mark.parametrize(
+    ("kind", "recorded", "seen"),
+    [(Queue, True, ([TOOL], 230)), (Queue, False, ([""], None)), (LifoQueue, False, ([], 130))],
+)
+def test_a_call_by_a_queues_worker_must_be_recorded(service, create, kind, recorded, seen):
+    jobs, replies = kind(), Queue()
+
+    def answer(call):
+        Thread(target=jobs.put, args=[0]).start()
+        reply = replies.get()
+        if recorded:
+            call.record(reply)
+        return create(1)
+
+    with service.client():
+        Thread(target=lambda: replies.put(create(jobs.get()))).start()
+    assert told(event_of(service, answer)) == seen
+
+
+def test_a_call_by_an_async_queues_worker_must_be_recorded(service, create):
+    async def ask():
+        async def work():
+            await asyncio.to_thread(create, await jobs.get())
+            jobs.task_done()
+
+        async def answer(call):
+            await jobs.put(0)
+            await jobs.join()
+            return create(1)
+
+        jobs = asyncio.Queue()
+        async with service.client(AsyncClient) as client:
+            await asyncio.gather(work(), client.run("new", answer, default="v1"))
+
+    asyncio.run(ask())
+    assert told(service.events[0]) == ([""], None)
+
+
+def test_a_call_for_another_request_is_not_this_answers(service, create):
+    asked, done = Event(), Event()
+    Thread(target=lambda: asked.wait() and create(0) and done.set()).start()
+    event = event_of(service, lambda call: asked.set() or (done.wait() and create(1)))
+    assert told(event) == ([], 130)
+
+
+@pytest.mark.parametrize(("arrives", "seen"), [(True, ([TOOL], 230)), (False, ([""], None))])
+def test_an_event_waits_for_a_call_that_outlasts_its_function(service, create, arrives, seen):
+    sent, may_reply = Event(), Event()
+
+    def reply(request):
+        sent.set()
+        may_reply.wait()
+        return httpx.Response(200, json=chat(0, "m", False))
+
+    def answer(call):
+        http = httpx.Client(transport=httpx.MockTransport(reply))
+        Thread(target=http.post, args=["http://m/chat/completions"]).start()
+        sent.wait()
+        return create(1)
+
+    with service.client() as client:
+        client.run("new", answer, default="v1")
+        client.run("new", lambda call: "The next is not held up", default="v1")
+        service.wait_for(1)
+        if arrives:
+            may_reply.set()
+            service.wait_for(2)
+    may_reply.set()
+    assert told(service.events[1]) == seen
+
+
+def test_a_stream_that_is_open_at_the_close_is_reported_with_its_calls(service, create):
+    with service.client() as client:
+        stream = client.run("new", lambda call: create(0) and iter("ab"), default="v1").output
+        next(stream)
+    assert [(told(event)[0], event["abandoned"]) for event in service.events] == [([TOOL], True)]
 
 
 def test_calls_on_a_thread_of_the_functions_own_are_seen(service, create):

@@ -1,10 +1,13 @@
-"""One tool loop, as it is written on each SDK. Prints each one's event."""
+"""One tool loop, as it is written on each SDK and transport. Prints each one's event."""
 
 import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import aiohttp
 import anthropic
+import grpc
 import httpx
 import litellm
 import openai
@@ -83,6 +86,58 @@ def graph(model):
     return lambda call: agent.invoke({"messages": ASKED})["messages"][-1]
 
 
+def graph_tokens(call):
+    model = ChatOpenAI(model="m", stream_usage=True, **WHERE)
+    tokens = create_react_agent(model, [delete_account]).stream(
+        {"messages": ASKED}, stream_mode="messages"
+    )
+    return (token for token, _ in tokens)
+
+
+class Gemini(grpc.GenericRpcHandler):
+    def service(self, details):
+        first = json.dumps(provider.chat(0, "m", streamed=False)).encode()
+        return grpc.unary_unary_rpc_method_handler(lambda *_: first)
+
+
+class Logging(grpc.UnaryUnaryClientInterceptor):
+    def intercept_unary_unary(self, continuation, details, request):
+        return continuation(details, request)
+
+
+GENERATE = "/google.ai.generativelanguage.v1beta.GenerativeService/GenerateContent"
+gemini = grpc.server(ThreadPoolExecutor(1), [Gemini()])
+GEMINI = f"127.0.0.1:{gemini.add_insecure_port('127.0.0.1:0')}"
+gemini.start()
+running.callback(gemini.stop, 0)
+
+
+async def by_grpc():
+    with grpc.intercept_channel(grpc.insecure_channel(GEMINI), Logging()) as channel:
+        channel.unary_unary("/qdrant.Points/Search")(b"")
+        return json.loads(channel.unary_unary(GENERATE)(b""))
+
+
+async def by_async_grpc():
+    async with grpc.aio.insecure_channel(GEMINI) as channel:
+        return json.loads(await channel.unary_unary(GENERATE)(b""))
+
+
+async def by_aiohttp():
+    async with aiohttp.request("POST", f"{URL}/chat/completions", json=TURNS[0]) as response:
+        return await response.json()
+
+
+def beginning(first_turn, is_recorded):
+    async def answer(call):
+        reply = await first_turn()
+        if is_recorded:
+            call.record(reply)
+        return await async_gpt.create(**TURNS[1])
+
+    return answer
+
+
 async def graph_async(call):
     agent = create_react_agent(ChatOpenAI(model="m", **WHERE), [delete_account])
     return (await agent.ainvoke({"messages": ASKED}))["messages"][-1].content
@@ -99,6 +154,7 @@ SYNC = {
     "anthropic helper": helper(claude.stream, claude_text),
     "langgraph on openai": graph(ChatOpenAI(model="m", **WHERE)),
     "langgraph on anthropic": graph(ChatAnthropic(model="m", streaming=True, **WHERE)),
+    "langgraph's tokens": graph_tokens,
     "litellm on openai": plain(litellm.completion, model="openai/m", **VIA),
     "litellm on anthropic": plain(litellm.completion, model="anthropic/m", **VIA),
     "litellm streamed": streamed(litellm.completion, model="anthropic/m", **VIA),
@@ -110,6 +166,11 @@ ASYNC = {
     "async anthropic helper": helper_async(async_claude.stream, claude_text),
     "async langgraph": graph_async,
     "async litellm": plain_async(litellm.acompletion, model="anthropic/m", **VIA),
+    **{way.__name__: beginning(way, True) for way in (by_grpc, by_async_grpc, by_aiohttp)},
+}
+UNRECORDED = {
+    f"unrecorded {way.__name__}": beginning(way, False)
+    for way in (by_grpc, by_async_grpc, by_aiohttp)
 }
 events = {}
 
@@ -137,7 +198,7 @@ def models_streamed_to_the_user(client):
 
 async def ask_async():
     async with AsyncClient(transport=lambda: httpx.MockTransport(record)) as client:
-        for name, answer in ASYNC.items():
+        for name, answer in (ASYNC | UNRECORDED).items():
             output = (await client.run("r", answer, default="v1", id=name)).output
             if not isinstance(output, str):
                 [piece async for piece in output]

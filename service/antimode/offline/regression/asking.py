@@ -48,7 +48,6 @@ def ask_all(
 ) -> None:
     """`done` gets each event as it ends. A call that raises or times out is an error event."""
     waiting = iter(requests)
-    watch.install()
 
     async def work() -> None:
         for request in waiting:
@@ -71,6 +70,7 @@ async def _ask(
     given = deepcopy(request)
     known: Fields = {name: given[name] for name in ("context", "attributes") if name in given}
     call = Call(given["variant"], given["input"], True, given.get("unit"), known, payload)
+    watch.install()
     current.set(call)
     in_thread = partial(
         to_thread.run_sync, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf)

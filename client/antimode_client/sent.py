@@ -1,0 +1,143 @@
+"""One request that may be a model call, and what its reply shows.
+
+`antimode run` links to this file, so it imports only the standard library and its neighbours.
+"""
+
+import json
+import re
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from .model_calls import Pause, Pieces
+from .replies import Reply, is_reply
+
+_MOST_BYTES = 32 << 20
+"""Of a whole reply, or of one line of a stream."""
+_ANSWERING_PATH = re.compile(
+    r"(/completions|/(v1|openai)/responses|/v1/messages|/(v[12]|api)/chat|/api/generate"
+    r"|[:/](stream)?(generateContent|rawPredict)|/model/.+/(converse|invoke)[a-z-]*"
+    r"|/GetCompletion(Chunk)?)/?$",
+    re.IGNORECASE,
+)
+_METERED_PATH = re.compile(
+    r"(/embed|/embeddings|/rerank|[:/](batch)?embedContents?|/models/.+:predict"
+    r"|/images/(generations|edits)|/audio/(speech|transcriptions|translations))/?$",
+    re.IGNORECASE,
+)
+_GATEWAY_TIMEOUTS = (504, 524)
+_MOST_ENDPOINTS = 1000
+_endpoints: set[tuple[str, str]] = set()
+"""The hosts and paths at which a model has replied."""
+
+
+class Sent:
+    """A POST that may be a model call. No fault in reading its reply reaches the caller.
+
+    It is one if its reply has a model's shape, if its path is a model API's, or if it gets no
+    reply where a model has replied before. Unless it is refused, it may be billed.
+    """
+
+    def __init__(self, host: str, path: str, is_readable: bool) -> None:
+        self._host, self._path, self._is_readable = host, path, is_readable
+        self.chunks = Pieces()
+        """Of the reply's body, with None after the last."""
+        self.was_refused, self._has_ended = False, False
+        self.is_awaited = True
+        """Its reply has not begun, and its sender has not given up."""
+        self._stream: Callable[[], Any] = lambda: None
+        self._by_line, self._bill = False, None
+        self._held: bytearray | None = bytearray()
+        self._replies: list[Reply] = []
+        self._answer: Reply | None = None
+        self.unread: str | None = None
+
+    def pass_over(self, status: int) -> None:
+        """A reply whose body is not read."""
+        self._has_ended = 200 <= status < 300
+        self.was_refused = not (self._has_ended or status in _GATEWAY_TIMEOUTS)
+
+    def follow(self, response: Any, streamed: bool) -> bool:
+        """True if the body is still to come, and must be added to `chunks`."""
+        kind = response.headers.get("content-type", "json").lower()
+        self._by_line = "event-stream" in kind or "ndjson" in kind
+        is_text = self._by_line or "json" in kind or "text/plain" in kind
+        if not (self._is_readable and response.is_success and is_text):
+            self.pass_over(response.status_code)
+            return False
+        self._bill = None if self._by_line else response.headers.get("x-litellm-response-cost")
+        if streamed and not response.is_stream_consumed:
+            self._stream = weakref.ref(response)
+            return True
+        self.chunks.extend((response.content, None))
+        return False
+
+    @property
+    def is_under_way(self) -> bool:
+        """A model may still be answering it."""
+        if self._has_ended or (self._answer and self._answer.ended):
+            return False
+        is_open = self.is_awaited or ((stream := self._stream()) and not stream.is_closed)
+        return bool(is_open and (self._answer or _ANSWERING_PATH.search(self._path)))
+
+    @property
+    def replies(self) -> list[Reply]:
+        """A model call that gave nothing to read has one reply, of unknown cost."""
+        if self._replies or self.was_refused or self.is_opaque:
+            return self._replies
+        is_lost = not self._has_ended and (self._host, self._path) in _endpoints
+        if is_lost or _ANSWERING_PATH.search(self._path) or _METERED_PATH.search(self._path):
+            return [Reply(is_answer=False)]
+        return []
+
+    @property
+    def is_opaque(self) -> bool:
+        """A model has answered, in a form that only its SDK can read."""
+        unreadable = self._has_ended and not self._replies
+        return unreadable and bool(_ANSWERING_PATH.search(self._path))
+
+    def catch_up(self, pause: Pause) -> None:
+        self.chunks.read(lambda chunk: self._add(chunk, pause))
+
+    def _add(self, chunk: bytes | None, pause: Pause) -> None:
+        if self._held is None:
+            return
+        lines = []
+        if chunk is None:
+            lines, self._held, self._has_ended = [self._held], None, True
+        else:
+            self._held += chunk
+            if self._by_line and b"\n" in chunk:
+                *lines, self._held = self._held.split(b"\n")
+            elif len(self._held) > _MOST_BYTES:
+                self._held, self.unread = None, "too long" if self._answer else None
+        for line in filter(None, lines):
+            self._read(line.removeprefix(b"data:"))
+            pause()
+
+    def _read(self, text: bytearray) -> None:
+        if not text.lstrip().startswith((b"{", b"[")) or text.strip() == b"[DONE]":
+            return
+        try:
+            value = json.loads(text.decode(errors="replace"))
+            for piece in value if isinstance(value, list) else (value,):
+                if not self._answer and is_reply(piece):
+                    self._answer = self._found(Reply())
+                if self._answer:
+                    self._answer.add(piece)
+                # A vector store also sends embeddings, but names no model.
+                elif not self._by_line and (metered := Reply.metered(piece)) and metered.model:
+                    self._found(metered)
+        except Exception as error:
+            if self._answer:
+                self.unread = type(error).__name__
+
+    def _found(self, reply: Reply) -> Reply:
+        if len(_endpoints) < _MOST_ENDPOINTS:
+            _endpoints.add((self._host, self._path))
+        with suppress(ValueError):
+            # A LiteLLM proxy bills zero for a model that it has no price for.
+            reply.usage.add({"cost": float(self._bill or 0) or None})
+        self._replies.append(reply)
+        return reply
