@@ -25,7 +25,11 @@ QUICK = {"interval": 1, "min_duration": 0, "warmup": 0, "lateness": 1}
 
 @pytest.fixture
 def stage(hook_receiver):
-    hook = {"type": "webhook", "url": hook_receiver.url, "events": ["stop", "promote", "revert"]}
+    hook = {
+        "type": "webhook",
+        "url": hook_receiver.url,
+        "events": ["stop", "promote", "revert", "resume"],
+    }
     with staged({"hooks": [hook], "guard": QUICK}) as stage, ExitStack() as stage.later:
         yield stage
 
@@ -133,8 +137,11 @@ def test_a_router_that_hooks_move_is_sent_a_revert_before_any_restart(stage, hoo
     revert = hook_receiver.requests[0].json
     assert (revert["type"], revert["verdict"]) == ("rollout.revert", "revert")
     assert (revert["data"]["verdict"], revert["data"]["weight"]) == ("revert", 0)
-    assert stage.rollout.verdict == "stop"
+    assert (revert["data"]["action"], stage.rollout.verdict) == ("withdraw", "stop")
     assert stage.api.post("/v1/rollouts/r/restart").json()["weight"] == 0.5
+    stage.wait(1)
+    resume = hook_receiver.requests[-1].json
+    assert (resume["type"], resume["data"]["weight"]) == ("rollout.resume", 0.5)
 
 
 def argo(stage, at):

@@ -75,7 +75,8 @@ def test_a_deploy_script_drives_a_rollout(start_server):
     assert rollout("watch", "v2").returncode == 0
     assert "promote" in rollout("list").stdout
     assert (
-        "Stop by localhost (claims to be ana): a ticket came in" in rollout("status", "v2").stdout
+        "Stop by ANTIMODE_TOKEN (claims to be ana): a ticket came in"
+        in rollout("status", "v2").stdout
     )
     late = rollout("revert", "v2", "--reason", "second thoughts")
     assert (late.returncode, "final" in late.stderr) == (2, True)

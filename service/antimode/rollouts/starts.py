@@ -103,7 +103,7 @@ class Starts:
             decision.add_to_manifest(attached.variants)
             # After the slow part: each look rewrites the old attempt, and would undo this change.
             for superseded in running:
-                self._supersede(change, superseded.id, restart, start.by)
+                self._supersede(change, superseded.id, restart, rollout)
             kept = attached.model_copy(update={"config": payloads})
             self._rollouts.add(change, rollout, decision, kept)
             self._rollouts.delete_old(change, attempts)
@@ -172,14 +172,18 @@ class Starts:
             release = self._releases.held(change, name)
             self._releases.put(change, name, replace(release, live=Version(served[0])))
 
-    def _supersede(self, change: Change, rollout_id: str, restart: Restart | None, by: str) -> None:
+    def _supersede(
+        self, change: Change, rollout_id: str, restart: Restart | None, new: Rollout
+    ) -> None:
         with self._rollouts.editing(change, rollout_id) as (rollout, decision):
             _check_replaceable(rollout, asked=bool(restart))
             rollout.superseded = True
             reason = "Abandoned for a new attempt, which has taken over its traffic."
             if restart:
                 reason += f" {restart.sentence}"
-            rollout.record("revert", reason, self._store.now(), by, decision.canary_units)
+            # Hooks hear that the stop is lifted, and at which weight the traffic goes on.
+            rollout.weights.append((now := self._store.now(), new.weight))
+            rollout.record("revert", reason, now, new.trail[0].by, decision.canary_units)
 
     def _check_offline(self, offline: Decision | None) -> None:
         ours = self._config.plan.fingerprint

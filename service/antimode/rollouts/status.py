@@ -150,9 +150,11 @@ def message_of(
     if event is None:
         return None
     summary = summary_of(rollout, decision).model_copy(update={"reason": latest.reason})
+    if rollout.superseded:
+        summary.weight = rollout.weights[-1][1]
+    action: str = "abandoned" if rollout.abandoned else latest.action
     if as_revert:
-        summary.verdict = "revert"
-    action = "abandoned" if rollout.abandoned else latest.action
+        summary.verdict, action = "revert", "withdraw"
     page = f"rollouts/{spec.name}?attempt={rollout.attempt}"
     checks = [check.model_dump(mode="json") for check in decision.checks[:_CHECKS_IN_A_MESSAGE]]
     return Message(
