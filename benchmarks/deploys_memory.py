@@ -14,7 +14,7 @@ from pathlib import Path
 from antimode.config import Config
 from antimode.runtime.service import Service
 from antimode.state.tables import LABELS, WATCH
-from antimode.web.metrics import registry_of
+from tests.metrics import registry_of
 from antimode.web.metrics.families import exposition
 from benchmarks.drift import table
 

@@ -9,7 +9,7 @@ from antimode import Config
 from antimode.monitor import labels
 from antimode.runtime.reports import profile_of
 from antimode.schema import moment
-from antimode.web.metrics import registry_of
+from tests.metrics import registry_of
 from tests.stage import START, Stage
 
 CONFIG = Config.parse({"rubric": {"good": {"type": "provided"}}})

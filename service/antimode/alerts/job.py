@@ -15,7 +15,7 @@ from antimode.examples.sample import read_sample
 from antimode.hooks.message import Message
 from antimode.hooks.outbox import Outbox
 from antimode.monitor.agreement import LabelledScore, agreement_reports
-from antimode.monitor.alert import Alert, Deploy
+from antimode.monitor.alert import Alert, ObservedDeploy
 from antimode.monitor.alerting import Alerting, AlertState
 from antimode.monitor.discovery.findings import Discovery
 from antimode.monitor.discovery.sample import check_ignored, chosen_metric, discover_in
@@ -176,7 +176,7 @@ class Alerts:
             for metric, hold in holds.items()
         ]
 
-    def deploys(self) -> list[Deploy]:
+    def deploys(self) -> list[ObservedDeploy]:
         """Oldest first."""
         return WATCH.read(self._store).lines.deploys
 

@@ -9,7 +9,7 @@ from antimode.config import Config
 from antimode.examples.sample import read_sample, retention
 from antimode.guard.rollout import Rollout
 from antimode.late_scores.tables import LATE_TALLY
-from antimode.monitor.alert import Alert, Deploy
+from antimode.monitor.alert import Alert, ObservedDeploy
 from antimode.monitor.alerting import Alerting, AlertState, Verdicts
 from antimode.monitor.discovery.illustration import Illustrator
 from antimode.monitor.discovery.sample import Sampled
@@ -124,7 +124,7 @@ class Watch:
             for alert in changes:
                 if alert.state == "firing" and _may_have_caused(spec.canary, alert):
                     alert.rollout, alert.previous_variant = spec.name, spec.baseline
-                    alert.deploy = Deploy(time=time, variant=spec.canary, previous=spec.baseline)
+                    alert.deploy = ObservedDeploy(time=time, variant=spec.canary, previous=spec.baseline)
         # An alert may have been reported again since it changed, and this is how it now stands.
         latest = {alert.id: alert for alert in state.firing}
         return [latest.get(a.id, a) if a.state == "firing" else a for a in changes]

@@ -19,7 +19,7 @@ from antimode.offline.calibrate import calibrate
 from antimode.rubric.calibration import Calibration, Figure
 
 app = typer.Typer()
-_DISAGREEMENTS_SHOWN = 10
+_MOST_DISAGREEMENTS = 10
 
 
 @app.command("calibrate")
@@ -121,10 +121,10 @@ def _show(result: Calibration) -> None:
                 for probe in result.probes
             ],
         )
-    if shown := result.disagreements[:_DISAGREEMENTS_SHOWN]:
+    if listed := result.disagreements[:_MOST_DISAGREEMENTS]:
         total = len(result.disagreements)
-        say(f"\nDisagreements: {len(shown)} of {total:,}, all of which --json lists", "bold")
+        say(f"\nDisagreements: {len(listed)} of {total:,}, all of which --json lists", "bold")
         show_table(
             ["place", "id", "reference", "judge", "reason"],
-            [[d.place, d.id or "-", f"{d.reference:g}", f"{d.judge:g}", d.reason] for d in shown],
+            [[d.place, d.id or "-", f"{d.reference:g}", f"{d.judge:g}", d.reason] for d in listed],
         )

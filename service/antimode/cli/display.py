@@ -26,7 +26,7 @@ _COLOURS = {
     **dict.fromkeys(("stop", "worse", "bimodal"), "yellow"),
     **dict.fromkeys(("revert", "fail"), "red"),
 }
-_CHECKS_SHOWN, _CASES_SHOWN = 14, 5
+_MOST_CHECKS, _MOST_CASES = 14, 5
 _WIDE = 200
 
 
@@ -62,10 +62,10 @@ def draw(histogram: Histogram) -> str:
 
 def show_profile(profile: Profile) -> None:
     split = sorted(profile.split_scores(), key=lambda row: row.slice != ALL)
-    for row in split[:_CASES_SHOWN]:
+    for row in split[:_MOST_CASES]:
         say(f"{row.metric} ({row.variant}, {row.slice}) {row.populations}", "bold yellow")
     if split:
-        more = len(split) - _CASES_SHOWN
+        more = len(split) - _MOST_CASES
         others = f"{more:,} more rows are bimodal. " if more > 0 else ""
         say(f"{others}`antimode discover` looks for the slice behind a low mode.\n")
     metrics = list(dict.fromkeys(row.metric for row in profile.rows))
@@ -155,7 +155,7 @@ def show_decision(decision: Decision, offline: Decision | None = None) -> None:
     before = {(c.metric, c.slice): c for c in offline.checks} if offline else {}
     header = ["check", "state", "baseline", "canary", "est. difference", "interval", "n", ""]
     rows = []
-    for check in notable[:_CHECKS_SHOWN]:
+    for check in notable[:_MOST_CHECKS]:
         notes = ["improved"] * check.improved
         if check.lost or check.won:
             notes.append(f"{check.lost} lost, {check.won} won")
@@ -182,13 +182,13 @@ def show_decision(decision: Decision, offline: Decision | None = None) -> None:
     show_table(header, rows)
     if hidden := len(decision.checks) - len(rows):
         say(f"The other checks ({hidden:,}) are in --json.", "dim")
-    if any(OVERFLOW in check.slice for check in notable[:_CHECKS_SHOWN]):
+    if any(OVERFLOW in check.slice for check in notable[:_MOST_CHECKS]):
         say(ABOUT_OVERFLOW, "dim")
     if decision.not_covered:
         say(f"Not covered: {listed(decision.not_covered)}.")
     if decision.cases and verdict != "promote":
         say("\nWorst lost cases", "bold")
-        for case in decision.cases[:_CASES_SHOWN]:
+        for case in decision.cases[:_MOST_CASES]:
             where = ", ".join([case.pair or case.id or "no id", *case.slices])
             say(f"  {case.metric} {case.canary:.3g} ({where}): {case.reason}")
 

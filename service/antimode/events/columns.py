@@ -10,7 +10,7 @@ from typing import Any
 from antimode.events import content, values
 from antimode.events.times import read_time
 
-Reader = Callable[[Any], Any]
+ValueReader = Callable[[Any], Any]
 Columns = dict[Any, Sequence[Any]]
 
 _OFTEN_REPEATED = {
@@ -46,7 +46,7 @@ def _are_within(low: float, high: float, column: Sequence[Any]) -> bool:
 
 
 _ID_BYTES = f"{string.ascii_letters}{string.digits}-_:/".encode()
-_IS_TIDY: dict[Reader, Callable[[Sequence[Any]], bool]] = {
+_IS_TIDY: dict[ValueReader, Callable[[Sequence[Any]], bool]] = {
     content.read_input: _are_texts,
     values.read_identifier: _are_identifiers,
     values.read_amount: partial(_are_within, 0, values.MAX_AMOUNT),
@@ -73,7 +73,7 @@ def transposed(records: Sequence[dict[Any, Any]]) -> Columns:
     return dict(zip(records[0], columns, strict=True))
 
 
-def read_column(read: Reader, column: Sequence[Any]) -> list[Any]:
+def read_column(read: ValueReader, column: Sequence[Any]) -> list[Any]:
     """What `read` makes of each value. None stays None."""
     if read in _IS_TIDY and _IS_TIDY[read](column):
         return list(column)
@@ -82,7 +82,7 @@ def read_column(read: Reader, column: Sequence[Any]) -> list[Any]:
     return [None if value is None else read(value) for value in column]
 
 
-def read_repeated(read: Reader, column: Sequence[Any]) -> list[Any]:
+def read_repeated(read: ValueReader, column: Sequence[Any]) -> list[Any]:
     """The same, but it reads each value once if they repeat. The results are shared."""
     if _repeats(column):
         meanings = {value: read(value) for value in set(column) - {None}}

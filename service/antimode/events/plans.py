@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 
 from antimode.errors import InputError
 from antimode.events import content, derived, values
-from antimode.events.columns import Reader
+from antimode.events.columns import ValueReader
 from antimode.events.event import Assignment, Event, Scalar, printable, shorten
 from antimode.events.paths import Start, described, find_key, first_step, folded, follow
 from antimode.events.times import read_time
@@ -18,7 +18,7 @@ _MAX_KEYS = 1024
 _MAX_PLANS = 256
 _MAX_PLAN_KEY_CHARS = 16_384
 
-_READERS: dict[str, Reader] = {
+_READERS: dict[str, ValueReader] = {
     "id": values.read_identifier,
     "time": read_time,
     "variant": values.read_label,
@@ -79,7 +79,7 @@ class ReadingStep(NamedTuple):
     """Where the value is, among the keys that the plan was made for."""
     name: str
     """The event field, attribute or score to fill."""
-    read: Reader
+    read: ValueReader
     field: str
     """What an error calls it."""
 
@@ -113,7 +113,7 @@ class _Plans(dict[tuple[Any, ...], Planned]):
         return plan
 
 
-def _step(start: Start, name: str, read: Reader, field: str = "") -> ReadingStep:
+def _step(start: Start, name: str, read: ValueReader, field: str = "") -> ReadingStep:
     key, rest = start
     label = described(field or name, start)
     return ReadingStep(
@@ -130,7 +130,7 @@ def _read_group(value: Any) -> dict[Any, Any]:
     return {}
 
 
-def _score_in_group(name: str) -> Reader:
+def _score_in_group(name: str) -> ValueReader:
     def read(value: Any) -> float | None:
         group = value if type(value) is dict else _read_group(value)
         return values.read_score(group[name] if name in group else follow(group, name))

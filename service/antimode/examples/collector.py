@@ -34,7 +34,7 @@ _Chosen = tuple[ExampleKey, StoredExample | Remark, Callable[[Redact], None]]
 """A record without its text, and what fills that in."""
 
 
-class _Answer(NamedTuple):
+class _Candidate(NamedTuple):
     event: Event
     scored: Scored
     name: str
@@ -56,11 +56,11 @@ class Collector:
         self._screen, self._redactor = screen, redactor
         self._rubric = config.criteria.fingerprint
         self._roomy_a_day = _ROOMY_A_DRAW * config.review.per_day if config.review else 0
-        self._answers: list[_Answer] = []
+        self._answers: list[_Candidate] = []
         self._remarks: list[_Chosen] = []
         self._span = max(config.drift.window, 60)
         self._loads: dict[tuple[str, int], tuple[float, float]] = {}
-        self._pairs: OrderedDict[str, _Answer | None] = OrderedDict()
+        self._pairs: OrderedDict[str, _Candidate | None] = OrderedDict()
         """The first answer of a pair, in case the second is kept. None once either has been."""
 
     def add(
@@ -84,11 +84,11 @@ class Collector:
                 if not wanted and len(sent) > _OPEN_PAIR_CHARS:
                     scored.fingerprints = scored.fingerprints or fingerprints(event, sent)
                     sent = b""
-                self._pairs[pair] = None if wanted else _Answer(event, scored, name, arrived, sent)
+                self._pairs[pair] = None if wanted else _Candidate(event, scored, name, arrived, sent)
             if len(self._pairs) > _OPEN_PAIRS:
                 self._pairs.popitem(last=False)
         if wanted:
-            self._answers.append(_Answer(event, scored, name, arrived, sent, chance, a_day))
+            self._answers.append(_Candidate(event, scored, name, arrived, sent, chance, a_day))
 
     def add_score(self, score: LateScore, arrived: float) -> None:
         if self._draw("remarks", 0, score.subject, arrived):
@@ -146,7 +146,7 @@ class Collector:
             if not math.isinf(value)
         }
 
-    def _example(self, answer: _Answer, features: dict[str, Feature]) -> _Chosen:
+    def _example(self, answer: _Candidate, features: dict[str, Feature]) -> _Chosen:
         event, scored, name, arrived, sent, chance, a_day = answer
         time, scores = event.time or arrived, self._scores(scored)
         by = scored.assigned_by

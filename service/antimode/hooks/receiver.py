@@ -19,7 +19,7 @@ _SUBSCRIBABLE = [event for event in get_args(Event) if event != "test"]
 
 @dataclass
 class DeliveryError(Exception):
-    """A failed attempt. The reason is stored and shown, so it quotes no URL, secret or reply."""
+    """A failed attempt. Users can read the stored reason, so it quotes no URL, secret or reply."""
 
     reason: str
     retry_after: float = 0.0
@@ -75,7 +75,7 @@ class Receiver(Section):
     @property
     @abstractmethod
     def target(self) -> str:
-        """What tells it from other hooks of its type. Never shown."""
+        """What tells it from other hooks of its type. It may hold a secret, so never print it."""
 
     @abstractmethod
     def check(self) -> None:

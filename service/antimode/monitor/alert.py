@@ -43,7 +43,7 @@ class Level(BaseModel):
         return cls(n=seen.n, mean=seen.mean, bad_share=bad_share, histogram=histogram)
 
 
-class Deploy(BaseModel):
+class ObservedDeploy(BaseModel):
     """One variant took over traffic from another."""
 
     time: datetime
@@ -88,7 +88,7 @@ class Alert(BaseModel):
     worsened_at: datetime | None = None
     first_slice: str | None = None
     """The slice that it was first sent with, where later events located it better."""
-    deploy: Deploy | None = None
+    deploy: ObservedDeploy | None = None
     """The deploy with which the change began, or the promotion of `rollout`."""
     rollout: str | None = None
     """The rollout that promoted the variant within the day before."""

@@ -12,7 +12,7 @@ from itertools import takewhile
 import numpy as np
 from pydantic import BaseModel
 
-from antimode.monitor.alert import Alert, Deploy
+from antimode.monitor.alert import Alert, ObservedDeploy
 from antimode.monitor.drift.cause import families
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.handover import ALL_OF_IT, MOST_COMPARED, Timeline
@@ -57,7 +57,7 @@ class Lines(BaseModel):
     """The line of each variant that has joined one. Any other variant is a line by itself."""
     serving: dict[str, str] = {}
     """By line, where that is no longer its first variant."""
-    deploys: list[Deploy] = []
+    deploys: list[ObservedDeploy] = []
     """Oldest first."""
     settled: list[str] = []
     """The serving variants of the oldest lines. While only they serve, there is no deploy."""
@@ -71,10 +71,10 @@ class Lines(BaseModel):
     def head(self, line: str) -> str:
         return self.serving.get(line, line)
 
-    def deploys_in(self, line: str) -> list[Deploy]:
+    def deploys_in(self, line: str) -> list[ObservedDeploy]:
         return [deploy for deploy in self.deploys if self.of(deploy.variant) == line]
 
-    def deploys_of(self, variant: str, since: float = -math.inf) -> list[Deploy]:
+    def deploys_of(self, variant: str, since: float = -math.inf) -> list[ObservedDeploy]:
         return [d for d in self.deploys if d.variant == variant and d.time.timestamp() >= since]
 
     def join(self, line: str, older: str) -> None:
@@ -162,7 +162,7 @@ class Lines(BaseModel):
         timeline: Timeline,
         guarded: Collection[str],
         expected: Mapping[str, float],
-    ) -> Iterator[tuple[str, str, Deploy]]:
+    ) -> Iterator[tuple[str, str, ObservedDeploy]]:
         """A newcomer that may have taken over any of several lines joins them all."""
         rows, now = self._rows(timeline, expected), timeline.edges[-1]
         newer = [line for line, row in rows.items() if row.any() and not row[0]]
@@ -187,12 +187,12 @@ class Lines(BaseModel):
 
     def _deploy(
         self, timeline: Timeline, older: str, line: str, old: Floats, new: Floats
-    ) -> Deploy:
+    ) -> ObservedDeploy:
         period, time = timeline.turn(old, new)
         variant, previous = self._busiest(timeline, line, period), self.head(older)
         for last in np.flatnonzero(old[: period + 1])[-1:]:
             previous = self._busiest(timeline, older, last)
-        return Deploy(time=moment(round(time)), variant=variant, previous=previous)
+        return ObservedDeploy(time=moment(round(time)), variant=variant, previous=previous)
 
     def _busiest(self, timeline: Timeline, line: str, periods: int | Flags) -> str:
         own = [variant for variant in timeline.requests if self.of(variant) == line]
@@ -212,7 +212,7 @@ class Lines(BaseModel):
             # A variant that has joined the line since the head did has its deploy on record.
             own = (deploy.variant for deploy in reversed(self.deploys_in(line)))
             if busiest not in takewhile(lambda variant: variant != head, own):
-                self._note(Deploy(time=time, variant=busiest, previous=head))
+                self._note(ObservedDeploy(time=time, variant=busiest, previous=head))
 
     def _part(self, line: str, row: Floats, timeline: Timeline) -> None:
         """A variant that has served beside the others for a day has a history of its own."""
@@ -224,7 +224,7 @@ class Lines(BaseModel):
             if ((own > 0) & (own < row[hours])).mean() > 0.9:
                 del self.members[variant]
 
-    def _note(self, deploy: Deploy) -> None:
+    def _note(self, deploy: ObservedDeploy) -> None:
         self.deploys = sorted([*self.deploys, deploy], key=lambda d: d.time)[-_MAX_DEPLOYS:]
 
     def _forget(self, before: float, recent: Collection[str]) -> None:

@@ -39,7 +39,7 @@ _TALLIES_LAST = 400 * 86400
 """After their latest label."""
 
 
-class Answer(BaseModel):
+class BlindAnswer(BaseModel):
     """All that a reviewer sees. Nothing in it tells the variant, the request or the score."""
 
     ticket: str
@@ -49,13 +49,13 @@ class Answer(BaseModel):
     is_cut_short: bool
 
 
-class Task(Answer):
+class Task(BlindAnswer):
     criterion: str
     question: str
     labels: dict[str, float]
     input: str | None
     reference: str | None
-    other: Answer | None = None
+    other: BlindAnswer | None = None
     """The other answer to the same request, in a shadow step."""
 
 
@@ -147,15 +147,15 @@ class Review:
 
     def _give(self, change: Change, queue: Queue, ticket: Ticket, reviewer: str) -> Task | None:
         ticket.give(reviewer, queue.now, is_served=True)
-        shown = [ticket]
+        given = [ticket]
         if (mate := queue.mate_of(ticket)) and mate.match and mate.is_open:
             is_free = mate.holder_at(queue.now) in (None, reviewer) and not mate.label_of(reviewer)
             if mate.match.is_pair and is_free:
                 mate.give(reviewer, queue.now, mate.is_served and mate.holder == reviewer)
-                shown.append(mate)
+                given.append(mate)
             queue.save(change, mate)
         queue.save(change, ticket)
-        if not (found := [*queue.examples_of(shown)]):
+        if not (found := [*queue.examples_of(given)]):
             return None
         (first, *others), example = [_answer(*each) for each in found], found[0][1]
         question = self.question(ticket.criterion)
@@ -227,8 +227,8 @@ class Review:
         return clip(redacted, MAX_REMARK_BYTES)
 
 
-def _answer(ticket: Ticket, example: Example) -> Answer:
-    return Answer(
+def _answer(ticket: Ticket, example: Example) -> BlindAnswer:
+    return BlindAnswer(
         ticket=ticket.id,
         output=example.output,
         context=example.context,

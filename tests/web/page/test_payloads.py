@@ -32,4 +32,4 @@ def test_a_large_payload_is_compared_by_the_line_and_cut_short():
     many = {f"key{number}": number for number in range(80)}
     found = compare({"p": "".join(lines), "model": "m"}, {"p": after, "model": "m"} | many)
     assert [text for text, changed in found.differences[0].canary if changed] == ["Another rule.\n"]
-    assert (len(found.differences), found.not_shown, found.same) == (50, 31, ["model"])
+    assert (len(found.differences), found.omitted, found.same) == (50, 31, ["model"])

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from antimode.backends.kafka.cluster import source_name
 from antimode.backends.kafka.log import KafkaLog
-from antimode.backends.kafka.reader import Reader
+from antimode.backends.kafka.reader import PartitionReader
 from antimode.backends.log import Cursor, Fetch
 
 
@@ -19,7 +19,7 @@ class KafkaInbox:
 
     def __init__(self, log: KafkaLog, starts: Mapping[str, int]) -> None:
         self._log, self._cluster, self._starts = log, log.cluster, starts
-        self._reader, self.topics = Reader(log.cluster), log.cluster.their_exports
+        self._reader, self.topics = PartitionReader(log.cluster), log.cluster.their_exports
 
     def put(self, values: Sequence[bytes]) -> None:
         anywhere = random.randrange(self._log.shards)

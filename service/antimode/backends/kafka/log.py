@@ -22,7 +22,7 @@ from antimode.backends.kafka.cluster import (
 from antimode.backends.kafka.eraser import Eraser
 from antimode.backends.kafka.group import Membership
 from antimode.backends.kafka.partitioner import shards_of
-from antimode.backends.kafka.reader import Reader
+from antimode.backends.kafka.reader import PartitionReader
 from antimode.backends.kafka.settings import TIMEOUT_MS
 from antimode.backends.log import Cursor, Cursors, Fetch
 from antimode.errors import UnavailableError
@@ -43,7 +43,7 @@ class KafkaLog:
         self.cluster, self._starts, self.shards = cluster, starts, cluster.shards
         self._survey, self.topics = cluster.survey(), cluster.their_events
         self._sequences: dict[int, int] = {}
-        self._reader, self._member = Reader(cluster), Membership(cluster)
+        self._reader, self._member = PartitionReader(cluster), Membership(cluster)
         self.eraser = Eraser(cluster)
         self._producer: Any = None
         self._producer_lock = threading.Lock()

@@ -81,7 +81,7 @@ class _Source:
         self.end = records[-1].offset + 1
 
 
-class Reader:
+class PartitionReader:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._options = cluster.options | {

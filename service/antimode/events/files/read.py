@@ -19,10 +19,10 @@ from antimode.events.files.parquet_file import read_parquet
 from antimode.events.files.xlsx_file import read_xlsx
 from antimode.schema import suggest
 
-Reader = Callable[[io.BufferedReader], Iterator[Chunk]]
+FileReader = Callable[[io.BufferedReader], Iterator[Chunk]]
 """Its InputErrors start with the place."""
 
-FORMATS: dict[str, Reader] = {
+FORMATS: dict[str, FileReader] = {
     "jsonl": read_json,
     "json": read_json,
     "csv": lambda stream: chunks_of(read_csv(stream)),

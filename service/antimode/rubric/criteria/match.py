@@ -35,10 +35,10 @@ class MatchSettings(PassFailSettings):
     """Whether surrounding space is removed from both."""
 
     def build(self, name: str, base_dir: Path) -> Criterion:
-        return Match(self)
+        return ReferenceMatch(self)
 
 
-class Match:
+class ReferenceMatch:
     def __init__(self, settings: MatchSettings) -> None:
         self._fold, self._trim = settings.ignore_case, settings.trim
         self._pattern = Pattern(settings.extract, self._fold) if settings.extract else None

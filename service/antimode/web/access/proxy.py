@@ -63,9 +63,9 @@ class ProxySettings(BaseSettings):
         """None unless the proxy has proved itself, and has named one user."""
         if not self.proxy_secret:
             return None
-        shown = headers.get(_SECRET_HEADER, ""), _password(headers.get("authorization", ""))
+        secrets = headers.get(_SECRET_HEADER, ""), _password(headers.get("authorization", ""))
         names = [*map(_text, headers.getlist(self.proxy_user_header))]
-        if not any(matches(text, self.proxy_secret) for text in shown) or len(names) != 1:
+        if not any(matches(text, self.proxy_secret) for text in secrets) or len(names) != 1:
             return None
         if not (name := names[0].strip()[:_LONGEST_NAME]):
             return None

@@ -19,11 +19,6 @@ from antimode.web.metrics.rollouts import rollout_metrics
 from antimode.web.metrics.shapes import Shapes
 
 
-def registry_of(service: Service) -> CollectorRegistry:
-    only = {service.config.name: service}
-    return Scrapes().registry(only, only)
-
-
 class Scrapes:
     """Keeps each application's collector from one scrape to the next, until it is reloaded."""
 

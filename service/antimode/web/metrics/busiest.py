@@ -1,4 +1,4 @@
-"""Which series of traffic are shown, so that labels stay bounded."""
+"""Which series of traffic are exported, so that labels stay bounded."""
 
 import numpy as np
 

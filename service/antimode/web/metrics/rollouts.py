@@ -14,7 +14,7 @@ from antimode.rollouts.store import MAX_RUNNING, Rollouts
 from antimode.web.metrics.families import gauge
 
 MAX_SLICE_CHECKS = 40
-_SHOWN_AFTER_END = 3600
+_EXPORTED_AFTER_END = 3600
 _GAUGES = {
     "weight_ratio": "The share of units that the canary should be getting.",
     "step": "Steps passed in this attempt.",
@@ -34,22 +34,22 @@ _CHECK_GAUGES = {
 
 def rollout_metrics(rollouts: Rollouts, now: float) -> Iterator[Metric]:
     ranked = sorted(rollouts.current(), key=lambda r: (r.final, -r.last_changed))
-    since = now - _SHOWN_AFTER_END
-    shown = [
+    since = now - _EXPORTED_AFTER_END
+    exported = [
         (rollout, rollouts.decision(rollout.id))
         for rollout in ranked[: 2 * MAX_RUNNING]
         if not rollout.final or rollout.last_changed > since
     ]
-    yield from _verdicts(shown)
-    yield from _checks(shown)
+    yield from _verdicts(exported)
+    yield from _checks(exported)
 
 
-def _verdicts(shown: list[tuple[Rollout, Decision]]) -> list[Metric]:
+def _verdicts(exported: list[tuple[Rollout, Decision]]) -> list[Metric]:
     about = "baseline", "canary", "observe_only"
     info = gauge("rollout_info", "The arms of the latest attempt.", "rollout", *about)
     verdicts = gauge("rollout_verdict", "1 for the present verdict.", "rollout", "verdict")
     gauges = {name: gauge(f"rollout_{name}", text, "rollout") for name, text in _GAUGES.items()}
-    for rollout, decision in shown:
+    for rollout, decision in exported:
         spec, running = rollout.spec, not rollout.final
         info.add_metric([spec.name, spec.baseline, spec.canary, str(spec.observe_only).lower()], 1)
         for verdict in get_args(Verdict):
@@ -68,12 +68,12 @@ def _verdicts(shown: list[tuple[Rollout, Decision]]) -> list[Metric]:
     return [info, verdicts, *gauges.values()]
 
 
-def _checks(shown: list[tuple[Rollout, Decision]]) -> list[Metric]:
+def _checks(exported: list[tuple[Rollout, Decision]]) -> list[Metric]:
     about = "rollout", "metric", "slice"
     tally = gauge("rollout_checks", "Checks in each state, over all slices.", "rollout", "state")
     states = gauge("check_state", "1 for the check's present state.", *about, "state")
     gauges = {name: gauge(f"check_{name}", text, *about) for name, text in _CHECK_GAUGES.items()}
-    for rollout, decision in shown:
+    for rollout, decision in exported:
         counted = Counter(check.state for check in decision.checks)
         for state in get_args(State):
             tally.add_metric([rollout.spec.name, state], counted[state])

@@ -50,12 +50,12 @@ def _card(service: Service) -> Card:
         card.alerts = [alert for alert in all_alerts(service) if alert.state == "firing"]
         card.troubles += hook_troubles(service.outbox.deliveries(), moment(service.store.now()))
         since = service.store.now() - _RECENT_SECONDS
-        shown = {
+        recent = {
             rollout.id
             for rollout in service.rollouts.attempts()
             if not rollout.final or rollout.last_changed > since
         }
-        rollouts = [rollout for rollout in service.rollouts.summaries() if rollout.id in shown]
+        rollouts = [rollout for rollout in service.rollouts.summaries() if rollout.id in recent]
         card.rollouts = sorted(rollouts, key=lambda r: _ORDER.index(r.verdict or "wait"))
     except UnavailableError as error:
         card.troubles.append(str(error))

@@ -40,7 +40,7 @@ class Bar(NamedTuple):
     """Its `low` and `below`. The bars at the ends also hold what lies beyond them."""
 
 
-class Label(NamedTuple):
+class AxisMark(NamedTuple):
     at: float
     text: str
 
@@ -61,18 +61,18 @@ class Shade(NamedTuple):
 
 @dataclass
 class Chart:
-    x_ticks: list[Label]
-    y_ticks: list[Label] = field(default_factory=list)
+    x_ticks: list[AxisMark]
+    y_ticks: list[AxisMark] = field(default_factory=list)
     bars: list[Bar] = field(default_factory=list)
     shades: list[Shade] = field(default_factory=list)
     paths: dict[str, str] = field(default_factory=dict)
     """An SVG path for each style of line or area."""
     dots: list[Point] = field(default_factory=list)
     notes: list[Point] = field(default_factory=list)
-    upright: Label | None = None
+    upright: AxisMark | None = None
     """A dashed line from bottom to top, as `level` is from side to side."""
-    level: Label | None = None
-    changes: list[Label] = field(default_factory=list)
+    level: AxisMark | None = None
+    changes: list[AxisMark] = field(default_factory=list)
     """The moments at which traffic went to another variant."""
 
 
@@ -83,15 +83,15 @@ class _Scale(NamedTuple):
     def at(self, value: float) -> float:
         return round(100 * (value - self.low) / (self.high - self.low or 1), 2)
 
-    def ticks(self, text: Callable[[float], str], most: int = 4) -> list[Label]:
+    def ticks(self, text: Callable[[float], str], most: int = 4) -> list[AxisMark]:
         """At round values."""
         rough = (self.high - self.low or 1) / most
         power = 10.0 ** math.floor(math.log10(rough))
         return self.every(next(d * power for d in (1, 2, 5, 10) if d * power >= rough), text)
 
-    def every(self, step: float, text: Callable[[float], str]) -> list[Label]:
+    def every(self, step: float, text: Callable[[float], str]) -> list[AxisMark]:
         steps = range(math.ceil(self.low / step), math.floor(self.high / step + 1e-9) + 1)
-        return [Label(self.at(n * step), text(n * step)) for n in steps]
+        return [AxisMark(self.at(n * step), text(n * step)) for n in steps]
 
 
 class _Bins:
@@ -116,11 +116,11 @@ class _Bins:
         places = np.linspace(*(25, 75) if self._two_valued else (0, 100), len(self._edges))
         return round(float(np.interp(value, self._edges, places)), 2)
 
-    def ticks(self, most: int = 5) -> list[Label]:
+    def ticks(self, most: int = 5) -> list[AxisMark]:
         if self._two_valued:
-            return [Label(25, self._names[0]), Label(75, self._names[1])]
+            return [AxisMark(25, self._names[0]), AxisMark(75, self._names[1])]
         values = self._round_values(most) or self._edges[:: max(len(self._names) // (most - 1), 1)]
-        return [Label(self.at(value), number(value)) for value in values]
+        return [AxisMark(self.at(value), number(value)) for value in values]
 
     def _round_values(self, most: int) -> list[float]:
         low, high = self._edges[0] or self._edges[1], self._edges[-1]
@@ -165,7 +165,7 @@ def histogram(row: ProfileRow, small: bool = False) -> Chart:
         chart.y_ticks = [tick for tick in heights.ticks(percent) if tick.at <= heights.at(1)]
     if row.mean is not None and not is_rate(row.metric):
         text = "" if small else f"mean {measure(row.mean, row.metric)}"
-        chart.upright = Label(bins.at(row.mean), text)
+        chart.upright = AxisMark(bins.at(row.mean), text)
     for mode in sorted(modes, key=lambda mode: -mode.share)[:_MODES_LABELLED]:
         at = bins.at(mode.center)
         height = max((bar.height for bar in chart.bars if abs(bar.x - at) < 20), default=0)
@@ -184,7 +184,7 @@ def overlay(
     chart.bars = bins.bars(before, heights, "before", _WIDE, exact)
     chart.bars += bins.bars(after, heights, "after", _NARROW, exact)
     if threshold is not None and not is_rate(metric):
-        chart.upright = Label(bins.at(threshold), f"threshold {measure(threshold, metric)}")
+        chart.upright = AxisMark(bins.at(threshold), f"threshold {measure(threshold, metric)}")
     return chart
 
 
@@ -217,7 +217,7 @@ def narrowing(check: Check, history: Sequence[Snapshot]) -> Chart:
             "band": _path([(x.at(n), y.at(end)) for n, end in outline]) + "Z",
             "zero": _path([(0, y.at(0)), (100, y.at(0))]),
         },
-        level=Label(y.at(tolerance), "tolerance"),
+        level=AxisMark(y.at(tolerance), "tolerance"),
     )
 
 
@@ -257,7 +257,7 @@ def with_changes(chart: Chart, periods: Sequence[Period], changes: Sequence[Swit
     for change in changes:
         if 0 <= (at := times.at(change.time.timestamp())) <= 100:
             has_room = at - named >= _NAME_WIDTH
-            chart.changes.append(Label(at, change.variant[:12] * has_room))
+            chart.changes.append(AxisMark(at, change.variant[:12] * has_room))
             named = at if has_room else named
     return chart
 

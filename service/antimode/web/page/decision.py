@@ -74,7 +74,7 @@ class DecisionView:
 
     @cached_property
     def affected(self) -> list[Check]:
-        """The worst check of each slice that is shown to be harmed more than the rest."""
+        """The worst check of each slice that the evidence blames for more harm than the rest."""
         harmed = {check.metric for check in self.halting}
         worst = _first_by_slice([check for check in self.decision.checks if check.metric in harmed])
         return [worst[name] for name in self.decision.blamed if name in worst]
@@ -93,8 +93,8 @@ class DecisionView:
         checks = self.decision.checks
         urgent = self.halting or self.blocking
         bearing = [*urgent[:_URGENT_IN_VIEW], *filter(_is_headline, checks)]
-        shown = {id(check): check for check in bearing}
-        return list(shown.values()), [check for check in checks if id(check) not in shown]
+        in_view = {id(check): check for check in bearing}
+        return list(in_view.values()), [check for check in checks if id(check) not in in_view]
 
     def split_overlays(self) -> tuple[list[Overlay], list[Overlay]]:
         """Those that show the harm, or without harm the first few, and the rest."""
@@ -102,8 +102,8 @@ class DecisionView:
         subjects = {subject_of(check.metric) for check in self.halting}
         harmed = {"latency_ms" if name == "latency_p95" else name for name in subjects}
         first = [overlay for overlay in overlays if overlay.metric in harmed] or overlays
-        shown = first[:_OVERLAYS_IN_VIEW]
-        return shown, [overlay for overlay in overlays if overlay not in shown]
+        in_view = first[:_OVERLAYS_IN_VIEW]
+        return in_view, [overlay for overlay in overlays if overlay not in in_view]
 
     def check_behind(self, overlay: Overlay) -> Check | None:
         key = overlay.metric, overlay.slice

@@ -124,9 +124,9 @@ def live_view(service: Service, asked: Choice) -> LiveView:
     ranked = worst_first(means, metrics[name])
     pages = max(math.ceil(len(ranked) / SLICES_A_PAGE), 1)
     page = min(asked.page, pages)
-    shown = ranked[(page - 1) * SLICES_A_PAGE : page * SLICES_A_PAGE]
+    on_page = ranked[(page - 1) * SLICES_A_PAGE : page * SLICES_A_PAGE]
     # Finding a shape takes a while, so only the slices in view get a row.
-    slices, names = {*shown, asked.slice}, {name, *(metric.name for metric in OPERATIONAL)}
+    slices, names = {*on_page, asked.slice}, {name, *(metric.name for metric in OPERATIONAL)}
     rows = {
         s: profile_row(s, d) for s, d in seen.items() if s.slice in slices and s.metric in names
     }
@@ -142,7 +142,7 @@ def live_view(service: Service, asked: Choice) -> LiveView:
         sorted(variants) + [EVERY_VARIANT] * (len(variants) > 1),
         sorted(ranked),
         pages,
-        Panel(variant, name, asked.slice, shown, rows),
+        Panel(variant, name, asked.slice, on_page, rows),
         seen.get(series),
         service.windows.over_time(series, start, now, _PERIODS, end),
         moment(first),
@@ -153,7 +153,7 @@ def live_view(service: Service, asked: Choice) -> LiveView:
 
 
 def _switches(service: Service) -> list[Switch]:
-    """Oldest first. Traffic that moves because of a rollout is shown as that rollout's doing."""
+    """Oldest first. Traffic that moves because of a rollout is put down to that rollout."""
     told = []
     for rollout in service.rollouts.attempts():
         spec = rollout.spec

@@ -69,11 +69,11 @@ class PageRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
-        async def shown(request: Request) -> Response:
+        async def handle_plainly(request: Request) -> Response:
             try:
                 return await handle(request)
             except RequestValidationError as error:
                 by_field = [{**problem, "loc": problem["loc"][1:2]} for problem in error.errors()]
                 raise InputError(explain(by_field)) from None
 
-        return shown
+        return handle_plainly

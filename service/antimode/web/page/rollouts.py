@@ -48,14 +48,14 @@ def rollout(
     every_check: Annotated[bool, Query(alias="all")] = False,
 ) -> Response:
     rollouts, now = service.rollouts, moment(service.store.now())
-    shown = latest = rollouts.latest(name)
+    chosen = latest = rollouts.latest(name)
     if attempt not in (None, latest.attempt):
-        shown = ATTEMPTS.decode(rollouts.stored(rollouts.get(name, attempt).id))
+        chosen = ATTEMPTS.decode(rollouts.stored(rollouts.get(name, attempt).id))
     reader = Reader(request)
-    status = reader.rollout(rollouts.status(shown))
+    status = reader.rollout(rollouts.status(chosen))
     is_read = rollouts.releases.defaults_of(name) is not None
-    standing = Standing(reader.attempt(shown), status, latest.attempt, status.live, is_read)
-    deliveries = service.outbox.deliveries(subject_of(shown))
+    standing = Standing(reader.attempt(chosen), status, latest.attempt, status.live, is_read)
+    deliveries = service.outbox.deliveries(subject_of(chosen))
     heard = told(deliveries, now, standing.announced)
     return page(
         request,
