@@ -14,9 +14,9 @@ from pathlib import Path
 from antimode.config import Config
 from antimode.runtime.service import Service
 from antimode.state.tables import LABELS, WATCH
-from tests.metrics import registry_of
 from antimode.web.metrics.families import exposition
 from benchmarks.drift import table
+from tests.metrics import registry_of
 
 CONFIG = {"rubric": {"good": {"type": "provided"}}, "slices": ["language", "tenant"]}
 DEPLOYS, EVENTS, STEPS = 20, 6000, 80

@@ -14,8 +14,8 @@ from antimode.config import Config
 from antimode.guard.spec import RolloutSpec
 from antimode.runtime.service import Service
 from antimode.web.metrics import busiest, families, histograms
-from tests.metrics import registry_of
 from tests.deploy.support import CONFIG
+from tests.metrics import registry_of
 from tests.servers.redis import Redis
 from tests.servers.server import program, wait_until
 

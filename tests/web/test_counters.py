@@ -9,8 +9,8 @@ from prometheus_client import generate_latest
 from antimode.config import Config
 from antimode.state.counts.counters import read_sizes
 from antimode.web.metrics import histograms
-from tests.metrics import registry_of
 from antimode.web.metrics.families import exposition
+from tests.metrics import registry_of
 from tests.stage import Stage
 
 RUBRIC = {"good": {"type": "provided"}, "thumbs": {"type": "feedback"}}

@@ -124,7 +124,9 @@ class Watch:
             for alert in changes:
                 if alert.state == "firing" and _may_have_caused(spec.canary, alert):
                     alert.rollout, alert.previous_variant = spec.name, spec.baseline
-                    alert.deploy = ObservedDeploy(time=time, variant=spec.canary, previous=spec.baseline)
+                    alert.deploy = ObservedDeploy(
+                        time=time, variant=spec.canary, previous=spec.baseline
+                    )
         # An alert may have been reported again since it changed, and this is how it now stands.
         latest = {alert.id: alert for alert in state.firing}
         return [latest.get(a.id, a) if a.state == "firing" else a for a in changes]

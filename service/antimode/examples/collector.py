@@ -19,8 +19,8 @@ from antimode.examples.retention import ExampleKey, tag
 from antimode.examples.sampler import STRATA, stratum_of
 from antimode.examples.screen import Redactor, Screen
 from antimode.examples.store import Kept
+from antimode.late_scores.score import LateScore
 from antimode.monitor.discovery.sample import decode_features
-from antimode.rubric.late import LateScore
 from antimode.rubric.scored import Scored
 from antimode.schema import moment
 
@@ -84,7 +84,9 @@ class Collector:
                 if not wanted and len(sent) > _OPEN_PAIR_CHARS:
                     scored.fingerprints = scored.fingerprints or fingerprints(event, sent)
                     sent = b""
-                self._pairs[pair] = None if wanted else _Candidate(event, scored, name, arrived, sent)
+                self._pairs[pair] = (
+                    None if wanted else _Candidate(event, scored, name, arrived, sent)
+                )
             if len(self._pairs) > _OPEN_PAIRS:
                 self._pairs.popitem(last=False)
         if wanted:

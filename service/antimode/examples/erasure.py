@@ -8,8 +8,8 @@ from xxhash import xxh3_64_intdigest
 
 from antimode.events.features import fingerprint
 from antimode.examples.retention import tag
+from antimode.late_scores.score import stored_unit
 from antimode.monitor.discovery.sample import Sampled
-from antimode.rubric.late import stored_unit
 
 
 class Erasure(msgspec.Struct):

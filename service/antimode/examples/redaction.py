@@ -10,7 +10,7 @@ import msgspec
 
 from antimode.events.event import Event, digest
 from antimode.examples.example import Example, Remark
-from antimode.rubric.late import LateScore
+from antimode.late_scores.score import LateScore
 
 Redact = Callable[[str], str]
 

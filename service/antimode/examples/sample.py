@@ -8,9 +8,9 @@ from antimode.backends.store import Change, Store
 from antimode.backends.table import StoredValue, Table
 from antimode.config import Config
 from antimode.examples.store import ExampleIndex, quoted_sample
+from antimode.late_scores.score import LateScore
 from antimode.monitor.discovery.sample import Sampled
 from antimode.rubric.batch import Batch
-from antimode.rubric.late import LateScore
 from antimode.rubric.score import SKIPPED
 from antimode.rubric.scored import rearranged
 from antimode.state.rubrics import criteria_of, other_rubrics

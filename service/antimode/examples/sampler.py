@@ -9,7 +9,7 @@ from antimode.config import Config
 from antimode.events.event import Event
 from antimode.examples.sample import bucket_width, retention
 from antimode.examples.screen import Screen
-from antimode.rubric.late import LateScore
+from antimode.late_scores.score import LateScore
 
 _ALL_OF_THE_FIRST = 1000
 STRATA = 8

@@ -17,7 +17,7 @@ from antimode.events.files.chunks import chunked
 from antimode.events.mapping import Dropped
 from antimode.ingest.refusals import Refusals
 from antimode.ingest.scoring import Scorer, routing_key
-from antimode.rubric.late import LateScore
+from antimode.late_scores.score import LateScore
 from antimode.state.tables import INGESTED
 
 _REFUSED, _BECAUSE = "refused", "because "

@@ -13,7 +13,7 @@ from antimode.events.event import Event
 from antimode.events.mapping import Dropped, EventParser
 from antimode.events.prices import Prices
 from antimode.guard.flag import audiences_of
-from antimode.rubric.late import LateScore, late_scores_among, read_late_score
+from antimode.late_scores.score import LateScore, late_scores_among, read_late_score
 from antimode.rubric.score import SKIPPED, Score
 from antimode.rubric.scored import Scored
 

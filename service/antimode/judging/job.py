@@ -20,10 +20,10 @@ from antimode.judging.budget import Budget
 from antimode.judging.client import JudgeAnswer, JudgeClient
 from antimode.judging.questions import UNSCORED_PREFIX, QuestionKey
 from antimode.judging.tables import JUDGE_TALLY, JudgeTally, Question
+from antimode.late_scores.score import LateScore
 from antimode.loop import Loop
 from antimode.rollouts import feed
 from antimode.rubric.judge.criterion import OTHER_MODEL
-from antimode.rubric.late import LateScore
 from antimode.rubric.score import UNSCORED, Score
 from antimode.state.lease import LEASE_SECONDS, Lease, is_free
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from antimode.backends.store import Change
 from antimode.late_scores.inbox import TIME, alias_keys
+from antimode.late_scores.score import LateScore, key_of_stored
 from antimode.late_scores.tables import UnscoredEvents
 from antimode.rubric.batch import identities
-from antimode.rubric.late import LateScore, key_of_stored
 from antimode.state.counts.runs import Recent
 from antimode.stats.arrays import Hashes
 from antimode.stats.sparse import Sparse

@@ -16,10 +16,10 @@ from antimode.backends.store import Change
 from antimode.config import Config
 from antimode.events.event import DEFAULT_VARIANT
 from antimode.guard.plan import Plan
+from antimode.late_scores.score import LateScore, unit_keys
 from antimode.late_scores.tables import LATE_INBOX, LateEntry, UnscoredEvents
 from antimode.monitor.counts import Labelled
 from antimode.rubric.batch import NO_SLICE, identities
-from antimode.rubric.late import LateScore, unit_keys
 from antimode.rubric.score import AWAITED
 from antimode.rubric.scored import ESCALATION
 from antimode.state.rubrics import criteria_of

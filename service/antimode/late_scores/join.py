@@ -19,6 +19,7 @@ from antimode.guard.intake.arrivals import select_arrivals
 from antimode.guard.rollout import Rollout
 from antimode.late_scores import aliases
 from antimode.late_scores import inbox as late_scores
+from antimode.late_scores.score import LateScore, key_of_stored
 from antimode.late_scores.tables import (
     LATE_ALIASES,
     LATE_INBOX,
@@ -31,7 +32,6 @@ from antimode.monitor.counts import Labelled
 from antimode.monitor.drift.delays import Delays
 from antimode.rollouts import feed
 from antimode.rubric.batch import NO_SLICE, Batch, Tags, identities
-from antimode.rubric.late import LateScore, key_of_stored
 from antimode.rubric.score import AWAITED, SKIPPED
 from antimode.rubric.scored import ESCALATION, Scored
 from antimode.schema import moment

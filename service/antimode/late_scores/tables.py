@@ -6,8 +6,8 @@ import msgspec
 from pydantic import BaseModel
 
 from antimode.backends.table import StoredValue, Table
+from antimode.late_scores.score import LateScore
 from antimode.monitor.drift.delays import Delays
-from antimode.rubric.late import LateScore
 from antimode.state.counts.blocks import Run
 from antimode.state.tables import LATE_INBOX_NAME
 from antimode.stats.arrays import Floats, Hashes

@@ -24,6 +24,7 @@ from antimode.garbage import collecting_seldom
 from antimode.guard import comparison
 from antimode.guard.decision import Decision, VariantNotes
 from antimode.ingest.scoring import Scorer
+from antimode.late_scores.score import late_scores_among
 from antimode.monitor.counts import Labelled
 from antimode.monitor.labels import Labels
 from antimode.monitor.profile import Profile, exact_rows, in_order
@@ -31,7 +32,6 @@ from antimode.offline.harness import config_for, names_of_file
 from antimode.offline.panel import JudgePanel
 from antimode.offline.spool import Shelf, in_batches
 from antimode.rubric.batch import first_sightings
-from antimode.rubric.late import late_scores_among
 from antimode.rubric.scored import Scored
 from antimode.schema import suggest
 from antimode.stats.arrays import finite

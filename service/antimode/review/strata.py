@@ -45,7 +45,9 @@ def strata_of(store: Store, config: Config, scale: Scale, only_current: bool) ->
     awaited = {ticket.match.id for ticket in queue.tickets if ticket.match and not ticket.labels}
     for ticket in queue.tickets:
         is_current = ticket.fingerprint == scale.fingerprint
-        may_reveal = ticket.given and not (is_current and ticket.match and ticket.match.id in awaited)
+        may_reveal = ticket.given and not (
+            is_current and ticket.match and ticket.match.id in awaited
+        )
         if ticket.criterion == scale.name and may_reveal and (is_current or not only_current):
             by_variant[ticket.variant].append(ticket)
     traffic = _TrafficReader(queue, Windows(store, config), scale)

@@ -25,7 +25,7 @@ from antimode.events.otlp.piece import EVALUATION, NO_IDS, TRUNCATED, Piece, dec
 from antimode.events.otlp.requests import Fields, Request, requests_of
 from antimode.ingest.ingest import Ingest
 from antimode.ingest.scoring import Scorer
-from antimode.rubric.late import read_late_score
+from antimode.late_scores.score import read_late_score
 from antimode.state.tables import TRACES
 from antimode.state.watermark import log_watermark, read_positions
 from antimode.traces.store import Sent, SentRequests

@@ -19,7 +19,7 @@ from antimode.ingest.refusals import Refusals
 from antimode.ingest.scoring import Scorer
 from antimode.isolation.function import UserFunction
 from antimode.judging.questions import questions_of, stand_in_id
-from antimode.rubric.late import LateScore
+from antimode.late_scores.score import LateScore
 from antimode.rubric.score import Score
 from antimode.rubric.scored import Scored
 from antimode.schema import moment

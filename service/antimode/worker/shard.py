@@ -23,9 +23,9 @@ from antimode.guard.rollout import Rollout
 from antimode.judging import questions as judging_queue
 from antimode.judging.tables import Question
 from antimode.late_scores import inbox as late_scores
+from antimode.late_scores.score import LateScore
 from antimode.rollouts import feed, withheld
 from antimode.rubric.batch import Batch, columns_of
-from antimode.rubric.late import LateScore
 from antimode.rubric.score import SKIPPED, Scale, Score
 from antimode.rubric.scored import OPERATIONAL_COLUMNS, Scored
 from antimode.schema import moment

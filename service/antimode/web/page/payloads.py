@@ -39,7 +39,9 @@ def compare(baseline: dict[str, Any], canary: dict[str, Any]) -> Comparison:
     ours, theirs = ({at: json.dumps(v) for at, v in _values(arm)} for arm in (baseline, canary))
     same = [_spelt(at) for at in ours if ours[at] == theirs.get(at)]
     places = [at for at in ours | theirs if ours.get(at) != theirs.get(at)]
-    listed = [_difference(_spelt(at), ours.get(at), theirs.get(at)) for at in places[:_MOST_DIFFERENCES]]
+    listed = [
+        _difference(_spelt(at), ours.get(at), theirs.get(at)) for at in places[:_MOST_DIFFERENCES]
+    ]
     return Comparison(listed, len(places) - len(listed), same)
 
 
@@ -74,7 +76,15 @@ def _matched(before: str, after: str) -> tuple[list[Segment], list[Segment]]:
         if max(len(old), len(new)) <= _MOST_TOKENS:
             edits = SequenceMatcher(None, old, new).get_opcodes()
             return (
-                [Segment("".join(old[a:b]), kind != "equal") for kind, a, b, _, _ in edits if a < b],
-                [Segment("".join(new[a:b]), kind != "equal") for kind, _, _, a, b in edits if a < b],
+                [
+                    Segment("".join(old[a:b]), kind != "equal")
+                    for kind, a, b, _, _ in edits
+                    if a < b
+                ],
+                [
+                    Segment("".join(new[a:b]), kind != "equal")
+                    for kind, _, _, a, b in edits
+                    if a < b
+                ],
             )
     return [Segment(before, True)], [Segment(after, True)]
