@@ -55,7 +55,7 @@ def test_an_alert_from_firing_to_acceptance(service, hook_receiver):
     service.post("/v1/events", traffic(HOUR - 1, 0, broken=True))
     service.wait_for_count(4500)
     accepted = service.cli("alerts", "accept", alert["id"], "--reason", "known", "--by", "ann")
-    assert "Accepted by localhost (claims to be ann): known" in accepted.stdout
+    assert "Accepted by ann: known" in accepted.stdout
     assert [r.json["type"] for r in hook_receiver.wait_for(2)] == ["alert.firing", "alert.resolved"]
     assert service.get("/v1/alerts", state="firing") == {"alerts": []}
     again = service.api.post(f"/v1/alerts/{alert['id']}/accept", json={"reason": "twice"})

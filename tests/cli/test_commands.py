@@ -74,10 +74,7 @@ def test_a_deploy_script_drives_a_rollout(start_server):
     service.post("/v1/events", pairs(700))
     assert rollout("watch", "v2").returncode == 0
     assert "promote" in rollout("list").stdout
-    assert (
-        "Stop by ANTIMODE_TOKEN (claims to be ana): a ticket came in"
-        in rollout("status", "v2").stdout
-    )
+    assert "Stop by ana: a ticket came in" in rollout("status", "v2").stdout
     late = rollout("revert", "v2", "--reason", "second thoughts")
     assert (late.returncode, "final" in late.stderr) == (2, True)
     assert service.get("/v1/rollouts/v2")["manifest"]["variants"] == {"v2": {"prompt": "v7"}}

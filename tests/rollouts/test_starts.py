@@ -128,7 +128,7 @@ def test_a_restart_records_who_and_why_in_both_attempts(team):
     new = team.api.post("/v1/rollouts/bot/restart", json=asked).json()
     old = team.api.get("/v1/rollouts/bot", params={"attempt": 1}).json()
     for entry in (old["transitions"][-1], new["transitions"][0]):
-        assert entry["by"].endswith(" (claims to be ann)") and asked["reason"] in entry["reason"]
+        assert (entry["by"], asked["reason"] in entry["reason"]) == ("ann", True)
 
 
 def test_the_flags_word_for_an_audience_is_enough_and_a_restart_keeps_it(team):

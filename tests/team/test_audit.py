@@ -115,13 +115,3 @@ def test_an_application_that_comes_or_goes_is_logged_but_not_for_another_s_opera
         running.reload()
         assert {("service", "add", "c.yaml"), ("service", "remove", "b.yaml")} <= {*logged(api)}
         assert [entry[1] for entry in logged(api, headers=own)] == ["configure", "create token"]
-
-
-@pytest.mark.parametrize("typed", ["ann", "guard"])
-def test_a_name_that_is_typed_with_the_shared_token_is_only_a_claim(stage, typed):
-    api, claim = stage.api, f"ANTIMODE_TOKEN (claims to be {typed})"
-    api.post("/v1/rollouts", json=START).raise_for_status()
-    stopped = api.post("/v1/rollouts/r1/stop", json={"reason": "known", "by": typed}).json()
-    assert [entry["by"] for entry in stopped["transitions"]] == ["ANTIMODE_TOKEN", claim]
-    assert stopped["reason"] == f"Stop by {claim}: known"
-    assert claim in api.get("/rollouts/r1").text.partition('id="trail"')[2]

@@ -49,7 +49,7 @@ ServiceUrl = Annotated[
 ]
 By = Annotated[
     str | None,
-    typer.Option(help="Who you claim to be, if the token has no name. Default: your login."),
+    typer.Option(help="Who, for the trail, unless the token has a name. Default: your login."),
 ]
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from antimode.runtime.service import Service
-from antimode.team.people import Person, Role
+from antimode.team.people import GUARD, Person, Role
 from antimode.web.addressing import Address, address_of
 from antimode.web.bodies import plain_body
 
@@ -22,13 +22,11 @@ class _Actor:
     def name(self) -> str:
         return self.person.name
 
-    def in_trail(self, typed: str | None = None) -> str:
-        """Who acted, for a rollout's or an alert's record. A typed name is only a claim."""
-        return (
-            f"{self.name} (claims to be {typed})"
-            if typed and not self.person.is_named
-            else self.name
-        )
+    def in_trail(self, typed: str) -> str:
+        """Their name in a rollout's or an alert's record, where "guard" means the evidence."""
+        if self.person.is_named:
+            return self.name
+        return f"{typed} (by hand)" if typed.lower() == GUARD else typed
 
     def did(self, action: str, subject: str, detail: str = "") -> None:
         """Put it in the audit log."""

@@ -27,7 +27,7 @@ from antimode.web.readers import TheReader
 router = APIRouter(prefix="/v1")
 _WAITS_FOR_A_HOOK = 12
 TypedName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
-"""It is recorded as a claim, and only where the caller has no name of their own."""
+"""It counts only where the caller has no name of their own."""
 
 
 class StartRequest(RolloutSpec):
@@ -44,7 +44,7 @@ class StartRequest(RolloutSpec):
 
 class ActorRequest(Section):
     reason: Annotated[str, StringConstraints(strip_whitespace=True, max_length=1000)] = ""
-    by: TypedName | None = None
+    by: TypedName = "user"
 
 
 class OverrideRequest(ActorRequest):
@@ -53,7 +53,7 @@ class OverrideRequest(ActorRequest):
 
 class WeightRequest(Section):
     weight: Annotated[Share, Field(lt=1)]
-    by: TypedName | None = None
+    by: TypedName = "user"
 
 
 def spec_of(service: TheService, request: StartRequest) -> RolloutSpec:
@@ -67,7 +67,7 @@ def spec_of(service: TheService, request: StartRequest) -> RolloutSpec:
 
 @router.post("/rollouts", status_code=201)
 def start_rollout(service: TheService, actor: Actor, request: StartRequest) -> RolloutStatus:
-    started = _start(service, request, actor.in_trail())
+    started = _start(service, request, actor.in_trail("user"))
     actor.did("start", started.name, started.arms + " It was forced." * request.force)
     return _for_an_operator(service, started)
 

@@ -172,9 +172,7 @@ def test_a_rollback_is_one_button_and_undoes_only_the_promotion_in_view(on_stage
     expect(page.locator("h1")).to_contain_text("rolled back")
     expect(page.locator("#verdict .figure").first).to_have_text("A rollback")
     expect(what_to_do(page)).to_contain_text("Go back to new")
-    expect(page.locator("#trail tbody tr").first).to_contain_text(
-        "Rollback by localhost: complaints"
-    )
+    expect(page.locator("#trail tbody tr").first).to_contain_text("Rollback by user: complaints")
     expect(page.locator("#view button")).to_have_text(["Forget"])
     assert stage.rollout.live.variant == "new"
 

@@ -90,7 +90,7 @@ def test_updates_keep_focus_scroll_and_a_half_typed_reason(serve, page):
     expect(page.locator("h1")).to_contain_text("stop")
     page.keyboard.type(" thought")
     page.locator("#proceed").click()
-    expect(page.locator(".reason")).to_have_text("Revert by localhost: half a thought")
+    expect(page.locator(".reason")).to_have_text("Revert by user: half a thought")
 
 
 def test_an_override_never_reaches_a_later_attempt(serve, page):
