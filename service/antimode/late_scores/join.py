@@ -13,31 +13,27 @@ import numpy as np
 from antimode.backends.store import Change, Store
 from antimode.backends.table import Held
 from antimode.config import Config
-from antimode.events.event import DEFAULT_VARIANT
 from antimode.guard.intake.arms import Arms
 from antimode.guard.intake.arrivals import select_arrivals
 from antimode.guard.rollout import Rollout
-from antimode.late_scores import aliases
-from antimode.late_scores import inbox as late_scores
-from antimode.late_scores.score import LateScore, key_of_stored
+from antimode.late_scores import aliases, inbox
+from antimode.late_scores.score import LateScore
 from antimode.late_scores.tables import (
     LATE_ALIASES,
     LATE_INBOX,
     LATE_JOIN,
     LATE_TALLY,
-    UnmatchedScore,
     UnscoredEvents,
 )
+from antimode.late_scores.unmatched import recent_unmatched
 from antimode.monitor.counts import Labelled
 from antimode.monitor.drift.delays import Delays
 from antimode.rollouts import feed
-from antimode.rubric.batch import NO_SLICE, Batch, Tags, identities
+from antimode.rubric.batch import NO_SLICE, Batch, Tags
 from antimode.rubric.score import AWAITED, SKIPPED
 from antimode.rubric.scored import ESCALATION, Scored
-from antimode.schema import moment
 from antimode.state.counts.runs import Recent
 from antimode.state.counts.windows import WindowWriter
-from antimode.state.tables import LABELS
 from antimode.state.watermark import arrival_of
 from antimode.stats.arrays import Flags, Floats, Hashes, Ints
 from antimode.stats.sparse import Sparse
@@ -47,7 +43,6 @@ _SHARD = -1
 _ENTRIES_AT_ONCE = 32
 _REASONS_KEPT = 20_000
 """The latest scores stay in memory, so that one which came before its event keeps its reason."""
-_MOST_UNMATCHED = 20
 
 
 class Patch(NamedTuple):
@@ -69,11 +64,11 @@ class LateScoreJoin:
         self, store: Store, config: Config, running: Callable[[], Sequence[Rollout]]
     ) -> None:
         self._store, self._config, self._running = store, config, running
-        self._layout, self._scales = late_scores.layout_of(config), config.plan.scales
-        self._names = late_scores.column_names(config)
+        self._layout, self._scales = inbox.layout_of(config), config.plan.scales
+        self._names = inbox.column_names(config)
         # In a row, `_lacks` and `_scores` are where those two groups of columns begin.
-        self._lacks = late_scores.SLICES + len(config.plan.dimensions)
-        self._columns = late_scores.late_columns(config.plan)
+        self._lacks = inbox.SLICES + len(config.plan.dimensions)
+        self._columns = inbox.late_columns(config.plan)
         self._scores = self._lacks + len(self._columns)
         self._is_vote = np.isin(self._columns, [*config.plan.feedback, ESCALATION])
         waits = np.array(config.plan.column_waits)[self._columns]
@@ -120,7 +115,7 @@ class LateScoreJoin:
     def _note_delays(self, patch: Patch) -> None:
         delays, now = self._tally.value.delays, self._store.now()
         for column, scale in enumerate(self._scales):
-            times = patch.rows[patch.changed[:, column], late_scores.TIME]
+            times = patch.rows[patch.changed[:, column], inbox.TIME]
             if len(times) and not scale.wait:
                 seen = delays.setdefault(scale.name, Delays(now, now))
                 seen.add(now - times, now, self._config.drift)
@@ -129,7 +124,7 @@ class LateScoreJoin:
         """Move what waits under the rubric that was last filed with to this one."""
         change, tally = Change(), self._tally.value
         if tally.layout:
-            rearranged = partial(late_scores.rearranged, theirs=tally.names, ours=self._names)
+            rearranged = partial(inbox.rearranged, theirs=tally.names, ours=self._names)
             self._known.take_over(change, LATE_JOIN.part(tally.layout, _SHARD), rearranged)
         tally.layout, tally.names = self._layout, self._names
         self._tally.save(change)
@@ -138,7 +133,7 @@ class LateScoreJoin:
     def _in_our_layout(self, events: UnscoredEvents) -> UnscoredEvents:
         if events.layout != self._layout:
             ours = self._names[: self._scores]
-            events.columns = late_scores.rearranged(events.columns, events.names, ours)
+            events.columns = inbox.rearranged(events.columns, events.names, ours)
         return events
 
     def _join(self, change: Change, events: list[UnscoredEvents], scores: list[LateScore]) -> Patch:
@@ -181,7 +176,7 @@ class LateScoreJoin:
         """The keys under which scores were waiting for these events, and the events."""
         keys, meant = (np.array([*side], np.uint64) for side in (arrived, arrived.values()))
         rows = self._known.get(keys, clock)
-        waiting = np.isnan(rows[:, late_scores.TIME]) & ~np.isnan(rows).all(axis=1)
+        waiting = np.isnan(rows[:, inbox.TIME]) & ~np.isnan(rows).all(axis=1)
         waiting &= (meant != aliases.AMBIGUOUS) & (meant != keys)
         return keys[waiting], meant[waiting]
 
@@ -196,7 +191,7 @@ class LateScoreJoin:
     def _file(self, rows: Floats, at: Ints, given: Floats, clock: float) -> None:
         """The first score to come counts, but a vote may change until it has settled."""
         scores = rows[:, self._scores :]
-        may_change = self._is_vote & ~(clock > rows[:, [late_scores.TIME]] + self._settles)
+        may_change = self._is_vote & ~(clock > rows[:, [inbox.TIME]] + self._settles)
         for column in range(len(self._columns)):
             has = ~np.isnan(given[:, column])
             places, values = at[has], given[has, column]
@@ -214,41 +209,18 @@ class LateScoreJoin:
     def _note_unmatched(
         self, identity: Hashes, before: Floats, after: Floats, scores: dict[int, LateScore]
     ) -> None:
-        """Keeps the status up to date on scores whose event has not come, and guesses why."""
-        tally, now = self._tally.value, self._store.now()
+        """Keeps the status up to date on scores whose event has not come."""
+        tally = self._tally.value
         waited, waits = (
-            np.isnan(rows[:, late_scores.TIME]) & ~np.isnan(rows[:, self._scores :]).all(axis=1)
+            np.isnan(rows[:, inbox.TIME]) & ~np.isnan(rows[:, self._scores :]).all(axis=1)
             for rows in (before, after)
         )
         tally.unmatched = max(tally.unmatched + int(waits.sum()) - int(waited.sum()), 0)
         waiting = set(identity[waits].tolist())
-        recent = {(s.variant, s.id): s.time for s in tally.recent_unmatched}
-        recent |= {
-            (s.variant or DEFAULT_VARIANT, s.subject): moment(now)
-            for key, s in scores.items()
-            if key in waiting
-        }
-        if not recent:
-            return
-        variants = [*LABELS.read(self._store).variants(now - 86400).values()][-_MOST_UNMATCHED:]
-        listed = [*recent][-_MOST_UNMATCHED:]
-        tried = [(variant, name) for own, name in listed for variant in (own, *variants)]
-        have_come = ~np.isnan(self._known.get(identities(tried), now)[:, late_scores.TIME])
-        names = [name for _, name in listed]
-        keys = late_scores.alias_keys(names, [*map(key_of_stored, names)])
-        aliased = ~np.isnan(self._aliases.get(keys.ravel(), now)[:, 0]).reshape(-1, 2).all(axis=1)
-        have_come = have_come.reshape(len(listed), -1)
-        have_come[:, 0] |= np.logical_and(aliased, [own == DEFAULT_VARIANT for own, _ in listed])
-        tally.recent_unmatched = [
-            UnmatchedScore(
-                id=name,
-                variant=own,
-                time=recent[own, name],
-                likely_cause=_likely_cause(own, variants, [*compress(variants, found[1:])]),
-            )
-            for (own, name), found in zip(listed, have_come, strict=True)
-            if not found[0]
-        ]
+        new = [score for key, score in scores.items() if key in waiting]
+        tally.recent_unmatched = recent_unmatched(
+            self._store, self._known, self._aliases, tally.recent_unmatched, new
+        )
 
     def _is_joined(self, rows: Floats) -> Flags:
         """By row and criterion: the event came without that score, and the score has come."""
@@ -258,14 +230,14 @@ class LateScoreJoin:
     def _as_batch(self, patch: Patch) -> Labelled:
         identity, rows, changed, _ = patch
         count, values = len(identity), self._values(rows[:, self._scores :], changed)
-        high, low = rows[:, late_scores.UNIT_HIGH : late_scores.UNIT_LOW + 1].astype(np.uint64).T
-        slices = rows[:, late_scores.SLICES : self._lacks].astype(np.int64)
+        high, low = rows[:, inbox.UNIT_HIGH : inbox.UNIT_LOW + 1].astype(np.uint64).T
+        slices = rows[:, inbox.SLICES : self._lacks].astype(np.int64)
         batch = Batch(
-            time=rows[:, late_scores.TIME],
+            time=rows[:, inbox.TIME],
             identity=identity,
             pair=np.zeros(count, np.uint64),
             unit=high << np.uint64(32) | low,
-            has_unit=rows[:, late_scores.HAS_UNIT] > 0,
+            has_unit=rows[:, inbox.HAS_UNIT] > 0,
             variant=np.zeros(count, np.int64),
             variant_names=[],
             slices=np.full_like(slices, NO_SLICE),
@@ -281,7 +253,7 @@ class LateScoreJoin:
             source=np.arange(count),
             records=[self._note_of(self._latest.get(key)) for key in identity.tolist()],
         )
-        variant = rows[:, late_scores.VARIANT].astype(np.int64)
+        variant = rows[:, inbox.VARIANT].astype(np.int64)
         return replace(
             self._windows.label(batch.take(slice(0))), batch=batch, variant=variant, slices=slices
         )
@@ -296,11 +268,9 @@ class LateScoreJoin:
     def _tell_guard(self, change: Change, batch: Batch, rows: Floats, sequence: int) -> None:
         for rollout in self._running():
             # A controller's rollout has the events of any flag.
-            origins = rows[:, late_scores.ORIGIN] % (2**32 if rollout.control else np.inf)
+            origins = rows[:, inbox.ORIGIN] % (2**32 if rollout.control else np.inf)
             baseline, canary = (
-                np.isin(
-                    origins, [late_scores.origin_hash(arm, by) for by in (None, rollout.spec.name)]
-                )
+                np.isin(origins, [inbox.origin_hash(arm, by) for by in (None, rollout.spec.name)])
                 for arm in rollout.spec.arms
             )
             ours = (baseline | canary) & (batch.time >= rollout.started)
@@ -308,14 +278,3 @@ class LateScoreJoin:
                 arms, scored_as = Arms.of(batch, canary).take(ours), self._config.plan
                 entry = select_arrivals(arms, rollout.plan, scored_as, rollout.sample, late=True)
                 feed.publish(change, rollout, _SHARD, sequence, entry)
-
-
-def _likely_cause(variant: str, seen: list[str], with_that_id: list[str]) -> str:
-    if with_that_id:
-        return f"its `variant` is {variant}, and the event with this id has {with_that_id[0]}"
-    if variant not in (*seen, DEFAULT_VARIANT):
-        return f"no recent event has the variant {variant}; give the event's own as `variant`"
-    return (
-        "no event that lacks a score has this id: it is spelled differently, came with its own "
-        "scores, is older than limits.late_window, or has yet to come"
-    )
