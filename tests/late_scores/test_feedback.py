@@ -1,10 +1,15 @@
 """Users' feedback and shadow steps, through the service on a clock of the test's own."""
 
 import json
+import math
 import random
 
 import pytest
 
+from antimode.config import Config
+from antimode.examples.example import Remark, StoredExample
+from antimode.examples.sample import read_sample
+from antimode.examples.store import ExampleIndex
 from antimode.runtime.reports import profile_of, status_of
 from tests.guard.support import GOOD, check
 from tests.rollouts.test_promotion import configured
@@ -131,3 +136,49 @@ def test_a_good_canary_passes_its_shadow_step_without_feedback_and_then_needs_us
     stepped, promoted = (t.time.timestamp() for t in rollout.transitions[1:])
     assert promoted - stepped >= 1800
     assert check(rollout, "thumbs").state == "pass"
+
+
+def late_values(stage, name):
+    """By event, what the example and the sample hold for that criterion."""
+    store, config = stage.service.store, stage.service.config
+    index = ExampleIndex(store, config, stage.now)
+    examples = {(e.id, e.variant): e.scores.get(name) for e in index.read(index.entries)}
+    column = [scale.name for scale in config.criteria.scales].index(name)
+    sample = read_sample(store, config.model_copy(update={"examples": None}), 0, stage.now + 1)
+    values = {(e.id, e.variant): e.values[column] for e in sample}
+    return examples, {key: value if math.isfinite(value) else None for key, value in values.items()}
+
+
+@pytest.mark.parametrize(("kind", "counted"), [("provided", 0), ("feedback", 1)])
+def test_a_late_score_counts_only_where_its_event_came_without_one(kind, counted):
+    rubric = {"late": {"type": kind, "when": {"plan": "pro"}}}
+    stage = Stage(Config.parse({"rubric": rubric, "examples": {}}))
+    events = {"lacks": {"plan": "pro"}, "own": {"plan": "pro", "late": 0.5}, "other": {"plan": "x"}}
+    stage.send({"id": name, "variant": "v", "output": "Hi"} | own for name, own in events.items())
+    stage.wait(1)
+    for value in (0, 1):
+        vote(stage, *({"id": name, "scores": {"late": value}} for name in events))
+
+    expected = {("lacks", "v"): counted, ("own", "v"): 0.5, ("other", "v"): None}
+    assert late_values(stage, "late") == (expected, expected)
+    assert figures(stage, "late") == {"v": (2, 0, (counted + 0.5) / 2)}
+
+
+def test_a_score_without_a_variant_is_not_for_the_shadow_answer():
+    stage = Stage(Config.parse({"rubric": GOOD, "examples": {}}))
+    request = {"id": "a", "pair": "a", "output": "Hi"}
+    stage.send([request | {"variant": "old"}, request | {"variant": "new", "shadow": True}])
+    stage.wait(1)
+    vote(stage, {"id": "a", "scores": {"good": 0}})
+
+    expected = {("a", "old"): 0, ("a", "new"): None}
+    assert late_values(stage, "good") == (expected, expected)
+    assert {variant for variant, (n, *_) in figures(stage, "good").items() if n} == {"old"}
+
+
+def test_an_example_from_format_2_takes_votes_but_no_score_that_did_not_apply():
+    example = StoredExample(id="a", time=0, variant="v", scores={"good": None})
+    scores = {"good": 1, "thumbs": 1, "skipped": 1}
+    example.add(Remark(variant=None, scores=scores, votes=["thumbs"]))
+    example.add(Remark(variant=None, scores=dict.fromkeys(scores, 0), votes=["thumbs"]))
+    assert example.scores == {"good": 1, "thumbs": 0}

@@ -19,7 +19,7 @@ from antimode.examples.retention import ExampleKey, tag
 from antimode.examples.sampler import STRATA, stratum_of
 from antimode.examples.screen import Redactor, Screen
 from antimode.examples.store import Kept
-from antimode.late_scores.score import LateScore
+from antimode.late_scores.score import LateScore, lacking_criteria
 from antimode.monitor.discovery.sample import decode_features
 from antimode.rubric.scored import Scored
 from antimode.schema import moment
@@ -168,6 +168,7 @@ class Collector:
             audiences=[*scored.audiences],
             shadow=scored.shadow,
             scores=scores,
+            lacking=lacking_criteria(scored.values, self._scales),
             # Of a score that was simply provided there is nothing to say.
             reasons={
                 scale.name: why

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from xxhash import xxh3_64_intdigest
 
 from antimode.events.features import DERIVED, Feature
+from antimode.late_scores.score import claim, is_about
 from antimode.monitor.discovery.columns import WITHHELD
 from antimode.monitor.discovery.sample import Quoted
 from antimode.monitor.distribution import OPERATIONAL, Metric
@@ -53,16 +54,6 @@ class Example(BaseModel):
     reasons: dict[str, str] = {}
     comments: list[str] = []
 
-    def add(self, remark: Remark) -> None:
-        """As everywhere, the first score for a criterion is the one that counts, but for votes."""
-        if remark.variant not in (None, self.variant):
-            return
-        for name, score in remark.scores.items():
-            if self.scores.get(name) is None or name in remark.votes:
-                self.scores[name], self.reasons[name] = score, remark.reasons.get(name, "")
-        if remark.comment and remark.comment not in self.comments:
-            self.comments.append(remark.comment)
-
     def sampled(self, metrics: Sequence[Metric]) -> Quoted:
         scores = (self.scores.get(metric.name, SKIPPED) for metric in metrics)
         return Quoted(
@@ -103,6 +94,20 @@ class StoredExample(Example):
     """The name, attempt and fallback of its `Assignment`."""
     audiences: list[str] = []
     shadow: bool = False
+    lacking: list[str] | None = None
+    """The criteria that a late score may fill. Format 2 did not store them."""
+
+    def add(self, remark: Remark) -> None:
+        if not is_about(remark.variant, self.variant, self.shadow):
+            return
+        if self.lacking is None:
+            unscored = [name for name, score in self.scores.items() if score is None]
+            self.lacking = unscored + [name for name in remark.votes if name not in self.scores]
+        for name in claim(self.lacking, remark.scores, remark.votes):
+            self.scores[name] = remark.scores[name]
+            self.reasons[name] = remark.reasons.get(name, "")
+        if remark.comment and remark.comment not in self.comments:
+            self.comments.append(remark.comment)
 
     @property
     def is_answer(self) -> bool:

@@ -1,14 +1,17 @@
-"""A bounded sample of recent live events, with no text, and the scores that come for them later."""
+"""A bounded sample of recent events, with no text, and the scores that come for them later."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
 
 from antimode.backends.store import Change, Store
 from antimode.backends.table import StoredValue, Table
 from antimode.config import Config
 from antimode.examples.store import ExampleIndex, quoted_sample
-from antimode.late_scores.score import LateScore
+from antimode.late_scores.score import LateScore, claim, is_about, lacks_score
 from antimode.monitor.discovery.sample import Sampled
 from antimode.rubric.batch import Batch
 from antimode.rubric.score import SKIPPED
@@ -71,9 +74,10 @@ def write_sample(change: Change, config: Config, key: str, batch: Batch, clock: 
     width = bucket_width(config)
     buckets: dict[float, list[Sampled]] = defaultdict(list)
     drawn = batch.take(batch.sampled)
-    for index, time in zip(drawn.source.tolist(), drawn.time.tolist(), strict=True):
+    columns = drawn.source.tolist(), drawn.time.tolist(), drawn.shadow.tolist()
+    for index, time, shadow in zip(*columns, strict=True):
         sampled = Sampled.carried_by(batch.records[index])
-        sampled.time = time
+        sampled.time, sampled.shadow = time, shadow
         buckets[time // width].append(sampled)
     for bucket, sample in buckets.items():
         _table(config, bucket).put(change, key, sample)
@@ -107,19 +111,20 @@ def read_sample(store: Store, config: Config, start: float, end: float) -> list[
 
 
 def _add_late_scores(store: Store, config: Config, sample: list[Sampled]) -> None:
-    columns = {scale.name: column for column, scale in enumerate(config.criteria.scales)}
-    votes = {scale.name for scale in config.criteria.scales if scale.is_feedback}
-    named: dict[str | None, list[Sampled]] = defaultdict(list)
-    for event in sample:
-        named[event.id].append(event)
+    scales = config.criteria.scales
+    columns = {scale.name: column for column, scale in enumerate(scales)}
+    votes = {scale.name for scale in scales if scale.is_feedback}
+    named: dict[str, list[tuple[Sampled, list[str]]]] = defaultdict(list)
+    lacks = lacks_score(np.array([event.values for event in sample], float), scales)
+    for event, own in zip(sample, lacks.tolist(), strict=True):
+        if event.id and any(own):
+            named[event.id].append((event, [*compress(columns, own)]))
     for table in score_tables(store, config):
         for _, scores in sorted(table.read(store).items()):
             for late in scores:
-                for event in named.get(late.id, ()) if late.id else ():
-                    for name in late.scores.keys() & columns.keys():
-                        known = event.values[columns[name]]
-                        lacks = math.isnan(known) or (name in votes and known != SKIPPED)
-                        if lacks and late.variant in (None, event.variant):
+                for event, lacking in named.get(late.id or "", ()):
+                    if is_about(late.variant, event.variant, event.shadow):
+                        for name in claim(lacking, late.scores, votes):
                             event.values[columns[name]] = late.scores[name]
 
 

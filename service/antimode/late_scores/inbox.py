@@ -16,11 +16,10 @@ from antimode.backends.store import Change
 from antimode.config import Config
 from antimode.events.event import DEFAULT_VARIANT
 from antimode.guard.plan import Plan
-from antimode.late_scores.score import LateScore, unit_keys
+from antimode.late_scores.score import LateScore, lacks_score, unit_keys
 from antimode.late_scores.tables import LATE_INBOX, LateEntry, UnscoredEvents
 from antimode.monitor.counts import Labelled
 from antimode.rubric.batch import NO_SLICE, identities
-from antimode.rubric.score import AWAITED
 from antimode.rubric.scored import ESCALATION
 from antimode.state.rubrics import criteria_of
 from antimode.stats.arrays import Floats, Hashes
@@ -59,8 +58,7 @@ def rearranged(rows: Floats, theirs: Sequence[str], ours: Sequence[str]) -> Floa
 def post_events(change: Change, config: Config, labelled: Labelled, since: float) -> None:
     """Posts the events that a late score could complete. None reached the log before `since`."""
     batch, plan = labelled.batch, config.plan
-    values = batch.values[:, : len(plan.scales)]
-    lacks = (np.isnan(values) | (values == AWAITED)) & [s.takes_late_scores for s in plan.scales]
+    lacks = lacks_score(batch.values, plan.scales)
     if plan.feedback:
         lacks = np.column_stack([lacks, (batch.values[:, ESCALATION] == 0) & ~batch.shadow])
     rows = np.flatnonzero(lacks.sum(axis=1) * (batch.identity > 0))

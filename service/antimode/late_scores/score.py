@@ -1,18 +1,20 @@
-"""Scores that come after their event, from a person or an outside evaluator."""
+"""A score that comes after its event: how it is read, and on which criteria it counts."""
 
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from antimode.errors import InputError
 from antimode.events.values import read_flag, read_identifier, read_label, read_score
 from antimode.rubric.batch import identities
-from antimode.rubric.score import Scale
+from antimode.rubric.score import AWAITED, Scale
 from antimode.schema import suggest
-from antimode.stats.arrays import Hashes
+from antimode.stats.arrays import Flags, Floats, Hashes
 
 _KIND, _MARK = "kind", "late_score"
 _REASON = "provided after the event"
@@ -55,6 +57,37 @@ class LateScore(msgspec.Struct):
 
     def reason(self, criterion: str) -> str:
         return self.reasons.get(criterion, _REASON) if criterion in self.scores else ""
+
+
+def is_about(named: str | None, variant: str, shadow: bool) -> bool:
+    """Whether a score that names this variant, or none, means an event that has its id."""
+    return named == variant if named else not shadow
+
+
+def lacks_score(values: Floats, scales: Sequence[Scale]) -> Flags:
+    """Which of events' values a late score may fill. The last axis begins with the criteria.
+
+    It never fills a criterion that does not apply, nor replaces a score that came with the event.
+    """
+    own = values[..., : len(scales)]
+    lacks: Flags = (np.isnan(own) | (own == AWAITED)) & [s.takes_late_scores for s in scales]
+    return lacks
+
+
+def lacking_criteria(values: Sequence[float], scales: Sequence[Scale]) -> list[str]:
+    """The names of those that a late score may fill for one event."""
+    lacks = lacks_score(np.array(values, float), scales)
+    return [scale.name for scale in compress(scales, lacks)]
+
+
+def claim(lacking: list[str], given: Collection[str], votes: Collection[str]) -> list[str]:
+    """The criteria on which a late score counts. The first to come counts, but a vote can change.
+
+    So all but the votes are taken out of `lacking`. `join.py` does the same a column at a time.
+    """
+    counted = [name for name in lacking if name in given]
+    lacking[:] = [name for name in lacking if name in votes or name not in given]
+    return counted
 
 
 def unit_keys(units: Iterable[str | None]) -> Hashes:

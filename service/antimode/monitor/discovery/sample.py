@@ -55,6 +55,7 @@ class Sampled(msgspec.Struct, array_like=True, gc=False):
     values: list[float]
     features: dict[str, Feature]
     fingerprints: Sequence[int] = ()
+    shadow: bool = False
 
     @classmethod
     def of(cls, record: Scored, features: dict[str, Feature]) -> Self:
