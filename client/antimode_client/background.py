@@ -93,7 +93,8 @@ class Background:
 
     def _send(self, timeout: float) -> bool:
         end = monotonic() + timeout
-        self.reader.drain()
+        # The other half is left for sending.
+        self.reader.drain_within(timeout / 2)
         return all(box.wait(end - monotonic()) for box in (self.events, self.scores))
 
     def close(self, timeout: float = 5.0) -> None:

@@ -76,6 +76,7 @@ class Exchange:
             latency_ms, None if error is None else type(error).__name__, left, abandoned
         )
         self.answer.detach()
+        self.call.model_calls.note_return()
         self._reader.later(self)
         return True
 

@@ -3,6 +3,7 @@
 `antimode run` links to this file, so it imports only the standard library and `replies`.
 """
 
+import sys
 import threading
 from collections import Counter, deque
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
@@ -38,6 +39,7 @@ class Seen(Protocol):
     """A request that `watch` has seen."""
 
     unread: str | None
+    is_awaited: bool
 
     @property
     def replies(self) -> list[Reply]: ...
@@ -57,6 +59,9 @@ class ModelCalls:
         self._recorded: dict[Reply, int] = {}
         """Each with the number of requests that had been seen before it."""
         self._missed: str | None = None
+        self._first_late = sys.maxsize
+        """The place of the first request that outlasted the function."""
+        self.queues_taken_from: set[int] = set()
         self.is_over = False
         self.lacks_an_answer = False
         """There are signs of a model's answer that was not read. `fields` finds out."""
@@ -73,7 +78,15 @@ class ModelCalls:
 
     @property
     def is_under_way(self) -> bool:
-        return any(seen.is_under_way for seen in self._seen)
+        """A call is running, or one that outlasted the function has asked for a tool."""
+        if any(seen.is_under_way for seen in self._seen):
+            return True
+        late = self._seen[self._first_late :]
+        return any(reply.calls for seen in late[-1:] for reply in seen.replies)
+
+    def note_return(self) -> None:
+        awaited = (place for place, seen in enumerate(self._seen) if seen.is_awaited)
+        self._first_late = next(awaited, len(self._seen))
 
     def catch_up(self, pause: Pause = no_pause) -> None:
         for seen in self._seen:
@@ -136,18 +149,20 @@ class ModelCalls:
         paid = _once(seen, [r for r in self._recorded if not (r.is_answer and r.is_empty)])
         replies = [reply for reply in paid if reply.is_answer]
         saw_calls = bool(replies or self.unread)
-        opaque = self._count_opaque(replies)
-        is_from_elsewhere = False
+        opaque, is_from_elsewhere = self._count_opaque(replies), False
         if returned and not returned.repeats(replies):
-            replies.append(returned)
-            # A billed reply to no request that was seen may be the last of a whole loop.
-            is_from_elsewhere = (
-                saw_calls and bool(returned.usage) and not (opaque or self._recorded)
-            )
-            opaque -= 1
+            if opaque or not saw_calls:
+                replies.append(returned)
+                opaque -= 1
+            # A message with none of these is one that the function made up.
+            elif returned.usage or returned.model or returned.calls:
+                replies.append(returned)
+                # It answers no request that was seen, and may be the last of a whole loop.
+                is_from_elsewhere = bool(returned.usage) and not self._recorded
         self.lacks_an_answer = opaque > 0 or is_from_elsewhere or self.is_under_way
         charges = [reply for reply in paid if not reply.is_answer]
-        charges += [Reply(is_answer=False)] * self.lacks_an_answer
+        if self.lacks_an_answer and all(reply.usage for reply in charges):
+            charges.append(Reply(is_answer=False))
         found = dict(answer)
         if saw_calls or (replies and charges):
             found = {k: v for k, v in answer.items() if k not in _SPENDING}

@@ -43,16 +43,24 @@ class Reader:
 
     def work(self) -> None:
         """A long stream is read as it comes, so that its pieces do not pile up."""
-        self.drain(self._give_way, may_wait=True)
+        self.drain(self._give_way)
         for answer in self._followed():
             answer.catch_up(self._give_way)
 
-    def drain(self, pause: Pause = no_pause, may_wait: bool = False) -> None:
+    def drain(self, pause: Pause = no_pause, may_wait: bool = True) -> None:
         """Reports every answer that has ended, but with `may_wait` none that awaits a model."""
         # One more, to wait for an answer that another thread has taken.
         for _ in range(len(self._ended) + 1):
             with self._concluding:
                 self._conclude_oldest(pause, may_wait)
+
+    def drain_within(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        self.drain()
+        while self._ended and time.monotonic() < end:
+            time.sleep(0.01)
+            self.drain()
+        self.drain(may_wait=False)
 
     def close(self) -> None:
         """What has been read of an open stream may break a gate."""

@@ -78,7 +78,8 @@ class Sent:
         """A model may still be answering it."""
         if self._has_ended or (self._answer and self._answer.ended):
             return False
-        is_open = self.is_awaited or ((stream := self._stream()) and not stream.is_closed)
+        stream = self._stream()
+        is_open = self.is_awaited or self.chunks or (stream and not stream.is_closed)
         return bool(is_open and (self._answer or _ANSWERING_PATH.search(self._path)))
 
     @property

@@ -4,10 +4,8 @@ It reads only while a function is answering. Of a request it reads the method, h
 `antimode run` links to this file, so it imports only the standard library and its neighbours.
 """
 
-import asyncio
 import dataclasses
 import importlib
-import queue
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -24,8 +22,8 @@ from .sent import Sent
 _MARK = "_antimode_sent"
 _installing = threading.Lock()
 _is_in_httpx = ContextVar("antimode_in_httpx", default=False)
-_served: ContextVar[ModelCalls | None] = ContextVar("antimode_served", default=None)
-"""The answer that put into a queue what this thread or task last took out of one."""
+_served: ContextVar[list[ModelCalls] | None] = ContextVar("antimode_served", default=None)
+"""Holds the answer that gave a queue the job which this thread or task last took from one."""
 
 
 @contextmanager
@@ -33,7 +31,7 @@ def _sending(method: str, host: str, path: str) -> Iterator[Sent | None]:
     """Gives the request to the answer that it is part of, if any, until its reply begins."""
     call = current.get()
     own = call.model_calls if call and call.model_calls.is_open else None
-    if method != "POST" or (calls := own or _served.get()) is None:
+    if method != "POST" or (calls := own or next(iter(_served.get() or ()), None)) is None:
         yield None
         return
     # A queue's worker may serve several answers with one call, so its reply is nobody's to read.
@@ -200,34 +198,66 @@ def _watch_pools(pool: Any) -> None:
 
         return carried
 
-    # Every other way to give either kind of pool a job goes through one of these.
-    for name in ("submit", "apply_async", "_map_async", "imap", "imap_unordered"):
+    # Every other way to give a pool's thread a job goes through one of these.
+    for name in (
+        "submit",
+        "add_done_callback",
+        "apply_async",
+        "_map_async",
+        "imap",
+        "imap_unordered",
+    ):
         if hasattr(pool, name):
             setattr(pool, name, carrying(getattr(pool, name)))
 
 
-def _watch_queues(kind: Any, put_name: str, get_name: str) -> None:
-    """Shows for which answer a queue's worker calls a model."""
-    put, get = getattr(kind, put_name), getattr(kind, get_name)
-    senders: WeakValueDictionary[tuple[int, int], ModelCalls] = WeakValueDictionary()
+class _Jobs:
+    """Notes which answer put each item into a queue, for the worker that takes it out."""
 
-    @wraps(put)
-    def noting(self: Any, item: Any, *arguments: Any, **options: Any) -> Any:
-        # A stack is a pool of connections, whose next taker serves somebody else.
-        if (call := current.get()) and not isinstance(self, queue.LifoQueue | asyncio.LifoQueue):
-            senders[id(self), id(item)] = call.model_calls
-        return put(self, item, *arguments, **options)
+    def __init__(self) -> None:
+        self._givers: WeakValueDictionary[tuple[int, int], ModelCalls] = WeakValueDictionary()
+
+    def noting(self, put: Any) -> Any:
+        @wraps(put)
+        def noted(queue: Any, item: Any, *arguments: Any, **options: Any) -> Any:
+            # An answer that also takes from a queue is using it as a pool, as of connections.
+            if (call := current.get()) and id(queue) not in call.model_calls.queues_taken_from:
+                self._givers[id(queue), id(item)] = call.model_calls
+            return put(queue, item, *arguments, **options)
+
+        return noted
+
+    def taking(self, get: Any) -> Any:
+        @wraps(get)
+        def taken(queue: Any, *arguments: Any, **options: Any) -> Any:
+            item = get(queue, *arguments, **options)
+            if call := current.get():
+                call.model_calls.queues_taken_from.add(id(queue))
+            if (served := _served.get()) is None:
+                _served.set(served := [])
+            served[:] = filter(None, [self._givers.pop((id(queue), id(item)), None)])
+            return item
+
+        return taken
+
+
+def _watch_queues(library: Any) -> None:
+    kind, jobs = library.Queue, _Jobs()
+    with suppress(TypeError):  # gevent's own queue cannot be changed.
+        kind.put, kind.get = jobs.noting(kind.put), jobs.taking(kind.get)
+
+
+def _watch_async_queues(library: Any) -> None:
+    kind, jobs, get = library.Queue, _Jobs(), library.Queue.get
 
     @wraps(get)
-    def serving(self: Any, *arguments: Any, **options: Any) -> Any:
-        item = get(self, *arguments, **options)
-        if not isinstance(self, queue.LifoQueue | asyncio.LifoQueue):
-            _served.set(senders.pop((id(self), id(item)), None))
-        return item
+    def getting(self: Any) -> Any:
+        # `wait_for` may await it in another task, which then fills this task's list.
+        _served.set([])
+        return get(self)
 
-    with suppress(TypeError):  # gevent's own queue cannot be changed.
-        setattr(kind, put_name, noting)
-        setattr(kind, get_name, serving)
+    kind.put_nowait, kind.get_nowait = jobs.noting(kind.put_nowait), jobs.taking(kind.get_nowait)
+    kind.get = getting
 
 
 _unwatched: dict[str, Callable[[Any], None]] = {
@@ -239,8 +269,9 @@ _unwatched: dict[str, Callable[[Any], None]] = {
     "threading": lambda library: _watch_threads(library.Thread),
     "concurrent.futures.thread": lambda library: _watch_pools(library.ThreadPoolExecutor),
     "multiprocessing.pool": lambda library: _watch_pools(library.ThreadPool),
-    "queue": lambda library: _watch_queues(library.Queue, "put", "get"),
-    "asyncio": lambda library: _watch_queues(library.Queue, "put_nowait", "get_nowait"),
+    "concurrent.futures": lambda library: _watch_pools(library.Future),
+    "queue": _watch_queues,
+    "asyncio": _watch_async_queues,
 }
 _SLOW_TO_IMPORT = ("aiohttp", "grpc")
 """These are watched once the application has imported them."""

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import time
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 from queue import LifoQueue, Queue
@@ -294,7 +295,7 @@ def test_a_last_reply_from_elsewhere_is_not_cleared_by_a_call_that_was_seen(serv
 
 @pytest.mark.parametrize(
     ("kind", "recorded", "seen"),
-    [(Queue, True, ([TOOL], 230)), (Queue, False, ([""], None)), (LifoQueue, False, ([], 130))],
+    [(Queue, True, ([TOOL], 230)), (Queue, False, ([""], None)), (LifoQueue, False, ([""], None))],
 )
 def test_a_call_by_a_queues_worker_must_be_recorded(service, create, kind, recorded, seen):
     jobs, replies = kind(), Queue()
@@ -314,7 +315,7 @@ def test_a_call_by_a_queues_worker_must_be_recorded(service, create, kind, recor
 def test_a_call_by_an_async_queues_worker_must_be_recorded(service, create):
     async def ask():
         async def work():
-            await asyncio.to_thread(create, await jobs.get())
+            await asyncio.to_thread(create, await asyncio.wait_for(jobs.get(), 60))
             jobs.task_done()
 
         async def answer(call):
@@ -330,6 +331,38 @@ def test_a_call_by_an_async_queues_worker_must_be_recorded(service, create):
     assert told(service.events[0]) == ([""], None)
 
 
+def test_a_client_that_goes_back_into_a_pool_is_no_job(service, create):
+    (pool := Queue()).put(create)
+
+    def answer(call):
+        pool.put(pool.get())
+        asked.set()
+        done.wait()
+        return create(1)
+
+    asked, done = Event(), Event()
+    Thread(target=lambda: asked.wait() and pool.get()(0) and done.set()).start()
+    assert told(event_of(service, answer)) == ([], 130)
+
+
+def test_a_call_in_a_futures_callback_is_seen(service, create):
+    def answer(call):
+        pool.submit(added.wait).add_done_callback(lambda _: create(0) and done.set())
+        added.set()
+        done.wait()
+        return create(1)
+
+    added, done = Event(), Event()
+    with ThreadPoolExecutor(1) as pool:
+        assert told(event_of(service, answer)) == ([TOOL], 230)
+
+
+def test_a_message_that_the_function_made_up_is_no_model_call(service, create):
+    refusal = {"type": "ai", "content": "Sorry", "additional_kwargs": {}}
+    event = event_of(service, lambda call: create(1) and refusal)
+    assert (event["output"], *told(event)) == ("Sorry", [], 130)
+
+
 def test_a_call_for_another_request_is_not_this_answers(service, create):
     asked, done = Event(), Event()
     Thread(target=lambda: asked.wait() and create(0) and done.set()).start()
@@ -337,29 +370,38 @@ def test_a_call_for_another_request_is_not_this_answers(service, create):
     assert told(event) == ([], 130)
 
 
-@pytest.mark.parametrize(("arrives", "seen"), [(True, ([TOOL], 230)), (False, ([""], None))])
-def test_an_event_waits_for_a_call_that_outlasts_its_function(service, create, arrives, seen):
-    sent, may_reply = Event(), Event()
+@pytest.mark.parametrize(
+    ("turns", "seen"), [([], ([""], None)), ([0], ([TOOL, ""], None)), ([0, 1], ([TOOL], 360))]
+)
+def test_an_event_waits_for_a_loop_that_outlasts_its_function(service, create, turns, seen):
+    sent, returned, closed = Event(), Event(), Event()
+    left = [*turns]
 
     def reply(request):
         sent.set()
-        may_reply.wait()
-        return httpx.Response(200, json=chat(0, "m", False))
+        (returned if left else closed).wait()
+        return httpx.Response(200, json=chat(left.pop(0) if left else 1, "m", False))
+
+    def loop():
+        http = httpx.Client(transport=httpx.MockTransport(reply))
+        for _ in turns or [0]:
+            http.post("http://m/chat/completions")
+            time.sleep(0.15)  # Longer than the background takes to look.
 
     def answer(call):
-        http = httpx.Client(transport=httpx.MockTransport(reply))
-        Thread(target=http.post, args=["http://m/chat/completions"]).start()
+        last = create(1)
+        Thread(target=loop).start()
         sent.wait()
-        return create(1)
+        return last
 
-    with service.client() as client:
-        client.run("new", answer, default="v1")
-        client.run("new", lambda call: "The next is not held up", default="v1")
-        service.wait_for(1)
-        if arrives:
-            may_reply.set()
-            service.wait_for(2)
-    may_reply.set()
+    client = service.client()
+    client.run("new", answer, default="v1")
+    client.run("new", lambda call: "The next is not held up", default="v1")
+    service.wait_for(1)
+    returned.set()
+    client.close(60 if 1 in turns else 2)
+    closed.set()
+    service.wait_for(2)
     assert told(service.events[1]) == seen
 
 
