@@ -113,6 +113,9 @@ class Shard:
     def _count(
         self, change: Change, read: Batch, intake: Intake, rollouts: Sequence[Rollout]
     ) -> Counter[str]:
+        # Each rollout has a cost in every commit, even one that has no event here.
+        variants = set(read.variant_names)
+        rollouts = [r for r in rollouts if variants & {r.spec.baseline, r.spec.canary}]
         folded = self._fold.add(change, self.position.sequence, read, intake.latest, rollouts)
         batch, ours = folded.counted.batch, self._config.plan
         late_scores.post_events(change, self._config, folded.counted, self.position.clock)
