@@ -121,7 +121,8 @@ class Assembler:
 
     def _pieces(self, fetch: Fetch) -> Iterator[tuple[Piece, Origin]]:
         is_own = self._inbox.is_own(fetch.source)
-        for offset, arrived, value in fetch.records:
+        for record in fetch.records:
+            offset, arrived, value = record.offset, record.time, record.value
             try:
                 pieces = decode_pieces(value) if is_own else _exported(value)
             except InputError as error:

@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition
@@ -50,7 +51,7 @@ class _Source:
 
     def drop_before(self, offset: int) -> None:
         if offset > self.start:
-            del self.records[: bisect_left(self.records, (offset,))]
+            del self.records[: bisect_left(self.records, offset, key=attrgetter("offset"))]
             self.start, self.size = offset, sum([len(record.value) for record in self.records])
 
     def mark(self, end: int, when: float) -> None:
