@@ -202,7 +202,12 @@ def measure_gate(bench, keyed=True):
     with receiver, bench.deployment(1, hooked) as made:
         made.wait_for_members(1)
         with loaded(made, rate, keyed):
+            processes = [replica.process for replica in made.replicas]
+            began, used = time.perf_counter(), cpu_seconds(processes)
             beside, own = gate_delays(made, receiver, "unit" if keyed else None)
+            share = (cpu_seconds(processes) - used) / (time.perf_counter() - began)
+    # This is well over half, since live traffic is committed in much smaller rounds than a backlog.
+    print(f"at half of the rate at which it drains a backlog, it used {share:.2f} of a core")
     median, p99 = np.percentile(beside + own, [50, 99])
     print(
         f"gate to webhook, {'keyed by unit' if keyed else 'unkeyed'}, {len(beside + own)} trials: "

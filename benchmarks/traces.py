@@ -177,7 +177,9 @@ def environment(source):
 
 
 def report(name, count, sources, function):
-    today, *released = (count / in_child(source, function, name, count) for source in sources)
+    # The kernel's time for the same writes varies threefold, so the best of three turns counts.
+    turns = [[in_child(source, function, name, count) for source in sources] for _ in range(3)]
+    today, *released = (count / min(seconds) for seconds in zip(*turns, strict=True))
     beside = "".join(f", {today / rate:.2f} times the last release's" for rate in released)
     print(f"{name:34} {today:9,.0f} a CPU second{beside}", flush=True)
 
