@@ -55,7 +55,7 @@ def test_gpt_4_in_june_is_reverted_by_the_service(prime, start_server, hook_rece
     assert service.post("/v1/events", prime)["accepted"] == 4000
     rollout = service.wait_for_verdict("june", "revert")
     assert rollout["canary_units"] <= 200
-    assert "slice=prime" in rollout["reason"]
+    assert rollout["blamed"][0] == "slice=prime"
     assert hook_receiver.wait_for(1)[0].json["reason"] == rollout["reason"]
 
 
@@ -70,7 +70,7 @@ def test_gpt_3_5_in_june_is_halted_for_the_composites_although_its_average_rose(
     assert [found[arm].mean for arm in arms] == [0.496, 0.762]
     result = antimode.replay(prime, antimode.Config.parse(settings), *arms)
     assert result.verdict in ("stop", "revert")
-    assert "in slice=composite" in result.reason
+    assert result.lead.slice == "slice=composite"
 
 
 def test_llmperf_percentiles(datasets):

@@ -602,4 +602,4 @@ def test_no_promotion_comes_before_the_canarys_tool_calls_were_seen(decide, list
     ]
     decision = decide(events, antimode.Config.parse(CONFIG), baseline="v1", canary="v2")
     assert (decision.verdict == "promote") == (lists == "v2")
-    assert ("call.record(reply)" in decision.reason) == (lists == "v1")
+    assert any(cause.startswith("tools_unseen:") for cause in decision.causes) == (lists == "v1")

@@ -194,7 +194,7 @@ def test_events_relayed_under_another_rubric_count_where_they_can(stepped, monke
     assert stepped.rows("correct") < 40
     rollout = stepped.look()
     assert rollout.verdict == "stop"
-    assert "the rubric or the slices changed" in rollout.reason
+    assert "rubric" in rollout.causes
 
 
 def assert_stopped_for_good(stepped, reason):
@@ -202,7 +202,8 @@ def assert_stopped_for_good(stepped, reason):
     assert rollout.verdict == "stop"
     assert reason in rollout.reason
     stepped.service.rollouts.override("v2", "resume", "try anyway", "test")
-    assert "Promotion is held: events were lost" in stepped.look().reason
+    held = stepped.look()
+    assert (held.verdict, "loss" in held.causes) == ("wait", True)
     stepped.service.rollouts.override("v2", "revert", "start again", "test")
     stepped.start_rollout()
     assert "lost" not in stepped.look().reason

@@ -75,7 +75,7 @@ def test_pending_work_survives_a_kill_holds_nothing_up_and_leaves_no_text(judge,
     judge.gate.clear()
     service.post("/v1/rollouts", ARMS)
     service.post("/v1/events", pairs(range(5, 10), canary="bad forbidden"))
-    assert "clean" in service.wait_for_verdict("v2", "revert")["reason"]
+    assert "gate_broken:clean" in service.wait_for_verdict("v2", "revert")["causes"]
     wait_until(lambda: len(judge.calls) == 14 and b"UNNEEDED" not in on_disk(service))
     assert judge_status(service)["waiting"] == 10
     assert b"PRIVATE" in on_disk(service)

@@ -53,7 +53,7 @@ def test_an_equal_canary_passes_though_the_audiences_are_unlike_the_rest(seed):
     rollout, exposed = play(["plan=staff", "50%", "100%"], seed=seed, excepted=["plan=big"])
     assert [entry.action for entry in rollout.transitions] == ["start", "step", "promote"]
     assert exposed == {0: {"staff"}, 1: {"staff", "free"}}
-    assert "Not covered: plan=big, plan=staff" in rollout.reason
+    assert rollout.not_covered == ["plan=big", "plan=staff", "cost"]
     good = next(c for c in rollout.checks if (c.metric, c.slice) == ("good", "all"))
     assert (good.baseline, good.canary) == pytest.approx((0.85, 0.85), abs=0.05)
     events = rollout.canary_events

@@ -35,7 +35,9 @@ def serve(stage, minutes, new=None, **both):
 def test_a_step_lasts_min_duration_and_its_audit_agrees():
     stage = Stage(configured())
     assert "Warning" not in stage.start(deadline="1h").transitions[0].reason
-    assert "of the 30m that `guard.min_duration` asks" in serve(stage, 30).reason
+    waiting = serve(stage, 30)
+    assert waiting.verdict == "wait"
+    assert waiting.progress.seconds < waiting.progress.min_seconds == 1800
     assert serve(stage, 5).verdict == "promote"
     audit = stage.service.rollouts.audit("r")
     assert (audit.recomputed, audit.agrees, audit.checks) == ("promote", True, stage.rollout.checks)
@@ -103,7 +105,8 @@ def test_a_criterion_that_no_longer_applies_does_not_hold_for_ever(last, minutes
 def test_a_rollout_may_leave_the_revert_to_a_person():
     stage = Stage(configured())
     stage.start(auto_revert=False)
-    assert "never reverts by itself" in serve(stage, 10, new={"good": 0}).reason
+    halted = serve(stage, 10, new={"good": 0})
+    assert (halted.verdict, halted.causes) == ("stop", ["failed:good"])
     stage.service.rollouts.override("r", "resume", "let it run", "ana")
     assert serve(stage, 40).verdict == "wait"
     assert serve(stage, 5, new={"safe": 0}).verdict == "stop"
@@ -228,7 +231,8 @@ def test_an_undeclared_attribute_that_routes_stops_and_one_that_names_the_host_d
             if not canaries:
                 stage.start()
         assert stage.rollout.verdict == verdict
-        assert (f"Send {attribute} as `unit`" in stage.rollout.reason) == (verdict == "stop")
+        assert ("routing" in stage.rollout.causes) == (verdict == "stop")
+        assert (attribute in stage.rollout.reason) == (verdict == "stop")
 
 
 def test_null_switches_off_a_criterions_checks_but_those_that_are_written():

@@ -103,7 +103,7 @@ def test_a_new_gate_broken_on_a_new_replica_reverts_though_an_old_one_counts_it(
     loop_of(new, "the worker").work()
     assert len(log._sources[1, True]) == relayed + 1
     stage.wait(5)
-    assert (stage.rollout.verdict, "safe" in stage.rollout.reason) == ("revert", True)
+    assert (stage.rollout.verdict, stage.rollout.causes) == ("revert", ["gate_broken:safe"])
 
 
 @pytest.mark.parametrize("command", ["restart", "start"])

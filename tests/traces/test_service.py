@@ -127,7 +127,7 @@ def test_the_real_sdk_drives_rollouts_to_their_verdicts(service):
         model.shutdown()
 
     assert service.wait_for_verdict("new", "promote", "stop", "revert")["verdict"] == "promote"
-    assert "cites" in service.wait_for_verdict("broken", "revert")["reason"]
+    assert "failed:cites" in service.wait_for_verdict("broken", "revert")["causes"]
     row = seen(service, "new", "cost", 120)
     assert (row["n"], row["mean"]) == (120, pytest.approx(MINI))
     wait_until(lambda: not holds(service, b"onfidential"))

@@ -114,7 +114,7 @@ def test_a_deadline_passes_while_scoring_is_stalled(replicas):
     replicas.api.post("/v1/rollouts", json=spec).raise_for_status()
     replicas.stuck = ["the worker"]
     replicas.wait(14)
-    assert "deadline of 10s has passed" in replicas.api.get("/v1/rollouts/soon").json()["reason"]
+    assert replicas.api.get("/v1/rollouts/soon").json()["causes"] == ["deadline"]
     assert replicas.told() == ["stop"]
 
 
