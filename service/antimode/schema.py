@@ -1,4 +1,4 @@
-"""What every section of the configuration is built from."""
+"""The base of every settings model, durations and times, and plain errors for bad values."""
 
 import difflib
 import re
@@ -40,6 +40,7 @@ _PLAINLY = {
     "json_invalid": "this is not JSON ({error})",
     "timezone_aware": "give the time zone, as in 2026-03-04T02:14Z",
 }
+"""Our own words for pydantic's errors, by their type."""
 _EXPECTED = {
     "int": "a whole number",
     "float": "a number",
@@ -49,7 +50,7 @@ _EXPECTED = {
     **dict.fromkeys(("list", "tuple", "set", "sequence"), "a list"),
     **dict.fromkeys(("dict", "mapping", "model", "dataclass"), "keys and values"),
 }
-"""By the first word of an error's type."""
+"""What was expected, by the first word of a pydantic error's type, as in `int_parsing`."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -67,6 +68,7 @@ def _likeness(word: str, choice: str) -> tuple[float, float]:
     whole = difflib.SequenceMatcher(None, choice, word)
     own, other = ({*re.findall(r"[^\W_]+", text)} for text in (word, choice))
     if own and own <= other:
+        # All of its words are in the choice, as `latency` is in `latency_p95`: that is near.
         return max(whole.ratio(), 0.7), whole.quick_ratio()
     # In `language=german`, the attribute alone must not make every language look near.
     sides = zip(choice.split("=", 1), word.split("=", 1), strict=False)
@@ -120,6 +122,7 @@ PositiveDuration = Annotated[Duration, Field(gt=0)]
 
 
 def seconds_of(text: str, place: str) -> float:
+    """A duration from outside the configuration. `place` names its option in the error."""
     try:
         return TypeAdapter(PositiveDuration).validate_python(text)
     except ValidationError as error:

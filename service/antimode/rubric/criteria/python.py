@@ -1,4 +1,8 @@
-"""The team's own scorer, by import path."""
+"""The team's own scorer, by import path.
+
+It runs in a child process, so scoring has two passes. `score` only marks an event as `DUE`, and
+`Rubric.call_functions` then gives all such events to `call` together.
+"""
 
 import math
 import time
@@ -46,6 +50,7 @@ class PythonScorer:
         self.definition = {"function": settings.function, "source": function.sources}
         """The whole module counts, as the function may lean on its helpers and constants."""
         self.seconds_an_event = 0.0
+        """How slow the last call was. The rubric calls its slowest function first."""
 
     def score(self, event: Event) -> Score:
         return NO_OUTPUT if event.output is None and event.tool_calls is None else DUE
@@ -58,6 +63,7 @@ class PythonScorer:
         return [self._checked(outcome) for outcome in outcomes]
 
     def _checked(self, outcome: Any) -> Score:
+        """`outcome` is a failure, or the number and the words that `on_events` got back."""
         if isinstance(outcome, Failure):
             return Score(UNSCORED, f"the scorer {outcome.reason}", _detail(outcome.detail))
         value, detail = outcome[0], _detail(outcome[1])
