@@ -3,6 +3,7 @@ import pytest
 
 import antimode
 from antimode import Config
+from antimode.monitor.drift.history import History
 from benchmarks.drift import mixed
 
 START = 1_700_000_000
@@ -188,7 +189,9 @@ def test_a_broken_gate_is_one_alert(score, kinds):
         assert 0 < alert.time.timestamp() - events[700]["time"] <= 180
 
 
-def test_a_canarys_broken_gate_is_left_to_its_rollout():
+def test_a_canarys_broken_gate_is_left_to_its_rollout(monkeypatch):
+    # Each call reads all variants, which is too much to do for each of many reverted canaries.
+    monkeypatch.delattr(History, "by_variant")
     events = passes(0, 1, 600, lambda *_: 1) + passes(0.5, 1, 300, lambda *_: 0.9, "v2")
     result = antimode.replay(events, GATED, "v1", "v2")
     assert (result.verdict, result.alerts) == ("revert", [])

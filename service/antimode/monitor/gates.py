@@ -58,6 +58,10 @@ def new_gate_breaches(
     for subject, slices in history.between(start, now).items():
         if not _violations(slices) or any(b.answers_for(subject, scan.new_lines) for b in known):
             continue
+        # The read below covers every variant, so one for each reverted canary would be quadratic.
+        joined = [variant for variant, line in scan.lines.members.items() if line == subject[0]]
+        if all(variant in guarded for variant in (subject[0], *joined)):
+            continue
         own = {v: _violations(seen) for v, seen in history.by_variant(subject, start, now).items()}
         if not (culprits := [v for v in own if own[v] and v not in guarded]):
             continue
