@@ -204,7 +204,8 @@ class Rollouts:
         """Each name's latest attempt, for reading only. One that has ended is read just once."""
         # Only a change of a live variant adds to an attempt that has ended.
         if (releases := self.releases.all()) is not self._releases_seen:
-            self._ended, self._releases_seen = {}, releases
+            self._ended = {rollout.id: rollout for rollout in self.attempts() if rollout.final}
+            self._releases_seen = releases
         ids = [identity.decode() for identity in self.store.read(NAMES).values()]
         ended = self._ended
         unknown = [identity for identity in ids if identity not in ended]
