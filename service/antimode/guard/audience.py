@@ -35,6 +35,7 @@ class AudienceEvidence(msgspec.Struct):
     An observation is the mean of those events of a unit that settle together."""
 
     def add(self, plan: Plan, rows: Rows, first_wait: bool) -> None:
+        """Rows come once for each of the plan's waits, so errors count only at the first."""
         failed = rows.values[:, ERRORS] == 1
         for metric, rule in _rules(plan):
             sums = self.sums.setdefault(metric, np.zeros((2, 3)))

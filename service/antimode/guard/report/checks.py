@@ -62,6 +62,7 @@ def checks_of(
             if rule.kind == "cost":
                 difference += max(np.diff(counts.hidden_cost(row))[0], 0)
             ends = (difference - below * size, difference + above * size)
+        # Row 0 is all traffic, and each later row is a slice.
         accepted = rule.slice_tolerance if row else rule.tolerance
         scale, passed = usual if rule.relative else rule.worst_case, estimates.states[at] == PASS
         checks[at] = Check(
@@ -97,7 +98,10 @@ def excess_harm(check: Check) -> float:
 
 
 def _urgency(check: Check) -> tuple[int, bool, bool, bool, float]:
-    """Within a state: gates, what promotion waits for, means before the rest, by harm."""
+    """Sorts checks by state. Within one, gates come first, then what a promotion waits for.
+
+    Means then come before low scores and totals of units, and greater harm before less.
+    """
     return (
         -STATES.index(check.state),
         not (check.metric.endswith(".gate") and check.blocking),
