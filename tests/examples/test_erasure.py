@@ -9,9 +9,11 @@ import pytest
 from antimode.backends.store import Change
 from antimode.config import Config
 from antimode.errors import InputError
+from antimode.events.features import fingerprint
 from antimode.examples import store as examples
 from antimode.examples.retention import ExampleKey, tag
 from antimode.examples.sample import read_sample
+from antimode.rollouts.withheld import kept_values, remember
 from antimode.runtime.erasures import ERASURES
 from tests.events.otlp.spans import chat, messages, span, traces
 from tests.examples import markers
@@ -154,6 +156,12 @@ LONG = "zqlong " * 40 + "\nend"
         ({"attributes": {"postal": LONG}}, ("postal", LONG)),
         ({"person": "zqperson"}, ("person", "zqperson")),
         ({"model": "zqmodel"}, ("model", "zqmodel")),
+        ({"Email": "zqÄnn@X.example"}, ("email", "ZQänn@x.example")),
+        ({"postal": LONG}, ("postal", LONG.upper())),
+        ({"account": "16.0"}, ("account", "16")),
+        ({"cc": [f"m{n}@big.example" for n in range(4000)]}, ("cc", "m3990@big.example")),
+        ({"owners": [{"email": "zqaddress"}]}, ("owners.0.email", "zqaddress")),
+        ({"teams": {"7": [{"email": "zqaddress"}]}}, ("teams.7[-1].email", "zqaddress")),
     ],
 )
 @pytest.mark.parametrize("is_sampled", [False, True])
@@ -171,6 +179,33 @@ def test_a_field_that_is_no_attribute_selects_it_too(sent, where, is_sampled, ju
     assert markers.in_memory(stage.service.store) == {"zqstranger"}
     judge.gate.set()
     stage.service.close()
+
+
+def test_a_number_that_is_an_objects_key_is_no_index():
+    stage = Stage(Config.parse(ROUTINE))
+    stage.send({"id": f"r{n}", "members": {n: True}, "good": 1} for n in ("16", "17"))
+    stage.wait(1)
+    assert stage.service.erasures.erase(where=("members.16", "true")) == 1
+    assert kept(stage) == {"r17"}
+
+
+def test_what_was_stored_without_hashes_goes_in_any_letter_case(monkeypatch):
+    for module in ("worker.scoring", "examples.collector"):
+        monkeypatch.setattr(f"antimode.{module}.fingerprints", lambda *_: ())
+    stage = Stage(Config.parse(ROUTINE | {"slices": ["team"]}))
+    stage.send({"id": team, "team": team, "good": 1} for team in ("Red", "red", "blue"))
+    stage.wait(1)
+    assert stage.service.erasures.erase(where=("team", "RED")) == 2
+    assert kept(stage) == sampled(stage) == {"blue"}
+
+
+def test_a_value_that_outlasted_its_requests_goes_in_any_letter_case():
+    stage = Stage(Config.parse(ROUTINE))
+    store, seen = stage.service.store, [("customer", "Ann"), ("customer", "Bo"), ("pet", "ANN")]
+    remember(change := Change(), {fingerprint(*each): each[1] for each in seen}, stage.now)
+    store.commit(change)
+    stage.service.erasures.erase(where=("customer", "ann"))
+    assert kept_values(store) == {"Bo", "ANN"}
 
 
 @pytest.mark.parametrize("attribute", ["input", "request.message"])

@@ -127,6 +127,6 @@ def erase(
     say(f"Erased {result.erased:,}.")
     if where and not result.erased:
         errors.print(
-            "No kept request has that attribute and value. Spell both as they were sent, and a "
-            "nested field as a dotted path, such as user.email."
+            "No kept request was found by that attribute and value. Name a nested field by its "
+            "dotted path, such as user.email. Text, scores and measurements are not searched."
         )

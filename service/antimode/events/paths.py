@@ -53,9 +53,13 @@ def first_step(path: str, keys: Collection[Any]) -> Start | None:
     return None
 
 
+def steps_of(path: str) -> list[str]:
+    return _BRACKETS.sub(r".\1", path).split(".")
+
+
 @lru_cache(maxsize=1024)
 def _splits(path: str) -> list[tuple[str, str]]:
-    parts = _BRACKETS.sub(r".\1", path).split(".")
+    parts = steps_of(path)
     return [(".".join(parts[:n]), ".".join(parts[n:])) for n in range(len(parts), 0, -1)]
 
 

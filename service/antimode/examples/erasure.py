@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import starmap
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
+from antimode.events.event import Scalar
 from antimode.events.features import fingerprint
+from antimode.events.owners import hashes_sought, owner_hash
 from antimode.examples.retention import tag
 from antimode.late_scores.score import stored_unit
 from antimode.monitor.discovery.sample import Sampled
@@ -18,7 +21,7 @@ class Erasure(msgspec.Struct):
     tags: set[str] = set()
     """Of ids, and of the units by which a comment or a late score may name those requests."""
     owners: set[int] = set()
-    """The fingerprints of the attribute and the unit whose requests go."""
+    """The `owner_hash` of the attribute and the unit whose requests go."""
     units: set[int] = set()
     """The units of the owners' requests, as the sample hashes them."""
     values: set[int] = set()
@@ -30,13 +33,14 @@ class Erasure(msgspec.Struct):
     def of(cls, event_id: str | None, unit: str | None, where: tuple[str, str] | None) -> "Erasure":
         erasure = cls({tag(event_id), tag(unit)} - {""})
         if unit:
-            erasure.owners.add(fingerprint("unit", unit))
+            erasure.owners.add(owner_hash("unit", unit))
+            erasure.values.add(fingerprint("unit", unit))
             # An example has the unit's tag where redaction would have changed it.
             erasure.units |= {xxh3_64_intdigest(name.encode()) for name in (unit, tag(unit))}
             erasure.tags.add(tag(stored_unit(unit)))
         if where:
-            erasure.owners.add(fingerprint(*where))
-        erasure.values |= erasure.owners
+            erasure.owners |= hashes_sought(*where)
+            erasure.values.add(fingerprint(*where))
         return erasure
 
     @classmethod
@@ -61,11 +65,22 @@ class Erasure(msgspec.Struct):
         return self.is_of_an_owner(event)
 
     def is_of_an_owner(self, event: Sampled) -> bool:
-        return self.owns(event.fingerprints or values_of(event), event.time)
+        # Formats 1 and 2 stored no hashes.
+        return self.owns(event.fingerprints or starmap(owner_hash, _in_clear(event)), event.time)
+
+    def withholds(self, attribute: str, value: Scalar) -> bool:
+        return (
+            fingerprint(attribute, value) in self.values
+            or owner_hash(attribute, value) in self.owners
+        )
 
 
 def values_of(event: Sampled) -> Iterator[int]:
     """The fingerprints of what it holds in the clear."""
+    return starmap(fingerprint, _in_clear(event))
+
+
+def _in_clear(event: Sampled) -> Iterator[tuple[str, Scalar]]:
     for name, feature in event.features.items():
         for value in feature if isinstance(feature, tuple) else (feature,):
-            yield fingerprint(name, value)
+            yield name, value

@@ -103,6 +103,11 @@ def _replaced(told: Told, new: Mapping[str, str]) -> Told:
     return cast(Told, copy(told))
 
 
+def kept_values(store: Store) -> set[str]:
+    named = {value for each in NAMED_VALUES.read(store).values() for _, value in each if value}
+    return named.union(*(table.read(store).values() for table in _recent(store)))
+
+
 def erase_values(store: Store, fingerprints: Collection[int]) -> None:
     """A trait's code is its value's fingerprint."""
 

@@ -22,7 +22,7 @@ from antimode.late_scores.tables import LATE_TALLY, LateTally
 from antimode.monitor.alerting import AlertState
 from antimode.monitor.discovery.findings import FoundSlice
 from antimode.monitor.discovery.sample import Quoted, Sampled
-from antimode.rollouts.withheld import erase_values
+from antimode.rollouts.withheld import erase_values, kept_values
 from antimode.state.lease import Lease
 from antimode.state.tables import ALERTS, WATCH
 from antimode.state.topics import delete_topics
@@ -50,6 +50,10 @@ class Erasures:
         if where:
             self._refuse_text(where[0])
         erasure = Erasure.of(event_id, unit, where)
+        if where:
+            # A verdict may outlast the sample, and knows a value by its exact spelling.
+            spellings = (v for v in kept_values(self._store) if erasure.withholds(where[0], v))
+            erasure.values |= {fingerprint(where[0], value) for value in spellings}
         index, sampled = self._search(erasure)
         # It is stored before anything is deleted, so that a crash cannot leave it half done.
         pending = msgspec.structs.replace(erasure, until=self._store.now())
@@ -145,7 +149,7 @@ class Erasures:
         """An alert stays, but without the values and phrases that have been erased."""
 
         def quotes_erased(found: FoundSlice) -> bool:
-            return any(fingerprint(*value) in erasure.values for value in found.values)
+            return any(erasure.withholds(*value) for value in found.values)
 
         stored = ALERTS.read(self._store)
         for alert in (*stored.values(), *state.alerts.open.values(), *state.alerts.worst.values()):
