@@ -102,11 +102,11 @@ def test_two_reviewers_share_only_a_tenth_and_labels_have_their_names():
         assert held[0] != held[1] == ask(api, people["bo"], resume=True)["ticket"]
         anns, bos = (label(api, 50, headers) for headers in people.values())
         assert len({*anns} & {*bos}) == 5
+        assert api.post(f"/v1/review/{held[0]}", json={"label": 1}).status_code == 409
+        stage.wait(601)
         found = api.get("/v1/calibration").json()
         assert (found["between_reviewers"]["n"], found["rows"][0]["labelled"]) == (5, 95)
         assert {each["reviewer"] for each in found["disagreements"]} == {"ann", "bo"}
-        assert api.post(f"/v1/review/{held[0]}", json={"label": 1}).status_code == 409
-        stage.wait(601)
         assert {ask(api, people["bo"])["ticket"] for _ in held} == {*held}
 
 
@@ -119,9 +119,8 @@ def test_skip_and_undo():
         assert (ask(api), ask(api, bo)["ticket"]) == (None, task["ticket"])
         api.post(path, json={"label": 1}, headers=bo).raise_for_status()
         api.post(f"{path}/undo").raise_for_status()
-        assert rows(api)["all"]["labelled"] == 1
         assert api.post(f"{path}/undo", headers=bo).json() == task
-        assert rows(api)["all"]["labelled"] == 0
+        assert api.post(f"{path}/undo", headers=bo).status_code == 409
         api.post(path, json={"label": 0}, headers=bo).raise_for_status()
         stage.wait(601)
         assert api.post(f"{path}/undo", headers=bo).status_code == 409

@@ -92,12 +92,14 @@ class Review:
         return transact(self._store, hand_out)
 
     def label(self, ticket_id: str, reviewer: str, label: Scalar | None, comment: str = "") -> None:
-        """None is a skip. For ten minutes, a reviewer's new label replaces their own."""
+        """None is a skip. A reviewer's new label replaces their own, while that can be undone."""
         comment = self._redacted(comment)
 
         def add(change: Change) -> None:
             queue, ticket = self._open(ticket_id, reviewer)
             value = None if label is None else self._value(ticket, label)
+            if not ticket.given:
+                ticket.is_set_aside = queue.is_turn_to_share(ticket.criterion, reviewer)
             ticket.labels.append(Label(reviewer, queue.now, value, comment or None))
             ticket.held_until *= ticket.holder != reviewer
             self._save(change, queue, ticket)
@@ -108,7 +110,7 @@ class Review:
         """Takes back the reviewer's label or skip, and gives them the answer again."""
 
         def take_back(change: Change) -> Task | None:
-            queue, ticket = self._open(ticket_id, reviewer)
+            queue, ticket = self._open(ticket_id, reviewer, is_undo=True)
             self._save(change, queue, ticket)
             return self._give(change, queue, ticket, reviewer)
 
@@ -169,18 +171,24 @@ class Review:
             other=next(iter(others), None),
         )
 
-    def _open(self, ticket_id: str, reviewer: str) -> tuple[Queue, Ticket]:
+    def _open(self, ticket_id: str, reviewer: str, is_undo: bool = False) -> tuple[Queue, Ticket]:
         """The ticket, without the reviewer's own earlier label."""
         queue = Queue(self._store, self._config)
         if not (ticket := next((t for t in queue.tickets if t.id == ticket_id), None)):
             raise NotFoundError("there is no such ticket; its answer has expired or been erased")
         if ticket.fingerprint != self.question(ticket.criterion).scale.fingerprint:
             raise ConflictError(f"{ticket.criterion} has changed since this answer was drawn")
+        if ticket.is_listed:
+            raise ConflictError(
+                "the results have shown this answer's variant, so its labels are final"
+            )
         if own := ticket.label_of(reviewer):
             # Later, the reviewer may have read what the judge said.
             if queue.now > own.time + HOLD_SECONDS:
                 raise ConflictError("a label can be changed only for ten minutes")
             ticket.labels.remove(own)
+        elif is_undo:
+            raise ConflictError("you have no label or skip on this answer to undo")
         elif ticket.holder_at(queue.now) not in (None, reviewer):
             raise ConflictError("another reviewer has this answer now")
         return queue, ticket

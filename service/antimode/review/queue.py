@@ -21,7 +21,7 @@ from antimode.rubric.score import Scale
 from antimode.state.rubrics import rubrics_with
 
 _SECOND_OPINIONS = 10
-"""One in so many of a reviewer's answers has another's label, which shows how far people agree."""
+"""One in so many of a reviewer's answers is shared with another, to show how far people agree."""
 _READ_AT_ONCE = 20
 
 
@@ -65,9 +65,12 @@ class Queue:
         change.expire(TICKETS.name, self._config.examples.keep)
 
     def mate_of(self, ticket: Ticket) -> Ticket | None:
-        others = (t for t in self.tickets if t.match and t is not ticket)
-        own = ticket.match and ticket.match.id
-        return next((t for t in others if t.match and t.match.id == own), None)
+        return next((t for t in self.tickets if t.group == ticket.group and t is not ticket), None)
+
+    def is_turn_to_share(self, criterion: str, reviewer: str) -> bool:
+        """Their next label is a second opinion or, where none is wanted, is set aside for one."""
+        done = sum(bool(t.label_of(reviewer)) for t in self.tickets if t.criterion == criterion)
+        return (done + 1) % _SECOND_OPINIONS == 0
 
     def next(
         self, scale: Scale, reviewer: str, rollouts: Sequence[Rollout], resume: bool
@@ -80,9 +83,8 @@ class Queue:
         held = [ticket for ticket in unseen if ticket.holder_at(self.now) == reviewer]
         free = [ticket for ticket in unseen if not ticket.holder_at(self.now)]
         waiting = [ticket for ticket in held if resume or not ticket.is_served]
-        done = sum(bool(ticket.label_of(reviewer)) for ticket in ours)
-        if (done + 1) % _SECOND_OPINIONS == 0 and not any(ticket.given for ticket in held):
-            waiting += [ticket for ticket in reversed(free) if len(ticket.given) == 1]
+        if self.is_turn_to_share(scale.name, reviewer) and not any(t.given for t in held):
+            waiting += [ticket for ticket in free if ticket.wants_second_opinion]
         waiting += [ticket for ticket in free if ticket.is_open]
         if waiting:
             return waiting[0]

@@ -33,9 +33,11 @@ class LabelledAnswers(BaseModel):
     answers: list[LabelledAnswer]
 
 
-def labelled_answers(store: Store, config: Config, scale: Scale) -> Iterator[LabelledAnswer]:
+def labelled_answers(
+    store: Store, config: Config, scale: Scale, reader: str
+) -> Iterator[LabelledAnswer]:
     """Also those that were drawn before the criterion last changed, to test its new form on."""
-    for stratum in strata_of(store, config, scale, only_current=False):
+    for stratum in strata_of(store, config, scale, reader, only_current=False):
         for ticket, example in stratum.labelled:
             first = ticket.given[0]
             yield LabelledAnswer(
@@ -49,8 +51,8 @@ def labelled_answers(store: Store, config: Config, scale: Scale) -> Iterator[Lab
             )
 
 
-def calibration_of(store: Store, config: Config, scale: Scale) -> Calibration:
-    strata = strata_of(store, config, scale, only_current=True)
+def calibration_of(store: Store, config: Config, scale: Scale, reader: str) -> Calibration:
+    strata = strata_of(store, config, scale, reader, only_current=True)
     rated = [_rated(*each, stratum.weight) for stratum in strata for each in stratum.labelled]
     grading = Grading(scale, None, rated)
     rows = [calibration.row_of(ALL, rated, grading, _together(strata))]

@@ -14,6 +14,7 @@ from antimode.examples.example import Example
 from antimode.examples.retention import ExampleKey, recent
 from antimode.monitor.distribution import unscored_answers
 from antimode.review.draw import even_spans, in_order
+from antimode.review.listing import list_finished
 from antimode.review.queue import Queue
 from antimode.review.tickets import Ticket
 from antimode.rubric.batch import SHADOW
@@ -38,17 +39,15 @@ class Stratum(NamedTuple):
         return float(self.traffic.counts.sum() / len(self.labelled))
 
 
-def strata_of(store: Store, config: Config, scale: Scale, only_current: bool) -> list[Stratum]:
+def strata_of(
+    store: Store, config: Config, scale: Scale, reader: str, only_current: bool
+) -> list[Stratum]:
     """With `only_current`, without the answers that were drawn before the criterion changed."""
-    queue, by_variant = Queue(store, config), defaultdict[str, list[Ticket]](list)
-    # One answer's variant would give away that of its match, which is still to be labelled blind.
-    awaited = {ticket.match.id for ticket in queue.tickets if ticket.match and not ticket.labels}
+    queue = list_finished(store, config, scale, reader)
+    by_variant = defaultdict[str, list[Ticket]](list)
     for ticket in queue.tickets:
-        is_current = ticket.fingerprint == scale.fingerprint
-        may_reveal = ticket.given and not (
-            is_current and ticket.match and ticket.match.id in awaited
-        )
-        if ticket.criterion == scale.name and may_reveal and (is_current or not only_current):
+        is_wanted = ticket.fingerprint == scale.fingerprint or not only_current
+        if ticket.criterion == scale.name and ticket.is_listed and ticket.given and is_wanted:
             by_variant[ticket.variant].append(ticket)
     traffic = _TrafficReader(queue, Windows(store, config), scale)
     return [

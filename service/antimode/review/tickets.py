@@ -58,10 +58,19 @@ class Ticket(msgspec.Struct):
     held_until: float = 0.0
     is_served: bool = False
     """Its holder has been given it as the answer to label, and not only beside its pair."""
+    is_set_aside: bool = False
+    """It was its first reviewer's tenth, so another may be asked about it too."""
+    is_listed: bool = False
+    """Its label or its match's has been shown with the variant, so its labels are final."""
 
     @property
     def key(self) -> str:
         return f"{self.answer}/{self.criterion}"
+
+    @property
+    def group(self) -> str:
+        """What it shares with its match, and with no other ticket."""
+        return self.match.id if self.match else self.id
 
     @property
     def given(self) -> list[Label]:
@@ -70,7 +79,11 @@ class Ticket(msgspec.Struct):
 
     @property
     def is_open(self) -> bool:
-        return not self.given and len(self.labels) < _MOST_SKIPS
+        return not self.given and len(self.labels) < _MOST_SKIPS and not self.is_listed
+
+    @property
+    def wants_second_opinion(self) -> bool:
+        return self.is_set_aside and len(self.given) == 1 and not self.is_listed
 
     def label_of(self, reviewer: str) -> Label | None:
         return next((label for label in self.labels if label.reviewer == reviewer), None)

@@ -56,25 +56,29 @@ def skip(
 
 @router.post("/review/{ticket}/undo", response_model=Task)
 def undo(service: TheService, actor: Actor, response: Response, ticket: str) -> Task | Response:
-    """Take back your label or skip of the last ten minutes, and get the answer again."""
+    """Take back your label or skip of the last ten minutes, unless the results have listed it."""
     return _served(service.review.undo(ticket, actor.name), response)
 
 
 @router.get("/labels")
-def list_labels(service: TheService, criterion: str | None = None) -> LabelledAnswers:
+def list_labels(service: TheService, actor: Actor, criterion: str | None = None) -> LabelledAnswers:
     """The labelled answers of one criterion, or of all, with their text."""
     first = service.review.question(criterion)
     questions = [first] if criterion else service.config.questions.values()
-    found = (labelled_answers(service.store, service.config, each.scale) for each in questions)
+    found = (
+        labelled_answers(service.store, service.config, each.scale, actor.name)
+        for each in questions
+    )
     return LabelledAnswers(answers=[answer for answers in found for answer in answers])
 
 
 @router.get("/calibration")
 def get_calibration(
-    request: Request, service: TheService, criterion: str | None = None
+    request: Request, service: TheService, actor: Actor, criterion: str | None = None
 ) -> Calibration:
     """What `antimode calibrate --json` gives, from the live labels."""
-    found = calibration_of(service.store, service.config, service.review.question(criterion).scale)
+    scale = service.review.question(criterion).scale
+    found = calibration_of(service.store, service.config, scale, actor.name)
     for disagreement in () if reads_text(request) else found.disagreements:
         disagreement.reason, disagreement.comment, disagreement.slices = "", None, []
     return found

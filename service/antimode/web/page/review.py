@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from antimode.web.dependencies import TheService
+from antimode.web.dependencies import Actor, TheService
 from antimode.web.page.responses import PageRoute, page
 from antimode.web.review import get_calibration
 
@@ -22,6 +22,8 @@ def review(request: Request, service: TheService, criterion: str | None = None) 
 
 
 @views.get("/calibration")
-def calibration(request: Request, service: TheService, criterion: str | None = None) -> Response:
-    found = get_calibration(request, service, criterion)
+def calibration(
+    request: Request, service: TheService, actor: Actor, criterion: str | None = None
+) -> Response:
+    found = get_calibration(request, service, actor, criterion)
     return page(request, "calibration", found=found, criteria=[*service.config.questions])

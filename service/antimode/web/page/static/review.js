@@ -75,8 +75,14 @@ async function answer(button) {
 }
 
 async function undo() {
-  show(await call(`${done.at(-1)}/undo`, {}));
-  done.pop();
+  try {
+    show(await call(`${done.at(-1)}/undo`, {}));
+    done.pop();
+  } catch (error) {
+    if (error.status !== 409) throw error;
+    // The label is final, and no reload would change that.
+    byId("trouble").textContent = `Nothing was undone: ${error.message}.`;
+  }
 }
 
 // A key that is pressed meanwhile is dropped, or it would label an answer that nobody has read.
