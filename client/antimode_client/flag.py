@@ -2,10 +2,11 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from itertools import chain
+from typing import Any, cast
 from uuid import UUID
 
 SPLIT_SECONDS = 300.0
@@ -64,16 +65,40 @@ class Flag:
 
 
 def audiences_of(attributes: Mapping[str, object], audiences: Collection[str]) -> list[str]:
-    """Those of the `audiences` that a request with these attributes is in, as one of a list too."""
+    """Those of the `audiences` that a request is in. Its attributes may be under `attributes`."""
     if not audiences:
         return []
+    named = {audience: tuple(map(_spelt, audience.split("=", 1))) for audience in audiences}
     held = {
-        (_spelt(name), _spelt(value))
-        for name, given in attributes.items()
-        for value in (given if isinstance(given, list | tuple | set | frozenset) else [given])
+        (path, _spelt(value))
+        for path in {pair[0] for pair in named.values()}
+        for group in (attributes, attributes.get("attributes"))
+        for value in _values_at(path, group)
         if isinstance(value, str | int | float | Enum | UUID) and len(str(value)) <= _LONGEST
     }
-    return [a for a in audiences if tuple(map(_spelt, a.split("=", 1))) in held]
+    return [audience for audience in audiences if named[audience] in held]
+
+
+def _values_at(path: str, given: object) -> Iterator[object]:
+    """By dotted path. A list's items have the list's own path, and also that with their index."""
+    is_list = isinstance(given, list | tuple | set | frozenset)
+    items = [*cast(Collection[object], given)] if is_list else [given]
+    if not path:
+        yield from items
+        return
+    for key, value in chain(*map(_members, items), enumerate(items) if is_list else ()):
+        # A key may have dots of its own.
+        if f"{path}.".startswith(f"{(name := _spelt(key))}."):
+            yield from _values_at(path[len(name) + 1 :], value)
+
+
+def _members(value: object) -> Iterable[tuple[object, object]]:
+    """Of whatever is sent as a JSON object: a mapping, a Pydantic model or a dataclass."""
+    if isinstance(value, Mapping):
+        return value.items()
+    kind = type(value)
+    names = getattr(kind, "model_fields", None) or getattr(kind, "__dataclass_fields__", ())
+    return [(name, getattr(value, name, None)) for name in names]
 
 
 def _spelt(value: object) -> str:

@@ -1,14 +1,17 @@
 """Staff first, and big customers last."""
 
+import json
 import random
-from dataclasses import replace
+from dataclasses import make_dataclass, replace
 
 import pytest
-from pydantic import ValidationError
+from pydantic import ValidationError, create_model
 
 import antimode
 from antimode import Config
+from antimode.guard.flag import audiences_of
 from antimode.guard.spec import RolloutSpec
+from antimode.ingest.scoring import Scorer
 from tests.stage import START, Stage
 
 RUBRIC = {"good": {"type": "provided"}, "safe": {"type": "provided", "gate": True}}
@@ -133,3 +136,47 @@ def test_audiences_that_cannot_work_are_refused(spec, problem):
 def test_a_value_may_hold_a_colon():
     spec = RolloutSpec(name="r", baseline="a", canary="b", steps=["org=x:42", "org=y:1:2h", 0.5])
     assert [(s.audience, s.least) for s in spec.ramp[:2]] == [("org=x:42", None), ("org=y:1", 7200)]
+
+
+def audiences_read(record, audiences, config=CONFIG):
+    scorer = Scorer(config)
+    scorer.audiences = audiences
+    (event,) = scorer.read([json.dumps({"safe": 1} | record).encode()], {})
+    return [*scorer.score(event).audiences]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "audience", "is_in"),
+    [
+        ({"owner": {"email": "VIP@x.example"}}, "owner.email=vip@x.example", True),
+        ({"owner.email": "vip"}, "owner.email=vip", True),
+        ({"Owner": {"org.id": {"n": 7.0}}}, "owner.org.id.n=7", True),
+        ({"owners": [{"email": "a"}, {"email": "vip"}]}, "owners.email=vip", True),
+        ({"owners": [{"email": "a"}, {"email": "vip"}]}, "owners.1.email=vip", True),
+        ({"owners": [{"email": "a"}, {"email": "vip"}]}, "owners.0.email=vip", False),
+        ({"owner": {"tiers": ["a", "gold"]}}, "owner.tiers=gold", True),
+        ({"tiers": ["a", "gold"]}, "tiers=gold", True),
+        ({"owner": {"email": "vip"}}, "email=vip", False),
+        ({"owner": {"email": "vip"}}, "owner=vip", False),
+        ({"own": {"r": {"email": "vip"}}}, "owner.email=vip", False),
+        ({"owner": "vip"}, "owner.email=vip", False),
+    ],
+)
+def test_the_flag_and_the_service_find_the_same_nested_attributes(attributes, audience, is_in):
+    expected = [audience] * is_in
+    for record in (attributes, {"attributes": attributes}):
+        assert audiences_of(record, [audience]) == audiences_read(record, [audience]) == expected
+    mapped = Config.parse({"rubric": RUBRIC, "fields": {"attributes": "meta"}})
+    assert audiences_read({"meta": attributes}, [audience], mapped) == expected
+
+
+def test_an_object_is_searched_as_it_will_be_sent():
+    for kind in (make_dataclass("Owner", ["email"]), create_model("Owner", email=(str, ...))):
+        assert audiences_of({"owner": kind(email="vip")}, ["owner.email=vip"])
+
+
+def test_an_outcome_puts_no_event_in_an_audience():
+    assert (
+        audiences_read({"scores": {"good": 0}, "error": True}, ["scores.good=0", "error=true"])
+        == []
+    )

@@ -99,6 +99,22 @@ def test_rollouts_keep_apart_and_a_build_that_lacks_the_canary_is_no_evidence(se
         assert status["fallbacks"] == fallbacks
 
 
+def test_a_nested_attribute_keeps_its_audience_on_the_baseline(serve):
+    service = serve(CONFIG)
+    spec = {"name": "bot", "baseline": "v1", "canary": "v2", "weight": 0.9}
+    service.post("/v1/rollouts", spec | {"except": ["owner.email=vip@rich.example"]})
+    with Client(service.url) as client:
+        for email, expected in (("vip@rich.example", False), ("other@rich.example", True)):
+            given, arms = {"owner": {"email": email}}, set()
+            for unit in range(20):
+                context = {"targetingKey": unit, **given}
+                flag = service.post("/ofrep/v1/evaluate/flags/bot", {"context": context})
+                result = client.run("bot", answer, unit=unit, default="v1", attributes=given)
+                assert result.variant == flag["value"]
+                arms.add(result.variant)
+            assert ("v2" in arms) == expected
+
+
 def test_the_client_and_the_flag_agree_on_audiences(serve):
     service = serve(CONFIG)
     spec = {"baseline": "v1", "canary": "v2", "except": ["tier=1", "unit=7"]}

@@ -77,6 +77,8 @@ class Event(msgspec.Struct, gc=False):
     cached_tokens: int | None = None
     model_calls: list[ModelCall] | None = None
     assigned_by: Assignment | None = None
+    in_audiences: tuple[str, ...] = ()
+    """Of those that rollouts name. It is noted on reading, since no nested attribute is kept."""
 
 
 def printable(text: str) -> str:

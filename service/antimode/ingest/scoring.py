@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import repeat
 from typing import Any, TypeVar
@@ -11,13 +12,17 @@ from antimode.errors import InputError
 from antimode.events.decode import decode_objects, decode_record
 from antimode.events.event import Event
 from antimode.events.mapping import Dropped, EventParser
+from antimode.events.paths import follow
 from antimode.events.prices import Prices
+from antimode.events.values import structure
 from antimode.guard.flag import audiences_of
 from antimode.late_scores.score import LateScore, late_scores_among, read_late_score
 from antimode.rubric.score import SKIPPED, Score
 from antimode.rubric.scored import Scored
 
 Result = TypeVar("Result")
+_NOT_ATTRIBUTES = {*Event.__struct_fields__, "rollout"}
+"""An outcome, such as a score, must not take an event out of the evidence."""
 
 
 class Scorer:
@@ -26,14 +31,23 @@ class Scorer:
     def __init__(self, config: Config, quote: bool = False) -> None:
         self._rubric, self._slicer, self._quote = config.criteria, config.slicer, quote
         attributes = self._rubric.attributes | self._slicer.attributes
-        parser = EventParser(
+        self._parser = EventParser(
             config.fields, self._rubric.provided, attributes, self._slicer.spellings
         )
-        self.parse, self.parse_all = parser.parse, parser.parse_all
+        self.parse, self._group = self._parser.parse, config.fields.get("attributes", "attributes")
         self._read_score = partial(read_late_score, scales=config.plan.scales)
         self._cost = Prices(config.prices).cost
         self.audiences: Collection[str] = ()
         """Those that rollouts name. An event's attributes are gone once it is scored."""
+
+    def parse_all(
+        self, records: Sequence[Any], dropped: Dropped | None = None
+    ) -> list[Event | InputError]:
+        events = self._parser.parse_all(records, dropped)
+        for event, record in zip(events, records, strict=True) if self.audiences else ():
+            if isinstance(event, Event):
+                event.in_audiences = self._audiences_of(event, record)
+        return events
 
     def read(
         self, records: Sequence[bytes], dropped: Dropped
@@ -90,7 +104,7 @@ class Scorer:
                 shadow=event.shadow,
                 lists_tools=event.tool_calls is not None or "tool_calls" in event.attributes,
                 assigned_by=event.assigned_by,
-                audiences=self._audiences_of(event) if self.audiences else (),
+                audiences=event.in_audiences,
             )
             for event, slices, own_values, own_reasons in rows
         ]
@@ -112,8 +126,16 @@ class Scorer:
             errors[row] = SKIPPED if events[row].shadow else 0.0
         return [latency, cost, escalation, errors]
 
-    def _audiences_of(self, event: Event) -> tuple[str, ...]:
-        found = audiences_of({"unit": event.unit, **event.attributes}, self.audiences)
+    def _audiences_of(self, event: Event, record: Mapping[Any, Any]) -> tuple[str, ...]:
+        """By the flag's own rule, on the objects and lists that the event itself leaves out."""
+        nested: dict[str, object] = {
+            key: value
+            for key, value in record.items()
+            if isinstance(value, dict | list) and key not in _NOT_ATTRIBUTES
+        }
+        with suppress(ValueError):
+            nested["attributes"] = self._group and structure(follow(record, self._group))
+        found = audiences_of({"unit": event.unit, **event.attributes, **nested}, self.audiences)
         told = event.assigned_by.audiences if event.assigned_by else ()
         return tuple(a for a in self.audiences if a in found or a in told)
 
