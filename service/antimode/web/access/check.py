@@ -66,7 +66,9 @@ def _why_not_person(person: Person, address: Address, method: str, path: str) ->
         # For this request the service has no other, so no route can show one.
         address.only, address.services = only, {only: address.services[only]}
     if not person.may(least := least_role(method, path)):
-        return f"this needs the role {least}, and {person.name} is a {person.role}"
+        jobs = [job for job, (routes, _) in OF_MACHINES.items() if routes.has(method, path)]
+        tokens = "".join(f" or the {job} token" for job in jobs)
+        return f"this needs the role {least}{tokens}, and {person.name} is a {person.role}"
     return None
 
 
