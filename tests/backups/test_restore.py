@@ -142,12 +142,66 @@ def test_a_router_that_hooks_move_is_sent_a_revert_before_any_restart(stage, hoo
     stage.wait(1)
     resume = hook_receiver.requests[-1].json
     assert (resume["type"], resume["data"]["weight"]) == ("rollout.resume", 0.5)
+    assert (resume["title"], resume["data"]["action"]) == (
+        "shop: restart new (rollout r)",
+        "restart",
+    )
 
 
-def argo(stage, at):
+@pytest.mark.parametrize(
+    ("decision", "kind", "weight"),
+    [("resume", "resume", 0.25), ("restart", "resume", 0.25), ("promote", "promote", 1)],
+)
+def test_a_default_webhook_hears_that_the_traffic_is_back(hook_receiver, decision, kind, weight):
+    hooks = [
+        {"type": "webhook", "url": hook_receiver.url, "name": "router"},
+        {"type": "command", "command": ["true"], "name": "undo"},
+    ]
+    with staged({"hooks": hooks, "guard": QUICK}) as stage, ExitStack() as stage.later:
+        stage.start(weight=0.25)
+        for action in ("stop", "resume"):
+            stage.api.post(f"/v1/rollouts/r/{action}", json=WHY).raise_for_status()
+        assert "resume" not in [each.event for each in stage.service.outbox.deliveries()]
+        come_back(stage, backup(stage))
+        for _ in range(2):
+            stage.wait(1)
+        reply = stage.api.post(f"/v1/rollouts/r/{decision}", json=WHY).raise_for_status().json()
+        stage.wait(1)
+        told = hook_receiver.requests[-1].json
+        assert (told["type"], told["data"]["weight"]) == (f"rollout.{kind}", weight)
+        # The command would undo the deploy again, so the person is told instead.
+        assert [d.event for d in stage.service.outbox.deliveries() if d.hook == "undo"] == [
+            "revert"
+        ]
+        assert "revert went to undo, which" in reply["transitions"][-1]["reason"]
+
+
+def test_the_advice_to_restart_works_after_a_resume(stage):
+    stage.start(weight=0.5)
+    come_back(stage, backup(stage))
+    stage.wait(1)
+    stage.api.post("/v1/rollouts/r/resume", json=WHY).raise_for_status()
+    for _ in range(2):
+        stage.wait(1)
+    assert (stage.rollout.verdict, "rollout restart r" in stage.rollout.reason) == ("wait", True)
+    restarted = stage.api.post("/v1/rollouts/r/restart").raise_for_status().json()
+    assert (restarted["attempt"], restarted["weight"]) == (2, 0.5)
+    stage.wait(1)
+    assert stage.api.post("/v1/rollouts/r/restart").status_code == 409
+
+
+def test_a_weight_is_refused_while_the_canary_is_withdrawn(stage):
+    stage.start(weight=0.25)
+    come_back(stage, backup(stage))
+    assert stage.api.post("/v1/rollouts/r/weight", json={"weight": 0.4}).status_code == 409
+    assert stage.api.post("/v1/rollouts/r/resume", json=WHY).json()["weight"] == 0.25
+    assert stage.api.post("/v1/rollouts/r/weight", json={"weight": 0.4}).json()["weight"] == 0.4
+
+
+def argo(stage, at, field="verdict"):
     deploy = {"namespace": "shop", "name": "bot", "revision": "1", "step": 1, "weight": 25}
     asked = deploy | {"baseline": "old", "canary": "new", "stage": at}
-    return stage.api.post("/v1/argo", json=asked).raise_for_status().json()["verdict"]
+    return stage.api.post("/v1/argo", json=asked).raise_for_status().json()[field]
 
 
 def flagger(stage, hook):
@@ -192,8 +246,10 @@ def test_flagger_is_told_to_take_the_traffic_away(stage, first):
 def test_a_person_who_decides_before_the_controller_asks_keeps_the_deploy(stage, decision):
     argo(stage, "step")
     come_back(stage, backup(stage))
+    stage.wait(1)
     stage.api.post(f"/v1/rollouts/shop.bot/{decision}", json=WHY).raise_for_status()
     assert argo(stage, "step") == "wait"
+    assert "Stop" not in argo(stage, "step", "reason")
 
 
 def test_a_deploy_that_is_only_observed_is_not_moved(stage, hook_receiver):

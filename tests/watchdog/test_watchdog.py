@@ -18,7 +18,7 @@ from antimode.rollouts import store as rollouts
 from antimode.runtime.duties import Duties, roles_in
 from antimode.runtime.reports import status_of
 from antimode.runtime.service import Service
-from antimode.state.tables import RUNNING
+from antimode.state.tables import ATTEMPTS, RUNNING
 from antimode.web.app import create_app
 from antimode.web.settings import ServerSettings
 from tests.servers.server import wait_until
@@ -177,6 +177,18 @@ def test_a_rollout_that_the_store_lost_comes_back_stopped(replicas):
     replicas.api.post("/v1/rollouts/r/revert", json={"reason": "to start again"})
     replicas.wait(4)
     assert replicas.rollout["verdict"] == "revert"
+
+
+def test_a_rollout_that_alone_was_lost_is_held_for_good(replicas):
+    identity = replicas.rollout["id"]
+    replicas.store.commit(Change(writes={(t, identity): None for t in (ATTEMPTS.name, RUNNING)}))
+    replicas.wait(20)
+    assert (replicas.rollout["causes"], replicas.rollout["needs_new_attempt"]) == (["loss"], True)
+    replicas.api.post("/v1/rollouts/r/resume", json={"reason": "go on"}).raise_for_status()
+    replicas.wait(30)
+    assert (replicas.rollout["verdict"], replicas.rollout["causes"]) == ("wait", ["loss"])
+    assert "Promotion is held" in replicas.rollout["reason"]
+    assert replicas.api.post("/v1/rollouts/r/restart").json()["causes"] == []
 
 
 def test_a_revert_that_the_store_lost_comes_back_and_reaches_only_hooks_that_missed_it(replicas):

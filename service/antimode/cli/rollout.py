@@ -148,7 +148,7 @@ def restart(
     as_json: AsJson = False,
     _: UnusedConfig = None,
 ) -> None:
-    """Start a new attempt in place of a stopped one, from the weight that it has."""
+    """Start a new attempt in place of a stopped or unpromotable one, at the same weight."""
     body = {"reason": reason, "by": by or login()}
     _tell(call(url, f"{_path(name)}/restart", RolloutStatus, body), as_json)
 

@@ -97,7 +97,7 @@ class Call:
         if rollout.withdrawn and not rollout.final:
             # A controller takes traffic away only by ending its deploy, so the attempt ends too.
             self._record("revert", _WITHDRAWN.format(*rollout.spec.arms, self._control.controller))
-        return Answer(verdict=rollout.verdict, reason=rollout.halt_reason or self.decision.reason)
+        return Answer(verdict=rollout.verdict, reason=rollout.reason_given(self.decision))
 
     def note(self) -> None:
         """The controller is still at this deploy."""

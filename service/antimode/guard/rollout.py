@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from antimode.errors import ConflictError, InputError
 from antimode.guard.cause import FINAL, Cause, Kind
-from antimode.guard.decision import Action, Check, Transition, Verdict
+from antimode.guard.decision import Action, Check, Decision, Transition, Verdict
 from antimode.guard.plan import Plan
 from antimode.guard.ramp import HALF, RampStep, Stage, stages_of
 from antimode.guard.spec import RolloutSpec
@@ -134,6 +134,11 @@ class Rollout(BaseModel):
     def halt_reason(self) -> str | None:
         return cause.reason if (cause := self.cause) else None
 
+    def reason_given(self, last_look: Decision | None) -> str:
+        """For its present verdict. A person may have overridden that of the last look."""
+        waiting = last_look if last_look and last_look.verdict == "wait" else self.trail[-1]
+        return self.halt_reason or waiting.reason
+
     @property
     def rolled_back(self) -> bool:
         return any(entry.action == "rollback" for entry in self.trail)
@@ -155,6 +160,11 @@ class Rollout(BaseModel):
     def needs_new_attempt(self) -> bool:
         """It is stopped, and no further evidence could promote it."""
         return self.verdict == "stop" and self.is_halted_for(*FINAL)
+
+    @property
+    def can_restart(self) -> bool:
+        """Also after a resume, if no further evidence could promote it."""
+        return self.verdict == "stop" or (not self.final and self.is_halted_for(*FINAL))
 
     def is_halted_for(self, *kinds: Kind) -> bool:
         return any(cause.kind in kinds for cause in self.causes)

@@ -47,6 +47,10 @@ class CommandHook(Receiver):
         """An undo that runs twice brings the canary back."""
         return False
 
+    @property
+    def only_takes_traffic(self) -> bool:
+        return "revert" in self.events and "resume" not in self.events
+
     def check(self) -> None:
         if not shutil.which(self.command[0]):
             raise InputError(f"hook {self.identity}: its program is missing or not executable")

@@ -37,6 +37,8 @@ class Message(BaseModel):
     observe_only: bool = False
     rollouts: list[str] = []
     """The rollouts that a hook might act on when it hears this, by name."""
+    ends_withdrawal: bool = False
+    """The canary gets back the traffic that a restore had hooks take away."""
 
     @property
     def headline(self) -> str:

@@ -90,6 +90,11 @@ class Receiver(Section):
         """Whether the receiver ignores a message's second copy, so an attempt may be cut short."""
         return True
 
+    @property
+    def only_takes_traffic(self) -> bool:
+        """It acts on a revert, and is not told when a withdrawn canary goes on."""
+        return False
+
     def subscriptions(self) -> set[Event]:
         return set(self.events)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 
 from antimode.backends.store import Change, Store
+from antimode.guard.cause import Kind
 from antimode.guard.decision import Snapshot, remember
 from antimode.guard.inference.labels import label_evidence
 from antimode.guard.intake.arrivals import Arrivals, OtherRubric
@@ -192,6 +193,9 @@ class Guard:
         watermark, now = read_watermark(self._store), self._store.now()
         seen = LABELS.read(self._store).variants(min(rollout.started, now - 3600))
         loss = next((loss.reason for loss in read_losses(self._store, rollout.started)), None)
+        if not loss and rollout.is_halted_for(Kind.LOSS):
+            # No shard records a loss that took only this attempt.
+            loss = "the store lacks some of this attempt's evidence"
         counts = total_counts(watermark.positions)
         resent = counts["resends"] > counts["counted"]
         return View(watermark.counted, now, watermark.stale, loss, sorted(seen.values()), resent)

@@ -62,7 +62,7 @@ class Starts:
         force: bool = False,
         by: str = "user",
     ) -> RolloutStatus:
-        """A new attempt. One of that name that still runs must be stopped, and have no future."""
+        """A new attempt. One of that name that still runs must be one that it may replace."""
         attached, in_place_of = attachments or Attachments(), restart and restart.stopped_id
         self._check_offline(attached.offline)
         if attached.offline:
@@ -99,6 +99,7 @@ class Starts:
             start.by = by
             if restart:
                 start.by, start.reason = restart.by, f"{restart.sentence} {start.reason}"
+            start.reason += "".join(map(self._rollouts.untold_hooks, running))
             decision = self._begin_evidence(change, rollout, seen)
             decision.add_to_manifest(attached.variants)
             # After the slow part: each look rewrites the old attempt, and would undo this change.
@@ -114,9 +115,9 @@ class Starts:
         return self._rollouts.status(rollout)
 
     def restart(self, name: str, reason: str = "", by: str = "user") -> RolloutStatus:
-        """A new attempt in place of a stopped one, under today's rubric, at the same weight."""
+        """A new attempt under today's rubric, at the weight of a stopped or unpromotable one."""
         stopped = self._rollouts.latest(name)
-        if stopped.verdict != "stop":
+        if not stopped.can_restart:
             raise ConflictError(f"rollout '{name}' is not stopped")
         deliveries = self._outbox.deliveries(subject_of(stopped))
         admission.refuse_waiting_withdrawal(deliveries, self._config.hooks)
@@ -178,7 +179,7 @@ class Starts:
         with self._rollouts.editing(change, rollout_id) as (rollout, decision):
             _check_replaceable(rollout, asked=bool(restart))
             rollout.superseded = True
-            reason = "Abandoned for a new attempt, which has taken over its traffic."
+            reason = "Replaced by a new attempt, which has taken over its traffic."
             if restart:
                 reason += f" {restart.sentence}"
             # Hooks hear that the stop is lifted, and at which weight the traffic goes on.
@@ -198,7 +199,7 @@ class Starts:
 def _check_replaceable(rollout: Rollout, asked: bool) -> None:
     if rollout.final:
         raise ConflictError(f"attempt {rollout.id} has just ended")
-    if not (rollout.needs_new_attempt or (asked and rollout.verdict == "stop")):
+    if not (rollout.needs_new_attempt or (asked and rollout.can_restart)):
         raise ConflictError(
             f"rollout '{rollout.spec.name}' is still running; revert or promote it first"
         )

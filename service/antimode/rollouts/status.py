@@ -13,6 +13,7 @@ from antimode.rollouts.withheld import without_audiences
 from antimode.schema import moment
 
 _CHECKS_IN_A_MESSAGE = 50
+_GIVE_TRAFFIC = "resume", "restart", "promote"
 
 
 class RolloutSummary(BaseModel):
@@ -102,7 +103,6 @@ def subject_of(rollout: Rollout) -> str:
 
 def summary_of(rollout: Rollout, decision: Decision | None) -> RolloutSummary:
     latest = rollout.trail[-1]
-    waiting = decision.reason if decision and decision.verdict == "wait" else latest.reason
     return RolloutSummary(
         name=rollout.spec.name,
         attempt=rollout.attempt,
@@ -110,7 +110,7 @@ def summary_of(rollout: Rollout, decision: Decision | None) -> RolloutSummary:
         baseline=rollout.spec.baseline,
         canary=rollout.spec.canary,
         verdict=rollout.verdict,
-        reason=rollout.halt_reason or waiting,
+        reason=rollout.reason_given(decision),
         canary_units=decision.canary_units if decision else latest.canary_units,
         started=moment(rollout.started),
         weight=rollout.weight,
@@ -139,6 +139,7 @@ def message_of(
     application: str,
     public_url: str | None,
     as_revert: bool = False,
+    was_withdrawn: bool = False,
 ) -> Message | None:
     """It tells of the last entry in the trail. `as_revert` has hooks act on that as on a revert."""
     spec, latest = rollout.spec, rollout.trail[-1]
@@ -150,9 +151,9 @@ def message_of(
     if event is None:
         return None
     summary = summary_of(rollout, decision).model_copy(update={"reason": latest.reason})
-    if rollout.superseded:
-        summary.weight = rollout.weights[-1][1]
     action: str = "abandoned" if rollout.abandoned else latest.action
+    if rollout.superseded:
+        summary.weight, action = rollout.weights[-1][1], "restart"
     if as_revert:
         summary.verdict, action = "revert", "withdraw"
     page = f"rollouts/{spec.name}?attempt={rollout.attempt}"
@@ -182,4 +183,5 @@ def message_of(
             "action": action,
         },
         observe_only=spec.observe_only,
+        ends_withdrawal=was_withdrawn and not spec.observe_only and action in _GIVE_TRAFFIC,
     )

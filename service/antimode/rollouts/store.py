@@ -112,15 +112,36 @@ class Rollouts:
         self.save(change, stored, rollout, decision, evidence_changed=False)
 
     def override(self, name: str, action: Override, reason: str, by: str) -> RolloutStatus:
-        return self.change(
-            name,
-            lambda r, seen: r.override(action, reason, by, self.store.now(), seen.canary_units),
+        def edit(rollout: Rollout, seen: Decision) -> None:
+            warning = self.untold_hooks(rollout) if action in ("resume", "promote") else ""
+            rollout.override(action, reason + warning, by, self.store.now(), seen.canary_units)
+
+        return self.change(name, edit)
+
+    def untold_hooks(self, rollout: Rollout) -> str:
+        """A warning for whoever ends a withdrawal. A hook that only undoes cannot be told of it."""
+        if not rollout.withdrawn or rollout.control or rollout.spec.observe_only:
+            return ""
+        untold = [
+            hook.identity
+            for hook in self._config.hooks
+            if hook.only_takes_traffic and hook.follows([rollout.spec.name])
+        ]
+        warning = (
+            f" (The restore's revert went to {', '.join(untold)}, which cannot be told to give "
+            f"traffic back. Deploy {rollout.spec.canary} again yourself.)"
         )
+        return warning if untold else ""
 
     def declare_weight(self, name: str, weight: float, by: str) -> RolloutStatus:
         def edit(rollout: Rollout, decision: Decision) -> None:
             if rollout.spec.steps:
                 raise ConflictError(f"the weight of rollout '{name}' follows its steps")
+            if rollout.withdrawn and not rollout.final:
+                raise ConflictError(
+                    f"rollout '{name}' came back from a backup, and gets no traffic; "
+                    f"run `antimode rollout restart {name}` before you change its weight"
+                )
             rollout.declare_weight(weight, now := self.store.now())
             reason = f"The canary's weight is now {weight:.1%}."
             rollout.record("weight", reason, now, by, decision.canary_units)
@@ -142,10 +163,13 @@ class Rollouts:
         ATTEMPTS.put(change, rollout.id, rollout)
         if evidence_changed:
             DECISIONS.put(change, rollout.id, decision)
-        if announces and rollout.sequence > (ATTEMPTS.decode(stored).sequence if stored else 0):
+        before = ATTEMPTS.decode(stored) if announces and stored else None
+        if announces and rollout.sequence > (before.sequence if before else 0):
             change.urgent = True
             self._release(change, rollout)
-            if message := message_of(rollout, decision, self._config.name, self._public_url):
+            name, url = self._config.name, self._public_url
+            withdrawn = bool(before and before.withdrawn)
+            if message := message_of(rollout, decision, name, url, was_withdrawn=withdrawn):
                 self._outbox.enqueue(change, message)
         # Also when the revert is not new, since a controller learns of it by a call that is saved.
         if rollout.verdict == "revert" and not rollout.superseded:

@@ -3,6 +3,7 @@
 from functools import partial
 
 from antimode.backends.store import Change, transact
+from antimode.guard.cause import Cause, Kind
 from antimode.guard.rollout import Rollout
 from antimode.hooks.outbox import Outbox, Undelivered
 from antimode.rollouts.status import subject_of
@@ -59,8 +60,9 @@ class Recovery:
         else:
             reason = (
                 f"Stop {rollout.spec.canary}: the store lost this rollout and its evidence. "
-                "Hold its weight, revert it, and start a new attempt."
+                "Hold its weight until someone restarts or reverts it."
             )
             rollout.record("stop", reason, self._store.now())
+            rollout.causes = sorted({*rollout.causes, Cause(Kind.LOSS)})
         self._rollouts.put_back(change, rollout, stored, announces=not rollout.final)
         return True

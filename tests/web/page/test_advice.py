@@ -55,7 +55,7 @@ ADVICE = [
     (standing("stop", interruption="lasting"), "Wait: The stop lifts", f"resume {RUNNING}"),
     (standing("stop", cause=Kind.RUBRIC), "Restart or revert", "restart revert promote"),
     (standing("stop", cause=Kind.LOSS), "Restart or revert", f"restart {STOPPED}"),
-    (standing("stop resume", cause=Kind.LOSS), "Stop, then restart", RUNNING),
+    (standing("stop resume", cause=Kind.LOSS), "Restart or revert", f"restart {RUNNING}"),
     (standing("stop", cause=Kind.FAILED, auto_revert=False), "Revert or promote", STOPPED),
     (standing("stop resume", cause=Kind.FAILED), "neither promote nor revert", RUNNING),
     (standing("stop resume", cause=Kind.GATE_BROKEN), "neither promote nor revert", RUNNING),

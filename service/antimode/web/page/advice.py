@@ -83,7 +83,7 @@ def _while_running(standing: Standing, heard: Told) -> Advice:
             "Revert or promote", "It has failed, so the guard will neither promote nor revert it."
         )
     if rollout.is_halted_for(*FINAL):
-        return Advice("Stop, then restart", "No further evidence can promote this attempt.")
+        return Advice("Restart or revert", "No further evidence can promote this attempt.")
     if heard.missed:
         return Advice("Check the hooks", f"The {standing.announced} was announced.")
     if standing.awaits_canary:
@@ -124,7 +124,7 @@ def offers_for(standing: Standing) -> Iterator[Offer]:
     rollout, spec = standing.rollout, standing.rollout.spec
     if rollout.final:
         return
-    if rollout.needs_new_attempt:
+    if rollout.is_halted_for(*FINAL):
         weight = "the weight that it had before" if rollout.withdrawn else "this weight"
         yield Offer("restart", f"A new attempt takes over at {weight}, with no evidence yet.")
     if rollout.verdict == "stop" and not rollout.is_halted_for(Kind.RUBRIC):
