@@ -14,7 +14,7 @@ import httpx
 import pytest
 from openai import OpenAI
 
-import antimode
+import antimode.events.replies
 from antimode_client import AsyncClient
 from antimode_client.answers import Answer, Call, answering, current
 from antimode_client.reader import Reader
@@ -460,8 +460,12 @@ def test_a_thread_of_a_shadow_call_runs_unseen_until_that_call_ends(service):
 
 
 def test_a_stream_is_read_in_the_background_while_it_runs(service, monkeypatch):
-    readers, add = set(), Reply.add
-    monkeypatch.setattr(Reply, "add", lambda *given: readers.add(get_ident()) or add(*given))
+    readers = set()
+    # If `antimode run` has run in this process, its copy of the reader is the one that watches.
+    for kind in (Reply, antimode.events.replies.Reply):
+        monkeypatch.setattr(
+            kind, "add", lambda *given, add=kind.add: readers.add(get_ident()) or add(*given)
+        )
 
     def answer(call):
         lines = (f"data: {json.dumps(chunk)}\n\n".encode() for chunk in chat(0, "m", True))
