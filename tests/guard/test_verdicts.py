@@ -129,6 +129,15 @@ def test_no_data_never_passes(settings):
     assert "No data yet" in result.reason or "No check has any data" in result.reason
 
 
+def test_a_cost_that_is_reported_but_not_yet_counted_is_put_down_to_the_warm_up():
+    def reason(seconds):
+        events = pairs(seconds, both=lambda n: {"cost_usd": 0.01 + n / 1e5})
+        return replay(events, config(warmup="5m", min_duration="1h")).reason
+
+    assert "after the 5m of `guard.warmup`" in reason(250)
+    assert "warmup" not in reason(400)
+
+
 def test_promotion_waits_for_min_units_and_says_what_is_open():
     early = replay(pairs(250))
     assert early.verdict == "wait"

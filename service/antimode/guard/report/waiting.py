@@ -41,6 +41,9 @@ def obstacles(decision: Decision, assessment: Assessment, outlook: Outlook) -> I
         asker = "`guard.min_duration`" if least == settings.min_duration else "this step"
         span, asked = map(format_duration, (step.span, least))
         yield f"The evidence spans {span} of the {asked} that {asker} asks."
+    if step.units and step.span < settings.warmup and any(rollout.plan.relative):
+        warmup = format_duration(settings.warmup)
+        yield f"Latency and cost count only after the {warmup} of `guard.warmup`."
     if len(assessment.pending) and step.units < least_units:
         wait = format_duration(assessment.pending.wait() + assessment.window)
         yield f"{len(assessment.pending):,} events are settling, which takes {wait}."
