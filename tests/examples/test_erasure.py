@@ -285,3 +285,81 @@ def test_the_turns_of_a_conversation_go_with_the_one_that_names_the_person():
     stage.wait(1)
     assert stage.service.erasures.erase(where=("email", "ann@example.com")) == 2
     assert (len(kept(stage)), len(sampled(stage))) == (1, 1)
+
+
+PEOPLE = {"steps": ["customer=zqinvited:1h", "50%"], "except": ["owner.email=zqkept@x.org"]}
+WHY = {"reason": "a test"}
+
+
+def test_an_erased_audience_stays_only_while_its_flag_is_served(serve, replicas_of, hook_receiver):
+    hooks = [{"type": "webhook", "url": hook_receiver.url}]
+    config = ROUTINE | {"hooks": hooks, "guard": {"interval": 0.2, "lateness": 0.2}}
+    replicas, stored = replicas_of(lambda: serve(config))
+    first, last = replicas[0], replicas[-1]
+    arms = {"baseline": "old", "canary": "new"}
+    first.post("/v1/rollouts", arms | PEOPLE | {"name": "r"})
+    first.post("/v1/rollouts", {"name": "other", "except": ["customer=zqstranger"]} | arms)
+    # The flag has told the last of these its audience, and it lacks the attribute.
+    told = {"rollout": {"name": "r", "audiences": PEOPLE["except"]}}
+    people = [{"owner": {"email": "zqkept@x.org"}}, {"customer": "zqinvited"}, told]
+    last.post("/v1/events", [{"variant": "old", "output": "zqanswer"} | who for who in people])
+    wait_until(lambda: "zqanswer" in stored())
+    wait_until(lambda: "no event has" in str(first.get("/v1/rollouts/other")))
+    last.post("/v1/rollouts/r/stop", WHY)
+
+    done = last.cli("cases", "erase", "--where", "owner.email=ZQKEPT@x.org")
+    assert done.stdout.startswith("Erased 2.\nThe flag of r needs"), done.stderr
+    first.post("/v1/examples/erase", {"where": "customer=zqinvited"})
+    assert first.post("/v1/rollouts/r/restart", WHY)["excepted"] == [
+        "owner.email=(withheld audience 2)"
+    ]
+    flag = first.get("/v1/flags")["flags"]["r"]
+    assert (flag["audiences"], flag["excepted"]) == (["customer=zqinvited"], PEOPLE["except"])
+
+    last.post("/v1/rollouts/r/revert", WHY)
+    with suppress(TimeoutError):
+        wait_until(lambda: time.sleep(0.5) or stored() == {"zqstranger"}, 30)
+    assert stored() == {"zqstranger"}
+
+
+@pytest.mark.parametrize(
+    "whose",
+    [
+        {"where": ("owner.email", "ZQkept@x.org")},
+        {"where": ("owner.0.email", "zqkept@x.org")},
+        {"where": ("user", "16")},
+        {"unit": "c16"},
+    ],
+)
+def test_an_ended_attempt_loses_the_audience_of_whoever_is_erased(whose):
+    stage = Stage(Config.parse(ROUTINE))
+    stage.start(weight=0.5, excepted=["owner.email=zqkept@x.org", "team=zqteam"])
+    theirs = {"user": 16, "unit": "c16", "owner": {"email": "zqkept@x.org"}}
+    stage.send({"variant": "old", "team": "zqteam"} | who for who in (theirs, {"user": 17}))
+    for _ in range(3):
+        stage.wait(60)
+    assert "no event has" not in str(stage.rollout.cautions)
+    stage.service.rollouts.override("r", "revert", "a test", "ana")
+    stage.wait(1)
+    stage.service.erasures.erase(**whose)
+    assert markers.in_memory(stage.service.store) == {"zqteam"}
+    assert "zqkept" not in str(stage.service.rollouts.current())
+    assert stage.service.rollouts.revealed(stage.rollout).excepted == [
+        "owner.email=(withheld audience 1)",
+        "team=zqteam",
+    ]
+
+
+@pytest.mark.parametrize("end", ["forget", "start"])
+def test_an_observed_flag_protects_an_erased_person_until_its_split_ends(end):
+    stage = Stage(Config.parse(ROUTINE))
+    stage.start(weight=0.5, observe_only=True, excepted=["unit=zqkept"])
+    stage.service.rollouts.override("r", "revert", "a test", "ana")
+    stage.service.erasures.erase(unit="zqkept")
+    stage.service.flags.refresh({})
+    assert stage.service.flags.served.flags["r"].excepted == ["unit=zqkept"]
+    if end == "forget":
+        stage.service.rollbacks.forget("r", "", "ana")
+    else:
+        stage.start(weight=0.5)
+    assert markers.in_memory(stage.service.store) == set()

@@ -48,7 +48,7 @@ def play(steps, canary=lambda event: {}, seed=0, rounds=40, **spec):
         stage.wait(1)
         if stage.rollout.verdict != "wait":
             break
-    return stage.service.rollouts.revealed(stage.rollout.id, stage.rollout), exposed
+    return stage.service.rollouts.revealed(stage.rollout), exposed
 
 
 @pytest.mark.parametrize("seed", range(3))

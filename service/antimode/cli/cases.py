@@ -125,6 +125,8 @@ def erase(
         raise InputError("give --id, --unit or --where")
     result = call(url, "/v1/examples/erase", Erased, {"id": event_id, "unit": unit, "where": where})
     say(f"Erased {result.erased:,}.")
+    for name in result.flags:
+        say(f"The flag of {name} needs an erased audience's value, which goes when its split ends.")
     if where and not result.erased:
         errors.print(
             "No kept request was found by that attribute and value. Name a nested field by its "

@@ -28,6 +28,11 @@ def owner_hash(path: str, value: Scalar) -> int:
     return _hash(_field(_TOP, path)[0], value)
 
 
+def audience_hash(audience: str) -> int:
+    path, _, value = audience.partition("=")
+    return owner_hash(path, value)
+
+
 def hashes_sought(path: str, value: str) -> set[int]:
     """A number in the path may be an object's key, or an index. A list matches by any item."""
     paths = {_TOP}

@@ -12,7 +12,7 @@ from xxhash import xxh32_intdigest
 from antimode.config import Config
 from antimode.events.event import Event
 from antimode.events.features import Feature
-from antimode.events.owners import fingerprints
+from antimode.events.owners import audience_hash, fingerprints
 from antimode.examples.example import Remark, StoredExample, fails_any
 from antimode.examples.redaction import Redact, add_text, add_words, texts_of
 from antimode.examples.retention import ExampleKey, tag
@@ -162,10 +162,12 @@ class Collector:
             # Given, since pydantic's copy of a default is slow.
             clipped=[],
             comments=[],
-            fingerprints=[*(scored.fingerprints or fingerprints(event, sent))],
+            fingerprints=[
+                *(scored.fingerprints or fingerprints(event, sent)),
+                *map(audience_hash, scored.audiences),
+            ],
             rubric=self._rubric,
             assigned_by=(by.name, by.attempt, by.fallback) if by else None,
-            audiences=[*scored.audiences],
             shadow=scored.shadow,
             scores=scores,
             lacking=lacking_criteria(scored.values, self._scales),

@@ -87,12 +87,11 @@ class Example(BaseModel):
 
 class StoredExample(Example):
     fingerprints: list[int] = []
-    """Of its unit and all its attributes, also those that are not kept. They are never served."""
+    """Of its unit, audiences and attributes, also those not kept. They are never served."""
     rubric: str = ""
     """The fingerprint of the one that scored it."""
     assigned_by: tuple[str, str | None, bool] | None = None
     """The name, attempt and fallback of its `Assignment`."""
-    audiences: list[str] = []
     shadow: bool = False
     lacking: list[str] | None = None
     """The criteria that a late score may fill. Format 2 did not store them."""
@@ -120,6 +119,8 @@ class ExampleList(BaseModel):
 
 class Erased(BaseModel):
     erased: int
+    flags: list[str] = []
+    """The rollouts whose flags name an erased person as an audience, until their splits end."""
 
 
 def fails(scale: Scale, score: float | None) -> bool:

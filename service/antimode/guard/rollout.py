@@ -1,7 +1,7 @@
 """An attempt's life: where it stands, and who may change that."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, Self
 
 import numpy as np
@@ -82,6 +82,10 @@ class Rollout(BaseModel):
     """Its baseline is not what was being served."""
     inherited: list[str] = []
     """The audiences that had the canary in the attempt that this one restarts."""
+    withheld: dict[str, str] = {}
+    """By placeholder: the audiences that may name a person. All else here has the placeholder."""
+    erased: list[str] = []
+    """The placeholders of people who have been erased. Only a flag that is served keeps them."""
     interruption: Literal["lasting", "over"] | None = None
     """It is stopped only for the service's own trouble, and the guard will lift that stop."""
     withdrawn: bool = False
@@ -208,7 +212,20 @@ class Rollout(BaseModel):
 
     @property
     def named_audiences(self) -> list[str]:
-        return [*self.inherited, *self.spec.invited, *self.spec.excepted]
+        """In the clear, as requests are matched with them."""
+        return self.in_clear([*self.inherited, *self.spec.invited, *self.spec.excepted])
+
+    def in_clear(self, audiences: Iterable[str]) -> list[str]:
+        return [self.withheld.get(audience, audience) for audience in audiences]
+
+    def drop_erased(self) -> None:
+        """Call it once its flag is served no more."""
+        self.withheld, self.erased = self.readable, []
+
+    @property
+    def readable(self) -> dict[str, str]:
+        """The withheld audiences that a reviewer may see."""
+        return {name: value for name, value in self.withheld.items() if name not in self.erased}
 
     @property
     def split_since(self) -> float:

@@ -131,7 +131,7 @@ class Queue:
                     continue
                 by = Assignment(*example.assigned_by) if example.assigned_by else None
                 is_evidence = not rollout or is_comparable(
-                    rollout, entry.time, by, example.audiences, example.shadow
+                    rollout, entry.time, by, example.fingerprints, example.shadow
                 )
                 if is_evidence and example.rubric in ("", *rubrics):
                     yield entry

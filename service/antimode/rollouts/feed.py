@@ -13,6 +13,10 @@ def publish(
     change: Change, rollout: Rollout, shard: int, sequence: int, entry: Arrivals | OtherRubric
 ) -> None:
     wrapped = FeedEntry(entry) if isinstance(entry, Arrivals) else FeedEntry(None, entry)
+    if isinstance(entry, Arrivals):
+        # The guard asks only about its own exceptions, and knows them by their placeholders.
+        seen, excepted = entry.audiences, rollout.spec.excepted
+        entry.audiences = [name for name in excepted if rollout.withheld.get(name, name) in seen]
     FEED.part(rollout.id).put(change, f"{shard}/{sequence}", wrapped)
     # A worker may publish just after the rollout has ended, when nobody else would clear up.
     change.expire(FEED.part(rollout.id).name, _LIFETIME)

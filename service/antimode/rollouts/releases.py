@@ -60,6 +60,10 @@ class Releases:
         # Later than the last, whatever the replicas' clocks say.
         changed = max(self._store.now(), self.get(name).changed + 0.001)
         RELEASES.put(change, name, msgspec.structs.replace(release, changed=changed))
+        self.stamp(change)
+
+    def stamp(self, change: Change) -> None:
+        """Every replica then reads the releases and the ended attempts anew."""
         RELEASES_STAMP.table.put(change, RELEASES_STAMP.key, uuid.uuid4().hex)
 
     def put_back(self) -> None:

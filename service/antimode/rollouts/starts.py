@@ -22,6 +22,7 @@ from antimode.rollouts.history import ReadSample, begin_trial
 from antimode.rollouts.releases import ANY_NAME
 from antimode.rollouts.status import RolloutStatus, subject_of
 from antimode.rollouts.store import MAX_RUNNING, Rollouts
+from antimode.rollouts.withheld import withhold_audiences
 from antimode.state.tables import EVIDENCE, LABELS, Attachments, StoredEvidence
 
 
@@ -86,6 +87,7 @@ class Starts:
             seen = sorted(LABELS.read(self._store).variants(now - 3600).values())
             if in_place_of:
                 rollout.forced, rollout.inherited = running[0].forced, running[0].audiences
+                rollout.withheld, rollout.erased = running[0].withheld, running[0].erased
             else:
                 self._check_hooks(rollout, attempts, force)
                 rollout.forced = not control and self._is_forced(spec, payloads, seen, force)
@@ -95,6 +97,7 @@ class Starts:
                     sample = self._read_sample(now - 3600, now + 1)
                     attributes = {name for event in sample for name in event.features}
                     admission.refuse_misspelt(rollout.named_audiences, attributes - DERIVED.keys())
+            withhold_audiences(rollout)
             start = rollout.trail[0]
             start.by = by
             if restart:
@@ -105,6 +108,10 @@ class Starts:
             # After the slow part: each look rewrites the old attempt, and would undo this change.
             for superseded in running:
                 self._supersede(change, superseded.id, restart, rollout)
+            # An observed attempt's flag outlasts its end, but not the next start.
+            for observed in (each for each in earlier if each.final and each.erased):
+                with self._rollouts.editing(change, observed.id) as (ended, _):
+                    ended.drop_erased()
             kept = attached.model_copy(update={"config": payloads})
             self._rollouts.add(change, rollout, decision, kept)
             self._rollouts.delete_old(change, attempts)

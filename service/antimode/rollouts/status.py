@@ -9,7 +9,6 @@ from antimode.guard.decision import Action, Decision, Transition, Verdict
 from antimode.guard.release import Release
 from antimode.guard.rollout import Rollout
 from antimode.hooks.message import Event, Message
-from antimode.rollouts.withheld import without_audiences
 from antimode.schema import moment
 
 _CHECKS_IN_A_MESSAGE = 50
@@ -115,11 +114,11 @@ def summary_of(rollout: Rollout, decision: Decision | None) -> RolloutSummary:
         started=moment(rollout.started),
         weight=rollout.weight,
         step=rollout.step,
-        steps=without_audiences(rollout, rollout.spec.steps),
+        steps=rollout.spec.steps,
         mirroring=rollout.mirroring,
         observe_only=rollout.spec.observe_only,
         auto_revert=rollout.spec.auto_revert,
-        excepted=without_audiences(rollout, rollout.spec.excepted),
+        excepted=rollout.spec.excepted,
         interrupted=rollout.interruption is not None,
         rolled_back=rollout.rolled_back,
     )

@@ -1,13 +1,13 @@
 """Rollouts in the store. Every change is conditional, so a transition happens once."""
 
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 from antimode.backends.store import Change, Store, transact
 from antimode.config import Config
 from antimode.errors import ConflictError, NotFoundError
+from antimode.events.features import fingerprint
 from antimode.guard.audit import Audit, audit_of
 from antimode.guard.decision import Decision
 from antimode.guard.rollout import Override, Rollout
@@ -23,7 +23,7 @@ from antimode.rollouts.status import (
     message_of,
     summary_of,
 )
-from antimode.rollouts.withheld import NAMED_VALUES, with_audiences, with_slices, without_audiences
+from antimode.rollouts.withheld import NAMED_VALUES, Told, with_values
 from antimode.schema import moment, suggest
 from antimode.state.tables import (
     ARM_LABELS,
@@ -39,7 +39,6 @@ from antimode.state.tables import (
     Attachments,
 )
 
-Told = TypeVar("Told")
 MAX_RUNNING = 32
 MAX_ATTEMPTS = 500
 _RETENTION = 400 * 86400
@@ -158,7 +157,8 @@ class Rollouts:
         announces: bool = True,
     ) -> None:
         """Add the rollout, its decision and its hook message, on condition of `stored`."""
-        rollout.trail, decision = without_audiences(rollout, (rollout.trail, decision))
+        if rollout.superseded or not rollout.splits:
+            rollout.drop_erased()
         change.expect(ATTEMPTS.name, rollout.id, stored)
         ATTEMPTS.put(change, rollout.id, rollout)
         if evidence_changed:
@@ -207,12 +207,25 @@ class Rollouts:
                 return self.status(rollout)
         raise NotFoundError(f"rollout '{name}' has no attempt {attempt}")
 
-    def revealed(self, rollout_id: str, told: Told) -> Told:
+    def revealed(self, told: Told) -> Told:
         """What is told of an attempt, with users' values in place of their placeholders."""
-        (stored,) = self.store.get(ATTEMPTS.name, [rollout_id])
-        if stored:
-            told = with_audiences(self._kept.get(stored) or ATTEMPTS.decode(stored), told)
-        return with_slices(self.store, rollout_id, told)
+        (stored,) = self.store.get(ATTEMPTS.name, [told.id])
+        if stored is None:
+            return told
+        return with_values(self.store, self._kept.get(stored) or ATTEMPTS.decode(stored), told)
+
+    def erase_audiences(self, change: Change, fingerprints: Collection[int]) -> None:
+        """A flag that is served keeps them until its split ends, since it must match the people."""
+        latest = {rollout.id for rollout in self.current()}
+        for seen in self.attempts():
+            named = seen.readable.items()
+            if erased := [n for n, a in named if fingerprint(*a.split("=", 1)) in fingerprints]:
+                with self.editing(change, seen.id) as (rollout, _):
+                    rollout.erased = [*rollout.erased, *erased]
+                    if rollout.id not in latest:
+                        rollout.drop_erased()
+                # Replicas remember ended attempts, and would put them back into a lost store.
+                self.releases.stamp(change)
 
     def audit(self, name: str, attempt: int | None = None) -> Audit:
         status = self.get(name, attempt)
@@ -226,7 +239,7 @@ class Rollouts:
 
     def current(self) -> list[Rollout]:
         """Each name's latest attempt, for reading only. One that has ended is read just once."""
-        # Only a change of a live variant adds to an attempt that has ended.
+        # Whatever changes an attempt that has ended also stamps the releases.
         if (releases := self.releases.all()) is not self._releases_seen:
             self._ended = {rollout.id: rollout for rollout in self.attempts() if rollout.final}
             self._releases_seen = releases

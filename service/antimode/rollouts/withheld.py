@@ -2,7 +2,7 @@
 
 Its stored sentences hold placeholders, so they can go to hooks, controllers and viewers as they
 are. The values of hidden slices wait in these two tables, which only a reviewer's request and an
-erasure read. Those of audiences are in the rollout's spec, since its flag needs them.
+erasure read. Those of audiences are in `Rollout.withheld`, since its flag needs them.
 """
 
 import re
@@ -16,9 +16,11 @@ from antimode.backends.table import Table
 from antimode.events.rules import Clause
 from antimode.events.slices import is_public
 from antimode.guard.inference.hidden import HiddenSlice
+from antimode.guard.ramp import read_step
 from antimode.guard.rollout import Rollout
+from antimode.rollouts.status import RolloutSummary
 
-Told = TypeVar("Told")
+Told = TypeVar("Told", bound=Rollout | RolloutSummary)
 _Named = list[tuple[HiddenSlice, str | None]]
 
 RECENT_VALUES = Table("values", str, "json")
@@ -26,6 +28,8 @@ RECENT_VALUES = Table("values", str, "json")
 NAMED_VALUES = Table("values/named", _Named, "json")
 """By attempt: each slice that has a placeholder, with its value unless that is gone."""
 _DAY, _DAYS_KEPT = 86400, 3
+_ATTRIBUTE_CHARS = 170
+"""So that a placeholder is no longer than an audience may be."""
 
 
 def remember(change: Change, values: Mapping[int, str], now: float) -> None:
@@ -55,33 +59,37 @@ def keep_named(store: Store, change: Change, attempt: str, slices: Sequence[Hidd
         NAMED_VALUES.put(change, attempt, named + [(s, values.get(str(s.code))) for s in new])
 
 
-def with_slices(store: Store, attempt: str, told: Told) -> Told:
-    named = NAMED_VALUES.get(store, [attempt]).get(attempt, [])
+def withhold_audiences(rollout: Rollout) -> None:
+    """Call it before anything is said of a new attempt, so that no sentence can hold a value."""
+    spec, placeholders = rollout.spec, dict[str, str]()
+    for audience in dict.fromkeys([*rollout.inherited, *spec.invited, *spec.excepted]):
+        attribute, _, value = audience.partition("=")
+        is_private = not is_public(Clause(attribute, "=", value), rollout.plan.dimensions)
+        if is_private and audience not in rollout.withheld:
+            number = len(rollout.withheld) + len(placeholders) + 1
+            placeholders[audience] = f"{attribute[:_ATTRIBUTE_CHARS]}=(withheld audience {number})"
+
+    def withheld(step: float | str) -> float | str:
+        audience = read_step(step).audience or ""
+        is_private = audience in placeholders
+        return str(step).replace(audience, placeholders[audience], 1) if is_private else step
+
+    excepted = [placeholders.get(audience, audience) for audience in spec.excepted]
+    rollout.spec = spec.model_copy(
+        update={"steps": [*map(withheld, spec.steps)], "excepted": excepted}
+    )
+    rollout.inherited = [placeholders.get(audience, audience) for audience in rollout.inherited]
+    rollout.withheld = rollout.withheld | {name: value for value, name in placeholders.items()}
+
+
+def with_values(store: Store, rollout: Rollout, told: Told) -> Told:
+    named = NAMED_VALUES.get(store, [rollout.id]).get(rollout.id, [])
     values = {
         found.placeholder(index): found.where(value)
         for index, (found, value) in enumerate(named)
         if value is not None
     }
-    return _replaced(told, values)
-
-
-def without_audiences(rollout: Rollout, told: Told) -> Told:
-    placeholders = _placeholders(rollout)
-    return _replaced(told, {kept: kept for kept in placeholders.values()} | placeholders)
-
-
-def with_audiences(rollout: Rollout, told: Told) -> Told:
-    return _replaced(told, {withheld: name for name, withheld in _placeholders(rollout).items()})
-
-
-def _placeholders(rollout: Rollout) -> dict[str, str]:
-    """By audience. Its number tells it from the attempt's others on the same attribute."""
-    placeholders = {}
-    for number, audience in enumerate(dict.fromkeys(rollout.named_audiences), 1):
-        attribute, _, value = audience.partition("=")
-        if not is_public(Clause(attribute, "=", value), rollout.plan.dimensions):
-            placeholders[audience] = f"{attribute}=(withheld audience {number})"
-    return placeholders
+    return _replaced(told, values | rollout.readable)
 
 
 def _replaced(told: Told, new: Mapping[str, str]) -> Told:

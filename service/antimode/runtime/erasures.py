@@ -11,7 +11,7 @@ from antimode.backends.table import Table
 from antimode.config import Config
 from antimode.errors import InputError
 from antimode.events.features import fingerprint
-from antimode.events.owners import holds_text
+from antimode.events.owners import hashes_sought, holds_text
 from antimode.examples.erasure import Erasure, values_of
 from antimode.examples.retention import tag
 from antimode.examples.sample import sample_tables, score_tables
@@ -22,6 +22,7 @@ from antimode.late_scores.tables import LATE_TALLY, LateTally
 from antimode.monitor.alerting import AlertState
 from antimode.monitor.discovery.findings import FoundSlice
 from antimode.monitor.discovery.sample import Quoted, Sampled
+from antimode.rollouts.store import Rollouts
 from antimode.rollouts.withheld import erase_values, kept_values
 from antimode.state.lease import Lease
 from antimode.state.tables import ALERTS, WATCH
@@ -37,8 +38,9 @@ _CLOCKS_DIFFER = 5.0
 class Erasures:
     """Each is done at once, and again when all that was then in the log has been counted."""
 
-    def __init__(self, store: Store, config: Config) -> None:
-        self._store, self._config, self._lease = store, config, Lease(store, "erasures")
+    def __init__(self, store: Store, config: Config, rollouts: Rollouts) -> None:
+        self._store, self._config, self._rollouts = store, config, rollouts
+        self._lease = Lease(store, "erasures")
 
     def erase(
         self,
@@ -99,7 +101,7 @@ class Erasures:
         index.search(erasure)
         for event in (*index.sampled.values(), *sample):
             (erased if erasure.covers(event) else left).append(event)
-        erasure.values |= self._only_in(erased, left)
+        erasure.values |= self._only_in(erased, left) | self._audiences(erasure, erased, left)
         return index, sum(not isinstance(event, Quoted) for event in erased)
 
     def _only_in(self, erased: Sequence[Sampled], left: Sequence[Sampled]) -> set[int]:
@@ -118,6 +120,15 @@ class Erasures:
         return values | {
             fingerprint("input", p) for p in phrases if p in theirs and p not in others
         }
+
+    def _audiences(
+        self, erasure: Erasure, erased: Sequence[Sampled], left: Sequence[Sampled]
+    ) -> set[int]:
+        """The fingerprints of the audiences that it names, or that nobody else's request is in."""
+        theirs = {owner for event in erased for owner in event.fingerprints}
+        theirs = theirs.difference(*(event.fingerprints for event in left)) | erasure.owners
+        named = (a.split("=", 1) for r in self._rollouts.attempts() for a in r.withheld.values())
+        return {fingerprint(*audience) for audience in named if theirs & hashes_sought(*audience)}
 
     def _delete(self, erasure: Erasure, index: ExampleIndex) -> int:
         store, config = self._store, self._config
@@ -142,6 +153,7 @@ class Erasures:
             )
         LATE_TALLY.update(store, unlisted)
         erase_values(store, erasure.values)
+        transact(store, lambda change: self._rollouts.erase_audiences(change, erasure.values))
         WATCH.update(store, partial(self._withhold, erasure))
         return examples
 

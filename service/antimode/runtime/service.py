@@ -98,7 +98,7 @@ class Service:
             partial(self.alerts.get, with_values=True),
             self.review.candidates,
         )
-        self.erasures = Erasures(store, config)
+        self.erasures = Erasures(store, config, self.rollouts)
         self.starts = Starts(
             store, config, self.rollouts, self.outbox, partial(read_sample, store, config)
         )

@@ -65,10 +65,11 @@ def get_example(service: TheService, event_id: str) -> ExampleList:
     return ExampleList(examples=found)
 
 
-@router.post("/erase")
+@router.post("/erase", response_model_exclude_defaults=True)
 def erase_examples(service: TheService, actor: Actor, request: EraseRequest) -> Erased:
     erased = service.erasures.erase(request.id, request.unit, request.attribute)
     # Whose data it was is itself personal data.
     by_what = ", ".join(request.model_dump(exclude_none=True))
     actor.did("erase", "examples", f"{erased:,}, by {by_what}.")
-    return Erased(erased=erased)
+    flags = [rollout.spec.name for rollout in service.rollouts.attempts() if rollout.erased]
+    return Erased(erased=erased, flags=flags)

@@ -1,19 +1,16 @@
 """Alerts and rollouts come with users' values withheld. This puts them back for a reviewer."""
 
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from fastapi import Depends, Request
 
-from antimode.guard.rollout import Rollout
 from antimode.monitor.alert import Alert
 from antimode.rollouts.status import RolloutSummary
-from antimode.rollouts.withheld import without_audiences
+from antimode.rollouts.withheld import Told
 from antimode.runtime.alerts import all_alerts
 from antimode.web.addressing import address_of
 from antimode.web.dependencies import reads_text
-
-Told = TypeVar("Told", bound=RolloutSummary)
 
 
 @dataclass
@@ -28,13 +25,7 @@ class Reader:
 
     def rollout(self, told: Told) -> Told:
         rollouts = address_of(self.request).service.rollouts
-        return rollouts.revealed(told.id, told) if reads_text(self.request) else told
-
-    def attempt(self, rollout: Rollout) -> Rollout:
-        """For a view that works from the record itself, whose spec holds the audiences."""
-        if reads_text(self.request):
-            return address_of(self.request).service.rollouts.revealed(rollout.id, rollout)
-        return without_audiences(rollout, rollout)
+        return rollouts.revealed(told) if reads_text(self.request) else told
 
     def rollouts(self) -> list[RolloutSummary]:
         return [*map(self.rollout, address_of(self.request).service.rollouts.summaries())]

@@ -73,7 +73,7 @@ def start_rollout(service: TheService, actor: Actor, request: StartRequest) -> R
 
 
 def _for_an_operator(service: TheService, status: RolloutStatus) -> RolloutStatus:
-    return service.rollouts.revealed(status.id, status)
+    return service.rollouts.revealed(status)
 
 
 def _start(service: TheService, request: StartRequest, by: str) -> RolloutStatus:

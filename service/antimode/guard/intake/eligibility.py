@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from antimode.events.event import Assignment
+from antimode.events.owners import audience_hash
 from antimode.guard.intake.arms import NEW, NO_REQUEST, REPEATED, RETURNING, Arms, Exclusion
 from antimode.guard.plan import Plan
 from antimode.guard.rollout import Rollout
@@ -47,12 +48,12 @@ def eligible(arms: Arms, rollout: Rollout) -> Arms:
 
 
 def is_comparable(
-    rollout: Rollout, time: float, by: Assignment | None, audiences: Sequence[str], shadow: bool
+    rollout: Rollout, time: float, by: Assignment | None, fingerprints: Sequence[int], shadow: bool
 ) -> bool:
     """Whether one answer is of traffic that both arms serve alike. An audience's is not."""
     if _cause_of(by, rollout) != Exclusion.NONE or rollout.in_audience_step(np.array(time)):
         return False
-    if not set(audiences).isdisjoint(rollout.named_audiences):
+    if any(audience_hash(audience) in fingerprints for audience in rollout.named_audiences):
         return False
     return rollout.was_in_shadow(time) or not (shadow and rollout.spec.has_shadow)
 
@@ -65,9 +66,10 @@ def _of_its_flag(arms: Arms, rollout: Rollout) -> Arms:
         theirs = (found == Exclusion.OTHER_ROLLOUT) | (arms.cause == Exclusion.NONE)
         arms = arms._replace(cause=np.where(theirs, found, arms.cause))
     if rollout.named_audiences:
-        invited = in_audiences(batch, [*rollout.inherited, *spec.invited])
+        invited = in_audiences(batch, rollout.in_clear([*rollout.inherited, *spec.invited]))
         invited &= batch.time >= rollout.split_since
-        arms = arms.without(invited | in_audiences(batch, spec.excepted), Exclusion.AUDIENCE)
+        excepted = in_audiences(batch, rollout.in_clear(spec.excepted))
+        arms = arms.without(invited | excepted, Exclusion.AUDIENCE)
     return arms
 
 

@@ -54,7 +54,7 @@ def rollout(
     reader = Reader(request)
     status = reader.rollout(rollouts.status(chosen))
     is_read = rollouts.releases.defaults_of(name) is not None
-    standing = Standing(reader.attempt(chosen), status, latest.attempt, status.live, is_read)
+    standing = Standing(reader.rollout(chosen), status, latest.attempt, status.live, is_read)
     deliveries = service.outbox.deliveries(subject_of(chosen))
     heard = told(deliveries, now, standing.announced)
     return page(
