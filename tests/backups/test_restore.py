@@ -1,7 +1,7 @@
 """What comes back from a backup, on a clock of the test's own."""
 
 import io
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
@@ -153,10 +153,7 @@ def test_a_router_that_hooks_move_is_sent_a_revert_before_any_restart(stage, hoo
     [("resume", "resume", 0.25), ("restart", "resume", 0.25), ("promote", "promote", 1)],
 )
 def test_a_default_webhook_hears_that_the_traffic_is_back(hook_receiver, decision, kind, weight):
-    hooks = [
-        {"type": "webhook", "url": hook_receiver.url, "name": "router"},
-        {"type": "command", "command": ["true"], "name": "undo"},
-    ]
+    hooks = [{"type": "webhook", "url": hook_receiver.url}]
     with staged({"hooks": hooks, "guard": QUICK}) as stage, ExitStack() as stage.later:
         stage.start(weight=0.25)
         for action in ("stop", "resume"):
@@ -165,15 +162,82 @@ def test_a_default_webhook_hears_that_the_traffic_is_back(hook_receiver, decisio
         come_back(stage, backup(stage))
         for _ in range(2):
             stage.wait(1)
-        reply = stage.api.post(f"/v1/rollouts/r/{decision}", json=WHY).raise_for_status().json()
+        stage.api.post(f"/v1/rollouts/r/{decision}", json=WHY).raise_for_status()
         stage.wait(1)
         told = hook_receiver.requests[-1].json
         assert (told["type"], told["data"]["weight"]) == (f"rollout.{kind}", weight)
-        # The command would undo the deploy again, so the person is told instead.
-        assert [d.event for d in stage.service.outbox.deliveries() if d.hook == "undo"] == [
-            "revert"
-        ]
-        assert "revert went to undo, which" in reply["transitions"][-1]["reason"]
+
+
+@contextmanager
+def withdrawn_by(hook):
+    """A rollout after a restore, of which that hook has been told."""
+    with staged({"hooks": [hook], "guard": QUICK}) as stage, ExitStack() as stage.later:
+        stage.start(weight=0.5)
+        come_back(stage, backup(stage))
+        for _ in range(2):
+            stage.wait(1)
+        yield stage
+
+
+def sent(stage):
+    return [delivery.event for delivery in reversed(stage.service.outbox.deliveries())]
+
+
+UNDO = {"type": "command", "command": ["true"], "name": "undo"}
+
+
+@pytest.mark.parametrize("decision", ["resume", "promote"])
+@pytest.mark.parametrize("kind", ["command", "webhook"])
+def test_no_traffic_is_claimed_that_a_hook_was_not_told_to_give(hook_receiver, kind, decision):
+    webhook = {"type": "webhook", "url": hook_receiver.url, "name": "undo", "events": ["revert"]}
+    with withdrawn_by(UNDO if kind == "command" else webhook) as stage:
+        for path in (f"/v1/rollouts/r/{decision}", f"/rollouts/r/{decision}?attempt=1&stops=1"):
+            reply = stage.api.post(path, json=WHY)
+            assert (reply.status_code, "rollout restart r" in reply.text) == (409, True)
+        assert (stage.rollout.verdict, stage.rollout.weight, sent(stage)) == ("stop", 0, ["revert"])
+        page = stage.api.get("/rollouts/r").text
+        assert (f"rollouts/r/{decision}?" in page, "rollouts/r/restart?" in page) == (False, True)
+
+
+@pytest.mark.parametrize("decision", ["resume", "promote"])
+def test_a_command_that_listens_for_it_gives_the_traffic_back(decision):
+    with withdrawn_by(UNDO | {"events": ["revert", decision]}) as stage:
+        stage.api.post(f"/v1/rollouts/r/{decision}", json=WHY).raise_for_status()
+        ending = "revert" if decision == "resume" else "rollback"
+        stage.api.post(f"/v1/rollouts/r/{ending}", json=WHY).raise_for_status()
+        assert sent(stage) == ["revert", decision, "revert"]
+
+
+def test_a_restart_awaits_the_deploy_that_a_command_undid():
+    with withdrawn_by(UNDO) as stage:
+        assert "Deploy new again" in stage.api.post("/v1/rollouts/r/restart").text
+        for minute in range(10):
+            stage.wait(60)
+            alone = {"variant": "old", "scores": {"helpful": 1}}
+            stage.send(alone | {"id": f"{minute}-{n}"} for n in range(100))
+        assert (stage.rollout.verdict, sent(stage)) == ("wait", ["revert"]), stage.rollout.reason
+        stage.api.post("/v1/rollouts/r/revert", json=WHY).raise_for_status()
+        assert sent(stage) == ["revert", "revert"]
+
+
+def test_a_persons_revert_does_not_run_an_undo_a_second_time():
+    with withdrawn_by(UNDO) as stage:
+        stage.api.post("/v1/rollouts/r/revert", json=WHY).raise_for_status()
+        assert (stage.rollout.verdict, sent(stage)) == ("revert", ["revert"])
+
+
+def test_a_persons_revert_goes_to_a_hook_that_the_withdrawal_never_reached():
+    with withdrawn_by(UNDO | {"command": ["false"]}) as stage:
+        stage.wait(2 * 86400)
+        assert [delivery.state for delivery in stage.service.outbox.deliveries()] == ["failed"]
+        stage.api.post("/v1/rollouts/r/revert", json=WHY).raise_for_status()
+        assert sent(stage) == ["revert", "revert"]
+
+
+def test_a_hook_that_heard_the_stop_hears_the_revert_that_ends_it(hook_receiver):
+    with withdrawn_by({"type": "webhook", "url": hook_receiver.url}) as stage:
+        stage.api.post("/v1/rollouts/r/revert", json=WHY).raise_for_status()
+        assert sent(stage) == ["revert", "stop", "revert"]
 
 
 def test_the_advice_to_restart_works_after_a_resume(stage):

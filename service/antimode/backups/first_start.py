@@ -47,7 +47,6 @@ def complete_restore(rollouts: Rollouts, log: Log, otlp_topics: Sequence[str]) -
         for rollout_id in rollouts.running_ids():
             with rollouts.editing(change, rollout_id) as (rollout, decision):
                 _stop(rollout, restore, now, decision.canary_units)
-                rollouts.announce_withdrawal(change, rollout, decision)
 
     transact(store, attempt)
 
@@ -91,7 +90,7 @@ def _stop(rollout: Rollout, restore: Restore, now: float, canary_units: int) -> 
         f"Stop {canary}: the store was restored from {restore.origin}, and it may have been "
         f"reverted since. Send all traffic to {baseline} until someone restarts or reverts it."
     )
-    rollout.record("stop", reason, now, canary_units=canary_units)
-    rollout.causes = sorted({*rollout.causes, Cause(Kind.LOSS)})
     # A controller that is only observed asks nothing, and keeps its own weight.
-    rollout.withdrawn = rollout.control is None or rollout.waits_for_controller
+    can_withdraw = rollout.control is None or rollout.waits_for_controller
+    rollout.record("withdraw" if can_withdraw else "stop", reason, now, canary_units=canary_units)
+    rollout.causes = sorted({*rollout.causes, Cause(Kind.LOSS)})

@@ -13,7 +13,17 @@ from antimode.stats.histogram import Histogram
 Verdict = Literal["wait", "promote", "stop", "revert"]
 State = Literal["pass", "open", "worse", "fail"]
 Action = Literal[
-    "start", "weight", "step", "stop", "resume", "revert", "promote", "rollback", "forget", "note"
+    "start",
+    "weight",
+    "step",
+    "stop",
+    "withdraw",
+    "resume",
+    "revert",
+    "promote",
+    "rollback",
+    "forget",
+    "note",
 ]
 _Note = Annotated[str, Field(max_length=2000, coerce_numbers_to_str=True)]
 VariantNotes = dict[str, Annotated[dict[_Note, _Note], Field(max_length=50)]]

@@ -19,6 +19,7 @@ from antimode.stats.arrays import Flags, Floats
 Override = Literal["stop", "resume", "revert", "promote"]
 _VERDICT_AFTER: dict[Action, Verdict] = {
     "stop": "stop",
+    "withdraw": "stop",
     "resume": "wait",
     "revert": "revert",
     "promote": "promote",
@@ -88,8 +89,6 @@ class Rollout(BaseModel):
     """The placeholders of people who have been erased. Only a flag that is served keeps them."""
     interruption: Literal["lasting", "over"] | None = None
     """It is stopped only for the service's own trouble, and the guard will lift that stop."""
-    withdrawn: bool = False
-    """It came back from a backup, so its canary gets no traffic until a person resumes it."""
     outages: list[tuple[float, float]] = []
     """From when to when the service may have been down, so that no flag could be read."""
 
@@ -146,6 +145,20 @@ class Rollout(BaseModel):
     @property
     def rolled_back(self) -> bool:
         return any(entry.action == "rollback" for entry in self.trail)
+
+    @property
+    def withdrawn(self) -> bool:
+        """It came back from a backup, so its canary gets no traffic until a person resumes it."""
+        return _is_withdrawn(self.trail)
+
+    @property
+    def was_withdrawn(self) -> bool:
+        """Before the last entry in its trail."""
+        return _is_withdrawn(self.trail[:-1])
+
+    @property
+    def hooks_move_traffic(self) -> bool:
+        return not (self.control or self.spec.observe_only)
 
     @property
     def splits(self) -> bool:
@@ -320,7 +333,6 @@ class Rollout(BaseModel):
         if action in _VERDICT_AFTER:
             self.verdict, self.interruption = _VERDICT_AFTER[action], None
         self.passing &= self.verdict == "wait"
-        self.withdrawn &= action != "resume"
         transition = Transition(
             action=action,
             verdict=self.verdict,
@@ -385,3 +397,8 @@ class Rollout(BaseModel):
             raise ConflictError(
                 f"rollout '{name}' ended in {self.verdict}, which is final; {advice}"
             )
+
+
+def _is_withdrawn(trail: Sequence[Transition]) -> bool:
+    actions = (e.action for e in reversed(trail) if e.action in ("withdraw", "resume"))
+    return next(actions, None) == "withdraw"

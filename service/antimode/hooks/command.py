@@ -47,9 +47,8 @@ class CommandHook(Receiver):
         """An undo that runs twice brings the canary back."""
         return False
 
-    @property
-    def only_takes_traffic(self) -> bool:
-        return "revert" in self.events and "resume" not in self.events
+    def undoes_without(self, event: str) -> bool:
+        return "revert" in self.events and event not in self.events
 
     def check(self) -> None:
         if not shutil.which(self.command[0]):

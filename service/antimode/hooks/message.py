@@ -38,7 +38,7 @@ class Message(BaseModel):
     rollouts: list[str] = []
     """The rollouts that a hook might act on when it hears this, by name."""
     ends_withdrawal: bool = False
-    """The canary gets back the traffic that a restore had hooks take away."""
+    """It decides the fate of a canary whose traffic a restore has taken away."""
 
     @property
     def headline(self) -> str:

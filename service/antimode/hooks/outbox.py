@@ -44,12 +44,13 @@ class Outbox:
         """Add the message to the caller's change. A message that is already here is ignored."""
         if not self._hooks:
             return
+        subject = self._subject(change, message.subject)
+        done = self._have_undone(message, subject)
         recipients = {
             hashlib.sha256(f"{hook.identity} {message.id}".encode()).hexdigest()[:16]: hook
             for hook in self._hooks
-            if hook.wants(message)
+            if hook.wants(message) and hook.identity not in done
         }
-        subject = self._subject(change, message.subject)
         if any((OPEN, delivery_id) in change.writes for delivery_id in recipients) or any(
             load(self._store, table, recipients) for table in (OPEN, CLOSED)
         ):
@@ -71,6 +72,18 @@ class Outbox:
                 next_attempt_at=now,
                 give_up_at=now + GIVE_UP_SECONDS,
             ).save(change, now)
+
+    def _have_undone(self, message: Message, subject: Subject) -> set[str]:
+        """The hooks for which a withdrawal was already this revert, as they heard no stop.
+
+        An undo that runs twice brings the canary back.
+        """
+        if not (message.ends_withdrawal and message.event == "revert"):
+            return set()
+        withdrawal = message.subject, subject.latest.get("revert")
+        sent = (entry for entry in self._entries() if (entry.subject, entry.version) == withdrawal)
+        told = {entry.hook for entry in sent if entry.state != "failed"}
+        return told - {hook.identity for hook in self._hooks if "stop" in hook.events}
 
     def undelivered(self, event: Event) -> list[Undelivered]:
         entries = [e for e in load(self._store, OPEN) if e.event == event and not e.delivered_at]

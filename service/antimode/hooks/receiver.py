@@ -90,9 +90,8 @@ class Receiver(Section):
         """Whether the receiver ignores a message's second copy, so an attempt may be cut short."""
         return True
 
-    @property
-    def only_takes_traffic(self) -> bool:
-        """It acts on a revert, and is not told when a withdrawn canary goes on."""
+    def undoes_without(self, event: str) -> bool:
+        """Whether it acts on a revert, and does not hear this event end a withdrawal."""
         return False
 
     def subscriptions(self) -> set[Event]:

@@ -31,16 +31,16 @@ class WebhookHook(HttpReceiver):
     def written_urls(self) -> list[str]:
         return [self.url] if self.url else []
 
-    @property
-    def only_takes_traffic(self) -> bool:
-        return "revert" in self.events and {"stop", "resume"}.isdisjoint(self.events)
+    def undoes_without(self, event: str) -> bool:
+        return "revert" in self.events and {"stop", event}.isdisjoint(self.events)
 
     def wants(self, message: Message) -> bool:
         """A rollout that runs on unguarded needs a person as much as one that was stopped.
 
         A receiver that hears `stop` reads its messages, so it can be told to give traffic back.
         """
-        goes_with_stop = message.event == "alert" or message.ends_withdrawal
+        gives_back = message.ends_withdrawal and message.event != "revert"
+        goes_with_stop = message.event == "alert" or gives_back
         return super().wants(message) or (
             goes_with_stop and "stop" in self.events and self.follows(message.rollouts)
         )

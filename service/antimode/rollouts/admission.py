@@ -1,4 +1,4 @@
-"""What a start is refused for: it would move users by surprise, or have a hook undo a deploy."""
+"""What is refused because it would move users by surprise, or be at odds with what hooks do."""
 
 import difflib
 from collections.abc import Collection, Sequence
@@ -94,6 +94,25 @@ def refuse_waiting_withdrawal(deliveries: Sequence[Delivery], hooks: Hooks) -> N
                 f"the restore's revert has not reached the hook {delivery.hook}, and could still "
                 "undo a new attempt. See `antimode hooks list`"
             )
+
+
+def one_way_hooks(rollout: Rollout, action: str, hooks: Hooks) -> list[str]:
+    """Those that took a withdrawn canary's traffic, and would not hear this action give it back."""
+    if not (rollout.withdrawn and rollout.hooks_move_traffic and action in ("resume", "promote")):
+        return []
+    return [
+        h.identity for h in hooks if h.undoes_without(action) and h.follows([rollout.spec.name])
+    ]
+
+
+def refuse_untold_return(rollout: Rollout, action: str, hooks: Hooks) -> None:
+    """The record would claim traffic that the canary lacks. A new attempt awaits its deploy."""
+    if untold := one_way_hooks(rollout, action, hooks):
+        raise ConflictError(
+            f"after the restore, {listed(untold)} was told to take the canary's traffic away, and "
+            f"does not hear `{action}`. Run `antimode rollout restart {rollout.spec.name}`, and "
+            f"deploy {rollout.spec.canary} as at a first start"
+        )
 
 
 def _undelivered_reverts(deliveries: Sequence[Delivery], hooks: Hooks) -> list[Delivery]:

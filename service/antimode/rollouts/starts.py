@@ -102,7 +102,8 @@ class Starts:
             start.by = by
             if restart:
                 start.by, start.reason = restart.by, f"{restart.sentence} {start.reason}"
-            start.reason += "".join(map(self._rollouts.untold_hooks, running))
+            if running and admission.one_way_hooks(running[0], "resume", self._config.hooks):
+                start.reason += f" Deploy {spec.canary} again: a hook undid it after the restore."
             decision = self._begin_evidence(change, rollout, seen)
             decision.add_to_manifest(attached.variants)
             # After the slow part: each look rewrites the old attempt, and would undo this change.

@@ -12,7 +12,7 @@ from antimode.hooks.message import Event, Message
 from antimode.schema import moment
 
 _CHECKS_IN_A_MESSAGE = 50
-_GIVE_TRAFFIC = "resume", "restart", "promote"
+_END_A_WITHDRAWAL = "resume", "restart", "promote", "revert"
 
 
 class RolloutSummary(BaseModel):
@@ -125,36 +125,38 @@ def summary_of(rollout: Rollout, decision: Decision | None) -> RolloutSummary:
 
 
 def event_of(action: Action) -> Event | None:
-    """What hooks hear of such an entry in a trail, if anything."""
+    """What hooks hear last of such an entry in a trail, if anything."""
     if action == "start" or action == "weight" or action == "forget" or action == "note":
         return None
+    if action == "withdraw":
+        return "stop"
     # A hook that undoes a deploy must hear of a rollback too.
     return "revert" if action == "rollback" else action
 
 
-def message_of(
-    rollout: Rollout,
-    decision: Decision,
-    application: str,
-    public_url: str | None,
-    as_revert: bool = False,
-    was_withdrawn: bool = False,
-) -> Message | None:
-    """It tells of the last entry in the trail. `as_revert` has hooks act on that as on a revert."""
-    spec, latest = rollout.spec, rollout.trail[-1]
-    if as_revert:
-        latest = latest.model_copy(update={"action": "revert"})
-    event = event_of(latest.action)
+def events_of(rollout: Rollout) -> list[Event]:
+    """What hooks hear of the last entry in its trail."""
+    action = rollout.trail[-1].action
+    event = event_of(action)
     if event == "revert" and rollout.abandoned:
-        event = "resume" if rollout.trail[-2].verdict == "stop" else None
-    if event is None:
-        return None
+        return ["resume"] if rollout.trail[-2].verdict == "stop" else []
+    if action == "withdraw" and rollout.hooks_move_traffic:
+        # A hook takes traffic away only on a revert.
+        return ["revert", "stop"]
+    return [event] if event else []
+
+
+def message_of(
+    event: Event, rollout: Rollout, decision: Decision, application: str, public_url: str | None
+) -> Message:
+    """It tells of the last entry in the trail."""
+    spec, latest = rollout.spec, rollout.trail[-1]
     summary = summary_of(rollout, decision).model_copy(update={"reason": latest.reason})
     action: str = "abandoned" if rollout.abandoned else latest.action
     if rollout.superseded:
         summary.weight, action = rollout.weights[-1][1], "restart"
-    if as_revert:
-        summary.verdict, action = "revert", "withdraw"
+    if event == "revert":
+        summary.verdict = "revert"
     page = f"rollouts/{spec.name}?attempt={rollout.attempt}"
     checks = [check.model_dump(mode="json") for check in decision.checks[:_CHECKS_IN_A_MESSAGE]]
     return Message(
@@ -182,5 +184,7 @@ def message_of(
             "action": action,
         },
         observe_only=spec.observe_only,
-        ends_withdrawal=was_withdrawn and not spec.observe_only and action in _GIVE_TRAFFIC,
+        ends_withdrawal=rollout.was_withdrawn
+        and action in _END_A_WITHDRAWAL
+        and not spec.observe_only,
     )

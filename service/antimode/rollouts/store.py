@@ -15,11 +15,13 @@ from antimode.guard.spec import Payloads
 from antimode.guard.trial import Trial
 from antimode.guard.trial_state import View
 from antimode.hooks.outbox import Outbox
+from antimode.rollouts.admission import refuse_untold_return
 from antimode.rollouts.releases import Releases
 from antimode.rollouts.status import (
     Live,
     RolloutStatus,
     RolloutSummary,
+    events_of,
     message_of,
     summary_of,
 )
@@ -112,25 +114,9 @@ class Rollouts:
 
     def override(self, name: str, action: Override, reason: str, by: str) -> RolloutStatus:
         def edit(rollout: Rollout, seen: Decision) -> None:
-            warning = self.untold_hooks(rollout) if action in ("resume", "promote") else ""
-            rollout.override(action, reason + warning, by, self.store.now(), seen.canary_units)
+            rollout.override(action, reason, by, self.store.now(), seen.canary_units)
 
         return self.change(name, edit)
-
-    def untold_hooks(self, rollout: Rollout) -> str:
-        """A warning for whoever ends a withdrawal. A hook that only undoes cannot be told of it."""
-        if not rollout.withdrawn or rollout.control or rollout.spec.observe_only:
-            return ""
-        untold = [
-            hook.identity
-            for hook in self._config.hooks
-            if hook.only_takes_traffic and hook.follows([rollout.spec.name])
-        ]
-        warning = (
-            f" (The restore's revert went to {', '.join(untold)}, which cannot be told to give "
-            f"traffic back. Deploy {rollout.spec.canary} again yourself.)"
-        )
-        return warning if untold else ""
 
     def declare_weight(self, name: str, weight: float, by: str) -> RolloutStatus:
         def edit(rollout: Rollout, decision: Decision) -> None:
@@ -165,12 +151,13 @@ class Rollouts:
             DECISIONS.put(change, rollout.id, decision)
         before = ATTEMPTS.decode(stored) if announces and stored else None
         if announces and rollout.sequence > (before.sequence if before else 0):
+            if before:
+                refuse_untold_return(before, rollout.trail[-1].action, self._config.hooks)
             change.urgent = True
             self._release(change, rollout)
             name, url = self._config.name, self._public_url
-            withdrawn = bool(before and before.withdrawn)
-            if message := message_of(rollout, decision, name, url, was_withdrawn=withdrawn):
-                self._outbox.enqueue(change, message)
+            for event in events_of(rollout):
+                self._outbox.enqueue(change, message_of(event, rollout, decision, name, url))
         # Also when the revert is not new, since a controller learns of it by a call that is saved.
         if rollout.verdict == "revert" and not rollout.superseded:
             change.urgent = change.deferrable = True
@@ -179,17 +166,6 @@ class Rollouts:
                 change.delete(table, rollout.id)
             change.expire(FEED.part(rollout.id).name, 0)
             change.expire(ARM_LABELS.part(rollout.id).name, 0)
-
-    def announce_withdrawal(self, change: Change, rollout: Rollout, decision: Decision) -> None:
-        """A hook that moves traffic takes it away only on a revert, so it is sent one.
-
-        Under a controller, hooks hear of the revert when the controller does.
-        """
-        if rollout.control or rollout.spec.observe_only:
-            return
-        name, url = self._config.name, self._public_url
-        if message := message_of(rollout, decision, name, url, as_revert=True):
-            self._outbox.enqueue(change, message)
 
     def _release(self, change: Change, rollout: Rollout) -> None:
         before = self.releases.held(change, rollout.spec.name)

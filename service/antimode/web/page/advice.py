@@ -61,7 +61,7 @@ def _while_stopped(standing: Standing, heard: Told) -> Advice:
     if rollout.withdrawn and not rollout.spec.observe_only:
         detail = (
             "It came back from a backup, so its flag serves the baseline and hooks were sent a "
-            "revert. If a hook undid the deploy, deploy it again before you restart."
+            "revert. If a hook undid the deploy, restart and then deploy it again."
         )
         return Advice("Restart or revert", detail)
     if rollout.needs_new_attempt:

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from antimode.errors import ConflictError
 from antimode.guard.decision import Decision
 from antimode.guard.rollout import Override, Rollout
+from antimode.rollouts.admission import one_way_hooks
 from antimode.rollouts.status import subject_of
 from antimode.rubric.batch import OVERFLOW, SHADOW
 from antimode.schema import moment
@@ -64,7 +65,11 @@ def rollout(
         standing=standing,
         view=DecisionView(status, status.transitions, status.offline, standing.override),
         advice=advice_for(standing, heard),
-        offers=list(offers_for(standing)),
+        offers=[
+            o
+            for o in offers_for(standing)
+            if not one_way_hooks(chosen, o.action, service.config.hooks)
+        ],
         heard=heard,
         deliveries=deliveries,
         now=now,
@@ -114,7 +119,7 @@ def override(
 ) -> None:
     def edit(rollout: Rollout, decision: Decision) -> None:
         _must_be(attempt, rollout)
-        unseen = sum(entry.action == "stop" for entry in rollout.trail) != stops
+        unseen = sum(entry.action in ("stop", "withdraw") for entry in rollout.trail) != stops
         if unseen and action in ("promote", "resume"):
             raise ConflictError(
                 f"the rollout has been stopped since you chose to {action}; see why"
