@@ -1,7 +1,9 @@
 import json
 import math
+import random
 import re
 import sys
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -100,6 +102,22 @@ def test_the_last_match_is_pythons_however_it_is_found(source, text, budget):
         patch.setattr(patterns, "_RESCAN_BYTES", budget)
         last = patterns.Pattern(source).last(text)
     assert last == (found[-1][found[-1].re.groups] if found else None)
+
+
+_PIECES = r"a b ab ab : * ? {0} | ( ) (a|b) (.*) (?i) (?m) [(] [|] \( \Q \E \b \B ^ $".split()  # noqa: SIM905
+
+
+def test_skipping_to_a_patterns_prefix_changes_no_match():
+    draw, skipped = random.Random(0), 0
+    for _ in range(3000):
+        source = draw.choice(["", "ab", "a:b"]) + "".join(draw.choices(_PIECES, k=4))
+        with suppress(ValueError):
+            pattern = patterns.Pattern(source, ignore_case=draw.random() < 0.1)
+            for _ in range(10):
+                text = "".join(draw.choices(["ab", "a:b", *"abAB:(| \n€"], k=draw.randrange(8)))
+                assert pattern.last(text) == pattern._last(text), (source, text)
+                skipped += text.find(pattern._prefix) != 0
+    assert skipped > 3000
 
 
 def test_a_pattern_that_rescans_the_text_still_ends():

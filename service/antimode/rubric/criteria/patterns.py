@@ -1,11 +1,28 @@
 """Users' regular expressions, on RE2, whose time is linear in the text."""
 
+import re
+from functools import lru_cache
 from typing import Annotated, Any
 
 import re2
 from pydantic import AfterValidator, Field
 
 _RESCAN_BYTES = 1 << 22
+_SHORT_ENDING, _ENDINGS_REMEMBERED = 48, 1024
+_PREFIXED = re.compile(
+    r"""
+    ([\w :=\#<>/"',-]+) [\w :=\#<>/"',-]  # Plain text. Its last character may have a quantifier.
+    (?: \( [^()\[\\]* \) )?               # Perhaps a simple group, which may hold alternatives.
+    [^|]*                                 # There are no others.
+    """,
+    re.VERBOSE,
+)
+
+
+def _prefix_of(source: str) -> str:
+    """Text with which every match begins, such as `Answer:`. Empty if none is plain to see."""
+    found = _PREFIXED.fullmatch(source)
+    return found[1] if found else ""
 
 
 class Pattern:
@@ -24,12 +41,21 @@ class Pattern:
                 "RE2 has no lookahead, lookbehind or backreferences, and writes \\Z as \\z"
             ) from None
         self._groups = [*range(1, self._regexp.groups + 1), 0]
+        self._prefix = "" if ignore_case else _prefix_of(source)
+        self._last_in_ending = lru_cache(_ENDINGS_REMEMBERED)(self._last)
 
     def is_in(self, text: str) -> bool:
         return self._regexp.search(text.encode()) is not None
 
     def last(self, text: str) -> str | None:
         """The last match that is not empty: its first group that took part, else all of it."""
+        if (start := text.find(self._prefix)) < 0:
+            return None
+        # Nothing before the prefix matters, and endings such as `Answer: B` come again and again.
+        ending = text[start:]
+        return self._last_in_ending(ending) if len(ending) <= _SHORT_ENDING else self._last(ending)
+
+    def _last(self, text: str) -> str | None:
         data, last = text.encode(), None
         # Each search may read to the end of the text, so their number is bounded. Past the
         # bound, one slower pass finds the last match in linear time.
