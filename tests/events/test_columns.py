@@ -88,6 +88,14 @@ def test_together_as_each_by_itself(seed):
     assert repr(scorer.score_all(events)) == repr([*map(scorer.score, events)])
 
 
+@pytest.mark.parametrize("odd", ["de", *ODD], ids=range(len(ODD) + 1))
+def test_attributes_with_the_same_keys_together_as_each_by_itself(odd):
+    scorer = Scorer(Config.parse(CONFIG))
+    groups = [{"user": v, "Language": v, "prompt": v, "text": v} for v in [*["en"] * 20, odd]]
+    given = [{"attributes": group} for group in groups]
+    assert repr(scorer.parse_all(given)) == repr([*map(scorer.parse, given)])
+
+
 @pytest.mark.parametrize("read", columns._IS_TIDY)
 @given(
     st.lists(st.floats() | st.floats(0, 1e11) | st.just(20250314.0), min_size=1, max_size=3)

@@ -3,15 +3,26 @@
 import math
 import string
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from antimode.events import content, values
 from antimode.events.times import read_time
 
 ValueReader = Callable[[Any], Any]
 Columns = dict[Any, Sequence[Any]]
+
+
+class ReadingStep(NamedTuple):
+    key: Any
+    """Where the value is, among the keys that the plan was made for."""
+    name: str
+    """The event field, attribute or score to fill."""
+    read: ValueReader
+    field: str
+    """What an error calls it."""
+
 
 _OFTEN_REPEATED = {
     content.read_reference,
@@ -75,11 +86,44 @@ def transposed(records: Sequence[dict[Any, Any]]) -> Columns:
 
 def read_column(read: ValueReader, column: Sequence[Any]) -> list[Any]:
     """What `read` makes of each value. None stays None."""
+    if isinstance(read, GroupReader) and (groups := read.alike(column)):
+        return groups
     if read in _IS_TIDY and _IS_TIDY[read](column):
         return list(column)
     if read in _OFTEN_REPEATED:
         return read_repeated(read, column)
     return [None if value is None else read(value) for value in column]
+
+
+def add_columns(
+    targets: Sequence[dict[str, Any]], steps: list[ReadingStep], columns: Columns
+) -> None:
+    for key, name, read, _ in steps:
+        for target, value in zip(targets, read_column(read, columns[key]), strict=True):
+            if value is not None:
+                target[name] = value
+
+
+class GroupReader:
+    """Reads an object of names and values, by the steps that `plans` has for its keys."""
+
+    def __init__(self, plans: Mapping[tuple[Any, ...], list[ReadingStep]]) -> None:
+        self._plans = plans
+
+    def __call__(self, value: Any) -> dict[str, Any]:
+        group, found = value if type(value) is dict else values.read_group(value), {}
+        for key, name, read, _ in self._plans[tuple(group)]:
+            if (value := read(group[key])) is not None:
+                found[name] = value
+        return found
+
+    def alike(self, groups: Sequence[Any]) -> list[dict[str, Any]] | None:
+        """Many at once, a column at a time. None unless they are dicts with the same keys."""
+        if {*map(type, groups)} != {dict} or len(by_keys(groups)) > 1:
+            return None
+        found: list[dict[str, Any]] = [{} for _ in groups]
+        add_columns(found, self._plans[tuple(groups[0])], transposed(groups))
+        return found
 
 
 def read_repeated(read: ValueReader, column: Sequence[Any]) -> list[Any]:

@@ -235,7 +235,7 @@ def read_tool_calls(value: Any) -> list[ToolCall] | None:
         return None
     if isinstance(value, str):
         value = [] if value.strip().lower() in BLANKS else _NAME_SEPARATOR.split(value)
-    return list(map(_call, filter(None, value if isinstance(value, list) else [value])))
+    return [_call(item) for item in (value if isinstance(value, list) else [value]) if item]
 
 
 def _call(item: Any) -> ToolCall:

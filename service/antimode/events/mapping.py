@@ -9,9 +9,9 @@ import msgspec
 
 from antimode.errors import InputError
 from antimode.events import values
-from antimode.events.columns import Columns, by_keys, read_column, transposed
+from antimode.events.columns import ReadingStep, add_columns, by_keys, read_column, transposed
 from antimode.events.event import Event, Scalar
-from antimode.events.plans import DISPENSABLE, Planner, ReadingPlan, ReadingStep, attribute_name
+from antimode.events.plans import DISPENSABLE, Planner, ReadingPlan, attribute_name
 from antimode.events.spellings import Spellings, TypedRecord
 
 MAX_ATTRIBUTES = 256
@@ -30,15 +30,6 @@ def _add_values(target: dict[str, Any], steps: list[ReadingStep], record: dict[A
                 target[name] = value
         except ValueError as error:
             raise InputError(f"{field}: {error}") from None
-
-
-def _add_columns(
-    targets: Sequence[dict[str, Any]], steps: list[ReadingStep], columns: Columns
-) -> None:
-    for key, name, read, _ in steps:
-        for target, value in zip(targets, read_column(read, columns[key]), strict=True):
-            if value is not None:
-                target[name] = value
 
 
 class EventParser:
@@ -133,8 +124,8 @@ class EventParser:
         for derive, _, _ in plan.derivations:
             for event, record in zip(events, records, strict=True):
                 derive(event, record)
-        _add_columns(fields["attributes"], plan.attributes, columns)
-        _add_columns(scores, plan.scores, columns)
+        add_columns(fields["attributes"], plan.attributes, columns)
+        add_columns(scores, plan.scores, columns)
         self._finish(events, records, plan)
         return events
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 
 from antimode.errors import InputError
 from antimode.events import content, derived, values
-from antimode.events.columns import ValueReader
+from antimode.events.columns import GroupReader, ReadingStep, ValueReader
 from antimode.events.event import Assignment, Event, Scalar, printable, shorten
 from antimode.events.paths import Start, described, find_key, first_step, folded, follow
 from antimode.events.times import read_time
@@ -74,16 +74,6 @@ def _check_fields(fields: dict[str, str]) -> dict[str, str]:
 Fields = Annotated[dict[str, str], AfterValidator(_check_fields)]
 
 
-class ReadingStep(NamedTuple):
-    key: Any
-    """Where the value is, among the keys that the plan was made for."""
-    name: str
-    """The event field, attribute or score to fill."""
-    read: ValueReader
-    field: str
-    """What an error calls it."""
-
-
 class ReadingPlan(NamedTuple):
     """How to read every record with one set of keys. A later step overrides an earlier one."""
 
@@ -121,18 +111,9 @@ def _step(start: Start, name: str, read: ValueReader, field: str = "") -> Readin
     )
 
 
-def _read_group(value: Any) -> dict[Any, Any]:
-    value = values.structure(value)
-    if isinstance(value, dict):
-        return value
-    if value:
-        raise ValueError("expected an object of names and values")
-    return {}
-
-
 def _score_in_group(name: str) -> ValueReader:
     def read(value: Any) -> float | None:
-        group = value if type(value) is dict else _read_group(value)
+        group = value if type(value) is dict else values.read_group(value)
         return values.read_score(group[name] if name in group else follow(group, name))
 
     return read
@@ -176,7 +157,7 @@ class Planner:
         self.sliced_fields = [name for name in self._attributes if name in Event.__struct_fields__]
         self.plans = _Plans(self._plan)
         """By a record's keys."""
-        self._group_plans = _Plans(self._plan_group)
+        self._read_attributes = GroupReader(_Plans(self._plan_group))
 
     def _locate(self, keys: Collection[Any]) -> dict[str, Start]:
         """Where each field is: under its own name, unless `fields` says otherwise."""
@@ -258,14 +239,6 @@ class Planner:
         return named + [
             step for key in keys if key not in used for step in _stray(key, attribute_name(key))
         ]
-
-    def _read_attributes(self, value: Any) -> dict[str, Scalar]:
-        group = value if type(value) is dict else _read_group(value)
-        attributes = {}
-        for key, name, read, _ in self._group_plans[tuple(group)]:
-            if (value := read(group[key])) is not None:
-                attributes[name] = value
-        return attributes
 
 
 def _flat(name: str, group: str, keys: Collection[Any]) -> list[Start]:

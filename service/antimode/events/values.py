@@ -85,6 +85,15 @@ def structure(value: Any) -> Any:
     return value
 
 
+def read_group(value: Any) -> dict[Any, Any]:
+    value = structure(value)
+    if isinstance(value, dict):
+        return value
+    if value:
+        raise ValueError("expected an object of names and values")
+    return {}
+
+
 def numeral(text: str, decimal_mark: str) -> float | None:
     """The number that `text` spells with this decimal mark, if any."""
     if not _NUMERALS[decimal_mark].fullmatch(text):
