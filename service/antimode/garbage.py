@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
-_REUSED_BYTES = 16 << 20
+_REUSED_BYTES = 31 << 20
+"""Just under the largest size that glibc will keep for reuse."""
 
 
 def release_large_blocks() -> None:
     """Left to itself, glibc keeps freed request bodies of up to 32 MiB, in each thread's heap."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_MMAP_THRESHOLD, 4 << 20)
-        mallopt(_TRIM_THRESHOLD, 8 << 20)
+        # Kafka's replies must stay below both, with the copies that its client makes of each.
+        # Otherwise their pages are faulted in afresh, which takes a tenth of a worker's time.
+        mallopt(_MMAP_THRESHOLD, 8 << 20)
+        mallopt(_TRIM_THRESHOLD, 32 << 20)
 
 
 def keep_what_is_loaded() -> None:
