@@ -164,15 +164,14 @@ class DataHash:
     def add(self, events: Sequence[Event]) -> Sequence[Event]:
         """Gives them back."""
         try:
-            encoded = [*map(_pack, events)]
+            self._sum += sum(map(xxh3_128_intdigest, map(_pack, events)))
         except (OverflowError, UnicodeEncodeError):
             # A tool's arguments are kept as they came, and may hold any number or text.
             if len(events) > 1:
                 for event in events:
                     self.add([event])
-                return events
-            encoded = [ascii(events[0]).encode()]
-        self._sum += sum(map(xxh3_128_intdigest, encoded))
+            else:
+                self._sum += xxh3_128_intdigest(ascii(events[0]).encode())
         return events
 
     def __str__(self) -> str:

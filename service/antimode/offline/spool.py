@@ -11,12 +11,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from antimode.rubric.batch import Batch, Packed, packed, unpacked
+from antimode.rubric.batch import PACKED_AT_ONCE, Batch, Packed, packed, unpacked
 from antimode.rubric.scored import Scored
 from antimode.stats.arrays import Floats, Ints, run_starts
 
 BATCH = 4096
-_PACKED_AT_ONCE = 512
 _READ_ACROSS = 32
 """Rows that lie closer than this are read in one go, with those between them."""
 _FEW_VARIANTS = 20
@@ -40,7 +39,7 @@ def _true_span(times: Floats) -> tuple[float, float]:
 
 def in_batches(records: Iterator[Scored]) -> Iterator[list[Scored]]:
     """More records at a time than are scored together, since each packing has a fixed cost."""
-    return iter(lambda: [*islice(records, _PACKED_AT_ONCE)], [])
+    return iter(lambda: [*islice(records, PACKED_AT_ONCE)], [])
 
 
 class Shelf(Sequence[Scored]):

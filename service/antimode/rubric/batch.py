@@ -17,7 +17,8 @@ NO_SLICE = -1
 OVERFLOW = "(other)"
 SHADOW = " (shadow)"
 """Added to a variant's name in the counts of answers that nobody saw."""
-
+PACKED_AT_ONCE = 512
+"""Each packing has a fixed cost, but more records would not stay in the processor's cache."""
 
 _TIMES = ("time", "duration", "delay")
 """Packed rows may leave these out, and then they are zero."""
@@ -105,7 +106,9 @@ def columns_of(records: Sequence[Scored], origin: str = "") -> Batch:
 
     An event with no unit, pair or id is a unit of its own, told apart by `origin` and its row.
     """
-    return unpacked(packed(records), np.arange(len(records)), records, origin)
+    starts = range(0, len(records), PACKED_AT_ONCE)
+    rows = np.concatenate([packed(records[start : start + PACKED_AT_ONCE]) for start in starts])
+    return unpacked(rows, np.arange(len(records)), records, origin)
 
 
 def packed(records: Sequence[Scored]) -> Packed:
