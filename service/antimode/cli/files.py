@@ -1,4 +1,4 @@
-"""Commands that work on files. They import the page only for `--html`, since it is slow to load."""
+"""Commands that work on files. What is slow to load, such as the page, is imported where used."""
 
 import sys
 from pathlib import Path
@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 
 import typer
 
-from antimode.cli.alerts import show_alerts
 from antimode.cli.common import (
     DEFAULT_CONFIG,
     AsJson,
@@ -29,11 +28,10 @@ from antimode.cli.common import (
 from antimode.cli.display import present, say, show_profile, show_table
 from antimode.errors import InputError
 from antimode.guard.decision import EXIT_CODES, Decision
-from antimode.offline import files, sizing
+from antimode.offline import files
 from antimode.offline.harness import arms_of, arms_of_files
 from antimode.offline.regression import ledger
 from antimode.offline.regression.gate import CAVEAT, RegressionCheck, check_regressions
-from antimode.offline.replay import replay
 
 app = typer.Typer()
 HtmlPath = Annotated[
@@ -146,6 +144,9 @@ def replay_files(
     as_json: AsJson = False,
 ) -> None:
     """Show what the service would have done with these events. Exits as `compare` does."""
+    from antimode.cli.alerts import show_alerts
+    from antimode.offline.replay import replay
+
     with reading(paths, format) as events:
         loaded = config_of(events, config)
         result = replay(
@@ -204,6 +205,8 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Estimate the days and units that it takes to promote an equal canary, or to catch a drop."""
+    from antimode.offline import sizing
+
     with reading(paths, format) as events:
         result = sizing.plan(
             events,

@@ -234,4 +234,5 @@ def _exact_row(series: Series, metric: Metric, values: Floats, unit: Hashes) -> 
     error = clustered_error(summed(cluster, values, clusters), summed(cluster, None, clusters))
     effect = 1.0 if clusters == len(values) else design_effect(metric, counts, error)
     distribution = Distribution(metric, counts, missing, values.mean(), finite(error), effect)
-    return profile_row(series, distribution, values)
+    # Percentiles and bars are found several times as fast among sorted values.
+    return profile_row(series, distribution, np.sort(values))
