@@ -6,6 +6,7 @@
 import contextvars
 import dataclasses
 import json
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import date
@@ -75,6 +76,8 @@ class Answer:
         self._unread: str | None = None
         self._fault: str | None = None
         self._pieces = Pieces()
+        self._texts: deque[Any] = deque()
+        """Of the waiting pieces that are not text. Pairs would set off the garbage collector."""
         self._last: Any = None
         self.stream: Any = None
         """If the answer is streamed. Give each of its pieces to `add`."""
@@ -97,9 +100,10 @@ class Answer:
     def add(self, piece: Any) -> None:
         """Keeps it to be read later, unless its function may fill it again for the next piece."""
         if (kind := type(piece)) is str:
-            self._pieces.append((piece, None))
+            self._pieces.waiting.append(piece)
             return
-        self._pieces.append((piece, (_TEXT_READERS.get(kind) or _text_reader(piece))(piece)))
+        self._texts.append((_TEXT_READERS.get(kind) or _text_reader(piece))(piece))
+        self._pieces.waiting.append(piece)
         if piece is self._last or self._last is None or issubclass(kind, dict):
             self.catch_up()
         self._last = piece
@@ -113,9 +117,10 @@ class Answer:
         if self._reply and self.stream is None:
             self._reply.calls = [*map(snapshot, self._reply.calls)]
 
-    def _try_piece(self, kept: tuple[Any, Any]) -> None:
+    def _try_piece(self, piece: Any) -> None:
         """The text that a piece had when it passed counts, whatever was done to it since."""
-        (piece, text), known = kept, len(self._reply.texts) if self._reply else 0
+        text = None if type(piece) is str else self._texts.popleft()
+        known = len(self._reply.texts) if self._reply else 0
         try:
             self._add_piece(piece)
             if self._reply and _text_reader(piece)(piece) is not text:

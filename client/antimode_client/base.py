@@ -1,9 +1,10 @@
 """All that the two clients share: their settings, and the plan for each request."""
 
 import atexit
+import hashlib
+import itertools
 import os
 import time
-import uuid
 from collections.abc import Callable, Collection, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
@@ -24,6 +25,14 @@ from antimode_client.saved import SavedCopy
 
 _FIRST_READ_SECONDS = 2.0
 _NO_FLAG = Flag("", "", "")
+_ID_KEY, _id_numbers = os.urandom(32), itertools.count()
+
+
+def _new_id() -> str:
+    """Not `uuid4`, whose system call hands the interpreter to any other thread that is busy."""
+    # The process and the clock tell apart the copies that a fork or a snapshot makes.
+    unique = f"{os.getpid()} {time.time_ns()} {next(_id_numbers)}"
+    return hashlib.blake2b(unique.encode(), digest_size=16, key=_ID_KEY).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -81,7 +90,7 @@ class BaseClient:
         """Sends an event that you made yourself, and returns its id."""
         record = {**(event or {}), **fields}
         if record.get("id") in (None, ""):
-            record["id"] = uuid.uuid4().hex
+            record["id"] = _new_id()
         if record.get("time") is None:
             latency = record.get("latency_ms")
             record["time"] = time.time() - (
@@ -133,7 +142,7 @@ class BaseClient:
         if isinstance(variants, str):
             raise TypeError("`variants` is a list of names")
         given_id = fields.pop("id", None)
-        event_id = uuid.uuid4().hex if given_id in (None, "") else str(given_id)
+        event_id = _new_id() if given_id in (None, "") else str(given_id)
         unit = None if unit is None else str(unit) or None
         given = fields.get("attributes")
         attributes = {"unit": unit, **fields, **(given if isinstance(given, Mapping) else {})}

@@ -22,16 +22,18 @@ def no_pause() -> None:
     pass
 
 
-class Pieces(deque[Any]):
+class Pieces:
     """What a stream has brought. A request only appends, and another thread may read."""
 
     def __init__(self) -> None:
+        # Python appends to a plain deque more quickly than to a subclass of one.
+        self.waiting: deque[Any] = deque()
         self._reading = threading.RLock()
 
     def read(self, add: Callable[[Any], None], pause: Pause = no_pause) -> None:
         with self._reading:
-            while self:
-                add(self.popleft())
+            while self.waiting:
+                add(self.waiting.popleft())
                 pause()
 
 

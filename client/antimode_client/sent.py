@@ -70,7 +70,7 @@ class Sent:
         if streamed and not response.is_stream_consumed:
             self._stream = weakref.ref(response)
             return True
-        self.chunks.extend((response.content, None))
+        self.chunks.waiting.extend((response.content, None))
         return False
 
     @property
@@ -79,7 +79,7 @@ class Sent:
         if self._has_ended or (self._answer and self._answer.ended):
             return False
         stream = self._stream()
-        is_open = self.is_awaited or self.chunks or (stream and not stream.is_closed)
+        is_open = self.is_awaited or self.chunks.waiting or (stream and not stream.is_closed)
         return bool(is_open and (self._answer or _ANSWERING_PATH.search(self._path)))
 
     @property

@@ -5,13 +5,16 @@ from typing import Any, Self
 from antimode_client.answers import current
 from antimode_client.exchange import Exchange
 
+# Not `answering`, which would take most of the time that a piece costs.
+_enter, _leave = current.set, current.reset
+
 
 class _Watched:
     """A class, since a generator that is never started would never report."""
 
     def __init__(self, source: Any, exchange: Exchange) -> None:
         self._source, self._exchange = source, exchange
-        self._call, self._add = exchange.call, exchange.answer.add
+        self._call, self._answer = exchange.call, exchange.answer
 
     def __del__(self) -> None:
         self._exchange.finish(abandoned=True)
@@ -28,16 +31,15 @@ class Stream(_Watched):
         self.close()
 
     def __next__(self) -> Any:
-        # Not `answering`, which would take most of the time that a piece costs.
-        token = current.set(self._call)
+        token = _enter(self._call)
         try:
             piece = next(self._source)
         except BaseException as error:
             self._exchange.finish(None if isinstance(error, StopIteration) else error)
             raise
         finally:
-            current.reset(token)
-        self._add(piece)
+            _leave(token)
+        self._answer.add(piece)
         return piece
 
     def drain(self) -> None:
@@ -64,17 +66,17 @@ class AsyncStream(_Watched):
         await self.aclose()
 
     async def __anext__(self) -> Any:
-        token = current.set(self._call)
+        token = _enter(self._call)
         try:
             piece = await anext(self._source)
         except BaseException as error:
             self._exchange.finish(None if isinstance(error, StopAsyncIteration) else error)
             # The collector closes a task from another context, where the token is void.
             if not isinstance(error, GeneratorExit):
-                current.reset(token)
+                _leave(token)
             raise
-        current.reset(token)
-        self._add(piece)
+        _leave(token)
+        self._answer.add(piece)
         return piece
 
     async def aclose(self) -> None:

@@ -8,6 +8,7 @@ import dataclasses
 import importlib
 import sys
 import threading
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from contextvars import ContextVar
@@ -16,7 +17,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from .answers import answering, current
-from .model_calls import ModelCalls, Pieces
+from .model_calls import ModelCalls
 from .sent import Sent
 
 _MARK = "_antimode_sent"
@@ -42,14 +43,14 @@ def _sending(method: str, host: str, path: str) -> Iterator[Sent | None]:
         sent.is_awaited = False
 
 
-def _kept(source: Any, chunks: Pieces) -> Iterator[bytes]:
+def _kept(source: Any, chunks: deque[bytes | None]) -> Iterator[bytes]:
     for chunk in source:
         chunks.append(chunk)
         yield chunk
     chunks.append(None)
 
 
-async def _kept_async(source: Any, chunks: Pieces) -> AsyncIterator[bytes]:
+async def _kept_async(source: Any, chunks: deque[bytes | None]) -> AsyncIterator[bytes]:
     async with aclosing(source):
         async for chunk in source:
             chunks.append(chunk)
@@ -93,7 +94,7 @@ def _watch_httpx(library: Any) -> None:
         @wraps(read)
         def chunks(self: Any, *arguments: Any, **options: Any) -> Any:
             source, sent = read(self, *arguments, **options), vars(self).pop(_MARK, None)
-            return kept(source, sent.chunks) if sent else source
+            return kept(source, sent.chunks.waiting) if sent else source
 
         return chunks
 
