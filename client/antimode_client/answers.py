@@ -9,15 +9,21 @@ import json
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from datetime import date
 from typing import Any, TypeVar
 
 from .model_calls import ModelCalls, Pause, Pieces, no_pause
 from .replies import Reply, is_opaque
+from .structured import Partials, plain
 
 Fields = dict[str, Any]
 _Reply = TypeVar("_Reply")
 _SCALARS = (str, int, float, type(None))
+_EVENT_FIELDS = (
+    *("output", "error", "abandoned", "scores", "escalated", "tool_calls", "context", "reference"),
+    *("attributes", "latency_ms", "model", "model_calls", "cost_usd"),
+    *("input_tokens", "output_tokens", "cached_tokens"),
+)
+"""A dict in a stream that has one of these does not begin a structured answer."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +85,9 @@ class Answer:
         self._texts: deque[Any] = deque()
         """Of the waiting pieces that are not text. Pairs would set off the garbage collector."""
         self._last: Any = None
+        self._partials = Partials()
+        self._beside: Fields = {}
+        """From dicts in the stream, which are event fields unless they grow into the answer."""
         self.stream: Any = None
         """If the answer is streamed. Give each of its pieces to `add`."""
         if isinstance(returned, str) or returned is None:
@@ -106,6 +115,8 @@ class Answer:
         self._pieces.waiting.append(piece)
         if piece is self._last or self._last is None or issubclass(kind, dict):
             self.catch_up()
+            if self._is_structured or issubclass(kind, dict):
+                return  # Every object is read at once, up to the first chunk of a model's stream.
         self._last = piece
 
     def catch_up(self, pause: Pause = no_pause) -> None:
@@ -114,6 +125,7 @@ class Answer:
     def detach(self) -> None:
         """From the function's own values, which it may change once it has answered."""
         self._given, self._read = snapshot(self._given), snapshot(self._read)
+        self._beside = snapshot(self._beside)
         if self._reply and self.stream is None:
             self._reply.calls = [*map(snapshot, self._reply.calls)]
 
@@ -124,7 +136,7 @@ class Answer:
         try:
             self._add_piece(piece)
             if self._reply and _text_reader(piece)(piece) is not text:
-                self._reply.texts[known:] = [text] * isinstance(text, str)
+                self._reply.texts[known:] = [text] if isinstance(text, str) else []
         except Exception as error:
             self._fault = type(error).__name__
 
@@ -136,25 +148,43 @@ class Answer:
             self._add_piece(piece.decode(errors="replace"))
         elif piece is None or self._add_reply(piece):
             return
-        elif isinstance(piece, Mapping):
-            self._given |= {name: value for name, value in piece.items() if name != "output"}
+        elif isinstance(piece, Mapping) and self._holds_fields(piece):
+            self._given |= _without_output(piece)
             self._add_piece(piece.get("output"))
         else:
-            self._unread = self._unread or type(piece).__name__
+            if isinstance(piece, Mapping):
+                self._beside |= _without_output(piece)
+            else:
+                self._unread = self._unread or type(piece).__name__
+            if self._reply is None:
+                self._partials.add(piece)
+
+    def _holds_fields(self, piece: Mapping[str, Any]) -> bool:
+        if not isinstance(piece.get("output", ""), str):
+            return True
+        has_a_field = not piece.keys().isdisjoint(_EVENT_FIELDS)
+        return has_a_field and not (self._is_structured and self._partials.is_continued_by(piece))
+
+    @property
+    def _is_structured(self) -> bool:
+        return self._reply is None and self._partials.answer is not None
 
     @property
     def fields(self) -> Fields:
         self.catch_up()
+        if self._is_structured:
+            return {"output": self._partials.answer} | self._given
+        given = self._beside | self._given
         if self._reply is None:
-            return self._read | self._given
+            return self._read | given
         if not self._from_model:
-            return {"output": "".join(self._reply.texts)} | self._given
+            return {"output": "".join(self._reply.texts)} | given
         fields = self._reply.fields
         if "input_tokens" in self._given or "model_calls" in self._given:
             # The function's own counts may cover more calls than this reply's bill does.
             fields.pop("cost_usd", None)
             fields.pop("model_calls", None)
-        return fields | self._given
+        return fields | given
 
     def with_calls(self, calls: ModelCalls) -> Fields:
         """Its fields, and what all of the model calls behind it did and cost."""
@@ -163,7 +193,7 @@ class Answer:
     def troubles(self, calls: ModelCalls) -> Iterator[tuple[str, str]]:
         """Each warning to give, as a message and the type that could not be read."""
         # The SDKs' stream helpers repeat each chunk in events of their own.
-        if self._unread and not self._reply:
+        if self._unread and not (self._reply or self._is_structured):
             yield (
                 "The answer is a %s, which cannot be read or scored: return its text",
                 self._unread,
@@ -172,6 +202,12 @@ class Answer:
             yield "A piece of an answer cannot be read (%s), and is left out", self._fault
         if calls.lacks_an_answer:
             yield "A model's reply was not seen, so pass it through %s", "`call.record`"
+        elif calls.lacks_a_process:
+            yield (
+                "Another process did part of an answer, so tools and cost are unknown: pass its "
+                "models' replies through `call.record`, or if it has none return %s",
+                '`{"output": ..., "tool_calls": []}`',
+            )
         if calls.unread:
             yield "A model's reply cannot be read (%s), so tools and cost are unknown", calls.unread
 
@@ -186,6 +222,10 @@ class Answer:
             return False
         self._reply, self._from_model = reply, True
         return True
+
+
+def _without_output(piece: Mapping[str, Any]) -> Fields:
+    return {name: value for name, value in piece.items() if name != "output"}
 
 
 def _text_of_choices(piece: Any) -> Any:
@@ -232,16 +272,4 @@ def snapshot(fields: Fields) -> Fields:
     return copied
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return dict(value)
-    return value.isoformat() if isinstance(value, date) else str(value)
-
-
-to_json = json.JSONEncoder(separators=(",", ":"), default=_plain, skipkeys=True).encode
+to_json = json.JSONEncoder(separators=(",", ":"), default=plain, skipkeys=True).encode

@@ -63,10 +63,14 @@ class ModelCalls:
         self._missed: str | None = None
         self._first_late = sys.maxsize
         """The place of the first request that outlasted the function."""
+        self._recorded_before_process: int | None = None
+        """The number of replies that had been recorded when work last went to another process."""
         self.queues_taken_from: set[int] = set()
         self.is_over = False
         self.lacks_an_answer = False
         """There are signs of a model's answer that was not read. `fields` finds out."""
+        self.lacks_a_process = False
+        """Work went to another process, and the function has not said what was called there."""
 
     @property
     def unread(self) -> str | None:
@@ -100,6 +104,12 @@ class ModelCalls:
             self._seen.append(request)
         if self._outer:
             self._outer.see(request)
+
+    def note_other_process(self) -> None:
+        if not self.is_over:
+            self._recorded_before_process = len(self._recorded)
+        if self._outer:
+            self._outer.note_other_process()
 
     def _keep(self, reply: Reply) -> None:
         """A stream's reply goes on growing after this."""
@@ -163,7 +173,11 @@ class ModelCalls:
                 is_from_elsewhere = bool(returned.usage) and not self._recorded
         self.lacks_an_answer = opaque > 0 or is_from_elsewhere or self.is_under_way
         charges = [reply for reply in paid if not reply.is_answer]
-        if self.lacks_an_answer and all(reply.usage for reply in charges):
+        if saw_calls and self._recorded_before_process is not None and "tool_calls" not in own:
+            recorded_since = [*self._recorded][self._recorded_before_process :]
+            self.lacks_a_process = not any(reply in paid for reply in recorded_since)
+        is_lacking = self.lacks_an_answer or self.lacks_a_process
+        if is_lacking and all(reply.usage for reply in charges):
             charges.append(Reply(is_answer=False))
         found = dict(answer)
         if saw_calls or (replies and charges):
@@ -180,7 +194,7 @@ class ModelCalls:
             return found
         calls = _united(items(own.get("tool_calls")), replies)
         # A call with no name leaves a rule on tools unscored, unless another call breaks it.
-        is_partial = self.unread or (self.lacks_an_answer and "tool_calls" not in own)
+        is_partial = self.unread or (is_lacking and "tool_calls" not in own)
         return found | {"tool_calls": calls + [{"name": ""}] * bool(is_partial)}
 
     def _count_opaque(self, counted: list[Reply]) -> int:

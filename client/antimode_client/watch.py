@@ -21,6 +21,8 @@ from .model_calls import ModelCalls
 from .sent import Sent
 
 _MARK = "_antimode_sent"
+_POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
+"""Every other way to give a job to a pool of `multiprocessing` goes through one of these."""
 _installing = threading.Lock()
 _is_in_httpx = ContextVar("antimode_in_httpx", default=False)
 _served: ContextVar[list[ModelCalls] | None] = ContextVar("antimode_served", default=None)
@@ -199,17 +201,31 @@ def _watch_pools(pool: Any) -> None:
 
         return carried
 
-    # Every other way to give a pool's thread a job goes through one of these.
-    for name in (
-        "submit",
-        "add_done_callback",
-        "apply_async",
-        "_map_async",
-        "imap",
-        "imap_unordered",
-    ):
+    for name in ("submit", "add_done_callback", *_POOL_METHODS):
         if hasattr(pool, name):
             setattr(pool, name, carrying(getattr(pool, name)))
+
+
+def _watch_processes(kind: Any, *names: str) -> None:
+    """What another process does cannot be seen, only that it was given work."""
+
+    def noting(give: Any) -> Any:
+        @wraps(give)
+        def noted(*arguments: Any, **options: Any) -> Any:
+            if call := current.get():
+                call.model_calls.note_other_process()
+            return give(*arguments, **options)
+
+        return noted
+
+    for name in names:
+        setattr(kind, name, noting(getattr(kind, name)))
+
+
+def _watch_multiprocessing_pools(library: Any) -> None:
+    # The pool of threads comes first, since it would inherit the other's watch.
+    _watch_pools(library.ThreadPool)
+    _watch_processes(library.Pool, *_POOL_METHODS)
 
 
 class _Jobs:
@@ -269,7 +285,11 @@ _unwatched: dict[str, Callable[[Any], None]] = {
     "grpc": _watch_grpc,
     "threading": lambda library: _watch_threads(library.Thread),
     "concurrent.futures.thread": lambda library: _watch_pools(library.ThreadPoolExecutor),
-    "multiprocessing.pool": lambda library: _watch_pools(library.ThreadPool),
+    "multiprocessing.pool": _watch_multiprocessing_pools,
+    "multiprocessing.process": lambda library: _watch_processes(library.BaseProcess, "start"),
+    "concurrent.futures.process": lambda library: _watch_processes(
+        library.ProcessPoolExecutor, "submit"
+    ),
     "concurrent.futures": lambda library: _watch_pools(library.Future),
     "queue": _watch_queues,
     "asyncio": _watch_async_queues,

@@ -7,8 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 from openai import OpenAI
+from openai.types.chat import ChatCompletionMessage
+from pydantic import BaseModel
 
 from antimode_client.answers import Answer
+from antimode_client.model_calls import ModelCalls
 
 TOOL = {"name": "refund", "arguments": '{"order":7}'}
 EXPECTED = {"output": "Hello", "tool_calls": [TOOL], "model": "m-1"}
@@ -118,3 +121,63 @@ def test_an_applications_own_values_are_not_taken_for_a_models():
     assert fields_of({"output": "b", "choices": []})["output"] == "b"
     assert fields_of({"output": {"type": "ping_host"}}) == {"output": {"type": "ping_host"}}
     assert fields_of("") == {"output": ""}
+
+
+class Trip(BaseModel):
+    city: str = "unknown"
+    stops: list[int] = []
+
+
+WHOLE_TRIP = {"city": "Paris 🗼", "stops": [12, 3]}
+GROWING = [{}, {"city": "Par"}, {"city": "Paris 🗼", "stops": [1]}, WHOLE_TRIP]
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        GROWING,
+        [WHOLE_TRIP],
+        [{"city": "Paris \ud83d"}, WHOLE_TRIP],
+        [Trip(**fields) for fields in GROWING],
+        [{"output": fields} for fields in GROWING],
+    ],
+)
+def test_a_structured_answer_that_grows_is_its_last_piece(pieces):
+    answer = Answer(None)
+    for piece in ({"context": ["c"]}, *pieces, {"scores": {"good": 1}}):
+        answer.add(piece)
+    assert answer.fields == {"context": ["c"], "output": WHOLE_TRIP, "scores": {"good": 1}}
+    assert not [*answer.troubles(ModelCalls())]
+
+
+def test_a_structured_answer_sets_no_field_and_counts_as_it_passed():
+    pieces = [{}, {"error": "No"}, {"error": "None", "output": "4"}]
+    pieces.append({"error": "None", "output": "42", "variant": "x"})
+    assert fields_of(iter(pieces)) == {"output": pieces[-1]}
+
+    def changed_later():
+        yield {"context": ["c"]}
+        for fields in GROWING:
+            yield (trip := Trip(**fields))
+            trip.city = "Rome"
+
+    assert fields_of(changed_later())["output"] == WHOLE_TRIP
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [{"token": "I promise"}, {"token": "."}],
+        [{"token": "I promise"}, {"done": True}],
+        [Trip(city="Paris"), Trip(city="Rome")],
+        [{"messages": [ChatCompletionMessage(role="assistant", content="Hi")]}],
+        [{"context": ["c"]}],
+        [{"error": True, "detail": "No model"}],
+    ],
+)
+def test_a_last_piece_that_is_not_the_whole_answer_is_not_scored(pieces):
+    assert "output" not in fields_of(iter(pieces))
+
+
+def test_a_dict_beside_streamed_text_holds_event_fields():
+    assert fields_of(iter([{"topic": "a"}, "Hi"])) == {"topic": "a", "output": "Hi"}

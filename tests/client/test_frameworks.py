@@ -64,6 +64,11 @@ def test_a_call_on_another_transport_that_is_not_recorded_passes_nothing(agents,
     assert (event["tool_calls"], event.get("input_tokens")) == ([{"name": ""}], None)
 
 
+@pytest.mark.parametrize("form", ["as objects", "as dicts"])
+def test_langchains_stream_of_structured_output_is_an_answer(agents, form):
+    assert agents["events"][form]["output"] == {"id": 7}
+
+
 def test_langgraph_streams_no_token_of_a_shadow_call(agents):
     assert agents["events"]["in a graph-shadow"]["output"] == TEXT
     assert agents["streamed"] == ["v1"]

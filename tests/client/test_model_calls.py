@@ -4,7 +4,8 @@ import asyncio
 import json
 import logging
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
 from multiprocessing.pool import ThreadPool
 from queue import LifoQueue, Queue
 from threading import Event, Thread, get_ident
@@ -429,6 +430,51 @@ def test_calls_in_a_thread_pool_of_multiprocessing_are_seen(service, create, way
 
     with ThreadPool(1) as pool:
         assert told(event_of(service, answer)) == ([TOOL], 230)
+
+
+@pytest.fixture(scope="module", params=["executor", "pool", "process"])
+def in_another_process(request):
+    context = get_context("spawn")
+
+    def in_a_new_one():
+        (process := context.Process(target=int)).start()
+        process.join()
+
+    if request.param == "executor":
+        with ProcessPoolExecutor(1, context) as executor:
+            executor.submit(int).result()
+            yield lambda: list(executor.map(int, "1"))
+    elif request.param == "pool":
+        with context.Pool(1) as pool:
+            yield lambda: pool.map(int, "1")
+    else:
+        yield in_a_new_one
+
+
+@pytest.mark.parametrize(
+    ("says", "seen"),
+    [
+        ("nothing", ([""], None)),
+        ("an earlier reply", ([TOOL, ""], None)),
+        ("a reply that was seen", ([""], None)),
+        ("its reply", ([TOOL], 230)),
+        ("no calls", ([], 130)),
+    ],
+)
+def test_work_in_another_process_passes_nothing_until_the_function_says_what_it_called(
+    service, create, caplog, in_another_process, says, seen
+):
+    def answer(call):
+        if says == "an earlier reply":
+            call.record(chat(0, "m", False))
+        in_another_process()
+        if says == "its reply":
+            call.record(chat(0, "m", False))
+        last = call.record(create(1)) if says == "a reply that was seen" else create(1)
+        return {"output": last, "tool_calls": []} if says == "no calls" else last
+
+    assert told(event_of(service, answer)) == seen
+    assert ("Another process" in caplog.text) == ("" in seen[0])
 
 
 @pytest.mark.parametrize("later", ["X", None])

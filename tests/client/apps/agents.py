@@ -15,6 +15,7 @@ from langchain_anthropic import ChatAnthropic
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import create_react_agent
+from pydantic import create_model
 
 from antimode_client import AsyncClient, Client
 from tests.client import provider
@@ -92,6 +93,11 @@ def graph_tokens(call):
         {"messages": ASKED}, stream_mode="messages"
     )
     return (token for token, _ in tokens)
+
+
+def structured(schema):
+    model = ChatOpenAI(model="m", **WHERE).with_structured_output(schema, method="function_calling")
+    return lambda call: model.stream(ASKED)
 
 
 class Gemini(grpc.GenericRpcHandler):
@@ -207,6 +213,9 @@ async def ask_async():
 with Client(transport=lambda: httpx.MockTransport(record)) as client:
     for name, answer in SYNC.items():
         list(client.run("r", answer, default="v1", id=name).output)
+    schema = create_model(provider.TOOL, id=int)
+    for name, form in (("as objects", schema), ("as dicts", schema.model_json_schema())):
+        list(client.run("r", structured(form), default="v1", id=name).output)
     streamed_models = models_streamed_to_the_user(client)
 asyncio.run(ask_async())
 running.close()
