@@ -55,6 +55,25 @@ def test_the_quick_reader_agrees_with_the_tolerant_one(chat, escaped):
     assert messages.read_prompt(text) in (None, content.read_input(parsed(text)))
 
 
+CALL = st.fixed_dictionaries({"name": TEXT | JSON, "arguments": JSON})
+FLATTENED = st.fixed_dictionaries(
+    {
+        "role": st.sampled_from(["system", "user", "assistant", "tool", "human", "narrator", 7]),
+        "content": TEXT | st.lists(st.none() | TEXT, max_size=2) | JSON,
+        "tool_calls": st.lists(CALL, max_size=2),
+    }
+)
+
+
+@given(st.lists(FLATTENED, min_size=1, max_size=3))
+def test_the_quick_reader_of_flattened_messages_agrees_too(chat):
+    quick = messages.read_flattened(chat)
+    if content.is_chat(chat):
+        assert all_that_is_read(quick) == all_that_is_read(chat)
+    else:
+        assert quick is chat
+
+
 def test_a_usual_chat_does_not_need_the_tolerant_reader(monkeypatch):
     monkeypatch.delattr(messages, "parsed")
     parts = [{"type": "text", "content": "Hi"}, {"type": "tool_call", "name": "search"}]

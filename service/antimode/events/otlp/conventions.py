@@ -1,12 +1,14 @@
 """What one span says, whichever convention wrote it: GenAI, its older forms, or OpenInference."""
 
-from collections import defaultdict
+from functools import cached_property
 from typing import Any
 
 from antimode.events import content
 from antimode.events.event import ToolCall
 from antimode.events.otlp.dialects import as_object, first, parsed, translated
-from antimode.events.otlp.messages import read_messages, read_prompt
+from antimode.events.otlp.flattened import MessageNames, find_messages, find_passages
+from antimode.events.otlp.messages import read_flattened, read_messages, read_prompt
+from antimode.events.otlp.names import ByNames, Names
 from antimode.events.otlp.piece import FLAG_EVENTS, Piece
 
 OWN = "antimode."
@@ -67,21 +69,50 @@ _DETAILS = "gen_ai.client.inference.operation.details"
 _OLD_MESSAGES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
 
-def kind_of(attributes: dict[str, Any]) -> str | None:
-    """None for a span that is not about a model at all."""
-    if kind := first(attributes, *_KIND):
-        return str(kind).lower()
-    if first(attributes, *_SIGNS) is not None:
-        return ""
-    # Past its limit an SDK drops attributes, and may leave only some of a long chat.
-    return "chat" if any(name.startswith(_MESSAGES) for name in attributes) else None
+class _Layout:
+    """Which of the conventions' attributes a span has, so that the others are not looked for."""
+
+    def __init__(self, names: Names) -> None:
+        self._names, has = names, set(names).__contains__
+        self.kinds, self.signs = [*filter(has, _KIND)], [*filter(has, _SIGNS)]
+        self.models = [*filter(has, _MODEL)]
+        self.usage = [*filter(has, _USAGE_NAMES)]
+        self.has_flag = any(map(has, _FLAG_VARIANT))
+
+    def kind_of(self, attributes: dict[str, Any]) -> str | None:
+        """None for a span that is not about a model at all."""
+        if kind := first(attributes, *self.kinds):
+            return str(kind).lower()
+        if first(attributes, *self.signs) is not None:
+            return ""
+        # Past its limit an SDK drops attributes, and may leave only some of a long chat.
+        return "chat" if self._has_messages else None
+
+    @cached_property
+    def _has_messages(self) -> bool:
+        return any(name.startswith(_MESSAGES) for name in self._names)
+
+    @cached_property
+    def input(self) -> list[MessageNames]:
+        return find_messages(self._names, "llm.input_messages.", "gen_ai.prompt.")
+
+    @cached_property
+    def output(self) -> list[MessageNames]:
+        return find_messages(self._names, "llm.output_messages.", "gen_ai.completion.")
+
+    @cached_property
+    def passages(self) -> list[str | None]:
+        return find_passages(self._names)
+
+
+_LAYOUTS = ByNames(_Layout)
 
 
 def is_genai(piece: Piece) -> bool:
     if piece.event:
         return False
     # No dialect takes a span's kind away, and translating can mean decoding its whole state.
-    return bool(first(piece.attributes, *_KIND)) or kind_of(translated(piece, [])) is not None
+    return bool(first(piece.attributes, *_KIND)) or Span(piece, []).kind is not None
 
 
 class Span:
@@ -91,23 +122,25 @@ class Span:
         self.piece, self.events = piece, events
         self.above: list[Span] = []
         """Its ancestors that have arrived, nearest first."""
-        self.attributes = translated(piece, events)
+        attributes = translated(piece, events)
         self.flags: dict[str, Any] = {}
         for event in events:
             if event.event == _DETAILS:
-                self.attributes = event.attributes | self.attributes
+                attributes = event.attributes | attributes
             elif event.event in FLAG_EVENTS:
                 self._note_flag(event.attributes)
-        self._note_flag(self.attributes)
-        self.kind = kind_of(self.attributes)
+        self.attributes = attributes
+        self._layout = layout = _LAYOUTS[tuple(attributes)]
+        if layout.has_flag:
+            self._note_flag(attributes)
+        self.kind = layout.kind_of(attributes)
         self.answers = self.kind is not None and self.kind not in _HELPERS
         self.calls_a_model = self.kind in _MODEL_CALLS
-        self.model = first(self.attributes, *_MODEL)
-        self.usage = {
-            name: count
-            for key, name in _USAGE_NAMES.items()
-            if key in self.attributes and (count := self.attributes[key]) != ""
-        }
+        self.model = first(attributes, *layout.models)
+        self.usage: dict[str, Any] = {}
+        for key in layout.usage:
+            if (count := attributes[key]) != "":
+                self.usage[_USAGE_NAMES[key]] = count
         self._decoded: dict[str, Any] = {}
         """Its messages and values, which are costly to read and are asked for again and again."""
 
@@ -118,7 +151,7 @@ class Span:
     def input(self, dumps_too: bool) -> str | None:
         if prompt := read_prompt(self.attributes.get("gen_ai.input.messages")):
             return _unless_redacted(prompt)
-        if given := self._messages("input") or self._old_input():
+        if given := self._input_messages():
             return _unless_redacted(content.read_input(given))
         value = self._value("input")
         is_dump = self._is_json("input") and not content.is_chat(value)
@@ -132,14 +165,11 @@ class Span:
         return str(given) if given else content.last_said(self._chat(), "system", "developer")
 
     def _chat(self) -> Any:
-        return self._messages("input") or self._old_input() or self._value("input")
-
-    def output_messages(self) -> Any:
-        return self._messages("output") or self._old_output()
+        return self._input_messages() or self._value("input")
 
     def output(self, dumps_too: bool) -> str | None:
         """A framework's JSON dump of its state is the answer only where there is no other."""
-        messages = self.output_messages()
+        messages = self._output_messages()
         if messages and (said := _answer_in(messages, self._reply(messages))) is not None:
             # With capture off the older events have no content, as they do for an empty answer.
             return said if said or not self._old_output() or self._old_input() else None
@@ -153,7 +183,7 @@ class Span:
 
     def tool_calls(self) -> list[ToolCall] | None:
         """Those that the model asked for. None where its output was not recorded."""
-        if messages := self.output_messages():
+        if messages := self._output_messages():
             return self._reply(messages).calls or []
         return None
 
@@ -166,30 +196,39 @@ class Span:
         )
 
     def passages(self) -> list[str]:
-        listed = _numbered(self.attributes, "retrieval.documents.")
+        listed = self._layout.passages
         if (given := self.attributes.get("gen_ai.retrieval.documents")) is None and not listed:
             return []
-        given = parsed(given)
-        return content.read_context(given or [d.get("document.content") for d in listed]) or []
+        given = parsed(given) or [name and self.attributes[name] for name in listed]
+        return content.read_context(given) or []
 
-    def _messages(self, way: str) -> Any:
-        if way not in self._decoded:
-            given = read_messages(self.attributes.get(f"gen_ai.{way}.messages"))
-            self._decoded[way] = given or content.as_chat(self._flattened_messages(way))
-        return self._decoded[way]
+    def _input_messages(self) -> Any:
+        if "input" not in self._decoded:
+            self._decoded["input"] = (
+                read_messages(self.attributes.get("gen_ai.input.messages"))
+                or self._flattened(self._layout.input, "user")
+                or self._old_input()
+            )
+        return self._decoded["input"]
+
+    def _output_messages(self) -> Any:
+        if "output" not in self._decoded:
+            self._decoded["output"] = (
+                read_messages(self.attributes.get("gen_ai.output.messages"))
+                or self._flattened(self._layout.output, "assistant")
+                or self._old_output()
+            )
+        return self._decoded["output"]
+
+    def _flattened(self, messages: list[MessageNames], usual_role: str) -> Any:
+        return messages and read_flattened([m.read(self.attributes, usual_role) for m in messages])
 
     def _reply(self, messages: Any) -> content.Output:
-        """The text and the tool calls in its `output_messages`, which are read once."""
+        """The text and the tool calls in its output messages, which are read once."""
         if "reply" not in self._decoded:
             self._decoded["reply"] = content.whole_output(messages)
         reply: content.Output = self._decoded["reply"]
         return reply
-
-    def _flattened_messages(self, way: str) -> list[dict[str, Any]]:
-        role, old_name = ("user", "prompt") if way == "input" else ("assistant", "completion")
-        flat = _numbered(self.attributes, f"llm.{way}_messages.")
-        flat = flat or _numbered(self.attributes, f"gen_ai.{old_name}.")
-        return [_flat_message(message, role) for message in flat]
 
     def _is_json(self, way: str) -> bool:
         return self.attributes.get(f"{way}.mime_type") == "application/json"
@@ -208,6 +247,8 @@ class Span:
         ]
 
     def _old_output(self) -> list[dict[str, Any]]:
+        if not self.events:
+            return []
         choices = [as_object(e.body) for e in self.events if e.event == "gen_ai.choice"]
         return [
             {"content": "", **as_object(choice.get("message")), "role": "assistant"}
@@ -229,30 +270,3 @@ def _answer_in(value: Any, output: content.Output) -> str | None:
 
 def _unless_redacted(text: str | None) -> str | None:
     return None if text in _REDACTED else text
-
-
-def _numbered(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
-    """The list that was flattened into `prefix0.key`, `prefix1.key` and so on."""
-    # Most spans have no such list, and one search is quicker than asking each name.
-    if prefix not in "".join(attributes):
-        return []
-    names = [name for name in attributes if name.startswith(prefix)]
-    items: dict[str, dict[str, Any]] = defaultdict(dict)
-    for name in names:
-        index, _, key = name.removeprefix(prefix).partition(".")
-        if index.isdecimal():
-            items[index.zfill(9)][key.removeprefix("message.")] = attributes[name]
-    return [items[index] for index in sorted(items)]
-
-
-def _flat_message(flat: dict[str, Any], role: str) -> dict[str, Any]:
-    parts = [part.get("message_content.text") for part in _numbered(flat, "contents.")]
-    calls = [
-        {
-            "name": first(call, "tool_call.function.name", "name"),
-            "arguments": first(call, "tool_call.function.arguments", "arguments"),
-        }
-        for call in _numbered(flat, "tool_calls.")
-    ]
-    said = flat.get("content", parts)
-    return {"role": flat.get("role", role), "content": said, "tool_calls": calls}

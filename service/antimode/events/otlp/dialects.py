@@ -6,7 +6,6 @@ framework's. None takes an attribute away.
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from antimode.events import content
@@ -26,7 +25,11 @@ def translated(span: Piece, events: list[Piece]) -> Attributes:
             changes |= found
     if not changes:
         return span.attributes
-    return {name: value for name, value in (span.attributes | changes).items() if value is not None}
+    attributes = span.attributes | changes
+    for name, value in changes.items():
+        if value is None:
+            del attributes[name]
+    return attributes
 
 
 def first(attributes: Attributes, *names: str) -> Any:
@@ -38,11 +41,12 @@ def first(attributes: Attributes, *names: str) -> Any:
 
 def parsed(value: Any) -> Any:
     """None for JSON that an attribute's length limit has cut short: half an answer is not one."""
-    with suppress(ValueError):
-        if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-            return decode_record(data := value.encode(), len(data))
+    if not (isinstance(value, str) and value.lstrip().startswith(("{", "["))):
         return value
-    return None
+    try:
+        return decode_record(data := value.encode(), len(data))
+    except ValueError:
+        return None
 
 
 def as_object(value: Any) -> Attributes:
@@ -79,10 +83,11 @@ def _langchain(span: Piece, _: list[Piece]) -> Attributes:
     dump = first(span.attributes, *_LANGCHAIN_OUTPUTS)
     if not isinstance(dump, str) or not ('"additional_kwargs"' in dump or '"lc"' in dump):
         return {}
-    state = as_object(dump) if "structured_response" in dump else {}
-    state = as_object(state.get("outputs")) or state
-    if (answer := state.get("structured_response")) is not None:
-        return {_OUTPUT: _answer(answer)}
+    if "structured_response" in dump:
+        state = as_object(dump)
+        state = as_object(state.get("outputs")) or state
+        if (answer := state.get("structured_response")) is not None:
+            return {_OUTPUT: _answer(answer)}
     return {"output.value": None} if '"messages"' in dump else {}
 
 
@@ -91,12 +96,12 @@ _PRINTED_OBJECT = re.compile(r"[A-Z]\w+\(\w+=|assistant: ")
 
 def _llamaindex(span: Piece, _: list[Piece]) -> Attributes:
     """It traces every method, and writes what each returns as Python prints it."""
-    if "openinference.span.kind" not in span.attributes:
+    if "." not in span.name or "openinference.span.kind" not in span.attributes:
         return {}
     if "._prepare_" in span.name:
         return {"openinference.span.kind": "PROMPT"}
     printed = _PRINTED_OBJECT.match(str(span.attributes.get("output.value")))
-    return {"output.value": None} if printed and "." in span.name else {}
+    return {"output.value": None} if printed else {}
 
 
 def _google_adk(span: Piece, _: list[Piece]) -> Attributes:

@@ -1,11 +1,10 @@
-"""A quick reader of chats that keep to the GenAI conventions' JSON schema.
+"""Quick readers of chats that keep to the GenAI conventions' JSON schema, or were flattened.
 
-It takes only what it knows in full. Anything else goes to the tolerant reader in `content.py`, and
-a property test shows that the two agree.
+They take only what they know in full. Anything else goes to the tolerant reader in `content.py`,
+and property tests show that they agree with it.
 """
 
-from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
@@ -13,6 +12,10 @@ from antimode.events import content
 from antimode.events.decode import decode_record
 from antimode.events.otlp.dialects import parsed
 from antimode.events.replies import Reply
+
+_Role = Literal["system", "developer", "user", "assistant", "tool"]
+_ROLES = get_args(_Role)
+_UNREADABLE = ValueError, RecursionError, msgspec.DecodeError
 
 
 class _Part(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -37,7 +40,7 @@ class _ToolResult(_Part, tag="tool_call_response"):
 
 
 class _Message(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
+    role: _Role
     parts: list[_Text | _ToolCall | _ToolResult]
     name: str | None = None
     finish_reason: str | None = None
@@ -48,20 +51,39 @@ _decode = msgspec.json.Decoder(list[_Message]).decode
 
 def read_messages(attribute: Any) -> Any:
     """A `content.Chat`, or else the attribute's value, with JSON decoded."""
-    if type(attribute) is str:
-        with suppress(ValueError, RecursionError, msgspec.DecodeError):
+    if attribute is None:
+        return None
+    try:
+        if type(attribute) is str:
             return content.Chat(map(_turn, _decode(attribute)))
+    except _UNREADABLE:
+        pass
     return content.as_chat(parsed(attribute))
 
 
 def read_prompt(attribute: Any) -> str | None:
     """As `content.read_input` would, with nothing made for each turn. None if it cannot."""
-    with suppress(ValueError, RecursionError, msgspec.DecodeError):
-        if type(attribute) is str and (chat := _decode(attribute)):
-            if len(chat) == 1:
-                return _text_of(chat[0]) or None
-            return "\n".join([f"{message.role}: {_text_of(message)}" for message in chat])
-    return None
+    if type(attribute) is not str:
+        return None
+    try:
+        if len(chat := _decode(attribute)) == 1:
+            return _text_of(chat[0]) or None
+        return "\n".join([f"{message.role}: {_text_of(message)}" for message in chat]) or None
+    except _UNREADABLE:
+        return None
+
+
+def read_flattened(messages: list[dict[str, Any]]) -> Any:
+    """As `content.as_chat` would, for messages that `flattened.py` has put together again."""
+    chat = content.Chat()
+    for message in messages:
+        role, text, said = message["role"], message["content"], Reply()
+        said.texts, said.calls = [text] if text != [] else [], message["tool_calls"]
+        kinds = {*map(type, said.texts), *[type(call["name"]) for call in said.calls]}
+        if role not in _ROLES or kinds - {str}:
+            return content.as_chat(messages)
+        chat.append(content.Turn(role, said))
+    return chat
 
 
 def _text_of(message: _Message) -> str:

@@ -20,7 +20,7 @@ _RECORD_BYTES = 256 << 10
 """Pieces are joined up to this size, which keeps a record within what Kafka takes."""
 
 
-class Piece(msgspec.Struct, array_like=True):
+class Piece(msgspec.Struct, array_like=True, gc=False):
     trace: str
     span: str
     start: int

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -14,12 +13,12 @@ from antimode.events.otlp.conventions import OWN, RESPONSE_ID, TEXT_PREFIXES, Sp
 from antimode.events.otlp.dialects import first
 from antimode.events.otlp.endpoints import Endpoints
 from antimode.events.otlp.evaluations import RequestIds
+from antimode.events.otlp.names import ByNames, Names
 from antimode.events.otlp.piece import Piece
 from antimode.events.otlp.services import label, versions_of
 
 _MAX_DEPTH = 64
 _MAX_IDS = 64
-_MAX_REMEMBERED_CHARS = 16_384
 _OWN_ID, _OWN_VARIANT = f"{OWN}id", f"{OWN}variant"
 _SHORT_VALUES = bool, int, float
 _START = attrgetter("start")
@@ -156,7 +155,7 @@ def _fields(members: list[Span], own: list[Span], flags: Fields) -> Fields:
         attributes |= span.attributes
     for key, variant in flags.items():
         attributes[f"feature_flag.{key}"] = variant
-    layout = _layout(tuple(attributes))
+    layout = _LAYOUTS[tuple(attributes)]
     record = {
         "time": start / 1e9 or None,
         "unit": first(attributes, "gen_ai.conversation.id", "session.id"),
@@ -203,17 +202,14 @@ class _Layout(NamedTuple):
     """Each name that sets a field of the event, with that field."""
 
 
-def _layout(names: tuple[str, ...]) -> _Layout:
-    is_small = sum(map(len, names)) <= _MAX_REMEMBERED_CHARS
-    return (_layout_of if is_small else _layout_of.__wrapped__)(names)
-
-
-@lru_cache(256)
-def _layout_of(names: tuple[str, ...]) -> _Layout:
+def _layout_of(names: Names) -> _Layout:
     return _Layout(
         [(n, *n.partition(".")[::2]) for n in sorted(names) if not n.startswith(TEXT_PREFIXES)],
         [(name, name.removeprefix(OWN)) for name in names if name.startswith(OWN)],
     )
+
+
+_LAYOUTS = ByNames(_layout_of)
 
 
 def _nested(attributes: Fields, paths: list[tuple[str, str, str]]) -> Fields:

@@ -150,7 +150,8 @@ def _span_pieces(span: Span, resource: dict[str, Any]) -> Iterator[Piece | None]
         name=span.name[:MAX_LABEL_CHARS],
         truncated=bool(span.dropped_attributes_count or span.dropped_events_count),
     )
-    for event in span.events:
+    # Most spans have none, and to start a loop over a protobuf list costs more than to ask.
+    for event in span.events or ():
         if _matters(event.name):
             yield Piece(trace, own, event.time_unix_nano, _attributes(event.attributes), event.name)
 
@@ -181,11 +182,12 @@ def _id(raw: bytes, length: int) -> str:
 
 
 def _attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:
-    # Most values are text, and asking which kind one is takes longer than reading it.
+    # Most values are text or counts, and asking which kind one is takes longer than reading it.
     return {
         pair.key: value
         for pair in pairs
-        if (value := (given := pair.value).string_value or _value(given)) is not None
+        if (value := (given := pair.value).string_value or given.int_value or _value(given))
+        is not None
     }
 
 
