@@ -15,7 +15,7 @@ from tests.events.otlp.spans import chat
 
 def add(assembly, trace, arrived, parent=""):
     piece = Piece(trace, f"s{arrived}", 0, chat(), parent=parent, is_entry=not parent)
-    assembly.add(piece, Origin("inbox", arrived, arrived, 1))
+    assembly.add([piece], Origin("inbox", arrived, arrived, 1))
 
 
 def due(assembly, now):

@@ -7,12 +7,12 @@ and its id makes that count once.
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
 from antimode.backends.inbox import Inbox
-from antimode.backends.log import Cursor, Fetch
+from antimode.backends.log import Cursor, Record
 from antimode.backends.store import Change, Store
 from antimode.backends.table import Held
 from antimode.config import Config
@@ -111,28 +111,38 @@ class Assembler:
             if fetch.loss:
                 logger.warning("spans were lost: %s", fetch.loss)
                 self._state.loss = self._store.now(), fetch.loss
-            for piece, origin in self._pieces(fetch):
-                if piece.event == EVALUATION:
-                    evaluations.append(Evaluation.of(piece))
-                    self._assembly.add_evaluation(evaluations[-1], origin)
-                else:
-                    self._assembly.add(piece, origin)
+            is_own = self._inbox.is_own(fetch.source)
+            for record in fetch.records:
+                evaluations += self._take(record, fetch.source, is_own)
         return evaluations
 
-    def _pieces(self, fetch: Fetch) -> Iterator[tuple[Piece, Origin]]:
-        is_own = self._inbox.is_own(fetch.source)
-        for record in fetch.records:
-            offset, arrived, value = record.offset, record.time, record.value
-            try:
-                pieces = decode_pieces(value) if is_own else _exported(value)
-            except InputError as error:
-                self._reject(f"{fetch.source}, offset {offset}: {error}")
-                continue
-            for piece in pieces:
-                if piece is None:
-                    self._reject(f"{fetch.source}, offset {offset}: {NO_IDS}")
-                else:
-                    yield piece, Origin(fetch.source, offset, arrived, len(value) // len(pieces))
+    def _take(self, record: Record, source: str, is_own: bool) -> list[Evaluation]:
+        """Sets a record's pieces waiting, and gives the evaluations among them."""
+        try:
+            pieces = decode_pieces(record.value) if is_own else _exported(record.value)
+        except InputError as error:
+            self._reject(f"{source}, offset {record.offset}: {error}")
+            return []
+
+        def origin(count: int) -> Origin:
+            size = len(record.value) // len(pieces) * count
+            return Origin(source, record.offset, record.time, size, count)
+
+        evaluations = []
+        by_trace: dict[str, list[Piece]] = {}
+        for piece in pieces:
+            if piece is None:
+                self._reject(f"{source}, offset {record.offset}: {NO_IDS}")
+            elif piece.event == EVALUATION:
+                evaluations.append(Evaluation.of(piece))
+                self._assembly.add_evaluation(evaluations[-1], origin(1))
+            else:
+                # The trace whose span came last goes last in the queue.
+                by_trace[piece.trace] = together = by_trace.pop(piece.trace, [])
+                together.append(piece)
+        for together in by_trace.values():
+            self._assembly.add(together, origin(len(together)))
+        return evaluations
 
     def _pass_on(
         self, change: Change, traces: list[Trace], evaluations: list[Evaluation], now: float

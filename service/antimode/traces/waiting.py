@@ -22,12 +22,18 @@ _MAX_PATIENCES = 12
 
 
 class Origin(msgspec.Struct, gc=False):
-    """The record that a piece was read from, which must be kept until the piece is used."""
+    """The record that some pieces were read from, which must be kept until they are used."""
 
     source: str
     offset: int
     arrived: float
     size: int
+    """Their share of the record's bytes."""
+    pieces: int = 1
+
+    @property
+    def memory(self) -> int:
+        return self.size + self.pieces * _OVERHEAD_BYTES
 
 
 @dataclass(slots=True)
@@ -57,13 +63,14 @@ class Assembly:
     def __len__(self) -> int:
         return len(self._settling) + len(self._incomplete)
 
-    def add(self, piece: Piece, origin: Origin) -> None:
+    def add(self, pieces: list[Piece], origin: Origin) -> None:
+        """Pieces of one trace that came in one record."""
         self._keep(origin)
-        name, arrived = piece.trace, origin.arrived
+        name, arrived = pieces[0].trace, origin.arrived
         trace = self._settling.get(name) or self._incomplete.get(name) or Trace(arrived, arrived)
-        trace.pieces.append(piece)
+        trace.pieces += pieces
         trace.origins.append(origin)
-        trace.has_genai = trace.has_genai or is_genai(piece)
+        trace.has_genai = trace.has_genai or any(map(is_genai, pieces))
         if arrived - trace.first <= _MAX_PATIENCES * self._config.patience:
             trace.last = max(trace.last, arrived)
             self._incomplete.pop(name, None)
@@ -136,11 +143,11 @@ class Assembly:
 
     def _keep(self, origin: Origin) -> None:
         self._needed[origin.source].setdefault(origin.offset, []).append(origin)
-        self._bytes += origin.size + _OVERHEAD_BYTES
+        self._bytes += origin.memory
 
     def _let_go(self, origins: list[Origin]) -> None:
         for origin in origins:
-            self._bytes -= origin.size + _OVERHEAD_BYTES
+            self._bytes -= origin.memory
             needed = self._needed[origin.source]
             needed[origin.offset].pop()
             if not needed[origin.offset]:
