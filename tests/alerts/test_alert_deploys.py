@@ -39,7 +39,7 @@ def three_deploys(minutes=30):
 def test_a_replay_names_the_bad_deploy():
     [alert] = antimode.replay(three_deploys(), CONFIG).alerts
     assert alert.time.timestamp() - START - 43_620 <= 900
-    assert "v3's answers" in alert.summary
+    assert (alert.variant, alert.previous_variant) == ("v3", "v2")
     assert "the deploy of v3 in place of v2, at 10:07 UTC" in alert.explanation
     assert all(int(name) >= START + 43_620 for name in alert.examples)
 

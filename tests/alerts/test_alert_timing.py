@@ -49,7 +49,7 @@ def scene(tmp_path):
 def test_an_outage_is_sent_once_within_two_minutes(scene):
     scene.play(120, 1)
     [message] = scene.sent("alert")
-    assert "of v1's requests end in an error" in message.text
+    assert (message.data["variant"], message.data["metric"]) == ("v1", "errors")
     scene.play(1200, 1, every=60)
     assert scene.sent("alert") == [message]
     assert not scene.sent("regressed")

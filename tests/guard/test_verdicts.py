@@ -126,7 +126,8 @@ def test_a_gate_without_violations_gets_the_rule_of_three():
 def test_no_data_never_passes(settings):
     result = replay(pairs(1200), settings)
     assert result.verdict == "wait"
-    assert "No data yet" in result.reason or "No check has any data" in result.reason
+    awaited = {check.n_canary for check in result.checks if check.blocking}
+    assert (awaited, result.causes) == ({0} if result.checks else set(), [])
 
 
 def test_a_cost_that_is_reported_but_not_yet_counted_is_put_down_to_the_warm_up():
@@ -195,7 +196,7 @@ def test_a_pair_that_recurs_is_one_observation():
     events = pairs(3000, both=lambda n: {"pair": n % 100})
     result = replay(events)
     assert result.canary_units == 100
-    assert "repeat a `pair` that is already in" in result.reason
+    assert (result.left_out.late_baseline, result.left_out.late_canary) == (2900, 2900)
 
 
 def test_waiting_on_a_reused_id_says_so():

@@ -169,7 +169,8 @@ def test_a_change_of_model_stops_the_rollout_and_is_no_evidence(judge, tmp_path)
         service.rollouts.override("v2", "revert", "to start again", "test")
         service.starts.start(RolloutSpec(**ARMS))
         send(service, pairs([2], canary="bad"))
-        assert "judged no" in once(service, lambda found: found.verdict != "wait").reason
+        halted = once(service, lambda found: found.verdict != "wait")
+        assert (halted.verdict, halted.causes) == ("revert", ["gate_broken:good"])
 
 
 def test_a_question_expires_and_a_full_queue_is_shown(judge, tmp_path):

@@ -64,7 +64,8 @@ def test_a_broken_gate_waits_for_neither_lateness_nor_the_next_look(serve, hook_
     service = serve({"rubric": rubric, "guard": slow, "hooks": hooks})
     service.post("/v1/rollouts", ARMS)
     service.post("/v1/events", pairs(1, canary=0))
-    assert "hard gate good" in hook_receiver.wait_for(1)[0].json["reason"]
+    assert hook_receiver.wait_for(1)[0].json["verdict"] == "revert"
+    assert service.get("/v1/rollouts/v2")["causes"] == ["gate_broken:good"]
 
 
 def test_a_rollout_keeps_its_checks_through_a_restart_and_stops_on_another_rubric(serve):

@@ -64,7 +64,8 @@ def test_a_router_that_drops_the_canary_is_still_caught_after_a_restart(traffic)
 @pytest.mark.slow
 def test_a_rollout_waits_a_day_for_its_canarys_first_event(traffic):
     traffic.flow(900, has_canary=False)
-    assert traffic.trail == [] and "waiting for the first event of new" in traffic.rollout.reason
+    waiting = traffic.rollout
+    assert (traffic.trail, waiting.verdict, waiting.canary_events.received) == ([], "wait", 0)
     traffic.wait(86400)
     traffic.flow(15, has_canary=False)
     assert ("stop", "guard") in traffic.trail

@@ -93,7 +93,7 @@ def test_a_stalled_loop_is_announced_once_and_stops_the_rollout(replicas, loop, 
     replicas.wait(20)
     assert sorted(replicas.told(), key=str) == [("alert.firing", cause), "stop"]
     assert len(replicas.receiver.requests) == 2
-    assert "the guard cannot see" in replicas.rollout["reason"]
+    assert [r.interruption for r in replicas.services[0].rollouts.running()] == ["lasting"]
     [alert] = replicas.alerts
     for path in ("/", f"/alerts/{alert['id']}"):
         assert alert["summary"][:9] in replicas.api.get(path).text
@@ -187,7 +187,7 @@ def test_a_rollout_that_alone_was_lost_is_held_for_good(replicas):
     replicas.api.post("/v1/rollouts/r/resume", json={"reason": "go on"}).raise_for_status()
     replicas.wait(30)
     assert (replicas.rollout["verdict"], replicas.rollout["causes"]) == ("wait", ["loss"])
-    assert "Promotion is held" in replicas.rollout["reason"]
+    assert len(replicas.rollout["holds"]) == 1
     assert replicas.api.post("/v1/rollouts/r/restart").json()["causes"] == []
 
 
