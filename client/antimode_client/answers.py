@@ -111,11 +111,12 @@ class Answer:
         if (kind := type(piece)) is str:
             self._pieces.waiting.append(piece)
             return
-        self._texts.append((_TEXT_READERS.get(kind) or _text_reader(piece))(piece))
+        text_of = _TEXT_READERS.get(kind) or _text_reader(piece)
+        self._texts.append(text_of(piece))
         self._pieces.waiting.append(piece)
-        if piece is self._last or self._last is None or issubclass(kind, dict):
+        if piece is self._last or self._last is None or text_of is _text_of_dict:
             self.catch_up()
-            if self._is_structured or issubclass(kind, dict):
+            if self._is_structured or text_of is _text_of_dict:
                 return  # Every object is read at once, up to the first chunk of a model's stream.
         self._last = piece
 
@@ -228,6 +229,10 @@ def _without_output(piece: Mapping[str, Any]) -> Fields:
     return {name: value for name, value in piece.items() if name != "output"}
 
 
+def _text_of_dict(piece: Any) -> None:
+    """There is no need to keep it, since a dict is read at once."""
+
+
 def _text_of_choices(piece: Any) -> Any:
     try:
         return piece.choices[0].delta.content
@@ -247,7 +252,8 @@ def _text_reader(piece: Any) -> Callable[[Any], Any]:
     """The quick way to a piece's text, for its class. All the rest is read later."""
     if type(piece) not in _TEXT_READERS:
         reader = _text_of_delta if hasattr(piece, "delta") else _text_of_content
-        _TEXT_READERS[type(piece)] = _text_of_choices if hasattr(piece, "choices") else reader
+        reader = _text_of_choices if hasattr(piece, "choices") else reader
+        _TEXT_READERS[type(piece)] = _text_of_dict if isinstance(piece, dict) else reader
     return _TEXT_READERS[type(piece)]
 
 

@@ -7,6 +7,8 @@ from antimode_client.exchange import Exchange
 
 # Not `answering`, which would take most of the time that a piece costs.
 _enter, _leave = current.set, current.reset
+_BUFFERED = type(iter([])), type(iter(()))
+"""Taking a piece from one of these runs no code that could call a model."""
 
 
 class _Watched:
@@ -15,6 +17,7 @@ class _Watched:
     def __init__(self, source: Any, exchange: Exchange) -> None:
         self._source, self._exchange = source, exchange
         self._call, self._answer = exchange.call, exchange.answer
+        self._is_buffered = type(source) in _BUFFERED
 
     def __del__(self) -> None:
         self._exchange.finish(abandoned=True)
@@ -31,14 +34,15 @@ class Stream(_Watched):
         self.close()
 
     def __next__(self) -> Any:
-        token = _enter(self._call)
+        token = None if self._is_buffered else _enter(self._call)
         try:
             piece = next(self._source)
         except BaseException as error:
             self._exchange.finish(None if isinstance(error, StopIteration) else error)
             raise
         finally:
-            _leave(token)
+            if token is not None:
+                _leave(token)
         self._answer.add(piece)
         return piece
 
