@@ -372,6 +372,21 @@ def test_counts_go_on_and_text_expires_when_it_would_have(stage):
     assert stage.service.store.keys("examples") == []
 
 
+@pytest.mark.parametrize("shards", [1, 3, 5])
+def test_a_resend_counts_once_through_moves_to_any_number_of_shards(stage, shards):
+    for moves in (1, 2):
+        stage.send(good_pairs(0, 20 * moves))
+        for _ in range(3):
+            stage.wait(1)
+        restore(backup(stage), store := MemoryStore(lambda: stage.now), "ana")
+        serve(stage, store, shards + moves - 1)
+    stage.send(good_pairs(0, 60))
+    for _ in range(3):
+        stage.wait(1)
+    rows = stage.api.get("/v1/profile?metric=helpful").json()["rows"]
+    assert [row["n"] for row in rows] == [60, 60]
+
+
 def test_only_the_users_own_topics_of_spans_are_read_on_from_the_backup(stage):
     floors = dict.fromkeys(["spans/0", "antimode.shop.spans/0", "log-1"], Cursor(7))
     TRACES.update(stage.service.store, lambda state, _: state.floors.update(floors))

@@ -73,6 +73,8 @@ def restore(backup: Backup, store: Store, by: str, keep_tokens: bool = False) ->
                 tokens.append(token.name)
                 if not keep_tokens:
                     continue
+            if record.table.partition("/")[0] == tables.IDS.name:
+                record = _for_every_shard(record, backup.header.time)
             _put(change, record, now)
         store.commit(change)
     migrate(store)
@@ -98,6 +100,12 @@ def _begin(backup: Backup, store: Store) -> Restore:
     if store.keys(RESTORE.name) or not store.commit(change):
         raise NotEmptyError(f"the store of {backup.header.application} is not empty")
     return progress
+
+
+def _for_every_shard(ids: StoredRecord, taken: float) -> StoredRecord:
+    """The backup's time keeps their keys apart from those of an earlier restore."""
+    key = f"{tables.RESTORED}/{taken}/{ids.key}"
+    return ids._replace(table=tables.IDS.part(tables.RESTORED).name, key=key)
 
 
 def _put(change: Change, record: StoredRecord, now: float) -> None:

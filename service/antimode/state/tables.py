@@ -100,6 +100,8 @@ COUNTS = BlockTable("counts", Run)
 """One for each width and bucket of time."""
 COUNTERS = BlockTable("counters", Run)
 IDS, UNITS = Table("ids", Run), Table("units", Run)
+RESTORED = "restored"
+"""The part of `IDS` that every shard reads, since a backup's ids may now belong to any of them."""
 WATCH = StoredValue(Table("service", AlertState), "alerts")
 ALERTS = Table("alerts@3", Alert, "json")
 

@@ -13,7 +13,7 @@ from antimode.config import Limits
 from antimode.guard.intake.arms import Arms, Exclusion
 from antimode.rubric.batch import Batch
 from antimode.state.counts.runs import Recent
-from antimode.state.tables import IDS, UNITS
+from antimode.state.tables import IDS, RESTORED, UNITS
 from antimode.stats.arrays import Flags, Floats, Hashes, Ints, hash_rows, run_starts
 from antimode.stats.sparse import Sparse
 
@@ -44,6 +44,7 @@ class Seen:
     ) -> None:
         limit = -(-limits.ids // shards)
         self._ids = Recent(store, IDS, shard, limits.resend_window, limit, floor=floor)
+        self._restored = Recent(store, IDS, RESTORED, limits.resend_window, limit, floor=floor)
         self._units = Recent(store, UNITS, shard, limits.unit_memory, limit, floor=floor)
 
     def repeats(self, change: Change, batch: Batch, clock: float) -> Ints:
@@ -52,10 +53,10 @@ class Seen:
         content, names = _digests(batch.take(named)), batch.attempts[named]
         # Format 2 kept a failed request under its id.
         failed = np.flatnonzero(names != batch.identity[named])
-        kept = failed[self._ids.get(batch.identity[named[failed]], clock) == content[failed]]
+        kept = failed[self._contents(batch.identity[named[failed]], clock) == content[failed]]
         names[kept] = batch.identity[named[kept]]
         keys, first, key_of = np.unique(names, return_index=True, return_inverse=True)
-        known = self._ids.get(keys, clock)
+        known = self._contents(keys, clock)
         new = np.isnan(known)
         known[new] = content[first[new]]
         self._ids.add(change, Sparse(keys[new], cast(Floats, content[first[new]])), clock)
@@ -65,6 +66,12 @@ class Seen:
         causes[named] = np.where(same, Exclusion.RESEND, Exclusion.ID_REUSED)
         causes[named[first[new]]] = Exclusion.NONE
         return causes
+
+    def _contents(self, ids: Hashes, clock: float) -> Floats:
+        """The digest that each id was counted with, or NaN."""
+        self._restored.unload_expired(clock)
+        found: Floats = np.fmin(self._ids.get(ids, clock), self._restored.get(ids, clock))
+        return found
 
     def visits(self, change: Change, batch: Batch, counted: Flags, clock: float) -> Visits:
         """Only `counted` events are noted. That goes on between rollouts, for the next one."""

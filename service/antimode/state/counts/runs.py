@@ -22,7 +22,7 @@ _IDLE_LIFETIME = 7 * 86400
 
 class Runs:
     def __init__(
-        self, store: Store, table: Table[Run], shard: int, combine: np.ufunc | None
+        self, store: Store, table: Table[Run], shard: int | str, combine: np.ufunc | None
     ) -> None:
         self._table, self._prefix, self._combine = table, f"{shard}/", combine
         keys = [key for key in store.keys(table.name) if key.startswith(self._prefix)]
@@ -61,7 +61,7 @@ class Recent(Runs):
         self,
         store: Store,
         table: Table[Run],
-        shard: int,
+        shard: int | str,
         seconds: float,
         limit: int,
         shape: tuple[int, ...] = (),
@@ -98,6 +98,11 @@ class Recent(Runs):
             held -= len(runs[0].entries)
             change.delete(self._table.name, f"{self._prefix}{runs.pop(0).number}")
         change.expire(self._table.name, self._seconds + _IDLE_LIFETIME)
+
+    def unload_expired(self, clock: float) -> None:
+        """For a map that nobody adds to. Its table expires by itself."""
+        horizon = min(clock, self._floor()) - self._seconds
+        self._runs = [run for run in self._runs if run.newest >= horizon]
 
     def take_over(
         self, change: Change, other: Table[Run], edit: Callable[[Floats], Floats]
