@@ -67,7 +67,7 @@ def replay(
         spool = Spool(shelf, _sampled(source, config, data_hash := DataHash()))
         now = min(spool.first_seen.values())
         store = MemoryStore(lambda: now)
-        fold, watch = Fold(store, config, store.now), ReplayWatch(store, config, now)
+        fold, watch = Fold(store, config, store.now, offline=True), ReplayWatch(store, config, now)
         replayed = _ReplayedRollout(spec, config, spool) if spec else None
         rollouts = [replayed.playback.trial.rollout] if replayed else []
         counted = resends = 0

@@ -28,7 +28,7 @@ def simulate(
     """
     rollout = Rollout.begin("simulated", spec, config.plan, 0)
     playback = Playback(Trial(rollout), keep_history=False, growth=growth, on_look=on_look)
-    fold, clock = Fold(MemoryStore(), config), 0.0
+    fold, clock = Fold(MemoryStore(), config, offline=True), 0.0
     for batch in batches:
         clock = float(batch.time[-1] + batch.duration[-1])
         for served in playback.serve(batch):

@@ -28,7 +28,10 @@ class Folded(NamedTuple):
 
 
 class Fold:
-    """The fold of one shard. `watermark` gives the earliest arrival that is still to be folded."""
+    """The fold of one shard. `watermark` gives the earliest arrival that is still to be folded.
+
+    Nothing scrapes or resumes an `offline` fold, so it stores nothing for either.
+    """
 
     def __init__(
         self,
@@ -37,10 +40,11 @@ class Fold:
         watermark: Callable[[], float] = lambda: math.inf,
         shard: int = 0,
         shards: int = 1,
+        offline: bool = False,
     ) -> None:
         self._store, self._config, self._shard = store, config, shard
-        self._seen = Seen(store, config.limits, shard, shards, watermark)
-        self._windows = WindowWriter(store, config, shard)
+        self._seen = Seen(store, config.limits, shard, shards, watermark, stored=not offline)
+        self._windows = WindowWriter(store, config, shard, scraped=not offline)
 
     def add(
         self,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -41,11 +42,12 @@ class Seen:
         shard: int = 0,
         shards: int = 1,
         floor: Callable[[], float] = lambda: math.inf,
+        stored: bool = True,
     ) -> None:
-        limit = -(-limits.ids // shards)
-        self._ids = Recent(store, IDS, shard, limits.resend_window, limit, floor=floor)
-        self._restored = Recent(store, IDS, RESTORED, limits.resend_window, limit, floor=floor)
-        self._units = Recent(store, UNITS, shard, limits.unit_memory, limit, floor=floor)
+        recent = partial(Recent, limit=-(-limits.ids // shards), floor=floor, stored=stored)
+        self._ids = recent(store, IDS, shard, limits.resend_window)
+        self._restored = recent(store, IDS, RESTORED, limits.resend_window)
+        self._units = recent(store, UNITS, shard, limits.unit_memory)
 
     def repeats(self, change: Change, batch: Batch, clock: float) -> Ints:
         """For each event: none, a resend, or an earlier event's id on other content."""

@@ -21,9 +21,17 @@ _IDLE_LIFETIME = 7 * 86400
 
 
 class Runs:
+    """Unless they are `stored`, they last only as long as this object."""
+
     def __init__(
-        self, store: Store, table: Table[Run], shard: int | str, combine: np.ufunc | None
+        self,
+        store: Store,
+        table: Table[Run],
+        shard: int | str,
+        combine: np.ufunc | None,
+        stored: bool = True,
     ) -> None:
+        self._stored = stored
         self._table, self._prefix, self._combine = table, f"{shard}/", combine
         keys = [key for key in store.keys(table.name) if key.startswith(self._prefix)]
         self._runs = sorted(table.get(store, keys).values(), key=lambda run: run.number)
@@ -37,7 +45,8 @@ class Runs:
             change.delete(self._table.name, f"{self._prefix}{run.number}")
             run = Run(earlier.number, earlier.oldest, clock, self._merge(earlier, run))
         runs.append(run)
-        self._table.put(change, f"{self._prefix}{run.number}", run)
+        if self._stored:
+            self._table.put(change, f"{self._prefix}{run.number}", run)
 
     def _merge(self, earlier: Run, later: Run) -> Sparse:
         return Sparse.merged([earlier.entries, later.entries], self._combine)
@@ -67,8 +76,9 @@ class Recent(Runs):
         shape: tuple[int, ...] = (),
         floor: Callable[[], float] = lambda: math.inf,
         latest: bool = False,
+        stored: bool = True,
     ) -> None:
-        super().__init__(store, table.part(shard), shard, None if latest else np.fmin)
+        super().__init__(store, table.part(shard), shard, None if latest else np.fmin, stored)
         self._store = store
         self._seconds, self._limit, self._shape, self._floor = seconds, limit, shape, floor
         # Runs are forgotten whole, so each must be a small part of the bound.

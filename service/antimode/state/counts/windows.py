@@ -64,10 +64,10 @@ def tiers_of(config: Config) -> list[Tier]:
 
 
 class WindowWriter:
-    """One shard's part of the counts."""
+    """One shard's part of the counts. Only if `scraped` does it keep Prometheus's counters too."""
 
-    def __init__(self, store: Store, config: Config, shard: int = 0) -> None:
-        self._store, self._config, self._shard = store, config, shard
+    def __init__(self, store: Store, config: Config, shard: int = 0, scraped: bool = True) -> None:
+        self._store, self._config, self._shard, self._scraped = store, config, shard, scraped
         self._tiers = tiers_of(config)
         self._open: dict[BlockTable, Runs] = {}
         self._counters: CounterRuns | None = None
@@ -105,8 +105,9 @@ class WindowWriter:
                     change.expire(table.name, lifetime)
                     self._open[table] = runs
         self._open = dict(list(self._open.items())[-_OPEN_BUCKETS:])
-        self._counters = self._counters or CounterRuns(self._store, self._shard)
-        self._counters.add(change, increments(labelled, instead_of), now)
+        if self._scraped:
+            self._counters = self._counters or CounterRuns(self._store, self._shard)
+            self._counters.add(change, increments(labelled, instead_of), now)
 
 
 class Windows:
