@@ -16,7 +16,7 @@ from antimode.guard.rollout import Rollout
 from antimode.guard.trial_state import TrialState
 from antimode.rubric.score import SKIPPED
 from antimode.rubric.scored import COST, ERRORS, LATENCY
-from antimode.stats.arrays import Flags, grown, run_starts
+from antimode.stats.arrays import Flags, distinct, grown, run_starts
 
 _LEAST_PAIRS, _MOST_UNITS, _GROWTH = 8, 4096, 16
 """Evidence enters in portions of a sixteenth of what is already in, within these bounds."""
@@ -48,7 +48,7 @@ class Observer:
         if not first_wait:
             rows.values[:, ERRORS] = SKIPPED
         kinds = np.where(later, _LATER, rows.visitor)
-        for kind in np.unique(kinds).tolist():
+        for kind in distinct(kinds).tolist():
             part = rows.take(kinds == kind)
             cohort = cohort_of(part)
             if first_wait:

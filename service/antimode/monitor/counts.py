@@ -91,15 +91,14 @@ def count(labelled: Labelled, bucket: Ints) -> Iterator[tuple[int, Sparse]]:
         pieces, present = pieces_of(metric.grid), np.where(known, values, 0)
         cells = pieces.of(present)
         offsets, cells = present - pieces.values[cells], np.where(known, cells, _MISSING)
-        applies = (known | np.isnan(values))[row]
+        applies, has = _of_rows(known | np.isnan(values), row), _of_rows(known, row)
         used, cell_index = numbered(cells)
         at, which = numbered((place_index * len(used) + cell_index[row])[applies])
         at, counted = at // len(used) << _CELL_BITS | used[at % len(used)], np.bincount(which)
-        has = known[row]
         sums_at, sums = _sums(place_index[has], values[row][has], grouped[has], group[has])
         if metric.gate_at is not None:
             beyond = values > metric.gate_at if metric.lower_is_better else values < metric.gate_at
-            broken, times = np.unique(place_index[has & beyond[row]], return_counts=True)
+            broken, times = np.unique(place_index[(known & beyond)[row]], return_counts=True)
             sums_at = np.append(sums_at, broken << _CELL_BITS | _VIOLATIONS)
             sums = np.append(sums, times)
         off = np.flatnonzero(known & (offsets != 0))
@@ -121,6 +120,11 @@ def count(labelled: Labelled, bucket: Ints) -> Iterator[tuple[int, Sparse]]:
         yield number, Sparse.of(key[part], amount[part].astype(float))
 
 
+def _of_rows(chosen: Flags, row: Ints) -> Flags | slice:
+    """Selects the memberships of the chosen rows. Mostly that is all, and nothing is copied."""
+    return slice(None) if chosen.all() else chosen[row]
+
+
 def places_of(owner: Ints, row: Ints, member_of: Ints) -> tuple[Ints, Ints]:
     """The distinct keys of a row's owner and a slice, and each membership's index among them."""
     (owners, owner_index), slices = numbered(owner), int(member_of.max(initial=0)) + 1
@@ -129,18 +133,18 @@ def places_of(owner: Ints, row: Ints, member_of: Ints) -> tuple[Ints, Ints]:
 
 
 def _sums(place: Ints, value: Floats, grouped: Flags, group: Ints) -> tuple[Ints, Floats]:
-    lone = place[~grouped]
+    lone, alone = place[~grouped], value[~grouped]
     places = int(lone.max(initial=-1)) + 1
-    moments = np.column_stack([summed(lone, value[~grouped] ** k, places) for k in range(3)])
+    moments = np.column_stack([summed(lone, alone**k, places) for k in range(3)])
     used = np.flatnonzero(moments[:, 0])
     lone_at = (used[:, None] << _CELL_BITS) | np.arange(_LONE_COUNT, _LONE_SQUARES + 1)
-    groups, index = numbered(group[grouped])
+    if len(lone):
+        group, value = group[grouped], value[grouped]
+    groups, index = numbered(group)
     group_at = groups // _GROUPS << _CELL_BITS | groups % _GROUPS
     return (
         np.concatenate([lone_at.ravel(), group_at + _GROUP_COUNT, group_at + _GROUP_SUM]),
-        np.concatenate(
-            [moments[used].ravel(), np.bincount(index), np.bincount(index, value[grouped])]
-        ),
+        np.concatenate([moments[used].ravel(), np.bincount(index), np.bincount(index, value)]),
     )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from antimode.rubric.batch import PACKED_AT_ONCE, Batch, Packed, packed, unpacked
 from antimode.rubric.scored import Scored
-from antimode.stats.arrays import Floats, Ints, run_starts
+from antimode.stats.arrays import Floats, Ints, distinct, run_starts
 
 BATCH = 4096
 _READ_ACROSS = 32
@@ -147,7 +147,7 @@ class Spool:
 
 def _parts(rows: Packed) -> list[slice]:
     """The clock stands still within a batch, so one with many deploys is cut for them to retire."""
-    if len(np.unique(rows["variant"])) <= _FEW_VARIANTS:
+    if len(distinct(rows["variant"])) <= _FEW_VARIANTS:
         return [slice(None)]
     starts = np.flatnonzero(run_starts((rows["time"] + rows["duration"]) // 3600))
     return [slice(*ends) for ends in pairwise([*starts.tolist(), len(rows)])]

@@ -11,7 +11,16 @@ from xxhash import xxh3_64_intdigest
 
 from antimode.events.event import Assignment
 from antimode.rubric.scored import ERRORS, Scored
-from antimode.stats.arrays import Flags, Floats, Hashes, Ints, hash_rows, run_starts, stable_order
+from antimode.stats.arrays import (
+    Flags,
+    Floats,
+    Hashes,
+    Ints,
+    distinct,
+    hash_rows,
+    run_starts,
+    stable_order,
+)
 
 NO_SLICE = -1
 OVERFLOW = "(other)"
@@ -222,12 +231,12 @@ def _number(keys: Ints) -> Ints:
 
     The key of None becomes NO_SLICE.
     """
-    distinct = np.unique(keys)
-    index, first = distinct.searchsorted(keys), np.full(len(distinct), len(keys))
+    used = distinct(keys)
+    index, first = used.searchsorted(keys), np.full(len(used), len(keys))
     np.minimum.at(first, index, np.arange(len(keys)))
     order = np.argsort(first)
-    order = order[distinct[order] != hash(None)]
-    numbers = np.full(len(distinct), NO_SLICE)
+    order = order[used[order] != hash(None)]
+    numbers = np.full(len(used), NO_SLICE)
     numbers[order] = np.arange(len(order))
     keys[:] = numbers[index]
     rows: Ints = first[order]

@@ -26,6 +26,12 @@ def run_starts(*keys: NDArray[np.generic]) -> Flags:
     return starts
 
 
+def distinct(keys: NDArray[Number]) -> NDArray[Number]:
+    """Ascending. `np.unique` uses a hash table for integers, which is five times as slow."""
+    ordered = np.sort(keys)
+    return ordered[run_starts(ordered)]
+
+
 def run_means(values: Floats, starts: Flags) -> Floats:
     """Column means over each run of rows, leaving NaN out. NaN where a run has nothing else."""
     if starts.all():
@@ -64,8 +70,8 @@ def numbered(keys: Ints) -> tuple[Ints, Ints]:
         return np.unique(keys, return_inverse=True)
     is_used, index = np.zeros(size, bool), np.empty(size, np.int64)
     is_used[keys] = True
-    index[distinct := np.flatnonzero(is_used)] = np.arange(np.count_nonzero(is_used))
-    return distinct, index[keys]
+    index[used := np.flatnonzero(is_used)] = np.arange(np.count_nonzero(is_used))
+    return used, index[keys]
 
 
 def ratio(totals: Floats, counts: Floats) -> Floats:

@@ -23,6 +23,8 @@ class Sparse(msgspec.Struct):
         order = np.argsort(keys, kind="stable")
         keys = keys[order]
         first = np.flatnonzero(run_starts(keys))
+        if len(first) == len(keys):
+            return cls(keys, values[order])
         if combine is None:
             return cls(keys[first], values[order[np.append(first, len(keys))[1:] - 1]])
         return cls(keys[first], combine.reduceat(values[order], first))

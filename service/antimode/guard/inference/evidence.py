@@ -14,7 +14,7 @@ from antimode.guard.intake.matching import WAITING, Cohort, Observations, matche
 from antimode.guard.plan import WORSE_FROM, Plan, by_slice
 from antimode.rubric.batch import memberships
 from antimode.stats import betting
-from antimode.stats.arrays import Flags, Floats, grown, summed
+from antimode.stats.arrays import Flags, Floats, distinct, grown, summed
 
 EXCESS, COUNT, VALUES, HARMS = 0, 1, slice(2, 4), slice(4, None)
 """The parts of `Evidence.streak`."""
@@ -195,7 +195,7 @@ class Evidence(msgspec.Struct):
 
         if in_step:
             step.tally += new
-            step.units += first_wait * len(np.unique(cohort.unit[rows.canary]))
+            step.units += first_wait * len(distinct(cohort.unit[rows.canary]))
             if (gross := new.harms[:, plan.warmup_series]).any():
                 won = betting.winnings(gross, betting.log_returns(np.zeros(1)))
                 step.warmup.settle(won, gross.sum(axis=-1))

@@ -10,7 +10,7 @@ from antimode.guard.plan import Plan
 from antimode.rubric.batch import Batch
 from antimode.rubric.score import SKIPPED
 from antimode.rubric.scored import OPERATIONAL_COLUMNS
-from antimode.stats.arrays import Flags, Floats, Ints
+from antimode.stats.arrays import Flags, Floats, Ints, distinct
 
 BASELINE, CANARY = 0, 1
 NEW, RETURNING, REPEATED = range(3)
@@ -67,7 +67,7 @@ class Arms(NamedTuple):
 
     def units(self, chosen: Flags) -> list[list[int]]:
         """By arm, those of the chosen events."""
-        return [np.unique(self.batch.unit[chosen & (self.canary == a)]).tolist() for a in (0, 1)]
+        return [distinct(self.batch.unit[chosen & (self.canary == a)]).tolist() for a in (0, 1)]
 
     def laid_out(self, scored_as: Plan, plan: Plan) -> "Arms":
         """With the columns of `plan`, which must lack nothing in `scored_as`."""

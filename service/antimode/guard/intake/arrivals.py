@@ -11,7 +11,7 @@ from antimode.guard.intake.traits import Trait, traits_of
 from antimode.guard.plan import Plan
 from antimode.rubric.batch import Batch, columns_of
 from antimode.rubric.scored import OPERATIONAL_COLUMNS, Scored
-from antimode.stats.arrays import Codes, Flags, Floats, Hashes, Ints, hash_rows, stacked
+from antimode.stats.arrays import Codes, Flags, Floats, Hashes, Ints, distinct, hash_rows, stacked
 
 NO_NOTE = -1
 _NOTES_A_CRITERION = 128
@@ -49,7 +49,7 @@ class Rows(msgspec.Struct):
 
     def units(self, chosen: Flags) -> list[list[int]]:
         """By arm, those of the chosen rows."""
-        return [np.unique(self.unit[chosen & (self.canary == arm)]).tolist() for arm in (0, 1)]
+        return [distinct(self.unit[chosen & (self.canary == arm)]).tolist() for arm in (0, 1)]
 
     def digest(self) -> int:
         """A hash of evidence that does not depend on its order or on how it was batched."""
@@ -114,7 +114,7 @@ def select_arrivals(
     """
     scored_as = scored_as or plan
     gates, changed = gate_events(arms, scored_as.scales, late), plan.lacking_in(scored_as, absent)
-    tags = np.unique(arms.batch.tag) if arms.batch.records else ()
+    tags = distinct(arms.batch.tag) if arms.batch.records else ()
     audiences = {name for tag in tags for name in arms.batch.tags[tag].audiences}
     if changed:
         arms = arms._replace(cause=np.where(arms.cause, arms.cause, Exclusion.OTHER_RUBRIC))

@@ -150,7 +150,8 @@ def matched_sets(
     for shared in alike.values():
         if (rows := known[shared[0]]).any():
             waiting = leftovers[:, shared]
-            sets = _deal(means[shared].compress(rows, axis=1), slices[rows], canary[rows], waiting)
+            own = means[shared] if rows.all() else means[shared].compress(rows, axis=1)
+            sets = _deal(own, slices[rows], canary[rows], waiting)
             leftovers[:, shared] = waiting
             found.append(sets._replace(series=np.array(shared)[sets.series]))
     return Observations(*map(np.concatenate, zip(*found, strict=True)))
@@ -191,11 +192,12 @@ def _deal(means: Floats, slices: Ints, canary: Flags, leftovers: Floats) -> Obse
         place, value.take(order[waits], axis=1), weight[waits], slice_count, 2, places
     )
     leftovers[..., 0], leftovers[..., 1] = mean.swapaxes(0, 1), np.minimum(count, BLOCK)[:, None]
+    # By set and then by series, since adding to one total many times in a row is slow.
     return Observations(
-        np.tile(np.repeat(block_group, sets), series_count),
-        np.repeat(np.arange(series_count), len(set_units)),
-        set_values.reshape(-1, 2),
-        np.tile(set_units, (series_count, 1)),
+        np.repeat(block_group, sets * series_count),
+        np.tile(np.arange(series_count), len(set_units)),
+        set_values.T.reshape(2, -1).T,
+        np.repeat(set_units.T, series_count, axis=1).T,
     )
 
 
@@ -215,5 +217,6 @@ def _weighted_means(
 ) -> tuple[Floats, Floats]:
     """The means for each series, which are the rows of `value`, and the total weights."""
     total = summed(index, weight, *shape)
-    sums = [summed(index, column, *shape) for column in value * weight]
+    # Errors and missing scores are mostly all zero.
+    sums = [summed(index, row * weight, *shape) if row.any() else 0 * total for row in value]
     return ratio(np.array(sums), total), total
