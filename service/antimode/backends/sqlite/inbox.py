@@ -1,4 +1,4 @@
-"""The inbox in one SQLite file: a log whose records are overwritten in any order."""
+"""The inbox in one SQLite file: a log whose records are erased in any order."""
 
 from collections.abc import Collection, Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""The log in one SQLite file. A record is overwritten on disk as soon as it has been scored."""
+"""The log in one SQLite file. A record leaves the file as soon as it has been scored."""
 
 import json
 import math
@@ -18,13 +18,14 @@ from antimode.errors import InputError, UnavailableError
 
 _BATCH_RECORDS, _BATCH_BYTES = 4096, 32 << 20
 # A rollback journal cut to nothing at each commit, unlike a write-ahead log, keeps no old text.
+# FAST zeroes deleted text within pages in use. Auto-vacuum overwrites or cuts off every free page.
 _SETUP = """
 PRAGMA page_size = 16384;
 PRAGMA auto_vacuum = FULL;
 PRAGMA journal_mode = TRUNCATE;
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
-PRAGMA secure_delete = ON;
+PRAGMA secure_delete = FAST;
 PRAGMA locking_mode = {locking};
 BEGIN EXCLUSIVE;
 CREATE TABLE IF NOT EXISTS identity (source TEXT NOT NULL);
