@@ -1,3 +1,5 @@
+import random
+import re
 import subprocess
 import sys
 
@@ -56,3 +58,18 @@ def test_another_kind_of_file_is_named_and_left_alone(tmp_path):
     with pytest.raises(UnavailableError, match="db is unavailable: file is not a database"):
         SqliteStore(tmp_path / "db")
     assert (tmp_path / "db").read_text() == "notes " * 100
+
+
+def test_an_erasure_leaves_no_stray_copy_of_a_row_that_had_been_moved(tmp_path):
+    """Under this seed, SQLite 3.40 leaves one by itself."""
+    store, draw, live = SqliteStore(tmp_path / "db"), random.Random(0), set()
+    for first in range(0, 1000, 50):
+        new = range(first, first + 50)
+        values = {n: b"<%05d>" % n * draw.choice([20, 60, 140, 280]) for n in new}
+        store.commit(Change(writes={("t", str(n)): value for n, value in values.items()}))
+        live |= {*new}
+        live -= {*(gone := draw.sample(sorted(live), len(live) // 4))}
+        store.commit(Change(writes={("t", str(n)): None for n in gone}))
+    store.commit(Change(ends_erasure=True))
+    held = b"".join(path.read_bytes() for path in tmp_path.glob("db*"))
+    assert {int(n) for n in {*re.findall(rb"<(\d{5})>", held)}} == live

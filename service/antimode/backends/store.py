@@ -32,6 +32,8 @@ class Change:
     deferrable: bool = False
     """A revert depends on it, so it takes effect even if a shared store refuses to write it.
     Every replica then reads it as if it were stored, until it can be."""
+    ends_erasure: bool = False
+    """A store that has a file of its own first rids it of every trace of deleted records."""
 
     def expect(self, table: str, key: str, value: bytes | None) -> None:
         self.expected[table, key] = value

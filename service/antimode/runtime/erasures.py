@@ -75,7 +75,7 @@ class Erasures:
     def run_once(self) -> None:
         if not (pending := ERASURES.read(self._store)) or not self._lease.hold():
             return
-        counted, change = read_watermark(self._store).counted, Change()
+        counted, change = read_watermark(self._store).counted, Change(ends_erasure=True)
         due = {key: each for key, each in pending.items() if each.until + _CLOCKS_DIFFER < counted}
         if due:
             erasure = Erasure.joined([*due.values()])

@@ -1,5 +1,6 @@
 """The store in one SQLite file, for a service on a single machine."""
 
+import shutil
 import sqlite3
 import threading
 import time
@@ -19,6 +20,7 @@ PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
 PRAGMA secure_delete = ON;
+PRAGMA temp_store = MEMORY;
 CREATE TABLE IF NOT EXISTS records (
     name TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY (name, key)
 );
@@ -67,6 +69,8 @@ class SqliteStore:
             return dict(self._select("key, value", table))
 
     def commit(self, change: Change) -> bool:
+        if change.ends_erasure:
+            self._rebuild()
         while True:
             try:
                 return self._commit(change)
@@ -97,6 +101,14 @@ class SqliteStore:
                 "UPDATE records SET name = ?2 WHERE name = ?1", change.moves.items()
             )
             return True
+
+    def _rebuild(self) -> None:
+        """Rebalancing leaves stray copies of rows in pages, which `secure_delete` never reaches."""
+        with self._exclusive():
+            if shutil.disk_usage(self._path).free < 2 * self._path.stat().st_size:
+                raise UnavailableError(f"the disk has no room to rebuild {self._path}")
+            self._db.execute("VACUUM")
+            self._sweep()
 
     def snapshot(self) -> Iterator[StoredRecord]:
         # One statement sees one state, and on a connection of its own it holds up no commit.
