@@ -1,6 +1,7 @@
 """The `antimode` command."""
 
 import logging
+import os
 import sys
 from importlib import import_module
 from typing import Annotated, Any
@@ -82,6 +83,8 @@ def _options(
 
 def main() -> None:
     """Exit 1 means "stop or revert" to a deploy script, so no failure may end with it."""
+    # Idle BLAS threads then spin for 2**16 cycles, and not for a tenth of a second each.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     try:
         app()
     except (AntimodeError, OSError) as error:

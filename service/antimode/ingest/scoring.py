@@ -100,7 +100,9 @@ class Scorer:
                 own_values,
                 own_reasons,
                 (event.latency_ms or 0.0) / 1000,
-                pair_is_input=_pair_is_input(event) if event.pair else False,
+                pair_is_input=event.pair == event.input.strip()
+                if event.pair and event.input
+                else False,
                 shadow=event.shadow,
                 lists_tools=event.tool_calls is not None or "tool_calls" in event.attributes,
                 assigned_by=event.assigned_by,
@@ -149,10 +151,6 @@ def _tried(read: Callable[[Any], Result], record: Any) -> Result | InputError:
 
 def _rows(columns: Sequence[Sequence[Any]]) -> Iterable[tuple[Any, ...]]:
     return zip(*columns, strict=True) if columns else repeat(())
-
-
-def _pair_is_input(event: Event) -> bool:
-    return bool(event.input and event.pair == event.input.strip())
 
 
 def routing_key(event: Event | Scored) -> str | None:

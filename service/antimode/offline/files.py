@@ -210,10 +210,10 @@ def score(events: Events, config: Config) -> Iterator[ScoredEvent]:
 @collecting_seldom()
 def profile(events: Events, config: Config) -> Profile:
     """Distributions by variant, slice and metric."""
-    with closing(Shelf()) as shelf:
+    with closing(Shelf(zeroed=("time", "delay"))) as shelf:
         for records in in_batches(ScoredSource(events, config).scored()):
             shelf.extend(records)
-        batch = shelf.whole(zeroed=("time", "delay"))
+        batch = shelf.whole()
     new = first_sightings(batch.attempts)
     batch, labels = batch if new.all() else batch.take(new), Labels()
     dimensions, cap = config.slicer.dimensions, config.limits.slice_values
@@ -237,7 +237,7 @@ def compare(
         raise InputError("baseline and canary must be different variants")
     source, seen = ScoredSource(events, config, (baseline, canary)), dict[str, None]()
     data_hash = DataHash()
-    with closing(Shelf()) as shelf:
+    with closing(Shelf(zeroed=("time", "duration", "delay"))) as shelf:
         parsed = (data_hash.add(chunk.records) for chunk in source.read())
         for records in in_batches(chain.from_iterable(r for _, r in source.score(parsed))):
             seen |= dict.fromkeys([record.variant for record in records])
@@ -250,8 +250,8 @@ def compare(
                 raise InputError(
                     f"no event has the variant '{name}'; {suggest(name, islice(seen, 20))}"
                 )
-        trouble, times = [*source.panel.objections()], ("time", "duration", "delay")
+        trouble = [*source.panel.objections()]
         # The batch gets no name here, so that `decide` can free it.
-        decision = comparison.decide(shelf.whole(times), config.plan, baseline, canary, trouble)
+        decision = comparison.decide(shelf.whole(), config.plan, baseline, canary, trouble)
     decision.add_to_manifest(variants, str(data_hash))
     return decision

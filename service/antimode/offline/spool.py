@@ -43,15 +43,19 @@ def in_batches(records: Iterator[Scored]) -> Iterator[list[Scored]]:
 
 
 class Shelf(Sequence[Scored]):
-    """Their numbers are read back as columns, and a whole record only where one is looked up."""
+    """Their numbers are read back as columns, and a whole record only where one is looked up.
 
-    def __init__(self) -> None:
+    The `zeroed` columns, which the caller has no use for, take no space.
+    """
+
+    def __init__(self, zeroed: Collection[str] = ()) -> None:
+        self._zeroed = zeroed
         self._records, self._rows = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
         self._ends, self._layout = array("q", [0]), np.dtype(np.void)
 
     def extend(self, records: Sequence[Scored]) -> Packed:
         """All must be added before any is read."""
-        encoded, rows = [*map(_encode, records)], packed(records)
+        encoded, rows = [*map(_encode, records)], packed(records, self._zeroed)
         self._ends.extend(islice(accumulate(map(len, encoded), initial=self._ends[-1]), 1, None))
         self._records.write(b"".join(encoded))
         self._records.flush()
@@ -66,13 +70,8 @@ class Shelf(Sequence[Scored]):
         start = self._ends[index]
         return _decode(os.pread(self._records.fileno(), self._ends[index + 1] - start, start))
 
-    def whole(self, zeroed: Collection[str]) -> Batch:
-        """The `zeroed` columns, which the caller has no use for, take no memory."""
-        kept = [name for name in self._layout.names or () if name not in zeroed]
-        rows = np.empty(len(self), np.dtype([(n, self._layout[n]) for n in kept], align=True))
-        for start in range(0, len(self), BATCH):
-            rows[start : start + BATCH] = self._between(start, min(start + BATCH, len(self)))[kept]
-        return unpacked(rows, np.arange(len(self)), self)
+    def whole(self) -> Batch:
+        return unpacked(self._between(0, len(self)), np.arange(len(self)), self)
 
     def rows(self, indices: Ints) -> Packed:
         order = np.argsort(indices)

@@ -1,6 +1,6 @@
 """Scored events as columns, which is how everything after scoring sees them."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -120,7 +120,7 @@ def columns_of(records: Sequence[Scored], origin: str = "") -> Batch:
     return unpacked(rows, np.arange(len(records)), records, origin)
 
 
-def packed(records: Sequence[Scored]) -> Packed:
+def packed(records: Sequence[Scored], zeroed: Collection[str] = ()) -> Packed:
     """Rows that can be stored, joined and reordered freely, but only within this process."""
     count, tags = (
         len(records),
@@ -143,6 +143,7 @@ def packed(records: Sequence[Scored]) -> Packed:
         "shadow": np.fromiter([r.shadow for r in records], bool),
         "sampled": np.fromiter([r.features != b"" for r in records], bool),
     }
+    columns = {name: column for name, column in columns.items() if name not in zeroed}
     layout = [(name, column.dtype, column.shape[1:]) for name, column in columns.items()]
     rows = np.empty(count, np.dtype(layout, align=True))
     for name, column in columns.items():
