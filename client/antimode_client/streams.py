@@ -7,7 +7,7 @@ from antimode_client.exchange import Exchange
 
 # Not `answering`, which would take most of the time that a piece costs.
 _enter, _leave = current.set, current.reset
-_BUFFERED = type(iter([])), type(iter(()))
+_BUFFERED: tuple[type, ...] = type(iter([])), type(iter(()))
 """Taking a piece from one of these runs no code that could call a model."""
 
 
