@@ -34,7 +34,13 @@ class Flag:
     unguarded: bool = False
     """The guard has not looked for too long, so every unit gets the baseline."""
     reverted: list[str] = field(default_factory=list)
-    """The ids of the latest attempts of this name that were reverted or rolled back."""
+    """The `revert_key` of each of this name's latest attempts that was reverted or rolled back."""
+    restored: str = ""
+    """Marks an attempt that came back from a backup, on which a person decides anew."""
+
+    @property
+    def revert_key(self) -> str:
+        return self.id + self.restored
 
     def audiences_with(self, attributes: Mapping[str, object]) -> list[str]:
         """Those that it names, invited or excepted, which a request is in."""

@@ -115,7 +115,7 @@ class Flags:
         seen += [attempt for flag in flags.values() for attempt in flag.reverted]
         reverted = [*dict.fromkeys(seen)][-_MOST_REVERTED:]
         for name, flag in flags.items():
-            if flag.id in reverted and (flag.running or flag.weight):
+            if flag.revert_key in reverted and (flag.running or flag.weight):
                 flags[name] = Flag(
                     flag.id, flag.baseline, flag.canary, config=flag.config, running=False
                 )

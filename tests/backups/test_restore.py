@@ -2,6 +2,7 @@
 
 import io
 from contextlib import ExitStack, closing, contextmanager
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +17,8 @@ from antimode.errors import InputError, UnavailableError
 from antimode.rollouts.store import Rollouts
 from antimode.runtime.service import Service
 from antimode.state.tables import POSITIONS, TRACES
+from antimode_client.flags import Flags
+from antimode_client.saved import SavedCopy
 from tests.stage import UnkeyedLog
 from tests.team.support import client_of, logged, staged, token_for
 
@@ -112,6 +115,32 @@ def test_only_a_new_attempt_is_promoted(stage, decision, verdict):
     for _ in range(8):
         stage.wait(1)
     assert stage.rollout.verdict == verdict, stage.rollout.reason
+
+
+@pytest.mark.parametrize(("decision", "undo"), [("resume", "revert"), ("promote", "rollback")])
+def test_a_client_that_saw_a_later_revert_follows_a_persons_decision(
+    stage, tmp_path, decision, undo
+):
+    client = Flags(300, SavedCopy("url", tmp_path))
+
+    def served_after(action=None, listing=None):
+        if action:
+            stage.api.post(f"/v1/rollouts/r/{action}", json=WHY).raise_for_status()
+        flag(stage)
+        reply = listing or stage.api.get("/v1/flags")
+        client.refresh(SimpleNamespace(call=lambda *_: reply))
+        return {client.choose("r", str(unit), {}, "old", None).variant for unit in range(50)}
+
+    stage.start(weight=0.5)
+    taken = backup(stage)
+    assert served_after("revert") == {"old"}
+    for _ in range(2):
+        stage.wait(60)
+        come_back(stage, taken)
+        assert served_after() == {"old"}
+        assert "new" in served_after(decision)
+        older = stage.api.get("/v1/flags")
+        assert served_after(undo) == served_after(listing=older) == {"old"}
 
 
 def test_the_stop_is_no_repeat_of_a_message_that_came_after_the_backup(stage, hook_receiver):

@@ -24,6 +24,7 @@ class Promotion(msgspec.Struct, frozen=True):
     attempt: int
     time: float
     replaced: Version
+    restored: str = ""
 
 
 class Release(msgspec.Struct, frozen=True):
@@ -32,7 +33,7 @@ class Release(msgspec.Struct, frozen=True):
     promotion: Promotion | None = None
     """The one that made it live, unless that has been rolled back."""
     reverted: list[str] = []
-    """The ids of the latest attempts that were reverted or rolled back."""
+    """As in its flag."""
     by_controller: bool = False
     """Argo Rollouts or Flagger moves this name's traffic, so it is no flag."""
     changed: float = 0.0
@@ -41,7 +42,6 @@ class Release(msgspec.Struct, frozen=True):
         """The release as it is after the last entry in that attempt's trail."""
         spec, entry, replace = rollout.spec, rollout.trail[-1], msgspec.structs.replace
         baseline = Version(spec.baseline, payloads.baseline or {})
-        reverted = [*self.reverted, rollout.id][-_REVERTS_NAMED:]
         if spec.observe_only:
             return self
         match entry.action:
@@ -50,18 +50,25 @@ class Release(msgspec.Struct, frozen=True):
                 return replace(self, live=None, promotion=None)
             case "promote":
                 replaced = self.live if rollout.forced and self.live else baseline
-                promotion = Promotion(rollout.id, rollout.attempt, rollout.last_changed, replaced)
+                promotion = Promotion(
+                    rollout.id, rollout.attempt, rollout.last_changed, replaced, rollout.restored
+                )
                 live = Version(spec.canary, payloads.canary or {})
                 return Release(live, promotion, self.reverted, rollout.control is not None)
             case "revert" if not rollout.superseded:
                 # A forced baseline may be a typing mistake, which must not outlast the attempt.
                 live_now = self.live if rollout.forced else baseline
+                reverted = self._with_revert_of(rollout)
                 return Release(live_now, self.promotion, reverted, rollout.control is not None)
             case "rollback" if self.promotion:
+                reverted = self._with_revert_of(self.promotion)
                 return replace(
                     self, live=self.promotion.replaced, promotion=None, reverted=reverted
                 )
         return self
+
+    def _with_revert_of(self, attempt: Rollout | Promotion) -> list[str]:
+        return [*self.reverted, attempt.id + attempt.restored][-_REVERTS_NAMED:]
 
 
 def split_of(rollout: Rollout, payloads: Payloads, release: Release, now: float) -> Flag:
@@ -78,6 +85,7 @@ def split_of(rollout: Rollout, payloads: Payloads, release: Release, now: float)
         config={variant: payload for variant, payload in given if payload},
         unguarded=is_overdue or rollout.withdrawn,
         reverted=release.reverted,
+        restored=rollout.restored,
     )
 
 
@@ -94,4 +102,12 @@ def live_flag_of(release: Release, latest: Rollout | None) -> Flag | None:
         identity, arms, weight = promotion.id, (promotion.replaced.variant, live.variant), 1.0
         config = {promotion.replaced.variant: promotion.replaced.config} | config
     payloads = {variant: payload for variant, payload in config.items() if payload}
-    return Flag(identity, *arms, weight, config=payloads, running=False, reverted=release.reverted)
+    return Flag(
+        identity,
+        *arms,
+        weight,
+        config=payloads,
+        running=False,
+        reverted=release.reverted,
+        restored=promotion.restored if promotion and weight else "",
+    )

@@ -152,6 +152,12 @@ class Rollout(BaseModel):
         return _is_withdrawn(self.trail)
 
     @property
+    def restored(self) -> str:
+        """Differs with each restore, so a revert that a client saw before it no longer binds."""
+        times = [entry.time.timestamp() for entry in self.trail if entry.action == "withdraw"]
+        return f"@{times[-1]}" if times else ""
+
+    @property
     def was_withdrawn(self) -> bool:
         """Before the last entry in its trail."""
         return _is_withdrawn(self.trail[:-1])
@@ -329,7 +335,7 @@ class Rollout(BaseModel):
         checks: Sequence[Check] = (),
     ) -> Transition:
         if action not in _AFTER_THE_END:
-            self._must_be_running()
+            self.must_be_running()
         if action in _VERDICT_AFTER:
             self.verdict, self.interruption = _VERDICT_AFTER[action], None
         self.passing &= self.verdict == "wait"
@@ -349,7 +355,7 @@ class Rollout(BaseModel):
     def override(
         self, action: Override, reason: str, by: str, now: float, canary_units: int = 0
     ) -> Transition:
-        self._must_be_running()
+        self.must_be_running()
         if action == "resume" and self.verdict != "stop":
             raise ConflictError(f"rollout '{self.spec.name}' is not stopped")
         if action == "stop" and self.verdict == "stop" and not self.interruption:
@@ -370,7 +376,7 @@ class Rollout(BaseModel):
         return self.record(action, sentence, now, by, canary_units)
 
     def declare_weight(self, weight: float | None, now: float) -> None:
-        self._must_be_running()
+        self.must_be_running()
         before = self.declared_weight
         if weight is not None and before is not None and weight > before:
             self._note_rise(now)
@@ -386,7 +392,7 @@ class Rollout(BaseModel):
     def _note_rise(self, now: float) -> None:
         self.rises = sorted({*self.rises, now})[-_MAX_TRAIL:]
 
-    def _must_be_running(self) -> None:
+    def must_be_running(self) -> None:
         if self.final:
             name, ways = self.spec.name, []
             if self.verdict == "promote" and not self.spec.observe_only:
