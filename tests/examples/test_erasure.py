@@ -309,6 +309,7 @@ def test_an_erased_audience_stays_only_while_its_flag_is_served(serve, replicas_
 
     done = last.cli("cases", "erase", "--where", "owner.email=ZQKEPT@x.org")
     assert done.stdout.startswith("Erased 2.\nThe flag of r needs"), done.stderr
+    assert first.post("/v1/examples/erase", {"id": "nobody's"}) == {"erased": 0}
     first.post("/v1/examples/erase", {"where": "customer=zqinvited"})
     assert first.post("/v1/rollouts/r/restart", WHY)["excepted"] == [
         "owner.email=(withheld audience 2)"
@@ -348,6 +349,19 @@ def test_an_ended_attempt_loses_the_audience_of_whoever_is_erased(whose):
         "owner.email=(withheld audience 1)",
         "team=zqteam",
     ]
+
+
+def test_an_audience_that_matches_nobody_is_warned_of_and_still_erased():
+    stage = Stage(Config.parse(ROUTINE))
+    stage.send([{"variant": "old", "owner": {"email": "zqkept@x.org"}}])
+    stage.wait(60)
+    stage.start(weight=0.5, excepted=["owner.email=ZQkept@x.org", "owner.emial=zqkept@x.org"])
+    said = stage.rollout.transitions[0].reason
+    assert "owner.emial=(withheld audience 2)" in said and "audience 1" not in said
+    stage.service.rollouts.override("r", "revert", "a test", "ana")
+    stage.wait(1)
+    stage.service.erasures.erase(where=("owner.email", "zqkept@x.org"))
+    assert markers.in_memory(stage.service.store) == set()
 
 
 @pytest.mark.parametrize("end", ["forget", "start"])

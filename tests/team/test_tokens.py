@@ -70,6 +70,8 @@ def test_a_name_that_is_given_again_revives_neither_token_nor_session(stage):
     old = token_for(api, "ann", "operator")
     session = session_of(api, old)
     api.post("/v1/tokens/ann/revoke").raise_for_status()
+    assert "revoked already" in api.post("/v1/tokens/ann/revoke").text
+    assert "no longer in force" in api.get("/v1/status", headers=old).text
     new = token_for(api, "ann", "viewer")
     del api.headers["Authorization"]
     statuses = [api.get("/v1/status", headers=given).status_code for given in (old, session, new)]

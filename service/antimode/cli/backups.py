@@ -34,6 +34,8 @@ def backup(
     """Copy an application's state from a running service into a file that only you can read."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a file; give the name of the file to write")
+    if not path.parent.is_dir():
+        raise InputError(f"there is no folder {path.parent}")
     # An earlier backup at that path stays until the new one is known to be whole.
     with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
         unfinished = Path(folder, path.name)

@@ -54,19 +54,6 @@ class Example(BaseModel):
     reasons: dict[str, str] = {}
     comments: list[str] = []
 
-    def sampled(self, metrics: Sequence[Metric]) -> Quoted:
-        scores = (self.scores.get(metric.name, SKIPPED) for metric in metrics)
-        return Quoted(
-            id=self.id,
-            time=self.time.timestamp(),
-            variant=self.variant,
-            unit=xxh3_64_intdigest((self.unit or self.pair or self.id).encode()),
-            slices=[*self.slices],
-            values=[UNSCORED if score is None else score for score in scores],
-            features=self.features,
-            text=excerpt(self.input or ""),
-        )
-
     def event(self) -> dict[str, Any]:
         """In the format that the file commands read."""
         fields = _EVENT_FIELDS | {"context", "tool_calls"}
@@ -107,6 +94,20 @@ class StoredExample(Example):
             self.reasons[name] = remark.reasons.get(name, "")
         if remark.comment and remark.comment not in self.comments:
             self.comments.append(remark.comment)
+
+    def sampled(self, metrics: Sequence[Metric]) -> Quoted:
+        scores = (self.scores.get(metric.name, SKIPPED) for metric in metrics)
+        return Quoted(
+            id=self.id,
+            time=self.time.timestamp(),
+            variant=self.variant,
+            unit=xxh3_64_intdigest((self.unit or self.pair or self.id).encode()),
+            slices=[*self.slices],
+            values=[UNSCORED if score is None else score for score in scores],
+            features=self.features,
+            fingerprints=self.fingerprints,
+            text=excerpt(self.input or ""),
+        )
 
     @property
     def is_answer(self) -> bool:

@@ -102,11 +102,8 @@ class ExampleIndex:
     @cached_property
     def sampled(self) -> dict[ExampleKey, Sampled]:
         """Every stored example, expired or not, as an erasure sees it."""
-        found: dict[ExampleKey, Sampled] = {}
-        for entry, example in self.by_entry(self._stored[EXAMPLES.name]):
-            found[entry] = example.sampled(())
-            found[entry].fingerprints = example.fingerprints
-        return found
+        stored = self.by_entry(self._stored[EXAMPLES.name])
+        return {entry: example.sampled(()) for entry, example in stored}
 
     def search(self, erasure: Erasure) -> None:
         """Adds the examples that the erasure covers to its tags."""
@@ -146,5 +143,5 @@ def quoted_sample(
     ]
     if config.discovery.embeddings:
         entries = entries[:: len(entries) // _MAX_EMBEDDED + 1]
-    sample = (example.sampled(config.metrics) for example in index.read(entries))
+    sample = (example.sampled(config.metrics) for _, example in index.by_entry(entries))
     return sorted(sample, key=lambda event: event.time)

@@ -4,12 +4,14 @@ import difflib
 from collections.abc import Collection, Sequence
 
 from antimode.errors import ConflictError
+from antimode.events.owners import hashes_sought
 from antimode.guard.release import Release
 from antimode.guard.report.wording import listed
 from antimode.guard.rollout import Rollout
 from antimode.guard.spec import Payloads, RolloutSpec
 from antimode.hooks.config import Hooks
 from antimode.hooks.outbox import Delivery
+from antimode.monitor.discovery.sample import Sampled
 
 FORCE = "`--force` starts it anyway"
 
@@ -59,6 +61,17 @@ def refuse_misspelt(audiences: Sequence[str], attributes: Collection[str]) -> No
                 f"{audience}: no recent event has the attribute '{name}', and some have "
                 f"'{near[0]}'. {FORCE}"
             )
+
+
+def unmet_audiences(rollout: Rollout, sample: Sequence[Sampled]) -> list[str]:
+    """Those that no sampled event is in. Its hashes also tell of values too private to keep."""
+    seen = {owner for event in sample for owner in event.fingerprints}
+    named = [*rollout.spec.invited, *rollout.spec.excepted]
+    return [
+        audience
+        for audience, clear in zip(named, rollout.in_clear(named), strict=True)
+        if sample and seen.isdisjoint(hashes_sought(*clear.split("=", 1)))
+    ]
 
 
 def refuse_shared_undo(spec: RolloutSpec, others: Sequence[Rollout], hooks: Hooks) -> None:

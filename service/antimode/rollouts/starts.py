@@ -1,6 +1,7 @@
 """Starting an attempt at a rollout."""
 
 import uuid
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from antimode.guard.spec import Payloads, RolloutSpec
 from antimode.guard.trial import Trial
 from antimode.guard.trial_state import View
 from antimode.hooks.outbox import Outbox
+from antimode.monitor.discovery.sample import Sampled
 from antimode.rollouts import admission
 from antimode.rollouts.history import ReadSample, begin_trial
 from antimode.rollouts.releases import ANY_NAME
@@ -85,6 +87,7 @@ class Starts:
             rollout = Rollout.begin(identity, spec, self._config.plan, now, number)
             rollout.control = control
             seen = sorted(LABELS.read(self._store).variants(now - 3600).values())
+            sample: Sequence[Sampled] = []
             if in_place_of:
                 rollout.forced, rollout.inherited = running[0].forced, running[0].audiences
                 rollout.withheld, rollout.erased = running[0].withheld, running[0].erased
@@ -100,6 +103,8 @@ class Starts:
             withhold_audiences(rollout)
             start = rollout.trail[0]
             start.by = by
+            for audience in admission.unmet_audiences(rollout, sample):
+                start.reason += f" Warning: no sampled event is in {audience}. Check its spelling."
             if restart:
                 start.by, start.reason = restart.by, f"{restart.sentence} {start.reason}"
             if running and admission.one_way_hooks(running[0], "resume", self._config.hooks):
@@ -125,6 +130,7 @@ class Starts:
     def restart(self, name: str, reason: str = "", by: str = "user") -> RolloutStatus:
         """A new attempt under today's rubric, at the weight of a stopped or unpromotable one."""
         stopped = self._rollouts.latest(name)
+        stopped.must_be_running()
         if not stopped.can_restart:
             raise ConflictError(f"rollout '{name}' is not stopped")
         deliveries = self._outbox.deliveries(subject_of(stopped))

@@ -56,6 +56,12 @@ class Erasures:
             # A verdict may outlast the sample, and knows a value by its exact spelling.
             spellings = (v for v in kept_values(self._store) if erasure.withholds(where[0], v))
             erasure.values |= {fingerprint(where[0], value) for value in spellings}
+            # An audience may name the person under a misspelt attribute.
+            erasure.values |= {
+                fingerprint(attribute, value)
+                for attribute, value in self._named_audiences()
+                if erasure.withholds(where[0], value)
+            }
         index, sampled = self._search(erasure)
         # It is stored before anything is deleted, so that a crash cannot leave it half done.
         pending = msgspec.structs.replace(erasure, until=self._store.now())
@@ -127,8 +133,11 @@ class Erasures:
         """The fingerprints of the audiences that it names, or that nobody else's request is in."""
         theirs = {owner for event in erased for owner in event.fingerprints}
         theirs = theirs.difference(*(event.fingerprints for event in left)) | erasure.owners
-        named = (a.split("=", 1) for r in self._rollouts.attempts() for a in r.withheld.values())
-        return {fingerprint(*audience) for audience in named if theirs & hashes_sought(*audience)}
+        return {fingerprint(*a) for a in self._named_audiences() if theirs & hashes_sought(*a)}
+
+    def _named_audiences(self) -> list[list[str]]:
+        """Each as its attribute and value."""
+        return [a.split("=", 1) for r in self._rollouts.attempts() for a in r.withheld.values()]
 
     def _delete(self, erasure: Erasure, index: ExampleIndex) -> int:
         store, config = self._store, self._config

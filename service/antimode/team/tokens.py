@@ -101,6 +101,9 @@ class Tokens:
         if not named:
             names = sorted(token.name for token in in_force.values())
             hint = suggest(name, names) if names else "none is in force"
+            ever = (t for t in self._all().values() if application in (None, t.application))
+            if any(token.name.casefold() == name.casefold() for token in ever):
+                hint = "it has been revoked already"
             raise NotFoundError(f"there is no token '{name}'; {hint}")
         change = Change(urgent=True, deferrable=True)
         for hashed, token in named.items():

@@ -67,9 +67,12 @@ def get_example(service: TheService, event_id: str) -> ExampleList:
 
 @router.post("/erase", response_model_exclude_defaults=True)
 def erase_examples(service: TheService, actor: Actor, request: EraseRequest) -> Erased:
+    before = {rollout.id: rollout.erased for rollout in service.rollouts.attempts()}
     erased = service.erasures.erase(request.id, request.unit, request.attribute)
     # Whose data it was is itself personal data.
     by_what = ", ".join(request.model_dump(exclude_none=True))
     actor.did("erase", "examples", f"{erased:,}, by {by_what}.")
-    flags = [rollout.spec.name for rollout in service.rollouts.attempts() if rollout.erased]
+    flags = [
+        r.spec.name for r in service.rollouts.attempts() if r.erased not in ([], before.get(r.id))
+    ]
     return Erased(erased=erased, flags=flags)

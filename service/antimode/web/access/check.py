@@ -99,6 +99,8 @@ def _ask_for_a_token(request: Request) -> Response:
     if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
         view = f"{request.scope['path'][1:]}?{request.url.query}".rstrip("?")
         return RedirectResponse(f"{root_of(request)}sign-in?{urlencode({'next': view})}", 303)
+    if request.headers.get("authorization", "").lower().startswith("bearer "):
+        return _refuse(request, 401, "this token is wrong, or no longer in force")
     return _refuse(request, 401, "send the token as `Authorization: Bearer TOKEN`")
 
 
