@@ -14,7 +14,7 @@ def test_events_come_back_by_arrival_and_ties_as_they_were_given(times):
         Scored(str(row), float(start), "v", None, None, [], [0.0], [], float(duration))
         for row, (start, duration) in enumerate(times)
     ]
-    with patch.multiple(spool, BATCH=7, _READ_ACROSS=3), closing(spool.Shelf()) as shelf:
+    with patch.multiple(spool, BATCH=7, _READ_ACROSS=3), closing(spool.RowShelf()) as shelf:
         batches = [*spool.Spool(shelf, (records[:5], records[5:])).in_order()]
         found = [
             (shelf[i], t)

@@ -30,14 +30,14 @@ from antimode.monitor.labels import Labels
 from antimode.monitor.profile import Profile, exact_rows, in_order
 from antimode.offline.harness import config_for, names_of_file
 from antimode.offline.panel import JudgePanel
-from antimode.offline.spool import Shelf, in_batches
+from antimode.offline.spool import Shelf, whole_batch
 from antimode.rubric.batch import first_sightings
 from antimode.rubric.scored import Scored
 from antimode.schema import suggest
 from antimode.stats.arrays import finite
 
 Events = Iterable[Mapping[str, Any]]
-_pack = msgspec.msgpack.Encoder(enc_hook=repr).encode
+_pack_into = msgspec.msgpack.Encoder(enc_hook=repr).encode_into
 
 
 class FileEvents:
@@ -163,15 +163,14 @@ class DataHash:
 
     def add(self, events: Sequence[Event]) -> Sequence[Event]:
         """Gives them back."""
-        try:
-            self._sum += sum(map(xxh3_128_intdigest, map(_pack, events)))
-        except (OverflowError, UnicodeEncodeError):
-            # A tool's arguments are kept as they came, and may hold any number or text.
-            if len(events) > 1:
-                for event in events:
-                    self.add([event])
-            else:
-                self._sum += xxh3_128_intdigest(ascii(events[0]).encode())
+        encoded = bytearray()
+        for event in events:
+            try:
+                _pack_into(event, encoded)
+            except (OverflowError, UnicodeEncodeError):
+                # A tool's arguments are kept as they came, and may hold any number or text.
+                encoded[:] = ascii(event).encode()
+            self._sum += xxh3_128_intdigest(encoded)
         return events
 
     def __str__(self) -> str:
@@ -210,10 +209,8 @@ def score(events: Events, config: Config) -> Iterator[ScoredEvent]:
 @collecting_seldom()
 def profile(events: Events, config: Config) -> Profile:
     """Distributions by variant, slice and metric."""
-    with closing(Shelf(zeroed=("time", "delay"))) as shelf:
-        for records in in_batches(ScoredSource(events, config).scored()):
-            shelf.extend(records)
-        batch = shelf.whole()
+    with closing(Shelf()) as shelf:
+        batch = whole_batch(shelf, ScoredSource(events, config).scored(), zeroed=("time", "delay"))
     new = first_sightings(batch.attempts)
     batch, labels = batch if new.all() else batch.take(new), Labels()
     dimensions, cap = config.slicer.dimensions, config.limits.slice_values
@@ -235,23 +232,30 @@ def compare(
     baseline, canary = str(baseline), str(canary)
     if baseline == canary:
         raise InputError("baseline and canary must be different variants")
-    source, seen = ScoredSource(events, config, (baseline, canary)), dict[str, None]()
-    data_hash = DataHash()
-    with closing(Shelf(zeroed=("time", "duration", "delay"))) as shelf:
-        parsed = (data_hash.add(chunk.records) for chunk in source.read())
-        for records in in_batches(chain.from_iterable(r for _, r in source.score(parsed))):
-            seen |= dict.fromkeys([record.variant for record in records])
-            if seen.keys() - {baseline, canary}:
-                records = [r for r in records if r.variant in (baseline, canary)]
-            if records:
-                shelf.extend(records)
-        for name in (baseline, canary):
-            if name not in seen:
-                raise InputError(
-                    f"no event has the variant '{name}'; {suggest(name, islice(seen, 20))}"
-                )
-        trouble = [*source.panel.objections()]
+    source, data_hash = ScoredSource(events, config, (baseline, canary)), DataHash()
+    parsed = (data_hash.add(chunk.records) for chunk in source.read())
+    records = chain.from_iterable(_of_arms((r for _, r in source.score(parsed)), baseline, canary))
+    with closing(Shelf()) as shelf:
         # The batch gets no name here, so that `decide` can free it.
-        decision = comparison.decide(shelf.whole(), config.plan, baseline, canary, trouble)
+        decision = comparison.decide(
+            whole_batch(shelf, records, zeroed=("time", "duration", "delay")),
+            config.plan,
+            baseline,
+            canary,
+            [*source.panel.objections()],
+        )
     decision.add_to_manifest(variants, str(data_hash))
     return decision
+
+
+def _of_arms(chunks: Iterable[list[Scored]], *arms: str) -> Iterator[list[Scored]]:
+    """Without other variants' records. It raises at the end if an arm had none."""
+    seen = dict[str, None]()
+    for records in chunks:
+        seen |= dict.fromkeys([record.variant for record in records])
+        yield [r for r in records if r.variant in arms] if seen.keys() - arms else records
+    for name in arms:
+        if name not in seen:
+            raise InputError(
+                f"no event has the variant '{name}'; {suggest(name, islice(seen, 20))}"
+            )

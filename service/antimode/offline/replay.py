@@ -24,7 +24,7 @@ from antimode.offline.alerts import ReplayWatch
 from antimode.offline.files import DataHash, Events, ScoredSource
 from antimode.offline.playback import Playback
 from antimode.offline.quotes import QuotingSampler
-from antimode.offline.spool import Shelf, Spool
+from antimode.offline.spool import RowShelf, Spool
 from antimode.rubric.batch import Batch
 from antimode.rubric.scored import Scored
 from antimode.schema import explain
@@ -63,7 +63,7 @@ def replay(
     spec = spec_of(baseline, canary, **declared) if baseline or canary or steps else None
     source = ScoredSource(events, config)
     source.scorer.audiences = spec.invited if spec else ()
-    with closing(Shelf()) as shelf:
+    with closing(RowShelf()) as shelf:
         spool = Spool(shelf, _sampled(source, config, data_hash := DataHash()))
         now = min(spool.first_seen.values())
         store = MemoryStore(lambda: now)

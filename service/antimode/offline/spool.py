@@ -43,25 +43,16 @@ def in_batches(records: Iterator[Scored]) -> Iterator[list[Scored]]:
 
 
 class Shelf(Sequence[Scored]):
-    """Their numbers are read back as columns, and a whole record only where one is looked up.
+    """Whole records, for the few that are looked up."""
 
-    The `zeroed` columns, which the caller has no use for, take no space.
-    """
+    def __init__(self) -> None:
+        self._records, self._ends = tempfile.TemporaryFile(), array("q", [0])  # noqa: SIM115
 
-    def __init__(self, zeroed: Collection[str] = ()) -> None:
-        self._zeroed = zeroed
-        self._records, self._rows = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
-        self._ends, self._layout = array("q", [0]), np.dtype(np.void)
-
-    def extend(self, records: Sequence[Scored]) -> Packed:
-        """All must be added before any is read."""
-        encoded, rows = [*map(_encode, records)], packed(records, self._zeroed)
+    def extend(self, records: Sequence[Scored]) -> None:
+        encoded = [*map(_encode, records)]
         self._ends.extend(islice(accumulate(map(len, encoded), initial=self._ends[-1]), 1, None))
         self._records.write(b"".join(encoded))
         self._records.flush()
-        self._rows.write(rows.tobytes())
-        self._layout = rows.dtype
-        return rows
 
     def __len__(self) -> int:
         return len(self._ends) - 1
@@ -70,8 +61,32 @@ class Shelf(Sequence[Scored]):
         start = self._ends[index]
         return _decode(os.pread(self._records.fileno(), self._ends[index + 1] - start, start))
 
-    def whole(self) -> Batch:
-        return unpacked(self._between(0, len(self)), np.arange(len(self)), self)
+    def close(self) -> None:
+        self._records.close()
+
+
+def whole_batch(shelf: Shelf, records: Iterator[Scored], zeroed: Collection[str]) -> Batch:
+    """One or more records, with their columns in memory. Those `zeroed` take none."""
+    rows = bytearray()
+    for some in in_batches(records):
+        shelf.extend(some)
+        rows += (part := packed(some, zeroed)).tobytes()
+    return unpacked(np.frombuffer(rows, part.dtype), np.arange(len(shelf)), shelf)
+
+
+class RowShelf(Shelf):
+    """It also has the records' packed rows, to be read back in any order."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._rows, self._layout = tempfile.TemporaryFile(), np.dtype(np.void)  # noqa: SIM115
+
+    def add(self, records: Sequence[Scored]) -> Packed:
+        """All must be added before any is read."""
+        self.extend(records)
+        self._rows.write((rows := packed(records)).tobytes())
+        self._layout = rows.dtype
+        return rows
 
     def rows(self, indices: Ints) -> Packed:
         order = np.argsort(indices)
@@ -92,14 +107,14 @@ class Shelf(Sequence[Scored]):
         return rows
 
     def close(self) -> None:
-        self._records.close()
+        super().close()
         self._rows.close()
 
 
 class Spool:
     """Gives events back in the order in which they would have reached the log."""
 
-    def __init__(self, shelf: Shelf, chunks: Iterable[list[Scored]]) -> None:
+    def __init__(self, shelf: RowShelf, chunks: Iterable[list[Scored]]) -> None:
         self._shelf, self._row_time, self._pair_times = shelf, -1.0, dict[str, float]()
         self.untimed = 0
         self.paired: set[str] = set()
@@ -107,7 +122,7 @@ class Spool:
         starts, arrivals, earliest = array("d"), array("d"), dict[str, float]()
         for records in in_batches(chain.from_iterable(chunks)):
             self._give_times(records)
-            rows = shelf.extend(records)
+            rows = shelf.add(records)
             starts.frombytes(rows["time"].tobytes())
             arrivals.frombytes((rows["time"] + rows["duration"]).tobytes())
             order = np.argsort(rows["time"], kind="stable")
