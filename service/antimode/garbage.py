@@ -10,13 +10,13 @@ _REUSED_BYTES = 31 << 20
 """Just under the largest size that glibc will keep for reuse."""
 
 
-def release_large_blocks() -> None:
+def release_large_blocks(reads_kafka: bool) -> None:
     """Left to itself, glibc keeps freed request bodies of up to 32 MiB, in each thread's heap."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         # Kafka's replies must stay below both, with the copies that its client makes of each.
         # Otherwise their pages are faulted in afresh, which takes a tenth of a worker's time.
-        mallopt(_MMAP_THRESHOLD, 8 << 20)
-        mallopt(_TRIM_THRESHOLD, 32 << 20)
+        mallopt(_MMAP_THRESHOLD, (8 if reads_kafka else 4) << 20)
+        mallopt(_TRIM_THRESHOLD, (32 if reads_kafka else 8) << 20)
 
 
 def keep_what_is_loaded() -> None:

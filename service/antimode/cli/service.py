@@ -150,7 +150,7 @@ def serve(
     applications = Applications(paths, opener, duties, server.public_url, may_rest)
     signal.signal(signal.SIGHUP, lambda *_: applications.ask_to_reload())
     sys.setswitchinterval(_SWITCH_SECONDS)
-    release_large_blocks()
+    release_large_blocks(reads_kafka=bool(settings.kafka) and "worker" in duties.roles)
     with applications, collecting_seldom():
         errors.print(f"Antimode is serving {', '.join(applications)} at {server.url}")
         server.run(applications.current)
