@@ -21,6 +21,8 @@ class _Watched:
 
     def __del__(self) -> None:
         self._exchange.finish(abandoned=True)
+        # The event must not keep the source alive, or its request to the model would stay open.
+        self._answer.stream = None
 
 
 class Stream(_Watched):

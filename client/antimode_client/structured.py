@@ -27,8 +27,12 @@ class Partials:
         if self._is_broken:
             return
         said = _copied(piece, exclude_unset=True)
-        self._is_broken = not (isinstance(said, dict | list) and _extends(said, self._said))
-        self._said, self.answer = said, None if self._is_broken else _copied(piece)
+        is_structured = isinstance(said, dict | list)
+        if is_structured and _extends(said, self._said):
+            self._said, self.answer = said, _copied(piece)
+        # A parser may leave out a value for as long as it cannot read it, such as `120.`.
+        elif not (is_structured and _extends(self._said, said)):
+            self._is_broken, self._said, self.answer = True, said, None
 
 
 def plain(value: Any) -> Any:

@@ -150,6 +150,11 @@ def test_a_structured_answer_that_grows_is_its_last_piece(pieces):
     assert not [*answer.troubles(ModelCalls())]
 
 
+def test_a_value_that_a_parser_drops_for_one_piece_does_not_lose_the_answer():
+    pieces = [{"to": "Rome", "eur": 120}, {"to": "Rome"}, {"to": "Rome", "eur": 120.5}]
+    assert fields_of(iter(pieces)) == {"output": pieces[-1]}
+
+
 def test_a_structured_answer_sets_no_field_and_counts_as_it_passed():
     pieces = [{}, {"error": "No"}, {"error": "None", "output": "4"}]
     pieces.append({"error": "None", "output": "42", "variant": "x"})

@@ -413,6 +413,17 @@ def test_a_stream_that_is_open_at_the_close_is_reported_with_its_calls(service, 
     assert [(told(event)[0], event["abandoned"]) for event in service.events] == [([TOOL], True)]
 
 
+def test_a_stream_that_is_dropped_ends_its_model_call(service, create, caplog):
+    def answer(call):
+        with create(1, stream=True) as stream:
+            yield from stream
+
+    with service.client() as client:
+        next(client.run("new", answer, default="v1").output)
+    assert [(told(event)[0], event["abandoned"]) for event in service.events] == [([], True)]
+    assert "call.record" not in caplog.text
+
+
 def test_calls_on_a_thread_of_the_functions_own_are_seen(service, create):
     def answer(call):
         (thread := Thread(target=create, args=[0])).start()
