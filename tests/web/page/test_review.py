@@ -52,6 +52,7 @@ def test_a_shadow_pair_on_a_phone(serve, page):
     page.goto(f"{site.url}/review")
     expect(page.locator("#answers article")).to_have_count(2)
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    expect(page.get_by_role("link", name="Review", exact=True)).to_be_in_viewport(ratio=0.9)
     said = []
     for turn, button in (("A", "yes"), ("B", "no")):
         current = page.locator("#answers [aria-current=true]")

@@ -114,4 +114,6 @@ document.addEventListener("keydown", (event) => {
   buttons.find((button) => button.dataset.key === event.key.toLowerCase())?.click();
 });
 
+// On a phone the views are one row that scrolls, which leaves room for the answer.
+document.querySelector(".top [aria-current]").scrollIntoView({ block: "nearest", inline: "center" });
 oneAtATime(next);
