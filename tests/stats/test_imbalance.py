@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from antimode.stats.imbalance import EXPECTED, Imbalance, Rates, log_e_values
+from antimode.stats.imbalance import Imbalance, Rates, log_e_values
 
 
 @pytest.mark.parametrize("chance", [0.05, 0.5, 0.95])
 def test_the_e_value_has_a_mean_of_one_under_the_null(chance):
     hits = np.arange(61)
-    counts = np.column_stack([hits, *np.full((61, 3), [60, 60 * chance, 0]).T])
-    assert binom.pmf(hits, 60, chance) @ np.exp(log_e_values(counts, EXPECTED)) == pytest.approx(1)
+    e_values = np.exp(log_e_values(hits, np.full(61, 60), np.full(61, 60 * chance)))
+    assert binom.pmf(hits, 60, chance) @ e_values == pytest.approx(1)
 
 
 def test_a_late_imbalance_is_shown_however_long_the_balanced_past():

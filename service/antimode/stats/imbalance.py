@@ -21,12 +21,11 @@ _HALF_LIFE = 500
 _UNITS_REMEMBERED = 2000
 
 
-def log_e_values(counts: Floats, null: int) -> Floats:
-    """For each row of counts, against the chance that its column `null` gives."""
-    hits, trials = counts[:, HITS, None], counts[:, TRIALS, None]
-    chance = np.minimum(np.nan_to_num(ratio(counts[:, null, None], trials)), 1)
-    won = hits * np.log(_ODDS_RATIOS) - trials * np.log1p(chance * (_ODDS_RATIOS - 1))
-    return log_total(won) - math.log(len(_ODDS_RATIOS))
+def log_e_values(hits: Floats, trials: Floats, due: Floats) -> Floats:
+    """Against the chance at which `due` of the trials would be hits."""
+    chance = np.minimum(np.nan_to_num(ratio(due, trials)), 1)[..., None]
+    lost = trials[..., None] * np.log1p(chance * (_ODDS_RATIOS - 1))
+    return log_total(hits[..., None] * np.log(_ODDS_RATIOS) - lost) - math.log(len(_ODDS_RATIOS))
 
 
 class Imbalance(msgspec.Struct):
@@ -46,12 +45,16 @@ class Imbalance(msgspec.Struct):
 
         A suspicion needs only an estimate beyond what is allowed, and more hits than expected.
         """
-        totals, stretch = self.totals / design_effect, self.stretch / design_effect
+        hits, trials, expected, allowed = self.totals.T
+        tests = (
+            (hits, trials, allowed),
+            (hits, trials, expected),
+            self.stretch.T[[HITS, TRIALS, ALLOWED]],
+        )
+        overall, suspicion, lately = log_e_values(*np.array(tests).swapaxes(0, 1) / design_effect)
         # The latest stretch could have begun at any trial.
-        lately = log_e_values(stretch, ALLOWED) - np.log1p(totals[:, TRIALS])
-        excess = np.maximum(log_e_values(totals, ALLOWED), lately)
-        beyond = totals[:, HITS] > totals[:, ALLOWED]
-        return excess, np.maximum(excess, np.where(beyond, log_e_values(totals, EXPECTED), -np.inf))
+        excess = np.maximum(overall, lately - np.log1p(trials / design_effect))
+        return excess, np.where(hits > allowed, np.maximum(excess, suspicion), excess)
 
 
 class Rates(Imbalance):

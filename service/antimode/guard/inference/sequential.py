@@ -101,6 +101,8 @@ class SequentialTests:
 
         A slice keeps its pass while it looks as good, or many would seldom all pass at once.
         """
+        if len(self.margins) == 1:
+            return np.zeros_like(self.margins)
         harms, earlier = self._with_shadow.harms[:, : self._rules], self.evidence.ruled_out
         good = 2 * harms @ betting.POINTS <= self.margins * harms.sum(axis=-1)
         kept = earlier * (good & (earlier <= _MARGIN_DRIFT * self.margins))
