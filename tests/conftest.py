@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 from pathlib import Path
@@ -25,6 +26,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
     # Slow tests come first, so that no core stands idle at the end.
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
+def pytest_collection_finish():
+    # Or every full collection of garbage would scan all the tests and their imports.
+    gc.freeze()
 
 
 def forbid_skip_in_ci(report):
