@@ -239,7 +239,10 @@ def row_of(
 def _why_unfair(sample: Answers, everyone: Answers, design: float) -> str | None:
     """More labels may go to one verdict, but within each verdict they must be at random."""
     if not len(sample.score):
-        return "These answers were picked for their scores, so they say nothing of a rate"
+        return (
+            "These answers are marked as picked for their scores, or the judge failed them all, "
+            "as in an export of failures. Such answers say nothing of a rate"
+        )
     for stratum, verdict in enumerate(_STRATA):
         ours = sample.score[sample.stratum == stratum]
         theirs = everyone.score[everyone.stratum == stratum]
