@@ -2,6 +2,8 @@
 
 import json
 import time
+from contextlib import suppress
+from unittest.mock import Mock
 
 import pytest
 import redis
@@ -275,15 +277,23 @@ def test_scored_text_is_deleted_from_our_topics_and_no_other(deployment):
     assert (status.counted, status.losses, held(deployment.topic)) == (70, [], 20)
 
 
-def test_a_topic_created_again_is_a_loss_and_is_read_from_its_start(stepped):
+def test_a_topic_created_again_is_a_loss_and_is_read_from_its_start(stepped, monkeypatch):
     deployment = stepped.deployment
     stepped.send(40, partition=0, id=None)
     stepped.catch_up()
     deployment.admin.delete_topics([deployment.topic])
     wait_until(lambda: "no topic" in (stepped.log.trouble or ""))
-    deployment.create_topic(4)
-    deployment.producer = deployment.new_producer()
-    stepped.send(60, partition=0, id=None)
+    # The worker reaches the new topic before a survey does.
+    with monkeypatch.context() as patch:
+        patch.setattr(stepped.log.cluster, "survey", Mock(side_effect=UnavailableError("slow")))
+        wait_until(lambda: stepped.log.trouble == "slow")
+        deployment.create_topic(4)
+        deployment.producer = deployment.new_producer()
+        stepped.send(60, partition=0, id=None)
+        with suppress(UnavailableError):
+            for _ in range(30):
+                stepped.worker.run_once()
+    wait_until(lambda: not stepped.log.trouble)
     status = stepped.catch_up()
     assert status.counted == 100
     assert "deleted and created again" in status.losses[0].reason

@@ -110,6 +110,8 @@ class Cluster:
         named = self._topics + self.otlp_topics
         if twice := [topic for topic in named if named.count(topic) > 1]:
             raise InputError(f"{twice[0]} is named twice, or is Antimode's own topic")
+        self.topic_ids: dict[str, str] = {}
+        """Of the topics that the latest survey found, even if it then failed."""
         self._group_admin: Any = None
         try:
             self._admin = KafkaAdminClient(**self.options)
@@ -240,6 +242,7 @@ class Cluster:
         began, wanted = time.time(), wanted or self._topics
         with reaching_kafka():
             topics = self._describe()
+            self.topic_ids = ids = {name: str(t.get("topic_id")) for name, t in topics.items()}
             self._create(topics, self.shards)
             if missing := [name for name in wanted if name not in topics]:
                 raise UnavailableError(f"Kafka has no topic '{missing[0]}'")
@@ -250,7 +253,7 @@ class Cluster:
                 for partition in topic["partitions"]
             }
             ends = self._admin.list_partition_offsets(latest)
-        ids = {name: str(topic.get("topic_id")) for name, topic in topics.items()}
+        ids = {name: ids[name] for name in wanted}
         return Survey(began, {partition: end.offset for partition, end in ends.items()}, ids)
 
     def bounds(self, partition: TopicPartition) -> tuple[int, int]:

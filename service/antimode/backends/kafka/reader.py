@@ -16,6 +16,7 @@ from kafka.errors import KafkaError, LogTruncationError, OffsetOutOfRangeError
 from antimode.backends.kafka.cluster import Cluster, Survey, reaching_kafka, source_name
 from antimode.backends.kafka.damage import is_damage, next_readable
 from antimode.backends.log import Cursor, Fetch, Record
+from antimode.errors import UnavailableError
 
 _BATCH_RECORDS, _BATCH_BYTES = 16_384, 24 << 20
 _FETCH_BYTES, _PARTITION_BYTES = 6 << 20, 1 << 20
@@ -116,6 +117,7 @@ class PartitionReader:
             try:
                 self._follow(cursors, survey)
                 self._fill(timeout)
+                self._refuse_other_topics(survey)
             except BaseException:
                 self.close()
                 raise
@@ -154,6 +156,13 @@ class PartitionReader:
             source.through = max(source.through, min(through, survey.time))
             source.mark(survey.ends[partition], survey.time)
             (self._consumer.pause if source.records else self._consumer.resume)(partition)
+
+    def _refuse_other_topics(self, survey: Survey) -> None:
+        """Kafka serves a topic by its name, so a new one would be read from the old offsets."""
+        for (topic, _), source in self._sources.items():
+            is_same = self._cluster.topic_ids.get(topic) == survey.topic_ids[topic]
+            if (source.records or source.loss) and not is_same:
+                raise UnavailableError(f"the topic {topic} was deleted while it was read")
 
     def _open(self, partition: TopicPartition, offset: int, life: str) -> _Source:
         self._consumer.seek(partition, offset)
