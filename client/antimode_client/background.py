@@ -44,6 +44,7 @@ class Background:
             self._flags.refresh(connection)
             self.flags_tried.set()
 
+        self._flags.recall()
         for name, *job in (
             ("flags", _POLL_EVERY, refresh),
             ("events", _SEND_EVERY, self.events.send),

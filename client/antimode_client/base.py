@@ -4,6 +4,7 @@ import atexit
 import hashlib
 import itertools
 import os
+import sys
 import time
 from collections.abc import Callable, Collection, Mapping
 from copy import deepcopy
@@ -83,8 +84,10 @@ class BaseClient:
         self._by_process: dict[int, Background] = {}
         watch.install()
         _open_clients.add(self)
-        self._start()
-        self._on_open()
+        # uWSGI forks without telling Python. If a thread ran at that moment, the worker would hang.
+        if "uwsgi" not in sys.modules:
+            self._start()
+            self._on_open()
 
     def report(self, event: Mapping[str, Any] | None = None, /, **fields: Any) -> str:
         """Sends an event that you made yourself, and returns its id."""

@@ -40,7 +40,10 @@ class Flags:
         self._told: dict[str, str] = {}
         self._answered: set[tuple[str, str]] = set()
         self._unknown: set[tuple[str, str]] = set()
-        if copy := saved.read():
+
+    def recall(self) -> None:
+        """Takes the saved copy, unless this process has the flags from its parent."""
+        if self._heard == -math.inf and (copy := self._saved.read()):
             self._known, self._reverted, self._heard = copy
 
     @property

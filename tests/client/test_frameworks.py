@@ -115,6 +115,25 @@ def test_a_forking_server_follows_the_flag_and_mirrors_outside_the_request(serve
             assert mean_of(antimode, "v2 (shadow)", "good", 20) == 1
 
 
+def test_no_thread_runs_when_uwsgi_forks_and_a_new_worker_has_the_saved_flags(tmp_path):
+    installed("uwsgi")
+    # Each request is a new worker's first.
+    command = SERVERS["uwsgi"] + " --max-requests 1 --min-worker-lifetime 0"
+    with (
+        Antimode(tmp_path / "antimode", config={"rubric": RUBRIC}) as antimode,
+        Web(tmp_path / "web", command, antimode) as web,
+    ):
+
+        def get(path):
+            return httpx.get(f"http://{web.address}/{path}", timeout=30, trust_env=False).text
+
+        assert get("threads/on-import") == "1"
+        antimode.post("/v1/rollouts", {"name": "r", "baseline": "v1", "canary": "v2", "weight": 0})
+        assert get("r?unit=1") == "v1"
+        antimode.kill()
+        assert {get("r?unit=1") for _ in range(3)} == {"v1"}
+
+
 def test_the_typescript_page_reports_each_arms_tool_calls(provider_url, tmp_path):
     tsx = program(str(INSTALLED / "node/node_modules/.bin/tsx"))
     page = (ROOT / "docs/how-to/typescript.md").read_text()

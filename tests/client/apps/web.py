@@ -1,5 +1,6 @@
 """A Flask application that makes its client on import, before its server forks."""
 
+import threading
 import time
 
 from flask import Flask, has_request_context, request
@@ -7,11 +8,17 @@ from flask import Flask, has_request_context, request
 from antimode_client import Client
 
 app, client = Flask(__name__), Client(stale_after=1)
+threads_on_import = threading.active_count()
 
 
 def answer(call):
     time.sleep(0.01)
     return "good" if has_request_context() != call.shadow else "the wrong context"
+
+
+@app.get("/threads/on-import")
+def threads():
+    return str(threads_on_import)
 
 
 @app.get("/<rollout>")
