@@ -15,6 +15,7 @@ from antimode_client.reader import Reader
 from antimode_client.shadows import Shadows
 
 _POLL_EVERY, _SEND_EVERY, _EXPIRE_EVERY, _READ_EVERY = 0.5, 0.25, 0.1, 0.1
+_FIRST_READ_SECONDS = 2.0
 _LAST_SECONDS = 2.0
 """What a pool's worker may take to send its events, once it is told to end."""
 
@@ -53,6 +54,10 @@ class Background:
             ("deadlines", _EXPIRE_EVERY, lambda _: self.shadows.expire()),
         ):
             threading.Thread(target=repeat, args=job, name=f"antimode-{name}", daemon=True).start()
+
+    def wait_for_flags(self) -> None:
+        self.flags_tried.wait(_FIRST_READ_SECONDS)
+        self.flags_tried.set()
 
     def prepare_for_exit(self) -> None:
         """A spawned child of `multiprocessing` knows that it is one only after its imports."""

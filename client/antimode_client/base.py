@@ -4,7 +4,6 @@ import atexit
 import hashlib
 import itertools
 import os
-import sys
 import time
 from collections.abc import Callable, Collection, Mapping
 from copy import deepcopy
@@ -23,8 +22,8 @@ from antimode_client.flag import SPLIT_SECONDS, Flag
 from antimode_client.flags import Choice, Flags
 from antimode_client.model_calls import ModelCalls
 from antimode_client.saved import SavedCopy
+from antimode_client.threadless import Threadless, will_be_forked_by_uwsgi
 
-_FIRST_READ_SECONDS = 2.0
 _NO_FLAG = Flag("", "", "")
 _ID_KEY, _id_numbers = os.urandom(32), itertools.count()
 
@@ -34,6 +33,11 @@ def _new_id() -> str:
     # The process and the clock tell apart the copies that a fork or a snapshot makes.
     unique = f"{os.getpid()} {time.time_ns()} {next(_id_numbers)}"
     return hashlib.blake2b(unique.encode(), digest_size=16, key=_ID_KEY).hexdigest()
+
+
+def _process() -> tuple[int, bool]:
+    """A process that has done its forking counts as a new one, which may have threads."""
+    return os.getpid(), will_be_forked_by_uwsgi()
 
 
 @dataclass(frozen=True)
@@ -81,13 +85,11 @@ class BaseClient:
         self._connect = partial(Connection, url, token, transport)
         self._limits = int(buffer_mb * 2**20), max_shadows, shadow_timeout
         self._flags = Flags(stale_after, SavedCopy(url, state_dir))
-        self._by_process: dict[int, Background] = {}
+        self._by_process: dict[tuple[int, bool], Background] = {}
         watch.install()
         _open_clients.add(self)
-        # uWSGI forks without telling Python. If a thread ran at that moment, the worker would hang.
-        if "uwsgi" not in sys.modules:
-            self._start()
-            self._on_open()
+        self._start()
+        self._on_open()
 
     def report(self, event: Mapping[str, Any] | None = None, /, **fields: Any) -> str:
         """Sends an event that you made yourself, and returns its id."""
@@ -197,13 +199,14 @@ class BaseClient:
     @property
     def _here(self) -> Background:
         """Started on first use, since a server may fork without telling Python, or patch after."""
-        here = self._by_process.get(os.getpid()) or self._start()
+        here = self._by_process.get(_process()) or self._start()
         here.prepare_for_exit()
         return here
 
     def _start(self) -> Background:
-        made = Background(self._flags, *self._limits)
-        if (here := self._by_process.setdefault(os.getpid(), made)) is made:
+        kind = Threadless if will_be_forked_by_uwsgi() else Background
+        made = kind(self._flags, *self._limits)
+        if (here := self._by_process.setdefault(_process(), made)) is made:
             if self in _open_clients:
                 made.start(self._connect)
             else:
@@ -218,8 +221,7 @@ class BaseClient:
         pass
 
     def _wait_for_flags(self) -> None:
-        self._here.flags_tried.wait(_FIRST_READ_SECONDS)
-        self._here.flags_tried.set()
+        self._here.wait_for_flags()
 
     def _close(self, timeout: float = 5.0) -> None:
         _open_clients.discard(self)

@@ -42,9 +42,10 @@ class Flags:
         self._unknown: set[tuple[str, str]] = set()
 
     def recall(self) -> None:
-        """Takes the saved copy, unless this process has the flags from its parent."""
-        if self._heard == -math.inf and (copy := self._saved.read()):
+        """Takes the saved copy, unless this process has newer flags from its parent."""
+        if (copy := self._saved.read()) and copy.time > self._heard:
             self._known, self._reverted, self._heard = copy
+            self._version = ""
 
     @property
     def _age(self) -> float:
@@ -99,7 +100,8 @@ class Flags:
             self._unknown.add(key)
             warn("%s has no variant %s here, so `default` answers in its place", name, variant)
 
-    def refresh(self, connection: Connection) -> None:
+    def refresh(self, connection: Connection) -> bool:
+        """Whether the service answered."""
         defaults = self._defaults.copy()
         query = urlencode({"defaults": json.dumps(defaults), "unless": self._version})
         try:
@@ -110,6 +112,8 @@ class Flags:
             self._saved.touch()
         except Exception as error:
             warn("Antimode's flags cannot be read, so the last known ones are served: %r", error)
+            return False
+        return True
 
     def _take(self, listing: dict[str, Any]) -> None:
         flags, saved = flags_in(listing), self._saved.read()

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from antimode_client.answers import Fields, to_json
@@ -24,6 +24,7 @@ class Outbox:
         # Reentrant, since the collector may finish an abandoned stream at any point.
         self._changed = threading.Condition(threading.RLock())
         self.sent = self.dropped = self.rejected = 0
+        self.on_put: Callable[[], None] = lambda: None
 
     def __len__(self) -> int:
         return len(self._lines) + len(self._sending)
@@ -39,6 +40,7 @@ class Outbox:
             while self._bytes > self._max_bytes:
                 self._bytes -= len(self._lines.popleft())
                 self.dropped += 1
+        self.on_put()
 
     def send(self, connection: Connection) -> None:
         """All that is waiting now. What fails stays for the next time."""

@@ -75,10 +75,11 @@ def test_langgraph_streams_no_token_of_a_shadow_call(agents):
 
 
 class Web(Server):
-    def __init__(self, folder, command, antimode):
+    def __init__(self, folder, command, antimode, **env):
         super().__init__(folder)
         name, *options = command.format(self.address).split()
-        variables = [f"{k}={v}" for k, v in (ENV | {"ANTIMODE_URL": antimode.url}).items()]
+        env |= ENV | {"ANTIMODE_URL": antimode.url}
+        variables = [f"{name}={value}" for name, value in env.items()]
         self._command = ["env", *variables, installed(name), *options]
 
     def command(self):
@@ -86,6 +87,9 @@ class Web(Server):
 
     def ready(self):
         return re.search("Booting worker|spawned uWSGI worker", self.log.read_text())
+
+    def ask(self, path):
+        return httpx.get(f"http://{self.address}/{path}", timeout=30, trust_env=False).text
 
     def kill(self):
         """Its workers would outlive a kill."""
@@ -109,8 +113,7 @@ def test_a_forking_server_follows_the_flag_and_mirrors_outside_the_request(serve
         antimode.post("/v1/rollouts", arms)
         with Web(tmp_path / "web", SERVERS[server], antimode) as web:
             time.sleep(1.5)  # The copy of the flags that the workers inherited is now stale.
-            urls = (f"http://{web.address}/r?unit={unit}" for unit in range(20))
-            assert {httpx.get(url, timeout=30, trust_env=False).text for url in urls} == {"v1"}
+            assert {web.ask(f"r?unit={unit}") for unit in range(20)} == {"v1"}
             assert mean_of(antimode, "v1", "good", 20) == 1
             assert mean_of(antimode, "v2 (shadow)", "good", 20) == 1
 
@@ -123,15 +126,29 @@ def test_no_thread_runs_when_uwsgi_forks_and_a_new_worker_has_the_saved_flags(tm
         Antimode(tmp_path / "antimode", config={"rubric": RUBRIC}) as antimode,
         Web(tmp_path / "web", command, antimode) as web,
     ):
-
-        def get(path):
-            return httpx.get(f"http://{web.address}/{path}", timeout=30, trust_env=False).text
-
-        assert get("threads/on-import") == "1"
+        assert web.ask("threads/on-import") == "1"
         antimode.post("/v1/rollouts", {"name": "r", "baseline": "v1", "canary": "v2", "weight": 0})
-        assert get("r?unit=1") == "v1"
+        time.sleep(1.5)  # The copy of the flags that the workers inherit is now stale.
+        assert web.ask("r?unit=1") == "v1"
         antimode.kill()
-        assert {get("r?unit=1") for _ in range(3)} == {"v1"}
+        assert {web.ask("r?unit=1") for _ in range(3)} == {"v1"}
+
+
+@pytest.mark.parametrize("options", ["--master --processes 2", "--processes 1"])
+def test_a_warm_up_under_uwsgi_starts_no_thread_and_counts_once(options, tmp_path):
+    installed("uwsgi")
+    command = f"uwsgi {options} --die-on-term --http-socket {{}} --module web:app"
+    with (
+        Antimode(tmp_path / "antimode", config={"rubric": RUBRIC}) as antimode,
+        Web(tmp_path / "web", command, antimode, WARM_UP="1") as web,
+    ):
+        assert web.ask("threads/on-import") == "1"
+        arms = {"name": "s", "baseline": "v3", "canary": "v4", "steps": ["shadow", 0.5]}
+        antimode.post("/v1/rollouts", arms)
+        time.sleep(1.5)  # The copy of the flags that the workers inherited is now stale.
+        assert {web.ask(f"s?unit={unit}") for unit in range(10)} == {"v3"}
+        assert mean_of(antimode, "v4 (shadow)", "good", 10) == 1
+        assert mean_of(antimode, "warm", "good", 2) == 1
 
 
 def test_the_typescript_page_reports_each_arms_tool_calls(provider_url, tmp_path):
