@@ -147,12 +147,12 @@ class Assembler:
     def _pass_on(
         self, change: Change, traces: list[Trace], evaluations: list[Evaluation], now: float
     ) -> None:
-        requests = [request for trace in traces for request in self._requests(trace)]
+        unfinished = {trace.pieces[0].trace for trace in traces if not trace.is_whole}
+        requests = [request for trace in traces for request in self._take_requests(trace)]
         keys_of = [*map(self._keys, requests)]
         keys = [key for own in keys_of for key in own]
         evaluations = list(dict.fromkeys(evaluations + self._assembly.evaluations_under(keys)))
         known = self._sent.get(self._state, keys + [k for e in evaluations for k in e.keys])
-        unfinished = {trace.pieces[0].trace for trace in traces if not trace.is_whole}
         earlier = {key: [*sent] for key, sent in known.items() if sent}
         events = self._scorer.parse_all([request.record for request in requests])
         outgoing: dict[int, tuple[Event, Fields]] = {}
@@ -183,7 +183,7 @@ class Assembler:
             self._state.hand_over(self._store.now(), min(trace.last for trace in traces))
         self._sent.keep(change, self._state, {k: known[k][-_MAX_UNDER_A_KEY:] for k in keys}, now)
 
-    def _requests(self, trace: Trace) -> list[Request]:
+    def _take_requests(self, trace: Trace) -> list[Request]:
         if not trace.has_genai:
             has_logs = any(piece.event.startswith("gen_ai.") for piece in trace.pieces)
             self._counts["logs_without_span"] += has_logs and not trace.is_whole
@@ -196,6 +196,7 @@ class Assembler:
         self._counts["without_model"] += not requests
         if any(piece.truncated for piece in trace.pieces):
             self._state.status["last_truncation"] = TRUNCATED
+        trace.pieces.clear()  # The next trace's texts take their memory.
         return requests
 
     def _keys(self, request: Request) -> list[str]:

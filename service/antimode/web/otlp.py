@@ -65,6 +65,7 @@ def _accept(address: Address, signal: Signal, as_json: bool, body: bytes) -> byt
         held += len(value)
         if held > 1.5 * MAX_OTLP_BYTES:
             raise TooLargeError(size.TOO_MUCH)
+    del export  # The records take its memory.
     strays = _place_by_trace(values)
     address.is_stray = bool(strays)
     names = sorted(address.services) if address.only is None else [address.only]
