@@ -1,5 +1,6 @@
 """What an export would cost to parse. Two bytes can stand for a span, which takes hundreds."""
 
+from collections import Counter
 from functools import cache
 from typing import Any
 
@@ -23,7 +24,7 @@ def check_protobuf(data: bytes, descriptor: Any) -> None:
     """Counts nested messages by the bytes that frame them, and builds nothing for each.
 
     Protobuf merges the repeats of a field that is not declared repeated. So an outline of the
-    schema that repeats nothing holds all of the content, and loses only those bytes.
+    schema that repeats no message holds all of the content, and loses only those bytes.
     """
     framing = len(data)
     for depth, most in (
@@ -49,14 +50,28 @@ def check_json(document: Any) -> None:
 
 def _content_bytes(outline: Any, data: bytes) -> int:
     merged = outline.FromString(data)
-    whole = merged.ByteSize()
+    whole = _take_texts(merged) + merged.ByteSize()
     merged.DiscardUnknownFields()
     return int(whole - merged.ByteSize())
 
 
+def _take_texts(merged: Any) -> int:
+    """Removes them and gives their bytes, since `ByteSize` takes thrice the memory it measures."""
+    size = 0
+    for field, value in merged.ListFields():
+        if field.message_type:
+            size += _take_texts(value)
+        elif field.is_repeated:
+            for length, count in Counter(map(len, value)).items():
+                # With a tag, and the length itself at seven bits a byte.
+                size += count * (length + 2 + ((length | 1).bit_length() - 1) // 7)
+            merged.ClearField(field.name)
+    return size
+
+
 @cache
 def _outline(descriptor: Any, depth: int) -> Any:
-    """A message class without the plain fields, which it thus keeps as unknown ones."""
+    """A message class that keeps text values in lists, and other plain fields as unknown ones."""
     file, pool = FileDescriptorProto(name="outline"), descriptor_pool.DescriptorPool()
 
     @cache
@@ -70,6 +85,8 @@ def _outline(descriptor: Any, depth: int) -> Any:
             elif field.message_type or field.is_repeated:
                 # Lists of text, and what lies deeper, count with all their bytes.
                 declared.field.add(**place, type=Field.TYPE_BYTES)
+            elif field.name == "string_value":
+                declared.field.add(**place, type=Field.TYPE_BYTES, label=Field.LABEL_REPEATED)
         return declared.name
 
     root = declare(descriptor, 0)
