@@ -212,7 +212,10 @@ def come_through(fault, deployment, victim, load, receiver, name, also=lambda: N
 
 
 def is_interruption(step):
-    return "cannot see" in step["reason"] or (step["action"], step["by"]) == ("resume", "guard")
+    """A stop for the service's own trouble, or the guard's lifting of one."""
+    if step["action"] == "stop":
+        return step["causes"] in (["backlog"], ["guard"], ["replicas"])
+    return (step["action"], step["by"]) == ("resume", "guard")
 
 
 def _transitions(replica, path):

@@ -177,6 +177,7 @@ def test_a_loss_stops_it_again_after_a_resume_and_only_a_restart_is_offered():
     assert play(trial, later(pairs(1200), 1000), loss="a topic was emptied") == "wait"
     assert play(trial, later(pairs(100), 9000), loss="a topic was emptied") == "stop"
     assert trial.rollout.needs_new_attempt
+    assert [entry.causes for entry in trial.rollout.trail] == [[], ["loss"], [], ["loss"]]
     assert "restart" in trial.rollout.halt_reason
     assert "resume" not in trial.rollout.halt_reason
 

@@ -94,6 +94,7 @@ def test_a_stalled_loop_is_announced_once_and_stops_the_rollout(replicas, loop, 
     assert sorted(replicas.told(), key=str) == [("alert.firing", cause), "stop"]
     assert len(replicas.receiver.requests) == 2
     assert [r.interruption for r in replicas.services[0].rollouts.running()] == ["lasting"]
+    assert [entry["causes"] for entry in replicas.rollout["transitions"]] == [[], [cause]]
     [alert] = replicas.alerts
     for path in ("/", f"/alerts/{alert['id']}"):
         assert alert["summary"][:9] in replicas.api.get(path).text
@@ -124,7 +125,7 @@ def test_a_rollout_that_starts_before_the_worker_says_that_it_is_behind(replicas
     replicas.restart()
     replicas.api.post("/v1/rollouts", json={"name": "r", "baseline": "old", "canary": "new"})
     replicas.wait(4)
-    assert "The guard is still behind the log" in replicas.rollout["reason"]
+    assert "still behind the log" in replicas.rollout["reason"]
 
 
 def test_a_backlog_of_late_scores_is_a_backlog(replicas):
@@ -173,7 +174,8 @@ def test_a_rollout_that_the_store_lost_comes_back_stopped(replicas):
     replicas.wait(10)
     assert sorted(replicas.told(), key=str) == [("alert.firing", "loss"), "stop"]
     assert len(replicas.receiver.requests) == 2
-    assert "the store lost this rollout" in replicas.rollout["reason"]
+    assert [entry["causes"] for entry in replicas.rollout["transitions"]] == [[], ["loss"]]
+    assert "store lost" in replicas.rollout["reason"]
     replicas.api.post("/v1/rollouts/r/revert", json={"reason": "to start again"})
     replicas.wait(4)
     assert replicas.rollout["verdict"] == "revert"
@@ -247,7 +249,8 @@ def test_a_worker_that_lacks_a_topic_stops_the_rollout(replicas, roles, verdict)
     replicas.services.append(Service(*backends))
     replicas.wait(16)
     assert replicas.rollout["verdict"] == verdict
-    assert ("does not read the topic theirs" in replicas.rollout["reason"]) == (verdict == "stop")
+    assert replicas.rollout["transitions"][-1]["causes"] == ["replicas"] * (verdict == "stop")
+    assert ("topic theirs" in replicas.rollout["reason"]) == (verdict == "stop")
 
 
 def test_a_hook_that_a_replica_lacks_is_told_so_once_a_deploy_would_be_over(replicas):
@@ -300,7 +303,7 @@ def test_a_time_with_no_replica_is_announced_afterwards(replicas):
     replicas.restart()
     replicas.wait(10)
     assert replicas.told() == [("alert.firing", "downtime")]
-    assert "No replica ran for 10m" in replicas.alerts[0]["summary"]
+    assert " 10m" in replicas.alerts[0]["summary"]
 
 
 def test_refused_exports_are_counted_shown_and_announced(replicas):

@@ -13,6 +13,7 @@ from antimode.backends.table import Held
 from antimode.backups.restore import RESTORE, RESTORE_KEY, Restore, unsent
 from antimode.errors import InputError, UnavailableError
 from antimode.guard.cause import Cause, Kind
+from antimode.guard.decision import Action
 from antimode.guard.rollout import Rollout
 from antimode.rollouts.store import Rollouts
 from antimode.schema import moment
@@ -92,5 +93,6 @@ def _stop(rollout: Rollout, restore: Restore, now: float, canary_units: int) -> 
     )
     # A controller that is only observed asks nothing, and keeps its own weight.
     can_withdraw = rollout.control is None or rollout.waits_for_controller
-    rollout.record("withdraw" if can_withdraw else "stop", reason, now, canary_units=canary_units)
+    action: Action = "withdraw" if can_withdraw else "stop"
+    rollout.record(action, reason, now, canary_units=canary_units, causes=[Kind.LOSS])
     rollout.causes = sorted({*rollout.causes, Cause(Kind.LOSS)})

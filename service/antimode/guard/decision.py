@@ -190,6 +190,8 @@ class Transition(BaseModel):
     canary_units: int = 0
     checks: list[Check] = []
     """The checks that caused it."""
+    causes: list[str] = []
+    """Why the guard halted it: named as a decision's are, or as the service's own trouble is."""
 
 
 class Snapshot(BaseModel):

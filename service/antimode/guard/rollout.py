@@ -333,6 +333,7 @@ class Rollout(BaseModel):
         by: str = "guard",
         canary_units: int = 0,
         checks: Sequence[Check] = (),
+        causes: Sequence[str] = (),
     ) -> Transition:
         if action not in _AFTER_THE_END:
             self.must_be_running()
@@ -347,6 +348,7 @@ class Rollout(BaseModel):
             by=by,
             canary_units=canary_units,
             checks=list(checks),
+            causes=list(causes),
         )
         self.trail = [*self.trail, transition][-_MAX_TRAIL:]
         self.sequence += 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from antimode.guard.assessment import Assessment
 from antimode.guard.audience import AudienceEvidence
-from antimode.guard.cause import FINAL
+from antimode.guard.cause import FINAL, names_of
 from antimode.guard.control import abandon_if_left, confirmed
 from antimode.guard.decision import Action, Decision, Transition
 from antimode.guard.health.absence import Absence
@@ -233,4 +233,5 @@ class Trial:
         else:
             why = wording.success(decision, assessment.stage) + wording.saving(decision)
             reason = f"Promote {spec.canary}: {why}"
-        return rollout.record(action, reason, now, "guard", decision.canary_units, halting)
+        causes = names_of(grounds.causes) if action in ("stop", "revert") else []
+        return rollout.record(action, reason, now, "guard", decision.canary_units, halting, causes)

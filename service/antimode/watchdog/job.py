@@ -273,5 +273,5 @@ class Watchdog:
             if rollout.id in trouble.unguarded:
                 alert = HEALTH.read(self._store).alerts.open.get(trouble.key)
                 since = alert.time if alert else moment(self._checked)
-                return Blindness(trouble.summary, since, trouble.loses_events)
+                return Blindness(trouble.cause, trouble.summary, since, trouble.loses_events)
         return None

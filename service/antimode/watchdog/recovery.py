@@ -62,7 +62,7 @@ class Recovery:
                 f"Stop {rollout.spec.canary}: the store lost this rollout and its evidence. "
                 "Hold its weight until someone restarts or reverts it."
             )
-            rollout.record("stop", reason, self._store.now())
+            rollout.record("stop", reason, self._store.now(), causes=[Kind.LOSS])
             rollout.causes = sorted({*rollout.causes, Cause(Kind.LOSS)})
         self._rollouts.put_back(change, rollout, stored, announces=not rollout.final)
         return True

@@ -11,6 +11,7 @@ from antimode.rollouts.store import Rollouts
 class Blindness(NamedTuple):
     """Trouble that keeps the guard from seeing a rollout's events."""
 
+    cause: str
     summary: str
     since: datetime
     loses_events: bool = False
@@ -43,7 +44,7 @@ def _follow(rollout: Rollout, trouble: Blindness | None, now: float, canary_unit
         if trouble.loses_events:
             ending = "Hold its weight until someone resumes or reverts."
         reason = f"Stop {rollout.spec.canary}: the guard cannot see. {trouble.summary} {ending}"
-        rollout.record("stop", reason, now, canary_units=canary_units)
+        rollout.record("stop", reason, now, canary_units=canary_units, causes=[trouble.cause])
         rollout.interruption = None if trouble.loses_events else "lasting"
     return (rollout.interruption, rollout.sequence) != before
 

@@ -199,7 +199,8 @@ def test_the_list_keeps_a_live_variant_whose_attempts_are_gone(on_stage, page):
 def test_a_stop_that_lifts_by_itself_asks_for_nothing(on_stage, page):
     stage = on_stage()
     stage.start(weight=0.5)
-    rollouts, trouble = stage.service.rollouts, Blindness("A backlog.", moment(stage.now))
+    rollouts = stage.service.rollouts
+    trouble = Blindness("backlog", "A backlog.", moment(stage.now))
     follow_trouble(rollouts, rollouts.latest("r"), trouble, stage.now)
     page.goto(f"{stage.url}/rollouts/r")
     expect(page.locator("h1")).to_contain_text("paused")
