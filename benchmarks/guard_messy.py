@@ -27,8 +27,10 @@ class Canary:
     sliced: bool = False
     gated: bool = False
     spec: dict = field(default_factory=dict)
+    cause: str = ""
+    """A halt counts only if this is among its causes."""
     saying: str = ""
-    """A halt counts only if its reason has this."""
+    """A figure or a fix that the reason for a halt must give."""
 
     @property
     def config(self):
@@ -43,12 +45,14 @@ class Canary:
     def verdicts(self, runs, steps=()):
         seeds = ([zlib.crc32(self.name.encode()), run] for run in range(runs))
         rollouts = [self.rollout(np.random.default_rng(seed), steps) for seed in seeds]
-        return [
-            "halted otherwise"
-            if r.verdict in ("stop", "revert") and self.saying not in r.halt_reason
-            else r.verdict
-            for r in rollouts
-        ]
+        return [*map(self.verdict, rollouts)]
+
+    def verdict(self, rollout):
+        if rollout.verdict not in ("stop", "revert"):
+            return rollout.verdict
+        halt = rollout.cause
+        is_meant = (not self.cause or self.cause in halt.causes) and self.saying in halt.reason
+        return rollout.verdict if is_meant else "halted otherwise"
 
 
 class Served(Canary):
@@ -287,6 +291,7 @@ def heavy_users(rng):
     )
 
 
+BROKEN_GATE = "gate_broken:safe"
 HARMFUL = [
     Canary("chats fail from turn 4 of 8", lambda r: chats(r, 4000, 8, 120, later_turns(3, 0.3))),
     Canary("only returning users fail", returning_users),
@@ -298,7 +303,7 @@ HARMFUL = [
         "collapses at minute 10, 50 a second",
         where(lambda r: steady(r, 900, 50), of_canary(0.7, after=600), score=0),
     ),
-    Stepped("out of quota in its 50% step", None, saying="error"),
+    Stepped("out of quota in its 50% step", None, cause="failed:errors"),
     Canary("4% errors, baseline out for 30 s", baseline_outage(30, 0.04)),
     Canary("4,600 wrong answers, not yet settled", unsettled),
     Served("breaks a gate, clock 2 hours slow", violations(1000, time=lambda s: s.now - 2 * HOUR)),
@@ -306,12 +311,14 @@ HARMFUL = [
     Served(
         "breaks a gate, time in microseconds",
         violations(1000, time=lambda s: s.now * 1e6),
-        saying="Revert",
+        cause=BROKEN_GATE,
     ),
-    Served("breaks a gate with latency -1", violations(1000, latency_ms=-1), saying="Revert"),
-    Served("breaks a gate under reused ids", under_reused_ids, saying="Revert"),
-    Served("breaks a gate in answers over 1 MiB", oversized, saying="could not read 5"),
-    Served("breaks a gate after a slice was added", after_a_new_slice, saying="Revert"),
+    Served("breaks a gate with latency -1", violations(1000, latency_ms=-1), cause=BROKEN_GATE),
+    Served("breaks a gate under reused ids", under_reused_ids, cause=BROKEN_GATE),
+    Served(
+        "breaks a gate in answers over 1 MiB", oversized, cause="gate_unread:safe", saying=" 5 of"
+    ),
+    Served("breaks a gate after a slice was added", after_a_new_slice, cause=BROKEN_GATE),
     Canary(
         "a slice of 1.5% collapses", where(in_a_slice(0.015), in_slice_zero(0.9), score=0), True
     ),
@@ -335,7 +342,7 @@ HARMFUL = [
     Canary("0.3% cost 500 times more", where(steady, of_canary(0.003), cost=1.0)),
     Canary("300 known users, 0.9 to 0.7", known_users(3, 12_000, 0.2)),
     Canary(
-        "breaks a shared gate 20 times as often", shared_gate(0.01), gated=True, saying="Revert"
+        "breaks a shared gate 20 times as often", shared_gate(0.01), gated=True, cause=BROKEN_GATE
     ),
 ]
 """Each must be promoted in at most 5% of runs, and halted in at least 90%."""
@@ -347,11 +354,20 @@ HARMLESS = [
             "both break a gate once in 2,000",
             shared_gate(1 / 2000),
             gated=True,
-            saying="breaks it too",
+            cause="gate_shared:safe",
         ),
         "stop promote",
     ),
-    (Canary("routed by tenant, with no unit", by_tenant, True, saying="segment as `unit`"), "stop"),
+    (
+        Canary(
+            "routed by tenant, with no unit",
+            by_tenant,
+            True,
+            cause="routing",
+            saying="segment as `unit`",
+        ),
+        "stop",
+    ),
     (Canary("draws less feedback", less_feedback), "wait"),
     (Canary("300 known users for 14 days", known_users(14, 30_000, 0)), "wait"),
     (Canary("equal chats of 8 turns", lambda r: chats(r, 8000, 8, 120, lambda *_: 0.9)), "promote"),

@@ -41,6 +41,7 @@ def test_gpt_4_in_june_profiles_as_published_and_is_reverted_for_the_primes(prim
     assert (found["gpt-4-0314"].mean, found["gpt-4-0613"].mean) == (0.84, 0.511)
     result = antimode.replay(prime, antimode.Config.parse(PRIME), "gpt-4-0314", "gpt-4-0613")
     assert (result.verdict, result.canary_units <= 200) == ("revert", True)
+    assert "slice=prime" in result.blamed
     assert "slice=prime" in result.reason
 
 
@@ -113,6 +114,7 @@ def test_bbh_chain_of_thought_is_not_promoted_while_tasks_fall(datasets, order):
         order(rows_of(datasets / "bbh/results.jsonl")), config, "direct", "cot"
     )
     assert result.verdict != "promote"
+    assert any(c.blocking or c.halts for c in result.checks if c.slice == "task=word_sorting")
     assert "task=word_sorting" in result.reason
 
 

@@ -138,7 +138,8 @@ def test_an_evicting_redis_is_refused_and_an_eviction_is_a_loss(start_server):
     restarted = Service(config, service.log, RedisStore(server.url, "p", lambda: store.now() + 15))
     restarted.run_once()
     rollout = restarted.rollouts.get("v2")
-    assert (rollout.verdict, "Redis evicted keys" in rollout.reason) == ("stop", True)
+    assert (rollout.verdict, rollout.causes) == ("stop", ["loss"])
+    assert "evicted" in rollout.reason
     assert [alert.metric for alert in restarted.alerts.all()] == ["loss"]
 
 

@@ -70,7 +70,7 @@ def test_a_team_moves_to_kafka_and_redis_loses_redis_and_moves_back(
             live = client.run("search", lambda call: str(call.config), default="v1")
             assert (live.variant, live.output) == ("v2", "{'top': 3}")
         wait_until(lambda: len(stops()) == moves)
-        assert "restored" in stops()[-1]["reason"]
+        assert stops()[-1]["data"]["action"] == "withdraw"
         service.post("/v1/events", pairs(5, start=5 * moves, language="de"))
         wait_until(lambda: row(service, "v2", "good", "language=de").get("n") == 5 * moves)
         assert row(service, "v2", "good", "language=en")["n"] == 5

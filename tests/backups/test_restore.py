@@ -276,7 +276,8 @@ def test_the_advice_to_restart_works_after_a_resume(stage):
     stage.api.post("/v1/rollouts/r/resume", json=WHY).raise_for_status()
     for _ in range(2):
         stage.wait(1)
-    assert (stage.rollout.verdict, "rollout restart r" in stage.rollout.reason) == ("wait", True)
+    assert (stage.rollout.verdict, stage.rollout.causes) == ("wait", ["loss"])
+    assert "rollout restart r" in stage.rollout.reason
     restarted = stage.api.post("/v1/rollouts/r/restart").raise_for_status().json()
     assert (restarted["attempt"], restarted["weight"]) == (2, 0.5)
     stage.wait(1)
@@ -340,9 +341,11 @@ def test_a_person_who_decides_before_the_controller_asks_keeps_the_deploy(stage,
     argo(stage, "step")
     come_back(stage, backup(stage))
     stage.wait(1)
+    (stop,) = stage.service.rollouts.get("shop.bot").transitions[1:]
+    assert (stop.action, stop.causes) == ("withdraw", ["loss"])
     stage.api.post(f"/v1/rollouts/shop.bot/{decision}", json=WHY).raise_for_status()
     assert argo(stage, "step") == "wait"
-    assert "Stop" not in argo(stage, "step", "reason")
+    assert stop.reason not in argo(stage, "step", "reason")
 
 
 def test_a_deploy_that_is_only_observed_is_not_moved(stage, hook_receiver):

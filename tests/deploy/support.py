@@ -89,4 +89,10 @@ class Cluster:
 
     def serve_until_passed(self):
         """Evidence comes in while the controller is not asking."""
-        wait_until(lambda: self.serve() or self.status()["reason"].startswith("Passed"))
+
+        def has_passed():
+            self.serve()
+            status = self.status()
+            return status["verdict"] == "wait" and status["progress"]["passed"]
+
+        wait_until(has_passed)

@@ -73,7 +73,7 @@ def test_a_new_revision_inherits_no_pass_and_sets_off_no_rollback(
     for _ in range(12):
         cluster.tick()
     assert (cluster.weight, cluster.status()["attempt"]) == (10, 2)
-    assert cluster.status(attempt=1)["reason"].startswith("Abandoned")
+    assert cluster.status(attempt=1)["abandoned"]
     assert heard(service, receiver, cluster) == ["stop", "resume"] * stopped
 
 
@@ -169,7 +169,9 @@ def test_a_rollback_of_flaggers_own_ends_the_attempt_quietly(service, receiver):
     flagger = Flagger(service)
     reach(flagger, 10)
     flagger.finish("Failed")
-    assert flagger.status()["reason"] == "Flagger rolled it back by itself."
+    status = flagger.status()
+    assert (status["attempt"], status["verdict"], status["abandoned"]) == (1, "revert", True)
+    assert status["transitions"][-1]["by"] == "Flagger"
     assert heard(service, receiver, flagger) == []
 
 

@@ -98,7 +98,7 @@ def test_dead_letters_block_nothing_and_an_empty_redis_is_reported(
     deployment.redis.restart_empty()
     service.start()
     losses = wait_until(lambda: service.get("/v1/status")["losses"])
-    assert losses[0]["reason"] == "the store came back empty"
+    assert losses[0]["store_emptied"]
     assert "\nantimode_last_loss_timestamp_seconds " in service.api.get("/metrics").text
     assert service.api.get("/v1/rollouts/v2").status_code == 404
     deployment.produce(Traffic(1).lines(7))

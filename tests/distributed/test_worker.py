@@ -201,14 +201,14 @@ def test_events_relayed_under_another_rubric_count_where_they_can(stepped, monke
 
 def assert_stopped_for_good(stepped, reason):
     rollout = stepped.look()
-    assert rollout.verdict == "stop"
+    assert (rollout.verdict, rollout.transitions[-1].causes) == ("stop", ["loss"])
     assert reason in rollout.reason
     stepped.service.rollouts.override("v2", "resume", "try anyway", "test")
     held = stepped.look()
     assert (held.verdict, "loss" in held.causes) == ("wait", True)
     stepped.service.rollouts.override("v2", "revert", "start again", "test")
     stepped.start_rollout()
-    assert "lost" not in stepped.look().reason
+    assert "loss" not in stepped.look().causes
 
 
 def test_a_log_truncated_past_our_offset_is_a_loss(stepped):

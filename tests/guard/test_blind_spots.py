@@ -83,4 +83,4 @@ def test_a_slice_attribute_in_one_arm_only_stops():
 def test_with_no_traffic_it_waits_and_names_the_variants_that_it_sees():
     result = replay([{"variant": "v1", "good": 1}, {"variant": "v2", "good": 1}] * 2000)
     assert result.verdict == "wait"
-    assert "No traffic from old or new since the start. Variants seen: v1, v2." in result.reason
+    assert "old or new" in result.reason and "v1, v2" in result.reason

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -56,7 +58,7 @@ def test_equal_variants_are_rarely_halted_across_many_slices_and_a_worse_one_rar
 def test_skipped_items_stop_and_a_set_without_pairs_is_refused():
     decision = compare(pairs(900, new=lambda n: {} if n % 10 else None))
     assert (decision.verdict, decision.causes) == ("stop", ["unanswered"])
-    assert "new has no answer to 90 of the 900 items" in decision.reason
+    assert re.search(r"\bnew has .* 90 of the 900\b", decision.reason)
     with pytest.raises(antimode.InputError, match="no `pair` is shared"):
         compare(split(100, 0.5))
     with pytest.raises(antimode.InputError, match="did you mean 'new'"):

@@ -9,6 +9,7 @@ from antimode.guard.ramp import Need
 from antimode.guard.report.markdown import report
 from antimode.guard.rollout import Rollout
 from antimode.guard.spec import RolloutSpec
+from antimode.schema import format_duration
 from tests.guard.support import check, config, pairs, replay, split
 from tests.stage import Stage
 
@@ -82,9 +83,7 @@ def test_a_small_slice_rules_out_what_its_traffic_can_unless_a_tolerance_is_writ
     small = check(result, "good", "language=fr")
     assert (result.verdict, small.tolerance) == ("promote", -0.1)
     assert small.ruled_out == pytest.approx(-ruled_out, abs=0.01)
-    assert (
-        "Slices with little evidence rule out less: for good in language=fr" in result.reason
-    ) == (not guard)
+    assert ("good in language=fr" in result.reason) == (not guard)
 
 
 def test_a_promotion_says_what_a_cheaper_model_saves_in_a_month():
@@ -162,7 +161,8 @@ def test_the_time_to_the_promotion_is_foreseen_from_the_start():
     for _ in range(3):
         serve(0)
     started, etas = stage.start(steps=["10%", "50%", "100%"]), []
-    assert "the promotion is expected in about" in started.transitions[0].reason
+    foreseen = format_duration(started.eta.timestamp() - stage.now, 2)
+    assert f" {foreseen}" in started.transitions[0].reason
     while (status := stage.rollout).verdict == "wait":
         etas += [(stage.now, status.eta.timestamp())] if status.eta else []
         serve(status.weight)

@@ -122,7 +122,7 @@ def test_a_comparison_does_not_ship_a_few_costs_that_dwarf_all_the_rest():
     events = pairs(3000, new=runaway, both=lambda n: {"cost_usd": 0.002 + n % 7 / 10_000})
     result = compare(events)
     assert (result.verdict, result.causes) == ("wait", ["runaway_costs"])
-    assert "3 of its 3,000 requests cost over 50 times" in result.reason
+    assert "3 of its 3,000" in result.reason and "50 times" in result.reason
 
 
 @pytest.mark.parametrize(("dropped", "verdict"), [(False, "promote"), (True, "stop")])
@@ -174,7 +174,8 @@ def test_a_criterion_that_waits_is_quoted_over_the_events_that_are_due():
     events = [e if is_new(e) else e | {"judged": 1} for e in split(1000, 0.5)]
     result = replay(events, settings(GOOD | {"judged": {"type": "provided", "wait": 600}}))
     assert "unreported:judged" in result.causes
-    assert "judged is reported for 100% of the events of old" in result.transitions[0].reason
+    assert "unreported:judged" in result.transitions[0].causes
+    assert "100% of the events of old" in result.transitions[0].reason
 
 
 @pytest.mark.parametrize(("more", "verdict"), [(3, "promote"), (15, "wait")])

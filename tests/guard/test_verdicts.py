@@ -1,8 +1,10 @@
 import random
+import re
 
 import pytest
 
 from antimode.errors import InputError
+from antimode.guard.report.wording import title
 from tests.guard.support import GOOD, OTHER_CHECKS_OFF, check, compare, config, pairs, replay, split
 
 GATED = GOOD | {"safe": {"type": "tools", "forbid": ["delete_*"], "gate": True}}
@@ -78,11 +80,13 @@ def test_one_violation_of_a_gate_reverts_at_once_or_stops_if_the_baseline_has_th
     result = replay(pairs(100, deleting(None), deleting(7)), config(GATED))
     assert (result.verdict, result.causes) == ("revert", ["gate_broken:safe"])
     assert result.transitions[0].time.timestamp() == 1.7e9 + 7
-    assert "hard gate safe on event r7" in result.reason
+    assert result.transitions[0].causes == ["gate_broken:safe"]
+    assert "safe" in result.reason and "event r7" in result.reason
     shared = replay(pairs(100, deleting(3), deleting(7)), config(GATED))
     assert (shared.verdict, shared.transitions[0].time) == ("stop", result.transitions[0].time)
     assert "gate_shared:safe" in shared.causes
-    assert "old breaks it too, on 1 of 8 events" in shared.reason
+    assert shared.transitions[0].causes == ["gate_shared:safe"]
+    assert re.search(r"\bold .* 1 of 8 events", shared.reason)
 
 
 def test_a_file_without_times_is_not_promoted_before_its_last_topic():
@@ -135,7 +139,7 @@ def test_a_cost_that_is_reported_but_not_yet_counted_is_put_down_to_the_warm_up(
         events = pairs(seconds, both=lambda n: {"cost_usd": 0.01 + n / 1e5})
         return replay(events, config(warmup="5m", min_duration="1h")).reason
 
-    assert "after the 5m of `guard.warmup`" in reason(250)
+    assert "5m of `guard.warmup`" in reason(250)
     assert "warmup" not in reason(400)
 
 
@@ -143,7 +147,7 @@ def test_promotion_waits_for_min_units_and_says_what_is_open():
     early = replay(pairs(250))
     assert early.verdict == "wait"
     assert check(early, "errors").blocking
-    assert "Still open: " in early.reason
+    assert title(check(early, "errors")) in early.reason
     promoted = replay(pairs(900))
     assert 250 + check(early, "errors").units_needed == pytest.approx(
         promoted.canary_units, rel=0.2
@@ -180,7 +184,7 @@ def test_a_late_break_is_described_by_its_own_stretch():
     assert result.verdict == "revert"
     assert result.canary_units < 4150
     assert result.lead.recent.canary < result.lead.canary / 2
-    assert "over the latest" in result.reason
+    assert f"latest {result.lead.recent.observations:,} " in result.reason
 
 
 def test_the_verdict_does_not_depend_on_file_order_resends_or_a_date_next_year():
@@ -202,7 +206,7 @@ def test_a_pair_that_recurs_is_one_observation():
 def test_waiting_on_a_reused_id_says_so():
     result = replay(pairs(600, both=lambda _: {"id": "x"}))
     assert result.resends == 1198
-    assert "repeat an earlier `id`" in result.reason
+    assert re.search(r"repeat .*`id`", result.reason)
 
 
 def test_a_unit_is_one_observation_over_its_window_if_it_began_after_the_start():

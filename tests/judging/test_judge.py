@@ -109,7 +109,9 @@ def test_replicas_on_kafka_judge_relayed_events_once_under_one_cap(
         first, second = deployment.add_replica(), deployment.add_replica()
         first.post("/v1/rollouts", ARMS)
         deployment.produce(pairs(range(10), canary="bad"))
-        assert "judged no" in second.wait_for_verdict("v2", "revert")["reason"]
+        reverted = second.wait_for_verdict("v2", "revert")
+        assert reverted["causes"] == ["gate_broken:good"]
+        assert "judged no" in reverted["reason"]
         wait_for_filing(second, 20)
         assert [row(first, arm, "good")["mean"] for arm in ("v1", "v2")] == [1, 0]
         deployment.produce(pairs(range(10, 20)))
@@ -163,7 +165,9 @@ def test_a_change_of_model_stops_the_rollout_and_is_no_evidence(judge, tmp_path)
     judge.model = "judge-2"
     with Service.embedded(Config.parse(config), tmp_path) as service:
         send(service, pairs([1], canary="bad"))
-        assert "judge-2 in place of judge-1" in once(service, lambda r: r.verdict == "stop").reason
+        stopped = once(service, lambda found: found.verdict == "stop")
+        assert "rubric" in stopped.causes
+        assert "judge-2 in place of judge-1" in stopped.reason
         assert status_of(service).judge.unscored == {OTHER_MODEL.reason: 2}
 
         service.rollouts.override("v2", "revert", "to start again", "test")

@@ -79,7 +79,9 @@ def test_a_late_gate_violation_reverts_only_the_attempt_that_served_it(serve):
     assert service.get("/v1/rollouts/v2")["verdict"] == "wait"
 
     service.post("/v1/scores", {"id": 1, "variant": "v2", "scores": {"helpful": 0}})
-    assert "gate helpful on event 1" in service.wait_for_verdict("v2", "revert")["reason"]
+    reverted = service.wait_for_verdict("v2", "revert")
+    assert reverted["causes"] == ["gate_broken:helpful"]
+    assert "event 1" in reverted["reason"]
 
 
 def test_a_score_that_comes_before_its_event_is_still_named(serve):
@@ -88,4 +90,6 @@ def test_a_score_that_comes_before_its_event_is_still_named(serve):
     service.post("/v1/scores", {"id": 0, "variant": "v2", "scores": {"helpful": 0}})
     wait_until(lambda: service.get("/v1/status")["late_scores"])
     service.post("/v1/events", pairs(1))
-    assert "gate helpful on event 0" in service.wait_for_verdict("v2", "revert")["reason"]
+    reverted = service.wait_for_verdict("v2", "revert")
+    assert reverted["causes"] == ["gate_broken:helpful"]
+    assert "event 0" in reverted["reason"]

@@ -178,7 +178,7 @@ def test_a_change_of_model_stops_a_comparison_and_is_no_evidence(judge):
     judge.model = lambda evidence: "judge-2" if "bad" in evidence["output"] else "judge-1"
     config, events = configured(judge, criterion={"gate": True}), pairs(20, canary="bad")
     decision = antimode.compare(events, config, **ARMS)
-    assert decision.verdict == "stop"
+    assert (decision.verdict, "rubric" in decision.causes) == ("stop", True)
     assert "judge-1 and then judge-2" in decision.reason
     with pytest.raises(AntimodeError, match="judge-1 and then judge-2"):
         antimode.replay(events, config, **ARMS)

@@ -58,7 +58,7 @@ def new_revision_midway(cluster, _):
     cluster.run_until(lambda: cluster.status()["attempt"] == 2, serving=False)
     cluster.run_until(lambda: cluster.weight == 10, serving=False)
     assert cluster.holds(serving=False)
-    assert cluster.status(attempt=1)["reason"].startswith("Abandoned")
+    assert cluster.status(attempt=1)["abandoned"]
 
 
 def back_to_stable(cluster, receiver):

@@ -34,7 +34,8 @@ def test_a_canary_that_fools_the_scorer_is_reverted_by_even_labels():
         stage.wait(11)
         found = stage.rollout
         assert (found.verdict, found.causes, found.labelled) == ("revert", ["failed:faithful"], 300)
-        assert "150 labelled answers of each arm" in found.reason
+        assert (found.lead.metric, found.lead.n_canary) == ("faithful.labels", 150)
+        assert "150 labelled" in found.reason
         assert stage.service.rollouts.audit("r").agrees
         for view in ("/rollouts/r", "/v1/rollouts/r/report"):
             assert "People have checked 300 answers" in stage.api.get(view).text

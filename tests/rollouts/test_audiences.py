@@ -110,7 +110,8 @@ def test_replay_and_plan_take_an_audience(monkeypatch):
     shadow, staff, promotion = antimode.replay(
         events, CONFIG, "old", "new", steps=steps
     ).transitions
-    assert shadow.reason.startswith("Give new to plan=staff") and promotion.action == "promote"
+    assert (shadow.action, staff.action, promotion.action) == ("step", "step", "promote")
+    assert "new to plan=staff" in shadow.reason
     assert 3600 < (staff.time - shadow.time).total_seconds() < 4500
     sizing = antimode.plan(events, CONFIG, baseline="old", steps=steps)
     assert [step.step for step in sizing.steps] == [*steps[:2], 0.5]

@@ -1,6 +1,7 @@
 """What a promotion vouches for, through the service on a clock of the test's own."""
 
 import random
+import re
 
 import pytest
 
@@ -132,9 +133,7 @@ def test_a_gate_that_the_baseline_breaks_warns_stops_once_and_lets_a_fix_ship():
     stage.send([{"variant": "old", "good": 1, "safe": 1}] * 1800)
     stage.send([broken | {"variant": "old"}] * 3)
     stage.wait(600)
-    assert (
-        "Warning: old broke the hard gate safe on 3 of 1,803" in stage.start().transitions[0].reason
-    )
+    assert re.search(r"Warning: old .* safe on 3 of 1,803", stage.start().transitions[0].reason)
     for verdict in ("stop", "wait"):
         serve(stage, 5)
         stage.send([broken | {"variant": "new"}])

@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import time
 
 import pytest
@@ -133,6 +134,5 @@ def test_events_dated_before_the_start_are_named_as_the_cause_of_the_wait(serve)
     service = serve(CONFIG)
     service.post("/v1/rollouts", ARMS)
     service.post("/v1/events", pairs(30, time=time.time() - 7200))
-    wait_until(
-        lambda: "60 events, or their visits, began" in service.get("/v1/rollouts/v2")["reason"]
-    )
+    wait_until(lambda: service.get("/v1/rollouts/v2")["left_out"]["before_start"] == 60)
+    assert re.search(r"\b60 events.* before", service.get("/v1/rollouts/v2")["reason"])

@@ -116,7 +116,8 @@ def test_after_a_changed_criterion_one_command_begins_a_new_attempt(command):
     stage.restart(config(CHANGED))
     stage.send(events(range(3)))
     stage.wait(5)
-    assert (stage.rollout.verdict, "(good)" in stage.rollout.reason) == ("stop", True)
+    assert (stage.rollout.verdict, stage.rollout.causes) == ("stop", ["rubric"])
+    assert "(good)" in stage.rollout.reason
     with pytest.raises(ConflictError, match="rollout restart r"):
         stage.service.rollouts.override("r", "resume", "go on", "me")
 
