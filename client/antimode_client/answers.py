@@ -203,10 +203,10 @@ class Answer:
             yield "A piece of an answer cannot be read (%s), and is left out", self._fault
         if calls.lacks_an_answer:
             yield "A model's reply was not seen, so pass it through %s", "`call.record`"
-        elif calls.lacks_work_elsewhere:
+        elif calls.lacks_a_process:
             yield (
-                "Another process or a worker did part of an answer, so tools and cost are unknown: "
-                "pass its models' replies through `call.record`, or if it has none return %s",
+                "Another process did part of an answer, so tools and cost are unknown: pass its "
+                "models' replies through `call.record`, or if it has none return %s",
                 '`{"output": ..., "tool_calls": []}`',
             )
         if calls.unread:

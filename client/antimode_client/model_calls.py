@@ -8,7 +8,6 @@ import threading
 from collections import Counter, deque
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from typing import Any, Protocol, Self
-from weakref import WeakValueDictionary
 
 from .replies import Reply, items, read_call
 
@@ -47,8 +46,6 @@ class Seen(Protocol):
     @property
     def replies(self) -> list[Reply]: ...
     @property
-    def is_open(self) -> bool: ...
-    @property
     def is_opaque(self) -> bool: ...
     @property
     def is_under_way(self) -> bool: ...
@@ -58,8 +55,6 @@ class Seen(Protocol):
 class ModelCalls:
     """Those of an answer that is part of another count for both."""
 
-    _running: "WeakValueDictionary[int, ModelCalls]" = WeakValueDictionary()
-
     def __init__(self, outer: "ModelCalls | None" = None) -> None:
         self._outer = outer
         self._seen: list[Seen] = []
@@ -68,28 +63,14 @@ class ModelCalls:
         self._missed: str | None = None
         self._first_late = sys.maxsize
         """The place of the first request that outlasted the function."""
-        self._recorded_before_work: int | None = None
-        """The number of replies that had been recorded when work last went elsewhere."""
+        self._recorded_before_process: int | None = None
+        """The number of replies that had been recorded when work last went to another process."""
         self.queues_taken_from: set[int] = set()
         self.is_over = False
         self.lacks_an_answer = False
         """There are signs of a model's answer that was not read. `fields` finds out."""
-        self.lacks_work_elsewhere = False
-        """Work went to another process or a worker, and nothing says what was called there."""
-        self._running[id(self)] = self
-
-    @classmethod
-    def of_running_functions(cls) -> "list[ModelCalls]":
-        return [calls for weak in cls._running.valuerefs() if (calls := weak())]
-
-    @property
-    def requests(self) -> int:
-        return len(self._seen)
-
-    @property
-    def is_idle(self) -> bool:
-        """Its function is running, and has no request of its own open."""
-        return id(self) in self._running and not any(seen.is_open for seen in self._seen)
+        self.lacks_a_process = False
+        """Work went to another process, and the function has not said what was called there."""
 
     @property
     def unread(self) -> str | None:
@@ -110,7 +91,6 @@ class ModelCalls:
         return any(reply.calls for seen in late[-1:] for reply in seen.replies)
 
     def note_return(self) -> None:
-        self._running.pop(id(self), None)
         awaited = (place for place, seen in enumerate(self._seen) if seen.is_awaited)
         self._first_late = next(awaited, len(self._seen))
 
@@ -125,11 +105,11 @@ class ModelCalls:
         if self._outer:
             self._outer.see(request)
 
-    def note_work_elsewhere(self) -> None:
+    def note_other_process(self) -> None:
         if not self.is_over:
-            self._recorded_before_work = len(self._recorded)
+            self._recorded_before_process = len(self._recorded)
         if self._outer:
-            self._outer.note_work_elsewhere()
+            self._outer.note_other_process()
 
     def _keep(self, reply: Reply) -> None:
         """A stream's reply goes on growing after this."""
@@ -176,7 +156,6 @@ class ModelCalls:
     def fields(self, answer: Fields, returned: Reply | None, own: Fields) -> Fields:
         """The `answer`'s fields, completed. `own` are those that its function spelt out."""
         self.is_over = True
-        self._running.pop(id(self), None)
         self.catch_up()
         seen = [reply for request in self._seen for reply in request.replies]
         paid = _once(seen, [r for r in self._recorded if not (r.is_answer and r.is_empty)])
@@ -194,10 +173,10 @@ class ModelCalls:
                 is_from_elsewhere = bool(returned.usage) and not self._recorded
         self.lacks_an_answer = opaque > 0 or is_from_elsewhere or self.is_under_way
         charges = [reply for reply in paid if not reply.is_answer]
-        if saw_calls and self._recorded_before_work is not None and "tool_calls" not in own:
-            recorded_since = [*self._recorded][self._recorded_before_work :]
-            self.lacks_work_elsewhere = not any(reply in paid for reply in recorded_since)
-        is_lacking = self.lacks_an_answer or self.lacks_work_elsewhere
+        if saw_calls and self._recorded_before_process is not None and "tool_calls" not in own:
+            recorded_since = [*self._recorded][self._recorded_before_process :]
+            self.lacks_a_process = not any(reply in paid for reply in recorded_since)
+        is_lacking = self.lacks_an_answer or self.lacks_a_process
         if is_lacking and all(reply.usage for reply in charges):
             charges.append(Reply(is_answer=False))
         found = dict(answer)

@@ -32,10 +32,6 @@ _endpoints: set[tuple[str, str]] = set()
 """The hosts and paths at which a model has replied."""
 
 
-def is_answering_path(path: str) -> bool:
-    return bool(_ANSWERING_PATH.search(path))
-
-
 class Sent:
     """A POST that may be a model call. No fault in reading its reply reaches the caller.
 
@@ -78,17 +74,13 @@ class Sent:
         return False
 
     @property
-    def is_open(self) -> bool:
-        """Its reply has not begun, or is still being streamed."""
-        return self.is_awaited or bool((stream := self._stream()) and not stream.is_closed)
-
-    @property
     def is_under_way(self) -> bool:
         """A model may still be answering it."""
         if self._has_ended or (self._answer and self._answer.ended):
             return False
-        is_unfinished = self.is_open or self.chunks.waiting
-        return bool(is_unfinished and (self._answer or is_answering_path(self._path)))
+        stream = self._stream()
+        is_open = self.is_awaited or self.chunks.waiting or (stream and not stream.is_closed)
+        return bool(is_open and (self._answer or _ANSWERING_PATH.search(self._path)))
 
     @property
     def replies(self) -> list[Reply]:
@@ -96,7 +88,7 @@ class Sent:
         if self._replies or self.was_refused or self.is_opaque:
             return self._replies
         is_lost = not self._has_ended and (self._host, self._path) in _endpoints
-        if is_lost or is_answering_path(self._path) or _METERED_PATH.search(self._path):
+        if is_lost or _ANSWERING_PATH.search(self._path) or _METERED_PATH.search(self._path):
             return [Reply(is_answer=False)]
         return []
 
@@ -104,7 +96,7 @@ class Sent:
     def is_opaque(self) -> bool:
         """A model has answered, in a form that only its SDK can read."""
         unreadable = self._has_ended and not self._replies
-        return unreadable and is_answering_path(self._path)
+        return unreadable and bool(_ANSWERING_PATH.search(self._path))
 
     def catch_up(self, pause: Pause) -> None:
         self.chunks.read(lambda chunk: self._add(chunk, pause))

@@ -10,20 +10,23 @@ import sys
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing, contextmanager, nullcontext, suppress
+from contextlib import aclosing, contextmanager, suppress
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any
+from weakref import WeakValueDictionary
 
-from . import workers
 from .answers import answering, current
-from .sent import Sent, is_answering_path
+from .model_calls import ModelCalls
+from .sent import Sent
 
 _MARK = "_antimode_sent"
 _POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
 """Every other way to give a job to a pool of `multiprocessing` goes through one of these."""
 _installing = threading.Lock()
 _is_in_httpx = ContextVar("antimode_in_httpx", default=False)
+_served: ContextVar[list[ModelCalls] | None] = ContextVar("antimode_served", default=None)
+"""Holds the answer that gave a queue the job which this thread or task last took from one."""
 
 
 @contextmanager
@@ -31,10 +34,8 @@ def _sending(method: str, host: str, path: str) -> Iterator[Sent | None]:
     """Gives the request to the answer that it is part of, if any, until its reply begins."""
     call = current.get()
     own = call.model_calls if call and call.model_calls.is_open else None
-    if method != "POST" or (calls := own or workers.giver_of_the_job()) is None:
-        is_stray = method == "POST" and is_answering_path(path)
-        with workers.calling_for_nobody() if is_stray else nullcontext():
-            yield None
+    if method != "POST" or (calls := own or next(iter(_served.get() or ()), None)) is None:
+        yield None
         return
     # A queue's worker may serve several answers with one call, so its reply is nobody's to read.
     calls.see(sent := Sent(host, path, is_readable=own is not None))
@@ -212,7 +213,7 @@ def _watch_processes(kind: Any, *names: str) -> None:
         @wraps(give)
         def noted(*arguments: Any, **options: Any) -> Any:
             if call := current.get():
-                call.model_calls.note_work_elsewhere()
+                call.model_calls.note_other_process()
             return give(*arguments, **options)
 
         return noted
@@ -225,6 +226,55 @@ def _watch_multiprocessing_pools(library: Any) -> None:
     # The pool of threads comes first, since it would inherit the other's watch.
     _watch_pools(library.ThreadPool)
     _watch_processes(library.Pool, *_POOL_METHODS)
+
+
+class _Jobs:
+    """Notes which answer put each item into a queue, for the worker that takes it out."""
+
+    def __init__(self) -> None:
+        self._givers: WeakValueDictionary[tuple[int, int], ModelCalls] = WeakValueDictionary()
+
+    def noting(self, put: Any) -> Any:
+        @wraps(put)
+        def noted(queue: Any, item: Any, *arguments: Any, **options: Any) -> Any:
+            # An answer that also takes from a queue is using it as a pool, as of connections.
+            if (call := current.get()) and id(queue) not in call.model_calls.queues_taken_from:
+                self._givers[id(queue), id(item)] = call.model_calls
+            return put(queue, item, *arguments, **options)
+
+        return noted
+
+    def taking(self, get: Any) -> Any:
+        @wraps(get)
+        def taken(queue: Any, *arguments: Any, **options: Any) -> Any:
+            item = get(queue, *arguments, **options)
+            if call := current.get():
+                call.model_calls.queues_taken_from.add(id(queue))
+            if (served := _served.get()) is None:
+                _served.set(served := [])
+            served[:] = filter(None, [self._givers.pop((id(queue), id(item)), None)])
+            return item
+
+        return taken
+
+
+def _watch_queues(library: Any) -> None:
+    kind, jobs = library.Queue, _Jobs()
+    with suppress(TypeError):  # gevent's own queue cannot be changed.
+        kind.put, kind.get = jobs.noting(kind.put), jobs.taking(kind.get)
+
+
+def _watch_async_queues(library: Any) -> None:
+    kind, jobs, get = library.Queue, _Jobs(), library.Queue.get
+
+    @wraps(get)
+    def getting(self: Any) -> Any:
+        # `wait_for` may await it in another task, which then fills this task's list.
+        _served.set([])
+        return get(self)
+
+    kind.put_nowait, kind.get_nowait = jobs.noting(kind.put_nowait), jobs.taking(kind.get_nowait)
+    kind.get = getting
 
 
 _unwatched: dict[str, Callable[[Any], None]] = {
@@ -241,8 +291,8 @@ _unwatched: dict[str, Callable[[Any], None]] = {
         library.ProcessPoolExecutor, "submit"
     ),
     "concurrent.futures": lambda library: _watch_pools(library.Future),
-    "queue": workers.watch_queues,
-    "asyncio": workers.watch_async_queues,
+    "queue": _watch_queues,
+    "asyncio": _watch_async_queues,
 }
 _SLOW_TO_IMPORT = ("aiohttp", "grpc")
 """These are watched once the application has imported them."""

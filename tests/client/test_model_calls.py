@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 from multiprocessing.pool import ThreadPool
-from queue import LifoQueue, Queue, SimpleQueue
+from queue import LifoQueue, Queue
 from threading import Event, Thread, get_ident
 from urllib.request import urlopen
 
@@ -330,37 +330,6 @@ def test_a_call_by_an_async_queues_worker_must_be_recorded(service, create):
 
     asyncio.run(ask())
     assert told(service.events[0]) == ([""], None)
-
-
-@pytest.mark.parametrize(("recorded", "seen"), [(True, ([TOOL], 230)), (False, ([""], None))])
-def test_a_worker_is_known_by_the_answers_that_wait_for_it(service, create, recorded, seen):
-    jobs, replies = SimpleQueue(), SimpleQueue()
-
-    def answer(call):
-        last = create(1)
-        jobs.put(0)
-        reply = replies.get()
-        if recorded:
-            call.record(reply)
-        return last
-
-    Thread(target=lambda: [replies.put(create(jobs.get())) for _ in range(4)]).start()
-    assert [told(event_of(service, answer)) for _ in range(4)][1:] == [seen] * 3
-
-
-def test_a_thread_that_calls_while_answers_call_too_is_not_their_worker(service, create):
-    jobs, replies = SimpleQueue(), SimpleQueue()
-
-    def reply(request):
-        jobs.put(0)
-        replies.get()
-        return httpx.Response(200, json=chat(1, "m", False))
-
-    def answer(call):
-        return httpx.Client(transport=httpx.MockTransport(reply)).post("http://m/v1/messages").text
-
-    Thread(target=lambda: [replies.put(create(jobs.get())) for _ in range(4)]).start()
-    assert [told(event_of(service, answer)) for _ in range(4)] == [([], 130)] * 4
 
 
 def test_a_client_that_goes_back_into_a_pool_is_no_job(service, create):

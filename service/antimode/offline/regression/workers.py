@@ -1,1 +1,0 @@
-../../../../client/antimode_client/workers.py
