@@ -13,6 +13,7 @@ from antimode_client.flags import Flags
 from antimode_client.outbox import Outbox
 from antimode_client.reader import Reader
 from antimode_client.shadows import Shadows
+from antimode_client.threads import in_the_background
 
 _POLL_EVERY, _SEND_EVERY, _EXPIRE_EVERY, _READ_EVERY = 0.5, 0.25, 0.1, 0.1
 _FIRST_READ_SECONDS = 2.0
@@ -36,7 +37,7 @@ class Background:
 
     def start(self, connect: Callable[[], Connection]) -> None:
         def repeat(pause: float, work: Callable[[Connection], None]) -> None:
-            with closing(connect()) as connection:
+            with in_the_background(), closing(connect()) as connection:
                 work(connection)
                 while not self._closed.wait(pause):
                     work(connection)

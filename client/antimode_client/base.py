@@ -209,6 +209,9 @@ class BaseClient:
         if (here := self._by_process.setdefault(_process(), made)) is made:
             if self in _open_clients:
                 made.start(self._connect)
+                for parent in self._by_process.copy().values():
+                    if isinstance(parent, Threadless) and parent is not made:
+                        parent.hand_on(made)
             else:
                 made.close()
         return here

@@ -105,6 +105,9 @@ class ModelCalls:
         if self._outer:
             self._outer.see(request)
 
+    def has_seen(self, request: Seen) -> bool:
+        return request in self._seen
+
     def note_other_process(self) -> None:
         if not self.is_over:
             self._recorded_before_process = len(self._recorded)

@@ -30,7 +30,15 @@ class Outbox:
         return len(self._lines) + len(self._sending)
 
     def put(self, record: Fields) -> None:
-        line = _encoded(record)
+        self._add(_encoded(record))
+        self.on_put()
+
+    def take_over(self, other: "Outbox") -> None:
+        """What a parent process could not send."""
+        for line in (*other._sending, *other._lines):
+            self._add(line)
+
+    def _add(self, line: bytes | None) -> None:
         with self._changed:
             if line is None or self._closed or len(line) > self._max_bytes:
                 self.dropped += 1
@@ -40,7 +48,6 @@ class Outbox:
             while self._bytes > self._max_bytes:
                 self._bytes -= len(self._lines.popleft())
                 self.dropped += 1
-        self.on_put()
 
     def send(self, connection: Connection) -> None:
         """All that is waiting now. What fails stays for the next time."""

@@ -88,9 +88,11 @@ class Sent:
         if self._replies or self.was_refused or self.is_opaque:
             return self._replies
         is_lost = not self._has_ended and (self._host, self._path) in _endpoints
-        if is_lost or _ANSWERING_PATH.search(self._path) or _METERED_PATH.search(self._path):
-            return [Reply(is_answer=False)]
-        return []
+        return [Reply(is_answer=False)] if is_lost or self.has_a_models_path else []
+
+    @property
+    def has_a_models_path(self) -> bool:
+        return bool(_ANSWERING_PATH.search(self._path) or _METERED_PATH.search(self._path))
 
     @property
     def is_opaque(self) -> bool:

@@ -1,15 +1,14 @@
 """Shadow calls under way, bounded in number and in time."""
 
-import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
 from functools import partial
 
 from antimode_client.connection import warn
 from antimode_client.exchange import Exchange
+from antimode_client.threads import in_the_background
 
 _Job = tuple[Exchange, Callable[[], object]]
 _FROZEN_AFTER = 2.0
@@ -98,7 +97,7 @@ class Shadows:
             self._queue(None)
 
     def _next_job(self) -> _Job | None:
-        with _without_preempting():
+        with in_the_background():
             self._queued.acquire()
         return self._jobs.popleft()
 
@@ -110,16 +109,3 @@ class Shadows:
             except BaseException as error:
                 warn("A shadow call failed, and is reported as an error: %s", type(error).__name__)
             self.release(shadow)
-
-
-@contextmanager
-def _without_preempting() -> Iterator[None]:
-    """On a busy machine, Linux would give a woken thread the core of the request that woke it."""
-    with ExitStack() as stack:
-        with suppress(AttributeError, OSError):
-            # Under gevent this is the thread that serves the requests too.
-            is_own = threading.get_native_id() != os.getpid()
-            if is_own and os.sched_getscheduler(0) == os.SCHED_OTHER:
-                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
-        yield

@@ -4,6 +4,7 @@ uWSGI forks without telling Python. A thread that held the interpreter at that m
 it for ever in the new worker.
 """
 
+import mmap
 import os
 import sys
 import threading
@@ -30,10 +31,18 @@ class Threadless(Background):
 
     def start(self, connect: Callable[[], Connection]) -> None:
         self._connection, self._working, self._rests_until = connect(), threading.Lock(), 0.0
+        self._was_handed_on = mmap.mmap(-1, 1)  # This byte is shared with every worker.
         self._flags.recall()
         self.shadows.close()
         self.reader.close()  # It then makes each event as soon as its answer ends.
         self.events.on_put = self.scores.on_put = self._work
+
+    def hand_on(self, worker: Background) -> None:
+        """The first worker to ask gets what is unsent, since nothing here would try it again."""
+        if self._connection and not self._was_handed_on[0]:
+            self._was_handed_on[0] = 1
+            worker.events.take_over(self.events)
+            worker.scores.take_over(self.scores)
 
     def wait_for_flags(self) -> None:
         self._work()

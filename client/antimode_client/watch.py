@@ -1,6 +1,6 @@
 """Sees models' replies in the HTTP clients on which their SDKs are built.
 
-It reads only while a function is answering. Of a request it reads the method, host and path.
+It reads only the replies to an answering function, and of a request the method, host and path.
 `antimode run` links to this file, so it imports only the standard library and its neighbours.
 """
 
@@ -14,10 +14,9 @@ from contextlib import aclosing, contextmanager, suppress
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any
-from weakref import WeakValueDictionary
 
+from . import workers
 from .answers import answering, current
-from .model_calls import ModelCalls
 from .sent import Sent
 
 _MARK = "_antimode_sent"
@@ -25,8 +24,6 @@ _POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
 """Every other way to give a job to a pool of `multiprocessing` goes through one of these."""
 _installing = threading.Lock()
 _is_in_httpx = ContextVar("antimode_in_httpx", default=False)
-_served: ContextVar[list[ModelCalls] | None] = ContextVar("antimode_served", default=None)
-"""Holds the answer that gave a queue the job which this thread or task last took from one."""
 
 
 @contextmanager
@@ -34,11 +31,12 @@ def _sending(method: str, host: str, path: str) -> Iterator[Sent | None]:
     """Gives the request to the answer that it is part of, if any, until its reply begins."""
     call = current.get()
     own = call.model_calls if call and call.model_calls.is_open else None
-    if method != "POST" or (calls := own or next(iter(_served.get() or ()), None)) is None:
+    if method != "POST":
         yield None
         return
-    # A queue's worker may serve several answers with one call, so its reply is nobody's to read.
-    calls.see(sent := Sent(host, path, is_readable=own is not None))
+    # A worker may serve several answers with one call, so its reply is nobody's to read.
+    sent = Sent(host, path, is_readable=own is not None)
+    (own.see if own else workers.note)(sent)
     try:
         yield sent
     finally:
@@ -169,9 +167,9 @@ def _watch_grpc(library: Any) -> None:
                     setattr(kind, name, watching(getattr(kind, name)))
 
 
-def _watch_threads(thread: Any) -> None:
+def _watch_threads(library: Any) -> None:
     """A new thread gets no context. It may outlive its request, and is then no shadow call."""
-    start = thread.start
+    start = library.Thread.start
 
     @wraps(start)
     def carried(self: Any) -> Any:
@@ -179,7 +177,8 @@ def _watch_threads(thread: Any) -> None:
             self.run = answering(dataclasses.replace(call, is_lent=True))(self.run)
         return start(self)
 
-    thread.start = carried
+    library.Thread.start = carried
+    workers.watch_results(library.Condition)
 
 
 def _watch_pools(pool: Any) -> None:
@@ -228,62 +227,13 @@ def _watch_multiprocessing_pools(library: Any) -> None:
     _watch_processes(library.Pool, *_POOL_METHODS)
 
 
-class _Jobs:
-    """Notes which answer put each item into a queue, for the worker that takes it out."""
-
-    def __init__(self) -> None:
-        self._givers: WeakValueDictionary[tuple[int, int], ModelCalls] = WeakValueDictionary()
-
-    def noting(self, put: Any) -> Any:
-        @wraps(put)
-        def noted(queue: Any, item: Any, *arguments: Any, **options: Any) -> Any:
-            # An answer that also takes from a queue is using it as a pool, as of connections.
-            if (call := current.get()) and id(queue) not in call.model_calls.queues_taken_from:
-                self._givers[id(queue), id(item)] = call.model_calls
-            return put(queue, item, *arguments, **options)
-
-        return noted
-
-    def taking(self, get: Any) -> Any:
-        @wraps(get)
-        def taken(queue: Any, *arguments: Any, **options: Any) -> Any:
-            item = get(queue, *arguments, **options)
-            if call := current.get():
-                call.model_calls.queues_taken_from.add(id(queue))
-            if (served := _served.get()) is None:
-                _served.set(served := [])
-            served[:] = filter(None, [self._givers.pop((id(queue), id(item)), None)])
-            return item
-
-        return taken
-
-
-def _watch_queues(library: Any) -> None:
-    kind, jobs = library.Queue, _Jobs()
-    with suppress(TypeError):  # gevent's own queue cannot be changed.
-        kind.put, kind.get = jobs.noting(kind.put), jobs.taking(kind.get)
-
-
-def _watch_async_queues(library: Any) -> None:
-    kind, jobs, get = library.Queue, _Jobs(), library.Queue.get
-
-    @wraps(get)
-    def getting(self: Any) -> Any:
-        # `wait_for` may await it in another task, which then fills this task's list.
-        _served.set([])
-        return get(self)
-
-    kind.put_nowait, kind.get_nowait = jobs.noting(kind.put_nowait), jobs.taking(kind.get_nowait)
-    kind.get = getting
-
-
 _unwatched: dict[str, Callable[[Any], None]] = {
     "httpx": _watch_httpx,
     "httpx2": _watch_httpx,
     "http.client": _watch_http_client,
     "aiohttp": _watch_aiohttp,
     "grpc": _watch_grpc,
-    "threading": lambda library: _watch_threads(library.Thread),
+    "threading": _watch_threads,
     "concurrent.futures.thread": lambda library: _watch_pools(library.ThreadPoolExecutor),
     "multiprocessing.pool": _watch_multiprocessing_pools,
     "multiprocessing.process": lambda library: _watch_processes(library.BaseProcess, "start"),
@@ -291,8 +241,8 @@ _unwatched: dict[str, Callable[[Any], None]] = {
         library.ProcessPoolExecutor, "submit"
     ),
     "concurrent.futures": lambda library: _watch_pools(library.Future),
-    "queue": _watch_queues,
-    "asyncio": _watch_async_queues,
+    "queue": workers.watch_queues,
+    "asyncio": workers.watch_async_queues,
 }
 _SLOW_TO_IMPORT = ("aiohttp", "grpc")
 """These are watched once the application has imported them."""

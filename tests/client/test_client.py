@@ -1,7 +1,10 @@
 import asyncio
 import contextvars
+import signal
+import sys
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -222,3 +225,17 @@ def test_the_async_twin_streams_mirrors_and_cancels_an_overdue_shadow(service):
     assert [event["output"] for event in service.variant("v1")] == ["v1!", "ok"]
     told = [(event["output"], event.get("error")) for event in service.variant("v2")]
     assert told == [("v2!", None), (None, "TimeoutError")]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_signal_to_stop_is_handled_on_the_clients_threads(service):
+    def takes_sigterm(thread):
+        status = Path(f"/proc/self/task/{thread.native_id}/status").read_text()
+        return not int(status.split("SigBlk:")[1].split()[0], 16) >> (signal.SIGTERM - 1) & 1
+
+    before = {*threading.enumerate()}
+    with service.client():
+        own = [t for t in {*threading.enumerate()} - before if t.name.startswith("antimode")]
+        assert len(own) == 5
+        wait_until(lambda: not any(map(takes_sigterm, own)), seconds=10)
+        assert takes_sigterm(threading.main_thread())

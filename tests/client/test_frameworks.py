@@ -151,6 +151,15 @@ def test_a_warm_up_under_uwsgi_starts_no_thread_and_counts_once(options, tmp_pat
         assert mean_of(antimode, "warm", "good", 2) == 1
 
 
+def test_a_warm_up_that_found_the_service_down_is_sent_by_a_worker(tmp_path):
+    installed("uwsgi")
+    antimode = Antimode(tmp_path / "antimode", config={"rubric": RUBRIC})
+    with Web(tmp_path / "web", SERVERS["uwsgi"], antimode, WARM_UP="1") as web, antimode:
+        assert {web.ask(f"r?unit={unit}") for unit in range(10)} == {"v0"}
+        assert mean_of(antimode, "v0", "good", 10) == 1
+        assert mean_of(antimode, "warm", "good", 2) == 1
+
+
 def test_the_typescript_page_reports_each_arms_tool_calls(provider_url, tmp_path):
     tsx = program(str(INSTALLED / "node/node_modules/.bin/tsx"))
     page = (ROOT / "docs/how-to/typescript.md").read_text()

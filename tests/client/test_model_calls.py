@@ -4,10 +4,10 @@ import asyncio
 import json
 import logging
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 from multiprocessing.pool import ThreadPool
-from queue import LifoQueue, Queue
+from queue import LifoQueue, Queue, SimpleQueue
 from threading import Event, Thread, get_ident
 from urllib.request import urlopen
 
@@ -330,6 +330,54 @@ def test_a_call_by_an_async_queues_worker_must_be_recorded(service, create):
 
     asyncio.run(ask())
     assert told(service.events[0]) == ([""], None)
+
+
+@pytest.mark.parametrize("thread_per_job", [False, True])
+@pytest.mark.parametrize(
+    ("recorded", "seen"), [(0, ([""], None)), (1, ([TOOL, ""], None)), (2, ([TOOL, TOOL], 330))]
+)
+def test_a_worker_is_known_by_the_future_that_it_fills(
+    service, create, thread_per_job, recorded, seen
+):
+    def work():
+        for future in iter(jobs.get, None):
+            job = Thread(target=lambda future=future: future.set_result(create(0)))
+            job.start() if thread_per_job else job.run()
+
+    def answer(call):
+        for turn in range(2):
+            jobs.put(future := Future())
+            (call.record if turn < recorded else id)(future.result())
+        jobs.put(None)
+        return create(1)
+
+    jobs = SimpleQueue()
+    Thread(target=work).start()
+    assert told(event_of(service, answer)) == seen
+
+
+@pytest.mark.parametrize("then", ["nothing", "a job without a model"])
+def test_a_thread_that_calls_a_model_for_itself_costs_no_answer_its_score(service, create, then):
+    def work():
+        create(0)
+        called.put(0)
+        for future in iter(jobs.get, None):
+            future.set_result(0) if future else called.put(create(0))
+
+    def answer(call):
+        if then == "nothing":
+            jobs.put(0)
+            called.get()
+        else:
+            jobs.put(future := Future())
+            future.result()
+        return create(1)
+
+    jobs, called = SimpleQueue(), SimpleQueue()
+    with service.client():
+        Thread(target=work, daemon=True).start()
+    called.get()
+    assert [told(event_of(service, answer)) for _ in range(3)] == [([], 130)] * 3
 
 
 def test_a_client_that_goes_back_into_a_pool_is_no_job(service, create):
