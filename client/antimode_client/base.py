@@ -4,6 +4,8 @@ import atexit
 import hashlib
 import itertools
 import os
+import signal
+import sys
 import time
 from collections.abc import Callable, Collection, Mapping
 from copy import deepcopy
@@ -236,5 +238,8 @@ _open_clients: set[BaseClient] = set()
 
 @atexit.register
 def _close_all() -> None:
+    if "uwsgi" in sys.modules:
+        # When all of its processes are told to stop, the master tells each worker a second time.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
     for client in list(_open_clients):
         client._close()
