@@ -133,6 +133,17 @@ def escalating(turns, gap, turn, share):
     return traffic
 
 
+def uneven_chats(fall):
+    """Quick chats of four turns on average. The canary falls so far from the sixth."""
+
+    def traffic(rng):
+        made = chats(rng, 12_000, 16, 10, lambda c, turn: 0.85 - fall * (c & (turn >= 5)))
+        lengths = who(rng).geometric(0.25, 12_000)
+        return made.take(np.arange(len(made.time)) % 16 < lengths[made.unit - 1])
+
+    return traffic
+
+
 def more_calls(rng):
     made = chats(rng, 5000, 6, 10, lambda *_: 0.9)
     made.cost[:] = 0.002
@@ -338,6 +349,7 @@ HARMFUL = [
     Canary(
         "the last of ten quick turns fails", lambda r: chats(r, 5000, 10, 10, later_turns(9, 0.3))
     ),
+    Canary("the few long chats fall from turn 6", uneven_chats(0.25)),
     Canary("only 2% of users, the heavy ones, fail", heavy_users),
     Canary("0.3% cost 500 times more", where(steady, of_canary(0.003), cost=1.0)),
     Canary("300 known users, 0.9 to 0.7", known_users(3, 12_000, 0.2)),
@@ -371,6 +383,7 @@ HARMLESS = [
     (Canary("draws less feedback", less_feedback), "wait"),
     (Canary("300 known users for 14 days", known_users(14, 30_000, 0)), "wait"),
     (Canary("equal chats of 8 turns", lambda r: chats(r, 8000, 8, 120, lambda *_: 0.9)), "promote"),
+    (Canary("equal chats of uneven length", uneven_chats(0)), "promote"),
     (Canary("equal, 5% of chats escalate", escalating(3, 200, 2, 0.05)), "promote"),
     (Canary("equal, 100 slices", in_a_slice(0.01, 100), True), "promote"),
 ]

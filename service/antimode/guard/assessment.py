@@ -194,7 +194,8 @@ class Assessment:
         checks += [(c.metric, c.slice, c.state) for c in (*self.gross_checks, *self.label_checks)]
         objections = [*self._objections()]
         if self.is_waiting_in_vain and not self.stage.audience:
-            objections += self._contradictions()
+            confirmed = [objection.cause for objection in state.hidden]
+            objections += [o for o in self._contradictions() if o.cause not in confirmed]
         # A hold may last as long as the step took until it began.
         since = rollout.held_since or np.inf
         patience = min(since - rollout.step_started, _LONGEST_HOLD)
@@ -246,6 +247,4 @@ class Assessment:
             unsettled := unsettled.take(~self.rollout.in_audience_step(unsettled.time))
         ):
             yield from found.in_unsettled(unsettled)
-        confirmed = [objection.cause for objection in state.hidden]
-        searched = state.traits.search(plan, state.slices.names)
-        yield from (objection for objection in searched if objection.cause not in confirmed)
+        yield from state.traits.search(plan, state.slices.names)

@@ -44,8 +44,8 @@ class GuardConfig(Section):
     min_duration: Duration = 1800
     """The least time that a step's evidence must span."""
     warmup: Duration = 300
-    """For this long after the canary's first event in a step, latency and cost halt it only at five
-    times the baseline's."""
+    """For this long after the canary's first event in a step, latency and cost count toward no
+    pass, and halt it only at five times the baseline's."""
     lateness: Duration = 60
     """How long after a request ends its event may take to reach Antimode."""
     unit_window: Duration = 300

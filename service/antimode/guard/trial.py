@@ -15,6 +15,7 @@ from antimode.guard.health.absence import Absence
 from antimode.guard.health.gates import gate_events
 from antimode.guard.health.missing import Missing
 from antimode.guard.inference.evidence import StepEvidence
+from antimode.guard.inference.long_units import in_all_answers
 from antimode.guard.intake.arms import BASELINE, Arms
 from antimode.guard.intake.arrivals import Arrivals, OtherRubric
 from antimode.guard.intake.matching import BLOCK
@@ -33,7 +34,7 @@ _CHECKS_ON_RECORD = 10
 _MOST_UNSORTED = 50_000
 """Past this many events, arrivals are sorted into slices without waiting for a look."""
 _SEARCH_GROWTH = 1.5
-"""The search for a hidden slice is made again whenever its events have grown this much."""
+"""The searches for hidden harm are made again whenever their events have grown this much."""
 
 
 class Trial:
@@ -172,7 +173,8 @@ class Trial:
             assessment.totals_tests, assessment.stage, age, assessment.is_long_enough, ended
         )
         if state.traits.added > _SEARCH_GROWTH * state.traits.searched + BLOCK:
-            found = state.traits.search(plan, state.slices.names)
+            found = [*state.traits.search(plan, state.slices.names)]
+            found += in_all_answers(assessment.totals_tests)
             state.hidden = [objection for objection in found if objection.stops]
             state.traits.searched = state.traits.added
 

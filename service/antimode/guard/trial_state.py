@@ -59,7 +59,7 @@ class TrialState(msgspec.Struct):
     """People's labels, by the name of their check. A replay has none."""
     audiences_seen: set[str] = set()
     hidden: list[Objection] = []
-    """The hidden slices that the latest search has confirmed."""
+    """The harm that the latest searches have confirmed: in hidden slices, or in long units."""
     pace: Pace | None = None
     """The baseline's traffic before the start, for the first forecast."""
     suspect: Floats | None = None

@@ -9,15 +9,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from antimode.events.slices import ALL
-from antimode.guard.cause import Cause, Kind, Objection
+from antimode.guard.cause import Objection
 from antimode.guard.inference.evidence import COUNT, EXCESS, Evidence
+from antimode.guard.inference.long_units import in_all_answers
 from antimode.guard.inference.measures import measure
 from antimode.guard.inference.sequential import HarmTests
-from antimode.guard.inference.totals import Totals
 from antimode.guard.inference.totals_tests import TotalsTests
 from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.intake.arrivals import Rows
-from antimode.guard.plan import Plan, by_slice, subject_of
+from antimode.guard.plan import Plan, by_slice
 from antimode.guard.verdict import cause_of
 from antimode.rubric.batch import memberships
 from antimode.stats import betting
@@ -37,10 +37,6 @@ _HARDLY_SERVED = 0.1
 """A slice is the canary's own where the baseline's share is under this part of the canary's."""
 _HARD_REQUESTS = 0.25
 """A hard kind of request may score this share of the range below the rest, under any variant."""
-_HEAVY = 20
-"""A unit with this many events is a heavy one."""
-_COLLAPSE = 0.5
-"""A heavy unit that is worse by this share of the range is more than a hard user."""
 
 
 def sums_of(plan: Plan, evidence: Evidence, rows: Rows) -> Floats:
@@ -141,29 +137,7 @@ class Contradictions:
         for test in tests:
             if test.is_beyond and test.p_worse * _OVERALL_BAR * len(tests) <= 1:
                 yield _objection(*test.name, "units' totals so far")
-        yield from self._in_heavy_units(testing.totals)
-
-    def _in_heavy_units(self, totals: Totals) -> Iterator[Objection]:
-        """The tests count a unit once, though one that collapsed may be much of the traffic."""
-        arms = np.array([~totals.canary, totals.canary], float)
-        for index, rule in enumerate(self._plan.unit_rules):
-            if not rule.shows_collapse or self._plan.is_optional(rule):
-                continue
-            sums, events = totals.sums[:, 0, index].astype(float).T
-            usual = ratio(arms @ sums, arms @ events)[BASELINE]
-            harm = np.nan_to_num((sums - usual * events) / rule.worst_case)
-            collapsed = (events >= _HEAVY) & (harm > _COLLAPSE * events)
-            shares = ratio(arms @ (harm * collapsed), arms @ events)
-            if shares[CANARY] - shares[BASELINE] > rule.tolerance:
-                units = collapsed & totals.canary
-                yield Objection(
-                    Cause(Kind.HEAVY_UNITS, subject_of(rule.metric)),
-                    f"{subject_of(rule.metric)} has collapsed for {units.sum():,} of the canary's "
-                    f"units, with {events[units].sum() / events[totals.canary].sum():.0%} of its "
-                    "events. If such a `unit` is a placeholder for many users, leave it out. If "
-                    "its requests are at fault, promote by hand",
-                    stops=False,
-                )
+        yield from in_all_answers(testing)
 
     def _surprise(self, sums: Floats, least_variance: Floats | float = 0) -> Floats:
         """Against the baseline's own part, or its usual level where that part is too small."""

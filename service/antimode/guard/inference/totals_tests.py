@@ -159,7 +159,7 @@ class TotalsTests:
         for scope in np.flatnonzero(events.any(axis=0)).tolist():
             if not (found := [*self._columns(chosen, scope, repeats)]):
                 continue
-            compared = self._compared(np.hstack([column.harms for column in found]))
+            compared = self.compared(np.hstack([column.harms for column in found]))
             for column, (plain, allowed) in zip(found, compared.reshape(-1, 2, 3), strict=True):
                 if plain[0] > 1:
                     yield self._test(column, scope, ours / max(ours[0], 1), plain, allowed)
@@ -208,7 +208,7 @@ class TotalsTests:
             return np.ceil(values)
         return events if rule.kind == "requests" else values * (events if rule.accumulates else 1)
 
-    def _compared(self, values: Floats) -> Floats:
+    def compared(self, values: Floats) -> Floats:
         """By column, of paired units and of sets matched by first exposure: n, mean and error."""
         facts, keys, columns = self.totals.facts, self.totals.keys, values.shape[1]
         split = np.flatnonzero(facts[:, PAIRED] == 0)

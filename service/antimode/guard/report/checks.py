@@ -79,7 +79,8 @@ def checks_of(
             ruled_out=finite(max(accepted, estimates.margins[at]) * scale) if passed else None,
             lower_is_better=rule.worst_case > 0,
             blocking=bool(blocking[at]),
-            improved=bool(estimates.improved[at]),
+            # Fewer slow requests need not move a percentile.
+            improved=bool(estimates.improved[at]) and not (rule.kind == "latency" and ends[1] > 0),
         )
     return checks
 

@@ -84,9 +84,10 @@ def _shifts(assessment: Assessment) -> Iterator[str]:
     """Users who give up and users who are helped sooner look alike."""
     if lengths := shifted_lengths(assessment):
         baseline, canary = lengths
+        fewer = "users give up sooner, or that it drops hard requests and so only looks better"
         yield (
             f"requests per unit went from {baseline:.3g} to {canary:.3g}, which may mean that "
-            f"users {'give up sooner' if canary < baseline else 'must ask again'}"
+            + (fewer if canary < baseline else "users must ask again")
         )
 
 
@@ -115,6 +116,9 @@ def decision_of(assessment: Assessment) -> Decision:
     decision.holds = [hold.sentence for hold in holds]
     halts = rollout.causes if rollout.verdict in ("stop", "revert") else []
     decision.causes = names_of([*halts, *(hold.cause for hold in holds)])
+    if not decision.causes and rollout.cause:
+        # The harm may have faded from the evidence since, and the stop still stands.
+        decision.causes = rollout.cause.causes
     if not rollout.final:
         resumed = {*rollout.accepted, *rollout.causes}
         decision.progress = StepProgress(
@@ -130,7 +134,7 @@ def decision_of(assessment: Assessment) -> Decision:
     outlook, view = outlook_of(assessment), assessment.view
     for check in filter(lambda check: check.blocking, decision.checks):
         if (units := outlook.canary_units.get((check.metric, check.slice), math.inf)) < math.inf:
-            check.units_needed = int(float(f"{max(units, 0.05 * step.units) + 1:.2g}"))
+            check.units_needed = int(float(f"{units + 1:.2g}"))
     unmeasured = any(c.blocking and not c.n_canary for c in decision.checks if c.slice == ALL)
     stuck = decision.holds or view.stale or (assessment.is_long_enough and unmeasured)
     # Nothing tells how fast people will label.

@@ -16,8 +16,10 @@ from antimode.stats.betting import POINTS
 
 _FEWEST_UNITS = 30
 """From this many units, the forecast uses the rollout's own traffic and not the baseline's past."""
+_LEAST_MORE = 0.05
+"""A check that is still open needs this share of the step's units again, however close it looks."""
 _MONTH = 30 * 86400
-_SHIFT, _SHIFT_P_VALUE = 0.05, 0.005
+_SHIFT, _SHIFT_P_VALUE = 0.05, 0.025
 """How large and how sure a shift in requests per unit must be, to be named."""
 
 
@@ -57,19 +59,25 @@ def outlook_of(assessment: Assessment) -> Outlook:
     shares = [mirror if stage.is_shadow or paired else stage.weight for stage in stages]
     wait = assessment.pending.wait() + max(plan.waits) + assessment.window
     done = [(units, span), *[(0, 0.0)] * (len(stages) - 1)]
+    # Where both arms report a latency or a cost, its proof begins only after the warm-up.
+    warmup = plan.settings.warmup * bool(pace.coverage[plan.relative].any())
     least = [
         max(
-            (plan.settings.min_units - units) / share, (stage.least - span) * pace.units_a_second, 0
+            (plan.settings.min_units - units) / share,
+            (max(stage.least, warmup * bool(stage.needs)) - span) * pace.units_a_second,
+            0,
         )
         for stage, share, (units, span) in zip(stages, shares, done, strict=True)
     ]
+    more = _LEAST_MORE * units * (not assessment.has_passed)
+    least[0] = max(least[0], more / shares[0] * assessment.is_long_enough)
     names, checks = _prospects(assessment, pace, own)
     found = forecast(plan, checks, stages, least, mirror, paired)
     waits = len(stages) + len(audiences) - bool(step.units)
     seconds = before + sum(found.units) / pace.units_a_second + wait * waits
     left = assessment.units_left
     reachable = found.units[0] * shares[0] <= left
-    each = zip(names, found.each * shares[0], strict=True)
+    each = zip(names, np.maximum(found.each * shares[0], more), strict=True)
     needed = {} if assessment.stage.audience else {name: n for name, n in each if name}
     return Outlook(seconds if reachable else math.inf, needed, left)
 

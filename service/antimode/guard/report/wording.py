@@ -145,7 +145,7 @@ def stoppage(
     checks = [c for c in checks if not c.halts or cause_of(c.metric, c.slice) in new]
     if any(check.halts for check in checks):
         lead, context = _harm(decision.model_copy(update={"checks": checks}))
-        return f"{lead}. It is surely worse, though perhaps by less than that.{context}"
+        return f"{lead}. The harm is surely over half the tolerance.{context}"
     holds = grounds.holds(accepted)
     kinds = {hold.cause.kind for hold in holds}
     if kinds & FINAL:
