@@ -1,6 +1,7 @@
 """An alert's rule and example ids, which must point at the traffic that its figures are about."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
@@ -45,8 +46,9 @@ class Illustrator:
         def is_bad(event: Sampled) -> bool:
             return alert.counts_as_bad(event.values[column], metric, event.values[ERRORS] == 1)
 
-        # A variant that serves beside the one at fault says nothing of the change.
-        sample = [e for e in sample if e.time < since or e.variant in alert.variants]
+        # A variant that serves beside the one at fault, or mends it, says nothing of the change.
+        at_fault = _at_fault(alert, sample, since, is_bad)
+        sample = [e for e in sample if e.time < since or e.variant in at_fault]
         alert.bad_slice = place = self._place(alert, [e for e in sample if e.time >= since], is_bad)
         taken = [a.slice for a in others if a.cause == "slice_worse" and a.id != alert.id]
         inside = [
@@ -103,6 +105,18 @@ class Illustrator:
         loses_a_topic = before and before.has_topics and not found.has_topics
         if not loses_a_topic and (found.found or _low_events(found) >= _low_events(before)):
             alert.discovery = found
+
+
+def _at_fault(
+    alert: Alert, sample: Sequence[Sampled], since: float, is_bad: Callable[[Sampled], bool]
+) -> set[str]:
+    """The alert's variant, and the later ones that are more like it than like the usual."""
+    outcomes: dict[str | None, list[bool]] = defaultdict(list)
+    for event in sample if alert.later_variants else ():
+        outcomes[event.variant if event.time >= since else None].append(is_bad(event))
+    shares = {variant: sum(own) / len(own) for variant, own in outcomes.items()}
+    midway = (shares.get(None, 0) + shares[alert.variant]) / 2 if alert.variant in shares else 0
+    return {alert.variant, *(v for v in alert.later_variants if shares.get(v, 0) >= midway)}
 
 
 def _keep_names(found: Discovery, before: Discovery | None) -> None:

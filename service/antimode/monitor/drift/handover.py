@@ -96,6 +96,11 @@ class Timeline:
         own = (new / widths * beside * (old / widths >= usual - lost[:, None] / 2)).max(axis=1)
         gained = (taken / seconds - own).clip(1e-12)
         share, mismatch = lost / usual, np.abs(np.log(gained / lost))
+        if expected and not gap:
+            # A deploy at night may become plain only when the day's traffic goes to the newcomer.
+            mismatch = np.where(
+                left, mismatch, np.minimum(mismatch, abs(np.log(gained / expected)))
+            )
         # While both go on, every look is another chance to take a lull for the older one's end.
         is_whole = share >= (_NEARLY_ALL if overlaps else ALL_OF_IT)
         alpha = _ALPHA ** (1 + is_whole * overlaps)
@@ -136,7 +141,8 @@ class Timeline:
         """Requests a second just before that period, and how much more than Poisson they vary."""
         # Its first period is only partly filled, and is left out where there is another.
         born = min(int(np.argmax(old > 0)) + 1, max(period - 1, 0))
-        for windows in (1, 4):
+        # No further back than it needs, since the rate may have been another, as at nightfall.
+        for windows in (1, 2, 3, 4):
             reach = self.edges[period] - windows * self.config.window
             start = max(int(self.edges.searchsorted(reach, "right")) - 1, born)
             counts, widths = old[start:period], np.diff(self.edges)[start:period]

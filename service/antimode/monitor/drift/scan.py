@@ -23,8 +23,8 @@ from antimode.stats.shape import MIN_EVENTS
 
 _HINT_Z = 3.5
 _BRIEF = 3.0
-"""The log likelihood ratio that a fault needs if it came only minutes before a deploy. A few
-events are easily bad by chance."""
+"""The log likelihood ratio that a fault needs if it came only minutes or a few events before a
+deploy. A few events are easily bad by chance."""
 Due = tuple[float, float, Providers]
 """A span that is to be judged, and against what."""
 
@@ -122,7 +122,7 @@ class Scan(Past):
             backs = (5 * n * config.tick for n in range(1, 13))
             evidence = {
                 start: _evidence_of_one_fault(before, own, usual)
-                - _BRIEF * (deployed - start < config.step)
+                - _BRIEF * (deployed - start < config.step or before.total < MIN_EVENTS)
                 for start in {max(deployed - back, self.news_since(subject)) for back in backs}
                 if (before := by_variant(start).get(deploy.previous))
             }
@@ -199,9 +199,9 @@ class Scan(Past):
 
 
 def _evidence_of_one_fault(before: Proportion, after: Proportion, usual: float) -> float:
-    """The log likelihood ratio of "both are as bad" against "the first was still as usual"."""
-    both = before.plus(after).share
-    return before.log_ratio(both, usual) + after.log_ratio(both, after.share)
+    """The log likelihood ratio of "both are as bad" against "the first was no worse than usual"."""
+    both, at_most = before.plus(after).share, min(usual, before.share)
+    return before.log_ratio(both, at_most) + after.log_ratio(both, after.share)
 
 
 def is_calm(coming: Subjects, before: Subjects, config: DriftConfig) -> bool:

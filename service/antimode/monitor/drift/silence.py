@@ -13,6 +13,7 @@ from antimode.monitor.distribution import Series
 from antimode.monitor.drift.cause import family
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.providers import Past
+from antimode.monitor.drift.reference import events_in
 from antimode.monitor.lifecycle import Cleared, Condition, Report
 from antimode.schema import format_duration
 
@@ -81,13 +82,14 @@ class Flow(BaseModel):
             self.passed += others * config.step / config.window
 
     def time_pauses(
-        self, has_events: Callable[[float, float], bool], now: float, config: DriftConfig
+        self, requests: Callable[[float, float], int], now: float, config: DriftConfig
     ) -> None:
         """A few windows' counts cannot tell bursts from a steady stream, but their minutes can."""
         span, end = min(5 * config.tick, config.step), now - config.window
         start = max(end - _RECENT * config.window, self.first_seen, self.resumed)
         ends = (end - n * span for n in range(int((end - start) // span)))
-        runs = [(busy, len([*run])) for busy, run in groupby(has_events(e - span, e) for e in ends)]
+        spans = (requests(end - span, end) > 0 for end in ends)
+        runs = [(busy, len([*run])) for busy, run in groupby(spans)]
         if runs and not runs[0][0]:
             del runs[0]  # The latest pause is the start of this very silence.
         pauses = [length for busy, length in runs if not busy]
@@ -167,11 +169,11 @@ class Flows(BaseModel):
                 flow = flows[name]
                 is_young = now - flow.first_seen < config.reference
                 if name == ALL and is_young and flow.empty_since is None:
-                    flow.time_pauses(partial(_has_events, past, line), now, config)
+                    flow.time_pauses(partial(_requests, past, line), now, config)
                 flow.miss(counts.get((line, ALL), 0), now, config)
                 forgotten = flow.silence(now, config) > max(_MEMORY_SECONDS, config.reference)
                 is_retired = line in halted and line not in lines.members.values()
-                if self._replaced(line, name, counts, config):
+                if self._replaced(line, name, counts, past):
                     # The variant that took over may yet join this line, so keep its flow.
                     moved.add(name)
                     forgotten |= name != ALL or flow.silence(now, config) > 3 * config.window
@@ -197,16 +199,22 @@ class Flows(BaseModel):
             self.flows.setdefault(older, flows)
 
     def _replaced(
-        self, line: str, name: str, counts: Mapping[tuple[str, str], int], config: DriftConfig
+        self, line: str, name: str, counts: Mapping[tuple[str, str], int], past: Past
     ) -> bool:
         """Whether another line, or another value of the attribute, took over the traffic."""
-        own, siblings = self.flows[line][name], self.flows[line].items()
+        own, siblings, config = self.flows[line][name], self.flows[line].items(), past.config
         peers = {(line, other): flow for other, flow in siblings if family(other) == family(name)}
         # One tenant may also be given a variant of its own.
         elsewhere = {
             (other, name): flows[name] for other, flows in self.flows.items() if name in flows
         }
         peers = elsewhere if name == ALL else peers | elsewhere
+        # Where traffic was thin already, as at night, any successor's events are enough.
+        born = [peer.first_seen for key, peer in peers.items() if counts.get(key)]
+        end = (own.empty_since or 0) - config.window
+        is_succeeded = name == ALL and born and min(born) >= end
+        if is_succeeded and _requests(past, line, end - config.window, end) < own.mean / 2:
+            return True
         usual = gained = 0.0
         for key, peer in peers.items():
             if peer is own:
@@ -254,5 +262,5 @@ class Flows(BaseModel):
         yield Condition(alert.id, alert)
 
 
-def _has_events(past: Past, line: str, start: float, end: float) -> bool:
-    return ALL in past.history.of((line, "errors"), start, end)
+def _requests(past: Past, line: str, start: float, end: float) -> int:
+    return events_in(past.history.of((line, "errors"), start, end))
