@@ -72,6 +72,7 @@ class AsyncClient(BaseClient):
 
 
 async def _ask(function: Callable[[Call], Any], exchange: Exchange) -> Result:
+    exchange.call.model_calls.queues.own_task = asyncio.current_task()
     exchange.begin()
     try:
         with answering(exchange.call):

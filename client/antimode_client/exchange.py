@@ -87,7 +87,9 @@ class Exchange:
     @property
     def awaits_a_model(self) -> bool:
         waited = time.perf_counter() - self._started - self._ending.latency_ms / 1000
-        return waited < _LONGEST_WAIT and self.call.model_calls.is_under_way
+        calls = self.call.model_calls
+        is_own = not calls.queues.left_a_shared_worker
+        return waited < _LONGEST_WAIT and is_own and calls.is_under_way
 
     def conclude(self) -> None:
         ending = self._ending

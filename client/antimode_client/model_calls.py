@@ -52,6 +52,27 @@ class Seen(Protocol):
     def catch_up(self, pause: Pause) -> None: ...
 
 
+class QueueUse:
+    """What an answer's threads and tasks did with queues, which are known by their ids."""
+
+    def __init__(self) -> None:
+        self.given: set[tuple[int, int]] = set()
+        """Each queue and item."""
+        self.taken_from: dict[int, bool] = {}
+        """By queue: whether any item had come from someone else."""
+        self.own_task: object = None
+        self.threads: set[threading.Thread] = set()
+        """Those that the answer has started."""
+        self.takers: dict[tuple[int, object], Callable[[], bool]] = {}
+        """By queue, and thread or task that the answer has started: whether that still runs."""
+
+    @property
+    def left_a_shared_worker(self) -> bool:
+        """After the answer: something that it started did others' jobs, and still runs."""
+        takers = self.takers.copy().items()
+        return any(self.taken_from.get(queue) and runs() for (queue, _), runs in takers)
+
+
 class ModelCalls:
     """Those of an answer that is part of another count for both."""
 
@@ -65,7 +86,7 @@ class ModelCalls:
         """The place of the first request that outlasted the function."""
         self._recorded_before_process: int | None = None
         """The number of replies that had been recorded when work last went to another process."""
-        self.queues_taken_from: set[int] = set()
+        self.queues = QueueUse()
         self.is_over = False
         self.lacks_an_answer = False
         """There are signs of a model's answer that was not read. `fields` finds out."""
@@ -159,6 +180,9 @@ class ModelCalls:
     def fields(self, answer: Fields, returned: Reply | None, own: Fields) -> Fields:
         """The `answer`'s fields, completed. `own` are those that its function spelt out."""
         self.is_over = True
+        if self.queues.left_a_shared_worker:
+            # A worker that starts on first use has made other callers' calls in this one's name.
+            self._seen, self._missed = [], "a shared worker's"
         self.catch_up()
         seen = [reply for request in self._seen for reply in request.replies]
         paid = _once(seen, [r for r in self._recorded if not (r.is_answer and r.is_empty)])

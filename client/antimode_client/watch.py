@@ -175,6 +175,8 @@ def _watch_threads(library: Any) -> None:
     def carried(self: Any) -> Any:
         if call := current.get():
             self.run = answering(dataclasses.replace(call, is_lent=True))(self.run)
+            if call.model_calls.is_open:
+                call.model_calls.queues.threads.add(self)
         return start(self)
 
     library.Thread.start = carried
@@ -187,12 +189,15 @@ def _watch_pools(pool: Any) -> None:
     def carrying(submit: Any) -> Any:
         @wraps(submit)
         def carried(self: Any, /, *arguments: Any, **options: Any) -> Any:
-            if (call := current.get()) is None or not arguments:
-                return submit(self, *arguments, **options)
+            if not arguments:
+                return submit(self, **options)
+            job = workers.with_jobs_in_hand(arguments[0])
+            if (call := current.get()) is None:
+                return submit(self, job, *arguments[1:], **options)
 
             def within(*given: Any, **named: Any) -> Any:
                 with answering(call):
-                    return arguments[0](*given, **named)
+                    return job(*given, **named)
 
             # The pool may start a thread here, which will serve other requests too.
             with answering(None):

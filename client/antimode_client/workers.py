@@ -6,9 +6,12 @@ way back. Timing shows nothing, since a busy process always has some answer that
 `antimode run` links to this file, so it imports only the standard library and its neighbours.
 """
 
+import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 from weakref import WeakValueDictionary, ref
@@ -17,19 +20,47 @@ from .answers import current
 from .model_calls import ModelCalls
 from .sent import Sent
 
+
+@dataclass
+class _Job:
+    giver: ModelCalls
+    sent: Sent | None = None
+    """The call that is taken to be for it. In a batch, nothing says which one really is."""
+
+
 _MAKER = "_antimode_maker"
-_served: ContextVar[list[ModelCalls] | None] = ContextVar("antimode_served", default=None)
-"""Holds the answer that gave a queue the job which this thread or task last took from one."""
+_in_hand: ContextVar[list[_Job] | None] = ContextVar("antimode_in_hand", default=None)
+"""The answers' jobs that this thread or task has lately taken from a queue."""
 _unclaimed: ContextVar[tuple[Sent, float] | None] = ContextVar("antimode_unclaimed", default=None)
 """This thread's latest call to a model and its start, if it is not known whom that was for."""
 
 
 def note(sent: Sent) -> None:
-    """A request that is made outside any answer."""
-    if giver := next(iter(_served.get() or ()), None):
-        giver.see(sent)
-    if sent.has_a_models_path:
-        _unclaimed.set(None if giver else (sent, time.perf_counter()))
+    """A request that is made outside any answer. Each job in hand then owes one recorded reply."""
+    if not sent.has_a_models_path:
+        return
+    jobs = [*(_in_hand.get() or ())]
+    for job in jobs:
+        is_answered = job.sent and (job.sent.is_opaque or job.sent.is_awaited)
+        if not (is_answered or job.giver.has_seen(sent)):
+            job.sent = sent
+            job.giver.see(sent)
+    _unclaimed.set(None if jobs else (sent, time.perf_counter()))
+
+
+def with_jobs_in_hand(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a worker that passes its batch on to a pool."""
+    if not (jobs := [job for job in _in_hand.get() or () if job.giver.is_open]):
+        return function
+
+    def within(*arguments: Any, **options: Any) -> Any:
+        token = _in_hand.set(jobs)
+        try:
+            return function(*arguments, **options)
+        finally:
+            _in_hand.reset(token)
+
+    return within
 
 
 def watch_results(condition: Any) -> None:
@@ -57,7 +88,7 @@ def watch_results(condition: Any) -> None:
     condition.__init__, condition.notify = made, notified
 
 
-class _Jobs:
+class _Queues:
     """Notes which answer put each item into a queue, for the worker that takes it out."""
 
     def __init__(self) -> None:
@@ -66,9 +97,12 @@ class _Jobs:
     def noting(self, put: Any) -> Any:
         @wraps(put)
         def noted(queue: Any, item: Any, *arguments: Any, **options: Any) -> Any:
-            # An answer that also takes from a queue is using it as a pool, as of connections.
-            if (call := current.get()) and id(queue) not in call.model_calls.queues_taken_from:
-                self._givers[id(queue), id(item)] = call.model_calls
+            if (call := current.get()) and call.model_calls.is_open:
+                use, key = call.model_calls.queues, (id(queue), id(item))
+                use.given.add(key)
+                # An answer that also takes from a queue is using it as a pool, as of connections.
+                if id(queue) not in use.taken_from:
+                    self._givers[key] = call.model_calls
             return put(queue, item, *arguments, **options)
 
         return noted
@@ -77,30 +111,45 @@ class _Jobs:
         @wraps(get)
         def taken(queue: Any, *arguments: Any, **options: Any) -> Any:
             item = get(queue, *arguments, **options)
-            if call := current.get():
-                call.model_calls.queues_taken_from.add(id(queue))
-            if (served := _served.get()) is None:
-                _served.set(served := [])
-            served[:] = filter(None, [self._givers.pop((id(queue), id(item)), None)])
+            key = id(queue), id(item)
+            if (call := current.get()) and call.model_calls.is_open:
+                use = call.model_calls.queues
+                use.taken_from[key[0]] = use.taken_from.get(key[0], False) or key not in use.given
+                if (thread := threading.current_thread()) in use.threads:
+                    use.takers[key[0], thread] = thread.is_alive
+            giver, jobs = self._givers.pop(key, None), _jobs_in_hand()
+            jobs[:] = [job for job in jobs if not job.sent and job.giver.is_open]
+            if giver and not (call and call.model_calls is giver):
+                jobs.append(_Job(giver))
             return item
 
         return taken
 
 
+def _jobs_in_hand() -> list[_Job]:
+    if (jobs := _in_hand.get()) is None:
+        _in_hand.set(jobs := [])
+    return jobs
+
+
 def watch_queues(library: Any) -> None:
-    kind, jobs = library.Queue, _Jobs()
+    kind, queues = library.Queue, _Queues()
     with suppress(TypeError):  # gevent's own queue cannot be changed.
-        kind.put, kind.get = jobs.noting(kind.put), jobs.taking(kind.get)
+        kind.put, kind.get = queues.noting(kind.put), queues.taking(kind.get)
 
 
 def watch_async_queues(library: Any) -> None:
-    kind, jobs, get = library.Queue, _Jobs(), library.Queue.get
+    kind, queues, get = library.Queue, _Queues(), library.Queue.get
 
     @wraps(get)
     def getting(self: Any) -> Any:
         # `wait_for` may await it in another task, which then fills this task's list.
-        _served.set([])
+        _in_hand.set([*(_in_hand.get() or ())])
+        if (call := current.get()) and call.model_calls.is_open:
+            use, task = call.model_calls.queues, library.current_task()
+            if task and task is not use.own_task:
+                use.takers[id(self), task] = lambda: not task.done()
         return get(self)
 
-    kind.put_nowait, kind.get_nowait = jobs.noting(kind.put_nowait), jobs.taking(kind.get_nowait)
-    kind.get = getting
+    kind.put_nowait = queues.noting(kind.put_nowait)
+    kind.get_nowait, kind.get = queues.taking(kind.get_nowait), getting

@@ -380,6 +380,51 @@ def test_a_thread_that_calls_a_model_for_itself_costs_no_answer_its_score(servic
     assert [told(event_of(service, answer)) for _ in range(3)] == [([], 130)] * 3
 
 
+@pytest.mark.parametrize("fans_out", [False, True])
+@pytest.mark.parametrize(("recorded", "seen"), [(True, ([TOOL], 230)), (False, ([""], None))])
+def test_each_job_in_a_workers_batch_owes_one_reply(service, create, fans_out, recorded, seen):
+    def work():
+        batch = [jobs.get() for _ in range(3)]
+        replies = [*(pool.map if fans_out else map)(create, [0] * 3)]
+        for future, reply in zip(batch, replies, strict=True):
+            future.set_result(reply)
+
+    def answer(call):
+        jobs.put(future := Future())
+        (call.record if recorded else id)(future.result())
+        return create(1)
+
+    jobs = Queue()
+    with service.client() as client, ThreadPoolExecutor(6) as pool:
+        Thread(target=work).start()
+        list(pool.map(lambda _: client.run("new", answer, default="v1"), range(3)))
+    assert [*map(told, service.events)] == [seen] * 3
+
+
+def test_a_worker_that_starts_on_first_use_lends_its_answer_no_other_callers_call(service, create):
+    def work():
+        for turn, future in iter(jobs.get, None):
+            future.set_result(create(turn))
+
+    def ask(turn):
+        jobs.put((turn, future := Future()))
+        return future.result()
+
+    def answer(call):
+        Thread(target=work).start()
+        asked.set()
+        other.join()
+        return call.record(ask(1))
+
+    jobs, asked = Queue(), Event()
+    (other := Thread(target=lambda: asked.wait() and ask(0))).start()
+    with service.client() as client:
+        client.run("new", answer, default="v1")
+        wait_until(lambda: service.events)
+    jobs.put(None)
+    assert told(service.events[0]) == ([""], None)
+
+
 def test_a_client_that_goes_back_into_a_pool_is_no_job(service, create):
     (pool := Queue()).put(create)
 
