@@ -60,6 +60,7 @@ class QueueUse:
         """Each queue and item."""
         self.taken_from: dict[int, bool] = {}
         """By queue: whether any item had come from someone else."""
+        self.has_called_for_others = False
         self.own_task: object = None
         self.threads: set[threading.Thread] = set()
         """Those that the answer has started."""
@@ -68,8 +69,8 @@ class QueueUse:
 
     @property
     def left_a_shared_worker(self) -> bool:
-        """After the answer: something that it started did others' jobs, and still runs."""
-        takers = self.takers.copy().items()
+        """After the answer: something that it started made others' calls, and still runs."""
+        takers = self.takers.copy().items() if self.has_called_for_others else ()
         return any(self.taken_from.get(queue) and runs() for (queue, _), runs in takers)
 
 

@@ -36,7 +36,9 @@ def _sending(method: str, host: str, path: str) -> Iterator[Sent | None]:
         return
     # A worker may serve several answers with one call, so its reply is nobody's to read.
     sent = Sent(host, path, is_readable=own is not None)
-    (own.see if own else workers.note)(sent)
+    if own:
+        own.see(sent)
+    (workers.note_own if own else workers.note)(sent)
     try:
         yield sent
     finally:

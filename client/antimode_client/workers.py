@@ -17,7 +17,7 @@ from typing import Any
 from weakref import WeakValueDictionary, ref
 
 from .answers import current
-from .model_calls import ModelCalls
+from .model_calls import ModelCalls, QueueUse
 from .sent import Sent
 
 
@@ -31,6 +31,8 @@ class _Job:
 _MAKER = "_antimode_maker"
 _in_hand: ContextVar[list[_Job] | None] = ContextVar("antimode_in_hand", default=None)
 """The answers' jobs that this thread or task has lately taken from a queue."""
+_for_others: ContextVar[QueueUse | None] = ContextVar("antimode_for_others", default=None)
+"""Set where a thread or task of an answer's has taken someone else's item from a queue."""
 _unclaimed: ContextVar[tuple[Sent, float] | None] = ContextVar("antimode_unclaimed", default=None)
 """This thread's latest call to a model and its start, if it is not known whom that was for."""
 
@@ -48,17 +50,25 @@ def note(sent: Sent) -> None:
     _unclaimed.set(None if jobs else (sent, time.perf_counter()))
 
 
+def note_own(sent: Sent) -> None:
+    """A request that is made within an answer."""
+    if (use := _for_others.get()) and sent.has_a_models_path:
+        use.has_called_for_others = True
+
+
 def with_jobs_in_hand(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a worker that passes its batch on to a pool."""
-    if not (jobs := [job for job in _in_hand.get() or () if job.giver.is_open]):
+    jobs, use = [job for job in _in_hand.get() or () if job.giver.is_open], _for_others.get()
+    if not (jobs or use):
         return function
 
     def within(*arguments: Any, **options: Any) -> Any:
-        token = _in_hand.set(jobs)
+        had_in_hand, was_for_others = _in_hand.set(jobs), _for_others.set(use)
         try:
             return function(*arguments, **options)
         finally:
-            _in_hand.reset(token)
+            _in_hand.reset(had_in_hand)
+            _for_others.reset(was_for_others)
 
     return within
 
@@ -115,6 +125,8 @@ class _Queues:
             if (call := current.get()) and call.model_calls.is_open:
                 use = call.model_calls.queues
                 use.taken_from[key[0]] = use.taken_from.get(key[0], False) or key not in use.given
+                if key not in use.given:
+                    _for_others.set(use)
                 if (thread := threading.current_thread()) in use.threads:
                     use.takers[key[0], thread] = thread.is_alive
             giver, jobs = self._givers.pop(key, None), _jobs_in_hand()

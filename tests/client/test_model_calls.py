@@ -425,6 +425,17 @@ def test_a_worker_that_starts_on_first_use_lends_its_answer_no_other_callers_cal
     assert told(service.events[0]) == ([""], None)
 
 
+def test_a_worker_that_calls_no_model_may_start_on_first_use(service, create):
+    def answer(call):
+        Thread(target=lambda: [done.set() for done in iter(jobs.get, None)]).start()
+        taken.wait()
+        return create(1)
+
+    (jobs := Queue()).put(taken := Event())
+    assert told(event_of(service, answer)) == ([], 130)
+    jobs.put(None)
+
+
 def test_a_client_that_goes_back_into_a_pool_is_no_job(service, create):
     (pool := Queue()).put(create)
 
