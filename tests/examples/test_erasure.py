@@ -13,6 +13,7 @@ from antimode.events.features import fingerprint
 from antimode.examples import store as examples
 from antimode.examples.retention import ExampleKey, tag
 from antimode.examples.sample import read_sample
+from antimode.late_scores.score import LateScore
 from antimode.rollouts.withheld import kept_values, remember
 from antimode.runtime.erasures import ERASURES
 from tests.events.otlp.spans import chat, messages, span, traces
@@ -226,6 +227,15 @@ def test_what_was_still_in_the_log_goes_too_but_not_what_the_person_asks_later()
     stage.send([{"id": "after", "user": "ann", "good": 1}])
     stage.wait(10)
     assert kept(stage) == sampled(stage) == {"after"}
+
+    # As a judge's words are, which were on their way while that request was found.
+    words = LateScore("before", None, {"good": 0.0}, said={"good": "zqwords"})
+    stage.service.log.append([("before", words.record())])
+    stage.wait(1)
+    assert "zqwords" in markers.in_memory(stage.service.store)
+    stage.wait(10)
+    assert "zqwords" not in markers.in_memory(stage.service.store)
+    assert kept(stage) == {"after"}
     assert not ERASURES.read(stage.service.store)
 
 

@@ -28,6 +28,8 @@ class Erasure(msgspec.Struct):
     """The fingerprints of values and phrases that no finding may name any more."""
     until: float = math.inf
     """An owner's requests that start after this time stay."""
+    grew: float = -math.inf
+    """When a repeat last found further requests."""
 
     @classmethod
     def of(cls, event_id: str | None, unit: str | None, where: tuple[str, str] | None) -> "Erasure":

@@ -82,12 +82,17 @@ class Erasures:
         if not (pending := ERASURES.read(self._store)) or not self._lease.hold():
             return
         counted, change = read_watermark(self._store).counted, Change(ends_erasure=True)
-        due = {key: each for key, each in pending.items() if each.until + _CLOCKS_DIFFER < counted}
+        due = {k: e for k, e in pending.items() if max(e.until, e.grew) + _CLOCKS_DIFFER < counted}
         if due:
             erasure = Erasure.joined([*due.values()])
+            known = len(erasure.tags)
             self._delete(erasure, self._search(erasure)[0])
             for key in due:
                 change.delete(ERASURES.name, key)
+            if len(erasure.tags) > known:
+                # A judge's words on the requests that it has only now found may be in the log.
+                erasure.grew = self._store.now()
+                ERASURES.put(change, uuid.uuid4().hex, erasure)
             self._store.commit(change)
 
     def _search(self, erasure: Erasure) -> tuple[ExampleIndex, int]:
