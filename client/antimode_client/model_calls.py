@@ -58,20 +58,15 @@ class QueueUse:
     def __init__(self) -> None:
         self.given: set[tuple[int, int]] = set()
         """Each queue and item."""
-        self.taken_from: dict[int, bool] = {}
-        """By queue: whether any item had come from someone else."""
-        self.has_called_for_others = False
+        self.taken_from: set[int] = set()
         self.own_task: object = None
-        self.threads: set[threading.Thread] = set()
-        """Those that the answer has started."""
-        self.takers: dict[tuple[int, object], Callable[[], bool]] = {}
-        """By queue, and thread or task that the answer has started: whether that still runs."""
+        self.shared_workers: set[Callable[[], bool]] = set()
+        """Of each that the answer started, and that called a model for others: whether it runs."""
 
     @property
     def left_a_shared_worker(self) -> bool:
-        """After the answer: something that it started made others' calls, and still runs."""
-        takers = self.takers.copy().items() if self.has_called_for_others else ()
-        return any(self.taken_from.get(queue) and runs() for (queue, _), runs in takers)
+        """One that ends with the answer was only using a pool, as of connections."""
+        return any(is_running() for is_running in self.shared_workers.copy())
 
 
 class ModelCalls:

@@ -32,6 +32,10 @@ _endpoints: set[tuple[str, str]] = set()
 """The hosts and paths at which a model has replied."""
 
 
+def is_a_models(path: str) -> bool:
+    return bool(_ANSWERING_PATH.search(path) or _METERED_PATH.search(path))
+
+
 class Sent:
     """A POST that may be a model call. No fault in reading its reply reaches the caller.
 
@@ -92,7 +96,7 @@ class Sent:
 
     @property
     def has_a_models_path(self) -> bool:
-        return bool(_ANSWERING_PATH.search(self._path) or _METERED_PATH.search(self._path))
+        return is_a_models(self._path)
 
     @property
     def is_opaque(self) -> bool:

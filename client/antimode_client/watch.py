@@ -17,7 +17,7 @@ from typing import Any
 
 from . import workers
 from .answers import answering, current
-from .sent import Sent
+from .sent import Sent, is_a_models
 
 _MARK = "_antimode_sent"
 _POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
@@ -31,7 +31,7 @@ def _sending(method: str, host: str, path: str) -> Iterator[Sent | None]:
     """Gives the request to the answer that it is part of, if any, until its reply begins."""
     call = current.get()
     own = call.model_calls if call and call.model_calls.is_open else None
-    if method != "POST":
+    if method != "POST" or not (own or is_a_models(path)):
         yield None
         return
     # A worker may serve several answers with one call, so its reply is nobody's to read.
@@ -176,9 +176,8 @@ def _watch_threads(library: Any) -> None:
     @wraps(start)
     def carried(self: Any) -> Any:
         if call := current.get():
-            self.run = answering(dataclasses.replace(call, is_lent=True))(self.run)
-            if call.model_calls.is_open:
-                call.model_calls.queues.threads.add(self)
+            run = workers.started_by(call.model_calls, self)
+            self.run = answering(dataclasses.replace(call, is_lent=True))(run)
         return start(self)
 
     library.Thread.start = carried

@@ -11,13 +11,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Any
 from weakref import WeakValueDictionary, ref
 
 from .answers import current
-from .model_calls import ModelCalls, QueueUse
+from .model_calls import ModelCalls
 from .sent import Sent
 
 
@@ -28,49 +28,72 @@ class _Job:
     """The call that is taken to be for it. In a batch, nothing says which one really is."""
 
 
+@dataclass
+class _Worker:
+    """What a thread or task has in hand."""
+
+    jobs: list[_Job] = field(default_factory=list)
+    """The answers' jobs that it has lately taken from a queue."""
+    unclaimed: tuple[Sent, float] | None = None
+    """Its latest call to a model and when that began, if it is not known whom that was for."""
+    starter: ModelCalls | None = None
+    """The answer within which it was started, and whose calls its own are taken to be."""
+    is_running: Callable[[], bool] = lambda: False
+    serves_others: bool = False
+    """It has taken an item that its starter did not give."""
+
+
 _MAKER = "_antimode_maker"
-_in_hand: ContextVar[list[_Job] | None] = ContextVar("antimode_in_hand", default=None)
-"""The answers' jobs that this thread or task has lately taken from a queue."""
-_for_others: ContextVar[QueueUse | None] = ContextVar("antimode_for_others", default=None)
-"""Set where a thread or task of an answer's has taken someone else's item from a queue."""
-_unclaimed: ContextVar[tuple[Sent, float] | None] = ContextVar("antimode_unclaimed", default=None)
-"""This thread's latest call to a model and its start, if it is not known whom that was for."""
+_here: ContextVar[_Worker | None] = ContextVar("antimode_worker", default=None)
+
+
+def _worker() -> _Worker:
+    if (worker := _here.get()) is None:
+        _here.set(worker := _Worker())
+    return worker
 
 
 def note(sent: Sent) -> None:
-    """A request that is made outside any answer. Each job in hand then owes one recorded reply."""
-    if not sent.has_a_models_path:
-        return
-    jobs = [*(_in_hand.get() or ())]
-    for job in jobs:
+    """A model call outside any answer. Each job in hand then owes one recorded reply."""
+    worker = _here.get() or _Worker()
+    for job in [*worker.jobs]:
         is_answered = job.sent and (job.sent.is_opaque or job.sent.is_awaited)
         if not (is_answered or job.giver.has_seen(sent)):
             job.sent = sent
             job.giver.see(sent)
-    _unclaimed.set(None if jobs else (sent, time.perf_counter()))
+    _here.set(replace(worker, unclaimed=None if worker.jobs else (sent, time.perf_counter())))
 
 
 def note_own(sent: Sent) -> None:
     """A request that is made within an answer."""
-    if (use := _for_others.get()) and sent.has_a_models_path:
-        use.has_called_for_others = True
+    worker = _here.get()
+    if worker and worker.starter and worker.serves_others and sent.has_a_models_path:
+        worker.starter.queues.shared_workers.add(worker.is_running)
+
+
+def _as(worker: _Worker, function: Callable[..., Any]) -> Callable[..., Any]:
+    def within(*arguments: Any, **options: Any) -> Any:
+        before = _here.set(worker)
+        try:
+            return function(*arguments, **options)
+        finally:
+            _here.reset(before)
+
+    return within
+
+
+def started_by(starter: ModelCalls, thread: threading.Thread) -> Callable[..., Any]:
+    """The `run` of a thread that an answer starts."""
+    return _as(_Worker(starter=starter, is_running=thread.is_alive), thread.run)
 
 
 def with_jobs_in_hand(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a worker that passes its batch on to a pool."""
-    jobs, use = [job for job in _in_hand.get() or () if job.giver.is_open], _for_others.get()
-    if not (jobs or use):
+    worker = _here.get()
+    jobs = [job for job in worker.jobs if job.giver.is_open] if worker else []
+    if not (worker and (jobs or worker.serves_others)):
         return function
-
-    def within(*arguments: Any, **options: Any) -> Any:
-        had_in_hand, was_for_others = _in_hand.set(jobs), _for_others.set(use)
-        try:
-            return function(*arguments, **options)
-        finally:
-            _in_hand.reset(had_in_hand)
-            _for_others.reset(was_for_others)
-
-    return within
+    return _as(replace(worker, jobs=jobs, unclaimed=None), function)
 
 
 def watch_results(condition: Any) -> None:
@@ -89,8 +112,8 @@ def watch_results(condition: Any) -> None:
 
     @wraps(notify)
     def notified(self: Any, *arguments: Any, **options: Any) -> None:
-        if (unclaimed := _unclaimed.get()) and (maker := getattr(self, _MAKER, None)):
-            (sent, sent_at), (answer, made_at) = unclaimed, maker
+        if (worker := _here.get()) and worker.unclaimed and (maker := getattr(self, _MAKER, None)):
+            (sent, sent_at), (answer, made_at) = worker.unclaimed, maker
             if made_at < sent_at and (calls := answer()) and not calls.has_seen(sent):
                 calls.see(sent)
         notify(self, *arguments, **options)
@@ -121,27 +144,19 @@ class _Queues:
         @wraps(get)
         def taken(queue: Any, *arguments: Any, **options: Any) -> Any:
             item = get(queue, *arguments, **options)
-            key = id(queue), id(item)
+            key, worker = (id(queue), id(item)), _worker()
             if (call := current.get()) and call.model_calls.is_open:
                 use = call.model_calls.queues
-                use.taken_from[key[0]] = use.taken_from.get(key[0], False) or key not in use.given
-                if key not in use.given:
-                    _for_others.set(use)
-                if (thread := threading.current_thread()) in use.threads:
-                    use.takers[key[0], thread] = thread.is_alive
-            giver, jobs = self._givers.pop(key, None), _jobs_in_hand()
+                use.taken_from.add(id(queue))
+                if worker.starter is call.model_calls and key not in use.given:
+                    worker.serves_others = True
+            giver, jobs = self._givers.pop(key, None), worker.jobs
             jobs[:] = [job for job in jobs if not job.sent and job.giver.is_open]
             if giver and not (call and call.model_calls is giver):
                 jobs.append(_Job(giver))
             return item
 
         return taken
-
-
-def _jobs_in_hand() -> list[_Job]:
-    if (jobs := _in_hand.get()) is None:
-        _in_hand.set(jobs := [])
-    return jobs
 
 
 def watch_queues(library: Any) -> None:
@@ -155,12 +170,13 @@ def watch_async_queues(library: Any) -> None:
 
     @wraps(get)
     def getting(self: Any) -> Any:
-        # `wait_for` may await it in another task, which then fills this task's list.
-        _in_hand.set([*(_in_hand.get() or ())])
+        # Its own, since tasks inherit one. `wait_for` may await this in a task that shares it.
+        worker = _here.get() or _Worker()
+        _here.set(worker := replace(worker, jobs=[*worker.jobs]))
         if (call := current.get()) and call.model_calls.is_open:
-            use, task = call.model_calls.queues, library.current_task()
-            if task and task is not use.own_task:
-                use.takers[id(self), task] = lambda: not task.done()
+            task = library.current_task()
+            if task and task is not call.model_calls.queues.own_task:
+                worker.starter, worker.is_running = call.model_calls, lambda: not task.done()
         return get(self)
 
     kind.put_nowait = queues.noting(kind.put_nowait)
