@@ -29,11 +29,20 @@ LONG = 1000
 """Pieces of a long stream, which are all there at once."""
 LONG_WAIT = 0.02
 """Seconds that its model takes. That is 50,000 pieces a second for the background to read."""
-TURNS = 20
+BURSTS, TURNS = 20, 20
 ROLLOUTS = {"split": {"weight": 0.5}, "shadow": {"steps": ["shadow", 0.5]}}
 
 
-def model(streamed, pieces=50, passed_on=None):
+def as_they_come(chunk):
+    """The SDK's objects, each made as it is asked for, in bursts over `2 * LONG_WAIT`."""
+    began = time.perf_counter()
+    for burst in range(1, BURSTS + 1):
+        time.sleep(max(0, began + 2 * LONG_WAIT * burst / BURSTS - time.perf_counter()))
+        for _ in range(LONG // BURSTS):
+            yield ChatCompletionChunk(**chunk)
+
+
+def model(streamed, pieces=50, passed_on=lambda: None):
     """A tool call and then an answer. No network adds noise."""
     replies = [chat(turn, "m", streamed) for turn in (0, 1)]
     if streamed:
@@ -52,7 +61,7 @@ def model(streamed, pieces=50, passed_on=None):
         for turn in "01":
             with http.stream("POST", "http://model", content=turn) as response:
                 list(response.iter_bytes())
-        return passed_on and iter(passed_on)
+        return passed_on()
 
     return loop
 
@@ -109,8 +118,9 @@ def main(requests):
             "two model calls": (requests, model(False)),
             "two streams": (requests, model(True)),
             "a long stream": (few, model(True, LONG), LONG_WAIT),
-            "passed on, text": (few, model(True, LONG, ["word "] * LONG), LONG_WAIT),
-            "passed on, SDK's": (few, model(True, LONG, chunks), 2 * LONG_WAIT),
+            "passed on, text": (few, model(True, LONG, (["word "] * LONG).__iter__), LONG_WAIT),
+            "passed on, SDK's": (few, model(True, LONG, chunks.__iter__), 2 * LONG_WAIT),
+            "as they come": (few, model(True, LONG, lambda: as_they_come(chunk))),
         }
 
         def directly(*load):
@@ -141,7 +151,7 @@ def main(requests):
             floors[name] = np.percentile(direct, [50, 99])
         client.flush(60)
         print(client.stats)
-        assert client.stats.sent + client.stats.shadows_skipped == 5 * requests + 3 * few
+        assert client.stats.sent + client.stats.shadows_skipped == 5 * requests + 4 * few
         delay = time_to_learn(service, client)
         service.kill()
         measured["service down"] = through("split", requests)

@@ -89,7 +89,7 @@ class Answer:
         self._beside: Fields = {}
         """From dicts in the stream, which are event fields unless they grow into the answer."""
         self.stream: Any = None
-        """If the answer is streamed. Give each of its pieces to `add`."""
+        """If the answer is streamed. Give its pieces to `add` or `passing`."""
         if isinstance(returned, str) or returned is None:
             self._read["output"] = returned
             return
@@ -119,6 +119,24 @@ class Answer:
             if self._is_structured or text_of is _text_of_dict:
                 return  # Every object is read at once, up to the first chunk of a model's stream.
         self._last = piece
+
+    def passing(self, pieces: Iterator[Any]) -> Iterator[Any]:
+        """Adds each piece as it passes, and more quickly within a run of like chunks."""
+        keep, keep_text = self._pieces.waiting.append, self._texts.append
+        kind: type | None = None
+        text_of: Callable[[Any], Any] = _text_of_dict
+        for piece in pieces:
+            if type(piece) is str:
+                keep(piece)
+            elif type(piece) is kind and piece is not self._last:
+                keep_text(text_of(piece))
+                keep(piece)
+                self._last = piece
+            else:
+                self.add(piece)
+                if piece is self._last:
+                    kind, text_of = type(piece), _TEXT_READERS[type(piece)]
+            yield piece
 
     def catch_up(self, pause: Pause = no_pause) -> None:
         self._pieces.read(self._try_piece, pause)

@@ -1,5 +1,7 @@
 """Streamed answers, which pass through unchanged and are reported when they end."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any, Self
 
 from antimode_client.answers import current
@@ -17,7 +19,6 @@ class _Watched:
     def __init__(self, source: Any, exchange: Exchange) -> None:
         self._source, self._exchange = source, exchange
         self._call, self._answer = exchange.call, exchange.answer
-        self._is_buffered = type(source) in _BUFFERED
 
     def __del__(self) -> None:
         self._exchange.finish(abandoned=True)
@@ -25,28 +26,40 @@ class _Watched:
         self._answer.stream = None
 
 
-class Stream(_Watched):
-    def __iter__(self) -> Self:
-        return self
+def _taken(source: Iterator[Any], exchange: Exchange, rest: list[Any]) -> Iterator[Any]:
+    """Each piece, taken within the answer's call. After an error the source goes into `rest`."""
+    call = exchange.call
+    while True:
+        token = _enter(call)
+        try:
+            piece = next(source)
+        except StopIteration:
+            exchange.finish()
+            return
+        except BaseException as error:
+            exchange.finish(error)
+            rest.append(source)
+            raise
+        finally:
+            _leave(token)
+        yield piece
+
+
+class Stream(_Watched, chain[Any]):
+    """A chain of generators, since a `__next__` of its own would double what a piece costs."""
+
+    def __new__(cls, source: Iterator[Any], exchange: Exchange) -> Self:
+        rest: list[Any] = []  # A caller may read on after an error, such as a time-out.
+        pieces = _taken(source, exchange, rest)
+        if type(source) in _BUFFERED:
+            pieces = chain(source, pieces)
+        return super().__new__(cls, exchange.answer.passing(pieces), chain.from_iterable(rest))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def __next__(self) -> Any:
-        token = None if self._is_buffered else _enter(self._call)
-        try:
-            piece = next(self._source)
-        except BaseException as error:
-            self._exchange.finish(None if isinstance(error, StopIteration) else error)
-            raise
-        finally:
-            if token is not None:
-                _leave(token)
-        self._answer.add(piece)
-        return piece
 
     def drain(self) -> None:
         """Reads it to its end, or until it has timed out."""

@@ -1,17 +1,19 @@
 """Models' responses: OpenAI's through its real SDK, and Anthropic's in their documented shape."""
 
 import json
+import random
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import pytest
 from openai import OpenAI
-from openai.types.chat import ChatCompletionMessage
+from openai.types.chat import ChatCompletionChunk, ChatCompletionMessage
 from pydantic import BaseModel
 
 from antimode_client.answers import Answer
 from antimode_client.model_calls import ModelCalls
+from tests.client.provider import chat
 
 TOOL = {"name": "refund", "arguments": '{"order":7}'}
 EXPECTED = {"output": "Hello", "tool_calls": [TOOL], "model": "m-1"}
@@ -114,6 +116,30 @@ def test_anthropic(shape):
     content = [{"type": "text", "text": "Hello"}, tool | {"input": TOOL["arguments"]}]
     whole = start | {"content": content, "usage": usage | {"output_tokens": 5}}
     assert fields_of(shape(whole)) == expected
+
+
+def mixed_stream(seed):
+    """New chunks, one that is filled again, text and event fields. Each is blanked afterwards."""
+    pick, chunk = random.Random(seed), None
+    for number in range(30):
+        kind = pick.choices(["new", "again", "text", "fields"], [6, 2, 1, 1])[0]
+        if kind in ("text", "fields"):
+            yield f"{number} " if kind == "text" else {"scores": {"place": number}}
+            continue
+        if kind == "new" or chunk is None:
+            chunk = ChatCompletionChunk(**chat(1, "m", streamed=True)[0])
+        chunk.choices[0].delta.content = f"{number} "
+        yield chunk
+        chunk.choices[0].delta.content = None
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_pieces_that_pass_are_read_as_those_that_are_added(seed):
+    answer = Answer(mixed_stream(seed))
+    assert len([*answer.passing(answer.stream)]) == 30
+    assert answer.fields == fields_of(mixed_stream(seed))
+    numbers = [n for n, piece in enumerate(mixed_stream(seed)) if not isinstance(piece, dict)]
+    assert answer.fields["output"] == "".join(f"{number} " for number in numbers)
 
 
 def test_an_applications_own_values_are_not_taken_for_a_models():

@@ -199,6 +199,17 @@ def test_a_function_is_called_twice_only_if_its_caller_allows_it(service, caplog
     assert "mirror=True" in caplog.text
 
 
+def test_a_stream_can_be_read_on_after_an_error(service):
+    source = map(str.upper, ["a", None, "b"])
+    with service.client() as client:
+        stream = client.run("new", lambda call: source, default="v1").output
+        assert next(stream) == "A"
+        with pytest.raises(TypeError):
+            next(stream)
+        assert [*stream] == ["B"]
+    assert [event["error"] for event in service.events] == ["TypeError"]
+
+
 def test_the_async_twin_streams_mirrors_and_cancels_an_overdue_shadow(service):
     service.flag["mirror"] = 1.0
     cancelled = []
