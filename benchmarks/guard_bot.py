@@ -171,6 +171,18 @@ def breaks_at_night(traffic, _):
     return changed(traffic, traffic.canary & is_night, score=0)
 
 
+def slow_afternoon(traffic, _):
+    """The provider takes six times as long for six hours of the second day, in both arms."""
+    is_then = abs(traffic.time / DAY - 1.25) < 3 / 24
+    return changed(traffic, is_then, latency_ms=lambda usual: 6 * usual)
+
+
+def slow_tail(traffic, chance):
+    """The canary's 95th percentile is 40% higher, and its median within tolerance."""
+    slowed = traffic.canary & (chance < 0.09)
+    return changed(slow_afternoon(traffic, chance), slowed, latency_ms=lambda usual: 4 * usual)
+
+
 def fewer_turns(rng):
     return bot(rng, turns=(4, 1.7), escalating=0.1)
 
@@ -179,6 +191,7 @@ EQUAL = [
     Change(f"equal, through {','.join(steps)}", steps=steps)
     for steps in (SHADOW_RAMP, LIVE_RAMP, QUICKEST_RAMP)
 ]
+SLOW_AFTERNOON = Change("both arms are slow for an afternoon", edited(slow_afternoon))
 GOOD = [
     Change("1.7 turns in place of 4", fewer_turns, saying="requests per unit went"),
     Change("fails less, with retries under the same id", edited(retried)),
@@ -188,6 +201,7 @@ GOOD = [
     Change("routed as declared", lambda rng: bot(rng, weight=0.25), [], {"weight": 0.25}),
     Change("a tenth unscored in both arms", edited(unscored), saying="are unscored on good"),
     Change("94% cheaper", edited(scaled(cost=0.06)), saying="a month"),
+    SLOW_AFTERNOON,
     Change("5 points better", lambda rng: bot(rng, passes=(0.8, 0.85))),
 ]
 """Each must be promoted in at least 90% of runs."""
@@ -202,6 +216,7 @@ BAD = [
     Change("4 points worse", lambda rng: bot(rng, passes=(0.8, 0.76)), SHADOW_RAMP),
     Change("breaks for four hours of the night", edited(breaks_at_night), QUICKEST_RAMP),
     Change("30% slower", edited(scaled(latency_ms=1.3))),
+    Change("a slower tail, after such an afternoon", edited(slow_tail)),
     Change(
         "half the users give up, under a tolerance",
         lambda rng: bot(rng, turns=(4, 2.5)),

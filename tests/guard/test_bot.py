@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.guard_bot import BAD, EQUAL, FALL, GOOD, SLOWER
+from benchmarks.guard_bot import BAD, EQUAL, FALL, GOOD, SLOW_AFTERNOON, SLOWER
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +29,10 @@ def test_an_ordinary_good_change_is_promoted(change):
 @each(BAD)
 def test_an_ordinary_bad_change_is_halted(change):
     assert change.verdict(change.run(0)) in ("stop", "revert")
+
+
+def test_a_slow_afternoon_in_both_arms_costs_a_good_change_few_days():
+    assert np.median([SLOW_AFTERNOON.run(number).days for number in range(7)]) <= 10
 
 
 def test_few_users_see_a_fall_of_ten_points():

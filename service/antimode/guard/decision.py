@@ -33,7 +33,7 @@ _SLICE_CHECKS_REMEMBERED = 12
 
 
 class RecentFigures(BaseModel):
-    """The latest observations of a check that failed late, after a good start."""
+    """The latest observations of a check that failed late, or of a latency that halts."""
 
     observations: int
     baseline: float

@@ -5,6 +5,7 @@ import math
 import msgspec
 import numpy as np
 
+from antimode.guard.decision import RecentFigures
 from antimode.guard.inference.measures import (
     COST_CAP,
     COST_GRID,
@@ -12,7 +13,7 @@ from antimode.guard.inference.measures import (
     LATENCY_GRID,
     Thresholds,
 )
-from antimode.guard.intake.arms import BASELINE
+from antimode.guard.intake.arms import BASELINE, CANARY
 from antimode.guard.intake.arrivals import Rows
 from antimode.guard.plan import TAILS, Plan, Rule
 from antimode.rubric.batch import NO_SLICE
@@ -26,6 +27,8 @@ from antimode.stats.histogram import cells_within_bars
 _SCORE_CELLS = LinearGrid().size
 _LATENCIES = LATENCY_GRID.values()
 _BY_SLICE = "units", "applies", "reported", "sums", "low", "cost", "over_cap", "latency", "scores"
+_DAY, _FEWEST_IN_A_DAY = 86400, 1000
+"""A slice's day lasts until the baseline has this many latencies, enough for a 99th percentile."""
 
 
 class ArmCounts(msgspec.Struct, dict=True):
@@ -52,6 +55,11 @@ class ArmCounts(msgspec.Struct, dict=True):
         default_factory=lambda: np.zeros((2, LATENCY_GRID.size))
     )
     """By arm: how far the latencies in each cell are from its value, summed."""
+    earlier_latency: Floats = msgspec.field(
+        default_factory=lambda: np.zeros((1, 2, 2, LATENCY_GRID.size))
+    )
+    """`latency` as it was when yesterday began, and when today did."""
+    day_began: float = math.inf
 
     @classmethod
     def empty(cls, plan: Plan) -> "ArmCounts":
@@ -77,6 +85,25 @@ class ArmCounts(msgspec.Struct, dict=True):
     def clear(self, row: int) -> None:
         for name in _BY_SLICE:
             getattr(self, name)[row] = 0
+        self.earlier_latency[row : row + 1] = 0
+
+    def follow_days(self, time: float) -> None:
+        self.day_began = min(self.day_began, time)
+        if time >= self.day_began + _DAY:
+            earlier = grown(self.earlier_latency, len(self.latency))
+            today = (self.latency - earlier[:, :, 1])[:, BASELINE]
+            ends = today.sum(axis=1) >= _FEWEST_IN_A_DAY
+            earlier[ends] = np.stack([earlier[:, :, 1], self.latency], axis=2)[ends]
+            self.earlier_latency, self.day_began = earlier, time
+
+    @property
+    def recent_latency(self) -> Floats:
+        """Since yesterday began, which holds a whole daily cycle.
+
+        Over all of the past, one slow afternoon would raise the percentiles for weeks, and most in
+        the arm that had the most traffic then.
+        """
+        return self.latency - grown(self.earlier_latency, len(self.latency))[:, :, 0]
 
     def add_units(self, rows: Rows, unit: Ints, row: Ints, member_of: Ints) -> None:
         """`row` and `member_of` pair each row with each slice that it is in."""
@@ -130,9 +157,9 @@ class ArmCounts(msgspec.Struct, dict=True):
 
     def thresholds(self, fewest: int = FEWEST_VALUES) -> Thresholds:
         # A look asks several times, so they are cached until the baseline reports another value.
-        key = fewest, self.reported[:, BASELINE].tobytes()
+        key = fewest, self.day_began, self.reported[:, BASELINE].tobytes()
         if vars(self).get("known_for") != key:
-            found = Thresholds.of(self.latency[:, BASELINE], self.cost[:, BASELINE], fewest)
+            found = Thresholds.of(self.recent_latency[:, BASELINE], self.cost[:, BASELINE], fewest)
             vars(self).update(known_for=key, known=found)
         known: Thresholds = vars(self)["known"]
         return known
@@ -141,13 +168,26 @@ class ArmCounts(msgspec.Struct, dict=True):
         """By arm, what each cell stands for: the mean of the latencies in it."""
         return centred(_LATENCIES, self.latency[0], self.latency_offsets).round(6)
 
+    def percentiles(self, rule: Rule, latency: Floats) -> Floats:
+        """By slice and arm, from such histograms."""
+        cumulative = np.cumsum(latency, axis=2)
+        below = (1 - TAILS[rule.metric]) * (cumulative[..., -1:] - 1)
+        cells = np.argmax(cumulative > np.rint(below), axis=2)
+        return np.where(cumulative[..., -1] > 0, self.latencies()[np.arange(2), cells], np.nan)
+
+    def lately(self, rule: Rule, row: int) -> RecentFigures | None:
+        """A slice's percentiles since yesterday began, if that leaves out any of the canary's."""
+        recent = self.recent_latency[[row]]
+        if not 0 < (count := recent[0, CANARY].sum()) < self.latency[row, CANARY].sum():
+            return None
+        ((baseline, canary),) = self.percentiles(rule, recent)
+        return RecentFigures(observations=round(count), baseline=baseline, canary=canary)
+
     def plain(self, rule: Rule) -> Floats:
         """By slice and arm, the rule's figure over the events counted."""
         reported = self.reported[..., rule.column]
         if rule.kind == "latency":
-            below = (1 - TAILS[rule.metric]) * (reported[..., None] - 1)
-            cells = np.argmax(np.cumsum(self.latency, axis=2) > np.rint(below), axis=2)
-            return np.where(reported > 0, self.latencies()[np.arange(2), cells], np.nan)
+            return self.percentiles(rule, self.latency)
         if rule.kind == "missing":
             return 1 - ratio(reported, self.applies[..., rule.column])
         return ratio((self.low if rule.kind == "low" else self.sums)[..., rule.column], reported)
@@ -174,7 +214,7 @@ class ArmCounts(msgspec.Struct, dict=True):
             return rule.tolerance / (1 + rule.tolerance) / COST_CAP
         if rule.kind != "latency":
             return rule.tolerance
-        tail, latencies = TAILS[rule.metric], self.latency[0, BASELINE]
+        tail, latencies = TAILS[rule.metric], self.recent_latency[0, BASELINE]
         slow = (1 + rule.tolerance) * self.thresholds(1).latency(rule) < _LATENCIES
         return max(tail - float(latencies @ slow) / max(latencies.sum(), 1), 0)
 

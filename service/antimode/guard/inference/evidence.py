@@ -171,6 +171,7 @@ class Evidence(msgspec.Struct):
         """Take in the first windows of the next units, which are all one kind of visitor."""
         rows, step, visitor = cohort.rows, self.step, int(cohort.rows.visitor[0])
         row, member_of = memberships(rows.slices)
+        self.counts.follow_days(float(rows.time.min()))
         # Read before these rows are counted: a threshold must not know the values it bounds.
         thresholds = self.counts.thresholds()
         if first_wait and visitor != REPEATED:

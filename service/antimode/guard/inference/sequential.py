@@ -61,13 +61,14 @@ class HarmTests:
 
     @cached_property
     def beyond(self) -> Flags:
-        """Estimated over the tolerance on the whole run, and for latency in milliseconds too."""
+        """Estimated over the tolerance on the whole run, and a latency of late in milliseconds."""
         whole = self.evidence.whole.harms[:, : len(self.plan.rules)]
         margins = by_slice(self.plan.margins, len(whole))
         beyond: Flags = whole @ betting.POINTS > margins * whole.sum(axis=-1)
         for index, rule in enumerate(self.plan.rules):
             if rule.kind == "latency" and beyond[:, index].any():
-                baseline, canary = self.evidence.counts.plain(rule).T
+                counts = self.evidence.counts
+                baseline, canary = counts.percentiles(rule, counts.recent_latency).T
                 beyond[:, index] &= canary > (1 + rule.tolerance) * baseline
         return beyond
 
@@ -200,15 +201,18 @@ class SequentialTests:
         return late
 
     def annotate(self, checks: dict[tuple[int, int], Check], states: Ints) -> None:
-        """Add the e-values, and the recent past of late failures."""
-        late = self._broke_late(states)
+        """Add the e-values, and the recent past of late failures and of latencies that halt."""
+        late, counts = self._broke_late(states), self.evidence.counts
         for at, check in checks.items():
             log_e_values = self.harm.log_worse if states[at] == WORSE else self.harm.log_fail
             check.threshold = math.exp(self.harm.target[at[0], 0])
             check.alpha = 1 / check.threshold
             check.e_value = math.exp(min(log_e_values[at], _LARGEST_LOG))
             check.pass_e_value = math.exp(min(self._pass_log_e_values[at], _LARGEST_LOG))
-            if late[at] and self.plan.rules[at[1]].kind != "latency":
+            if (rule := self.plan.rules[at[1]]).kind == "latency":
+                if states[at] >= WORSE and (recent := counts.lately(rule, at[0])):
+                    check.recent, check.tolerance = recent, rule.tolerance * recent.baseline
+            elif late[at]:
                 count = self.evidence.streak[at][COUNT]
                 baseline, canary = self.evidence.streak[at][VALUES] / count
                 check.recent = RecentFigures(
