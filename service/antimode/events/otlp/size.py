@@ -1,5 +1,6 @@
 """What an export would cost to parse. Two bytes can stand for a span, which takes hundreds."""
 
+import random
 from collections import Counter
 from functools import cache
 from typing import Any
@@ -18,6 +19,9 @@ _VALUE_DEPTH = 36
 """Ten objects within an attribute. An outline can double in size with each further one."""
 _RECORD_FRAME, _MESSAGE_FRAME = 3, 2
 """The bytes of a tag and a length, as a rule."""
+_TEXT_TAG = 0x0A
+"""The low seven bits of the byte that begins a text value."""
+_SAMPLED_BYTES = 1000
 
 
 def check_protobuf(data: bytes, descriptor: Any) -> None:
@@ -33,7 +37,8 @@ def check_protobuf(data: bytes, descriptor: Any) -> None:
     ):
         # What frames all messages bounds what frames the records, so one count often settles both.
         if framing > most:
-            framing = len(data) - _content_bytes(_outline(descriptor, depth), data)
+            lists_texts = depth == _VALUE_DEPTH and _has_few_texts(data)
+            framing = len(data) - _content_bytes(_outline(descriptor, depth, lists_texts), data)
             if framing > most:
                 raise TooLargeError(TOO_MUCH)
 
@@ -46,6 +51,15 @@ def check_json(document: Any) -> None:
         level = [item for found in lists if isinstance(found, list) for item in found]
         if len(level) > MAX_RECORDS:
             raise TooLargeError(TOO_MUCH)
+
+
+def _has_few_texts(data: bytes) -> bool:
+    """A list of texts is the quickest to measure, but takes tens of bytes for each, however short.
+
+    Counting every tag would double the check's time, and a sender cannot foresee this sample.
+    """
+    tags = sum(byte & 0x7F == _TEXT_TAG for byte in random.choices(data, k=_SAMPLED_BYTES))
+    return tags * len(data) <= MAX_MESSAGES * _SAMPLED_BYTES
 
 
 def _content_bytes(outline: Any, data: bytes) -> int:
@@ -70,8 +84,8 @@ def _take_texts(merged: Any) -> int:
 
 
 @cache
-def _outline(descriptor: Any, depth: int) -> Any:
-    """A message class that keeps text values in lists, and other plain fields as unknown ones."""
+def _outline(descriptor: Any, depth: int, lists_texts: bool) -> Any:
+    """A message class that keeps plain fields as unknown ones, unless they are listed texts."""
     file, pool = FileDescriptorProto(name="outline"), descriptor_pool.DescriptorPool()
 
     @cache
@@ -85,7 +99,7 @@ def _outline(descriptor: Any, depth: int) -> Any:
             elif field.message_type or field.is_repeated:
                 # Lists of text, and what lies deeper, count with all their bytes.
                 declared.field.add(**place, type=Field.TYPE_BYTES)
-            elif field.name == "string_value":
+            elif lists_texts and field.name == "string_value":
                 declared.field.add(**place, type=Field.TYPE_BYTES, label=Field.LABEL_REPEATED)
         return declared.name
 
