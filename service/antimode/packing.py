@@ -1,5 +1,6 @@
 """Compact bytes for state that holds arrays: MessagePack, compressed with Zstandard."""
 
+import threading
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,12 +13,23 @@ from antimode.schema import STORED
 State = TypeVar("State")
 
 
+class _Zstd(threading.local):
+    """A context is slower to make than a small record is to read, and threads cannot share one."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(1).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+zstd = _Zstd()
+
+
 def pack(state: object) -> bytes:
-    return zstandard.compress(msgspec.msgpack.encode(state, enc_hook=encode_other), 1)
+    return zstd.compress(msgspec.msgpack.encode(state, enc_hook=encode_other))
 
 
 def unpack(packed: bytes, kind: type[State]) -> State:
-    return msgspec.msgpack.decode(zstandard.decompress(packed), type=kind, dec_hook=decode_other)
+    return msgspec.msgpack.decode(zstd.decompress(packed), type=kind, dec_hook=decode_other)
 
 
 def encode_other(value: BaseModel | np.generic | np.ndarray[Any, Any]) -> object:

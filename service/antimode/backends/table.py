@@ -1,7 +1,7 @@
 """Typed records: how each is read, and written on condition that it has not changed."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic, Literal, Self, TypeVar
 
 import msgspec
@@ -21,7 +21,7 @@ class Table(Generic[Value]):
 
     def part(self, *names: object) -> Self:
         """One of a family of tables, each of which can expire by itself."""
-        return replace(self, name="/".join(map(str, (self.name, *names))))
+        return type(self)("/".join(map(str, (self.name, *names))), self.kind, self.encoding)
 
     def get(self, store: Store, keys: Iterable[str]) -> dict[str, Value]:
         """The values of the keys that exist, in the keys' order."""

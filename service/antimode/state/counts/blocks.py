@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 import msgspec
 import numpy as np
-import zstandard
 
 from antimode.backends.store import Store
 from antimode.backends.table import Table
-from antimode.packing import pack, unpack
+from antimode.packing import pack, unpack, zstd
 from antimode.stats.sparse import Ranges, Sparse
 
 _BLOCK_ENTRIES = 2048
@@ -29,14 +28,14 @@ class _Stored(Run):
     firsts: list[int] = []
     lasts: list[int] = []
 
-    def parts(self, ranges: Ranges, inflater: zstandard.ZstdDecompressor) -> Iterator[Sparse]:
+    def parts(self, ranges: Ranges) -> Iterator[Sparse]:
         if not self.blocks:
             yield self.entries
             return
         firsts, lasts = np.array([self.firsts, self.lasts], np.uint64)
         begun, over = ranges[0].searchsorted(lasts, "right"), ranges[1].searchsorted(firsts)
         for at in (begun > over).nonzero()[0].tolist():
-            block = np.frombuffer(inflater.decompress(self.blocks[at]), np.uint64)
+            block = np.frombuffer(zstd.decompress(self.blocks[at]), np.uint64)
             half = len(block) // 2
             yield Sparse(block[:half].cumsum(), block[half:].view(self.entries.values.dtype))
 
@@ -50,26 +49,25 @@ class BlockTable(Table[Run]):
             return pack(value)
         stored = _Stored(value.number, value.oldest, value.newest, Sparse(keys[:0], values[:0]))
         # The steps from key to key repeat, so they pack much better than the keys.
-        steps, deflate = np.diff(keys, prepend=keys[:1]), zstandard.ZstdCompressor(1).compress
+        steps = np.diff(keys, prepend=keys[:1])
         steps[::_BLOCK_ENTRIES] = keys[::_BLOCK_ENTRIES]
         for start in range(0, len(keys), _BLOCK_ENTRIES):
             block = slice(start, start + _BLOCK_ENTRIES)
-            stored.blocks.append(deflate(steps[block].tobytes() + values[block].tobytes()))
+            stored.blocks.append(zstd.compress(steps[block].tobytes() + values[block].tobytes()))
             stored.firsts.append(int(keys[start]))
             stored.lasts.append(int(keys[block][-1]))
         return pack(stored)
 
     def decode(self, stored: bytes) -> Run:
         run = unpack(stored, _Stored)
-        parts = [*run.parts(_EVERY_KEY, zstandard.ZstdDecompressor())]
+        parts = [*run.parts(_EVERY_KEY)]
         return Run(run.number, run.oldest, run.newest, _joined(parts))
 
     def within(self, store: Store, ranges: Ranges) -> Iterator[Sparse]:
         """Of each run, the entries in the ranges."""
-        inflater = zstandard.ZstdDecompressor()
         for stored in store.read(self.name).values():
             run = unpack(stored, _Stored)
-            yield _joined([*run.parts(ranges, inflater)] or [run.entries]).within(ranges)
+            yield _joined([*run.parts(ranges)] or [run.entries]).within(ranges)
 
 
 def _joined(parts: list[Sparse]) -> Sparse:

@@ -268,7 +268,9 @@ def _grouped(
     counts: Sparse, labels: Labels, metrics: Sequence[Metric], groups: Mapping[str, str]
 ) -> dict[Series, Distribution]:
     """The counts are added before they are unpacked, so a long line costs what one variant does."""
-    if not (groups and len(counts)):
+    if not len(counts):
+        return {}
+    if not groups:
         return distributions(counts, labels, metrics)
     # A group's name may be that of a variant which is forgotten, so a member's id stands for it.
     first: dict[str, int] = {}
