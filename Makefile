@@ -1,20 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
+# With cached bytecode, the workers need not each rewrite every test's assertions.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo docs test test-all test-real lint lock
+.PHONY: compiled demo docs test test-all test-real lint lock
 
 demo: .venv/.product
 	$(BIN)/antimode demo
 
 # Everything but the long simulations and the suites that start servers.
-test: .venv/.tools
+test: compiled
 	$(PYTEST) -m 'not slow' $(TESTS)
 
-# Tests start the command hundreds of times, so it is compiled once first.
-test-all: .venv/.tools
-	$(BIN)/python -m compileall -q service client
+test-all: compiled
 	$(PYTEST) $(TESTS)
+
+# Or each of the many processes that the tests start might compile its imports again.
+compiled: .venv/.tools
+	$(BIN)/python -m compileall -q service client benchmarks
 
 # Against the real Argo Rollouts, Flagger and OpenTelemetry Collector. Needs Go and Linux. They listen
 # on every interface, so they get a network namespace that has only loopback.

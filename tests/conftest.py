@@ -1,10 +1,16 @@
 import gc
 import os
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from antimode.garbage import collecting_seldom
+
+# As in the command, and before numpy is loaded. An idle BLAS thread would spin on a busy core.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
 
 pytest_plugins = ["tests.servers.fixtures"]
 
@@ -15,6 +21,12 @@ settings.load_profile("seeded")
 SERVER_FIXTURES = {"serve", "start_server", "kafka_server", "redis_server"}
 PASSED = os.environ.get("PASSED_TESTS")
 """A file of the tests that have passed, so that `.ci/run` need not run them a second time."""
+
+
+def pytest_configure(config):
+    # As in the service. Otherwise a twentieth of the time goes to looking for cycles.
+    config.add_cleanup((stack := ExitStack()).close)
+    stack.enter_context(collecting_seldom())
 
 
 @pytest.hookimpl(tryfirst=True)
