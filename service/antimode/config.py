@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import Field, PrivateAttr, ValidationError, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
@@ -27,7 +27,7 @@ from antimode.monitor.limits.config import AlertsConfig, Limit
 from antimode.rubric.judge.settings import JudgingConfig
 from antimode.rubric.labelling import LabelQuestion, ReviewConfig
 from antimode.rubric.rubric import Rubric, RubricConfig
-from antimode.schema import PLAIN_NAME, PositiveDuration, Section, explain
+from antimode.schema import PLAIN_NAME, PositiveDuration, Section, plain_errors
 from antimode.topics.topic import DiscoveryConfig, Encoder, load_topic, path_of
 
 _MAX_BYTES = 1 << 20
@@ -179,10 +179,8 @@ class Config(Section):
     @classmethod
     def parse(cls, given: object, base_dir: Path | None = None) -> Self:
         """From plain data, with every error that the rubric or the tolerances hold raised now."""
-        try:
+        with plain_errors():
             config = cls.model_validate(given)
-        except ValidationError as error:
-            raise InputError(explain(error.errors())) from None
         config._base_dir = base_dir
         _ = config.plan, config.alert_limits
         return config
@@ -190,11 +188,9 @@ class Config(Section):
 
 def load_config(path: str | os.PathLike[str]) -> Config:
     """Read `antimode.yaml`. Schema files and Python scorers are looked for beside it."""
-    try:
+    with plain_errors(path):
         given = _settings_in(data := _read(Path(path)))
         config = Config.parse(given, Path(path).resolve().parent)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     sections = {name: digest(repr(section), 12) for name, section in given.items()}
     config._source = Source(Path(path).name, hashlib.sha256(data).hexdigest(), sections)
     return config

@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -123,10 +124,8 @@ PositiveDuration = Annotated[Duration, Field(gt=0)]
 
 def seconds_of(text: str, place: str) -> float:
     """A duration from outside the configuration. `place` names its option in the error."""
-    try:
+    with plain_errors(place):
         return TypeAdapter(PositiveDuration).validate_python(text)
-    except ValidationError as error:
-        raise InputError(f"{place}: {explain(error.errors())}") from None
 
 
 class Section(BaseModel):
@@ -148,6 +147,16 @@ class Section(BaseModel):
                 if key not in known:
                     raise ValueError(f"unknown key '{key}'; {suggest(str(key), known)}")
         return given
+
+
+@contextmanager
+def plain_errors(place: object = None) -> Iterator[None]:
+    """Bad input within, pydantic's errors too, is an InputError that begins with the place."""
+    try:
+        yield
+    except (InputError, ValidationError) as error:
+        problem = explain(error.errors()) if isinstance(error, ValidationError) else str(error)
+        raise InputError(f"{place}: {problem}" if place else problem) from None
 
 
 def explain(errors: Sequence[Any]) -> str:

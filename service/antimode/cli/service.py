@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
-from pydantic import ValidationError
 from pydantic_settings import BaseSettings
 
 from antimode.backends.inbox import Inbox
@@ -24,7 +23,7 @@ from antimode.errors import InputError
 from antimode.garbage import collecting_seldom, keep_what_is_loaded, release_large_blocks
 from antimode.offline.promptfoo_import import import_promptfoo
 from antimode.runtime.duties import ROLES, Duties, roles_in
-from antimode.schema import explain
+from antimode.schema import plain_errors
 from antimode.web import DEFAULT_PORT
 from antimode.web.settings import ServerSettings
 
@@ -157,7 +156,5 @@ def serve(
 
 
 def _settings(kind: type[Settings], **options: Any) -> Settings:
-    try:
+    with plain_errors():
         return kind(**{name: value for name, value in options.items() if value is not None})
-    except ValidationError as error:
-        raise InputError(explain(error.errors())) from None

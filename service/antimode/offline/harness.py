@@ -12,6 +12,7 @@ from antimode.events.event import printable, shorten
 from antimode.events.files.runs import HarnessRuns
 from antimode.events.values import read_score
 from antimode.rubric.rubric import MAX_NAME_CHARS, RESERVED
+from antimode.schema import plain_errors
 
 _USUAL_TOPS = (1, 5, 10, 100)
 _SET_BY_THE_READER = ("id", "variant", "pair", "unit")
@@ -19,7 +20,7 @@ _SET_BY_THE_READER = ("id", "variant", "pair", "unit")
 
 def config_for(runs: HarnessRuns, path: Path | None) -> Config:
     """The file's, if any, with a `provided` criterion for each score that its rubric lacks."""
-    try:
+    with plain_errors(path):
         given = read_yaml(path) if path else {}
         rubric, fields = given.get("rubric") or {}, given.get("fields") or {}
         if isinstance(rubric, dict) and isinstance(fields, dict):
@@ -33,8 +34,6 @@ def config_for(runs: HarnessRuns, path: Path | None) -> Config:
         if not path and len({_task(record) for _, record in runs.records}) > 1:
             given["slices"] = ["task"]
         return Config.parse(given, path.resolve().parent if path else None)
-    except InputError as error:
-        raise InputError(f"{path}: {error}" if path else str(error)) from None
 
 
 def _task(record: dict[str, Any]) -> Any:

@@ -7,8 +7,6 @@ from functools import partial
 from itertools import chain, product
 from typing import Any
 
-from pydantic import ValidationError
-
 from antimode.backends.memory import MemoryStore
 from antimode.backends.store import Change
 from antimode.config import Config
@@ -27,7 +25,7 @@ from antimode.offline.quotes import QuotingSampler
 from antimode.offline.spool import RowShelf, Spool
 from antimode.rubric.batch import Batch
 from antimode.rubric.scored import Scored
-from antimode.schema import explain
+from antimode.schema import plain_errors
 from antimode.worker.fold import Fold
 
 
@@ -104,12 +102,10 @@ def _sampled(source: ScoredSource, config: Config, data_hash: DataHash) -> Itera
 def spec_of(baseline: str | None, canary: str | None, **declared: object) -> RolloutSpec:
     if baseline is None or canary is None:
         raise InputError("give both a baseline and a canary, or neither")
-    try:
+    with plain_errors():
         return RolloutSpec.model_validate(
             {"name": "replay", "baseline": baseline, "canary": canary, **declared}
         )
-    except ValidationError as error:
-        raise InputError(explain(error.errors())) from None
 
 
 class _ReplayedRollout:

@@ -10,7 +10,6 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, SerializeAsAny, TypeAdapter
 
-from antimode.errors import InputError
 from antimode.events.event import Event, Scalar, attribute_text, digest
 from antimode.events.slices import ALL
 from antimode.rubric.criteria.contains import ContainsSettings
@@ -26,7 +25,7 @@ from antimode.rubric.judge.criterion import PENDING, Judge
 from antimode.rubric.judge.prompt import Evidence
 from antimode.rubric.judge.settings import JudgeSettings
 from antimode.rubric.score import SKIPPED, UNSCORED, Scale, Score
-from antimode.schema import suggest
+from antimode.schema import plain_errors, suggest
 
 TYPES: dict[str, type[Settings]] = {
     "provided": ProvidedSettings,
@@ -188,11 +187,9 @@ class Rubric:
         """By column."""
         self.functions: dict[int, PythonScorer] = {}
         for name, settings in criteria.items():
-            try:
+            with plain_errors(f"rubric.{name}"):
                 criterion = settings.build(name, base_dir)
                 self.scales.append(_scale(name, settings, criterion, base_dir))
-            except InputError as error:
-                raise InputError(f"rubric.{name}: {error}") from None
             if isinstance(criterion, Judge):
                 self.judges[len(self._scorers)] = criterion
             if isinstance(criterion, PythonScorer):

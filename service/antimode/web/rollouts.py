@@ -6,9 +6,8 @@ from typing import Annotated
 
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
-from pydantic import BeforeValidator, Field, StringConstraints, ValidationError
+from pydantic import BeforeValidator, Field, StringConstraints
 
-from antimode.errors import InputError
 from antimode.guard.audit import Audit
 from antimode.guard.config import Share
 from antimode.guard.decision import Decision, VariantNotes
@@ -19,7 +18,7 @@ from antimode.guard.spec import Payloads, RolloutSpec, Variant
 from antimode.hooks.outbox import Delivery, DeliveryList
 from antimode.rollouts.admission import RevertUnderWayError
 from antimode.rollouts.status import Forgotten, RolloutList, RolloutStatus
-from antimode.schema import Section, explain, listed
+from antimode.schema import Section, listed, plain_errors
 from antimode.state.tables import Attachments
 from antimode.web.dependencies import Actor, TheService
 from antimode.web.readers import TheReader
@@ -59,10 +58,8 @@ class WeightRequest(Section):
 def spec_of(service: TheService, request: StartRequest) -> RolloutSpec:
     baseline = request.baseline or service.rollouts.releases.served(request.name)
     given = request.model_dump(include=set(RolloutSpec.model_fields)) | {"baseline": baseline}
-    try:
+    with plain_errors():
         return RolloutSpec(**given)
-    except ValidationError as error:
-        raise InputError(explain(error.errors())) from None
 
 
 @router.post("/rollouts", status_code=201)

@@ -9,6 +9,7 @@ from typing import IO, Any
 from antimode.errors import InputError
 from antimode.events.decode import decode_record
 from antimode.events.event import MAX_LABEL_CHARS
+from antimode.schema import plain_errors
 
 MAX_FILE_BYTES = 1 << 30
 TOO_LARGE = f"as a whole: larger than the limit of {MAX_FILE_BYTES >> 30} GiB"
@@ -48,10 +49,8 @@ def documents(data: bytes) -> Iterator[tuple[str, Any]]:
 
 
 def decoded(data: bytes, place: str) -> Any:
-    try:
+    with plain_errors(place):
         return decode_record(data, MAX_FILE_BYTES)
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
 
 
 @contextmanager

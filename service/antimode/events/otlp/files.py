@@ -14,6 +14,7 @@ from antimode.events.otlp.endpoints import Endpoints
 from antimode.events.otlp.evaluations import Evaluation
 from antimode.events.otlp.piece import EVALUATION, NO_IDS, TRUNCATED, Piece
 from antimode.events.otlp.requests import Fields, Request, requests_of
+from antimode.schema import plain_errors
 
 _LENGTH_BYTES = 4
 _log = logging.getLogger(__name__)
@@ -60,13 +61,11 @@ def read_exports(
 
 def _pieces(data: bytes) -> Iterator[tuple[str, Piece]]:
     for place, given in _exports(data):
-        try:
+        with plain_errors(place):
             for piece in wire.pieces_of(wire.from_either(given)):
                 if piece is None:
                     raise InputError(NO_IDS)
                 yield place, piece
-        except InputError as error:
-            raise InputError(f"{place}: {error}") from None
 
 
 def _exports(data: bytes) -> Iterator[tuple[str, Any]]:

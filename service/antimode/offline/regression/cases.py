@@ -13,6 +13,7 @@ from antimode.events.mapping import EventParser
 from antimode.events.paths import find_key, first_step, follow
 from antimode.ingest.scoring import Scorer
 from antimode.offline.regression.answers import Fields, to_json
+from antimode.schema import plain_errors
 
 
 def read_cases(path: str, format: str | None, config: Config | None) -> list[Fields]:
@@ -21,13 +22,11 @@ def read_cases(path: str, format: str | None, config: Config | None) -> list[Fie
     input_path = config.fields.get("input") if config else None
     cases: dict[str, Fields] = {}
     for place, record in read_records(path, format):
-        try:
+        with plain_errors(place):
             case = _case(parse(record), _as_given(record, input_path))
             first = cases.setdefault(case["pair"], case)
             if first["input"] != case["input"]:
                 raise InputError("an earlier case has this `pair` or `id`, and another input")
-        except InputError as error:
-            raise InputError(f"{place}: {error}") from None
     if not cases:
         raise InputError(f"{path}: there are no cases in it")
     return list(cases.values())

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Request
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, Field, SecretStr, ValidationError
+from pydantic import BaseModel, Field, SecretStr
 
 from antimode.errors import InputError
 from antimode.guard.control import NO_EVIDENCE, Answer, Call, Deploy, deploy_spec
 from antimode.guard.spec import Name, Variant
-from antimode.schema import Section, explain
+from antimode.schema import Section, plain_errors
 from antimode.web.dependencies import TheService
 
 _MAX_BYTES = 64 << 10
@@ -63,13 +63,11 @@ async def _payload(request: Request) -> Payload:
     async for chunk in request.stream():
         if len(body := body + chunk) > _MAX_BYTES:
             raise HTTPException(413, f"the body is larger than {_MAX_BYTES >> 10} KiB")
-    try:
+    with plain_errors():
         given = _Envelope.model_validate_json(body).metadata.token.get_secret_value()
         if not request.app.state.credentials.admits_controller(given):
             raise HTTPException(401, "put the controller token in the webhook's metadata.token")
         return Payload.model_validate_json(body)
-    except ValidationError as error:
-        raise InputError(explain(error.errors())) from None
 
 
 ThePayload = Annotated[Payload, Depends(_payload)]

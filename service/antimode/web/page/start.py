@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from antimode.errors import InputError
 from antimode.guard.health.absence import NOT_MIRRORED
@@ -16,7 +16,7 @@ from antimode.guard.trial_state import View
 from antimode.rollouts.admission import FORCE, ForceableError
 from antimode.rollouts.payloads import parse_payload
 from antimode.runtime.service import Service
-from antimode.schema import explain, format_duration
+from antimode.schema import format_duration, plain_errors
 from antimode.web.dependencies import Actor, TheService
 from antimode.web.page.responses import PageRoute
 from antimode.web.page.standing import name_of
@@ -95,17 +95,13 @@ def _as_duration(field: str, text: str) -> str:
 
 
 def _payload(arm: str, text: str) -> Any:
-    try:
+    with plain_errors(f"the {arm}'s payload"):
         return parse_payload(text.encode(errors="replace"), is_json=bool(_JSON.match(text)))
-    except InputError as error:
-        raise InputError(f"the {arm}'s payload: {error}") from None
 
 
 def _request(given: dict[str, Any]) -> StartRequest:
-    try:
+    with plain_errors():
         return StartRequest.model_validate(given)
-    except ValidationError as error:
-        raise InputError(explain(error.errors())) from None
 
 
 class Line(NamedTuple):
