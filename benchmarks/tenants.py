@@ -22,6 +22,7 @@ from antimode.config import Config
 from antimode.ingest.scoring import Scorer
 from antimode.rubric.batch import columns_of
 from antimode.runtime.service import Service
+from antimode.state.counts.counters import CounterRuns
 from antimode.state.counts.windows import WindowWriter
 from antimode.web.app import create_app
 from antimode.web.settings import ServerSettings
@@ -54,10 +55,11 @@ def add_hour(service, writers, hour, start):
     """Past the minutes that are kept, when in its hour an event came makes no difference."""
     recent = start > service.store.now() - 4 * 3600
     hour = replace(hour, values=np.random.default_rng(int(start)).permutation(hour.values))
-    for shard, writer in enumerate(writers):
+    for shard, (windows, counters) in enumerate(writers):
         part = hour.take(hour.identity % len(writers) == shard)
         part = replace(part, time=start + part.time * recent)
-        writer.count(change := Change(), writer.label(part))
+        windows.count(change := Change(), labelled := windows.label(part))
+        counters.count(change, labelled)
         assert service.store.commit(change)
 
 
@@ -103,7 +105,10 @@ def main():
     with TemporaryDirectory() as folder:
         service = Service.embedded(config, Path(folder), clock=lambda: now)
         service.reports_counts = True
-        writers = [WindowWriter(service.store, config, shard) for shard in range(options.shards)]
+        writers = [
+            (WindowWriter(service.store, config, shard), CounterRuns(service.store, shard))
+            for shard in range(options.shards)
+        ]
         for hours in sorted(options.hours):
             for age in range(filled, hours):
                 add_hour(service, writers, hour, now - (age + 1) * 3600)

@@ -32,6 +32,7 @@ from antimode.rollouts import feed
 from antimode.rubric.batch import NO_SLICE, Batch, Tags
 from antimode.rubric.score import AWAITED, SKIPPED
 from antimode.rubric.scored import ESCALATION, Scored
+from antimode.state.counts.counters import CounterRuns
 from antimode.state.counts.runs import Recent
 from antimode.state.counts.windows import WindowWriter
 from antimode.state.watermark import arrival_of
@@ -85,6 +86,7 @@ class LateScoreJoin:
             store, LATE_ALIASES, _SHARD, seconds, limits.late_events, (aliases.WIDTH,), latest=True
         )
         self._windows = WindowWriter(store, config, _SHARD)
+        self._counters = CounterRuns(store, _SHARD)
 
     def step(self) -> bool:
         """False if another replica has filed since this one last did."""
@@ -105,6 +107,7 @@ class LateScoreJoin:
         if len(patch.identity):
             labelled, replaced = self._as_batch(patch), self._values(patch.replaced, patch.changed)
             self._windows.count(change, labelled, instead_of=replaced)
+            self._counters.count(change, labelled, instead_of=replaced)
             self._tell_guard(change, labelled.batch, patch.rows, tally.sequence)
             self._note_delays(patch)
         for key in entries:

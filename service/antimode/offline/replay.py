@@ -27,6 +27,7 @@ from antimode.rubric.batch import Batch
 from antimode.rubric.scored import Scored
 from antimode.schema import plain_errors
 from antimode.worker.fold import Fold
+from antimode.worker.seen import Seen
 
 
 class Replay(Decision):
@@ -65,7 +66,8 @@ def replay(
         spool = Spool(shelf, _sampled(source, config, data_hash := DataHash()))
         now = min(spool.first_seen.values())
         store = MemoryStore(lambda: now)
-        fold, watch = Fold(store, config, store.now, offline=True), ReplayWatch(store, config, now)
+        fold = Fold(store, config, Seen(None, config.limits, floor=store.now))
+        watch = ReplayWatch(store, config, now)
         replayed = _ReplayedRollout(spec, config, spool) if spec else None
         rollouts = [replayed.playback.trial.rollout] if replayed else []
         counted = resends = 0

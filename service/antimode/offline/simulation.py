@@ -12,6 +12,7 @@ from antimode.guard.trial import Trial
 from antimode.offline.playback import Playback
 from antimode.rubric.batch import Batch
 from antimode.worker.fold import Fold
+from antimode.worker.seen import Seen
 
 
 def simulate(
@@ -28,7 +29,7 @@ def simulate(
     """
     rollout = Rollout.begin("simulated", spec, config.plan, 0)
     playback = Playback(Trial(rollout), keep_history=False, growth=growth, on_look=on_look)
-    fold, clock = Fold(MemoryStore(), config, offline=True), 0.0
+    fold, clock = Fold(MemoryStore(), config, Seen(None, config.limits)), 0.0
     for batch in batches:
         clock = float(batch.time[-1] + batch.duration[-1])
         for served in playback.serve(batch):

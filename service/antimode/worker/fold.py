@@ -1,7 +1,6 @@
 """The one fold: a batch of scored events becomes counts, a sample, and rollouts' arrivals."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -28,23 +27,11 @@ class Folded(NamedTuple):
 
 
 class Fold:
-    """The fold of one shard. `watermark` gives the earliest arrival that is still to be folded.
+    """The fold of one shard."""
 
-    Nothing scrapes or resumes an `offline` fold, so it stores nothing for either.
-    """
-
-    def __init__(
-        self,
-        store: Store,
-        config: Config,
-        watermark: Callable[[], float] = lambda: math.inf,
-        shard: int = 0,
-        shards: int = 1,
-        offline: bool = False,
-    ) -> None:
-        self._store, self._config, self._shard = store, config, shard
-        self._seen = Seen(store, config.limits, shard, shards, watermark, stored=not offline)
-        self._windows = WindowWriter(store, config, shard, scraped=not offline)
+    def __init__(self, store: Store, config: Config, seen: Seen, shard: int = 0) -> None:
+        self._store, self._config, self._seen, self._shard = store, config, seen, shard
+        self._windows = WindowWriter(store, config, shard)
 
     def add(
         self,

@@ -35,16 +35,17 @@ def _digests(batch: Batch) -> NDArray[np.float16]:
 
 
 class Seen:
+    """`floor` gives the earliest arrival that is still to be read. A replay needs no `store`."""
+
     def __init__(
         self,
-        store: Store,
+        store: Store | None,
         limits: Limits,
         shard: int = 0,
         shards: int = 1,
         floor: Callable[[], float] = lambda: math.inf,
-        stored: bool = True,
     ) -> None:
-        recent = partial(Recent, limit=-(-limits.ids // shards), floor=floor, stored=stored)
+        recent = partial(Recent, limit=-(-limits.ids // shards), floor=floor)
         self._ids = recent(store, IDS, shard, limits.resend_window)
         self._restored = recent(store, IDS, RESTORED, limits.resend_window)
         self._units = recent(store, UNITS, shard, limits.unit_memory)

@@ -29,9 +29,11 @@ from antimode.rubric.batch import Batch, columns_of
 from antimode.rubric.score import SKIPPED, Scale, Score
 from antimode.rubric.scored import OPERATIONAL_COLUMNS, Scored
 from antimode.schema import moment
+from antimode.state.counts.counters import CounterRuns
 from antimode.state.positions import DeadLetter, Loss, Mark, Position
 from antimode.state.tables import POSITIONS
 from antimode.worker.fold import Fold
+from antimode.worker.seen import Seen
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +79,8 @@ class Shard:
         # Read first: if another worker commits while the rest loads, the next commit fails.
         self._held = Held(store, StoredValue(POSITIONS, str(number), lambda: Position(shards)))
         self.position = self._held.value
-        self._fold = Fold(store, config, lambda: self.position.clock, number, shards)
+        seen = Seen(store, config.limits, number, shards, lambda: self.position.clock)
+        self._fold, self._counters = Fold(store, config, seen, number), CounterRuns(store, number)
 
     def record_loss(self, reason: str, store_emptied: bool = False) -> None:
         """It is stored by the next commit."""
@@ -117,6 +120,7 @@ class Shard:
         variants = set(read.variant_names)
         rollouts = [r for r in rollouts if variants & {r.spec.baseline, r.spec.canary}]
         folded = self._fold.add(change, self.position.sequence, read, intake.latest, rollouts)
+        self._counters.count(change, folded.counted)
         batch, ours = folded.counted.batch, self._config.plan
         late_scores.post_events(change, self._config, folded.counted, self.position.clock)
         for rollout, arms in zip(rollouts, folded.arms, strict=True):

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from antimode.backends.store import Store
-from antimode.monitor.counters import SERIES_BITS, SIZE, SUM
-from antimode.monitor.counts import ids_in
+from antimode.backends.store import Change, Store
+from antimode.monitor.counters import SERIES_BITS, SIZE, SUM, increments
+from antimode.monitor.counts import Labelled, ids_in
 from antimode.state.counts.blocks import Run
 from antimode.state.counts.runs import Runs
 from antimode.state.tables import COUNTERS, LABELS
-from antimode.stats.arrays import Hashes, Ints
+from antimode.stats.arrays import Floats, Hashes, Ints
 from antimode.stats.sparse import Sparse
 
 _PRUNE_SECONDS = 3600
@@ -19,9 +19,14 @@ _PRUNE_SECONDS = 3600
 class CounterRuns(Runs):
     """One shard's counters. A counter goes once one of its names has been forgotten."""
 
+    _store: Store
+
     def __init__(self, store: Store, shard: int) -> None:
         super().__init__(store, COUNTERS, shard, np.add)
-        self._store, self._pruned = store, -math.inf
+        self._pruned = -math.inf
+
+    def count(self, change: Change, labelled: Labelled, instead_of: Floats | None = None) -> None:
+        self.add(change, increments(labelled, instead_of), self._store.now())
 
     def _merge(self, earlier: Run, later: Run) -> Sparse:
         merged = super()._merge(earlier, later)

@@ -21,21 +21,20 @@ _IDLE_LIFETIME = 7 * 86400
 
 
 class Runs:
-    """Unless they are `stored`, they last only as long as this object."""
+    """Without a store, they last only as long as this object."""
 
     def __init__(
-        self,
-        store: Store,
-        table: Table[Run],
-        shard: int | str,
-        combine: np.ufunc | None,
-        stored: bool = True,
+        self, store: Store | None, table: Table[Run], shard: int | str, combine: np.ufunc | None
     ) -> None:
-        self._stored = stored
-        self._table, self._prefix, self._combine = table, f"{shard}/", combine
-        keys = [key for key in store.keys(table.name) if key.startswith(self._prefix)]
-        self._runs = sorted(table.get(store, keys).values(), key=lambda run: run.number)
+        self._store, self._table, self._prefix, self._combine = store, table, f"{shard}/", combine
+        self._runs = self._load(table)
         self._max_entries = self._max_span = math.inf
+
+    def _load(self, table: Table[Run]) -> list[Run]:
+        if self._store is None:
+            return []
+        keys = [key for key in self._store.keys(table.name) if key.startswith(self._prefix)]
+        return sorted(table.get(self._store, keys).values(), key=lambda run: run.number)
 
     def add(self, change: Change, entries: Sparse, clock: float) -> None:
         runs = self._runs
@@ -45,7 +44,7 @@ class Runs:
             change.delete(self._table.name, f"{self._prefix}{run.number}")
             run = Run(earlier.number, earlier.oldest, clock, self._merge(earlier, run))
         runs.append(run)
-        if self._stored:
+        if self._store is not None:
             self._table.put(change, f"{self._prefix}{run.number}", run)
 
     def _merge(self, earlier: Run, later: Run) -> Sparse:
@@ -68,7 +67,7 @@ class Recent(Runs):
 
     def __init__(
         self,
-        store: Store,
+        store: Store | None,
         table: Table[Run],
         shard: int | str,
         seconds: float,
@@ -76,10 +75,8 @@ class Recent(Runs):
         shape: tuple[int, ...] = (),
         floor: Callable[[], float] = lambda: math.inf,
         latest: bool = False,
-        stored: bool = True,
     ) -> None:
-        super().__init__(store, table.part(shard), shard, None if latest else np.fmin, stored)
-        self._store = store
+        super().__init__(store, table.part(shard), shard, None if latest else np.fmin)
         self._seconds, self._limit, self._shape, self._floor = seconds, limit, shape, floor
         # Runs are forgotten whole, so each must be a small part of the bound.
         self._max_entries, self._max_span = limit / _RUNS_IN_A_BOUND, seconds / _RUNS_IN_A_BOUND
@@ -120,7 +117,7 @@ class Recent(Runs):
         """In place of its own runs, have those of another table, with their values edited."""
         for run in self._runs:
             change.delete(self._table.name, f"{self._prefix}{run.number}")
-        self._runs = sorted(other.read(self._store).values(), key=lambda run: run.number)
+        self._runs = self._load(other)
         for run in self._runs:
             run.entries = Sparse(run.entries.keys, edit(run.entries.values))
             change.delete(other.name, key := f"{self._prefix}{run.number}")

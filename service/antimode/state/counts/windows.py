@@ -13,7 +13,6 @@ import numpy as np
 from antimode.backends.store import Change, Store
 from antimode.config import Config
 from antimode.events.slices import ALL
-from antimode.monitor.counters import increments
 from antimode.monitor.counts import (
     Labelled,
     Wanted,
@@ -28,7 +27,6 @@ from antimode.monitor.labels import Labels
 from antimode.monitor.profile import profile_order
 from antimode.rubric.batch import SHADOW, Batch, overflow_slice
 from antimode.state.counts.blocks import BlockTable
-from antimode.state.counts.counters import CounterRuns
 from antimode.state.counts.runs import Runs
 from antimode.state.tables import COUNTS, LABELS
 from antimode.stats.arrays import Floats
@@ -64,13 +62,12 @@ def tiers_of(config: Config) -> list[Tier]:
 
 
 class WindowWriter:
-    """One shard's part of the counts. Only if `scraped` does it keep Prometheus's counters too."""
+    """One shard's part of the counts."""
 
-    def __init__(self, store: Store, config: Config, shard: int = 0, scraped: bool = True) -> None:
-        self._store, self._config, self._shard, self._scraped = store, config, shard, scraped
+    def __init__(self, store: Store, config: Config, shard: int = 0) -> None:
+        self._store, self._config, self._shard = store, config, shard
         self._tiers = tiers_of(config)
         self._open: dict[BlockTable, Runs] = {}
-        self._counters: CounterRuns | None = None
 
     def label(self, batch: Batch) -> Labelled:
         """All shards agree on the ids, so new names are committed first and by themselves."""
@@ -105,9 +102,6 @@ class WindowWriter:
                     change.expire(table.name, lifetime)
                     self._open[table] = runs
         self._open = dict(list(self._open.items())[-_OPEN_BUCKETS:])
-        if self._scraped:
-            self._counters = self._counters or CounterRuns(self._store, self._shard)
-            self._counters.add(change, increments(labelled, instead_of), now)
 
 
 class Windows:
