@@ -170,6 +170,17 @@ def test_answers_that_a_gate_cannot_read_hold_until_the_rates_can_be_told_apart(
     assert ("gate_unread:safe" in result.causes) == (verdict != "promote")
 
 
+@pytest.mark.parametrize("decide", [replay, compare])
+@pytest.mark.parametrize(("every", "is_held"), [(20, True), (100, False)])
+def test_a_gate_that_misses_many_answers_of_both_arms_passes_neither(decide, every, is_held):
+    events = [
+        event | ({"safe": 1} if number // 2 % every else {})
+        for number, event in enumerate(pairs(2500))
+    ]
+    result = decide(events, settings(GOOD | {"safe": {"type": "provided", "gate": True}}))
+    assert ("unscored:safe" in result.causes, result.verdict != "promote") == (is_held, is_held)
+
+
 def test_a_criterion_that_waits_is_quoted_over_the_events_that_are_due():
     events = [e if is_new(e) else e | {"judged": 1} for e in split(1000, 0.5)]
     result = replay(events, settings(GOOD | {"judged": {"type": "provided", "wait": 600}}))

@@ -221,7 +221,7 @@ class Assessment:
         for name, gate in state.gates.items():
             yield from gate.objections(name, arms)
         yield from ungated(plan, counts, state.gates)
-        yield from unseen_tools(plan, counts.reported[0, CANARY], state.lists_tools)
+        yield from unseen_tools(plan, counts.applies[0, CANARY], state.lists_tools)
         yield from out_of_range(plan, state.ranged)
         settled = min(state.progress.frontiers[0] - self.window, view.clock)
         yield from state.absence.objections(rollout, settled, view.ended)

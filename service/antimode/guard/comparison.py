@@ -7,7 +7,7 @@ import numpy as np
 from antimode.errors import InputError
 from antimode.guard.cause import Cause, Kind, Objection, names_of
 from antimode.guard.decision import Case, Decision, Manifest, Verdict
-from antimode.guard.health.absence import absent_fields, out_of_range, unseen_tools
+from antimode.guard.health.absence import absent_fields, out_of_range, ungated, unseen_tools
 from antimode.guard.health.missing import LOST_SHARE
 from antimode.guard.inference.counts import ArmCounts
 from antimode.guard.inference.coverage import coverage, gaps, has_been_checked
@@ -78,7 +78,8 @@ def decide(
     objections = [
         *trouble,
         *out_of_range(plan, state.ranged),
-        *unseen_tools(plan, counts.reported[0, CANARY], state.lists_tools),
+        *ungated(plan, counts, gates),
+        *unseen_tools(plan, counts.applies[0, CANARY], state.lists_tools),
         *absent_fields(plan, arms, counts),
         *(objection for name, gate in gates.items() for objection in gate.objections(name, arms)),
         *_unanswered(items, unanswered, unpaired, baseline, canary),

@@ -104,7 +104,7 @@ class Scorer:
                 if event.pair and event.input
                 else False,
                 shadow=event.shadow,
-                lists_tools=event.tool_calls is not None or "tool_calls" in event.attributes,
+                lists_tools=_lists_tools(event),
                 assigned_by=event.assigned_by,
                 audiences=event.in_audiences,
             )
@@ -156,3 +156,10 @@ def _rows(columns: Sequence[Sequence[Any]]) -> Iterable[tuple[Any, ...]]:
 def routing_key(event: Event | Scored) -> str | None:
     """Events that must meet in one shard share this: a unit's, a pair's, and a resend."""
     return event.unit or event.pair or event.id
+
+
+def _lists_tools(event: Event) -> bool:
+    """A call without a name only says that something went unseen."""
+    if (calls := event.tool_calls) is None:
+        return "tool_calls" in event.attributes
+    return not calls or any(call.name for call in calls)

@@ -7,7 +7,7 @@ import numpy as np
 
 from antimode.events.rules import is_rule
 from antimode.guard.cause import Cause, Kind, Objection
-from antimode.guard.health.gates import SCORED, GateRecord
+from antimode.guard.health.gates import READ_LATE, SCORED, UNREAD, GateRecord
 from antimode.guard.health.missing import LOST_SHARE
 from antimode.guard.health.sentences import unreported
 from antimode.guard.inference.counts import ArmCounts
@@ -32,6 +32,7 @@ _LEAST_SILENCE = 5.0
 _DEPLOY_SECONDS = 86400
 """How long a rollout waits for its canary's first event, since it may start before the deploy."""
 _OUTSIDE_SHARE = 0.1
+_UNREAD = "They were refused, had no output, or their scorer failed"
 NOT_MIRRORED = "The client makes shadow calls only where `run` is given `mirror=True`"
 
 
@@ -139,23 +140,28 @@ def absent_fields(
 
 
 def ungated(plan: Plan, counts: ArmCounts, gates: Mapping[str, GateRecord]) -> Iterator[Objection]:
-    """A judge that is behind in both arms alike may still hold the answer that breaks a gate."""
+    """Any answer that a gate has not scored may break it, though the baseline has as many."""
     for column in plan.gates:
-        scale, due = plan.scales[column], counts.answers(column)[CANARY]
-        unscored = due - gates[scale.name].counts[CANARY, SCORED]
-        if scale.wait and unscored > max(plan.tolerance_of("missing", column, LOST_SHARE) * due, 0):
+        scale = plan.scales[column]
+        ours = gates[scale.name].counts[CANARY]
+        scored, unread = ours[SCORED], ours[UNREAD] - ours[READ_LATE]
+        due = counts.answers(column)[CANARY] if scale.wait else scored + unread
+        if due - scored > max(plan.tolerance_of("missing", column, LOST_SHARE) * due, 0):
+            advice = "Check that its judge or evaluator keeps up" if scale.wait else _UNREAD
+            if scale.reads_tool_calls:
+                advice = "Pass each model reply that the client warns of through `call.record`"
             yield Objection(
                 Cause(Kind.UNSCORED, scale.name),
-                f"the hard gate {scale.name} has no score for {unscored:,.0f} of the canary's "
-                f"{due:,.0f} answers. Check that its judge or evaluator keeps up",
+                f"the hard gate {scale.name} has no score for {due - scored:,.0f} of the canary's "
+                f"{due:,.0f} answers. {advice}",
                 stops=False,
             )
 
 
-def unseen_tools(plan: Plan, scored: Floats, lists_tools: bool) -> Iterator[Objection]:
-    """Text alone does not show that no tool was called. `scored` is the canary's, by column."""
+def unseen_tools(plan: Plan, due: Floats, lists_tools: bool) -> Iterator[Objection]:
+    """Text alone does not show that no tool was called. `due` is the canary's, by column."""
     for column, scale in enumerate(plan.scales):
-        if scale.reads_tool_calls and scored[column] and not lists_tools:
+        if scale.reads_tool_calls and due[column] and not lists_tools:
             yield Objection(
                 Cause(Kind.TOOLS_UNSEEN, scale.name),
                 f"{scale.name} has never seen which tools the canary calls. Pass each model reply "

@@ -15,6 +15,7 @@ from antimode.guard.health.absence import unseen_tools
 from antimode.guard.plan import Plan
 from antimode.guard.report.markdown import escaped, table
 from antimode.offline.files import Events, ScoredSource
+from antimode.rubric.score import SKIPPED
 from antimode.rubric.scored import ERRORS, ESCALATION, Scored
 from antimode.schema import suggest
 
@@ -101,9 +102,9 @@ def check_regressions(
 
 def _unseen_tools(plan: Plan, records: list[Scored]) -> str:
     """Why a rule on tools has shown nothing. Empty if it has."""
-    scored = np.isfinite([record.values for record in records]).sum(axis=0, dtype=float)
+    due = np.not_equal([record.values for record in records], SKIPPED).sum(axis=0, dtype=float)
     lists_tools = any(record.lists_tools for record in records)
-    return "".join(f" {each.sentence}." for each in unseen_tools(plan, scored, lists_tools))
+    return "".join(f" {each.sentence}." for each in unseen_tools(plan, due, lists_tools))
 
 
 def _faults_of_case(plan: Plan, records: list[Scored]) -> list[str]:
