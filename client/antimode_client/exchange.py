@@ -44,6 +44,8 @@ class Exchange:
         self.shadow: Exchange | None = None
         self.outrun_since = math.inf
         """For a shadow call: when the user's own answer ended."""
+        self.is_excused = False
+        """For a shadow call: that answer ended early, so it sets no time to keep up with."""
         self.cancel: Callable[[], object] = lambda: None
         self.was_frozen: Callable[[], bool] = lambda: False
         self.on_outcome: Callable[[BaseException | None], None] = lambda _: None
@@ -69,6 +71,7 @@ class Exchange:
             return False
         self.on_outcome(error)
         if self.shadow:
+            self.shadow.is_excused = abandoned or error is not None
             self.shadow.outrun_since = time.monotonic()
         left = isinstance(error, _LEAVING) or self.was_frozen()
         latency_ms = (time.perf_counter() - self._started) * 1000

@@ -79,7 +79,7 @@ class Shadows:
             running = self._running - self._overdue
         for shadow in running:
             if everything or time.monotonic() - shadow.outrun_since > self._timeout:
-                if shadow.finish(TimeoutError()):
+                if shadow.finish(None if shadow.is_excused else TimeoutError(), shadow.is_excused):
                     shadow.cancel()
                 with self._changed:
                     self._overdue |= {shadow} & self._running

@@ -4,6 +4,7 @@ import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -140,6 +141,23 @@ def test_without_room_no_request_gets_a_pair_and_an_overdue_shadow_is_one_error(
     assert all(pairs[:full])
     assert not any(pairs[full:])
     assert 30 < client.stats.shadows_skipped < 70
+
+
+@pytest.mark.parametrize("users_answer", ["left", "failed"])
+def test_a_shadow_need_not_keep_up_with_an_answer_that_ended_early(service, users_answer):
+    def pieces(call):
+        yield "a"
+        if not call.shadow:
+            raise OSError
+        stuck.wait()
+
+    service.flag["mirror"], stuck = 1.0, threading.Event()
+    with service.client(shadow_timeout=0.1) as client:
+        with suppress(OSError), ask(client, pieces).output as stream:
+            next(stream) if users_answer == "left" else list(stream)
+        service.wait_for(2)
+        stuck.set()
+    assert [(e.get("error"), e.get("abandoned")) for e in service.variant("v2")] == [(None, True)]
 
 
 def test_a_shadow_has_as_long_as_the_users_answer_and_its_failure_stays_hidden(service):
