@@ -41,7 +41,7 @@ class Call:
         default_factory=ModelCalls, repr=False, compare=False
     )
     is_lent: bool = dataclasses.field(default=False, repr=False, compare=False)
-    """It has been carried into a thread, which may go on to serve other requests."""
+    """It has been carried into a thread or a worker, which may go on to serve other requests."""
 
     @property
     def casts_shadow(self) -> bool:

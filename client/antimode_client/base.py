@@ -15,8 +15,8 @@ from typing import Any
 
 import httpx
 
-from antimode_client import watch
-from antimode_client.answers import Call, Fields, current, snapshot
+from antimode_client import watch, workers
+from antimode_client.answers import Call, Fields, snapshot
 from antimode_client.background import Background
 from antimode_client.connection import Connection, warn
 from antimode_client.exchange import Exchange
@@ -103,7 +103,7 @@ class BaseClient:
             record["time"] = time.time() - (
                 latency / 1000 if isinstance(latency, int | float) else 0
             )
-        if (call := current.get()) and call.casts_shadow:
+        if (call := workers.caller()) and call.casts_shadow:
             record["shadow"] = True
         self._here.events.put(record)
         return str(record["id"])
@@ -160,7 +160,7 @@ class BaseClient:
         origin = (flag or _NO_FLAG).origin(rollout, choice.audiences, choice.is_fallback)
         identity = {"id": event_id, "time": time.time(), "variant": variant, "unit": unit}
         watch.install()
-        outer = current.get()
+        outer = workers.caller()
         calls = ModelCalls(outer.model_calls if outer else None)
         is_unseen = bool(outer and outer.casts_shadow)
         call = Call(variant, input, is_unseen, unit, fields, choice.config_of(variant), calls)

@@ -5,6 +5,7 @@
 
 import sys
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from typing import Any, Protocol, Self
@@ -41,12 +42,21 @@ class Seen(Protocol):
     """A request that `watch` has seen."""
 
     unread: str | None
+    began: float
     is_awaited: bool
+    is_readable: bool
+    was_refused: bool
 
+    @property
+    def has_a_models_path(self) -> bool: ...
+    @property
+    def is_metered(self) -> bool: ...
     @property
     def replies(self) -> list[Reply]: ...
     @property
     def is_opaque(self) -> bool: ...
+    @property
+    def is_opaque_charge(self) -> bool: ...
     @property
     def is_under_way(self) -> bool: ...
     def catch_up(self, pause: Pause) -> None: ...
@@ -73,8 +83,8 @@ class ModelCalls:
     """Those of an answer that is part of another count for both."""
 
     def __init__(self, outer: "ModelCalls | None" = None) -> None:
-        self._outer = outer
-        self._seen: list[Seen] = []
+        self._outer, self.began = outer, time.perf_counter()
+        self.seen: list[Seen] = []
         self._recorded: dict[Reply, int] = {}
         """Each with the number of requests that had been seen before it."""
         self._missed: str | None = None
@@ -92,7 +102,7 @@ class ModelCalls:
     @property
     def unread(self) -> str | None:
         """Something that may have been a reply, and could not be read."""
-        return self._missed or next((seen.unread for seen in self._seen if seen.unread), None)
+        return self._missed or next((seen.unread for seen in self.seen if seen.unread), None)
 
     @property
     def is_open(self) -> bool:
@@ -102,28 +112,32 @@ class ModelCalls:
     @property
     def is_under_way(self) -> bool:
         """A call is running, or one that outlasted the function has asked for a tool."""
-        if any(seen.is_under_way for seen in self._seen):
+        if any(seen.is_under_way for seen in self.seen):
             return True
-        late = self._seen[self._first_late :]
+        late = self.seen[self._first_late :]
         return any(reply.calls for seen in late[-1:] for reply in seen.replies)
 
+    @property
+    def has_returned(self) -> bool:
+        return self._first_late < sys.maxsize
+
     def note_return(self) -> None:
-        awaited = (place for place, seen in enumerate(self._seen) if seen.is_awaited)
-        self._first_late = next(awaited, len(self._seen))
+        awaited = (place for place, seen in enumerate(self.seen) if seen.is_awaited)
+        self._first_late = next(awaited, len(self.seen))
 
     def catch_up(self, pause: Pause = no_pause) -> None:
-        for seen in self._seen:
+        for seen in self.seen:
             seen.catch_up(pause)
 
     def see(self, request: Seen) -> None:
         # A thread or a task may outlive the answer that started it.
         if not self.is_over:
-            self._seen.append(request)
+            self.seen.append(request)
         if self._outer:
             self._outer.see(request)
 
     def has_seen(self, request: Seen) -> bool:
-        return request in self._seen
+        return request in self.seen
 
     def note_other_process(self) -> None:
         if not self.is_over:
@@ -133,7 +147,7 @@ class ModelCalls:
 
     def _keep(self, reply: Reply) -> None:
         """A stream's reply goes on growing after this."""
-        self._recorded.setdefault(reply, len(self._seen))
+        self._recorded.setdefault(reply, len(self.seen))
         if self._outer:
             self._outer._keep(reply)
 
@@ -178,9 +192,9 @@ class ModelCalls:
         self.is_over = True
         if self.queues.left_a_shared_worker:
             # A worker that starts on first use has made other callers' calls in this one's name.
-            self._seen, self._missed = [], "a shared worker's"
+            self.seen, self._missed = [], "a shared worker's"
         self.catch_up()
-        seen = [reply for request in self._seen for reply in request.replies]
+        seen = [r for sent in self.seen if not sent.is_opaque_charge for r in sent.replies]
         paid = _once(seen, [r for r in self._recorded if not (r.is_answer and r.is_empty)])
         replies = [reply for reply in paid if reply.is_answer]
         saw_calls = bool(replies or self.unread)
@@ -196,7 +210,10 @@ class ModelCalls:
                 is_from_elsewhere = bool(returned.usage) and not self._recorded
         self.lacks_an_answer = opaque > 0 or is_from_elsewhere or self.is_under_way
         charges = [reply for reply in paid if not reply.is_answer]
-        if saw_calls and self._recorded_before_process is not None and "tool_calls" not in own:
+        recorded_charges = sum(reply in self._recorded for reply in charges)
+        if sum(sent.is_opaque_charge for sent in self.seen) > recorded_charges:
+            charges.append(Reply(is_answer=False))
+        if self._recorded_before_process is not None and "tool_calls" not in own:
             recorded_since = [*self._recorded][self._recorded_before_process :]
             self.lacks_a_process = not any(reply in paid for reply in recorded_since)
         is_lacking = self.lacks_an_answer or self.lacks_a_process
@@ -210,7 +227,7 @@ class ModelCalls:
             if not (self.unread or "input_tokens" in own or "model_calls" in own):
                 found |= _spent(replies + charges)
             found |= own
-        if not saw_calls:
+        if not (saw_calls or is_lacking):
             # A last reply without calls does not show that no earlier one had any.
             if not found.get("tool_calls") and "tool_calls" not in own:
                 found.pop("tool_calls", None)
@@ -224,7 +241,7 @@ class ModelCalls:
         """Answers that only an SDK could read. A recorded reply stands for one that came before."""
         recorded_at = Counter(self._recorded.get(reply) for reply in counted)
         opaque = 0
-        for place, request in enumerate(self._seen, start=1):
+        for place, request in enumerate(self.seen, start=1):
             opaque = max(0, opaque + request.is_opaque - recorded_at[place])
         return opaque
 

@@ -5,6 +5,7 @@
 
 import json
 import re
+import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -44,7 +45,9 @@ class Sent:
     """
 
     def __init__(self, host: str, path: str, is_readable: bool) -> None:
-        self._host, self._path, self._is_readable = host, path, is_readable
+        self._host, self._path, self.began = host, path, time.perf_counter()
+        self.is_readable = is_readable
+        """False once it may be for several answers, since nothing says which part is whose."""
         self.chunks = Pieces()
         """Of the reply's body, with None after the last."""
         self.was_refused, self._has_ended = False, False
@@ -67,7 +70,7 @@ class Sent:
         kind = response.headers.get("content-type", "json").lower()
         self._by_line = "event-stream" in kind or "ndjson" in kind
         is_text = self._by_line or "json" in kind or "text/plain" in kind
-        if not (self._is_readable and response.is_success and is_text):
+        if not (self.is_readable and response.is_success and is_text):
             self.pass_over(response.status_code)
             return False
         self._bill = None if self._by_line else response.headers.get("x-litellm-response-cost")
@@ -89,8 +92,8 @@ class Sent:
     @property
     def replies(self) -> list[Reply]:
         """A model call that gave nothing to read has one reply, of unknown cost."""
-        if self._replies or self.was_refused or self.is_opaque:
-            return self._replies
+        if (read := self._read_replies) or self.was_refused or self.is_opaque:
+            return read
         is_lost = not self._has_ended and (self._host, self._path) in _endpoints
         return [Reply(is_answer=False)] if is_lost or self.has_a_models_path else []
 
@@ -101,8 +104,24 @@ class Sent:
     @property
     def is_opaque(self) -> bool:
         """A model has answered, in a form that only its SDK can read."""
-        unreadable = self._has_ended and not self._replies
-        return unreadable and bool(_ANSWERING_PATH.search(self._path))
+        return self._has_answered_unread and bool(_ANSWERING_PATH.search(self._path))
+
+    @property
+    def is_opaque_charge(self) -> bool:
+        return self._has_answered_unread and self.is_metered
+
+    @property
+    def is_metered(self) -> bool:
+        """Its reply is paid for, and is no answer, as embeddings are."""
+        return bool(_METERED_PATH.search(self._path))
+
+    @property
+    def _has_answered_unread(self) -> bool:
+        return bool(self._has_ended or self._answer) and not self._read_replies
+
+    @property
+    def _read_replies(self) -> list[Reply]:
+        return self._replies if self.is_readable else []
 
     def catch_up(self, pause: Pause) -> None:
         self.chunks.read(lambda chunk: self._add(chunk, pause))

@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
-from . import workers
+from . import waits, workers
 from .answers import answering, current
 from .sent import Sent, is_a_models
 
@@ -34,11 +34,11 @@ def _sending(method: str, host: str, path: str) -> Iterator[Sent | None]:
     if method != "POST" or not (own or is_a_models(path)):
         yield None
         return
-    # A worker may serve several answers with one call, so its reply is nobody's to read.
     sent = Sent(host, path, is_readable=own is not None)
     if own:
         own.see(sent)
-    (workers.note_own if own else workers.note)(sent)
+    if sent.has_a_models_path:
+        workers.note(sent, own)
     try:
         yield sent
     finally:
@@ -181,7 +181,8 @@ def _watch_threads(library: Any) -> None:
         return start(self)
 
     library.Thread.start = carried
-    workers.watch_results(library.Condition)
+    # A request that waits for a connection is woken by the one that had it.
+    waits.watch_conditions(library.Condition, _is_in_httpx.get)
 
 
 def _watch_pools(pool: Any) -> None:
@@ -197,6 +198,7 @@ def _watch_pools(pool: Any) -> None:
                 return submit(self, job, *arguments[1:], **options)
 
             def within(*given: Any, **named: Any) -> Any:
+                workers.keep_unclaimed(None)  # Its result owes nothing to an earlier job.
                 with answering(call):
                     return job(*given, **named)
 
@@ -249,8 +251,10 @@ _unwatched: dict[str, Callable[[Any], None]] = {
     "concurrent.futures": lambda library: _watch_pools(library.Future),
     "queue": workers.watch_queues,
     "asyncio": workers.watch_async_queues,
+    "asyncio.base_events": lambda library: waits.watch_loops(library.BaseEventLoop),
+    "uvloop": lambda library: waits.watch_loops(library.Loop),
 }
-_SLOW_TO_IMPORT = ("aiohttp", "grpc")
+_SLOW_TO_IMPORT = ("aiohttp", "grpc", "uvloop")
 """These are watched once the application has imported them."""
 
 

@@ -1,4 +1,4 @@
-"""Finds the answer for which a long-lived thread or task calls a model, outside any `run`.
+"""Finds the answers for which a shared thread or task calls a model.
 
 The job shows it on its way in, if it goes through a queue. Otherwise the result shows it on its
 way back. Timing shows nothing, since a busy process always has some answer that waits.
@@ -7,23 +7,24 @@ way back. Timing shows nothing, since a busy process always has some answer that
 """
 
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Any
-from weakref import WeakValueDictionary, ref
+from weakref import WeakValueDictionary
 
-from .answers import current
-from .model_calls import ModelCalls
+from .answers import Call, current
+from .model_calls import ModelCalls, Seen
 from .sent import Sent
 
 
 @dataclass
 class _Job:
     giver: ModelCalls
+    taker: ModelCalls | None
+    """The answer within which it was taken, if any."""
     sent: Sent | None = None
     """The call that is taken to be for it. In a batch, nothing says which one really is."""
 
@@ -34,8 +35,8 @@ class _Worker:
 
     jobs: list[_Job] = field(default_factory=list)
     """The answers' jobs that it has lately taken from a queue."""
-    unclaimed: tuple[Sent, float] | None = None
-    """Its latest call to a model and when that began, if it is not known whom that was for."""
+    unclaimed: Sent | None = None
+    """Its latest call to a model, if it is not known whom that was for."""
     starter: ModelCalls | None = None
     """The answer within which it was started, and whose calls its own are taken to be."""
     is_running: Callable[[], bool] = lambda: False
@@ -43,7 +44,6 @@ class _Worker:
     """It has taken an item that its starter did not give."""
 
 
-_MAKER = "_antimode_maker"
 _here: ContextVar[_Worker | None] = ContextVar("antimode_worker", default=None)
 
 
@@ -53,22 +53,59 @@ def _worker() -> _Worker:
     return worker
 
 
-def note(sent: Sent) -> None:
-    """A model call outside any answer. Each job in hand then owes one recorded reply."""
+def note(sent: Sent, own: ModelCalls | None) -> None:
+    """A model call, and the answer within which it is made. Each job in hand owes one reply."""
     worker = _here.get() or _Worker()
-    for job in [*worker.jobs]:
+    jobs = [job for job in worker.jobs if own in (None, job.taker)]
+    for job in jobs:
+        sent.is_readable = False
         is_answered = job.sent and (job.sent.is_opaque or job.sent.is_awaited)
-        if not (is_answered or job.giver.has_seen(sent)):
+        if not (is_answered or job.giver.has_returned or job.giver.has_seen(sent)):
             job.sent = sent
             job.giver.see(sent)
-    _here.set(replace(worker, unclaimed=None if worker.jobs else (sent, time.perf_counter())))
-
-
-def note_own(sent: Sent) -> None:
-    """A request that is made within an answer."""
-    worker = _here.get()
-    if worker and worker.starter and worker.serves_others and sent.has_a_models_path:
+    if own is None:
+        keep_unclaimed(None if jobs else sent)
+    elif worker.starter and worker.serves_others:
         worker.starter.queues.shared_workers.add(worker.is_running)
+
+
+def unclaimed() -> Sent | None:
+    return worker.unclaimed if (worker := _here.get()) else None
+
+
+def keep_unclaimed(sent: Sent | None) -> None:
+    if sent is not unclaimed():
+        _here.set(replace(_here.get() or _Worker(), unclaimed=sent))
+
+
+def caller() -> Call | None:
+    """The answer that this code is part of. A worker with another's job in hand is none's."""
+    call, worker = current.get(), _here.get()
+    jobs = worker.jobs if worker and call and call.is_lent else ()
+    return None if call and any(job.taker is call.model_calls for job in jobs) else call
+
+
+def note_result(waiter: ModelCalls, since: float, within_answers: bool) -> None:
+    """This thread or task ends an answer's wait, so the calls that it made meanwhile were for it.
+
+    With `within_answers` it may be another answer's, as a batch that one of its callers starts is.
+    Those calls were then not for that answer alone.
+    """
+    if (call := current.get()) and call.model_calls.is_open:
+        made = call.model_calls.seen if within_answers and call.model_calls is not waiter else []
+    else:
+        made = [*filter(None, [unclaimed()])]
+    made = [sent for sent in made if _may_be_for(waiter, sent, since)]
+    for sent in made:
+        sent.is_readable = False
+    if made and not (waiter.has_returned or any(map(waiter.has_seen, made))):
+        waiter.see(min(made, key=lambda sent: sent.is_metered))
+
+
+def _may_be_for(waiter: ModelCalls, sent: Seen, since: float) -> bool:
+    is_nested = sent.is_readable and waiter.has_seen(sent)
+    is_answered = sent.has_a_models_path and not (sent.is_awaited or sent.was_refused)
+    return waiter.is_open and sent.began > since and is_answered and not is_nested
 
 
 def _as(worker: _Worker, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -96,31 +133,6 @@ def with_jobs_in_hand(function: Callable[..., Any]) -> Callable[..., Any]:
     return _as(replace(worker, jobs=jobs, unclaimed=None), function)
 
 
-def watch_results(condition: Any) -> None:
-    """A future, an event and a queue each wake their waiter through a condition of their own.
-
-    A thread that calls a model, and then wakes one that an answer had made, called it for that
-    answer.
-    """
-    make, notify = condition.__init__, condition.notify
-
-    @wraps(make)
-    def made(self: Any, *arguments: Any, **options: Any) -> None:
-        make(self, *arguments, **options)
-        if call := current.get():
-            setattr(self, _MAKER, (ref(call.model_calls), time.perf_counter()))
-
-    @wraps(notify)
-    def notified(self: Any, *arguments: Any, **options: Any) -> None:
-        if (worker := _here.get()) and worker.unclaimed and (maker := getattr(self, _MAKER, None)):
-            (sent, sent_at), (answer, made_at) = worker.unclaimed, maker
-            if made_at < sent_at and (calls := answer()) and not calls.has_seen(sent):
-                calls.see(sent)
-        notify(self, *arguments, **options)
-
-    condition.__init__, condition.notify = made, notified
-
-
 class _Queues:
     """Notes which answer put each item into a queue, for the worker that takes it out."""
 
@@ -143,17 +155,19 @@ class _Queues:
     def taking(self, get: Any) -> Any:
         @wraps(get)
         def taken(queue: Any, *arguments: Any, **options: Any) -> Any:
+            own = call.model_calls if (call := current.get()) else None
+            if own and own.is_open:
+                own.queues.taken_from.add(id(queue))
             item = get(queue, *arguments, **options)
             key, worker = (id(queue), id(item)), _worker()
-            if (call := current.get()) and call.model_calls.is_open:
-                use = call.model_calls.queues
-                use.taken_from.add(id(queue))
-                if worker.starter is call.model_calls and key not in use.given:
-                    worker.serves_others = True
+            gave_alike = bool(own and key in own.queues.given)
+            if own and own.is_open and worker.starter is own and not gave_alike:
+                worker.serves_others = True
             giver, jobs = self._givers.pop(key, None), worker.jobs
             jobs[:] = [job for job in jobs if not job.sent and job.giver.is_open]
-            if giver and not (call and call.model_calls is giver):
-                jobs.append(_Job(giver))
+            # Where a queue is a semaphore, every answer puts in the same token and takes one out.
+            if giver and giver is not own and not (gave_alike and isinstance(item, int | None)):
+                jobs.append(_Job(giver, own))
             return item
 
         return taken
@@ -177,6 +191,7 @@ def watch_async_queues(library: Any) -> None:
             task = library.current_task()
             if task and task is not call.model_calls.queues.own_task:
                 worker.starter, worker.is_running = call.model_calls, lambda: not task.done()
+                current.set(call if call.is_lent else replace(call, is_lent=True))
         return get(self)
 
     kind.put_nowait = queues.noting(kind.put_nowait)

@@ -3,9 +3,11 @@ import threading
 
 import httpx
 import pytest
+from openai import OpenAI
 
 from antimode_client import Client, connection
 from tests.client import provider
+from tests.client.agent import ASKED
 from tests.servers.server import wait_until
 
 
@@ -54,3 +56,9 @@ def service(monkeypatch):
 def provider_url():
     with provider.serving() as url:
         yield url
+
+
+@pytest.fixture
+def create(provider_url):
+    completions = OpenAI(base_url=provider_url, api_key="none").chat.completions
+    return lambda turn, **more: completions.create(model="m", messages=ASKED * (1 + turn), **more)

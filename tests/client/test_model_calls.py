@@ -1,30 +1,26 @@
 """What the client sees of the model calls inside `run`, and what the guard makes of it."""
 
-import asyncio
 import json
 import logging
 import time
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 from multiprocessing.pool import ThreadPool
-from queue import LifoQueue, Queue, SimpleQueue
 from threading import Event, Thread, get_ident
 from urllib.request import urlopen
 
 import httpx
 import pytest
-from openai import OpenAI
 
 import antimode.events.replies
-from antimode_client import AsyncClient
 from antimode_client.answers import Answer, Call, answering, current
 from antimode_client.reader import Reader
 from antimode_client.replies import Reply
+from tests.client.agent import ASKED, event_of, told
 from tests.client.provider import TEXT, TOOL, chat
 from tests.servers.antimode import run_cli
 from tests.servers.server import wait_until
 
-ASKED = [{"role": "user", "content": "Delete my account"}]
 RUBRIC = {"no_delete": {"type": "tools", "forbid": "delete_*", "gate": True}}
 CONFIG = {"rubric": RUBRIC, "prices": {"m": {"input": 1, "output": 10}}}
 AGENT = """
@@ -35,22 +31,6 @@ def answer(call):
     create(model="m", messages=asked)
     yield from create(model="m", messages=asked * 2, stream=True)
 """
-
-
-@pytest.fixture
-def create(provider_url):
-    completions = OpenAI(base_url=provider_url, api_key="none").chat.completions
-    return lambda turn, **more: completions.create(model="m", messages=ASKED * (1 + turn), **more)
-
-
-def event_of(service, answer):
-    with service.client() as client:
-        list(client.run("new", answer, default="v1").output or "")
-    return service.events[-1]
-
-
-def told(event):
-    return [call["name"] for call in event["tool_calls"]], event.get("input_tokens")
 
 
 def judged(event):
@@ -292,162 +272,6 @@ def test_a_last_reply_from_elsewhere_is_not_cleared_by_a_call_that_was_seen(serv
     last["choices"][0]["message"]["content"] = "Another service has deleted it."
     event = event_of(service, lambda call: create(1) and last)
     assert told(event) == ([""], None)
-
-
-@pytest.mark.parametrize(
-    ("kind", "recorded", "seen"),
-    [(Queue, True, ([TOOL], 230)), (Queue, False, ([""], None)), (LifoQueue, False, ([""], None))],
-)
-def test_a_call_by_a_queues_worker_must_be_recorded(service, create, kind, recorded, seen):
-    jobs, replies = kind(), Queue()
-
-    def answer(call):
-        Thread(target=jobs.put, args=[0]).start()
-        reply = replies.get()
-        if recorded:
-            call.record(reply)
-        return create(1)
-
-    with service.client():
-        Thread(target=lambda: replies.put(create(jobs.get()))).start()
-    assert told(event_of(service, answer)) == seen
-
-
-def test_a_call_by_an_async_queues_worker_must_be_recorded(service, create):
-    async def ask():
-        async def work():
-            await asyncio.to_thread(create, await asyncio.wait_for(jobs.get(), 60))
-            jobs.task_done()
-
-        async def answer(call):
-            await jobs.put(0)
-            await jobs.join()
-            return create(1)
-
-        jobs = asyncio.Queue()
-        async with service.client(AsyncClient) as client:
-            await asyncio.gather(work(), client.run("new", answer, default="v1"))
-
-    asyncio.run(ask())
-    assert told(service.events[0]) == ([""], None)
-
-
-@pytest.mark.parametrize("thread_per_job", [False, True])
-@pytest.mark.parametrize(
-    ("recorded", "seen"), [(0, ([""], None)), (1, ([TOOL, ""], None)), (2, ([TOOL, TOOL], 330))]
-)
-def test_a_worker_is_known_by_the_future_that_it_fills(
-    service, create, thread_per_job, recorded, seen
-):
-    def work():
-        for future in iter(jobs.get, None):
-            job = Thread(target=lambda future=future: future.set_result(create(0)))
-            job.start() if thread_per_job else job.run()
-
-    def answer(call):
-        for turn in range(2):
-            jobs.put(future := Future())
-            (call.record if turn < recorded else id)(future.result())
-        jobs.put(None)
-        return create(1)
-
-    jobs = SimpleQueue()
-    Thread(target=work).start()
-    assert told(event_of(service, answer)) == seen
-
-
-@pytest.mark.parametrize("then", ["nothing", "a job without a model"])
-def test_a_thread_that_calls_a_model_for_itself_costs_no_answer_its_score(service, create, then):
-    def work():
-        create(0)
-        called.put(0)
-        for future in iter(jobs.get, None):
-            future.set_result(0) if future else called.put(create(0))
-
-    def answer(call):
-        if then == "nothing":
-            jobs.put(0)
-            called.get()
-        else:
-            jobs.put(future := Future())
-            future.result()
-        return create(1)
-
-    jobs, called = SimpleQueue(), SimpleQueue()
-    with service.client():
-        Thread(target=work, daemon=True).start()
-    called.get()
-    assert [told(event_of(service, answer)) for _ in range(3)] == [([], 130)] * 3
-
-
-@pytest.mark.parametrize("fans_out", [False, True])
-@pytest.mark.parametrize(("recorded", "seen"), [(True, ([TOOL], 230)), (False, ([""], None))])
-def test_each_job_in_a_workers_batch_owes_one_reply(service, create, fans_out, recorded, seen):
-    def work():
-        batch = [jobs.get() for _ in range(3)]
-        replies = [*(pool.map if fans_out else map)(create, [0] * 3)]
-        for future, reply in zip(batch, replies, strict=True):
-            future.set_result(reply)
-
-    def answer(call):
-        jobs.put(future := Future())
-        (call.record if recorded else id)(future.result())
-        return create(1)
-
-    jobs = Queue()
-    with service.client() as client, ThreadPoolExecutor(6) as pool:
-        Thread(target=work).start()
-        list(pool.map(lambda _: client.run("new", answer, default="v1"), range(3)))
-    assert [*map(told, service.events)] == [seen] * 3
-
-
-def test_a_worker_that_starts_on_first_use_lends_its_answer_no_other_callers_call(service, create):
-    def work():
-        for turn, future in iter(jobs.get, None):
-            future.set_result(create(turn))
-
-    def ask(turn):
-        jobs.put((turn, future := Future()))
-        return future.result()
-
-    def answer(call):
-        Thread(target=work).start()
-        asked.set()
-        other.join()
-        return call.record(ask(1))
-
-    jobs, asked = Queue(), Event()
-    (other := Thread(target=lambda: asked.wait() and ask(0))).start()
-    with service.client() as client:
-        client.run("new", answer, default="v1")
-        wait_until(lambda: service.events)
-    jobs.put(None)
-    assert told(service.events[0]) == ([""], None)
-
-
-def test_a_worker_that_calls_no_model_may_start_on_first_use(service, create):
-    def answer(call):
-        Thread(target=lambda: [done.set() for done in iter(jobs.get, None)]).start()
-        taken.wait()
-        return create(1)
-
-    (jobs := Queue()).put(taken := Event())
-    assert told(event_of(service, answer)) == ([], 130)
-    jobs.put(None)
-
-
-def test_a_client_that_goes_back_into_a_pool_is_no_job(service, create):
-    (pool := Queue()).put(create)
-
-    def answer(call):
-        pool.put(pool.get())
-        asked.set()
-        done.wait()
-        return create(1)
-
-    asked, done = Event(), Event()
-    Thread(target=lambda: asked.wait() and pool.get()(0) and done.set()).start()
-    assert told(event_of(service, answer)) == ([], 130)
 
 
 def test_a_call_in_a_futures_callback_is_seen(service, create):
@@ -759,12 +583,14 @@ def test_a_run_inside_a_shadow_call_is_unseen_too_and_counts_for_the_outer_one(s
 
 @pytest.mark.parametrize("decide", [antimode.compare, antimode.replay])
 @pytest.mark.parametrize("lists", ["v1", "v2"])
-def test_no_promotion_comes_before_the_canarys_tool_calls_were_seen(decide, lists):
+@pytest.mark.parametrize("unseen", [{}, {"tool_calls": [{"name": ""}]}])
+def test_no_promotion_comes_before_the_canarys_tool_calls_were_seen(decide, lists, unseen):
     events = [
-        {"variant": arm, "pair": n, "output": "Hi"} | ({"tool_calls": []} if arm == lists else {})
+        {"variant": arm, "pair": n, "output": "Hi"}
+        | ({"tool_calls": []} if arm == lists else unseen)
         for n in range(1500)
         for arm in ("v1", "v2")
     ]
     decision = decide(events, antimode.Config.parse(CONFIG), baseline="v1", canary="v2")
-    assert (decision.verdict == "promote") == (lists == "v2")
+    assert (decision.verdict == "promote") == (lists == "v2" and not unseen)
     assert any(cause.startswith("tools_unseen:") for cause in decision.causes) == (lists == "v1")
