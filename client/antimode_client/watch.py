@@ -188,7 +188,7 @@ def _watch_threads(library: Any) -> None:
 def _watch_pools(pool: Any) -> None:
     """A pool's threads get no context, so calls that fan out would go unseen."""
 
-    def carrying(submit: Any) -> Any:
+    def carrying(submit: Any, is_job: bool) -> Any:
         @wraps(submit)
         def carried(self: Any, /, *arguments: Any, **options: Any) -> Any:
             if not arguments:
@@ -198,7 +198,8 @@ def _watch_pools(pool: Any) -> None:
                 return submit(self, job, *arguments[1:], **options)
 
             def within(*given: Any, **named: Any) -> Any:
-                workers.keep_unclaimed(None)  # Its result owes nothing to an earlier job.
+                if is_job:  # Its result owes nothing to the thread's earlier calls.
+                    workers.keep_unclaimed(None)
                 with answering(call):
                     return job(*given, **named)
 
@@ -210,7 +211,7 @@ def _watch_pools(pool: Any) -> None:
 
     for name in ("submit", "add_done_callback", *_POOL_METHODS):
         if hasattr(pool, name):
-            setattr(pool, name, carrying(getattr(pool, name)))
+            setattr(pool, name, carrying(getattr(pool, name), name != "add_done_callback"))
 
 
 def _watch_processes(kind: Any, *names: str) -> None:

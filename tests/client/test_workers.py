@@ -234,6 +234,34 @@ def test_the_first_of_a_batch_of_threads_is_lent_no_others_call(service, create)
     assert [*map(told, service.events)] == [UNKNOWN] * 2
 
 
+def test_one_call_of_a_thread_is_owed_by_each_task_whose_future_it_fills(service, create):
+    def work():
+        batch, reply = [jobs.get() for _ in range(3)], create(0)
+        for future in batch:
+            future.set_result(reply)
+
+    async def answer(call):
+        filled = asyncio.wrap_future(future := Future())
+        jobs.put(future)
+        return await filled and "Done"
+
+    jobs = SimpleQueue()
+    Thread(target=work).start()
+    assert at_once(service, answer) == [UNKNOWN] * 3
+
+
+def test_a_pools_job_owes_nothing_to_the_one_before_it(service, create):
+    def answer(call):
+        job = pool.submit(int)
+        queued.set()
+        return job.result() or create(1)
+
+    queued = Event()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: queued.wait() and create(0))
+        assert told(event_of(service, answer)) == ([], 130)
+
+
 @pytest.mark.parametrize("limit", ["a semaphore", "a queue of tokens", "a pool", "anyio's threads"])
 def test_answers_that_only_take_turns_keep_their_scores(service, create, limit):
     async def ask(turn):
