@@ -36,7 +36,10 @@ def candidates(
     earlier: Flags,
     encoder: Encoder,
 ) -> list[tuple[Rule | Topic, Flags]]:
-    """Each with its rows. `earlier` rows are from before a change that is to be explained."""
+    """Rules on the request, then topics where the text tells more, then rules on the answer.
+
+    Each comes with its rows. `earlier` rows are from before a change that is to be explained.
+    """
     recent = searched & ~earlier
     conditions = [c for column in columns.values() for c in column.conditions(recent, low)]
     half = np.flatnonzero(searched)
@@ -47,7 +50,24 @@ def candidates(
     own = [
         "" if old else text for text, old in compress(zip(texts, earlier, strict=True), searched)
     ]
-    found = _suggested(search, conditions, own, low[searched], units[searched], encoder)
+    causes = [not is_symptom(condition) for condition in conditions]
+    found: list[Rule | Topic] = []
+    if any(own):
+        from antimode.monitor.discovery.topics import TextModel
+
+        model = TextModel(own, low[searched], units[searched], encoder)
+        found += search.rules(causes, rival=model.inside)
+        if found and search.is_worthwhile(model.inside):
+            left = search.left()
+            own = [text if wanted else "" for text, wanted in zip(own, left, strict=True)]
+            model = TextModel(own, low[searched], units[searched], encoder)
+        if search.is_worthwhile(model.inside):
+            found += model.topics()
+            search.remove(model.inside)
+            # Single words would only pick at the topic's edges.
+            causes = [not is_symptom(c) and c.feature != "input" for c in conditions]
+    found += search.rules(causes)
+    found += search.rules([ok or is_symptom(c) for ok, c in zip(causes, conditions, strict=True)])
     topics = [candidate for candidate in found if isinstance(candidate, Topic)]
     in_topics = iter(members(topics, texts, encoder) if topics else ())
     return [
@@ -56,34 +76,3 @@ def candidates(
         else (candidate, np.logical_and.reduce([columns[c.feature].rows(c) for c in candidate]))
         for candidate in found
     ]
-
-
-def _suggested(
-    search: RuleSearch,
-    conditions: Sequence[Clause],
-    texts: Sequence[str],
-    low: Flags,
-    units: Hashes,
-    encoder: Encoder,
-) -> list[Rule | Topic]:
-    """Rules on the request, then topics where the text tells more, then rules on the answer."""
-    causes = [not is_symptom(condition) for condition in conditions]
-    found: list[Rule | Topic] = []
-    if any(texts):
-        from antimode.monitor.discovery.topics import TextModel
-
-        model = TextModel(texts, low, units, encoder)
-        found += search.rules(causes, rival=model.inside)
-        if found and search.is_worthwhile(model.inside):
-            left = search.left()
-            texts = [text if wanted else "" for text, wanted in zip(texts, left, strict=True)]
-            model = TextModel(texts, low, units, encoder)
-        if search.is_worthwhile(model.inside):
-            found += model.topics()
-            search.remove(model.inside)
-            # Single words would only pick at the topic's edges.
-            causes = [not is_symptom(c) and c.feature != "input" for c in conditions]
-    found += search.rules(causes)
-    return found + search.rules(
-        [ok or is_symptom(c) for ok, c in zip(causes, conditions, strict=True)]
-    )

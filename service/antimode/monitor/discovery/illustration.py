@@ -13,7 +13,7 @@ from antimode.monitor.alert import Alert
 from antimode.monitor.discovery.findings import MAX_EXAMPLES, Discovery
 from antimode.monitor.discovery.onset import Onset
 from antimode.monitor.discovery.phrases import name_of
-from antimode.monitor.discovery.sample import Sampled, discover_in
+from antimode.monitor.discovery.sample import Sampled, column_of, discover_in
 from antimode.monitor.distribution import UNSCORED_SHARE, Metric
 from antimode.rubric.batch import OVERFLOW
 from antimode.rubric.scored import ERRORS
@@ -39,8 +39,7 @@ class Illustrator:
         Events from before the change show what was always weak. A late criterion's change began
         `wait` before it was seen to.
         """
-        names = [metric.name for metric in self.metrics]
-        column = names.index((alert.metric or "").removesuffix(UNSCORED_SHARE))
+        column = column_of((alert.metric or "").removesuffix(UNSCORED_SHARE), self.metrics)
         metric, since = self.metrics[column], alert.began - wait
 
         def is_bad(event: Sampled) -> bool:

@@ -55,11 +55,8 @@ class TextModel:
         if len(self._failures) < MIN_ROWS:
             self.inside[:] = False
         elif len(others := np.setdiff1d(np.flatnonzero(list(map(bool, texts))), rows)):
-            self._estimate(others, texts, encoder)
-
-    def _estimate(self, rows: Ints, texts: Sequence[str], encoder: Encoder) -> None:
-        topic = self._frozen([self._weights], [self._threshold])
-        self.inside[rows] = members([topic], [texts[row] for row in rows], encoder)[0]
+            topic = self._frozen([self._weights], [self._threshold])
+            self.inside[others] = members([topic], [texts[row] for row in others], encoder)[0]
 
     def topics(self) -> list[Topic]:
         """They share out the picked requests, each going to the group that it is most like."""
