@@ -99,3 +99,30 @@ def test_scores_on_their_way_are_not_missing_until_they_are_overdue():
 
     assert play(16, scoring=True) == []
     assert play(6, scoring=False) == ["good.missing"]
+
+
+@pytest.mark.parametrize("limits", [{}, {"good.missing": {"max": "5%"}}])
+@pytest.mark.parametrize("minutes", [25, 60, 150])
+@pytest.mark.parametrize("is_scored", [True, False])
+def test_the_scores_of_a_backfill_are_awaited_for_a_step(limits, minutes, is_scored):
+    config = {"rubric": {"good": {"type": "provided"}}, "alerts": {"limits": limits}}
+    stage = Stage(Config.parse(config))
+
+    def play(steps, **score):
+        for _ in range(steps):
+            stage.now += 300
+            times = [stage.now - 6 * n for n in range(50)]
+            stage.send({"id": time, "time": time, **score} for time in times)
+            stage.wait(0)
+            stage.wait(0)
+        return {alert.metric for alert in stage.service.alerts.all() if alert.metric}
+
+    play(36, good=1)
+    for _ in range(minutes // 5):
+        stage.wait(300)
+    past = [stage.now - 6 * n for n in range(10 * minutes)]
+    stage.send({"id": time, "time": time} for time in past)
+    stage.wait(0)
+    assert not play(2, good=1)
+    stage.send({"kind": "late_score", "id": t, "scores": {"good": 1}} for t in past if is_scored)
+    assert play(4, good=1) == (set() if is_scored else {"good.missing"})

@@ -63,3 +63,14 @@ def test_a_limit_is_not_blamed_on_a_variant_that_kept_it(seed):
 def test_after_a_rollback_the_ids_are_still_the_bad_variants():
     [alert] = alerts_of(traffic(0, {0: ("v1", 0.04), 4: ("v2", 0.4), 4.4: ("v1", 0.04)}, 0, 6))
     assert [name.split()[0] for name in alert.examples] == ["v2"] * 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first_bad", ["v3", "v4"])
+def test_a_fault_at_night_is_traced_to_the_deploy_that_brought_it(first_bad):
+    names = {0: "v1", 25: "v2", 26.5: "v3", 28: "v4"}
+    deploys = {hour: (name, 0.4 if name >= first_bad else 0.03) for hour, name in names.items()}
+    runs = [alerts_of(traffic(seed, deploys, 7, 32, thin_nights)) for seed in range(8)]
+    named = [[alert.deploy and alert.deploy.variant for alert in alerts] for alerts in runs]
+    # A dozen events at 40% hold fewer than three failures in one run of twelve.
+    assert named.count([first_bad]) >= 7

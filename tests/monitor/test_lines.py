@@ -4,11 +4,12 @@ import math
 
 import pytest
 
+from antimode.config import Config
 from antimode.monitor.drift.history import DAY
 from benchmarks import deploys
 from benchmarks.deploys import BESIDE, BROKEN, LANGUAGES, deploy, play, serving, sharing
 from benchmarks.drift_days import GATE
-from benchmarks.drift_traffic import Source, Stream, passes
+from benchmarks.drift_traffic import LATENCY, Source, Stream, latencies, passes
 
 
 @pytest.mark.parametrize("name", deploys.FALLS)
@@ -39,7 +40,7 @@ def test_an_alert_lasts_through_deploys_that_do_not_mend_it():
     [alert] = deploy(stream, "v2", "v3", 120, BROKEN).alerting.state.firing
     assert (alert.variant, alert.later_variants, len(stream.changes)) == ("v2", ["v3"], 1)
     _, ended = deploy(stream, "v3", "v1", 120).changes
-    assert (ended.id, ended.resolution) == (alert.id, "Back at the reference level.")
+    assert (ended.id, ended.resolution) == (alert.id, "It ended with the deploy of v1.")
     assert ended.later_variants == ["v3", "v1"]
 
 
@@ -181,3 +182,87 @@ def test_a_rollouts_canary_joins_the_line_only_with_most_of_the_traffic(share, l
 
 def test_a_deploy_in_thin_traffic_is_no_overlap_for_sharing_a_period():
     assert not deploys.harmless(1, 1, events=20)
+
+
+def told(stream, kind):
+    return [(a.variant, a.previous_variant, a.status) for a in stream.changes if a.kind == kind]
+
+
+@pytest.mark.parametrize("kind", ["bimodal_drift", "limit", "gate"])
+@pytest.mark.parametrize("is_bad", [True, False])
+@pytest.mark.parametrize("minutes", [20, 45])
+def test_a_bad_deploy_soon_after_a_rollback_has_its_own_alert(kind, is_bad, minutes):
+    def variant(name, fails):
+        gate = {(name, "all"): Source(passes(1 - fails * (fails == BROKEN)), 600, GATE)}
+        return gate if kind == "gate" else serving(name, fails)
+
+    config = {"rubric": {"faithful": {"type": "provided"}}}
+    limits = Config.parse(config | {"alerts": {"limits": {"faithful": {"min": 0.9}}}}).alert_limits
+    stream = play(Stream(0, limits=limits * (kind == "limit")), variant("v1", 0.03), 300)
+    stream.run_minutes(variant("v2", BROKEN), 18).run_minutes(variant("v1", 0.03), minutes)
+    stream.run_minutes(variant("v3", BROKEN if is_bad else 0.03), 15)
+    first, ended, *others = told(stream, kind)
+    assert (first[0], ended) == ("v2", ("v2", "v1", "resolved"))
+    assert [(name, status) for name, _, status in others] == [("v3", "firing")] * is_bad
+    assert {alert.previous_variant for alert in stream.alerting.state.firing} <= {"v1"}
+
+
+def two_services(seed, fails=0.03):
+    """Both roll out over nine minutes, every two hours. The last chat may be worse."""
+
+    def version(number, share):
+        is_last, sources = number == 3, {}
+        chat = "chat", 400, fails if is_last else 0.03, 800
+        for name, events, failing, latency in (chat, ("summary", 200, 0.2, 2500)):
+            # Each metric needs a source of its own, so each takes half of the requests.
+            variant, half = f"{name}{number}", share * events / 2
+            sources[variant, "all"] = Source(passes(1 - failing), half)
+            sources[variant, "kind=timed"] = Source(latencies(latency), half, LATENCY)
+        return sources
+
+    stream = play(Stream(seed), version(0, 1), 120)
+    for number in (1, 2, 3):
+        for share in ((minute + 0.5) / 9 for minute in range(9)):
+            stream.run_minutes(version(number - 1, 1 - share) | version(number, share), 1)
+        play(stream.run_minutes(version(number, 1), 21), version(number, 1), 90)
+    return stream
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("fails", [0.03, BROKEN])
+def test_services_that_deploy_together_are_told_apart_by_their_metrics(seed, fails):
+    stream = two_services(seed, fails)
+    lines = stream.alerting.state.lines
+    assert (lines.of("chat3"), lines.of("summary3")) == ("chat0", "summary0")
+    assert told(stream, "bimodal_drift") == [("chat3", "chat2", "firing")] * (fails == BROKEN)
+    assert not told(stream, "shift")
+
+
+def test_a_deploy_that_reaches_tenants_in_turn_is_one_alert():
+    def tenants(reached):
+        sources = {}
+        for number, (events, fails) in enumerate([(120, 0.25), (180, 0.03), (300, 0.03)]):
+            variant, fails = ("v2", BROKEN) if number < reached else ("v1", fails)
+            sources |= sharing(variant, events, fails, [f"tenant={number}"])
+        return sources
+
+    def is_one(seed):
+        stream = play(Stream(seed), tenants(0), 480).run_minutes(tenants(1), 42)
+        play(stream.run_minutes(tenants(2), 42).run_minutes(tenants(3), 36), tenants(3), 120)
+        firing = [(alert.variant, alert.slice) for alert in stream.alerting.state.firing]
+        # It may be sent again, under the same id, for each further tenant.
+        return firing == [("v2", "all")] and len(stream.started) == 1 and len(stream.changes) <= 3
+
+    # A tenant's first answers may be good by chance, and its fall then looks like a later one.
+    assert sum(map(is_one, range(10))) >= 9
+
+
+def test_a_later_fall_in_another_slice_of_a_bad_deploy_is_another_alert():
+    def tenants(variant, broken):
+        rates = [BROKEN if number < broken else 0.03 for number in range(4)]
+        return {(variant, f"tenant={n}"): Source(passes(1 - rates[n]), 200) for n in range(4)}
+
+    stream = play(Stream(0), tenants("v1", 0), 480).run_minutes(tenants("v2", 1), 30)
+    play(stream, tenants("v2", 1), 90).run(tenants("v2", 2), 1.5)
+    firing = [(alert.slice, alert.previous_variant) for alert in stream.alerting.state.firing]
+    assert firing == [("tenant=0", "v1"), ("tenant=1", None)]

@@ -13,12 +13,15 @@ from antimode.monitor.alert import Alert, ObservedDeploy
 from antimode.monitor.alerting import Alerting, AlertState, Verdicts
 from antimode.monitor.discovery.illustration import Illustrator
 from antimode.monitor.discovery.sample import Sampled
-from antimode.monitor.distribution import UNSCORED_SHARE
+from antimode.monitor.distribution import UNSCORED_SHARE, Series
+from antimode.monitor.drift.detector import DriftTest, significant_cuts
 from antimode.monitor.drift.history import DAY, History
-from antimode.monitor.drift.scan import is_calm
 from antimode.schema import moment
 from antimode.state.counts.windows import Windows
+from antimode.stats.shape import MIN_EVENTS
 
+_HINT_Z = 3.5
+"""A step that is worse by this many standard deviations is looked at tick by tick."""
 Sample = Callable[[float, float], Sequence[Sampled]]
 """Gives the sampled events between two times."""
 
@@ -63,6 +66,8 @@ class Watch:
             self._read_with(delays)
         before = {self._stage(alert, state.last_look) for alert in state.firing}
         verdicts, alerting = self._verdicts(rollouts, now), self._alerting(state, now, clock)
+        if self._waits and self._has_backfill(state, now):
+            state.scores_due = now + self._config.drift.step
         changes = alerting.look(now, self._history, verdicts, blind, last)
         due = [alert for alert in state.firing if last or self._stage(alert, now) not in before]
         return self._completed(state, changes, due, rollouts, now)
@@ -76,10 +81,21 @@ class Watch:
         return self._completed(state, changes, changes, rollouts, now)
 
     def is_calm(self, now: float, until: float) -> bool:
-        """For a replay, which has counted what is to come: whether quick looks can be skipped."""
+        """For a replay, which has counted what is to come: whether quick looks can be skipped.
+
+        They can where a step is too like the window before it to hide a collapse or a broken gate.
+        """
         drift, self._counts.clock = self._config.drift, now
-        coming = self._history.between(now, until)
-        return is_calm(coming, self._history.between(now - drift.window, now), drift)
+        before, pairs = self._history.between(now - drift.window, now), {}
+        for subject, slices in self._history.between(now, until).items():
+            for name, seen in slices.items():
+                usual = before.get(subject, {}).get(name)
+                is_new = seen.n >= MIN_EVENTS / 3 and not (usual and usual.n >= MIN_EVENTS)
+                if seen.violations or is_new:
+                    return False
+                if usual and DriftTest(seen, usual, drift).mean_size >= 0.5:
+                    pairs[Series(subject[0], name, subject[1])] = seen, usual
+        return not significant_cuts(pairs, _HINT_Z)
 
     def _alerting(self, state: AlertState, now: float, clock: float) -> Alerting:
         self._counts.advance(clock, settled=now - self._config.drift.step)
@@ -95,6 +111,16 @@ class Watch:
             RecordedCounts(self._windows, {**self._waits, **unscored}, self._pause),
         )
         self._history = History(self._counts, self._config.drift)
+
+    def _has_backfill(self, state: AlertState, now: float) -> bool:
+        """Whether events have come for times that the last look judged, or that no look did."""
+        drift = self._config.drift
+        # Events that always come late must not put off the news of a dead scorer for ever.
+        if now < state.scores_due + drift.step:
+            return False
+        start = max(state.last_look, now - drift.reference) - drift.window
+        events = self._counts.requests(start, max(state.last_look, now - 2 * drift.step))
+        return sum(events.values()) > state.window_events * (1 + drift.min_share)
 
     def _usual_delays(self, window_events: int, clock: float) -> dict[str, float]:
         return {

@@ -1,8 +1,9 @@
 """A look for alerts: follow the deploys, run every detector, and reconcile their reports."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, pairwise
 
 from pydantic import BaseModel
 
@@ -13,11 +14,10 @@ from antimode.monitor.drift.cause import family
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.detector import DriftTest, z_threshold
 from antimode.monitor.drift.history import DAY, History, Subjects, pooled
-from antimode.monitor.drift.providers import TRAILING
+from antimode.monitor.drift.providers import BESIDE, TRAILING
 from antimode.monitor.drift.reference import SILENCE, Acceptance, References, Subject, events_in
 from antimode.monitor.drift.scan import Scan
 from antimode.monitor.drift.silence import Flows
-from antimode.monitor.episode import Episode
 from antimode.monitor.gates import GateBreach, new_gate_breaches
 from antimode.monitor.lifecycle import Cleared, Lifecycle, Report
 from antimode.monitor.limits.check import LimitBreach, new_limit_breaches, unmet_limits
@@ -40,14 +40,16 @@ class AlertState(BaseModel):
     """How many series the last window held. The threshold rises with their number."""
     window_events: int = 0
     last_look: float = 0.0
+    scores_due: float = 0.0
+    """Until then, the scores of backfilled events may be on their way."""
 
     @property
     def firing(self) -> list[Alert]:
         return self.alerts.firing
 
     @property
-    def episodes(self) -> list[Episode]:
-        return [*self.incidents, *self.gates, *self.limits]
+    def episodes(self) -> list[GateBreach | LimitBreach | Incident]:
+        return [*self.gates, *self.limits, *self.incidents]
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,6 @@ class Alerting:
     config: DriftConfig
     state: AlertState = field(default_factory=AlertState)
     limits: Sequence[Limit] = ()
-    _merged: set[str] = field(default_factory=set, init=False)
 
     def look(
         self, now: float, history: History, verdicts: Verdicts, blind: bool, last: bool = False
@@ -90,15 +91,11 @@ class Alerting:
         self._keep_references(scan, window)
         # Nothing that came since the last look may be missed, however long ago that was.
         start = min(now - config.window, max(state.last_look or now, now - config.reference))
-        state.last_look, triage = now, self._triage(scan, not last)
-        ongoing = [report for breach in state.gates for report in breach.follow(scan)]
-        for breach in state.limits:
-            is_served = state.traffic.has(breach.line, breach.series.slice)
-            ongoing += breach.follow(scan, self.limits, is_served)
-        ongoing += filter(None, (triage.follow(i, state.traffic) for i in state.incidents))
+        state.last_look = now
+        ongoing = [report for known in state.episodes if (report := known.follow(scan))]
         is_watched = last or state.traffic.known_since(now - config.window)
         is_due = bool(is_watched) and (history.turned("unmet", config.period) or last)
-        ongoing += unmet_limits(scan, self.limits, state.alerts.open, is_due)
+        ongoing += unmet_limits(scan, state.alerts.open, is_due)
         changes += self._reconcile(ongoing, now)
         return changes + self._detect(scan, start, verdicts, quick=False, patient=not last)
 
@@ -120,30 +117,31 @@ class Alerting:
     def _begin(self, now: float, history: History, verdicts: Verdicts) -> Scan:
         state, config, lines = self.state, self.config, self.state.lines
         history.advance(now)
-        self._merged.clear()
         for canary, baseline in verdicts.promoted:
             if (line := lines.of(canary)) != (older := lines.of(baseline)):
                 lines.join(line, older)
-                self._merge(line, older)
+                self._merge(line, older, history, now)
         guarded, expected = {*verdicts.guarded, *verdicts.halted}, state.traffic.rates(now, config)
         for line, older in lines.follow(
             history, now, config, guarded, expected, state.references.holds
         ):
-            self._merge(line, older)
+            self._merge(line, older, history, now)
         history.group(lines.members)
-        new = {*lines.newcomers} - state.traffic.known_since(now - config.window)
         # For its first step, a newcomer may yet turn out to belong to an older line.
         apart = {*lines.newcomers} & state.traffic.known_since(now - config.step)
-        threshold = z_threshold(state.series)
-        return Scan(
-            config, history, state.references, {}, now, lines, apart - guarded, threshold, new
-        )
+        limits, threshold = {limit.key: limit for limit in self.limits}, z_threshold(state.series)
+        past = config, history, state.references, now, lines, apart - guarded
+        return Scan(*past, threshold, state.traffic, limits, now < state.scores_due)
 
-    def _merge(self, line: str, older: str) -> None:
-        state = self.state
-        state.references.merge(line, older, {incident.subject for incident in state.incidents})
+    def _merge(self, line: str, older: str, history: History, now: float) -> None:
+        state, references = self.state, self.state.references
+        for metric, hold in references.holds.get(line, {}).items():
+            # That reference is at the newcomer's mix of slices, and does not fit the whole line.
+            usual = history.trailing(now - self.config.window).get((older, metric))
+            if usual and hold.source == BESIDE and hold.adopt_at is None:
+                references.freeze((line, metric), usual, TRAILING, now)
+        references.merge(line, older, {incident.subject for incident in state.incidents})
         state.traffic.merge(line, older)
-        self._merged.add(older)
         for known in state.episodes:
             known.line = older if known.line == line else known.line
 
@@ -151,25 +149,39 @@ class Alerting:
         self, scan: Scan, start: float, verdicts: Verdicts, quick: bool, patient: bool
     ) -> list[Alert]:
         state = self.state
+        changes = self._reconcile(chain(self._mended(scan), self._duplicates()), scan.now)
         gates = new_gate_breaches(scan, start, state.gates, verdicts.guarded)
-        changes = self._reconcile(chain(self._duplicates(), gates), scan.now)
+        changes += self._reconcile(gates, scan.now)
         canaries = {*verdicts.guarded} - {*state.lines.members.values()}
-        limits = new_limit_breaches(scan, self.limits, state.limits, canaries, quick)
-        drifts = self._triage(scan, patient).reports(quick)
+        limits = new_limit_breaches(scan, state.limits, canaries, quick)
+        broken = [gate.subject for gate in state.gates if not state.alerts.open[gate.key].accepted]
+        drifts = Triage(scan, state.incidents, broken, patient).reports(quick)
         return changes + self._reconcile(chain(limits, drifts), scan.now)
+
+    def _mended(self, scan: Scan) -> Iterator[Cleared]:
+        """A fault that came with a deploy ends with the first later one that is shown to be clear.
+
+        So a bad deploy soon after a rollback has an alert of its own.
+        """
+        state, now, tick = self.state, scan.now, self.config.tick
+        for known in state.episodes:
+            cause = state.alerts.open[known.key].deploy
+            later = [d for d in state.lines.deploys_in(known.line) if cause and d.time > cause.time]
+            starts = [math.ceil(deploy.time.timestamp() / tick) * tick for deploy in later]
+            for deploy, (start, end) in zip(later, pairwise([*starts, now + tick]), strict=True):
+                if start > now - scan.config.window and known.is_absent(scan, start, end - tick):
+                    state.references.mark(known.subject).mended = start
+                    yield Cleared(known.key, f"It ended with the deploy of {deploy.variant}.")
+                    break
 
     def _duplicates(self) -> Iterator[Cleared]:
         """Two lines that have become one may each have had an alert for the same thing."""
-        first: dict[tuple[type, Subject, str], str] = {}
+        first: dict[tuple[object, ...], str] = {}
         for known in self.state.episodes:
-            key = first.setdefault((type(known), known.subject, known.series.slice), known.key)
-            if key != known.key and known.line in self._merged:
+            alert = self.state.alerts.open[known.key]
+            about = type(known), known.subject, alert.slice, alert.cause
+            if (key := first.setdefault(about, known.key)) != known.key:
                 yield Cleared(known.key, f"It is the same as alert {key}.")
-
-    def _triage(self, scan: Scan, patient: bool) -> Triage:
-        firing = {alert.id for alert in self.state.firing}
-        gates = [breach.subject for breach in self.state.gates if breach.key in firing]
-        return Triage(scan, self.state.incidents, gates, patient)
 
     def _reconcile(self, reports: Iterable[Report], now: float) -> list[Alert]:
         state, reports = self.state, list(reports)

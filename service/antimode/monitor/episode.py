@@ -1,6 +1,5 @@
 """What a detector keeps of a fault while it lasts."""
 
-from collections.abc import Collection
 from typing import Self
 
 from pydantic import BaseModel
@@ -9,6 +8,7 @@ from antimode.monitor.alert import Alert
 from antimode.monitor.distribution import Series
 from antimode.monitor.drift.detector import Proportion
 from antimode.monitor.drift.reference import Subject
+from antimode.monitor.drift.scan import Scan
 from antimode.monitor.lifecycle import Condition
 
 _SURELY_WORSE_Z, _LEAST_WORSENING = 5.0, 0.1
@@ -41,9 +41,11 @@ class RuleEpisode(Episode):
     level: Proportion | None = None
     """The bad events of the first whole window after it was sent."""
 
-    def answers_for(self, subject: Subject, new_lines: Collection[str]) -> bool:
+    def answers_for(self, subject: Subject, scan: Scan) -> bool:
         """A new variant may yet turn out to be of this line, and must not page again meanwhile."""
-        return subject[1] == self.subject[1] and subject[0] in (self.line, *new_lines)
+        (line, name), since = subject, scan.now - scan.config.window
+        is_new = line in scan.lines.newcomers and line not in scan.traffic.known_since(since)
+        return name == self.subject[1] and (line == self.line or is_new)
 
     def gets_much_worse(self, window: Proportion, now: float, length: float) -> bool:
         """Whether the bad share has doubled, and grown by ten points, since people were told."""

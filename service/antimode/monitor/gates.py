@@ -7,7 +7,7 @@ from antimode.monitor import summary
 from antimode.monitor.alert import Alert, Level
 from antimode.monitor.distribution import Distribution, Series
 from antimode.monitor.drift.detector import Proportion
-from antimode.monitor.drift.reference import Slices
+from antimode.monitor.drift.reference import Slices, events_in
 from antimode.monitor.drift.scan import Scan
 from antimode.monitor.episode import RuleEpisode
 from antimode.monitor.lifecycle import Cleared, Condition, Report
@@ -33,7 +33,13 @@ class GateBreach(RuleEpisode):
             now=Level.of(seen, seen.violations / seen.n),
         )
 
-    def follow(self, scan: Scan) -> Iterator[Report]:
+    def is_absent(self, scan: Scan, start: float, end: float) -> bool:
+        spans = (self.since, start), (start, end)
+        before, after = (scan.history.of(self.subject, *span) for span in spans)
+        is_long = _violations(before) * events_in(after) > _GAPS * events_in(before)
+        return is_long and not _violations(after)
+
+    def follow(self, scan: Scan) -> Report | None:
         config, now = scan.config, scan.now
         if fresh := _violations(scan.history.of(self.subject, self.counted_to, now)):
             self.violations, self.last_violation = self.violations + fresh, now
@@ -42,21 +48,24 @@ class GateBreach(RuleEpisode):
         if not _violations(window):
             gap = (self.last_violation - self.since + config.window) / self.violations
             if now - self.last_violation >= min(max(_GAPS * gap, config.window), config.reference):
-                yield Cleared(self.key, "No answer has broken the gate for a while.")
+                return Cleared(self.key, "No answer has broken the gate for a while.")
         elif now >= self.sent + config.window:
             seen = window[ALL]
             bad = Proportion(seen.violations, seen.n, seen.design_effect)
             worse = self.gets_much_worse(bad, now, config.window)
-            yield Condition(self.key, self.described(seen, now), worse)
+            return Condition(self.key, self.described(seen, now), worse)
+        return None
 
 
 def new_gate_breaches(
-    scan: Scan, start: float, known: list[GateBreach], guarded: Collection[str]
+    scan: Scan, earliest: float, known: list[GateBreach], guarded: Collection[str]
 ) -> Iterator[Condition]:
     """Adds them to `known`. `guarded` names the variants whose gates a rollout answers for."""
     history, now = scan.history, scan.now
-    for subject, slices in history.between(start, now).items():
-        if not _violations(slices) or any(b.answers_for(subject, scan.new_lines) for b in known):
+    for subject in history.between(earliest, now):
+        start = max(earliest, scan.references.marks_of(subject).mended)
+        slices = history.of(subject, start, now)
+        if not _violations(slices) or any(b.answers_for(subject, scan) for b in known):
             continue
         # The read below covers every variant, so one for each reverted canary would be quadratic.
         joined = [variant for variant, line in scan.lines.members.items() if line == subject[0]]

@@ -5,18 +5,20 @@ neither resets a reference nor ends an alert. A line has the name of its first v
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from heapq import nlargest
-from itertools import takewhile
+from itertools import product, takewhile
 
 import numpy as np
 from pydantic import BaseModel
 
+from antimode.events.slices import ALL
 from antimode.monitor.alert import Alert, ObservedDeploy
-from antimode.monitor.drift.cause import families
+from antimode.monitor.drift.cause import families, unlikeness
 from antimode.monitor.drift.config import DriftConfig
 from antimode.monitor.drift.handover import ALL_OF_IT, MOST_COMPARED, Timeline
-from antimode.monitor.drift.history import HOUR, History
+from antimode.monitor.drift.history import HOUR, History, Subjects
 from antimode.monitor.drift.reference import Slices
 from antimode.schema import moment
 from antimode.stats.arrays import Flags, Floats
@@ -33,6 +35,8 @@ _FEWEST = 8
 _MAX_DEPLOYS, _MAX_LATER = 1000, 50
 _IN_COMMON = 0.05
 """Two lines serve other users if under this share of one's requests is in the other's slices."""
+_LESS_ALIKE = 4.0
+"""The `unlikeness` by which one line's metrics are clearly further off than another's."""
 
 
 def overlaps(own: Slices, other: Slices) -> list[float]:
@@ -45,11 +49,23 @@ def overlaps(own: Slices, other: Slices) -> list[float]:
     ]
 
 
-def _likest(served: Mapping[str, Slices], line: str, elders: list[str]) -> list[str]:
-    """Rates cannot tell apart two services that deploy together, but their slices may."""
-    own, *others = (served.get(name, {}) for name in (line, *elders))
-    apart = [sum(share < _IN_COMMON for share in overlaps(own, other)) for other in others]
-    return [elder for elder, count in zip(elders, apart, strict=True) if count == min(apart)]
+def _likest(seen: Subjects, line: str, rivals: list[str], elders: list[str]) -> list[str]:
+    """Rates cannot tell apart services that deploy together, but their slices or metrics may."""
+    own, *others = (seen.get((name, "errors"), {}) for name in (line, *elders))
+    unshared = [sum(share < _IN_COMMON for share in overlaps(own, other)) for other in others]
+    elders = [elder for elder, n in zip(elders, unshared, strict=True) if n == min(unshared)]
+    apart: dict[tuple[str, str], float] = defaultdict(float)
+    for (elder, metric), newcomer in product(seen, (line, *rivals)):
+        if elder in elders and (new := seen.get((newcomer, metric))):
+            apart[newcomer, elder] += unlikeness(new[ALL], seen[elder, metric][ALL])
+    # A bad deploy may look like another service, so only a rival that is more like it takes a line.
+    taken = {
+        elder
+        for elder, other, rival in product(elders, elders, rivals)
+        if apart[line, elder] > apart[line, other] + _LESS_ALIKE
+        and apart[rival, other] > apart[rival, elder] + _LESS_ALIKE
+    }
+    return [elder for elder in elders if elder not in taken]
 
 
 class Lines(BaseModel):
@@ -143,8 +159,7 @@ class Lines(BaseModel):
 
     def _weigh_newcomers(self, timeline: Timeline, rows: Mapping[str, Floats]) -> None:
         # Requests that are still under way would pass for a loss to one that has only just come.
-        early = timeline.edges[:-1] <= timeline.edges[-1] - timeline.config.step
-        lines = [line for line in self.newcomers if rows[line][early].any()]
+        lines = [line for line in self.newcomers if timeline.is_established(rows[line])]
         for line in nlargest(MOST_COMPARED, lines, key=lambda line: rows[line].sum()):
             for elder, known in self.newcomers[line].items():
                 evidence = timeline.evidence_of_taking(rows[elder], rows[line])
@@ -166,12 +181,12 @@ class Lines(BaseModel):
         """A newcomer that may have taken over any of several lines joins them all."""
         rows, now = self._rows(timeline, expected), timeline.edges[-1]
         newer = [line for line, row in rows.items() if row.any() and not row[0]]
-        for line in nlargest(MOST_COMPARED, newer, key=lambda line: tuple(rows[line][::-1])):
+        newer = nlargest(MOST_COMPARED, newer, key=lambda line: tuple(rows[line][::-1]))
+        for line in newer:
             new, least = rows[line], ALL_OF_IT if line in guarded else _LEAST_TAKEN
-            elders = timeline.elders(new, rows)
-            if len(elders) > 1:
-                served = history.by_line("errors", now - 4 * timeline.config.window, now)
-                elders = _likest(served, line, elders)
+            if len(elders := timeline.elders(new, rows)) > 1:
+                seen = history.between(now - 4 * timeline.config.window, now)
+                elders = _likest(seen, line, [n for n in newer if n not in (line, *elders)], elders)
             found = {
                 older: handover
                 for older in elders
@@ -182,7 +197,9 @@ class Lines(BaseModel):
             found = {older: h for older, h in found.items() if h.gap <= 1.5 * least_gap}
             best = min((handover.mismatch for handover in found.values()), default=0)
             likely = [older for older in found if found[older].mismatch <= best + _AS_LIKELY]
-            for older in likely if all(found[older].is_sure for older in likely) else ():
+            # Lines cannot be parted again, so another heir gets a step to show itself.
+            is_clear = len(likely) == 1 or timeline.is_established(new)
+            for older in likely if is_clear and all(found[o].is_sure for o in likely) else ():
                 yield line, older, self._deploy(timeline, older, line, rows[older], new)
 
     def _deploy(

@@ -14,7 +14,6 @@ from antimode.monitor.drift.history import DAY
 from antimode.monitor.drift.providers import SAME_HOURS, USUAL
 from antimode.monitor.drift.reference import Slices, StoredDistribution, Subject, snapshots
 from antimode.monitor.drift.scan import Due, Scan, Signal
-from antimode.monitor.drift.silence import Flows
 from antimode.monitor.episode import Episode
 from antimode.monitor.lifecycle import Cleared, Condition, Report
 from antimode.stats.shape import MIN_EVENTS
@@ -25,6 +24,7 @@ _CALM_Z = 2.0
 """An excess under this many standard deviations no longer speaks against a recovery."""
 _RECOVERED = 5.0
 """The log likelihood ratio in favour of a recovery at which an alert ends."""
+_SPREAD = Explanation(ALL, "unlocated", "It has spread to further slices.")
 
 
 class Incident(Episode):
@@ -67,6 +67,44 @@ class Incident(Episode):
             now=after,
         )
 
+    def sides(self, scan: Scan, start: float, end: float) -> tuple[Slices, Slices]:
+        """The events of a span, and what would be usual. Empty unless both have its slice."""
+        subject, name = self.subject, self.series.slice
+        current, hold = scan.history.of(subject, start, end), scan.references.get(subject)
+        if not (hold and name in current and current[name].n and name in hold.slices):
+            return {}, {}
+        if hold.fingerprint != current[ALL].metric.fingerprint:
+            return {}, {}
+        held = hold.restore(current[ALL].metric)
+        if self.creep or hold.until is None:
+            return current, held
+        cycles = scan.cycles(subject, start, end, before=self.since)
+        return current, cycles.expected(name, self.finding.cut, held)
+
+    def follow(self, scan: Scan) -> Report | None:
+        config, now, name = scan.config, scan.now, self.series.slice
+        if scan.references.get(self.subject) is None:
+            return Cleared(self.key, "The criterion was changed.")
+        if not scan.traffic.has(self.line, name):
+            return Cleared(self.key, "Its traffic has ended.")
+        length = DAY if self.creep else config.window
+        current, usual = self.sides(scan, max(now - length, self.level_since), now)
+        if not current:
+            gone = now - self.last_measured > config.reference
+            return Cleared(self.key, "It is no longer measured.") if gone else None
+        comparison, self.last_measured = DriftTest(current[name], usual[name], config), now
+        if self.has_recovered(comparison, scan.threshold, config.step / length):
+            return Cleared(self.key, "Back at the reference level.")
+        if comparison.now.n >= MIN_EVENTS or self.persists(comparison, scan.threshold):
+            return Condition(self.key, self.described(comparison, now))
+        return None
+
+    def is_absent(self, scan: Scan, start: float, end: float) -> bool:
+        (current, usual), name = self.sides(scan, start, end), self.series.slice
+        return bool(current) and self.model_copy(update={"recovery": 0.0}).has_recovered(
+            DriftTest(current[name], usual[name], scan.config), scan.threshold, weight=1
+        )
+
     def reconsider(self, current: Slices, usual: Slices, is_final: bool) -> None:
         """Blame that was laid on a few events is withdrawn, or laid at last, on more of them."""
         blamed, cause, _ = self.why
@@ -74,7 +112,7 @@ class Incident(Episode):
         if is_measured and is_general(blamed, current, usual, self.finding.cut):
             self.why, self.growth = NOWHERE, 0.0
             self.series = self.series._replace(slice=ALL)
-        elif cause == "unlocated" and is_final:
+        elif cause == "unlocated" and is_final and self.why != _SPREAD:
             why = explain(current, usual, self.finding.cut)
             self.why = self.why if why.cause == "traffic_moved" else why
             if why.cause == "slice_worse":
@@ -113,39 +151,7 @@ class Triage:
         for signal in triage.scan.signals(due):
             if not self._is_gate(signal) and (change := measure(triage.scan, signal, self.patient)):
                 is_known = signal.span.subject in levels
-                yield from triage._beside(change) if is_known else [triage._start(change)]
-
-    def follow(self, incident: Incident, traffic: Flows) -> Report | None:
-        config, now, name = self.scan.config, self.scan.now, incident.series.slice
-        if self.scan.references.get(incident.subject) is None:
-            return Cleared(incident.key, "The criterion was changed.")
-        if not traffic.has(incident.line, name):
-            return Cleared(incident.key, "Its traffic has ended.")
-        length = DAY if incident.creep else config.window
-        current, usual = self._sides(incident, max(now - length, incident.level_since))
-        if not current:
-            gone = now - incident.last_measured > config.reference
-            return Cleared(incident.key, "It is no longer measured.") if gone else None
-        comparison, incident.last_measured = DriftTest(current[name], usual[name], config), now
-        if incident.has_recovered(comparison, self.scan.threshold, config.step / length):
-            return Cleared(incident.key, "Back at the reference level.")
-        if comparison.now.n >= MIN_EVENTS or incident.persists(comparison, self.scan.threshold):
-            return Condition(incident.key, incident.described(comparison, now))
-        return None
-
-    def _sides(self, incident: Incident, start: float) -> tuple[Slices, Slices]:
-        """The events since `start`, and what would be usual. Empty unless both have its slice."""
-        scan, subject, name = self.scan, incident.subject, incident.series.slice
-        current, hold = scan.history.of(subject, start, scan.now), scan.references.get(subject)
-        if not (hold and name in current and current[name].n and name in hold.slices):
-            return {}, {}
-        if hold.fingerprint != current[ALL].metric.fingerprint:
-            return {}, {}
-        held = hold.restore(current[ALL].metric)
-        if incident.creep or hold.until is None:
-            return current, held
-        cycles = scan.cycles(subject, start, scan.now, before=incident.since)
-        return current, cycles.expected(name, incident.finding.cut, held)
+                yield from triage._beside(change) if is_known else triage._start(change)
 
     def _settle(self, incident: Incident) -> Iterator[Condition]:
         """An alert is sent on its first few events. Later ones correct its level and its blame."""
@@ -153,7 +159,7 @@ class Triage:
         if incident.level is not None and (incident.level_due is None or now < incident.level_due):
             return
         start = min(max(incident.level_since + config.tick, now - DAY), now - config.tick)
-        current, usual = self._sides(incident, start)
+        current, usual = incident.sides(self.scan, start, now)
         if not current:
             return
         age = now - incident.sent
@@ -192,7 +198,7 @@ class Triage:
         for signal in scan.signals(due) if besides else ():
             change = measure(scan, signal, self.patient)
             if change and change.why.cause == "slice_worse":
-                yield self._start(change)
+                yield from self._start(change)
 
     def _beside(self, change: DetectedChange) -> Iterator[Condition]:
         """A further fall is a second alert if it has another cause, and else may be a worse one."""
@@ -205,28 +211,36 @@ class Triage:
         if whole.z(cut) < CLEAR_Z or whole.size(*finding[:2]) < 1:
             return
         if not (same := _with_the_cause_of(change, incidents)):
-            yield self._start(change._replace(usual=usual))
+            yield from self._start(change._replace(usual=usual))
             return
         further = DriftTest(current[where], level[where], config)
         told = DriftTest(level[where], usual[where], config).size(*finding[:2])
         gross = replace(further, config=config.gross).size("shift", cut) >= 1
         if gross or further.size(*finding[:2]) >= max(_MUCH_WORSE, told):
-            yield from self._worsen(same[-1], change)
+            yield from self._worsen(same[-1], change, tell=True)
 
-    def _worsen(self, incident: Incident, change: DetectedChange) -> Iterator[Condition]:
-        config, now, name = self.scan.config, self.scan.now, incident.series.slice
-        current, usual = self._sides(incident, change.since)
+    def _worsen(self, known: Incident, change: DetectedChange, tell: bool) -> Iterator[Condition]:
+        config, now, name = self.scan.config, self.scan.now, known.series.slice
+        current, usual = known.sides(self.scan, change.since, now)
         if current:
-            incident.level, incident.level_since = snapshots(current), change.since
-            incident.sent, incident.level_due, incident.recovery = now, now + config.tick, 0.0
-            alert = incident.described(DriftTest(current[name], usual[name], config), now)
-            yield Condition(incident.key, alert, worse=True)
+            known.level, known.level_since = snapshots(current), change.since
+            known.sent, known.level_due, known.recovery = now, now + config.tick, 0.0
+            alert = known.described(DriftTest(current[name], usual[name], config), now)
+            yield Condition(known.key, alert, worse=tell)
 
-    def _start(self, change: DetectedChange) -> Condition:
+    def _start(self, change: DetectedChange) -> Iterator[Condition]:
         scan, (signal, since, current, usual, where, finding, why) = self.scan, change
         subject, reference, creep = signal.span.subject, signal.reference, is_creep(scan, signal)
         comparison = DriftTest(current[where], usual[where], scan.config)
-        variant, began, shared = change.origin(scan)
+        variant, began, shared, is_deploy = change.origin(scan)
+        # One deploy is one cause, whichever slices it reaches in turn, if all traffic shows it.
+        is_wide = DriftTest(current[ALL], usual[ALL], scan.config).size(*finding[:2]) >= 1
+        for known in self._of(subject):
+            if is_deploy and is_wide and known.series.variant == variant:
+                is_news, known.why, known.growth = known.why.slice != ALL, _SPREAD, 0.0
+                known.series = known.series._replace(slice=ALL)
+                yield from self._worsen(known, change, is_news)
+                return
         incident = Incident(
             line=subject[0],
             series=Series(variant, where, subject[1]),
@@ -250,7 +264,7 @@ class Triage:
         if reference.source == SAME_HOURS or self._of(subject):
             reference = scan.reference(signal.span, USUAL)
         scan.references.freeze(subject, usual | reference.slices, reference.source, scan.now)
-        return incident.opened(alert, self.incidents)
+        yield incident.opened(alert, self.incidents)
 
 
 def _with_the_cause_of(change: DetectedChange, incidents: list[Incident]) -> list[Incident]:

@@ -1,6 +1,7 @@
 """Which declared slice best explains a change, and whether it got worse or only got bigger."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import Literal, NamedTuple
@@ -15,7 +16,6 @@ from antimode.stats.arrays import Floats
 from antimode.stats.shape import MIN_EVENTS
 
 Cause = Literal["slice_worse", "traffic_moved", "unlocated"]
-_NOTHING = Proportion(0.0, 0.0)
 CLEAR_Z = 3.0
 _GENERAL_Z = 2.0
 """Naming the wrong slice misleads more than naming none, so a general fall needs less evidence."""
@@ -109,9 +109,13 @@ def is_general(
     if is_ample and sum(alike) > _GENERAL_Z**2 / 2 and sum(alike[:-1]) >= 0:
         return True
     others = sorted((_pairs(*side) for side in sides), key=_log_odds)
-    worse, better = rest = sum(others[:-1] or others, np.zeros(2))
-    is_clear = worse - better > _GENERAL_Z * math.sqrt((worse + better) / 2)
-    return bool(is_clear) and 2 * _log_odds(rest) > _log_odds(_pairs(*own))
+    rest = sum(others[:-1] or others, np.zeros(2))
+    return _z(rest) > _GENERAL_Z and 2 * _log_odds(rest) > _log_odds(_pairs(*own))
+
+
+def unlikeness(now: Distribution, before: Distribution) -> float:
+    """How far apart the two lie, either way, as a squared number of standard deviations."""
+    return _z(_pairs(now, before)) ** 2
 
 
 def _pairs(now: Distribution, before: Distribution) -> Floats:
@@ -121,6 +125,10 @@ def _pairs(now: Distribution, before: Distribution) -> Floats:
     return np.array([events @ (1 - chances.cumsum()), events @ (chances.cumsum() - chances)]).clip(
         0
     )
+
+
+def _z(pairs: Floats) -> float:
+    return float(pairs[0] - pairs[1]) / math.sqrt(max(pairs.mean(), 1e-9))
 
 
 def _log_odds(pairs: Floats) -> float:
@@ -173,21 +181,18 @@ def _traffic_moved(
     slices: list[str], now: Mapping[str, Proportion], before: Mapping[str, Proportion]
 ) -> Explanation | None:
     """Would today's mix, at the reference's own rates, give most of the growth?"""
-    whole, whole_before = now[ALL], before[ALL]
+    whole, whole_before, before = now[ALL], before[ALL], defaultdict(Proportion, before)
 
     def rate(name: str) -> float:
-        return (before[name] if before.get(name, _NOTHING).total else now[name]).share
+        return (before[name] if before[name].total else now[name]).share
 
     def weights(name: str) -> tuple[float, float]:
-        return before.get(name, _NOTHING).total / whole_before.total, now[name].total / whole.total
+        return before[name].total / whole_before.total, now[name].total / whole.total
 
     def expected(names: list[str]) -> float:
         rest, rest_before = whole, whole_before
         for name in names:
-            rest, rest_before = (
-                rest.without(now[name]),
-                rest_before.without(before.get(name, _NOTHING)),
-            )
+            rest, rest_before = rest.without(now[name]), rest_before.without(before[name])
         bad = sum(now[name].total * rate(name) for name in names) + rest.total * rest_before.share
         return bad / whole.total
 

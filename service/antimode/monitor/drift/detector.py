@@ -39,8 +39,8 @@ _LEAST_GROWTH = 0.005
 class Proportion(NamedTuple):
     """Events beyond a cut, out of all."""
 
-    bad: float
-    total: float
+    bad: float = 0.0
+    total: float = 0.0
     design_effect: float = 1.0
 
     @property
@@ -72,7 +72,7 @@ def worst_first(distribution: Distribution) -> Floats:
 def tally(distribution: Distribution | None, cut: int) -> Proportion:
     """A cut is a number of cells, counted from the worst end of the grid."""
     if distribution is None:
-        return Proportion(0.0, 0.0)
+        return Proportion()
     counts = worst_first(distribution)
     return Proportion(float(counts[:cut].sum()), float(counts.sum()), distribution.design_effect)
 

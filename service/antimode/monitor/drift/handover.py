@@ -77,6 +77,9 @@ class Timeline:
         busiest = nlargest(MOST_COMPARED, rows, key=before.__getitem__)
         return [name for name in busiest if is_elder(rows[name])]
 
+    def is_established(self, row: Floats) -> bool:
+        return bool(row[self.edges[:-1] <= self.edges[-1] - self.config.step].any())
+
     def handover(self, old: Floats, new: Floats, expected: float, least: float) -> Handover | None:
         """Whether `old` lost at least that share of its rate, and `new` gained about as much.
 
@@ -98,9 +101,8 @@ class Timeline:
         share, mismatch = lost / usual, np.abs(np.log(gained / lost))
         if expected and not gap:
             # A deploy at night may become plain only when the day's traffic goes to the newcomer.
-            mismatch = np.where(
-                left, mismatch, np.minimum(mismatch, abs(np.log(gained / expected)))
-            )
+            by_day = np.minimum(mismatch, abs(np.log(gained / expected)))
+            mismatch = np.where(left, mismatch, by_day)
         # While both go on, every look is another chance to take a lull for the older one's end.
         is_whole = share >= (_NEARLY_ALL if overlaps else ALL_OF_IT)
         alpha = _ALPHA ** (1 + is_whole * overlaps)

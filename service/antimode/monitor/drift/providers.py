@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from antimode.events.slices import ALL
@@ -22,6 +22,8 @@ from antimode.monitor.lines import Lines, overlaps
 from antimode.stats.shape import MIN_EVENTS
 
 TRAILING, SAME_HOURS, ANCHOR = "trailing", "the same hours of earlier days", "an earlier day"
+BESIDE = "the variants beside it"
+_Level = tuple[Mapping[str, StoredDistribution], float]
 _SAME_USERS = 0.9
 """A newcomer serves an elder's users if this share of its requests is in the elder's slices."""
 _SURELY_TAKEN = 5.0
@@ -51,12 +53,12 @@ class Past:
     config: DriftConfig
     history: History
     references: References
-    levels: Mapping[Subject, tuple[Mapping[str, StoredDistribution], float]]
-    """Where an alert fires, only a further fall is news: its level, and when that began."""
     now: float
     lines: Lines
     newcomers: Collection[str]
     """The new lines that are compared with their elders. A rollout's canary is not."""
+    levels: Mapping[Subject, _Level] = field(default_factory=dict, kw_only=True)
+    """Where an alert fires, only a further fall is news: its level, and when that began."""
 
     def reference(self, span: TimeSpan, providers: "Providers") -> Reference:
         offers = (provider(self, span) for provider in providers)
@@ -129,7 +131,7 @@ def _elders(past: Past, span: TimeSpan) -> Reference | None:
         return None
     worst = min((usual[elder] for elder in peers), key=fall)
     mixed = {name: at_mix(worst, span.current, name) for name in worst}
-    return Reference(mixed, "the variants beside it")
+    return Reference(mixed, BESIDE)
 
 
 def _shares_users(new: Slices, old: Slices, taken: float) -> bool:

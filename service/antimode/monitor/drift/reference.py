@@ -153,6 +153,8 @@ class Marks(BaseModel):
 
     cleared: float = 0.0
     """When its last alert ended. A span that reaches further back would raise it again."""
+    mended: float = 0.0
+    """When a deploy last ended a fault. No span, however short, may reach back beyond it."""
     accepted: Acceptance | None = None
     long_incident: tuple[float, float] = (0.0, 0.0)
     """The start and end of the last incident that outlasted a day, and so was no daily cycle."""

@@ -1,14 +1,13 @@
 """Several spans at once: a minute for a collapse, hours for thin traffic, a day for a creep."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from antimode.events.slices import ALL
-from antimode.monitor.distribution import UNSCORED_SHARE, Distribution, Series
-from antimode.monitor.drift.config import DriftConfig
+from antimode.monitor.distribution import UNSCORED_SHARE, Series
 from antimode.monitor.drift.detector import DriftTest, Finding, Proportion, significant_cuts
-from antimode.monitor.drift.history import DAY, HOUR, Subjects
+from antimode.monitor.drift.history import DAY, HOUR
 from antimode.monitor.drift.providers import (
     FOR_A_CREEP,
     FOR_A_FALL,
@@ -19,12 +18,13 @@ from antimode.monitor.drift.providers import (
     TimeSpan,
 )
 from antimode.monitor.drift.reference import Slices, Subject, events_in
+from antimode.monitor.drift.silence import Flows
+from antimode.monitor.limits.config import Limit
 from antimode.stats.shape import MIN_EVENTS
 
-_HINT_Z = 3.5
-_BRIEF = 3.0
-"""The log likelihood ratio that a fault needs if it came only minutes or a few events before a
-deploy. A few events are easily bad by chance."""
+_DOUBT = 3.0
+"""The log likelihood ratio that a fault needs if it began after a deploy rather than with it, or
+only minutes or a few events before one. A few events are easily good or bad by chance."""
 Due = tuple[float, float, Providers]
 """A span that is to be judged, and against what."""
 
@@ -44,13 +44,16 @@ class FaultOrigin(NamedTuple):
     since: float
     shared: bool
     """Other variants have had over a third of the line's events since."""
+    is_deploy: bool = False
+    """It was there from that variant's deploy on."""
 
 
 @dataclass(frozen=True)
 class Scan(Past):
     threshold: float
-    new_lines: Collection[str]
-    """Those that came within the last window, beside or after another."""
+    traffic: Flows
+    limits: Mapping[str, Limit]
+    is_backfilled: bool
 
     def due(self, quick: bool) -> Iterator[Due]:
         config, now = self.config, self.now
@@ -107,31 +110,36 @@ class Scan(Past):
     def origin(
         self, subject: Subject, since: float, bad: Callable[[Slices], Proportion], usual: float
     ) -> FaultOrigin:
-        """The variant with most bad events beyond the `usual` share, unless it inherited them."""
+        """The variant with most bad events beyond the `usual` share, unless it inherited them.
+
+        The fault is followed back through the deploys, to the start that fits their events best.
+        """
         config, now = self.config, self.now
+        earliest = max(now - config.reference / 2, self.references.marks_of(subject).cleared)
 
         def by_variant(start: float) -> dict[str, Proportion]:
             return {v: bad(s) for v, s in self.history.by_variant(subject, start, now).items()}
 
         seen = by_variant(since)
         worst = max(seen, key=lambda v: seen[v].bad - usual * seen[v].total, default=subject[0])
-        own = seen.pop(worst, Proportion(0.0, 0.0))
-        recently = since - max(now - since, 5 * config.tick)
-        for deploy in self.lines.deploys_of(worst, recently)[-1:]:
+        own, suspect, evidence = seen.pop(worst, Proportion()), worst, 0.0
+        shared = 2 * sum(other.total for other in seen.values()) > own.total
+        origins = {FaultOrigin(worst, since, shared): -_DOUBT}
+        for deploy in reversed(self.lines.deploys):
             deployed = deploy.time.timestamp() // config.tick * config.tick
-            backs = (5 * n * config.tick for n in range(1, 13))
-            evidence = {
-                start: _evidence_of_one_fault(before, own, usual)
-                - _BRIEF * (deployed - start < config.step or before.total < MIN_EVENTS)
-                for start in {max(deployed - back, self.news_since(subject)) for back in backs}
-                if (before := by_variant(start).get(deploy.previous))
-            }
-            if max(evidence.values(), default=0) > 0:
-                began = min(max(evidence, key=evidence.__getitem__), since)
-                return FaultOrigin(deploy.previous, began, True)
-        return FaultOrigin(
-            worst, since, 2 * sum(other.total for other in seen.values()) > own.total
-        )
+            if deploy.variant != suspect or not earliest <= deployed < now:
+                continue
+            before = by_variant(deployed).get(suspect, Proportion())
+            before = before.without(own) if suspect == worst else before
+            evidence += _evidence_of_one_fault(before, own, usual)
+            origins[FaultOrigin(suspect, min(deployed, since), shared, True)] = evidence
+            suspect, shared = deploy.previous, True
+            for start in {max(deployed - 5 * n * config.tick, earliest) for n in range(1, 13)}:
+                before = by_variant(start).get(suspect, Proportion())
+                is_brief = deployed - start < config.step or before.total < MIN_EVENTS
+                further = _evidence_of_one_fault(before, own, usual) - _DOUBT * is_brief
+                origins[FaultOrigin(suspect, min(start, since), shared)] = evidence + further
+        return max(origins, key=lambda origin: (origins[origin], origin.since))
 
     def _signals(self, judged: list[tuple[TimeSpan, Reference]], length: float) -> Iterator[Signal]:
         config, short = self.config.for_span(length), length < self.config.window
@@ -158,18 +166,24 @@ class Scan(Past):
                 findings[name] = found
         return (signal for signal in signals.values() if signal.findings)
 
+    def awaits_scores(self, span: TimeSpan) -> bool:
+        """The scores of the last minutes may be on their way, and so may those of a backfill."""
+        is_early = self.is_backfilled or span.end - span.start < self.config.window
+        return is_early and span.subject[1].endswith(UNSCORED_SHARE)
+
     def _is_open(self, span: TimeSpan) -> bool:
         (subject, start, end, current), config = span, self.config
-        if not _may_be_worse(current.get(ALL)):
+        # Most rates are zero most of the time, and need no reference.
+        if not events_in(current) or (current[ALL].metric.kind == "rate" and not current[ALL].mean):
+            return False
+        if start < self.references.marks_of(subject).mended or self.awaits_scores(span):
             return False
         hold, fingerprint = self.references.get(subject), current[ALL].metric.fingerprint
         if hold and (hold.adopt_at is not None or hold.fingerprint != fingerprint):
             return False
         if end - start > config.window:
             return start >= self.news_since(subject)
-        # Scores may be on their way, and so may slow requests while quick failures have arrived.
-        if end - start < config.window and subject[1].endswith(UNSCORED_SHARE):
-            return False
+        # Slow requests may be on their way, while quick failures have arrived.
         if end - start == config.tick and 5 * config.tick in config.short_spans:
             longer = self.history.between(end - 5 * config.tick, end)
             return 10 * current[ALL].n >= longer[subject][ALL].n
@@ -202,25 +216,3 @@ def _evidence_of_one_fault(before: Proportion, after: Proportion, usual: float) 
     """The log likelihood ratio of "both are as bad" against "the first was no worse than usual"."""
     both, at_most = before.plus(after).share, min(usual, before.share)
     return before.log_ratio(both, at_most) + after.log_ratio(both, after.share)
-
-
-def is_calm(coming: Subjects, before: Subjects, config: DriftConfig) -> bool:
-    """Whether a step is too like the window before it to hide a collapse or a broken gate."""
-    pairs = {}
-    for subject, slices in coming.items():
-        for name, now in slices.items():
-            usual = before.get(subject, {}).get(name)
-            if now.violations or (
-                now.n >= MIN_EVENTS / 3 and not (usual and usual.n >= MIN_EVENTS)
-            ):
-                return False
-            if usual and DriftTest(now, usual, config).mean_size >= 0.5:
-                pairs[Series(subject[0], name, subject[1])] = now, usual
-    return not significant_cuts(pairs, _HINT_Z)
-
-
-def _may_be_worse(seen: Distribution | None) -> bool:
-    """Most rates are zero most of the time, and need no reference."""
-    return (
-        seen is not None and seen.mean is not None and (seen.metric.kind != "rate" or seen.mean > 0)
-    )

@@ -1,8 +1,7 @@
 """Whether an empty window is an outage, a usual lull, or traffic that went elsewhere."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import partial
+from collections.abc import Collection, Iterator, Mapping
 from itertools import groupby
 
 from pydantic import BaseModel
@@ -81,14 +80,12 @@ class Flow(BaseModel):
         else:
             self.passed += others * config.step / config.window
 
-    def time_pauses(
-        self, requests: Callable[[float, float], int], now: float, config: DriftConfig
-    ) -> None:
+    def time_pauses(self, past: Past, line: str, now: float, config: DriftConfig) -> None:
         """A few windows' counts cannot tell bursts from a steady stream, but their minutes can."""
         span, end = min(5 * config.tick, config.step), now - config.window
         start = max(end - _RECENT * config.window, self.first_seen, self.resumed)
         ends = (end - n * span for n in range(int((end - start) // span)))
-        spans = (requests(end - span, end) > 0 for end in ends)
+        spans = (_requests(past, line, end - span, end) > 0 for end in ends)
         runs = [(busy, len([*run])) for busy, run in groupby(spans)]
         if runs and not runs[0][0]:
             del runs[0]  # The latest pause is the start of this very silence.
@@ -169,7 +166,7 @@ class Flows(BaseModel):
                 flow = flows[name]
                 is_young = now - flow.first_seen < config.reference
                 if name == ALL and is_young and flow.empty_since is None:
-                    flow.time_pauses(partial(_requests, past, line), now, config)
+                    flow.time_pauses(past, line, now, config)
                 flow.miss(counts.get((line, ALL), 0), now, config)
                 forgotten = flow.silence(now, config) > max(_MEMORY_SECONDS, config.reference)
                 is_retired = line in halted and line not in lines.members.values()
@@ -189,10 +186,9 @@ class Flows(BaseModel):
                 yield Cleared(key, "Events arrive again." if known else "Its traffic has ended.")
 
     def accept(self, key: str) -> None:
-        for flow in (
-            self.flows.get(self.outages[key][0], {}).values() if key in self.outages else ()
-        ):
-            flow.accepted = flow.alerted
+        if key in self.outages:
+            for flow in self.flows.get(self.outages[key][0], {}).values():
+                flow.accepted = flow.alerted
 
     def merge(self, line: str, older: str) -> None:
         if flows := self.flows.pop(line, None):

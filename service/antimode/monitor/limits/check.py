@@ -1,13 +1,13 @@
 """Whether a metric is significantly past its limit. It needs no history."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
 from antimode.events.slices import ALL
 from antimode.monitor import summary
 from antimode.monitor.alert import MAX_ALSO_IN, Alert, Level
-from antimode.monitor.distribution import UNSCORED_SHARE, Distribution, Series
+from antimode.monitor.distribution import Distribution, Series
 from antimode.monitor.drift.cause import family, without
 from antimode.monitor.drift.detector import Proportion, tally
 from antimode.monitor.drift.providers import TimeSpan
@@ -53,13 +53,18 @@ class LimitBreach(RuleEpisode):
             now=Level.of(seen, bad.share),
         )
 
-    def follow(self, scan: Scan, limits: Sequence[Limit], is_served: bool) -> Iterator[Report]:
+    def is_absent(self, scan: Scan, start: float, end: float) -> bool:
+        slices = scan.history.of((self.line, self.series.metric), start, end)
+        limit = scan.limits.get(self.limit)
+        return limit is not None and _is_within(limit, slices.get(self.series.slice))
+
+    def follow(self, scan: Scan) -> Report | None:
         """The shortest span that shows the metric to be on one side of the limit decides."""
         config, now, name = scan.config, scan.now, self.series.slice
-        limit = next((limit for limit in limits if limit.key == self.limit), None)
-        if limit is None or not is_served:
-            yield Cleared(self.key, "Its traffic has ended." if limit else "The limit was removed.")
-            return
+        if (limit := scan.limits.get(self.limit)) is None:
+            return Cleared(self.key, "The limit was removed.")
+        if not scan.traffic.has(self.line, name):
+            return Cleared(self.key, "Its traffic has ended.")
         for length in (config.window, *config.long_spans, config.reference):
             start = max(now - length, self.since)
             slices = scan.history.of((self.line, limit.metric.name), start, now)
@@ -70,22 +75,18 @@ class LimitBreach(RuleEpisode):
                 worse = is_window and self.gets_much_worse(_bad(limit, seen), now, length)
                 self.covers = [n for n in self.covers if not _is_within(limit, slices.get(n))]
                 if now >= self.sent + config.step or worse:
-                    yield Condition(self.key, self.described(limit, seen, now), worse)
-                return
+                    return Condition(self.key, self.described(limit, seen, now), worse)
+                break
             if _is_within(limit, seen) or (now - start >= config.reference and not _z(limit, seen)):
-                yield Cleared(self.key, "Back within the limit.")
-                return
+                return Cleared(self.key, "Back within the limit.")
+        return None
 
 
 def new_limit_breaches(
-    scan: Scan,
-    limits: Sequence[Limit],
-    known: list[LimitBreach],
-    guarded: Collection[str],
-    quick: bool,
+    scan: Scan, known: list[LimitBreach], guarded: Collection[str], quick: bool
 ) -> Iterator[Condition]:
     """Adds them to `known`. A `guarded` line is a canary, which its rollout answers for."""
-    config, now = scan.config, scan.now
+    config, now, limits = scan.config, scan.now, scan.limits.values()
     spans = [(now - length, now) for length in config.short_spans[1 : 2 if quick else None]]
     spans += [(now - config.window, now)] * (not quick)
     if not quick and scan.history.turned("limits", config.period):
@@ -93,23 +94,19 @@ def new_limit_breaches(
         spans += [(end - length, end) for length in (*config.long_spans, config.reference)]
     for start, end in spans if limits else ():
         for subject, current in scan.history.between(start, end).items():
-            # The scores of the last minutes may be on their way.
-            is_early = end - start < config.window and subject[1].endswith(UNSCORED_SHARE)
+            span = TimeSpan(subject, start, end, current)
             own = [limit for limit in limits if limit.metric.name == subject[1]]
-            for limit in own if subject[0] not in guarded and not is_early else ():
+            for limit in own if subject[0] not in guarded and not scan.awaits_scores(span) else ():
                 kin = [other for other in own if other.name == limit.name]
                 unclaimed = (n for n in current if not any(other.names(n) for other in kin))
                 names = [*(filter(limit.names, current) if limit.slice else unclaimed)]
-                span = TimeSpan(subject, start, end, current)
                 if slices := _past(scan, limit, span, names, known):
                     yield _start(scan, limit, span, slices, known)
 
 
-def unmet_limits(
-    scan: Scan, limits: Sequence[Limit], raised: Collection[str], is_due: bool
-) -> Iterator[Report]:
+def unmet_limits(scan: Scan, raised: Collection[str], is_due: bool) -> Iterator[Report]:
     """A limit that no kept event falls under can never be broken, as after a typing error."""
-    config, keys = scan.config, {_UNMET + limit.key: limit for limit in limits}
+    config, keys = scan.config, {_UNMET + key: limit for key, limit in scan.limits.items()}
     for key in (key for key in raised if key.startswith(_UNMET)):
         if key not in keys:
             yield Cleared(key, "The limit was removed.")
@@ -150,7 +147,7 @@ def _past(
 ) -> list[str]:
     """The slices that are newly past the limit, worst first, or else all traffic alone."""
     subject, current = (span.subject[0], limit.key), span.current
-    told = [name for b in known if b.answers_for(subject, scan.new_lines) for name in b.covers]
+    told = [name for b in known if b.answers_for(subject, scan) for name in b.covers]
     if ALL in told or span.start < scan.references.marks_of(subject).cleared:
         return []
     past = {name: z for name in names if (z := _z(limit, current[name])) >= scan.threshold}
@@ -179,16 +176,15 @@ def _start(
     name = slices[0]
     since = scan.onset(span, lambda seen: _z(limit, seen[name]) if name in seen else 0.0)
     # A limit has no usual level, so a variant with half of the bad share counts as clear.
-    variant, since, _ = scan.origin(
+    variant, since, *_ = scan.origin(
         span.subject,
         since,
-        lambda seen: _bad(limit, seen[name]) if name in seen else Proportion(0.0, 0.0),
+        lambda seen: _bad(limit, seen[name]) if name in seen else Proportion(),
         _bad(limit, span.current[name]).share / 2,
     )
-    series = Series(variant, name, limit.metric.name)
     breach = LimitBreach(
         line=span.subject[0],
-        series=series,
+        series=Series(variant, name, limit.metric.name),
         since=since,
         sent=scan.now,
         limit=limit.key,
