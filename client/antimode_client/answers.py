@@ -12,11 +12,12 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from .model_calls import ModelCalls, Pause, Pieces, no_pause
-from .replies import Reply, is_opaque
+from .replies import Reply, get, is_opaque
 from .structured import Partials, plain
 
 Fields = dict[str, Any]
 _Reply = TypeVar("_Reply")
+_RECORD_OR_WAIT = "`call.record`. Queue work that the answer does not wait for after `run`"
 _SCALARS = (str, int, float, type(None))
 _EVENT_FIELDS = (
     *("output", "error", "abandoned", "scores", "escalated", "tool_calls", "context", "reference"),
@@ -101,7 +102,10 @@ class Answer:
         if isinstance(returned, Iterator | AsyncIterator):
             self.stream = returned
         elif isinstance(returned, str) or not self._add_reply(returned):
-            if is_opaque(returned):
+            if is_opaque(returned) and get(returned, "type") == "tool":
+                # LangGraph ends on the message of a tool that returns directly.
+                self._read["output"] = get(returned, "content")
+            elif is_opaque(returned):
                 self._unread = type(returned).__name__
             else:
                 self._read["output"] = returned
@@ -220,7 +224,7 @@ class Answer:
         if self._fault:
             yield "A piece of an answer cannot be read (%s), and is left out", self._fault
         if calls.lacks_an_answer:
-            yield "A model's reply was not seen, so pass it through %s", "`call.record`"
+            yield "A model's reply was not seen, so pass it through %s", _RECORD_OR_WAIT
         elif calls.lacks_a_process:
             yield (
                 "Another process did part of an answer, so tools and cost are unknown: pass its "

@@ -43,6 +43,7 @@ class Seen(Protocol):
 
     unread: str | None
     began: float
+    lineage: tuple[object, ...]
     is_awaited: bool
     is_readable: bool
     was_refused: bool
@@ -111,8 +112,12 @@ class ModelCalls:
 
     @property
     def is_under_way(self) -> bool:
-        """A call is running, or one that outlasted the function has asked for a tool."""
-        if any(seen.is_under_way for seen in self.seen):
+        return self._is_answering or any(seen.is_under_way for seen in self.seen)
+
+    @property
+    def _is_answering(self) -> bool:
+        """A model is answering, or one that outlasted the function has asked for a tool."""
+        if any(seen.is_under_way and not seen.is_metered for seen in self.seen):
             return True
         late = self.seen[self._first_late :]
         return any(reply.calls for seen in late[-1:] for reply in seen.replies)
@@ -208,7 +213,7 @@ class ModelCalls:
                 replies.append(returned)
                 # It answers no request that was seen, and may be the last of a whole loop.
                 is_from_elsewhere = bool(returned.usage) and not self._recorded
-        self.lacks_an_answer = opaque > 0 or is_from_elsewhere or self.is_under_way
+        self.lacks_an_answer = opaque > 0 or is_from_elsewhere or self._is_answering
         charges = [reply for reply in paid if not reply.is_answer]
         recorded_charges = sum(reply in self._recorded for reply in charges)
         if sum(sent.is_opaque_charge for sent in self.seen) > recorded_charges:

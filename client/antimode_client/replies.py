@@ -23,7 +23,7 @@ from .shapes import (
 )
 from .tokens import Usage
 
-__all__ = ["Reply", "is_opaque", "is_reply", "items", "read_call"]
+__all__ = ["Reply", "get", "is_opaque", "is_reply", "items", "read_call"]
 
 Fields = dict[str, Any]
 _ANTHROPIC_ENDS = ("message_delta", "message_stop")
@@ -99,6 +99,10 @@ class Reply:
     @property
     def is_empty(self) -> bool:
         return not (self.texts or self.calls or self.usage or self.failed)
+
+    def make_free(self) -> None:
+        """It comes from a cache, with the id and the counts of a call that was paid for before."""
+        self.id, self.usage = None, Usage(input=0, output=0, cost=0)
 
     def is_same_as(self, other: "Reply") -> bool:
         """An SDK may replace the id, and a stream may have been read only in part."""

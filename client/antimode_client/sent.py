@@ -9,6 +9,7 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 from .model_calls import Pause, Pieces
@@ -28,6 +29,8 @@ _METERED_PATH = re.compile(
     re.IGNORECASE,
 )
 _GATEWAY_TIMEOUTS = (504, 524)
+lineage: ContextVar[tuple[object, ...]] = ContextVar("antimode_lineage", default=())
+"""Within an answer: a mark for each thread or task that led to this one, and last its own."""
 _MOST_ENDPOINTS = 1000
 _endpoints: set[tuple[str, str]] = set()
 """The hosts and paths at which a model has replied."""
@@ -46,6 +49,7 @@ class Sent:
 
     def __init__(self, host: str, path: str, is_readable: bool) -> None:
         self._host, self._path, self.began = host, path, time.perf_counter()
+        self.lineage = lineage.get()
         self.is_readable = is_readable
         """False once it may be for several answers, since nothing says which part is whose."""
         self.chunks = Pieces()
@@ -59,6 +63,13 @@ class Sent:
         self._replies: list[Reply] = []
         self._answer: Reply | None = None
         self.unread: str | None = None
+
+    @classmethod
+    def answered_with(cls, reply: Reply) -> "Sent":
+        """A call that a cache has answered."""
+        sent = cls("", "", is_readable=True)
+        sent.is_awaited, sent._has_ended, sent._replies = False, True, [reply]
+        return sent
 
     def pass_over(self, status: int) -> None:
         """A reply whose body is not read."""
@@ -87,7 +98,7 @@ class Sent:
             return False
         stream = self._stream()
         is_open = self.is_awaited or self.chunks.waiting or (stream and not stream.is_closed)
-        return bool(is_open and (self._answer or _ANSWERING_PATH.search(self._path)))
+        return bool(is_open and (self._answer or self.has_a_models_path))
 
     @property
     def replies(self) -> list[Reply]:

@@ -12,7 +12,8 @@ from typing import Any
 from weakref import ref
 
 from .answers import current
-from .workers import keep_unclaimed, note_result, unclaimed
+from .sent import lineage
+from .workers import branch, keep_unclaimed, note_result, unclaimed
 
 _MAKER = "_antimode_maker"
 _woken = ContextVar("antimode_woken", default=0.0)
@@ -50,14 +51,20 @@ def watch_loops(kind: Any) -> None:
 
     @wraps(call_soon)
     def scheduled(loop: Any, callback: Any, *given: Any, context: Context | None = None) -> Any:
-        if given and context is not None:
+        if context is not None:
             try:  # noqa: SIM105 (`suppress` would slow every callback)
-                _note_wake(loop, given[0], context)
+                _note_wake(loop, given[0], context) if given else _note_start(context)
             except RuntimeError:  # That context is the one that is running.
                 pass
         return call_soon(loop, callback, *given, context=context)
 
     kind.call_soon = scheduled
+
+
+def _note_start(context: Context) -> None:
+    """A new task schedules its first step with no argument."""
+    if context.get(current):
+        context.run(lineage.set, branch())
 
 
 def _note_wake(loop: Any, future: Any, context: Context) -> None:

@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
-from . import waits, workers
+from . import caches, waits, workers
 from .answers import answering, current
 from .sent import Sent, is_a_models
 
@@ -196,6 +196,7 @@ def _watch_pools(pool: Any) -> None:
             job = workers.with_jobs_in_hand(arguments[0])
             if (call := current.get()) is None:
                 return submit(self, job, *arguments[1:], **options)
+            job = workers.branching(job)
 
             def within(*given: Any, **named: Any) -> Any:
                 if is_job:  # Its result owes nothing to the thread's earlier calls.
@@ -254,8 +255,12 @@ _unwatched: dict[str, Callable[[Any], None]] = {
     "asyncio": workers.watch_async_queues,
     "asyncio.base_events": lambda library: waits.watch_loops(library.BaseEventLoop),
     "uvloop": lambda library: waits.watch_loops(library.Loop),
+    "langchain_core.caches": lambda library: caches.watch_caches(
+        library.BaseCache, "lookup", "alookup"
+    ),
+    "litellm": lambda library: caches.watch_caches(library.Cache, "get_cache", "async_get_cache"),
 }
-_SLOW_TO_IMPORT = ("aiohttp", "grpc", "uvloop")
+_SLOW_TO_IMPORT = ("aiohttp", "grpc", "uvloop", "langchain_core.caches", "litellm")
 """These are watched once the application has imported them."""
 
 

@@ -17,7 +17,7 @@ from weakref import WeakValueDictionary
 
 from .answers import Call, current
 from .model_calls import ModelCalls, Seen
-from .sent import Sent
+from .sent import Sent, lineage
 
 
 @dataclass
@@ -44,6 +44,7 @@ class _Worker:
     """It has taken an item that its starter did not give."""
 
 
+_MOST_ANCESTORS = 8
 _here: ContextVar[_Worker | None] = ContextVar("antimode_worker", default=None)
 
 
@@ -92,7 +93,9 @@ def note_result(waiter: ModelCalls, since: float, within_answers: bool) -> None:
     Those calls were then not for that answer alone.
     """
     if (call := current.get()) and call.model_calls.is_open:
-        made = call.model_calls.seen if within_answers and call.model_calls is not waiter else []
+        seen = call.model_calls.seen if within_answers and call.model_calls is not waiter else []
+        # A lookup that answers share has nothing to do with the calls beside it.
+        made = [sent for sent in seen if {*lineage.get()[-1:]} <= {*sent.lineage}]
     else:
         made = [*filter(None, [unclaimed()])]
     made = [sent for sent in made if _may_be_for(waiter, sent, since)]
@@ -108,29 +111,38 @@ def _may_be_for(waiter: ModelCalls, sent: Seen, since: float) -> bool:
     return waiter.is_open and sent.began > since and is_answered and not is_nested
 
 
-def _as(worker: _Worker, function: Callable[..., Any]) -> Callable[..., Any]:
+def branch() -> tuple[object, ...]:
+    """The lineage of a thread or task that starts here."""
+    return *lineage.get()[-_MOST_ANCESTORS:], object()
+
+
+def _with(variable: ContextVar[Any], value: Any, function: Callable[..., Any]) -> Any:
     def within(*arguments: Any, **options: Any) -> Any:
-        before = _here.set(worker)
+        before = variable.set(value)
         try:
             return function(*arguments, **options)
         finally:
-            _here.reset(before)
+            variable.reset(before)
 
     return within
 
 
-def started_by(starter: ModelCalls, thread: threading.Thread) -> Callable[..., Any]:
+def branching(function: Callable[..., Any]) -> Any:
+    return _with(lineage, branch(), function)
+
+
+def started_by(starter: ModelCalls, thread: threading.Thread) -> Any:
     """The `run` of a thread that an answer starts."""
-    return _as(_Worker(starter=starter, is_running=thread.is_alive), thread.run)
+    return _with(_here, _Worker(starter=starter, is_running=thread.is_alive), branching(thread.run))
 
 
-def with_jobs_in_hand(function: Callable[..., Any]) -> Callable[..., Any]:
+def with_jobs_in_hand(function: Callable[..., Any]) -> Any:
     """For a worker that passes its batch on to a pool."""
     worker = _here.get()
     jobs = [job for job in worker.jobs if job.giver.is_open] if worker else []
     if not (worker and (jobs or worker.serves_others)):
         return function
-    return _as(replace(worker, jobs=jobs, unclaimed=None), function)
+    return _with(_here, replace(worker, jobs=jobs, unclaimed=None), function)
 
 
 class _Queues:

@@ -64,6 +64,18 @@ def test_a_call_on_another_transport_that_is_not_recorded_passes_nothing(agents,
     assert (event["tool_calls"], event.get("input_tokens")) == ([{"name": ""}], None)
 
 
+@pytest.mark.parametrize("cache", ["langgraph", "async", "litellm"])
+def test_a_tool_call_from_a_frameworks_cache_is_seen_and_free(agents, cache):
+    event = agents["events"][f"cached {cache}"]
+    assert [call["name"] for call in event["tool_calls"]] == [TOOL]
+    first, _ = event["model_calls"]
+    assert (first["input_tokens"], first["cost_usd"]) == (0, 0)
+
+
+def test_a_tool_that_returns_directly_gives_the_answer(agents):
+    assert agents["events"]["direct"]["output"] == "done"
+
+
 @pytest.mark.parametrize("form", ["as objects", "as dicts"])
 def test_langchains_stream_of_structured_output_is_an_answer(agents, form):
     assert agents["events"][form]["output"] == {"id": 7}

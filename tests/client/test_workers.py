@@ -287,6 +287,44 @@ def test_answers_that_only_take_turns_keep_their_scores(service, create, limit):
     assert at_once(service, answer, 6) == [([TOOL], 230)] * 6
 
 
+def test_a_shared_lookup_costs_no_answer_the_calls_beside_it(service, create):
+    async def look_up():
+        await all_asked.wait()
+        return "The tenant"
+
+    async def ask():
+        asked.append(create(0))
+        if len(asked) == 3:
+            all_asked.set()
+
+    async def answer(call):
+        shared[:] = shared or [asyncio.create_task(look_up())]
+        await asyncio.gather(asyncio.shield(shared[0]), ask())
+        return create(1)
+
+    shared, asked, all_asked = [], [], asyncio.Event()
+    assert at_once(service, answer) == [([TOOL], 230)] * 3
+
+
+def test_an_event_waits_for_an_embedding_that_outlasts_its_function(service, create):
+    def reply(request):
+        sent.set()
+        service.wait_for(1)
+        return httpx.Response(200, json={"model": "e", "usage": {"prompt_tokens": 7}})
+
+    def answer(call):
+        http = httpx.Client(transport=httpx.MockTransport(reply))
+        Thread(target=http.post, args=["http://m/embeddings"]).start()
+        return sent.wait() and create(1)
+
+    sent = Event()
+    with service.client() as client:
+        client.run("new", answer, default="v1")
+        client.run("new", lambda call: "The next is not held up", default="v1")
+        service.wait_for(2)
+    assert told(service.events[1]) == ([], 137)
+
+
 def test_a_job_that_begins_after_the_return_is_no_part_of_the_answer(service, create):
     async def work():
         create(await jobs.get())

@@ -12,6 +12,8 @@ import httpx
 import litellm
 import openai
 from langchain_anthropic import ChatAnthropic
+from langchain_core.caches import InMemoryCache
+from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import create_react_agent
@@ -82,8 +84,8 @@ def claude_text(event):
     return event.text if event.type == "text" else None
 
 
-def graph(model):
-    agent = create_react_agent(model, [delete_account])
+def graph(model, deleting=delete_account):
+    agent = create_react_agent(model, [deleting])
     return lambda call: agent.invoke({"messages": ASKED})["messages"][-1]
 
 
@@ -181,6 +183,18 @@ UNRECORDED = {
 events = {}
 
 
+def cached():
+    """Each loop, by name. It is run once before, so that its tool call then comes from the cache."""
+    model = ChatOpenAI(model="m", cache=InMemoryCache(), **WHERE)
+    litellm.cache = litellm.Cache()
+    on_litellm = plain(litellm.completion, model="openai/m", **VIA)
+    for name, answer in (("langgraph", graph(model)), ("litellm", on_litellm)):
+        answer(None)
+        yield f"cached {name}", answer
+    looping = create_react_agent(model, [delete_account])
+    yield "cached async", lambda call: asyncio.run(looping.ainvoke({"messages": ASKED})) and "Done"
+
+
 def record(request):
     events.update({e["id"]: e for e in map(json.loads, request.content.splitlines())})
     flag = {"id": "r", "baseline": "v1", "canary": "v2", "weight": 0.0, "mirror": 1.0}
@@ -218,5 +232,10 @@ with Client(transport=lambda: httpx.MockTransport(record)) as client:
         list(client.run("r", structured(form), default="v1", id=name).output)
     streamed_models = models_streamed_to_the_user(client)
 asyncio.run(ask_async())
+with Client(transport=lambda: httpx.MockTransport(record)) as client:
+    direct = graph(ChatOpenAI(model="m", **WHERE), tool(return_direct=True)(delete_account))
+    client.run("r", direct, default="v1", id="direct")
+    for name, answer in cached():
+        client.run("r", answer, default="v1", id=name)
 running.close()
 print(json.dumps({"events": events, "agents": [*SYNC, *ASYNC], "streamed": streamed_models}))

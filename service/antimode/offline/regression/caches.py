@@ -1,0 +1,1 @@
+../../../../client/antimode_client/caches.py
