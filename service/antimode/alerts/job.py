@@ -17,8 +17,8 @@ from antimode.hooks.outbox import Outbox
 from antimode.monitor.agreement import LabelledScore, agreement_reports
 from antimode.monitor.alert import Alert, ObservedDeploy
 from antimode.monitor.alerting import Alerting, AlertState
+from antimode.monitor.discovery.discover import check_ignored, chosen_metric, discover_in
 from antimode.monitor.discovery.findings import Discovery
-from antimode.monitor.discovery.sample import check_ignored, chosen_metric, discover_in
 from antimode.monitor.drift.detector import Distributions
 from antimode.monitor.drift.reference import OfflineRun
 from antimode.rollouts.store import Rollouts

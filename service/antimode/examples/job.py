@@ -20,8 +20,8 @@ from antimode.examples.example import Example, fails_any
 from antimode.examples.retention import ExampleKey, recent, tag
 from antimode.examples.store import ATTACHED, EXAMPLES, HELD_EXAMPLES, REMARKS, ExampleIndex
 from antimode.monitor.alert import Alert
+from antimode.monitor.discovery.discover import column_of
 from antimode.monitor.discovery.findings import FoundSlice
-from antimode.monitor.discovery.sample import column_of
 from antimode.monitor.distribution import UNSCORED_SHARE
 from antimode.rollouts.status import RolloutStatus
 from antimode.rollouts.store import Rollouts

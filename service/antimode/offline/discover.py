@@ -7,14 +7,9 @@ from antimode.config import Config
 from antimode.errors import InputError
 from antimode.events.features import features, words_of
 from antimode.isolation.function import UserFunction
+from antimode.monitor.discovery.discover import check_ignored, chosen_metric, discover_in
 from antimode.monitor.discovery.findings import Discovery
-from antimode.monitor.discovery.sample import (
-    Quoted,
-    Sampled,
-    check_ignored,
-    chosen_metric,
-    discover_in,
-)
+from antimode.monitor.discovery.sample import Quoted, Sampled
 from antimode.offline.files import Events, ScoredSource
 from antimode.schema import suggest
 from antimode.topics.ngrams import excerpt

@@ -10,10 +10,11 @@ import numpy as np
 from antimode.events.rules import Clause, parse_rule, rule_text
 from antimode.events.slices import ALL, TOPIC
 from antimode.monitor.alert import Alert
+from antimode.monitor.discovery.discover import column_of, discover_in
 from antimode.monitor.discovery.findings import MAX_EXAMPLES, Discovery
 from antimode.monitor.discovery.onset import Onset
 from antimode.monitor.discovery.phrases import name_of
-from antimode.monitor.discovery.sample import Sampled, column_of, discover_in
+from antimode.monitor.discovery.sample import Sampled
 from antimode.monitor.distribution import UNSCORED_SHARE, Metric
 from antimode.rubric.batch import OVERFLOW
 from antimode.rubric.scored import ERRORS

@@ -9,8 +9,8 @@ from pydantic import Field
 from antimode.examples.example import Example
 from antimode.examples.job import Selection, span_of
 from antimode.examples.store import ExampleIndex, quoted_sample
+from antimode.monitor.discovery.discover import discover_in
 from antimode.monitor.discovery.findings import Discovery, FoundSlice
-from antimode.monitor.discovery.sample import discover_in
 from antimode.rollouts.status import RolloutStatus
 from antimode.runtime.service import Service
 
