@@ -184,7 +184,7 @@ events = {}
 
 
 def cached():
-    """Each loop, by name. It is run once before, so that its tool call then comes from the cache."""
+    """Each loop, by name. It is run once before, so its tool call then comes from the cache."""
     model = ChatOpenAI(model="m", cache=InMemoryCache(), **WHERE)
     litellm.cache = litellm.Cache()
     on_litellm = plain(litellm.completion, model="openai/m", **VIA)
