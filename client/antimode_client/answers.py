@@ -6,12 +6,11 @@
 import contextvars
 import dataclasses
 import json
-from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from .model_calls import ModelCalls, Pause, Pieces, no_pause
+from .model_calls import ModelCalls
 from .replies import Reply, get, is_opaque
 from .structured import Partials, plain
 
@@ -82,15 +81,11 @@ class Answer:
         self._from_model = False
         self._unread: str | None = None
         self._fault: str | None = None
-        self._pieces = Pieces()
-        self._texts: deque[Any] = deque()
-        """Of the waiting pieces that are not text. Pairs would set off the garbage collector."""
-        self._last: Any = None
         self._partials = Partials()
         self._beside: Fields = {}
         """From dicts in the stream, which are event fields unless they grow into the answer."""
         self.stream: Any = None
-        """If the answer is streamed. Give its pieces to `add` or `passing`."""
+        """If the answer is streamed. Give each of its pieces to `add`."""
         if isinstance(returned, str) or returned is None:
             self._read["output"] = returned
             return
@@ -111,39 +106,16 @@ class Answer:
                 self._read["output"] = returned
 
     def add(self, piece: Any) -> None:
-        """Keeps it to be read later, unless its function may fill it again for the next piece."""
-        if (kind := type(piece)) is str:
-            self._pieces.waiting.append(piece)
-            return
-        text_of = _TEXT_READERS.get(kind) or _text_reader(piece)
-        self._texts.append(text_of(piece))
-        self._pieces.waiting.append(piece)
-        if piece is self._last or self._last is None or text_of is _text_of_dict:
-            self.catch_up()
-            if self._is_structured or text_of is _text_of_dict:
-                return  # Every object is read at once, up to the first chunk of a model's stream.
-        self._last = piece
-
-    def passing(self, pieces: Iterator[Any]) -> Iterator[Any]:
-        """Adds each piece as it passes, and more quickly within a run of like chunks."""
-        keep, keep_text = self._pieces.waiting.append, self._texts.append
-        kind: type | None = None
-        text_of: Callable[[Any], Any] = _text_of_dict
-        for piece in pieces:
-            if type(piece) is str:
-                keep(piece)
-            elif type(piece) is kind and piece is not self._last:
-                keep_text(text_of(piece))
-                keep(piece)
-                self._last = piece
-            else:
-                self.add(piece)
-                if piece is self._last:
-                    kind, text_of = type(piece), _TEXT_READERS[type(piece)]
-            yield piece
-
-    def catch_up(self, pause: Pause = no_pause) -> None:
-        self._pieces.read(self._try_piece, pause)
+        """Reads it at once, since its function or its caller may change it afterwards."""
+        try:
+            if reply := self._reply:
+                text = piece if type(piece) is str else reply.only_text(piece)
+                if type(text) is str:
+                    reply.texts.append(text)
+                    return
+            self._add_piece(piece)
+        except Exception as error:
+            self._fault = type(error).__name__
 
     def detach(self) -> None:
         """From the function's own values, which it may change once it has answered."""
@@ -151,17 +123,6 @@ class Answer:
         self._beside = snapshot(self._beside)
         if self._reply and self.stream is None:
             self._reply.calls = [*map(snapshot, self._reply.calls)]
-
-    def _try_piece(self, piece: Any) -> None:
-        """The text that a piece had when it passed counts, whatever was done to it since."""
-        text = None if type(piece) is str else self._texts.popleft()
-        known = len(self._reply.texts) if self._reply else 0
-        try:
-            self._add_piece(piece)
-            if self._reply and _text_reader(piece)(piece) is not text:
-                self._reply.texts[known:] = [text] if isinstance(text, str) else []
-        except Exception as error:
-            self._fault = type(error).__name__
 
     def _add_piece(self, piece: Any) -> None:
         if isinstance(piece, str):
@@ -194,7 +155,6 @@ class Answer:
 
     @property
     def fields(self) -> Fields:
-        self.catch_up()
         if self._is_structured:
             return {"output": self._partials.answer} | self._given
         given = self._beside | self._given
@@ -249,38 +209,6 @@ class Answer:
 
 def _without_output(piece: Mapping[str, Any]) -> Fields:
     return {name: value for name, value in piece.items() if name != "output"}
-
-
-def _text_of_dict(piece: Any) -> None:
-    """There is no need to keep it, since a dict is read at once."""
-
-
-def _text_of_choices(piece: Any) -> Any:
-    try:
-        return piece.choices[0].delta.content
-    except (AttributeError, LookupError, TypeError):
-        return None
-
-
-def _text_of_delta(piece: Any) -> Any:
-    delta = getattr(piece, "delta", None)
-    return delta if isinstance(delta, str) else getattr(delta, "text", None)
-
-
-_TEXT_READERS: dict[type, Callable[[Any], Any]] = {}
-
-
-def _text_reader(piece: Any) -> Callable[[Any], Any]:
-    """The quick way to a piece's text, for its class. All the rest is read later."""
-    if type(piece) not in _TEXT_READERS:
-        reader = _text_of_delta if hasattr(piece, "delta") else _text_of_content
-        reader = _text_of_choices if hasattr(piece, "choices") else reader
-        _TEXT_READERS[type(piece)] = _text_of_dict if isinstance(piece, dict) else reader
-    return _TEXT_READERS[type(piece)]
-
-
-def _text_of_content(piece: Any) -> Any:
-    return getattr(piece, "content", None)
 
 
 def merged(request: Fields, outcome: Fields) -> Fields:

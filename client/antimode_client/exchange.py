@@ -84,7 +84,6 @@ class Exchange:
         return True
 
     def catch_up(self, pause: Pause) -> None:
-        self.answer.catch_up(pause)
         self.call.model_calls.catch_up(pause)
 
     @property

@@ -4,9 +4,8 @@
 """
 
 import sys
-import threading
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from typing import Any, Protocol, Self
 
@@ -21,21 +20,6 @@ _SPENDING = (*_TOKENS, "cost_usd", "model_calls")
 
 def no_pause() -> None:
     pass
-
-
-class Pieces:
-    """What a stream has brought. A request only appends, and another thread may read."""
-
-    def __init__(self) -> None:
-        # Python appends to a plain deque more quickly than to a subclass of one.
-        self.waiting: deque[Any] = deque()
-        self._reading = threading.RLock()
-
-    def read(self, add: Callable[[Any], None], pause: Pause = no_pause) -> None:
-        with self._reading:
-            while self.waiting:
-                add(self.waiting.popleft())
-                pause()
 
 
 class Seen(Protocol):

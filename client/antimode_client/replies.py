@@ -9,6 +9,7 @@ from typing import Any
 
 from .shapes import (
     CALL_KEYS,
+    ONLY_TEXT,
     TEXT_PARTS,
     Shape,
     first,
@@ -30,6 +31,10 @@ _ANTHROPIC_ENDS = ("message_delta", "message_stop")
 _PLAIN_KEYS = frozenset({"role", "content"})
 
 
+def _no_text(piece: Any) -> None:
+    pass
+
+
 class Reply:
     """One reply of a model, built up from the whole of it or from the chunks of its stream."""
 
@@ -48,6 +53,8 @@ class Reply:
         self._by_index: dict[Any, tuple[Any, Fields]] = {}
         self._by_id: dict[Any, Fields] = {}
         self._finished_calls = 0
+        self.only_text: Callable[[Any], Any] = _no_text
+        """The text of a further chunk that holds nothing else, far more quickly than `add`."""
 
     @classmethod
     def metered(cls, value: Any) -> "Reply | None":
@@ -82,6 +89,8 @@ class Reply:
             self.usage.add(usage, summed=shape is Shape.LANGCHAIN)
         if read := _READERS.get(shape):
             read(self, piece)
+        if self.texts and not isinstance(piece, dict):
+            self.only_text = ONLY_TEXT.get(shape, _no_text)
         return True
 
     @property

@@ -5,14 +5,16 @@
 
 import json
 import re
+import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
-from .model_calls import Pause, Pieces
+from .model_calls import Pause
 from .replies import Reply, is_reply
 
 _MOST_BYTES = 32 << 20
@@ -40,6 +42,20 @@ def is_a_models(path: str) -> bool:
     return bool(_ANSWERING_PATH.search(path) or _METERED_PATH.search(path))
 
 
+class _Chunks:
+    """What a stream has brought. A request only appends, and another thread may read."""
+
+    def __init__(self) -> None:
+        # Python appends to a plain deque more quickly than to a subclass of one.
+        self.waiting: deque[Any] = deque()
+        self._reading = threading.RLock()
+
+    def read(self, add: Callable[[Any], None]) -> None:
+        with self._reading:
+            while self.waiting:
+                add(self.waiting.popleft())
+
+
 class Sent:
     """A POST that may be a model call. No fault in reading its reply reaches the caller.
 
@@ -52,7 +68,7 @@ class Sent:
         self.lineage = lineage.get()
         self.is_readable = is_readable
         """False once it may be for several answers, since nothing says which part is whose."""
-        self.chunks = Pieces()
+        self.chunks = _Chunks()
         """Of the reply's body, with None after the last."""
         self.was_refused, self._has_ended = False, False
         self.is_awaited = True

@@ -247,3 +247,37 @@ def is_opaque(value: Any) -> bool:
         return True
     is_data = _has(value, "model_dump", "tolist", "__dataclass_fields__", "__match_args__")
     return not is_data and not any("__str__" in vars(base) for base in kind.__mro__[:-1])
+
+
+def _only_text_of_chat(chunk: Any) -> Any:
+    try:
+        (choice,) = chunk.choices
+        delta = choice.delta
+        has_more = choice.finish_reason or choice.index or delta.tool_calls or delta.function_call
+        return None if has_more else delta.content or None
+    except (AttributeError, TypeError, ValueError):
+        return None
+
+
+def _only_text_of_event(event: Any) -> Any:
+    kind = getattr(event, "type", None)
+    if kind == "content_block_delta":
+        return getattr(event.delta, "text", None)
+    return event.delta if kind == "response.output_text.delta" else None
+
+
+def _only_text_of_langchain(chunk: Any) -> Any:
+    if getattr(chunk, "type", None) != "AIMessageChunk":
+        return None
+    has_more = chunk.tool_call_chunks or chunk.usage_metadata or chunk.additional_kwargs
+    is_last = "finish_reason" in chunk.response_metadata
+    return None if has_more or is_last else chunk.content or None
+
+
+ONLY_TEXT = {
+    Shape.CHAT: _only_text_of_chat,
+    Shape.ANTHROPIC_EVENT: _only_text_of_event,
+    Shape.RESPONSE_EVENT: _only_text_of_event,
+    Shape.LANGCHAIN: _only_text_of_langchain,
+}
+"""Most of the SDKs' objects in a stream are text alone. Each of these gives None for any other."""

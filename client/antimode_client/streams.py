@@ -26,9 +26,13 @@ class _Watched:
         self._answer.stream = None
 
 
-def _taken(source: Iterator[Any], exchange: Exchange, rest: list[Any]) -> Iterator[Any]:
-    """Each piece, taken within the answer's call. After an error the source goes into `rest`."""
-    call = exchange.call
+def _passing(source: Iterator[Any], exchange: Exchange, rest: list[Any]) -> Iterator[Any]:
+    """Takes each piece within the answer's call. After an error the source goes into `rest`."""
+    call, add = exchange.call, exchange.answer.add
+    if type(source) in _BUFFERED:
+        for piece in source:
+            add(piece)
+            yield piece
     while True:
         token = _enter(call)
         try:
@@ -42,18 +46,16 @@ def _taken(source: Iterator[Any], exchange: Exchange, rest: list[Any]) -> Iterat
             raise
         finally:
             _leave(token)
+        add(piece)
         yield piece
 
 
 class Stream(_Watched, chain[Any]):
-    """A chain of generators, since a `__next__` of its own would double what a piece costs."""
+    """A chain around a generator, which passes a piece on more quickly than a `__next__` would."""
 
     def __new__(cls, source: Iterator[Any], exchange: Exchange) -> Self:
         rest: list[Any] = []  # A caller may read on after an error, such as a time-out.
-        pieces = _taken(source, exchange, rest)
-        if type(source) in _BUFFERED:
-            pieces = chain(source, pieces)
-        return super().__new__(cls, exchange.answer.passing(pieces), chain.from_iterable(rest))
+        return super().__new__(cls, _passing(source, exchange, rest), chain.from_iterable(rest))
 
     def __enter__(self) -> Self:
         return self

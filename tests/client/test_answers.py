@@ -3,6 +3,7 @@
 import json
 import random
 import threading
+import weakref
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
@@ -134,12 +135,36 @@ def mixed_stream(seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_pieces_that_pass_are_read_as_those_that_are_added(seed):
-    answer = Answer(mixed_stream(seed))
-    assert len([*answer.passing(answer.stream)]) == 30
-    assert answer.fields == fields_of(mixed_stream(seed))
+def test_each_piece_counts_as_it_was_when_it_passed(seed):
     numbers = [n for n, piece in enumerate(mixed_stream(seed)) if not isinstance(piece, dict)]
-    assert answer.fields["output"] == "".join(f"{number} " for number in numbers)
+    assert fields_of(mixed_stream(seed))["output"] == "".join(f"{number} " for number in numbers)
+
+
+def chunk_of(pick):
+    """Mostly text, and now and then something beside it."""
+    delta = {"content": pick.choice(["a", "b ", "c", "", None]), "refusal": None}
+    calls = [{"index": pick.randrange(2), "function": {"name": "refund", "arguments": "{}"}}]
+    delta |= pick.choices([{}, {"tool_calls": calls}, {"refusal": "No"}], [8, 1, 1])[0]
+    ending = pick.choices([None, "stop", "error"], [18, 1, 1])[0]
+    choice = {"index": pick.choices([0, 1], [9, 1])[0], "delta": delta, "finish_reason": ending}
+    return {"object": "chat.completion.chunk", "choices": [choice][: pick.choice([0, 1, 1, 1, 1])]}
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_quick_way_to_an_objects_text_agrees_with_the_reader_of_dicts(seed):
+    pick = random.Random(seed)
+    chunks = [chunk_of(pick) for _ in range(20)]
+    objects = [ChatCompletionChunk.construct(**chunk) for chunk in chunks]
+    assert fields_of(iter(objects)) == fields_of(iter(chunks))
+
+
+def test_a_stream_keeps_none_of_its_objects_for_the_collector():
+    answer, kept = Answer(None), []
+    for chunk in chat(1, "m", streamed=True):
+        answer.add(piece := ChatCompletionChunk(**chunk))
+        kept.append(weakref.ref(piece))
+    del piece
+    assert not any(piece() for piece in kept)
 
 
 def test_an_applications_own_values_are_not_taken_for_a_models():

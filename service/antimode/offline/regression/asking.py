@@ -103,5 +103,5 @@ def _warn_once(message: str, kind: str) -> None:
 
 
 def _drain(answer: Answer) -> None:
-    for _ in answer.passing(answer.stream):
-        pass
+    for piece in answer.stream:
+        answer.add(piece)
