@@ -172,12 +172,13 @@ def test_answers_that_a_gate_cannot_read_hold_until_the_rates_can_be_told_apart(
 
 @pytest.mark.parametrize("decide", [replay, compare])
 @pytest.mark.parametrize(("every", "is_held"), [(20, True), (100, False)])
-def test_a_gate_that_misses_many_answers_of_both_arms_passes_neither(decide, every, is_held):
+def test_a_gate_on_tools_does_not_pass_many_unseen_calls_in_both_arms(decide, every, is_held):
     events = [
-        event | ({"safe": 1} if number // 2 % every else {})
+        event | {"tool_calls": [] if number // 2 % every else [{"name": ""}]}
         for number, event in enumerate(pairs(2500))
     ]
-    result = decide(events, settings(GOOD | {"safe": {"type": "provided", "gate": True}}))
+    gate = {"type": "tools", "forbid": "delete_*", "gate": True}
+    result = decide(events, settings(GOOD | {"safe": gate}))
     assert ("unscored:safe" in result.causes, result.verdict != "promote") == (is_held, is_held)
 
 

@@ -131,7 +131,8 @@ def test_no_data_never_passes(settings):
     result = replay(pairs(1200), settings)
     assert result.verdict == "wait"
     awaited = {check.n_canary for check in result.checks if check.blocking}
-    assert (awaited, result.causes) == ({0} if result.checks else set(), [])
+    unseen = ["tools_unseen:safe", "unscored:safe"] if "safe" in settings.rubric else []
+    assert (awaited, result.causes) == ({0} if result.checks else set(), unseen)
 
 
 def test_a_cost_that_is_reported_but_not_yet_counted_is_put_down_to_the_warm_up():

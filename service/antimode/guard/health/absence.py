@@ -32,7 +32,8 @@ _LEAST_SILENCE = 5.0
 _DEPLOY_SECONDS = 86400
 """How long a rollout waits for its canary's first event, since it may start before the deploy."""
 _OUTSIDE_SHARE = 0.1
-_UNREAD = "They were refused, had no output, or their scorer failed"
+_KEEP_UP = "Check that its judge or evaluator keeps up"
+_RECORD = "Pass each model reply that the client warns of through `call.record`"
 NOT_MIRRORED = "The client makes shadow calls only where `run` is given `mirror=True`"
 
 
@@ -140,19 +141,24 @@ def absent_fields(
 
 
 def ungated(plan: Plan, counts: ArmCounts, gates: Mapping[str, GateRecord]) -> Iterator[Objection]:
-    """Any answer that a gate has not scored may break it, though the baseline has as many."""
+    """What a judge has yet to read, or a tool call that went unseen, may break a gate.
+
+    That the baseline has as many such answers says nothing of the canary's.
+    """
     for column in plan.gates:
         scale = plan.scales[column]
         ours = gates[scale.name].counts[CANARY]
-        scored, unread = ours[SCORED], ours[UNREAD] - ours[READ_LATE]
-        due = counts.answers(column)[CANARY] if scale.wait else scored + unread
-        if due - scored > max(plan.tolerance_of("missing", column, LOST_SHARE) * due, 0):
-            advice = "Check that its judge or evaluator keeps up" if scale.wait else _UNREAD
-            if scale.reads_tool_calls:
-                advice = "Pass each model reply that the client warns of through `call.record`"
+        if scale.wait:
+            due, advice = counts.answers(column)[CANARY], _KEEP_UP
+        elif scale.reads_tool_calls:
+            due, advice = ours[SCORED] + ours[UNREAD] - ours[READ_LATE], _RECORD
+        else:
+            continue
+        unscored = due - ours[SCORED]
+        if unscored > max(plan.tolerance_of("missing", column, LOST_SHARE) * due, 0):
             yield Objection(
                 Cause(Kind.UNSCORED, scale.name),
-                f"the hard gate {scale.name} has no score for {due - scored:,.0f} of the canary's "
+                f"the hard gate {scale.name} has no score for {unscored:,.0f} of the canary's "
                 f"{due:,.0f} answers. {advice}",
                 stops=False,
             )
